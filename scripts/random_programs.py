@@ -1,0 +1,68 @@
+"""Runs random programs of views, writes, casts and reductions on "braid" and compares every live tensor with eager.
+
+Program n comes from seed n, so `--seed n --count 1` repeats it. A failing program is shrunk and printed as a script.
+"""
+
+import argparse
+import faulthandler
+import itertools
+import sys
+import time
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+
+from support.device import CODEGENS, DEFAULT_CODEGEN, stats, use_codegen
+from support.programs import failure_report, program_difference
+from support.random_programs import random_program
+
+SECONDS_BETWEEN_REPORTS = 30
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    length = parser.add_mutually_exclusive_group()
+    length.add_argument("--count", type=int, default=1000, help="programs to run (default: %(default)s)")
+    length.add_argument("--seconds", type=float, help="run for this long instead")
+    parser.add_argument("--codegen", choices=CODEGENS, default=DEFAULT_CODEGEN)
+    parser.add_argument("--seed", type=int, default=0, help="the first program's seed")
+    parser.add_argument("--max-failures", type=int, default=1, help="stop after this many failing programs")
+    parser.add_argument("--verbose", action="store_true", help="print each seed before it runs, to find a crash")
+    return parser.parse_args()
+
+
+def summary(programs: int, failures: int, seconds: float) -> str:
+    totals = stats()
+    fused, builtin = totals.get("ops_fused", 0), totals.get("ops_builtin", 0)
+    share = f"{fused / (fused + builtin):.1%} of {fused + builtin} ops ran fused" if fused else "no op ran fused"
+    return f"# {programs} programs in {seconds:.0f} s, {failures} failed; {share}"
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    faulthandler.enable()
+    use_codegen(arguments.codegen)
+    programs = failures = 0
+    started = reported = time.monotonic()
+    for seed in itertools.count(arguments.seed):
+        now = time.monotonic()
+        finished = programs >= arguments.count if arguments.seconds is None else now - started >= arguments.seconds
+        if finished or failures >= arguments.max_failures:
+            break
+        if now - reported > SECONDS_BETWEEN_REPORTS:
+            print(summary(programs, failures, now - started), flush=True)
+            reported = now
+        if arguments.verbose:
+            print(f"# seed {seed}", flush=True)
+        program = random_program(seed)
+        programs += 1
+        if difference := program_difference(program):
+            failures += 1
+            print(f"# Seed {seed} fails under {arguments.codegen}.", flush=True)
+            print(failure_report(program, difference, arguments.codegen), flush=True)
+    print(summary(programs, failures, time.monotonic() - started))
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,118 @@
+"""Mistakes in metadata raise at the call; mistakes in values raise by the first read and spoil nothing else."""
+
+import pytest
+import torch
+from support.compare import assert_holds
+from support.data import noise
+from support.device import DEVICE, TARGET
+from torch.nn import functional as F
+
+MISTAKES = {
+    "broadcast": lambda x: x + x.t(),
+    "in_place_broadcast": lambda x: x[0].add_(x),
+    "in_place_promotion": lambda x: x.long().mul_(0.5),
+    "bool_subtraction": lambda x: (x > 0) - (x > 1),
+    "bitwise_float": lambda x: x & x,
+    "where_condition": lambda x: torch.where(x, x, x),
+    "fill_overflow": lambda x: x.to(torch.int8).fill_(1000),
+    "matmul_shapes": lambda x: x @ x,
+    "matmul_dtypes": lambda x: x @ x.t().double(),
+    "reduction_dim": lambda x: x.sum(2),
+    "repeated_dim": lambda x: x.sum((0, 0)),
+    "integer_mean": lambda x: x.long().mean(),
+    "softmax_dim": lambda x: x.softmax(5),
+    "cat_shapes": lambda x: torch.cat([x, x.t()]),
+    "view_of_transposed": lambda x: x.t().view(-1),
+    "view_past_storage": lambda x: x.as_strided((100,), (1,)),
+    "layer_norm_shape": lambda x: F.layer_norm(x, (2,)),
+    "conv_channels": lambda x: F.conv1d(x[None], x.t()[..., None].repeat(1, 2, 1)),
+    "float_indices": lambda x: F.embedding(x, x),
+    "item_of_many": lambda x: x.item(),
+}
+
+
+@pytest.mark.parametrize("mistake", MISTAKES)
+def test_wrong_metadata_raises_eagers_error_at_the_call(mistake):
+    with pytest.raises((RuntimeError, IndexError)) as eager:
+        MISTAKES[mistake](noise(TARGET, 2, 3))
+    pending = torch.ones(2, 3, device=DEVICE) * 2
+    for _ in range(2):
+        with pytest.raises(eager.type) as ours:
+            MISTAKES[mistake](pending)
+        # Messages may go on to name the device's tensor type.
+        assert str(ours.value)[:40] == str(eager.value)[:40]
+    assert_holds(pending, [[2] * 3] * 2)
+
+
+@pytest.mark.braid_only
+@pytest.mark.parametrize("op", [torch.add, torch.mm, torch.maximum, lambda x, y: torch.cat([x, y])])
+def test_mixing_devices_raises_at_the_call(op):
+    with pytest.raises(RuntimeError, match="same device"):
+        op(noise(DEVICE, 3, 3), noise("cpu", 3, 3))
+
+
+# Name: a call on a float and an integer tensor, a good and a bad integer, and eager's exception.
+BAD_VALUES = {
+    "embedding": (lambda x, i: F.embedding(i, x), 1, 3, IndexError),
+    "index_select": (lambda x, i: x.index_select(0, i), 1, -1, IndexError),
+    "gather": (lambda x, i: x.gather(0, i[None]), 1, 3, RuntimeError),
+    "index": (lambda x, i: x[i], 1, 7, IndexError),
+    "nll_loss": (lambda x, i: F.nll_loss(x[:2], i), 1, 5, IndexError),
+    "remainder": (lambda x, i: x[0].long() % i, 1, 0, RuntimeError),
+}
+
+
+@pytest.mark.cpu_target
+@pytest.mark.parametrize("name", BAD_VALUES)
+def test_bad_value_raises_by_the_first_read_and_spares_other_tensors(name):
+    call, good, bad, error = BAD_VALUES[name]
+    x = noise(DEVICE, 3, 2)
+
+    def run(value, x=x):
+        return call(x, torch.tensor([1, value], device=x.device)) + 1
+
+    run(good).cpu()  # From now on the op is recorded, not run at once.
+    earlier = x * 2
+    with pytest.raises(error) as raised:
+        run(bad).cpu()
+    assert DEVICE != "braid" or name in str(raised.value)
+    assert torch.equal(earlier.cpu(), x.cpu() * 2)
+    torch.testing.assert_close(run(good).cpu(), run(good, x.cpu()))
+
+
+@pytest.mark.braid_only
+@pytest.mark.cpu_target
+def test_work_recorded_after_a_failing_op_survives():
+    table = noise(DEVICE, 3, 2)
+    F.embedding(torch.tensor([0], device=DEVICE), table).cpu()
+    spoiled = F.embedding(torch.tensor([9], device=DEVICE), table) * 2
+    later = table + 1
+    with pytest.raises(IndexError):
+        spoiled.cpu()
+    assert torch.equal(later.cpu(), table.cpu() + 1)
+
+
+@pytest.mark.cpu_target
+def test_checks_without_results_are_not_dropped():
+    for _ in range(2):
+        with pytest.raises(torch.linalg.LinAlgError):
+            torch.linalg.cholesky(-torch.eye(3, device=DEVICE)).cpu()
+        with pytest.raises(RuntimeError, match="single nonzero value"):
+            torch._assert_async(torch.ones((), device=DEVICE) - 1)
+            torch.get_device_module(DEVICE).synchronize()
+
+
+@pytest.mark.braid_only
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("word", "make"),
+    [
+        ("sparse", lambda: noise(DEVICE, 3, 3).to_sparse()),
+        ("sparse", lambda: noise("cpu", 3, 3).to_sparse().to(DEVICE)),
+        ("quantized", lambda: torch.quantize_per_tensor(noise(DEVICE, 3), 0.1, 0, torch.quint8)),
+    ],
+)
+def test_sparse_and_quantized_tensors_are_refused_in_plain_words(word, make):
+    with pytest.raises(RuntimeError, match=f"(?i)braid.*{word}") as raised:
+        make()
+    assert "Could not run" not in str(raised.value)

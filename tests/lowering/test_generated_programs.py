@@ -1,0 +1,28 @@
+"""A quick seeded run of the random programs; scripts/random_programs.py runs more."""
+
+import pytest
+from support.counters import counting
+from support.programs import Program, failure_report, program_difference, shrink
+from support.random_programs import random_program
+
+PROGRAMS_INTERPRETED = 400
+PROGRAMS_COMPILED = 10
+
+
+def test_random_programs_match_eager(codegen):
+    with counting() as counts:
+        for seed in range(PROGRAMS_INTERPRETED if codegen == "interp" else PROGRAMS_COMPILED):
+            program = random_program(seed)
+            if difference := program_difference(program):
+                pytest.fail(f"seed {seed}\n{failure_report(program, difference, codegen)}", pytrace=False)
+    assert counts["ops_fused"] > counts["ops_builtin"]
+
+
+def test_shrinking_keeps_only_what_a_failure_needs():
+    statements = ("t0 = data()", "t1 = t0 + 1", "t2 = t0 * 2", "t10 = t2.abs()", "t2.neg_()", "t3 = t1.sin()")
+    program = Program(statements, ({"a": 2}, {"a": 3}))
+
+    def difference(candidate):
+        return "wrong" if "t3 = t1.sin()" in candidate.statements and {"a": 3} in candidate.bindings else None
+
+    assert shrink(program, difference) == Program(("t0 = data()", "t1 = t0 + 1", "t3 = t1.sin()"), ({"a": 3},))

@@ -1,0 +1,25 @@
+"""A seeded slice of PyTorch's OpInfo and ModuleInfo databases; scripts/opinfo_sweep.py runs them whole."""
+
+import os
+
+import pytest
+from support.device import DEFAULT_CODEGEN, REPOSITORY
+from support.fresh_process import output_of, run_python
+from support.workers import WorkerDied, Workers
+
+
+def test_seeded_slice_matches_eager():
+    pytest.importorskip("expecttest")
+    entries = 250 if DEFAULT_CODEGEN == "interp" else 40
+    sweep = REPOSITORY / "scripts" / "opinfo_sweep.py"
+    output = output_of(run_python(sweep, "--slice", entries, "--samples", 3, "--seed", 0, "--jobs", 1))
+    assert "| OpInfo | float32 |" in output
+
+
+def test_a_dead_worker_costs_one_job():
+    workers = Workers(1, seconds_per_job=60)
+    crash, following = workers.submit(os._exit, 1), workers.submit(abs, -3)
+    with pytest.raises(WorkerDied):
+        crash.result()
+    assert following.result() == 3
+    workers.close()

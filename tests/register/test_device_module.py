@@ -1,0 +1,83 @@
+"""torch.braid, torch.accelerator, and the tools that users point at a device."""
+
+import pytest
+import torch
+from support.compare import assert_holds
+from support.data import noise
+from support.device import DEVICE
+
+pytestmark = pytest.mark.braid_only
+
+
+def test_braid_is_the_accelerator():
+    assert torch.braid.is_available() and torch.accelerator.is_available()
+    assert torch.accelerator.current_accelerator().type == "braid"
+    assert torch.accelerator.device_count() == torch.braid.device_count() >= 1
+    assert torch.ones(1, device="braid").device == torch.device("braid", torch.braid.current_device())
+
+
+def test_a_device_that_does_not_exist_is_an_error():
+    with pytest.raises(RuntimeError, match=r"(?i)device"):
+        torch.ones(1, device="braid:99")
+
+
+@pytest.mark.parametrize("module", ["braid", "accelerator"])
+def test_synchronize_runs_pending_work(module):
+    torch.braid.synchronize()
+    before = torch.braid.stats()["graphs_run"]
+    pending = torch.ones(3, device=DEVICE) * 2
+    assert torch.braid.stats()["graphs_run"] == before
+    getattr(torch, module).synchronize()
+    assert torch.braid.stats()["graphs_run"] == before + 1
+    assert_holds(pending, [2, 2, 2])
+
+
+def test_work_on_a_side_stream_is_ordered_by_waits():
+    main, side = torch.accelerator.current_stream(), torch.Stream(DEVICE)
+    x = torch.ones(3, device=DEVICE) * 2
+    side.wait_stream(main)
+    with side:
+        assert torch.accelerator.current_stream() == side
+        y = x + 1
+        x.record_stream(side)
+    main.wait_stream(side)
+    assert torch.accelerator.current_stream() == main
+    assert_holds(y * 2, [6, 6, 6])
+
+
+def test_events_time_the_work_between_them():
+    start, end = (torch.Event(DEVICE, enable_timing=True) for _ in range(2))
+    x = noise(DEVICE, 256, 256)
+    start.record()
+    product = x @ x
+    end.record()
+    end.synchronize()
+    assert end.query()
+    assert start.elapsed_time(end) > 0
+    torch.testing.assert_close(product.cpu(), x.cpu() @ x.cpu(), rtol=1e-4, atol=1e-3)
+
+
+def test_default_device():
+    torch.set_default_device(DEVICE)
+    try:
+        made = torch.tensor([1.0, 2.0]) + torch.arange(2)
+        layer = torch.nn.Linear(2, 2)
+    finally:
+        torch.set_default_device(None)
+    assert_holds(made, [1, 3])
+    assert layer.weight.device.type == DEVICE
+
+
+def test_printing():
+    x = torch.arange(3.0, device=DEVICE) / 2
+    assert repr(x) == "tensor([0.0000, 0.5000, 1.0000], device='braid:0')"
+    assert f"{x.sum():.2f}" == "1.50"
+    assert "..." in repr(torch.zeros(2000, device=DEVICE))
+
+
+def test_profiler_names_fused_kernels_after_their_ops(native_codegen):
+    x = noise(DEVICE, 32)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        (x.tanh() * 2).cpu()
+    names = [event.name for event in profile.events()]
+    assert any("tanh" in name and "mul" in name for name in names), names

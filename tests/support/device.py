@@ -1,0 +1,53 @@
+"""The device under test and its eager reference. Importing this module loads Braid.
+
+TEST_DEVICE=cpu puts eager PyTorch in Braid's place, which shows whether a test expects what eager does.
+"""
+
+import os
+import sys
+from pathlib import Path
+
+import torch
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+DEVICE = os.environ.get("TEST_DEVICE", "braid")
+
+if DEVICE == "braid":
+    os.environ.setdefault("BRAID_COMPILE", "sync")
+    sys.path.append(str(REPOSITORY / "python"))
+    import torch_braid
+
+TARGET: str = torch.get_device_module(DEVICE).target() if DEVICE == "braid" else DEVICE
+CODEGENS = ("interp", "cpu", "cuda-shim") if (DEVICE, TARGET) == ("braid", "cpu") else (TARGET,)
+DEFAULT_CODEGEN = os.environ.get("BRAID_CODEGEN", CODEGENS[0])
+
+# Gradients are compared with the CPU's, which TF32 convolutions would miss by 1e-3.
+torch.backends.cudnn.allow_tf32 = False
+
+
+def use_codegen(name: str) -> None:
+    if DEVICE != "braid":
+        return
+    if name == "cuda-shim":
+        torch.ops.load_library(str(Path(torch_braid.library_path()).with_name("libbraid_cuda_shim.so")))
+    torch.ops.braid._use_codegen(name)
+
+
+def synchronize() -> None:
+    torch.get_device_module(DEVICE).synchronize()
+
+
+def stats() -> dict[str, int]:
+    """Braid's running totals once pending work has run; empty for any other device."""
+    synchronize()
+    return dict(torch.get_device_module(DEVICE).stats()) if DEVICE == "braid" else {}
+
+
+def seed_generators(device: str, seed: int) -> None:
+    """Seeds the host and one device, at a fraction of the cost of torch.manual_seed."""
+    torch.default_generator.manual_seed(seed)
+    if device != "cpu":
+        torch.get_device_module(device).manual_seed(seed)
+
+
+use_codegen(DEFAULT_CODEGEN)
