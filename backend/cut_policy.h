@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace braid {
+
+/// Decides where a trace ends when nothing reads it. Every rule depends on the ops alone and never on time, so the
+/// cuts fall at the same places in each step and the same graphs recur.
+class CutPolicy {
+ public:
+  /// Past this, a trace ends where the ops before the cut are those that came before the last one.
+  static constexpr size_t kSoftLimit = 8192;
+  static constexpr size_t kHardLimit = 2 * kSoftLimit;
+  /// Memory that only the trace keeps alive.
+  static constexpr int64_t kMaxOrphanBytes = int64_t{256} << 20;
+  /// A GPU gets its work in segments, and runs each while the next is recorded.
+  static constexpr size_t kSegmentOps = 160;
+  static constexpr int64_t kSegmentBytes = int64_t{1} << 30;
+  static constexpr size_t kFewestSegmentOps = 24;
+
+  struct NextOp {
+    uint64_t node_hash;
+    /// Nothing fuses across a builtin, so a cut before one costs least.
+    bool is_builtin;
+    bool is_in_backward;
+    int64_t result_bytes;
+  };
+
+  explicit CutPolicy(bool uses_segments) : uses_segments_(uses_segments) {}
+
+  /// Why the trace should end before this op, or null.
+  const char* reason_to_cut(const NextOp& op) {
+    if (ops_ == 0) return nullptr;
+    if (was_in_backward_ && !op.is_in_backward) return "backward ended";
+    if (orphan_bytes_ > kMaxOrphanBytes) return "it holds too much memory";
+    const bool is_full = ops_ >= kSegmentOps || (ops_ >= kFewestSegmentOps && result_bytes_ >= kSegmentBytes);
+    if (uses_segments_ && op.is_builtin && is_full) return "a segment is full";
+    if (ops_ >= kHardLimit) anchor_ = recent_;
+    return ops_ >= kSoftLimit && recent_ == anchor_ ? "it is long" : nullptr;
+  }
+
+  void note_op(const NextOp& op) {
+    ++ops_;
+    result_bytes_ += op.result_bytes;
+    was_in_backward_ = op.is_in_backward;
+    recent_ = (recent_ << 4) + op.node_hash;  // a hash of the last sixteen ops
+  }
+  void note_orphan(int64_t bytes) { orphan_bytes_ += bytes; }
+  void note_cut() { ops_ = orphan_bytes_ = result_bytes_ = 0; }
+
+ private:
+  bool uses_segments_;
+  size_t ops_ = 0;
+  int64_t orphan_bytes_ = 0, result_bytes_ = 0;
+  bool was_in_backward_ = false;
+  uint64_t recent_ = 0, anchor_ = 0;
+};
+
+}  // namespace braid

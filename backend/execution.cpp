@@ -1,0 +1,154 @@
+#include "backend/execution.h"
+
+#include <ATen/ScalarOps.h>
+#include <ATen/record_function.h>
+
+#include <bit>
+
+#include "backend/generator.h"
+#include "backend/lazy_buffer.h"
+#include "backend/profiler_range.h"
+#include "backend/target.h"
+#if BRAID_WITH_CUDA
+#include "backend/cuda/replay.h"
+#endif
+
+namespace braid {
+namespace {
+
+c10::Scalar scalar_from(int64_t bits, c10::ScalarType dtype) {
+  if (c10::isFloatingType(dtype)) return std::bit_cast<double>(bits);
+  return dtype == c10::kBool ? c10::Scalar(bits != 0) : c10::Scalar(bits);
+}
+
+/// The matmuls, whose `out=` forms really write in place. Those of most other ops compute elsewhere and copy.
+std::optional<c10::OperatorHandle> out_variant(const Operator& op) {
+  const std::string& name = op.schema().name();
+  if (name != "aten::mm" && name != "aten::addmm" && name != "aten::bmm" && name != "aten::baddbmm") return std::nullopt;
+  return op.schema().overload_name().empty() ? c10::Dispatcher::singleton().findSchema({name, "out"}) : std::nullopt;
+}
+
+}  // namespace
+
+Execution::Execution(const Trace& trace, const Plan& plan, c10::IntArrayRef values, std::vector<c10::Storage> storages)
+    : trace_(trace), plan_(plan), values_(values), buffers_(std::move(storages)) {
+  buffers_.resize(plan.buffers.size());
+  scalars_.reserve(plan.scalar_table.size());
+  for (const int index : plan.scalar_table) scalars_.push_back(trace.scalars[index]);
+  scalar_address_ = scalars_.data();
+}
+
+c10::Storage& Execution::ensure(int buffer) {
+  c10::Storage& storage = buffers_[buffer];
+  if (storage) return storage;
+  const int64_t bytes = plan_.buffers[buffer].bytes.in(values_);
+  storage = allocate_backing(bytes);
+  if (has_missing_values_) tensor_on(storage, {c10::kByte, {bytes}, {1}}, 0).zero_();
+  return storage;
+}
+
+void Execution::launch(const KernelCall& call) {
+  RECORD_FUNCTION(call.name, c10::ArrayRef<const c10::IValue>());
+  const ProfilerRange range(call.name.c_str());
+  c10::SmallVector<void*, 32> pointers;
+  for (const KernelCall::Pointer& pointer : call.pointers) {
+    pointers.push_back(static_cast<char*>(ensure(pointer.buffer).mutable_data()) + pointer.byte_offset.in(values_));
+  }
+  call.executable->run({pointers, values_, scalar_address_ + call.first_scalar});
+}
+
+void Execution::call_builtin(const Builtin& builtin) {
+  using Kind = Argument::Kind;
+  const Trace::Entry& entry = trace_.entries[builtin.position];
+  const Call& call = *entry.call;
+  size_t operand = 0;
+  size_t scalar = entry.first_scalar;
+  const auto next_tensor = [&] {
+    const size_t k = operand++;
+    return tensor_on(ensure(builtin.operands[k]), call.operands[k], trace_.operands[entry.first_operand + k].offset);
+  };
+  const auto list_of = [&](auto list, const Argument& argument) {
+    for (const bool present : argument.is_present) list.push_back(present ? next_tensor() : typename decltype(list)::value_type());
+    return list;
+  };
+  stack_.clear();
+  for (const Argument& argument : call.arguments) {
+    switch (argument.kind) {
+      case Kind::Constant: stack_.push_back(argument.constant); break;
+      case Kind::Tensor: stack_.emplace_back(next_tensor()); break;
+      case Kind::Tensors: stack_.emplace_back(list_of(c10::List<at::Tensor>(), argument)); break;
+      case Kind::OptionalTensors: stack_.emplace_back(list_of(c10::List<std::optional<at::Tensor>>(), argument)); break;
+      case Kind::Number: stack_.emplace_back(scalar_from(trace_.scalars[scalar++], argument.dtype)); break;
+      case Kind::Generator: stack_.push_back(call.is_random ? c10::IValue(trace_.generators[entry.generator]) : c10::IValue()); break;
+      case Kind::HostTensor:
+        stack_.emplace_back(at::detail::scalar_tensor_static(scalar_from(trace_.scalars[scalar++], argument.dtype), argument.dtype, c10::kCPU));
+        if (argument.is_wrapped_number) stack_.back().toTensor().unsafeGetTensorImpl()->set_wrapped_number(true);
+        break;
+    }
+  }
+  const bool has_destination = builtin.results.size() == 1 && buffers_[builtin.results[0]];
+  if (const auto out = has_destination ? out_variant(*call.op) : std::nullopt) {
+    stack_.emplace_back(tensor_on(buffers_[builtin.results[0]], call.results[0], 0));
+    out->callBoxed(stack_);
+  } else {
+    call.is_random ? call_random_op(call.op->handle, stack_) : call.op->handle.callBoxed(stack_);
+    for (size_t k = 0; k < call.returns.size(); ++k) {
+      if (call.returns[k].kind != Return::Kind::Fresh) continue;
+      keep_result(stack_[k].toTensor(), call.results[call.returns[k].index], builtin.results[call.returns[k].index]);
+    }
+  }
+  stack_.clear();
+}
+
+/// Adopts the result's memory if it is laid out as was promised when the op was recorded, and copies it otherwise.
+void Execution::keep_result(const at::Tensor& result, const Layout& layout, int buffer) {
+  TORCH_CHECK(result.defined() && result.sizes() == c10::IntArrayRef(layout.sizes) && result.scalar_type() == layout.dtype,
+              "braid: the result's shape or dtype differs from that of an earlier call with the same metadata");
+  bool as_promised = result.storage_offset() == 0 && result.is_cuda() == on_cuda() && result.storage().use_count() == 1 &&
+                     result.is_conj() == layout.is_conj && result.is_neg() == layout.is_neg;
+  for (size_t d = 0; d < layout.sizes.size(); ++d) as_promised = as_promised && (layout.sizes[d] <= 1 || result.strides()[d] == layout.strides[d]);
+  if (as_promised && !buffers_[buffer]) {
+    buffers_[buffer] = result.storage();
+  } else {
+    tensor_on(ensure(buffer), layout, 0).copy_(result, /*non_blocking=*/true);
+  }
+}
+
+void Execution::run_step(const PlanStep& step) {
+  const auto* call = std::get_if<KernelCall>(&step.action);
+  call != nullptr ? launch(*call) : call_builtin(std::get<Builtin>(step.action));
+}
+
+void Execution::note_failure(const PlanStep& step) {
+  const auto* call = std::get_if<KernelCall>(&step.action);
+  const std::vector<int> positions = call != nullptr ? call->positions : std::vector{std::get<Builtin>(step.action).position};
+  try {
+    throw;
+  } catch (const c10::OutOfMemoryError&) {
+    if (!out_of_memory_) out_of_memory_ = std::current_exception();
+#if BRAID_WITH_CUDA
+    if (on_cuda()) release_cuda_graphs();
+#endif
+  } catch (c10::Error& error) {
+    const std::string name = call != nullptr ? call->name : "aten::" + trace_.entries[positions[0]].call->op->name();
+    error.add_context(c10::str("braid: raised by ", name, ", which was recorded earlier and ran when its result was needed"));
+  } catch (...) {  // NOLINT(bugprone-empty-catch): kept below like the others
+  }
+  for (const int position : positions) failures_.emplace(position, std::current_exception());
+  stack_.clear();
+  has_missing_values_ = true;
+}
+
+void Execution::run(size_t begin, size_t end) {
+  for (size_t index = begin; index < end; ++index) {
+    const PlanStep& step = plan_.steps[index];
+    try {
+      run_step(step);
+    } catch (...) {
+      note_failure(step);
+    }
+    for (const int buffer : step.releases) buffers_[buffer] = {};
+  }
+}
+
+}  // namespace braid

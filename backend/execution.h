@@ -1,0 +1,62 @@
+#pragma once
+
+#include <exception>
+#include <map>
+#include <vector>
+
+#include "backend/trace.h"
+#include "lowering/plan.h"
+
+namespace braid {
+
+/// One run of a plan on one trace. A step that fails does not stop the run: zeros stand in for its results, and the
+/// recorder later marks whatever depended on them.
+class Execution {
+ public:
+  /// `storages` has the backing storage of each of the trace's slots that has one.
+  Execution(const Trace& trace, const Plan& plan, c10::IntArrayRef values, std::vector<c10::Storage> storages);
+
+  const Trace& trace() const { return trace_; }
+  const Plan& plan() const { return plan_; }
+
+  /// The kernels' scalars, on the host.
+  const std::vector<int64_t>& scalars() const { return scalars_; }
+  /// Where kernels read them instead.
+  void use_scalars_at(const int64_t* address) { scalar_address_ = address; }
+
+  /// Runs steps, catching their failures and releasing buffers after their last use.
+  void run(size_t begin, size_t end);
+  /// Runs one step and lets it throw. A builtin whose result already has a buffer writes into it.
+  void run_step(const PlanStep& step);
+
+  /// Allocates the buffer if it has no storage yet.
+  c10::Storage& ensure(int buffer);
+  c10::Storage& storage(int buffer) { return buffers_[buffer]; }
+
+  /// From now on, buffers that nothing has written are zeroed, so that they are safe as indices.
+  void expect_missing_values() { has_missing_values_ = true; }
+  bool has_missing_values() const { return has_missing_values_; }
+  /// By the position of the op in the trace.
+  const std::map<int, std::exception_ptr>& failures() const { return failures_; }
+  /// Set if an allocation failed, which the caller raises at once.
+  const std::exception_ptr& out_of_memory() const { return out_of_memory_; }
+
+ private:
+  void launch(const KernelCall& call);
+  void call_builtin(const Builtin& builtin);
+  void keep_result(const at::Tensor& result, const Layout& layout, int buffer);
+  void note_failure(const PlanStep& step);
+
+  const Trace& trace_;
+  const Plan& plan_;
+  c10::IntArrayRef values_;
+  std::vector<c10::Storage> buffers_;
+  std::vector<int64_t> scalars_;
+  const int64_t* scalar_address_;
+  bool has_missing_values_ = false;
+  std::map<int, std::exception_ptr> failures_;
+  std::exception_ptr out_of_memory_;
+  torch::jit::Stack stack_;
+};
+
+}  // namespace braid

@@ -1,0 +1,182 @@
+#include "backend/immediate.h"
+
+#include <ATen/ops/zeros.h>
+
+#include "backend/generator.h"
+#include "backend/target.h"
+#include "lowering/stats.h"
+
+namespace braid {
+namespace {
+
+c10::Storage adopt_storage(const c10::Storage& backing) {
+  c10::Storage storage = new_lazy_storage(static_cast<int64_t>(backing.nbytes()));
+  buffer_of(*storage.unsafeGetStorageImpl()).backing = backing;
+  return storage;
+}
+
+void check_is_dense(const at::Tensor& tensor, const Operator& op) {
+  TORCH_CHECK_NOT_IMPLEMENTED(tensor.layout() == c10::kStrided && !tensor.is_quantized() && !tensor.is_nested(),
+                              "braid does not support sparse, quantized, nested or MKL-DNN tensors, which ", op.schema().name(), " gives");
+}
+
+/// The translation of one call's tensors to the backing device and back.
+class Translation {
+ public:
+  explicit Translation(const Operator& op) : op_(op), reason_(op.schema().name().c_str()) {}
+
+  c10::IValue to_backing(const c10::IValue& value, bool is_written) {
+    if (value.isTensor()) return to_backing(value.toTensor(), is_written);
+    if (value.isGenerator()) return backing_generator(value.toGenerator().unsafeGetGeneratorImpl());
+    return map_list(value, [&](const at::Tensor& tensor) { return to_backing(tensor, is_written); });
+  }
+
+  c10::IValue to_braid(const c10::IValue& value) {
+    return value.isTensor() ? to_braid(value.toTensor()) : map_list(value, [&](const at::Tensor& tensor) { return to_braid(tensor); });
+  }
+
+  /// Gives written tensors the metadata that the op left their backing tensors with.
+  void update_written() {
+    for (const Pair& pair : pairs_) {
+      if (!pair.is_written) continue;
+      c10::TensorImpl& impl = *pair.braid.unsafeGetTensorImpl();
+      c10::StorageImpl& storage = *impl.unsafe_storage().unsafeGetStorageImpl();
+      const c10::Storage& memory = pair.backing.storage();
+      if (!memory.is_alias_of(pair.memory)) {
+        impl.set_storage_keep_dtype(braid_storage_for(memory));
+      } else if (memory.nbytes() > storage.nbytes() && memory.nbytes() != pair.memory_bytes) {
+        storage.set_data_ptr_noswap(allocate_lazy(memory.nbytes()));
+        storage.set_nbytes(memory.nbytes());
+        buffer_of(storage).backing = memory;
+      }
+      if (impl.sizes() != pair.backing.sizes() || impl.strides() != pair.backing.strides() || impl.storage_offset() != pair.backing.storage_offset()) {
+        impl.set_sizes_and_strides(pair.backing.sizes(), pair.backing.strides(), pair.backing.storage_offset());
+      }
+      impl._set_conj(pair.backing.is_conj());
+      impl._set_neg(pair.backing.is_neg());
+    }
+  }
+
+ private:
+  struct Pair {
+    at::Tensor braid, backing;
+    c10::Storage memory;
+    size_t memory_bytes;
+    bool is_written;
+  };
+
+  template <class Convert>
+  static c10::IValue map_list(const c10::IValue& value, const Convert& convert) {
+    if (!value.isTensorList() && !value.isOptionalTensorList()) return value;
+    c10::impl::GenericList list(value.toList().elementType());
+    for (const c10::IValue& element : value.toListRef()) list.push_back(element.isTensor() ? c10::IValue(convert(element.toTensor())) : element);
+    return list;
+  }
+
+  at::Tensor to_backing(const at::Tensor& tensor, bool is_written) {
+    if (!tensor.defined()) return tensor;
+    if (!tensor.is_privateuseone()) {
+      const bool is_number = tensor.is_cpu() && tensor.dim() == 0 && !is_written;
+      TORCH_CHECK(is_number || op_.effects.takes_host_tensors, "Expected all tensors to be on the same device, but found at least two devices, ",
+                  braid_device(), " and ", tensor.device(), "! (in ", op_.schema().name(), ")");
+      pairs_.push_back({tensor, tensor, {}, 0, false});
+      return tensor;
+    }
+    // Ops ask whether `out` is one of their inputs.
+    for (Pair& pair : pairs_) {
+      if (!pair.braid.is_same(tensor)) continue;
+      if (is_written) backing_tensor(tensor, Intent::Write, reason_);
+      pair.is_written = pair.is_written || is_written;
+      return pair.backing;
+    }
+    at::Tensor backing = backing_tensor(tensor, is_written ? Intent::Write : Intent::Read, reason_);
+    pairs_.push_back({tensor, backing, backing.storage(), backing.storage().nbytes(), is_written});
+    return backing;
+  }
+
+  c10::Storage braid_storage_for(const c10::Storage& memory) {
+    for (const Pair& pair : pairs_) {
+      if (pair.memory.is_alias_of(memory)) return pair.braid.storage();
+    }
+    return adopt_storage(memory);
+  }
+
+  at::Tensor to_braid(at::Tensor result) {
+    if (!result.defined()) return result;
+    check_is_dense(result, op_);
+    for (const Pair& pair : pairs_) {
+      if (pair.backing.is_same(result) && (pair.is_written || !pair.braid.is_privateuseone())) return pair.braid;
+    }
+    if (op_.effects.is_attention) result = result.to(backing_device(), result.scalar_type(), /*non_blocking=*/true);
+    if (result.device() != backing_device()) return result;
+    at::Tensor braid = tensor_on(braid_storage_for(result.storage()), Layout::of(result), result.storage_offset());
+    pairs_.push_back({braid, result, result.storage(), result.storage().nbytes(), false});
+    return braid;
+  }
+
+  const Operator& op_;
+  const char* reason_;
+  std::vector<Pair> pairs_;
+};
+
+}  // namespace
+
+at::Tensor backing_tensor(const at::Tensor& tensor, Intent intent, const char* reason) {
+  if (!tensor.is_privateuseone()) return tensor;
+  if (tensor._is_zerotensor()) return at::zeros(tensor.sizes(), tensor.options().device(backing_device()));
+  const c10::Storage memory = materialize(buffer_of(*tensor.unsafeGetTensorImpl()), intent, reason);
+  const Layout layout = Layout::of(tensor);
+  TORCH_CHECK(layout.numel() == 0 || tensor.storage_offset() * static_cast<int64_t>(tensor.itemsize()) + layout.storage_bytes() <= static_cast<int64_t>(memory.nbytes()),
+              "braid: a tensor of size ", tensor.sizes(), " does not fit in its storage of ", memory.nbytes(), " bytes");
+  return tensor_on(memory, layout, tensor.storage_offset());
+}
+
+at::Tensor adopt(const at::Tensor& backing) {
+  return tensor_on(adopt_storage(backing.storage()), Layout::of(backing), backing.storage_offset());
+}
+
+void use_backing_devices(torch::jit::Stack& arguments) {
+  for (c10::IValue& argument : arguments) {
+    if (!argument.isDevice() || argument.toDevice().type() != kBraid) continue;
+    check_braid_device(argument.toDevice());
+    argument = backing_device();
+  }
+}
+
+void run_at_once(const Operator& op, torch::jit::Stack& stack) {
+  const c10::FunctionSchema& schema = op.schema();
+  const c10::ArrayRef<c10::IValue> arguments = torch::jit::last(stack, schema.arguments().size());
+  const bool is_aten = schema.name().starts_with("aten::");
+  const bool is_random = draws_random_numbers(op, arguments);
+  if (is_random || !is_aten) flush_random_ops();
+  // A flush may give a storage new memory, so it has to come before any backing tensor is made.
+  for (const bool writes_only : {true, false}) {
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      if (writes_argument(op, arguments, i) != writes_only) continue;
+      for (const c10::IValue& value : arguments[i].isList() ? arguments[i].toListRef() : arguments.slice(i, 1)) {
+        if (!value.isTensor() || !value.toTensor().is_privateuseone() || value.toTensor()._is_zerotensor()) continue;
+        materialize(buffer_of(*value.toTensor().unsafeGetTensorImpl()), writes_only ? Intent::Write : Intent::Read, schema.name().c_str());
+      }
+    }
+  }
+
+  Translation translation(op);
+  torch::jit::Stack backing;
+  {
+    // A custom op may be Python that expects the thread's state.
+    std::optional<BackingScope> scope;
+    if (is_aten) scope.emplace();
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      const bool wants_default = is_random && arguments[i].isNone() && schema.arguments()[i].name() == "generator";
+      backing.push_back(wants_default ? backing_generator(nullptr) : translation.to_backing(arguments[i], writes_argument(op, arguments, i)));
+    }
+    use_backing_devices(backing);
+    is_random ? call_random_op(op.handle, backing) : op.handle.callBoxed(backing);
+  }
+  translation.update_written();
+  torch::jit::drop(stack, schema.arguments().size());
+  for (const c10::IValue& result : backing) stack.push_back(translation.to_braid(result));
+  ++stats().ops_immediate;
+}
+
+}  // namespace braid

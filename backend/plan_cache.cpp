@@ -1,0 +1,62 @@
+#include "backend/plan_cache.h"
+
+#include <c10/util/hash.h>
+
+namespace braid {
+namespace {
+
+constexpr size_t kMaxPlansPerGraph = 16;
+/// After this many plans for one graph, each further one waits twice as long as the last.
+constexpr int64_t kPromptPlans = 8;
+
+}  // namespace
+
+GuardedPlan* GraphPlans::match(c10::IntArrayRef dims, std::vector<int64_t>& values) const {
+  for (const auto& candidate : plans_) {
+    if (candidate->pattern.matches(dims) && candidate->tape.evaluate(dims, values)) return candidate.get();
+  }
+  return nullptr;
+}
+
+void GraphPlans::collect_job() {
+  std::unique_ptr<GuardedPlan> made = std::exchange(job_, nullptr)->take();
+  cannot_be_planned_ = made == nullptr;
+  if (cannot_be_planned_) return;
+  if (plans_.size() == kMaxPlansPerGraph) plans_.erase(plans_.begin());
+  plans_.push_back(std::move(made));
+  ++plans_made_;
+}
+
+GuardedPlan* GraphPlans::find(const Trace& trace, c10::IntArrayRef dims, std::vector<int64_t>& values, Codegen& codegen,
+                              const std::shared_ptr<const void>& keep_alive) {
+  // For runs to agree bit for bit, a plan takes over at a fixed step and not when it happens to be ready.
+  if (job_ && trace.settings.deterministic) job_->finish();
+  if (job_ && job_->is_finished()) collect_job();
+  if (GuardedPlan* plan = match(dims, values)) return plan;
+  if (cannot_be_planned_) return nullptr;
+  seen_ ? seen_->observe(dims) : void(seen_.emplace(dims));
+  ++misses_;
+  const bool is_sync = options().compile == CompileMode::Sync;
+  if (job_) {
+    job_->mark_wanted();
+  } else if (is_sync || misses_ >= int64_t{2} << std::clamp<int64_t>(plans_made_ - kPromptPlans, 0, 32)) {
+    misses_ = 1;
+    job_ = std::make_shared<PlanJob>(trace, *seen_, codegen, keep_alive);
+    is_sync ? job_->finish() : plan_in_background(job_);
+  }
+  if (!is_sync) return nullptr;
+  collect_job();
+  return match(dims, values);
+}
+
+TraceTrie::Vertex* TraceTrie::find_or_add(Vertex* from, const Node* node, const Wiring& wiring) {
+  size_t hash = c10::hash_combine(std::hash<Vertex*>()(from) * 0x9e3779b97f4a7c15, node->hash());
+  for (const int32_t wire : wiring) hash = (hash ^ static_cast<size_t>(wire)) * 0x100000001b3;
+  Vertex*& child = edges_[hash];
+  if (child == nullptr || child->parent != from || child->node != node || child->wiring != wiring) {
+    child = &vertices_.emplace_back(Vertex{from, node, wiring});
+  }
+  return from->last_child = child;
+}
+
+}  // namespace braid

@@ -1,0 +1,265 @@
+#include "backend/recorder.h"
+
+#include <ATen/MemoryOverlap.h>
+#include <c10/util/ScopeExit.h>
+#include <pthread.h>
+#include <torch/csrc/autograd/graph_task.h>
+
+#include <mutex>
+
+#include "backend/cut_policy.h"
+#include "backend/generator.h"
+#include "backend/plan_cache.h"
+#include "backend/run_trace.h"
+#include "backend/target.h"
+#include "lowering/stats.h"
+
+namespace braid {
+namespace {
+
+/// Past these sizes all that was learned is forgotten, which bounds memory. Compiled kernels stay loaded.
+constexpr size_t kMaxCalls = 1 << 15;
+constexpr size_t kMaxVertices = 1 << 18;
+
+std::recursive_mutex& lock_of_recorder() {
+  static auto* const mutex = new std::recursive_mutex;
+  return *mutex;
+}
+using Lock = std::lock_guard<std::recursive_mutex>;
+
+/// Whether eager could refuse the call, or give a result that depends on its loop order, because a written operand
+/// shares memory with another. That depends on offsets, which the signature does not show.
+bool overlaps_itself(const Call& call, const Signature& signature) {
+  const bool is_pointwise = call.op->declared.is_in_place && call.op->declared.can_probe;
+  const c10::ArrayRef<c10::TensorImpl*> tensors = signature.tensors;
+  if (tensors.size() > 16) {
+    std::vector<const c10::StorageImpl*> storages;
+    for (const c10::TensorImpl* tensor : tensors) storages.push_back(tensor->unsafe_storage().unsafeGetStorageImpl());
+    std::ranges::sort(storages);
+    return std::ranges::adjacent_find(storages) != storages.end();
+  }
+  for (size_t written = 0; written < tensors.size(); ++written) {
+    for (size_t other = 0; call.is_written[written] && other < tensors.size(); ++other) {
+      if (other == written || !tensors[written]->unsafe_storage().is_alias_of(tensors[other]->unsafe_storage())) continue;
+      if (!is_pointwise || at::get_overlap_status(tensors[written], tensors[other]) == at::MemOverlapStatus::Partial) return true;
+    }
+  }
+  return false;
+}
+
+/// A storage can be resized under its tensors, as FSDP does.
+void check_within_storage(const Layout& layout, const c10::TensorImpl& tensor, const LazyBuffer& buffer) {
+  int64_t last = tensor.storage_offset();
+  for (size_t d = 0; d < layout.sizes.size(); ++d) last += (layout.sizes[d] - 1) * layout.strides[d];
+  TORCH_CHECK(tensor.is_empty() || (last + 1) * static_cast<int64_t>(tensor.itemsize()) <= buffer.bytes, "braid: a tensor of size ",
+              tensor.sizes(), " does not fit in its storage of ", buffer.bytes, " bytes");
+}
+
+class Recorder {
+ public:
+  Recorded record(const Signature& signature, Results& results) {
+    const Call* call = calls_->find(signature.words);
+    if (call == nullptr) return Recorded::Unknown;
+    if (!call->is_recordable || (call->writes && overlaps_itself(*call, signature))) return Recorded::No;
+    const at::Generator* generator = call->is_random ? &backing_generator(signature.generator) : nullptr;
+    c10::SmallVector<LazyBuffer*, 8> operands;
+    for (size_t k = 0; k < signature.tensors.size(); ++k) {
+      operands.push_back(&buffer_of(*signature.tensors[k]));
+      check_within_storage(call->operands[k], *signature.tensors[k], *operands.back());
+    }
+    const CutPolicy::NextOp next{call->node->hash(), !signature.op.declared.is_fusible, torch::autograd::get_current_graph_task_id() >= 0,
+                                 call->results.empty() ? 0 : call->result_bytes[0]};
+    const char* reason = settings_changed(next.is_builtin) ? "PyTorch's settings changed" : cuts_.reason_to_cut(next);
+    if (reason != nullptr) {
+      const std::shared_ptr<CallTable> before = calls_;
+      flush(reason);
+      if (calls_ != before) call = calls_->add(*call, signature.words);
+    }
+    if (trace_.entries.empty()) begin_trace();
+    append(*call, signature, operands, generator, results);
+    cuts_.note_op(next);
+    stats().ops_recorded.store(stats().ops_recorded.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+    return Recorded::Yes;
+  }
+
+  void flush(const char* reason) {
+    const auto reset = c10::make_scope_exit([&] { end_trace(); });
+    if (trace_.entries.empty()) return;
+    if (dumping(DumpTopic::Flush)) dump("flush", c10::str(trace_.entries.size(), " ops, because ", reason));
+    std::vector<bool> liveness(buffers_.size());
+    for (size_t slot = 0; slot < buffers_.size(); ++slot) liveness[slot] = trace_.slots[slot].is_live = !buffers_[slot]->is_orphan;
+    run_trace(trace_, buffers_, position_->plans[liveness], *codegen_, calls_);
+  }
+
+  c10::Storage materialize(LazyBuffer& buffer, Intent intent, const char* reason) {
+    if (buffer.slot >= 0 && (intent != Intent::Read || is_written_[buffer.slot])) flush(reason);
+    if (intent == Intent::Replace) buffer.error = nullptr;
+    if (buffer.error) std::rethrow_exception(buffer.error);
+    if (!buffer.backing) {
+      const BackingScope scope;
+      buffer.backing = allocate_backing(buffer.bytes);
+    }
+    return buffer.backing;
+  }
+
+  void release(LazyBuffer* buffer) {
+    if (buffer->slot < 0) {
+      delete buffer;
+      return;
+    }
+    buffer->is_orphan = true;
+    // Backward frees what forward saved. Those bytes were counted in the step's peak already, and backward ends.
+    if (trace_.slots[buffer->slot].is_input && torch::autograd::get_current_graph_task_id() < 0) cuts_.note_orphan(buffer->bytes);
+  }
+
+  void forget() {
+    calls_ = std::make_shared<CallTable>();
+    trie_ = {};
+    position_ = trie_.root();
+  }
+
+  CallTable& calls() { return *calls_; }
+  bool has_random_ops() const { return !trace_.generators.empty(); }
+  void set_codegen(Codegen& codegen) { codegen_ = &codegen; }
+
+ private:
+  /// Of the flags, only the default dtype bears on fusible ops, which are most of the ops.
+  bool settings_changed(bool is_builtin) const {
+    if (trace_.entries.empty()) return false;
+    return is_builtin ? trace_.settings != Settings::current() : trace_.settings.default_dtype != c10::get_default_dtype_as_scalartype();
+  }
+
+  void begin_trace() {
+    if (codegen_ == nullptr) codegen_ = &find_codegen(options().codegen, options().target);
+    trace_.settings = Settings::current();
+  }
+
+  void end_trace() {
+    for (LazyBuffer* buffer : buffers_) {
+      buffer->slot = -1;
+      if (buffer->is_orphan) delete buffer;
+    }
+    buffers_.clear();
+    is_written_.clear();
+    trace_.clear();
+    cuts_.note_cut();
+    position_ = trie_.root();
+    if (calls_->size() > kMaxCalls || trie_.size() > kMaxVertices) forget();
+  }
+
+  void add_slot(LazyBuffer& buffer, bool is_written) {
+    buffer.slot = static_cast<int>(buffers_.size());
+    buffers_.push_back(&buffer);
+    is_written_.push_back(is_written);
+    trace_.slots.push_back({buffer.bytes, buffer.backing || buffer.error});
+  }
+
+  void append(const Call& call, const Signature& signature, c10::ArrayRef<LazyBuffer*> operands, const at::Generator* generator, Results& results) {
+    Trace::Entry entry{&call, static_cast<uint32_t>(trace_.operands.size()), static_cast<uint32_t>(trace_.scalars.size()),
+                       static_cast<uint32_t>(trace_.generators.size()), 0};
+    TraceTrie::Wiring wiring;
+    for (size_t k = 0; k < operands.size(); ++k) {
+      LazyBuffer& buffer = *operands[k];
+      if (buffer.slot < 0) add_slot(buffer, !buffer.backing);
+      if (call.is_written[k]) is_written_[buffer.slot] = true;
+      trace_.operands.push_back({buffer.slot, signature.tensors[k]->storage_offset()});
+      wiring.push_back(2 * buffer.slot + (trace_.slots[buffer.slot].is_input ? 1 : 0));
+    }
+    trace_.scalars.insert(trace_.scalars.end(), signature.scalars.begin(), signature.scalars.end());
+    if (generator != nullptr) trace_.generators.push_back(*generator);
+    entry.first_result = static_cast<int>(buffers_.size());
+    for (const Return& value : call.returns) {
+      if (value.kind != Return::Kind::Fresh) {
+        results.push_back(value.constant);
+        continue;
+      }
+      c10::Storage storage = new_lazy_storage(call.result_bytes[value.index]);
+      add_slot(buffer_of(*storage.unsafeGetStorageImpl()), true);
+      results.emplace_back(tensor_on(std::move(storage), call.results[value.index], 0));
+    }
+    trace_.entries.push_back(entry);
+    position_ = trie_.step(position_, call.node, wiring);
+  }
+
+  Trace trace_;
+  /// By slot.
+  std::vector<LazyBuffer*> buffers_;
+  std::vector<bool> is_written_;
+  std::shared_ptr<CallTable> calls_ = std::make_shared<CallTable>();
+  TraceTrie trie_;
+  TraceTrie::Vertex* position_ = trie_.root();
+  CutPolicy cuts_{on_cuda()};
+  Codegen* codegen_ = nullptr;
+};
+
+Recorder& recorder() {
+  static Recorder& instance = *new Recorder;  // leaked: tensors outlive static destructors
+  return instance;
+}
+
+}  // namespace
+
+Recorded try_record(const Signature& signature, Results& results) {
+  if (!signature.is_recordable) return Recorded::No;
+  // Recording has no device work to overlap, so handing backward to autograd's device thread only costs time.
+  thread_local const bool backward_stays_here = (c10::AutogradState::get_tls_state().set_multithreading_enabled(false), true);
+  static_cast<void>(backward_stays_here);
+  const Lock lock(lock_of_recorder());
+  return recorder().record(signature, results);
+}
+
+void learn_call(Call call, c10::IntArrayRef words) {
+  const Lock lock(lock_of_recorder());
+  if (recorder().calls().size() > kMaxCalls) recorder().flush("the table of calls is full");
+  recorder().calls().add(std::move(call), words);
+}
+
+std::optional<RuleCheck> find_rule_check(const std::vector<int64_t>& structure) {
+  const Lock lock(lock_of_recorder());
+  const auto& checks = recorder().calls().rule_checks;
+  const auto found = checks.find(structure);
+  return found == checks.end() ? std::nullopt : std::optional(found->second);
+}
+
+void learn_rule_check(std::vector<int64_t> structure, RuleCheck check) {
+  const Lock lock(lock_of_recorder());
+  recorder().calls().rule_checks.insert_or_assign(std::move(structure), std::move(check));
+}
+
+void flush(const char* reason) {
+  const Lock lock(lock_of_recorder());
+  recorder().flush(reason);
+}
+
+void flush_random_ops() {
+  const Lock lock(lock_of_recorder());
+  if (recorder().has_random_ops()) recorder().flush("a generator's state is needed");
+}
+
+c10::Storage materialize(LazyBuffer& buffer, Intent intent, const char* reason) {
+  const Lock lock(lock_of_recorder());
+  return recorder().materialize(buffer, intent, reason);
+}
+
+void release_buffer(LazyBuffer* buffer) noexcept {
+  const Lock lock(lock_of_recorder());
+  recorder().release(buffer);
+}
+
+void use_codegen(const std::string& name) {
+  const Lock lock(lock_of_recorder());
+  Codegen& codegen = find_codegen(name, options().target);
+  recorder().flush("the codegen changed");
+  recorder().forget();
+  recorder().set_codegen(codegen);
+}
+
+void install_fork_handlers() {
+  pthread_atfork([] { lock_of_recorder().lock(); }, [] { lock_of_recorder().unlock(); },
+                 [] {
+                   new (&lock_of_recorder()) std::recursive_mutex;  // its owner is a thread of the parent
+                   reset_planner_after_fork();
+                 });
+}
+
+}  // namespace braid

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <string>
+
+#include "backend/call_table.h"
+#include "backend/lazy_buffer.h"
+#include "ops/signature.h"
+
+/// The open trace of the process, under one lock. Nothing copies or drops a user's tensor while holding it, because
+/// that can take the GIL.
+namespace braid {
+
+using Results = c10::SmallVector<c10::IValue, 3>;
+
+enum class Recorded : uint8_t {
+  Yes,
+  /// The signature has not been seen: teach it with `learn_call`.
+  Unknown,
+  /// The op must run at once.
+  No,
+};
+
+/// Records the call if its signature is known. `results` gets a value for each return, with None where the op returns
+/// one of its arguments.
+Recorded try_record(const Signature& signature, Results& results);
+
+void learn_call(Call call, c10::IntArrayRef words);
+std::optional<RuleCheck> find_rule_check(const std::vector<int64_t>& structure);
+void learn_rule_check(std::vector<int64_t> structure, RuleCheck check);
+
+/// Runs everything that is pending. It does not wait for a GPU.
+void flush(const char* reason);
+void flush_random_ops();
+
+enum class Intent : uint8_t { Read, Write, Replace };
+/// The buffer's real memory, after running the trace if that has any bearing on the intent. Unless the contents are
+/// to be replaced, it raises the error that computing them met.
+c10::Storage materialize(LazyBuffer& buffer, Intent intent, const char* reason);
+
+/// For the deleter of a braid storage.
+void release_buffer(LazyBuffer* buffer) noexcept;
+
+/// Flushes, forgets all plans, and makes later ones with this codegen.
+void use_codegen(const std::string& name);
+
+void install_fork_handlers();
+
+}  // namespace braid

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "lowering/plan.h"
+
+/// The decisions of CUDA graph replay, with no CUDA call, so that they are tested on any machine.
+namespace braid {
+
+/// Consecutive steps of a plan that are replayed as one graph, or that cannot be.
+struct Section {
+  size_t begin = 0, end = 0;
+  bool is_capturable = false;
+  /// Buffers that exist before the section or after it. They live in ordinary memory, allocated anew for each run, so
+  /// a replay never overwrites what the user still holds. All other buffers live in the graphs' shared pool.
+  struct External {
+    int buffer;
+    bool has_contents, is_written;
+  };
+  std::vector<External> externals;
+};
+
+std::vector<Section> split_into_sections(const Plan& plan, const std::function<bool(const Builtin&)>& is_capturable);
+
+/// A graph bakes in the addresses of its externals. The caching allocator repeats them from step to step, so a
+/// section keeps a graph for each set of addresses that recurs. Externals that never settle are staged instead: copied
+/// to and from a fixed place around each replay.
+class AddressWatch {
+ public:
+  /// A plan can serve every layer of a model in one step, each with its own addresses.
+  static constexpr int kMissesBeforeStaging = 96;
+  static constexpr int64_t kMaxStagedBytes = int64_t{64} << 20;
+
+  /// Notes a run, and whether these addresses were seen before. Returns true if that changes what is staged.
+  bool observe(c10::IntArrayRef addresses, c10::IntArrayRef bytes, bool were_seen);
+  bool is_staged(size_t external) const { return external < is_staged_.size() && is_staged_[external]; }
+
+ private:
+  std::vector<int64_t> last_addresses_;
+  std::vector<bool> has_moved_, is_staged_;
+  int misses_ = 0;
+};
+
+}  // namespace braid

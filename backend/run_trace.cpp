@@ -1,0 +1,98 @@
+#include "backend/run_trace.h"
+
+#include <ATen/record_function.h>
+
+#include <sstream>
+
+#include "backend/execution.h"
+#include "backend/lower_trace.h"
+#include "backend/profiler_range.h"
+#include "backend/target.h"
+#include "lowering/stats.h"
+#if BRAID_WITH_CUDA
+#include "backend/cuda/replay.h"
+#endif
+
+namespace braid {
+namespace {
+
+void dump_trace(const Trace& trace) {
+  std::ostringstream text;
+  for (const Trace::Entry& entry : trace.entries) {
+    text << "\n  ";
+    for (size_t k = 0; k < entry.call->results.size(); ++k) text << '%' << entry.first_result + k << c10::IntArrayRef(entry.call->results[k].sizes) << ' ';
+    text << "= " << entry.call->node->ToString() << " of";
+    for (const Trace::Operand& operand : trace.operands_of(entry)) text << " %" << operand.slot;
+  }
+  dump("trace", text.str());
+}
+
+/// Whether the call fills its first operand's whole storage without reading it.
+bool replaces_storage(const Call& call, int64_t storage_bytes) {
+  const std::string& name = call.op->schema().name();
+  if (name != "aten::copy_" && name != "aten::fill_" && name != "aten::zero_") return false;
+  const Layout& layout = call.operands[0];
+  return layout.numel() * static_cast<int64_t>(c10::elementSize(layout.dtype)) == storage_bytes && layout.storage_bytes() == storage_bytes;
+}
+
+/// Passes errors along the recorded data flow, so that which tensors are lost does not depend on what was fused.
+void spread_errors(const Trace& trace, c10::ArrayRef<LazyBuffer*> buffers, const std::map<int, std::exception_ptr>& failures) {
+  for (int position = 0; position < std::ssize(trace.entries); ++position) {
+    const Trace::Entry& entry = trace.entries[position];
+    const c10::ArrayRef<Trace::Operand> operands = trace.operands_of(entry);
+    std::exception_ptr error;
+    for (size_t k = 0; k < operands.size() && !error; ++k) {
+      const LazyBuffer& buffer = *buffers[operands[k].slot];
+      if (k > 0 || !replaces_storage(*entry.call, buffer.bytes)) error = buffer.error;
+    }
+    if (!error && failures.contains(position)) error = failures.at(position);
+    for (size_t k = 0; k < operands.size(); ++k) {
+      if (entry.call->is_written[k]) buffers[operands[k].slot]->error = error;
+    }
+    for (size_t k = 0; k < entry.call->results.size(); ++k) buffers[entry.first_result + k]->error = error;
+  }
+}
+
+void run_plan(Execution& execution, [[maybe_unused]] GuardedPlan* planned, [[maybe_unused]] c10::IntArrayRef dims) {
+#if BRAID_WITH_CUDA
+  if (planned != nullptr && on_cuda()) return run_on_cuda(execution, planned->replay, dims);
+#endif
+  execution.run(0, execution.plan().steps.size());
+}
+
+}  // namespace
+
+void run_trace(const Trace& trace, c10::ArrayRef<LazyBuffer*> buffers, GraphPlans& plans, Codegen& codegen,
+               const std::shared_ptr<const void>& keep_alive) {
+  const BackingScope scope;
+  const SettingsScope settings(trace.settings);
+  RECORD_FUNCTION("braid::flush", c10::ArrayRef<const c10::IValue>());
+  const ProfilerRange range("braid::flush");
+  if (dumping(DumpTopic::Graph)) dump_trace(trace);
+
+  thread_local std::vector<int64_t> dims;
+  thread_local std::vector<int64_t> values;
+  trace.collect_dims(dims);
+  GuardedPlan* planned = options().compile == CompileMode::Off ? nullptr : plans.find(trace, dims, values, codegen, keep_alive);
+  const Plan as_recorded = planned == nullptr ? plan_as_recorded(trace) : Plan();
+  const Plan& plan = planned != nullptr ? planned->plan : as_recorded;
+
+  std::vector<c10::Storage> storages;
+  storages.reserve(plan.buffers.size());
+  for (LazyBuffer* buffer : buffers) storages.push_back(std::move(buffer->backing));
+  Execution execution(trace, plan, values, std::move(storages));
+  if (std::ranges::any_of(buffers, [](const LazyBuffer* buffer) { return buffer->error != nullptr; })) execution.expect_missing_values();
+  run_plan(execution, planned, dims);
+  for (size_t slot = 0; slot < buffers.size(); ++slot) buffers[slot]->backing = std::move(execution.storage(plan.final_buffers[slot]));
+  if (execution.has_missing_values()) spread_errors(trace, buffers, execution.failures());
+
+  Stats& totals = stats();
+  ++totals.graphs_run;
+  totals.graphs_unplanned += planned == nullptr ? 1 : 0;
+  totals.ops_fused += plan.fused_ops;
+  totals.ops_builtin += plan.builtin_ops;
+  totals.kernels_launched += plan.kernels;
+  if (execution.out_of_memory()) std::rethrow_exception(execution.out_of_memory());
+}
+
+}  // namespace braid

@@ -1,0 +1,48 @@
+#pragma once
+
+// Unstable: this interface and the IR that it takes may change in any release.
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "lowering/options.h"
+#include "lowering/tensorexpr/ir.h"
+
+namespace braid {
+
+/// The arguments of one run of a kernel.
+struct Launch {
+  /// One for each access that has a buffer, in order, with the access's offset applied.
+  c10::ArrayRef<void*> pointers;
+  /// What Sym::in needs.
+  c10::IntArrayRef values;
+  /// In the target's memory. Op::Scalar reads entry `payload`, which holds a Long or the bits of a Double.
+  const int64_t* scalars;
+};
+
+class Executable {
+ public:
+  virtual ~Executable() = default;
+  virtual void run(const Launch& launch) const = 0;
+};
+
+class Codegen {
+ public:
+  virtual ~Codegen() = default;
+
+  /// A chance to rewrite the kernel before its parameters are fixed, such as by expanding intrinsics.
+  virtual te::Kernel prepare(te::Kernel kernel) { return kernel; }
+  /// Runs inside the plan's Tape::Scope, so it may guard on sizes.
+  virtual std::unique_ptr<Executable> generate(const te::Kernel& kernel) = 0;
+  /// Makes a graph's executables runnable, together. Returns how many kernels it had to compile.
+  virtual size_t build(c10::ArrayRef<Executable*> /*executables*/) { return 0; }
+};
+
+/// Returns true, so that it can initialise a static.
+bool register_codegen(const std::string& name, Target target, std::function<std::unique_ptr<Codegen>()> make);
+
+/// The one instance of a codegen. Throws for an unknown name, or one of the other target, listing the good ones.
+Codegen& find_codegen(const std::string& name, Target target);
+
+}  // namespace braid

@@ -1,0 +1,84 @@
+// The "cpu" codegen: vectorised C++ from the system compiler, run on ATen's thread pool.
+
+#include <ATen/Parallel.h>
+#include <ATen/Version.h>
+#include <c10/core/CPUAllocator.h>
+
+#include "lowering/codegen/codegen.h"
+#include "lowering/codegen/cpu_source.h"
+#include "lowering/codegen/host_compiler.h"
+#include "lowering/tensorexpr/rewrite.h"
+
+namespace braid {
+namespace {
+
+/// Below this many simple instructions, waking another thread costs more than it saves.
+constexpr int64_t kCostPerThread = 100'000;
+
+class CpuKernel final : public Executable {
+ public:
+  explicit CpuKernel(CpuSource source) : source_(std::move(source)) {}
+
+  HostCompiler::Job job() { return {&source_.text, &entry_}; }
+
+  void run(const Launch& launch) const override {
+    c10::SmallVector<int64_t, 8> sizes;
+    for (const Sym& size : source_.sizes) sizes.push_back(size.in(launch.values));
+    const auto call = [&](int64_t begin, int64_t end, int64_t split, int64_t splits, char* partials) {
+      reinterpret_cast<CpuEntry>(entry_)(launch.pointers.data(), sizes.data(), launch.scalars, begin, end, split, splits, partials);
+    };
+    const int64_t items = source_.items.in(launch.values);
+    const int64_t worth = source_.points.in(launch.values) * source_.cost / kCostPerThread;
+    const int64_t threads = worth < 2 ? 1 : std::min<int64_t>(worth, at::get_num_threads());
+    const int64_t splits = items < 4 * threads ? std::min(threads, source_.max_splits.in(launch.values)) : 1;
+    if (threads == 1) return call(0, items, 0, 1, nullptr);
+    if (splits == 1) {
+      return at::parallel_for(0, items, (items + threads - 1) / threads, [&](int64_t begin, int64_t end) { call(begin, end, 0, 1, nullptr); });
+    }
+    const c10::DataPtr memory = c10::GetCPUAllocator()->allocate(items * splits * source_.partial_bytes);
+    auto* partials = static_cast<char*>(memory.get());
+    at::parallel_for(0, splits, 1, [&](int64_t begin, int64_t end) {
+      for (int64_t split = begin; split < end; ++split) call(0, items, split, splits, partials);
+    });
+    call(0, items, splits, splits, partials);
+  }
+
+ private:
+  CpuSource source_;
+  void* entry_ = nullptr;
+};
+
+/// The instruction set is the one that ATen chose for its own kernels, so ATEN_CPU_CAPABILITY steers both.
+std::vector<std::string> compiler_flags() {
+  std::vector<std::string> flags{"-O2", "-fno-tree-vectorize", "-fno-math-errno", "-fno-trapping-math", "-fno-exceptions", "-lm"};
+#if defined(__x86_64__)
+  flags.emplace_back("-lmvec");
+  const std::string capability = at::get_cpu_capability();
+  if (capability.starts_with("AVX")) flags.insert(flags.end(), {"-march=haswell"});
+  if (capability == "AVX512") flags.insert(flags.end(), {"-march=skylake-avx512", "-mprefer-vector-width=512"});
+#endif
+  return flags;
+}
+
+class CpuCodegen final : public Codegen {
+ public:
+  te::Kernel prepare(te::Kernel kernel) override { return te::expand_intrinsics(kernel, {te::Op::Sigmoid, te::Op::Rsqrt}); }
+
+  std::unique_ptr<Executable> generate(const te::Kernel& kernel) override {
+    return std::make_unique<CpuKernel>(print_cpu_source(kernel));
+  }
+
+  size_t build(c10::ArrayRef<Executable*> executables) override {
+    std::vector<HostCompiler::Job> jobs;
+    for (Executable* executable : executables) jobs.push_back(static_cast<CpuKernel*>(executable)->job());
+    return compiler_.build(jobs);
+  }
+
+ private:
+  HostCompiler compiler_{kCpuPrelude, compiler_flags()};
+};
+
+const bool registered = register_codegen("cpu", Target::Cpu, [] { return std::make_unique<CpuCodegen>(); });
+
+}  // namespace
+}  // namespace braid

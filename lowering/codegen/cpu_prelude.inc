@@ -1,0 +1,282 @@
+// The start of every generated CPU source file. It includes no C++ header, because parsing one would take longer
+// than compiling the kernels. A Bool is a mask of unsigned lanes, all ones or all zeros.
+#include <features.h>
+#define INLINE static inline __attribute__((always_inline))
+#define METHOD inline __attribute__((always_inline))
+#define FOR_LANES(V) for (int l = 0; l < kLanesOf<V>; ++l)
+
+typedef long long i64;
+typedef unsigned long long Index;
+struct bool8 { unsigned char bits; };
+struct half16 { unsigned short bits; };
+struct bfloat16 { unsigned short bits; };
+
+#if defined(__AVX512F__)
+constexpr int kVectorBytes = 64;
+#elif defined(__AVX2__)
+constexpr int kVectorBytes = 32;
+#else
+constexpr int kVectorBytes = 16;
+#endif
+
+template <class A, class B> constexpr bool kSame = false;
+template <class A> constexpr bool kSame<A, A> = true;
+template <class T> struct Plain { typedef T type; };
+template <class T> struct Plain<T&> : Plain<T> {};
+template <class T> struct Plain<T&&> : Plain<T> {};
+template <class T> struct Plain<const T> : Plain<T> {};
+template <class T, int N> struct VecOf { typedef T type __attribute__((vector_size(sizeof(T) * N))); };
+template <class T, int N> using Vec = typename VecOf<T, N>::type;
+template <class V> using Lane = typename Plain<decltype(V{}[0])>::type;
+template <class V> constexpr int kLanesOf = sizeof(V) / sizeof(Lane<V>);
+template <class V, class T> using Like = Vec<T, kLanesOf<V>>;
+template <class V> using MaskOf = decltype(V{} < V{});
+template <class V> constexpr bool kIsFloat = kSame<Lane<V>, float>;
+template <class V> constexpr bool kIsFloating = kIsFloat<V> || kSame<Lane<V>, double>;
+template <class V> constexpr bool kIsBool = kSame<Lane<V>, unsigned>;
+#if defined(__AVX2__)
+template <class V> constexpr bool kIsRegister = sizeof(V) >= 16 && sizeof(V) <= kVectorBytes;
+#else
+template <class V> constexpr bool kIsRegister = false;
+#endif
+
+#define VECTOR_TYPES(N) \
+  constexpr int kLanes = N; \
+  typedef Vec<unsigned, N> Bool; typedef Vec<int, N> Int; typedef Vec<i64, N> Long; \
+  typedef Vec<float, N> Float; typedef Vec<double, N> Double
+
+template <class To, class From> INLINE To bit_cast(From from) { return __builtin_bit_cast(To, from); }
+INLINE Index least(Index a, Index b) { return a < b ? a : b; }
+
+template <class V, class T> INLINE V splat(T x) {
+  if constexpr (kIsBool<V>) return V{} - (unsigned)(x != 0);
+  else return (Lane<V>)x - V{};  // x - 0 keeps the sign of a zero
+}
+template <class V> INLINE V iota() {
+  constexpr Lane<V> numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  V result;
+  __builtin_memcpy(&result, numbers, sizeof(V));
+  return result;
+}
+template <class V> INLINE V ramp(i64 start, i64 step) { return iota<V>() * step + start; }
+template <class To, class V> INLINE To convert(V x) {
+  if constexpr (kIsBool<V>) return __builtin_convertvector((Like<V, int>)(x & 1), To);
+  else return __builtin_convertvector(x, To);
+}
+template <class M> INLINE Like<M, unsigned> to_bool(M mask) { return (Like<M, unsigned>)__builtin_convertvector(mask, Like<M, int>); }
+
+// Narrow floats
+
+template <class V> INLINE Like<V, unsigned> round_to_bfloat16(V x) {
+  typedef Like<V, unsigned> U;
+  const U bits = (U)x;
+  return x == x ? (bits + 0x7fff + (bits >> 16 & 1)) & 0xffff0000 : U{} + 0x7fc00000;
+}
+template <class V> INLINE Like<V, unsigned short> to_half(V x) {
+  Like<V, unsigned short> result;
+  if constexpr (kIsRegister<V> && sizeof(V) >= 32) asm("vcvtps2ph $0, %1, %0" : "=x"(result) : "x"(x));
+  else FOR_LANES(V) result[l] = bit_cast<unsigned short>((_Float16)x[l]);
+  return result;
+}
+template <class V> INLINE V from_half(Like<V, unsigned short> bits) {
+  V result;
+  if constexpr (kIsRegister<V> && sizeof(V) >= 32) asm("vcvtph2ps %1, %0" : "=x"(result) : "x"(bits));
+  else FOR_LANES(V) result[l] = bit_cast<_Float16>((unsigned short)bits[l]);
+  return result;
+}
+template <class T, class V> INLINE V narrow(V x) {
+  if constexpr (kSame<T, bfloat16>) return (V)round_to_bfloat16(x);
+  else if constexpr (kSame<T, half16>) return from_half<V>(to_half(x));
+  else if constexpr (kSame<T, unsigned char>) return x & 255;
+  else return x << (32 - 8 * (int)sizeof(T)) >> (32 - 8 * (int)sizeof(T));
+}
+
+// Memory. Only the first `lanes` lanes touch it.
+
+template <class T> struct RawOf { typedef T type; };
+template <> struct RawOf<bool8> { typedef unsigned char type; };
+template <> struct RawOf<half16> { typedef unsigned short type; };
+template <> struct RawOf<bfloat16> { typedef unsigned short type; };
+template <class T> using Raw = typename RawOf<T>::type;
+
+// Widening in steps of two is what compilers turn into single instructions.
+template <class R> INLINE Like<R, int> widen(R raw) {
+  if constexpr (sizeof(Lane<R>) == 1) return __builtin_convertvector(__builtin_convertvector(raw, Like<R, short>), Like<R, int>);
+  else return __builtin_convertvector(raw, Like<R, int>);
+}
+template <class V, class T> INLINE V decode(Like<V, Raw<T>> raw) {
+  if constexpr (kSame<T, bool8>) return to_bool(widen(raw) != 0);
+  else if constexpr (kSame<T, half16>) return from_half<V>(raw);
+  else if constexpr (kSame<T, bfloat16>) return (V)(widen(raw) << 16);
+  else if constexpr (sizeof(T) < 4) return widen(raw);
+  else return raw;
+}
+template <class T, class V> INLINE Like<V, Raw<T>> encode(V x) {
+  typedef Like<V, Raw<T>> R;
+  if constexpr (kSame<T, half16>) return to_half(x);
+  else if constexpr (kSame<T, bfloat16>) return __builtin_convertvector(round_to_bfloat16(x) >> 16, R);
+  else if constexpr (kSame<T, bool8>) return __builtin_convertvector(__builtin_convertvector(x & 1, Like<V, short>), R);
+  else return __builtin_convertvector(x, R);
+}
+template <class R, class T> __attribute__((noinline, cold)) static R gather_some(const T* p, Index lanes, Index stride) {
+  R raw{};
+  for (Index l = 0; l < lanes; ++l) raw[l] = bit_cast<Lane<R>>(p[l * stride]);
+  return raw;
+}
+template <class R, class T> __attribute__((noinline, cold)) static void scatter_some(T* p, R raw, Index lanes, Index stride) {
+  for (Index l = 0; l < lanes; ++l) p[l * stride] = bit_cast<T>((Lane<R>)raw[l]);
+}
+template <class R, class T> INLINE R gather(const T* p, Index stride) {
+#define AT(l) bit_cast<Lane<R>>(p[(l) * stride])
+  if constexpr (kLanesOf<R> == 2) return R{AT(0), AT(1)};
+  else if constexpr (kLanesOf<R> == 4) return R{AT(0), AT(1), AT(2), AT(3)};
+  else if constexpr (kLanesOf<R> == 8) return R{AT(0), AT(1), AT(2), AT(3), AT(4), AT(5), AT(6), AT(7)};
+  else return R{AT(0), AT(1), AT(2), AT(3), AT(4), AT(5), AT(6), AT(7), AT(8), AT(9), AT(10), AT(11), AT(12), AT(13), AT(14), AT(15)};
+#undef AT
+}
+template <class V, class T> INLINE V load_one(const T* p) {
+  typedef Like<V, Raw<T>> R;
+  return decode<V, T>(bit_cast<Raw<T>>(*p) - R{});
+}
+template <class V, class T> INLINE V load_adjacent(const T* p, Index lanes) {
+  typedef Like<V, Raw<T>> R;
+  R raw;
+  if (__builtin_expect(lanes == kLanesOf<V>, 1)) __builtin_memcpy(&raw, p, sizeof(R));
+  else raw = gather_some<R>(p, lanes, 1);
+  return decode<V, T>(raw);
+}
+template <class V, class T> INLINE V load_strided(const T* p, Index lanes, Index stride) {
+  typedef Like<V, Raw<T>> R;
+  return decode<V, T>(__builtin_expect(lanes == kLanesOf<V>, 1) ? gather<R>(p, stride) : gather_some<R>(p, lanes, stride));
+}
+template <class V, class T> INLINE void store_one(T* p, V x) { *p = bit_cast<T>((Raw<T>)encode<T>(x)[0]); }
+template <class V, class T> INLINE void store_adjacent(T* p, V x, Index lanes) {
+  const auto raw = encode<T>(x);
+  if (__builtin_expect(lanes == kLanesOf<V>, 1)) __builtin_memcpy(p, &raw, sizeof(raw));
+  else scatter_some(p, raw, lanes, 1);
+}
+template <class V, class T> INLINE void store_strided(T* p, V x, Index lanes, Index stride) {
+  const auto raw = encode<T>(x);
+  if (__builtin_expect(lanes != kLanesOf<V>, 0)) return scatter_some(p, raw, lanes, stride);
+#pragma GCC unroll 16
+  FOR_LANES(V) p[l * stride] = bit_cast<T>((Raw<T>)raw[l]);
+}
+
+// Operators
+
+#define INFIX(name, expression) template <class V> INLINE auto op_##name(V a, V b) { return expression; }
+INFIX(add, a + b) INFIX(sub, a - b) INFIX(mul, a * b) INFIX(and, a & b) INFIX(or, a | b) INFIX(xor, a ^ b)
+INFIX(eq, to_bool(a == b)) INFIX(ne, to_bool(a != b)) INFIX(lt, to_bool(a < b)) INFIX(le, to_bool(a <= b))
+INFIX(min, (a != a) | (a <= b) ? a : b) INFIX(max, (a != a) | (a >= b) ? a : b)
+template <class V> INLINE V op_neg(V x) { return -x; }
+template <class V> INLINE V op_not(V x) { return ~x; }
+template <class V> INLINE V op_select(Like<V, unsigned> condition, V a, V b) {
+  return __builtin_convertvector((Like<V, int>)condition, MaskOf<V>) < 0 ? a : b;
+}
+template <class V> INLINE V op_copysign(V a, V b) {
+  const auto sign = (MaskOf<V>)(-V{});
+  return (V)(((MaskOf<V>)a & ~sign) | ((MaskOf<V>)b & sign));
+}
+template <class V> INLINE V op_abs(V x) {
+  if constexpr (kIsFloating<V>) return op_copysign(x, V{});
+  else return x < 0 ? -x : x;
+}
+// The lowest integer over -1 would trap.
+template <class V> INLINE V op_div(V a, V b) {
+  if constexpr (kIsFloating<V>) return a / b;
+  else return b == -1 ? -a : a / (b == -1 ? -b : b);
+}
+template <class V> INLINE V op_fmod(V a, V b) {
+  if constexpr (kIsFloating<V>) FOR_LANES(V) a[l] = kIsFloat<V> ? __builtin_fmodf(a[l], b[l]) : __builtin_fmod(a[l], b[l]);
+  else a %= b == -1 ? -b : b;
+  return a;
+}
+template <class V> INLINE V op_fma(V a, V b, V c) {
+  if constexpr (!kIsRegister<V>) FOR_LANES(V) c[l] = kIsFloat<V> ? __builtin_fmaf(a[l], b[l], c[l]) : __builtin_fma(a[l], b[l], c[l]);
+  else if constexpr (kIsFloat<V>) asm("vfmadd231ps %2, %1, %0" : "+x"(c) : "x"(a), "x"(b));
+  else asm("vfmadd231pd %2, %1, %0" : "+x"(c) : "x"(a), "x"(b));
+  return c;
+}
+#define INSTRUCTION(name, mnemonic, immediate) \
+  template <class V> INLINE V op_##name(V x) { \
+    if constexpr (!kIsRegister<V>) FOR_LANES(V) x[l] = kIsFloat<V> ? __builtin_##name##f(x[l]) : __builtin_##name(x[l]); \
+    else if constexpr (kIsFloat<V>) asm(mnemonic "ps " immediate "%1, %0" : "=x"(x) : "x"(x)); \
+    else asm(mnemonic "pd " immediate "%1, %0" : "=x"(x) : "x"(x)); \
+    return x; \
+  }
+#if defined(__AVX512F__)
+#define ROUND "vrndscale"
+#else
+#define ROUND "vround"
+#endif
+INSTRUCTION(sqrt, "vsqrt", "") INSTRUCTION(rint, ROUND, "$8, ") INSTRUCTION(floor, ROUND, "$9, ")
+INSTRUCTION(ceil, ROUND, "$10, ") INSTRUCTION(trunc, ROUND, "$11, ")
+
+// Vector math comes from glibc's libmvec, which has all of these from 2.35 on. Elsewhere each lane calls libm.
+#define BY_LANE(name, parameters, lane_arguments) \
+  template <class V> INLINE V op_##name parameters { \
+    FOR_LANES(V) a[l] = kIsFloat<V> ? __builtin_##name##f lane_arguments : __builtin_##name lane_arguments; \
+    return a; \
+  }
+#define VARIANT1(name, T, N, symbol) \
+  extern "C" __attribute__((const)) Vec<T, N> symbol(Vec<T, N>); \
+  INLINE Vec<T, N> op_##name(Vec<T, N> a) { return symbol(a); }
+#define VARIANT2(name, T, N, symbol) \
+  extern "C" __attribute__((const)) Vec<T, N> symbol(Vec<T, N>, Vec<T, N>); \
+  INLINE Vec<T, N> op_##name(Vec<T, N> a, Vec<T, N> b) { return symbol(a, b); }
+#if !defined(__x86_64__) || __GLIBC__ * 100 + __GLIBC_MINOR__ < 235
+#define VARIANTS(define, v, name)
+#elif defined(__AVX512F__)
+#define VARIANTS(define, v, name) \
+  define(name, float, 16, _ZGVeN16##v##_##name##f) define(name, float, 8, _ZGVdN8##v##_##name##f) define(name, double, 8, _ZGVeN8##v##_##name)
+#elif defined(__AVX2__)
+#define VARIANTS(define, v, name) \
+  define(name, float, 8, _ZGVdN8##v##_##name##f) define(name, float, 4, _ZGVbN4##v##_##name##f) define(name, double, 4, _ZGVdN4##v##_##name)
+#else
+#define VARIANTS(define, v, name) define(name, float, 4, _ZGVbN4##v##_##name##f) define(name, double, 2, _ZGVbN2##v##_##name)
+#endif
+#define MATH1(name) BY_LANE(name, (V a), (a[l])) VARIANTS(VARIANT1, v, name)
+#define MATH2(name) BY_LANE(name, (V a, V b), (a[l], b[l])) VARIANTS(VARIANT2, vv, name)
+MATH1(exp) MATH1(exp2) MATH1(expm1) MATH1(log) MATH1(log2) MATH1(log10) MATH1(log1p) MATH1(sin) MATH1(cos) MATH1(tan)
+MATH1(asin) MATH1(acos) MATH1(atan) MATH1(sinh) MATH1(cosh) MATH1(tanh) MATH1(erf) MATH1(erfc) MATH2(pow) MATH2(atan2)
+
+// Reductions
+
+#define FOLD(name) struct fold_##name { template <class V> INLINE V apply(V a, V b) { return op_##name(a, b); } };
+FOLD(add) FOLD(mul) FOLD(min) FOLD(max)
+
+template <class V> INLINE Vec<Lane<V>, kLanesOf<V> / 2> half_of(V x, int which) {
+  Vec<Lane<V>, kLanesOf<V> / 2> half;
+  __builtin_memcpy(&half, (const char*)&x + which * sizeof(half), sizeof(half));
+  return half;
+}
+template <class Fold, class V> INLINE Lane<V> fold_lanes(V x) {
+  if constexpr (kLanesOf<V> == 1) return x[0];
+  else return fold_lanes<Fold>(Fold::apply(half_of(x, 0), half_of(x, 1)));
+}
+template <class V> INLINE V first_lanes(V x, Index lanes, V rest) {
+  return __builtin_expect(lanes == kLanesOf<V>, 1) ? x : iota<MaskOf<V>>() < (int)lanes ? x : rest;
+}
+
+template <class V, class Fold, bool kInDouble = kIsFloat<V> && kSame<Fold, fold_add>> struct Accumulator {
+  V total;
+  METHOD void start(V identity) { total = identity; }
+  METHOD void add(V x) { total = Fold::apply(total, x); }
+  METHOD void merge(const Accumulator& other) { add(other.total); }
+  METHOD V each_lane() const { return total; }
+  METHOD V all_lanes() const { return splat<V>(fold_lanes<Fold>(total)); }
+};
+// Floats are summed in double, so that the error does not grow with the length.
+template <class V> struct Accumulator<V, fold_add, true> {
+  typedef Vec<double, kLanesOf<V> / 2> Half;
+  Half low, high;
+  METHOD void start(V) { low = high = Half{}; }
+  METHOD void add(V x) {
+    const auto wide = __builtin_convertvector(x, Like<V, double>);
+    low += half_of(wide, 0);
+    high += half_of(wide, 1);
+  }
+  METHOD void merge(const Accumulator& other) { low += other.low, high += other.high; }
+  METHOD V each_lane() const { return __builtin_convertvector(bit_cast<Like<V, double>>(*this), V); }
+  METHOD V all_lanes() const { return splat<V>(fold_lanes<fold_add>(low + high)); }
+};

@@ -1,0 +1,204 @@
+#include "lowering/codegen/cpu_source.h"
+
+#include <algorithm>
+
+#include "lowering/codegen/printer.h"
+
+namespace braid {
+namespace {
+
+constexpr int64_t kMostLanes = 16;
+constexpr int64_t kLargestVectorBytes = 64;
+
+/// The lane axis is cut into tiles. Outside a reduction over rows, a work item is one tile of one row; inside, it is
+/// a whole row, whose tiles are the chunks that can be shared out. When the lanes are not reduced, each lane of a
+/// tile has its own accumulator, so that a sweep reads whole cache lines.
+class CpuWriter {
+ public:
+  explicit CpuWriter(const te::Kernel& kernel)
+      : kernel_(kernel), passes_(kernel), lane_axis_(choose_lane_axis()), out_(kernel, lane_axis_, 1) {
+    for (int axis = 0; axis < std::ssize(kernel.axes); ++axis) {
+      if (axis != lane_axis_) (kernel.axes[axis].reduced ? reduced_axes_ : outer_axes_).push_back(axis);
+    }
+    if (lane_axis_ >= 0) length_ = kernel.axes[lane_axis_].size;
+    in_rows_ = lane_axis_ >= 0 && kernel.axes[lane_axis_].reduced;
+    is_transposing_ = !kernel.reduces() && !outer_axes_.empty() && std::ranges::any_of(kernel.accesses, [&](const te::Access& a) {
+      return a.strides[lane_axis_].hint() >= kMostLanes && a.strides[outer_axes_.back()].is(1);
+    });
+    tile_ = is_transposing_ ? 64 : kernel.reduces() && !in_rows_ ? 256 : 4096;
+    tiles_ = (length_ + (tile_ - 1)) / tile_;
+  }
+
+  CpuSource write() {
+    CpuSource source;
+    source.items = count(outer_axes_) * (in_rows_ ? 1 : tiles_);
+    source.points = kernel_.count(false) * kernel_.count(true);
+    for (const te::Expr& expr : kernel_.exprs) source.cost += te::traits(expr.op).cost + (expr.op == te::Op::Load ? 2 : 0);
+    source.cost += 2 * std::ssize(kernel_.stores);
+    chunks_ = count(reduced_axes_) * (in_rows_ ? tiles_ : 1);
+    can_split_ = passes_.count == 1 && !chunks_.is(1) && !passes_.reductions(kernel_, 0).empty();
+    if (can_split_) {
+      source.max_splits = chunks_;
+      source.partial_bytes = std::ssize(passes_.reductions(kernel_, 0)) * (in_rows_ ? 2 * kLargestVectorBytes : 8 * tile_);
+    }
+    write_body(source.partial_bytes);
+    source.sizes = out_.sizes();
+    source.text = header() + out_.text() + "}\n";
+    return source;
+  }
+
+ private:
+  /// Several sweeps need their results in all lanes, so their lanes run along a reduced axis.
+  int choose_lane_axis() const {
+    return passes_.count > 1 ? static_cast<int>(kernel_.axes.size()) - 1 : te::vector_axis(kernel_);
+  }
+
+  Sym count(const std::vector<int>& axes) const {
+    Sym result = 1;
+    for (const int axis : axes) result = result * kernel_.axes[axis].size;
+    return result;
+  }
+
+  /// Vectors wider than a register are slow, so 64-bit values that differ between lanes halve the lanes.
+  int lane_bytes() const {
+    std::vector<bool> differs(kernel_.exprs.size());
+    for (size_t id = 0; id < differs.size(); ++id) {
+      const te::Expr& expr = kernel_.exprs[id];
+      differs[id] = lane_axis_ >= 0 && expr.has_access() && kernel_.accesses[expr.payload].moves_along(lane_axis_);
+      for (const int operand : expr.operands()) differs[id] = differs[id] || differs[operand];
+      if (differs[id] && c10::elementSize(expr.type) == 8) return 8;
+    }
+    return 4;
+  }
+
+  std::string header() const {
+    std::string text =
+        "extern \"C\" void KERNEL(void* const* pointers, const i64* sizes, const i64* scalars, Index begin, Index end,\n"
+        "                       Index split, Index splits, char* partials) {\n";
+    text += c10::str("  VECTOR_TYPES(kVectorBytes / ", lane_bytes(), ");\n");
+    const std::vector<std::string> types = out_.pointer_types();
+    const std::vector<std::string> names = out_.pointer_names();
+    for (size_t k = 0; k < types.size(); ++k) {
+      text += c10::str("  ", types[k], " const ", names[k], " = (", types[k], ")pointers[", k, "];\n");
+    }
+    for (size_t k = 0; k < out_.sizes().size(); ++k) text += c10::str("  const Index n", k, " = sizes[", k, "];\n");
+    return text;
+  }
+
+  void write_body(int64_t partial_bytes) {
+    // The length of a flat loop is a parameter, so that one kernel serves tensors of every size.
+    const bool is_flat = kernel_.axes.size() == 1 && passes_.count <= 1;
+    out_.line("const Index length = ", is_flat ? out_.parameter(length_) : out_.size(length_), ", tiles = (length + ", tile_ - 1, ") / ", tile_, ";");
+    has_tail_ = is_flat || !length_.is_constant() || length_.hint() % kMostLanes != 0;
+    if (kernel_.reduces()) out_.line("const Index chunks = ", out_.size(count(reduced_axes_)), in_rows_ ? " * tiles;" : ";");
+    if (can_split_) out_.line("const Index first_chunk = chunks * split / splits, end_chunk = chunks * (split + 1) / splits;");
+    std::vector<int> everything = out_.stored_values(false);
+    for (const int value : out_.stored_values(true)) everything.push_back(value);
+    out_.compute(everything);
+    out_.open("for (Index item = begin; item < end; ++item)");
+    if (in_rows_) {
+      out_.bind_axes(outer_axes_, "item");
+    } else if (is_transposing_) {
+      // Neighbouring rows of one tile follow each other, and share the cache lines that the gathers bring in.
+      const std::string rows = out_.size(kernel_.axes[outer_axes_.back()].size);
+      out_.line("const Index row = item / ", rows, " / tiles * ", rows, " + item % ", rows, ";");
+      out_.bind_axes(outer_axes_, "row");
+      declare_tile(c10::str("item / ", rows));
+    } else {
+      out_.bind_axes(outer_axes_, "item / tiles");
+      declare_tile("item");
+    }
+    out_.compute(everything);
+    for (int sweep = 0; sweep < passes_.count; ++sweep) write_sweep(sweep, partial_bytes);
+    write_outer_stores();
+    out_.close();
+  }
+
+  void declare_tile(const std::string& flat) {
+    out_.line("const Index tile_begin = ", flat, " % tiles * ", tile_, ", tile_end = least(tile_begin + ", tile_, ", length);");
+  }
+
+  void open_lane_loop() {
+    out_.open("for (Index j = tile_begin; j < tile_end; j += kLanes)");
+    out_.line("const Index lanes = ", has_tail_ ? "least(kLanes, tile_end - j);" : "kLanes;");
+    if (lane_axis_ >= 0) out_.bind_axis(lane_axis_, "j");
+  }
+
+  std::string accumulator(int id) const { return c10::str('a', id, in_rows_ ? "[0]" : "[(j - tile_begin) / kLanes]"); }
+
+  void write_sweep(int sweep, int64_t partial_bytes) {
+    const std::vector<int> reductions = passes_.reductions(kernel_, sweep);
+    const std::vector<int> roots = out_.sweep_roots(passes_, sweep);
+    const std::string used = in_rows_ ? "1" : "(tile_end - tile_begin + kLanes - 1) / kLanes";
+    for (const int id : reductions) {
+      out_.line(out_.accumulator_type(id), " a", id, '[', in_rows_ ? "1" : c10::str(tile_, " / kLanes"), "];");
+      out_.line("for (Index k = 0; k < ", used, "; ++k) a", id, "[k].start(", out_.identity(id), ");");
+    }
+    out_.compute(roots);
+    out_.open(can_split_ ? "for (Index chunk = first_chunk; chunk < end_chunk && split < splits; ++chunk)"
+                         : "for (Index chunk = 0; chunk < chunks; ++chunk)");
+    out_.bind_axes(reduced_axes_, in_rows_ ? "chunk / tiles" : "chunk");
+    if (in_rows_) declare_tile("chunk");
+    out_.compute(roots);
+    open_lane_loop();
+    out_.compute(roots);
+    for (const int id : reductions) {
+      const std::string value = c10::str('v', kernel_.exprs[id].args[0]);
+      out_.line(accumulator(id), ".add(", in_rows_ ? c10::str("first_lanes(", value, ", lanes, ", out_.identity(id), ')') : value, ");");
+    }
+    if (sweep == passes_.count - 1) out_.store(true);
+    out_.close();
+    out_.close();
+    if (can_split_) write_exchange(reductions, used, partial_bytes);
+    if (in_rows_) finish_reductions(reductions, "all_lanes");
+  }
+
+  void write_exchange(const std::vector<int>& reductions, const std::string& used, int64_t partial_bytes) {
+    out_.open("if (splits > 1)");
+    int64_t offset = 0;
+    for (const int id : reductions) {
+      const auto saved = [&](const char* part) {
+        return c10::str("((", out_.accumulator_type(id), "*)(partials + (item * splits + ", part, ") * ", partial_bytes, " + ", offset, "))[k]");
+      };
+      out_.open("for (Index k = 0; k < ", used, "; ++k)");
+      out_.line("if (split < splits) ", saved("split"), " = a", id, "[k];");
+      out_.line("else for (Index part = 0; part < splits; ++part) a", id, "[k].merge(", saved("part"), ");");
+      out_.close();
+      offset += partial_bytes / std::ssize(reductions);
+    }
+    out_.line("if (split < splits) continue;");
+    out_.close();
+  }
+
+  void finish_reductions(const std::vector<int>& reductions, const char* method) {
+    for (const int id : reductions) {
+      out_.line("const ", kernel_.exprs[id].type, " v", id, " = ", accumulator(id), '.', method, "();");
+      out_.define(id);
+    }
+  }
+
+  void write_outer_stores() {
+    if (!in_rows_) {
+      open_lane_loop();
+      finish_reductions(passes_.reductions(kernel_, 0), "each_lane");
+    }
+    out_.compute(out_.stored_values(false));
+    out_.store(false);
+    if (!in_rows_) out_.close();
+  }
+
+  const te::Kernel& kernel_;
+  te::Passes passes_;
+  int lane_axis_;
+  Printer out_;
+  std::vector<int> outer_axes_, reduced_axes_;
+  Sym length_ = 1, tiles_, chunks_;
+  int64_t tile_ = 0;
+  bool in_rows_ = false, is_transposing_ = false, has_tail_ = false, can_split_ = false;
+};
+
+}  // namespace
+
+CpuSource print_cpu_source(const te::Kernel& kernel) { return CpuWriter(kernel).write(); }
+
+}  // namespace braid

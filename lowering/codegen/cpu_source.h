@@ -1,0 +1,33 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "lowering/tensorexpr/ir.h"
+
+namespace braid {
+
+/// A generated function does the work items [begin, end). With `splits` > 1 it sweeps only part number `split` of
+/// the reduced axes and saves its accumulators in `partials`; a last call with split == splits merges them.
+using CpuEntry = void (*)(void* const* pointers, const int64_t* sizes, const int64_t* scalars, int64_t begin,
+                          int64_t end, int64_t split, int64_t splits, char* partials);
+
+struct CpuSource {
+  /// Defines the function that the macro KERNEL names.
+  std::string text;
+  std::vector<Sym> sizes;
+  Sym items, points;
+  /// The most parts that the reduced axes can be split into.
+  Sym max_splits = 1;
+  /// For one item and one split.
+  int64_t partial_bytes = 0;
+  /// Simple instructions at each point, which says when threads pay.
+  int64_t cost = 0;
+};
+
+/// Assumes: the kernel went through te::order_loops.
+CpuSource print_cpu_source(const te::Kernel& kernel);
+
+extern const char* const kCpuPrelude;
+
+}  // namespace braid

@@ -1,0 +1,196 @@
+// The start of every generated CUDA source. It includes no header, so NVRTC needs no toolkit. Each thread works on
+// the few lanes of a Vec.
+#define INLINE __device__ __forceinline__
+#define FOR_LANES(count) _Pragma("unroll") for (int l = 0; l < (count); ++l)
+
+typedef long long i64;
+struct bool8 { unsigned char bits; };
+struct half16 { unsigned short bits; };
+struct bfloat16 { unsigned short bits; };
+
+template <class T, int N> struct Vec {
+  typedef T Lane;
+  static constexpr int kLanes = N;
+  T at[N];
+};
+#define VECTOR_TYPES(N) \
+  typedef Vec<bool, N> Bool; typedef Vec<int, N> Int; typedef Vec<i64, N> Long; \
+  typedef Vec<float, N> Float; typedef Vec<double, N> Double
+
+template <class To, class From> INLINE To bit_cast(From from) {
+  union { From from; To to; } both{from};
+  return both.to;
+}
+template <class V, class T> INLINE V splat(T x) { V r; FOR_LANES(V::kLanes) r.at[l] = x; return r; }
+template <class V> INLINE V ramp(i64 start, i64 step) { V r; FOR_LANES(V::kLanes) r.at[l] = start + l * step; return r; }
+template <class To, class V> INLINE To convert(V x) { To r; FOR_LANES(V::kLanes) r.at[l] = x.at[l]; return r; }
+
+// Narrow types
+
+template <class T> INLINE T decode(T x) { return x; }
+template <class T, class X> INLINE void encode(T& to, X x) { to = x; }
+INLINE bool decode(bool8 x) { return x.bits != 0; }
+INLINE void encode(bool8& to, bool x) { to.bits = x; }
+INLINE float decode(bfloat16 x) { return bit_cast<float>((unsigned)x.bits << 16); }
+#if __CUDA_ARCH__ >= 800
+INLINE void encode(bfloat16& to, float x) { asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(to.bits) : "f"(x)); }
+#else
+INLINE void encode(bfloat16& to, float x) {
+  const unsigned bits = bit_cast<unsigned>(x);
+  to.bits = x == x ? (bits + 0x7fff + (bits >> 16 & 1)) >> 16 : 0x7fc0;
+}
+#endif
+#ifdef __CUDA_ARCH__
+INLINE float decode(half16 x) { float r; asm("cvt.f32.f16 %0, %1;" : "=f"(r) : "h"(x.bits)); return r; }
+INLINE void encode(half16& to, float x) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(to.bits) : "f"(x)); }
+#else
+INLINE float decode(half16 x) { return bit_cast<_Float16>(x.bits); }
+INLINE void encode(half16& to, float x) { to.bits = bit_cast<unsigned short>((_Float16)x); }
+#endif
+template <class T, class V> INLINE V narrow(V x) {
+  FOR_LANES(V::kLanes) { T held; encode(held, x.at[l]); x.at[l] = decode(held); }
+  return x;
+}
+
+// Memory. Adjacent lanes are always all real, and aligned for accesses of up to 128 bits.
+
+template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Packed { T at[N]; };
+template <int kBytes> struct WordOf { struct alignas(16) type { unsigned at[kBytes / 4]; }; };
+template <> struct WordOf<8> { typedef unsigned long long type; };
+template <> struct WordOf<4> { typedef unsigned type; };
+template <> struct WordOf<2> { typedef unsigned short type; };
+template <> struct WordOf<1> { typedef unsigned char type; };
+
+template <class V, class T> INLINE V load_one(const T* p) { return splat<V>(decode(*p)); }
+template <class V, class T> INLINE V load_adjacent(const T* p, int) {
+  typedef Packed<T, V::kLanes> P;
+  const P packed = bit_cast<P>(*(const typename WordOf<sizeof(P)>::type*)p);
+  V r;
+  FOR_LANES(V::kLanes) r.at[l] = decode(packed.at[l]);
+  return r;
+}
+template <class V, class T> INLINE V load_strided(const T* p, int lanes, i64 stride) {
+  V r;
+  FOR_LANES(V::kLanes) r.at[l] = decode(l < lanes ? p[l * stride] : T());
+  return r;
+}
+template <class V, class T> INLINE void store_one(T* p, V x) { encode(*p, x.at[0]); }
+template <class V, class T> INLINE void store_adjacent(T* p, V x, int) {
+  Packed<T, V::kLanes> packed;
+  FOR_LANES(V::kLanes) encode(packed.at[l], x.at[l]);
+  typedef typename WordOf<sizeof(packed)>::type Word;
+  *(Word*)p = bit_cast<Word>(packed);
+}
+template <class V, class T> INLINE void store_strided(T* p, V x, int lanes, i64 stride) {
+  FOR_LANES(V::kLanes) if (l < lanes) encode(p[l * stride], x.at[l]);
+}
+
+// Operators. Integers compute as unsigned, where overflow is defined.
+
+template <class T> INLINE T wrapping(T x) { return x; }
+INLINE unsigned wrapping(int x) { return x; }
+INLINE unsigned long long wrapping(i64 x) { return x; }
+template <class T> INLINE T lane_not(T x) { return ~x; }
+INLINE bool lane_not(bool x) { return !x; }
+template <class T> INLINE T lane_abs(T x) { return x < 0 ? -wrapping(x) : wrapping(x); }
+template <class T> INLINE T lane_div(T a, T b) { return b == -1 ? (T)-wrapping(a) : a / b; }
+template <class T> INLINE T lane_fmod(T a, T b) { return b == -1 ? 0 : a % b; }
+template <class T> INLINE T lane_min(T a, T b) { return a != a || a <= b ? a : b; }
+template <class T> INLINE T lane_max(T a, T b) { return a != a || a >= b ? a : b; }
+#if __CUDA_ARCH__ >= 800
+INLINE float lane_min(float a, float b) { asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
+INLINE float lane_max(float a, float b) { asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
+#endif
+#define FLOATING(T, suffix) \
+  INLINE T lane_abs(T x) { return fabs##suffix(x); } \
+  INLINE T lane_div(T a, T b) { return a / b; } \
+  INLINE T lane_fmod(T a, T b) { return fmod##suffix(a, b); }
+FLOATING(float, f) FLOATING(double, )
+
+#define UNARY(name, expression) \
+  template <class V> INLINE V op_##name(V r) { FOR_LANES(V::kLanes) { const auto a = r.at[l]; r.at[l] = expression; } return r; }
+#define BINARY(name, Result, expression) \
+  template <class T, int N> INLINE Vec<Result, N> op_##name(Vec<T, N> x, Vec<T, N> y) { \
+    Vec<Result, N> r; \
+    FOR_LANES(N) { const T a = x.at[l], b = y.at[l]; r.at[l] = expression; } \
+    return r; \
+  }
+BINARY(add, T, wrapping(a) + wrapping(b)) BINARY(sub, T, wrapping(a) - wrapping(b)) BINARY(mul, T, wrapping(a) * wrapping(b))
+BINARY(div, T, lane_div(a, b)) BINARY(fmod, T, lane_fmod(a, b)) BINARY(min, T, lane_min(a, b)) BINARY(max, T, lane_max(a, b))
+BINARY(and, T, a & b) BINARY(or, T, a | b) BINARY(xor, T, a ^ b)
+BINARY(eq, bool, a == b) BINARY(ne, bool, a != b) BINARY(lt, bool, a < b) BINARY(le, bool, a <= b)
+BINARY(copysign, T, copysign(a, b)) BINARY(pow, T, pow(a, b)) BINARY(atan2, T, atan2(a, b))
+UNARY(neg, -wrapping(a)) UNARY(not, lane_not(a)) UNARY(abs, lane_abs(a))
+#define MATH(name) UNARY(name, name(a))
+MATH(floor) MATH(ceil) MATH(trunc) MATH(rint) MATH(sqrt) MATH(rsqrt) MATH(exp) MATH(exp2) MATH(expm1) MATH(log) MATH(log2)
+MATH(log10) MATH(log1p) MATH(sin) MATH(cos) MATH(tan) MATH(asin) MATH(acos) MATH(atan) MATH(sinh) MATH(cosh) MATH(tanh)
+MATH(erf) MATH(erfc)
+template <class V> INLINE V op_fma(V a, V b, V c) { FOR_LANES(V::kLanes) c.at[l] = fma(a.at[l], b.at[l], c.at[l]); return c; }
+template <class B, class V> INLINE V op_select(B condition, V a, V b) {
+  FOR_LANES(V::kLanes) a.at[l] = condition.at[l] ? a.at[l] : b.at[l];
+  return a;
+}
+
+// Reductions
+
+#define FOLD(name) struct fold_##name { template <class V> static INLINE V apply(V a, V b) { return op_##name(a, b); } };
+FOLD(add) FOLD(mul) FOLD(min) FOLD(max)
+
+// Folds over the threads whose numbers differ only in the bits of kGroup. All of them get the result, and every
+// thread of the block must call it.
+template <class Fold, int kThreads, int kGroup, class V> INLINE V fold_threads(V x) {
+#pragma unroll
+  for (int bit = 16; bit > 0; bit /= 2) {
+    if (!(kGroup & bit)) continue;
+    V other;
+    FOR_LANES(V::kLanes) other.at[l] = __shfl_xor_sync(0xffffffff, x.at[l], bit);
+    x = Fold::apply(x, other);
+  }
+  if constexpr (kGroup >= 32) {
+    __shared__ typename V::Lane exchange[kThreads];
+    constexpr int kWarps = kGroup & ~31, kStep = kWarps & -kWarps;
+    FOR_LANES(V::kLanes) {
+      __syncthreads();
+      exchange[threadIdx.x] = x.at[l];
+      __syncthreads();
+      Vec<typename V::Lane, 1> total{exchange[threadIdx.x & ~kWarps]};
+#pragma unroll
+      for (int warp = kStep; warp <= kWarps; warp += kStep) total = Fold::apply(total, {exchange[(threadIdx.x & ~kWarps) | warp]});
+      x.at[l] = total.at[0];
+    }
+  }
+  return x;
+}
+
+template <class V, class Fold> struct Accumulator {
+  typedef typename V::Lane T;
+  V total;
+  INLINE void add(V x) { total = Fold::apply(total, x); }
+  template <int kThreads, int kGroup> INLINE void fold_each_lane() { total = fold_threads<Fold, kThreads, kGroup>(total); }
+  template <int kThreads, int kGroup> INLINE void fold_all_lanes() {
+    Vec<T, 1> one{total.at[0]};
+    FOR_LANES(V::kLanes - 1) one = Fold::apply(one, {total.at[l + 1]});
+    total = splat<V>(fold_threads<Fold, kThreads, kGroup>(one).at[0]);
+  }
+  // Partial results cross between blocks in 8-byte slots, past the L1 cache.
+  template <int kCount> INLINE void save(i64* slots) const { FOR_LANES(kCount) *(T*)(slots + l) = total.at[l]; }
+  template <int kCount> INLINE void merge(const i64* slots, V saved) {
+    FOR_LANES(kCount) saved.at[l] = __ldcg((const T*)(slots + l));
+    add(saved);
+  }
+};
+template <class V> INLINE V first_lanes(V x, int lanes, V rest) {
+  FOR_LANES(V::kLanes) x.at[l] = l < lanes ? x.at[l] : rest.at[l];
+  return x;
+}
+
+// True in the one block of each column of the grid that finishes last. It resets the counter for the next kernel.
+INLINE bool finishes_last(unsigned* counters) {
+  __shared__ bool last;
+  __threadfence();
+  __syncthreads();
+  if (threadIdx.x == 0) last = atomicInc(counters + blockIdx.x, gridDim.y - 1) == gridDim.y - 1;
+  __syncthreads();
+  __threadfence();
+  return last;
+}

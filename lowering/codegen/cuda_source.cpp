@@ -1,0 +1,285 @@
+#include "lowering/codegen/cuda_source.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "lowering/codegen/printer.h"
+#include "lowering/tensorexpr/rewrite.h"
+
+namespace braid {
+namespace {
+
+constexpr int64_t kWarp = 32;
+/// Below this many points a kernel is bound by latency, and one element for each thread is fastest.
+constexpr int64_t kSmallKernel = 1 << 14;
+
+int64_t power_of_two_above(int64_t n) { return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(n))); }
+Sym ceil_div(Sym a, int64_t b) { return (a + (b - 1)) / b; }
+
+/// A unit is the lanes of one thread. They are adjacent where sizes and alignment allow 128-bit accesses; otherwise
+/// they lie a warp apart, so that each access still coalesces.
+struct Lanes {
+  int axis = -1;
+  int64_t count = 1, step = 1;
+  Sym units = 1;
+};
+
+bool can_pack(const te::Kernel& kernel, int axis, int64_t count) {
+  const auto aligned = [&](Sym elements) { return decide_at_most(elements % count, 0); };
+  return aligned(kernel.axes[axis].size) && std::ranges::all_of(kernel.accesses, [&](const te::Access& access) {
+           if (access.buffer < 0 || !access.strides[axis].is(1)) return true;
+           for (int other = 0; other < std::ssize(kernel.axes); ++other) {
+             if (other != axis && !aligned(access.strides[other])) return false;
+           }
+           return aligned(access.offset);
+         });
+}
+
+Lanes choose_lanes(const te::Kernel& kernel, int axis) {
+  if (axis < 0) return {};
+  const Sym length = kernel.axes[axis].size;
+  if (decide_at_most(kernel.count(false) * kernel.count(true), kSmallKernel)) return {axis, 1, 1, length};
+  int64_t narrowest = 4;
+  for (const te::Access& access : kernel.accesses) {
+    if (access.strides[axis].is(1)) narrowest = std::min(narrowest, static_cast<int64_t>(c10::elementSize(access.dtype)));
+  }
+  const bool is_heavy = kernel.accesses.size() > 16 || kernel.points() < 1 << 18;
+  for (int64_t count = narrowest < 4 && !is_heavy ? 8 : 4; count >= 4; count /= 2) {
+    if (can_pack(kernel, axis, count)) return {axis, count, 1, length / count};
+  }
+  if (decide_at_most(length, 16 * kWarp)) return {axis, 1, 1, length};
+  return {axis, 4, kWarp, ceil_div(length, 4 * kWarp) * kWarp};
+}
+
+bool fits_32_bits(const te::Kernel& kernel) {
+  Sym largest = kernel.count(false) * kernel.count(true);
+  bool fits = decide_at_most(largest, 1 << 30);
+  for (const te::Access& access : kernel.accesses) {
+    Sym reach = 0;
+    for (size_t axis = 0; axis < kernel.axes.size(); ++axis) reach = reach + access.strides[axis] * kernel.axes[axis].size;
+    fits = fits && decide_at_most(reach, INT32_MAX);
+  }
+  return fits;
+}
+
+/// A block is `outer_threads_` groups of `inner_threads_`; a group sweeps the reduced axes of one outer unit.
+/// Whichever of the two runs along the lane axis has the adjacent thread numbers.
+class CudaWriter {
+ public:
+  explicit CudaWriter(const te::Kernel& kernel)
+      : kernel_(kernel),
+        passes_(kernel),
+        lanes_(choose_lanes(kernel, passes_.count > 1 ? static_cast<int>(kernel.axes.size()) - 1 : te::vector_axis(kernel))),
+        out_(kernel, lanes_.axis, static_cast<int>(lanes_.step)),
+        in_rows_(lanes_.axis >= 0 && kernel.axes[lanes_.axis].reduced) {
+    for (int axis = 0; axis < std::ssize(kernel.axes); ++axis) {
+      const bool reduced = kernel.axes[axis].reduced;
+      if (axis != lanes_.axis) (reduced ? reduced_axes_ : outer_axes_).push_back(axis);
+      Sym& units = reduced ? inner_units_ : outer_units_;
+      units = units * (axis == lanes_.axis ? lanes_.units : kernel.axes[axis].size);
+    }
+    shape_block();
+  }
+
+  CudaSource write() {
+    CudaSource source;
+    source.threads = outer_threads_ * inner_threads_;
+    source.blocks = ceil_div(outer_units_, outer_threads_);
+    if (can_split_) {
+      source.max_splits = ceil_div(inner_units_, inner_threads_ * kUnitsPerSplit);
+      source.partial_bytes = 8 * outer_threads_ * slots_per_group();
+    }
+    write_body();
+    source.sizes = out_.sizes();
+    source.text = header(source.threads) + out_.text() + "}\n";
+    return source;
+  }
+
+ private:
+  static constexpr int64_t kUnitsPerSplit = 4;
+  static constexpr int64_t kBusyThreads = 1 << 17;
+
+  void shape_block() {
+    constexpr int64_t kBlock = 256;
+    constexpr int64_t kLargestBlock = 512;
+    if (!kernel_.reduces()) {
+      outer_threads_ = decide_at_most(outer_units_, kSmallKernel * 4) ? kBlock / 2 : kBlock;
+      return;
+    }
+    // Sizes that change are rounded up a little, so that the schedule has few variants.
+    const auto bucket = [](Sym size, int64_t limit) {
+      if (size.is_constant()) return std::min(power_of_two_above(size.hint()), limit);
+      int64_t bound = 128;
+      while (bound < limit && !decide_at_most(size, bound)) bound *= 8;
+      return std::min(bound, limit);
+    };
+    const int64_t inner = bucket(inner_units_, 1 << 16);
+    const int64_t outer = bucket(outer_units_, 1 << 16);
+    if (in_rows_) {
+      // A thread takes about four units, or fewer while the GPU would otherwise be idle.
+      const int64_t share = outer * inner >= 4 * kBusyThreads ? 4 : 1;
+      inner_threads_ = std::clamp(inner / share, std::min(inner, kWarp), outer * kBlock >= kBusyThreads && inner < 1 << 13 ? kBlock : kLargestBlock);
+      outer_threads_ = std::max<int64_t>(kBlock / 2 / inner_threads_, 1);
+    } else {
+      outer_threads_ = std::min(outer, inner * outer <= kBusyThreads ? kWarp / 4 : kWarp);
+      inner_threads_ = outer >= 1 << 16 && inner <= 128 ? 1 : std::min(inner, kBlock / outer_threads_);
+      outer_threads_ = std::max(outer_threads_, kBlock / inner_threads_);
+    }
+    can_split_ = passes_.count == 1 && !passes_.reductions(kernel_, 0).empty() &&
+                 inner > inner_threads_ * kUnitsPerSplit * 2 && outer * inner_threads_ < kBusyThreads;
+  }
+
+  int64_t saved_lanes() const { return in_rows_ ? 1 : lanes_.count; }
+  int64_t slots_per_group() const { return saved_lanes() * std::ssize(passes_.reductions(kernel_, 0)); }
+
+  std::string header(int64_t threads) const {
+    const char* index = fits_32_bits(kernel_) ? "unsigned" : "unsigned long long";
+    std::string text = c10::str("extern \"C\" __global__ void __launch_bounds__(", threads, ") KERNEL(");
+    const std::vector<std::string> types = out_.pointer_types();
+    const std::vector<std::string> names = out_.pointer_names();
+    for (size_t k = 0; k < types.size(); ++k) text += c10::str(types[k], " __restrict__ ", names[k], ", ");
+    for (size_t k = 0; k < out_.sizes().size(); ++k) text += c10::str("i64 size", k, ", ");
+    text += c10::str("const i64* __restrict__ scalars, unsigned* counters) {\n  VECTOR_TYPES(", lanes_.count, ");\n  typedef ", index, " Index;\n");
+    for (size_t k = 0; k < out_.sizes().size(); ++k) text += c10::str("  const Index n", k, " = size", k, ";\n");
+    return text;
+  }
+
+  /// Declares the indices of the axes of one kind from a unit's number.
+  void bind_unit(const std::vector<int>& axes, const std::string& unit, bool has_lanes) {
+    if (!has_lanes || lanes_.axis < 0) return out_.bind_axes(axes, unit);
+    const std::string along = axes.empty() ? unit : c10::str('(', unit, " % ", out_.size(lanes_.units), ')');
+    if (!axes.empty()) out_.bind_axes(axes, c10::str(unit, " / ", out_.size(lanes_.units)));
+    if (lanes_.step == 1) {
+      out_.bind_axis(lanes_.axis, c10::str(along, " * ", lanes_.count));
+      out_.line("constexpr int lanes = ", lanes_.count, ";");
+      return;
+    }
+    const Sym size = kernel_.axes[lanes_.axis].size;
+    const std::string length = kernel_.axes.size() == 1 ? out_.parameter(size) : out_.size(size);
+    out_.bind_axis(lanes_.axis, c10::str(along, " / 32 * ", kWarp * lanes_.count, " + ", along, " % 32"));
+    out_.line("const Index left = (", length, " + 31 - i", lanes_.axis, ") / 32;");
+    out_.line("const int lanes = i", lanes_.axis, " >= ", length, " ? 0 : left < ", lanes_.count, " ? left : ", lanes_.count, ";");
+  }
+
+  void write_body() {
+    const auto digit = [&](int64_t threads, bool adjacent, int64_t other) {
+      return adjacent ? c10::str("threadIdx.x % ", threads) : c10::str("threadIdx.x / ", other);
+    };
+    out_.line("const Index group = ", digit(outer_threads_, !in_rows_, inner_threads_), ", member = ", digit(inner_threads_, in_rows_, outer_threads_), ";");
+    out_.line("const Index wanted = (Index)blockIdx.x * ", outer_threads_, " + group;");
+    out_.line("const bool active = wanted < ", out_.parameter(outer_units_), ";");
+    // In a reduction, spare threads must still reach the barriers.
+    out_.line(kernel_.reduces() ? "const Index unit = active ? wanted : 0;" : "if (!active) return;\n  const Index unit = wanted;");
+    bind_unit(outer_axes_, "unit", !in_rows_);
+    for (int sweep = 0; sweep < passes_.count; ++sweep) write_sweep(sweep);
+    const std::vector<int> values = out_.stored_values(false);
+    // A sweep that reduces nothing ends without a barrier, and other threads may not have read what is stored here.
+    if (passes_.count > 0 && !values.empty() && passes_.reductions(kernel_, passes_.count - 1).empty()) out_.line("__syncthreads();");
+    out_.open("if (active && member == 0)");
+    out_.compute(values);
+    out_.store(false);
+    out_.close();
+  }
+
+  void write_sweep(int sweep) {
+    const std::vector<int> reductions = passes_.reductions(kernel_, sweep);
+    const std::vector<int> roots = out_.sweep_roots(passes_, sweep);
+    for (const int id : reductions) out_.line(out_.accumulator_type(id), " a", id, '{', out_.identity(id), "};");
+    out_.compute(roots);
+    const int64_t trips = (inner_units_.hint() + inner_threads_ - 1) / inner_threads_;
+    const bool is_short = inner_units_.is_constant() && trips <= 8 && !can_split_;
+    if (is_short) {
+      // Unrolled whole, the sweeps share their loads and keep a row in registers.
+      out_.line("#pragma unroll");
+      out_.open("for (Index trip = 0; trip < ", trips, "; ++trip)");
+      out_.line("const Index step = member + trip * ", inner_threads_, ";");
+      out_.line("if (step >= ", inner_units_.hint(), ") break;");
+    } else {
+      out_.line("#pragma unroll ", kernel_.exprs.size() * lanes_.count <= 160 ? 4 : kernel_.exprs.size() * lanes_.count <= 400 ? 2 : 1);
+      out_.open("for (Index step = member", can_split_ ? c10::str(" + blockIdx.y * ", inner_threads_) : "", "; step < ",
+                out_.parameter(inner_units_), "; step += ", inner_threads_, can_split_ ? " * gridDim.y)" : ")");
+    }
+    bind_unit(reduced_axes_, "step", in_rows_);
+    out_.compute(roots);
+    for (const int id : reductions) {
+      const std::string value = c10::str('v', kernel_.exprs[id].args[0]);
+      out_.line('a', id, ".add(", in_rows_ ? c10::str("first_lanes(", value, ", lanes, ", out_.identity(id), ')') : value, ");");
+    }
+    if (sweep == passes_.count - 1) {
+      out_.open("if (active)");
+      out_.store(true);
+      out_.close();
+    }
+    out_.close();
+    fold_threads(reductions);
+    if (can_split_) write_exchange(reductions);
+    for (const int id : reductions) {
+      out_.line("const ", kernel_.exprs[id].type, " v", id, " = a", id, ".total;");
+      out_.define(id);
+    }
+  }
+
+  void fold_threads(const std::vector<int>& reductions) {
+    const int64_t group_bits = (inner_threads_ - 1) * (in_rows_ ? 1 : outer_threads_);
+    for (const int id : reductions) {
+      out_.line('a', id, in_rows_ ? ".fold_all_lanes<" : ".fold_each_lane<", outer_threads_ * inner_threads_, ", ", group_bits, ">();");
+    }
+  }
+
+  /// Each block saves its result; the last to finish folds them all, in a fixed order.
+  void write_exchange(const std::vector<int>& reductions) {
+    const auto slots = [&](const char* part, size_t k) {
+      return c10::str("partials + ((", part, " * gridDim.x + blockIdx.x) * ", outer_threads_, " + group) * ", slots_per_group(), " + ", k * saved_lanes());
+    };
+    out_.open("if (gridDim.y > 1)");
+    out_.line("i64* const partials = (i64*)(counters + ", kCudaCounters, ");");
+    for (size_t k = 0; k < reductions.size(); ++k) {
+      out_.line("if (member == 0) a", reductions[k], ".save<", saved_lanes(), ">(", slots("blockIdx.y", k), ");");
+    }
+    out_.line("if (!finishes_last(counters)) return;");
+    for (const int id : reductions) out_.line('a', id, ".total = ", out_.identity(id), ";");
+    out_.line("#pragma unroll 4");
+    out_.open("for (Index part = member; part < gridDim.y; part += ", inner_threads_, ")");
+    for (size_t k = 0; k < reductions.size(); ++k) {
+      out_.line('a', reductions[k], ".merge<", saved_lanes(), ">(", slots("part", k), ", ", out_.identity(reductions[k]), ");");
+    }
+    out_.close();
+    fold_threads(reductions);
+    out_.close();
+  }
+
+  const te::Kernel& kernel_;
+  te::Passes passes_;
+  Lanes lanes_;
+  Printer out_;
+  bool in_rows_, can_split_ = false;
+  std::vector<int> outer_axes_, reduced_axes_;
+  Sym outer_units_ = 1, inner_units_ = 1;
+  int64_t outer_threads_ = 1, inner_threads_ = 1;
+};
+
+}  // namespace
+
+CudaLaunch CudaSource::bind(const Launch& launch, int64_t multiprocessors, void* workspace) const {
+  constexpr int64_t kThreadsPerMultiprocessor = 1024;
+  CudaLaunch result;
+  const int64_t block_count = blocks.in(launch.values);
+  result.blocks = static_cast<unsigned>(block_count);
+  result.threads = static_cast<unsigned>(threads);
+  if (partial_bytes > 0 && block_count <= kCudaCounters) {
+    const int64_t to_fill = multiprocessors * kThreadsPerMultiprocessor / threads / block_count;
+    const int64_t that_fit = (kCudaWorkspaceBytes - kCudaCounters * 4) / partial_bytes / block_count;
+    result.splits = static_cast<unsigned>(std::max<int64_t>(std::min({max_splits.in(launch.values), to_fill, that_fit}), 1));
+  }
+  for (void* pointer : launch.pointers) result.arguments.push_back(reinterpret_cast<int64_t>(pointer));
+  for (const Sym& size : sizes) result.arguments.push_back(size.in(launch.values));
+  result.arguments.push_back(reinterpret_cast<int64_t>(launch.scalars));
+  result.arguments.push_back(reinterpret_cast<int64_t>(workspace));
+  return result;
+}
+
+te::Kernel prepare_for_cuda(const te::Kernel& kernel) { return te::expand_intrinsics(kernel, {te::Op::Sigmoid}); }
+
+CudaSource print_cuda_source(const te::Kernel& kernel) { return CudaWriter(kernel).write(); }
+
+}  // namespace braid

@@ -1,0 +1,49 @@
+#include <c10/util/StringUtil.h>
+
+#include <map>
+#include <mutex>
+
+#include "lowering/codegen/codegen.h"
+
+namespace braid {
+namespace {
+
+struct Registry {
+  struct Entry {
+    Target target;
+    std::function<std::unique_ptr<Codegen>()> make;
+    std::unique_ptr<Codegen> instance;
+  };
+  std::mutex mutex;
+  std::map<std::string, Entry> entries;
+};
+
+Registry& registry() {
+  static Registry& instance = *new Registry;  // leaked: compile threads use codegens during exit
+  return instance;
+}
+
+}  // namespace
+
+bool register_codegen(const std::string& name, Target target, std::function<std::unique_ptr<Codegen>()> make) {
+  const std::lock_guard lock(registry().mutex);
+  const bool is_new = registry().entries.try_emplace(name, Registry::Entry{target, std::move(make), nullptr}).second;
+  TORCH_CHECK(is_new, "braid: a codegen named '", name, "' is already registered");
+  return true;
+}
+
+Codegen& find_codegen(const std::string& name, Target target) {
+  const std::lock_guard lock(registry().mutex);
+  std::vector<std::string> known;
+  for (auto& [entry_name, entry] : registry().entries) {
+    if (entry.target != target) continue;
+    known.push_back(entry_name);
+    if (entry_name != name) continue;
+    if (!entry.instance) entry.instance = entry.make();
+    return *entry.instance;
+  }
+  TORCH_CHECK_VALUE(false, "braid: BRAID_CODEGEN is '", name, "'; valid values on the ",
+                    target == Target::Cuda ? "cuda" : "cpu", " target: ", c10::Join(", ", known));
+}
+
+}  // namespace braid

@@ -1,0 +1,76 @@
+#include "lowering/options.h"
+
+#include <ATen/detail/CUDAHooksInterface.h>
+#include <c10/util/Exception.h>
+#include <c10/util/StringUtil.h>
+#include <c10/util/env.h>
+
+#include <algorithm>
+#include <atomic>
+#include <iostream>
+#include <sstream>
+#include <vector>
+
+namespace braid {
+namespace {
+
+std::atomic<int8_t> chosen_device{-1};
+
+std::string variable(const char* name, const std::string& fallback) {
+  const std::string value = c10::utils::get_env(name).value_or("");
+  return value.empty() ? fallback : value;
+}
+
+unsigned choose(const char* name, const std::string& value, const std::vector<std::string>& choices) {
+  const auto found = std::find(choices.begin(), choices.end(), value);
+  TORCH_CHECK_VALUE(found != choices.end(), "braid: ", name, " is '", value,
+                    "'; valid values: ", c10::Join(", ", choices));
+  return found - choices.begin();
+}
+
+Target read_target() {
+  const std::string wanted = variable("BRAID_TARGET", "auto");
+  choose("BRAID_TARGET", wanted, {"auto", "cpu", "cuda"});
+  if (wanted == "cpu") return Target::Cpu;
+  const bool usable = BRAID_WITH_CUDA && at::detail::getCUDAHooks().hasCUDA();
+  TORCH_CHECK(usable || wanted == "auto", "braid: BRAID_TARGET is 'cuda', but ",
+              BRAID_WITH_CUDA ? "no CUDA driver or GPU was found" : "this Braid was built without CUDA");
+  return usable ? Target::Cuda : Target::Cpu;
+}
+
+Options read_options() {
+  Options result;
+  result.target = read_target();
+  result.compile = static_cast<CompileMode>(
+      choose("BRAID_COMPILE", variable("BRAID_COMPILE", "background"), {"background", "sync", "off"}));
+  result.codegen = variable("BRAID_CODEGEN", result.target == Target::Cuda ? "cuda" : "cpu");
+  const std::string caches = variable("XDG_CACHE_HOME", variable("HOME", ".") + "/.cache");
+  result.cache_dir = std::filesystem::absolute(variable("BRAID_CACHE_DIR", caches + "/braid"));
+  std::istringstream topics(variable("BRAID_DUMP", ""));
+  for (std::string topic; std::getline(topics, topic, ',');) {
+    result.dump_topics |= 1U << choose("BRAID_DUMP", topic, {"graph", "passes", "kernel", "fallback", "flush"});
+  }
+  return result;
+}
+
+}  // namespace
+
+const Options& options() {
+  static const Options& instance = *new Options(read_options());  // leaked: compile threads read it during exit
+  return instance;
+}
+
+int8_t backing_device_index() {
+  if (chosen_device < 0) chosen_device = 0;
+  return chosen_device;
+}
+
+void choose_backing_device(int8_t index) {
+  int8_t current = -1;
+  TORCH_CHECK(chosen_device.compare_exchange_strong(current, index) || current == index, "braid: this process already uses GPU ",
+              static_cast<int>(current), "; call torch.braid.set_device before the first braid tensor is made");
+}
+
+void dump(std::string_view title, std::string_view text) { std::cerr << c10::str("[braid] ", title, ": ", text, '\n'); }
+
+}  // namespace braid

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <optional>
+
+#include "lowering/options.h"
+#include "lowering/tensorexpr/ir.h"
+
+namespace braid {
+
+/// One kernel that does what `first` and then `second` do, if they can share a loop nest that is no slower.
+std::optional<te::Kernel> merge_kernels(te::Kernel first, te::Kernel second, Target target);
+
+}  // namespace braid

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "lowering/options.h"
+#include "lowering/passes/program.h"
+
+/// lowering/plan.cpp lists these in order. Each keeps the final contents of every live buffer.
+namespace braid {
+
+/// Turns each operation that has a row in the operator table into stages, and every other into a builtin.
+Program decompose(const Graph& graph, Target target);
+
+/// Gives a new buffer to each stage that replaces the whole of a buffer made in this graph, so that in-place chains
+/// on temporaries can be inlined. Inputs keep their buffers: parameters are updated where they are.
+void rename_overwrites(Program& program, Target target);
+
+/// Removes stores that nothing reads, and kernels that are left without any.
+void drop_dead_stores(Program& program, Target target);
+
+/// Computes a pointwise stage inside its readers where that is cheaper than a trip through memory.
+/// Assumes: one store for each kernel.
+void inline_producers(Program& program, Target target);
+
+/// Assumes: one store for each kernel.
+/// Guarantees: a kernel reads a buffer that it writes only at the very elements that it writes.
+void separate_overlaps(Program& program, Target target);
+
+/// Merges stages that can share a loop nest, passing values between them in registers.
+void fuse_stages(Program& program, Target target);
+
+}  // namespace braid

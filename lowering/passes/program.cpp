@@ -1,0 +1,98 @@
+#include "lowering/passes/program.h"
+
+#include <c10/util/StringUtil.h>
+
+#include <algorithm>
+#include <numeric>
+#include <ostream>
+
+#include "lowering/tensorexpr/rewrite.h"
+
+namespace braid {
+
+Program::Program(std::vector<Buffer> storages) : buffers(std::move(storages)), final_buffers(buffers.size()) {
+  std::iota(final_buffers.begin(), final_buffers.end(), 0);
+}
+
+int Program::add_buffer(Sym bytes) {
+  buffers.push_back({bytes});
+  return static_cast<int>(buffers.size()) - 1;
+}
+
+bool Program::covers(const te::Kernel& kernel, const te::Store& store) const {
+  const te::Access& access = kernel.accesses[store.access];
+  if (kernel.footprint(access) != buffers[access.buffer].bytes.hint()) return false;
+  const Sym elements = kernel.count(false) * (kernel.moves_along_reduced(access) ? kernel.count(true) : 1);
+  return same(elements * static_cast<int64_t>(c10::elementSize(access.dtype)), buffers[access.buffer].bytes);
+}
+
+std::vector<BufferUse> uses_of(const Step& step) {
+  std::vector<BufferUse> uses;
+  if (const auto* kernel = std::get_if<te::Kernel>(&step)) {
+    for (const te::Expr& expr : kernel->exprs) {
+      if (expr.op == te::Op::Load) uses.push_back({kernel->accesses[expr.payload].buffer, false});
+    }
+    for (const te::Store& store : kernel->stores) uses.push_back({kernel->accesses[store.access].buffer, true});
+    return uses;
+  }
+  const auto& builtin = std::get<Builtin>(step);
+  for (size_t i = 0; i < builtin.operands.size(); ++i) {
+    uses.push_back({builtin.operands[i], false});
+    if (builtin.written[i]) uses.push_back({builtin.operands[i], true});
+  }
+  for (const int result : builtin.results) uses.push_back({result, true});
+  return uses;
+}
+
+Renaming::Renaming(Program& program) : program_(program), current_(program.buffers.size()) {
+  std::iota(current_.begin(), current_.end(), 0);
+  origin_ = current_;
+}
+
+void Renaming::apply(Step& step) const {
+  if (auto* kernel = std::get_if<te::Kernel>(&step)) {
+    for (te::Access& access : kernel->accesses) {
+      if (access.buffer >= 0) access.buffer = current_[access.buffer];
+    }
+    return;
+  }
+  for (int& operand : std::get<Builtin>(step).operands) operand = current_[operand];
+}
+
+int Renaming::relocate(int buffer) {
+  const int fresh = program_.add_buffer(program_.buffers[buffer].bytes);
+  origin_.resize(program_.buffers.size());
+  origin_[fresh] = origin_[buffer];
+  current_[origin_[buffer]] = fresh;
+  std::swap(program_.buffers[buffer].is_live, program_.buffers[fresh].is_live);
+  return fresh;
+}
+
+void Renaming::finish() {
+  for (int& buffer : program_.final_buffers) buffer = current_[buffer];
+}
+
+void redirect_store(te::Kernel& stage, const te::Access& destination) {
+  stage.stores[0].access = stage.add_access(destination);
+  stage = te::normalize(stage);
+}
+
+void merge_positions(te::Kernel& into, const te::Kernel& from) {
+  std::vector<int> merged;
+  std::ranges::set_union(into.positions, from.positions, std::back_inserter(merged));
+  into.positions = std::move(merged);
+}
+
+std::ostream& operator<<(std::ostream& out, const Program& program) {
+  for (const Step& step : program.steps) {
+    if (const auto* builtin = std::get_if<Builtin>(&step)) {
+      out << "builtin #" << builtin->position << " (" << c10::Join(", ", builtin->operands) << ") -> ("
+          << c10::Join(", ", builtin->results) << ")\n";
+    } else {
+      out << std::get<te::Kernel>(step);
+    }
+  }
+  return out;
+}
+
+}  // namespace braid

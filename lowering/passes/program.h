@@ -1,0 +1,65 @@
+#pragma once
+
+#include <iosfwd>
+#include <variant>
+#include <vector>
+
+#include "lowering/graph.h"
+#include "lowering/tensorexpr/ir.h"
+
+namespace braid {
+
+/// A call of the op recorded at `position`, on these buffers. Its sizes and other arguments come from the run.
+struct Builtin {
+  int position = 0;
+  std::vector<int> operands, results;
+  std::vector<bool> written;
+};
+
+using Step = std::variant<te::Kernel, Builtin>;
+
+/// What the passes work on: steps over buffers, run in order.
+struct Program {
+  explicit Program(std::vector<Buffer> storages);
+
+  /// The graph's buffers, then temporaries. Passes move `is_live` when they give a storage a new buffer.
+  std::vector<Buffer> buffers;
+  /// The buffer that holds each of the graph's storages at the end.
+  std::vector<int> final_buffers;
+  std::vector<Step> steps;
+
+  int add_buffer(Sym bytes);
+  /// Whether a store replaces every byte of its buffer.
+  bool covers(const te::Kernel& kernel, const te::Store& store) const;
+};
+
+/// A step's use of one buffer. A step may use a buffer several times.
+struct BufferUse {
+  int buffer;
+  bool writes;
+};
+std::vector<BufferUse> uses_of(const Step& step);
+
+/// Follows storages to new buffers during a forward walk over the steps.
+class Renaming {
+ public:
+  explicit Renaming(Program& program);
+  void apply(Step& step) const;
+  /// Later steps find what was in `buffer` in the returned one.
+  int relocate(int buffer);
+  /// Updates the program's live and final buffers.
+  void finish();
+
+ private:
+  Program& program_;
+  std::vector<int> current_, origin_;
+};
+
+/// Sends a stage's store to another access, leaving its loads as they are.
+void redirect_store(te::Kernel& stage, const te::Access& destination);
+
+void merge_positions(te::Kernel& into, const te::Kernel& from);
+
+std::ostream& operator<<(std::ostream& out, const Program& program);
+
+}  // namespace braid

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "lowering/codegen/codegen.h"
+#include "lowering/passes/program.h"
+
+namespace braid {
+
+struct KernelCall {
+  struct Pointer {
+    int buffer;
+    Sym byte_offset;
+  };
+  std::unique_ptr<Executable> executable;
+  /// In the order of the executable's parameters.
+  std::vector<Pointer> pointers;
+  /// Where its scalars start in the plan's table.
+  size_t first_scalar = 0;
+  std::vector<int> positions;
+  /// For profilers: made of the names of its ops.
+  std::string name;
+};
+
+struct PlanStep {
+  std::variant<KernelCall, Builtin> action;
+  std::vector<BufferUse> uses;
+  /// Buffers that neither a later step nor a tensor needs.
+  std::vector<int> releases;
+};
+
+/// A flat list of calls. It serves every run of its graph for which the guards on its tape hold.
+struct Plan {
+  std::vector<Buffer> buffers;
+  std::vector<int> final_buffers;
+  std::vector<PlanStep> steps;
+  /// The scalar of the run that goes into each entry of the table that kernels read.
+  std::vector<int> scalar_table;
+  int64_t fused_ops = 0, builtin_ops = 0, kernels = 0;
+};
+
+/// Fuses the graph and builds its kernels. The caller's Tape::Scope collects the guards.
+Plan make_plan(const Graph& graph, Codegen& codegen, Target target);
+
+/// Turns a program into a plan, with no further optimisation. Only a program with kernels needs a codegen.
+Plan assemble_plan(Program program, Codegen* codegen);
+
+}  // namespace braid

@@ -1,0 +1,10 @@
+#include "lowering/stats.h"
+
+namespace braid {
+
+Stats& stats() {
+  static Stats instance;
+  return instance;
+}
+
+}  // namespace braid

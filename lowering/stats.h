@@ -1,0 +1,32 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+namespace braid {
+
+#define BRAID_FOR_EACH_COUNTER(_) \
+  _(ops_recorded)                 \
+  _(ops_fused)                    \
+  _(ops_builtin)                  \
+  _(ops_immediate)                \
+  _(graphs_run)                   \
+  _(graphs_unplanned)             \
+  _(graphs_lowered)               \
+  _(graphs_compiled)              \
+  _(kernels_compiled)             \
+  _(kernels_loaded)               \
+  _(kernels_launched)             \
+  _(cuda_graphs_captured)         \
+  _(cuda_graphs_replayed)
+
+/// The running totals of torch.braid.stats(); docs/reference.md says what each counts.
+struct Stats {
+#define BRAID_DECLARE_COUNTER(name) std::atomic<int64_t> name{0};
+  BRAID_FOR_EACH_COUNTER(BRAID_DECLARE_COUNTER)
+#undef BRAID_DECLARE_COUNTER
+};
+
+Stats& stats();
+
+}  // namespace braid

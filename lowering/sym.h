@@ -1,0 +1,88 @@
+#pragma once
+
+#include <c10/util/ArrayRef.h>
+#include <c10/util/SmallVector.h>
+
+#include <cstdint>
+#include <iosfwd>
+#include <map>
+#include <tuple>
+#include <vector>
+
+namespace braid {
+
+/// A size, stride or offset as the planner sees it: a constant, or an entry of the active Tape with the value that
+/// it has in the graph being planned. Arithmetic is recorded, so that a plan can be bound to other sizes.
+class Sym {
+ public:
+  Sym(int64_t constant = 0) : hint_(constant) {}  // NOLINT(google-explicit-constructor)
+
+  /// May steer heuristics only. Whatever correctness rests on goes through same() or at_most().
+  int64_t hint() const { return hint_; }
+  bool is_constant() const { return entry_ < 0; }
+  bool is(int64_t constant) const { return is_constant() && hint_ == constant; }
+  bool identical(const Sym& other) const { return entry_ == other.entry_ && hint_ == other.hint_; }
+
+  /// The value in one run, given what Tape::evaluate produced.
+  int64_t in(c10::IntArrayRef values) const { return entry_ < 0 ? hint_ : values[entry_]; }
+
+ private:
+  friend class Tape;
+  friend std::ostream& operator<<(std::ostream& out, const Sym& sym);
+  int64_t hint_;
+  int32_t entry_ = -1;
+};
+
+using Syms = c10::SmallVector<Sym, 5>;
+
+Sym operator+(Sym a, Sym b);
+Sym operator-(Sym a, Sym b);
+Sym operator*(Sym a, Sym b);
+Sym operator/(Sym a, Sym b);
+Sym operator%(Sym a, Sym b);
+Sym product(c10::ArrayRef<Sym> factors);
+
+/// A true answer is guarded and holds in every run of the plan. A false one is not: it must lead to a choice that
+/// is right either way.
+bool same(Sym a, Sym b);
+bool at_most(Sym a, Sym b);
+inline bool divides(Sym divisor, Sym value) { return same(value % divisor, 0); }
+
+/// Guards both answers, for choices of schedule that would be slow on the other side.
+bool decide_at_most(Sym a, Sym b);
+
+/// The integer arithmetic and the guards of one plan, as a function of its symbols.
+class Tape {
+ public:
+  enum class Op : uint8_t { Symbol, Add, Sub, Mul, Div, Mod, GuardSame, GuardAtMost };
+
+  /// Sym arithmetic on this thread records into `tape` while the scope lasts.
+  class Scope {
+   public:
+    explicit Scope(Tape& tape);
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope();
+
+   private:
+    Tape* previous_;
+  };
+
+  Sym symbol(int64_t index, int64_t hint);
+  static Sym apply(Op op, Sym a, Sym b);
+
+  /// Fills `values` for Sym::in. Returns false if a guard fails.
+  bool evaluate(c10::IntArrayRef symbols, std::vector<int64_t>& values) const;
+
+ private:
+  struct Entry {
+    Op op;
+    Sym a, b;
+  };
+  Sym record(const Entry& entry, int64_t hint);
+
+  std::vector<Entry> entries_;
+  std::map<std::tuple<Op, int32_t, int64_t, int32_t, int64_t>, int32_t> known_;
+};
+
+}  // namespace braid

@@ -1,0 +1,164 @@
+#include "lowering/tensorexpr/ir.h"
+
+#include <c10/util/StringUtil.h>
+
+#include <algorithm>
+#include <bit>
+#include <limits>
+#include <ostream>
+
+namespace braid::te {
+namespace {
+
+Expr constant_expr(double value, DType type) {
+  if (type == DType::Float) value = static_cast<float>(value);
+  const int64_t payload = c10::isFloatingType(type) ? std::bit_cast<int64_t>(value)
+                          : type == DType::Bool     ? static_cast<int64_t>(value != 0)
+                                                    : static_cast<int64_t>(value);
+  return {Op::Constant, type, {-1, -1, -1}, payload};
+}
+
+}  // namespace
+
+DType compute_type(DType dtype) {
+  switch (dtype) {
+    case DType::Half:
+    case DType::BFloat16: return DType::Float;
+    case DType::Byte:
+    case DType::Char:
+    case DType::Short: return DType::Int;
+    default: return dtype;
+  }
+}
+
+bool is_supported(DType dtype) {
+  const DType type = compute_type(dtype);
+  return type == DType::Bool || type == DType::Int || type == DType::Long || type == DType::Float ||
+         type == DType::Double;
+}
+
+const OpTraits& traits(Op op) {
+#define BRAID_DESCRIBE(name, spelling, arity, cost) OpTraits{#name, #spelling, arity, cost},
+  static constexpr std::array kTraits{BRAID_FOR_EACH_OP(BRAID_DESCRIBE)};
+#undef BRAID_DESCRIBE
+  return kTraits[static_cast<size_t>(op)];
+}
+
+double Expr::constant_value() const {
+  return c10::isFloatingType(type) ? std::bit_cast<double>(payload) : static_cast<double>(payload);
+}
+
+bool same(const Access& a, const Access& b) {
+  // Hints first, so that accesses which differ leave no guards behind.
+  const auto equal_hints = [](const Sym& x, const Sym& y) { return x.hint() == y.hint(); };
+  const auto guarded = [](const Sym& x, const Sym& y) { return x.is(0) == y.is(0) && same(x, y); };
+  return a.buffer == b.buffer && a.dtype == b.dtype && equal_hints(a.offset, b.offset) &&
+         std::equal(a.strides.begin(), a.strides.end(), b.strides.begin(), equal_hints) && same(a.offset, b.offset) &&
+         std::equal(a.strides.begin(), a.strides.end(), b.strides.begin(), guarded);
+}
+
+int Kernel::add(const Expr& expr) {
+  if (const std::optional<int> simpler = simplify(*this, expr)) return *simpler;
+  const int newest_operand = *std::max_element(expr.args.begin(), expr.args.end());
+  auto found = std::find(exprs.begin() + newest_operand + 1, exprs.end(), expr);
+  if (found == exprs.end()) found = exprs.insert(found, expr);
+  return static_cast<int>(found - exprs.begin());
+}
+
+int Kernel::add_access(const Access& access) {
+  auto found = std::find_if(accesses.begin(), accesses.end(), [&](const Access& known) { return same(known, access); });
+  if (found == accesses.end()) found = accesses.insert(found, access);
+  return static_cast<int>(found - accesses.begin());
+}
+
+int Kernel::add_size(Sym size) {
+  if (size.is_constant()) return integer(size.hint(), DType::Long);
+  auto found = std::find_if(sizes.begin(), sizes.end(), [&](const Sym& known) { return known.identical(size); });
+  if (found == sizes.end()) found = sizes.insert(found, size);
+  return add({Op::Size, DType::Long, {-1, -1, -1}, found - sizes.begin()});
+}
+
+int Kernel::constant(double value, DType type) { return add(constant_expr(value, type)); }
+
+int Kernel::integer(int64_t value, DType type) { return add({Op::Constant, type, {-1, -1, -1}, value}); }
+
+bool Kernel::reduces() const {
+  return std::any_of(axes.begin(), axes.end(), [](const Axis& axis) { return axis.reduced; });
+}
+
+bool Kernel::is_loaded(int access) const {
+  return std::any_of(exprs.begin(), exprs.end(), [&](const Expr& e) { return e.op == Op::Load && e.payload == access; });
+}
+
+bool Kernel::is_stored(int access) const {
+  return std::any_of(stores.begin(), stores.end(), [&](const Store& store) { return store.access == access; });
+}
+
+bool Kernel::moves_along_reduced(const Access& access) const {
+  for (size_t axis = 0; axis < axes.size(); ++axis) {
+    if (axes[axis].reduced && access.moves_along(axis)) return true;
+  }
+  return false;
+}
+
+Sym Kernel::count(bool reduced) const {
+  Sym result = 1;
+  for (const Axis& axis : axes) {
+    if (axis.reduced == reduced) result = result * axis.size;
+  }
+  return result;
+}
+
+int64_t Kernel::footprint(const Access& access) const {
+  if (access.buffer < 0) return 0;
+  auto bytes = static_cast<int64_t>(c10::elementSize(access.dtype));
+  for (size_t axis = 0; axis < axes.size(); ++axis) {
+    if (access.moves_along(axis)) bytes *= axes[axis].size.hint();
+  }
+  return bytes;
+}
+
+std::vector<bool> Kernel::reachable(c10::ArrayRef<int> roots) const {
+  std::vector<bool> marked(exprs.size());
+  for (const int root : roots) marked[root] = true;
+  for (size_t id = exprs.size(); id-- > 0;) {
+    if (!marked[id]) continue;
+    for (const int operand : exprs[id].operands()) marked[operand] = true;
+  }
+  return marked;
+}
+
+Expr identity_of(const Expr& reduction) {
+  const DType type = reduction.type;
+  if (reduction.op == Op::ReduceSum) return constant_expr(0, type);
+  if (reduction.op == Op::ReduceProd) return constant_expr(1, type);
+  const bool lowest = reduction.op == Op::ReduceMax;
+  if (c10::isFloatingType(type)) return constant_expr((lowest ? -1 : 1) * std::numeric_limits<double>::infinity(), type);
+  const int64_t highest = type == DType::Long ? INT64_MAX : INT32_MAX;
+  return {Op::Constant, type, {-1, -1, -1}, lowest ? -highest - 1 : highest};
+}
+
+std::ostream& operator<<(std::ostream& out, const Kernel& kernel) {
+  const auto show = [&](int64_t index) {
+    const Access& access = kernel.accesses[index];
+    return c10::str('b', access.buffer, ':', access.dtype, '[', access.offset, " + ", c10::Join(", ", access.strides), ']');
+  };
+  out << "kernel";
+  for (const Axis& axis : kernel.axes) out << (axis.reduced ? " reduce " : " for ") << axis.size;
+  out << '\n';
+  for (size_t id = 0; id < kernel.exprs.size(); ++id) {
+    const Expr& expr = kernel.exprs[id];
+    out << "  v" << id << ": " << expr.type << " = " << traits(expr.op).name;
+    for (const int operand : expr.operands()) out << " v" << operand;
+    if (expr.op == Op::Constant) out << ' ' << expr.constant_value();
+    if (expr.op == Op::Scalar) out << ' ' << expr.payload;
+    if (expr.op == Op::Size) out << ' ' << kernel.sizes[expr.payload];
+    if (expr.op == Op::Narrow) out << ' ' << static_cast<DType>(expr.payload);
+    if (expr.has_access()) out << ' ' << show(expr.payload);
+    out << '\n';
+  }
+  for (const Store& store : kernel.stores) out << "  " << show(store.access) << " = v" << store.value << '\n';
+  return out;
+}
+
+}  // namespace braid::te

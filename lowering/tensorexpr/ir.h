@@ -1,0 +1,133 @@
+#pragma once
+
+#include <c10/core/ScalarType.h>
+
+#include <array>
+#include <cstdint>
+#include <iosfwd>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "lowering/sym.h"
+
+/// Tensor expressions: a kernel is a loop nest around a DAG of scalar expressions.
+namespace braid::te {
+
+using DType = c10::ScalarType;
+
+/// Expressions have one of five types: Bool, Int, Long, Float and Double. The narrower dtypes exist in memory and
+/// as the grid that Op::Narrow rounds or wraps to.
+DType compute_type(DType dtype);
+bool is_supported(DType dtype);
+
+// name, spelling in generated source, operands, cost in simple vector instructions
+#define BRAID_FOR_EACH_OP(_)                                                                                       \
+  _(Constant, constant, 0, 0) _(Scalar, scalar, 0, 0) _(Size, size, 0, 0) _(Load, load, 0, 0) _(Index, index, 0, 1) \
+  _(Cast, cast, 1, 1) _(Narrow, narrow, 1, 2) _(Select, select, 3, 1)                                              \
+  _(Add, add, 2, 1) _(Sub, sub, 2, 1) _(Mul, mul, 2, 1) _(Div, div, 2, 3) _(Fma, fma, 3, 1) _(Neg, neg, 1, 1)      \
+  _(Abs, abs, 1, 1) _(Min, min, 2, 1) _(Max, max, 2, 1) _(CopySign, copysign, 2, 1) _(Fmod, fmod, 2, 60)           \
+  _(Eq, eq, 2, 1) _(Ne, ne, 2, 1) _(Lt, lt, 2, 1) _(Le, le, 2, 1)                                                  \
+  _(And, and, 2, 1) _(Or, or, 2, 1) _(Xor, xor, 2, 1) _(Not, not, 1, 1)                                            \
+  _(Floor, floor, 1, 1) _(Ceil, ceil, 1, 1) _(Trunc, trunc, 1, 1) _(Rint, rint, 1, 1)                              \
+  _(Sqrt, sqrt, 1, 4) _(Rsqrt, rsqrt, 1, 6) _(Sigmoid, sigmoid, 1, 20) _(Pow, pow, 2, 50)                          \
+  _(Exp, exp, 1, 16) _(Exp2, exp2, 1, 16) _(Expm1, expm1, 1, 20) _(Log, log, 1, 16) _(Log2, log2, 1, 16)           \
+  _(Log10, log10, 1, 16) _(Log1p, log1p, 1, 20) _(Sin, sin, 1, 20) _(Cos, cos, 1, 20) _(Tan, tan, 1, 30)           \
+  _(Asin, asin, 1, 30) _(Acos, acos, 1, 30) _(Atan, atan, 1, 30) _(Atan2, atan2, 2, 40) _(Sinh, sinh, 1, 30)       \
+  _(Cosh, cosh, 1, 30) _(Tanh, tanh, 1, 24) _(Erf, erf, 1, 24) _(Erfc, erfc, 1, 40)                                \
+  _(ReduceSum, add, 1, 1) _(ReduceProd, mul, 1, 1) _(ReduceMin, min, 1, 1) _(ReduceMax, max, 1, 1)
+
+/// Integer arithmetic wraps, integer Div and Fmod truncate, and Min and Max pass NaN on. A reduction folds its
+/// operand over all the reduced axes of its kernel.
+enum class Op : uint8_t {
+#define BRAID_ENUMERATE(name, spelling, arity, cost) name,
+  BRAID_FOR_EACH_OP(BRAID_ENUMERATE)
+#undef BRAID_ENUMERATE
+};
+
+struct OpTraits {
+  std::string_view name, spelling;
+  int arity, cost;
+};
+const OpTraits& traits(Op op);
+inline bool is_reduction(Op op) { return op >= Op::ReduceSum; }
+inline bool is_comparison(Op op) { return op >= Op::Eq && op <= Op::Le; }
+
+struct Expr {
+  Op op = Op::Constant;
+  DType type = DType::Undefined;
+  std::array<int, 3> args{-1, -1, -1};
+  /// Constant: the value, as the bits of a double if the type is floating. Scalar: its index in the run's scalars.
+  /// Size: an index into Kernel::sizes. Load and Index: one into Kernel::accesses. Narrow: the dtype.
+  int64_t payload = 0;
+
+  c10::ArrayRef<int> operands() const { return {args.data(), static_cast<size_t>(traits(op).arity)}; }
+  bool has_access() const { return op == Op::Load || op == Op::Index; }
+  double constant_value() const;
+  bool operator==(const Expr&) const = default;
+};
+
+struct Axis {
+  Sym size;
+  bool reduced = false;
+};
+
+/// The element `offset + sum(index[axis] * strides[axis])` of a buffer. Op::Index yields that number itself, and
+/// its access has no buffer.
+struct Access {
+  int buffer = -1;
+  DType dtype = DType::Long;
+  Sym offset;
+  Syms strides;
+
+  bool moves_along(size_t axis) const { return !strides[axis].is(0); }
+};
+
+bool same(const Access& a, const Access& b);
+
+struct Store {
+  int access = 0;
+  int value = 0;
+  /// One of several stores that fill disjoint parts of a fresh buffer, and so need no order among themselves.
+  bool is_piece = false;
+};
+
+/// Every load sees memory as it was before the kernel. A store moves along every axis that is not reduced, and along
+/// all the reduced axes or none. Expressions come after their operands and are never repeated.
+struct Kernel {
+  std::vector<Axis> axes;
+  std::vector<Access> accesses;
+  std::vector<Sym> sizes;
+  std::vector<Expr> exprs;
+  std::vector<Store> stores;
+  /// The trace positions of the ops that it computes, sorted.
+  std::vector<int> positions;
+
+  /// Adds the expression after simplifying it, unless it is there already.
+  int add(const Expr& expr);
+  int add_access(const Access& access);
+  int add_size(Sym size);
+  int constant(double value, DType type);
+  int integer(int64_t value, DType type);
+
+  bool reduces() const;
+  bool is_loaded(int access) const;
+  bool is_stored(int access) const;
+  bool moves_along_reduced(const Access& access) const;
+  Sym count(bool reduced) const;
+  int64_t points() const { return count(false).hint() * count(true).hint(); }
+  /// The bytes that an access touches, for cost estimates.
+  int64_t footprint(const Access& access) const;
+  /// Marks what the roots depend on.
+  std::vector<bool> reachable(c10::ArrayRef<int> roots) const;
+};
+
+/// An existing expression equal to `expr` for all inputs, NaN and -0 included, or a simpler one added for it.
+std::optional<int> simplify(Kernel& kernel, const Expr& expr);
+
+/// The value that a reduction starts from.
+Expr identity_of(const Expr& reduction);
+
+std::ostream& operator<<(std::ostream& out, const Kernel& kernel);
+
+}  // namespace braid::te

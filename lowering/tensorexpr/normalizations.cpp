@@ -1,0 +1,171 @@
+#include <c10/core/WrapDimMinimal.h>
+
+#include "lowering/tensorexpr/operators.h"
+
+namespace braid::te {
+namespace {
+
+Term sum(OpBuilder& op, Term x, const AxisList& axes) { return op.reduce(Op::ReduceSum, x, axes); }
+
+AxisList softmax_axis(OpBuilder& op, size_t dim_argument) {
+  const View& self = op.view(0);
+  op.set_domain(self.sizes);
+  return self.dim() == 0 ? AxisList() : AxisList{c10::maybe_wrap_dim(op.constant(dim_argument).toInt(), self.dim())};
+}
+
+template <bool kLog>
+bool softmax(OpBuilder& op) {
+  const AxisList axis = softmax_axis(op, 1);
+  const Term x = op.input(0, op.result_dtype());
+  const Term shifted = x - op.reduce(Op::ReduceMax, x, axis);
+  const Term total = sum(op, exp(shifted), axis);
+  op.output(0, kLog ? shifted - log(total) : exp(shifted) * (1 / total));
+  return true;
+}
+
+template <bool kLog>
+bool softmax_backward(OpBuilder& op) {
+  const AxisList axis = softmax_axis(op, 2);
+  const Term grad = op.input(0, op.result_dtype());
+  const Term y = op.input(1, op.result_dtype());
+  op.output(0, kLog ? grad - exp(y) * sum(op, grad, axis) : y * (grad - sum(op, grad * y, axis)));
+  return true;
+}
+
+/// Sets the domain to a tensor's shape and returns as many of its last axes as `normalized_shape` has.
+AxisList trailing_axes(OpBuilder& op, size_t tensor_argument, size_t shape_argument) {
+  op.set_domain(op.view(tensor_argument).sizes);
+  const AxisList all = op.all_axes();
+  return {all.end() - op.constant(shape_argument).toIntList().size(), all.end()};
+}
+
+Term scaled(OpBuilder& op, Term x, size_t weight) { return op.has(weight) ? x * op.input(weight, x.type()) : x; }
+
+bool layer_norm(OpBuilder& op) {
+  const AxisList axes = trailing_axes(op, 0, 1);
+  const Term x = op.load(op.view(0));
+  const auto [mean, squares] = moments(op, op.view(0), x, axes);
+  const Term rstd = rsqrt(squares / op.size(op.count(axes), x.type()) + op.input(4, x.type()));
+  op.output(1, mean);
+  op.output(2, rstd);
+  const Term y = scaled(op, (x - mean) * rstd, 2);
+  op.output(0, op.has(3) ? y + op.input(3, x.type()) : y);
+  return true;
+}
+
+bool layer_norm_backward(OpBuilder& op) {
+  const AxisList axes = trailing_axes(op, 1, 2);
+  if (op.view(3).dim() != op.view(1).dim() || op.view(4).dim() != op.view(1).dim()) return false;
+  const DType type = compute_type(op.view(1).dtype);
+  const Term grad = op.input(0, type);
+  const Term rstd = op.input(4, type);
+  const Term normal = (op.input(1, type) - op.input(3, type)) * rstd;
+  if (op.wants(0)) {
+    const Term g = scaled(op, grad, 5);
+    const Term share = 1 / op.size(op.count(axes), type);
+    const Term along_mean = sum(op, g, axes) * share;
+    const Term along_normal = sum(op, g * normal, axes) * share;
+    op.output(0, (g - along_mean - normal * along_normal) * rstd);
+  }
+  if (op.wants(1)) op.output(1, sum(op, grad * normal, op.axes_except(axes)));
+  if (op.wants(2)) op.output(2, sum(op, grad, op.axes_except(axes)));
+  return true;
+}
+
+bool rms_norm(OpBuilder& op) {
+  if (!op.has(3)) return false;
+  const AxisList axes = trailing_axes(op, 0, 1);
+  const Term x = op.load(op.view(0));
+  const Term rstd = rsqrt(sum(op, x * x, axes) / op.size(op.count(axes), x.type()) + op.input(3, x.type()));
+  op.output(1, rstd);
+  op.output(0, scaled(op, x * rstd, 2));
+  return true;
+}
+
+bool rms_norm_backward(OpBuilder& op) {
+  const AxisList axes = trailing_axes(op, 1, 2);
+  if (op.view(3).dim() != op.view(1).dim()) return false;
+  const DType type = compute_type(op.view(1).dtype);
+  const Term grad = op.input(0, type);
+  const Term rstd = op.input(3, type);
+  const Term normal = op.input(1, type) * rstd;
+  if (op.wants(0)) {
+    const Term g = scaled(op, grad, 4);
+    op.output(0, (g - normal * (sum(op, g * normal, axes) / op.size(op.count(axes), type))) * rstd);
+  }
+  if (op.wants(1)) op.output(1, sum(op, grad * normal, op.axes_except(axes)));
+  return true;
+}
+
+/// The per-channel tensors of batch norm.
+struct Channels {
+  Channels(OpBuilder& op, size_t input) : op(op), type(compute_type(op.view(input).dtype)) {
+    op.set_domain(op.view(input).sizes);
+    others = op.axes_except({1});
+  }
+  Term operator[](size_t argument) const { return widen(op.load(op.view(argument), {1}), type); }
+
+  OpBuilder& op;
+  DType type;
+  AxisList others;
+};
+
+bool batch_norm(OpBuilder& op) {
+  const Channels channel(op, 0);
+  const Term x = op.load(op.view(0));
+  const Term count = op.size(op.count(channel.others), channel.type);
+  const bool training = op.constant(5).toBool();
+  const auto [mean, spread] = training ? moments(op, op.view(0), x, channel.others) : std::pair(channel[3], channel[4]);
+  const Term invstd = rsqrt((training ? spread / count : spread) + op.input(7, channel.type));
+  const auto blend = [&](size_t running, Term value) {
+    const Term momentum = op.input(6, channel.type);
+    if (training && op.has(running)) op.store(op.view(running), momentum * value + (1 - momentum) * channel[running], {1});
+  };
+  blend(3, mean);
+  blend(4, spread / (count - 1));
+  op.output(1, mean, {1});
+  op.output(2, invstd, {1});
+  const Term center = op.keep(mean, {1});
+  const Term y = (x - center) * op.keep(op.has(1) ? invstd * channel[1] : invstd, {1});
+  op.output(0, op.has(2) ? y + channel[2] : y);
+  return true;
+}
+
+bool batch_norm_backward(OpBuilder& op) {
+  const Channels channel(op, 1);
+  const bool training = op.constant(7).toBool();
+  const Term grad = op.input(0, channel.type);
+  const Term invstd = training ? channel[6] : rsqrt(channel[4] + op.input(8, channel.type));
+  const Term centered = op.input(1, channel.type) - channel[training ? 5 : 3];
+  const Term total = sum(op, grad, channel.others);
+  const Term projection = sum(op, grad * centered, channel.others) * invstd;
+  op.output(1, projection, {1});
+  op.output(2, total, {1});
+  const Term count = op.size(op.count(channel.others), channel.type);
+  Term through = grad;
+  if (training) {
+    const Term offset = op.keep(total / count, {1});
+    through = grad - offset - centered * op.keep(projection * invstd / count, {1});
+  }
+  op.output(0, through * op.keep(op.has(2) ? invstd * channel[2] : invstd, {1}));
+  return true;
+}
+
+}  // namespace
+
+void add_normalization_operators(OperatorTable& table) {
+  table.insert({
+      {"_softmax", softmax<false>},
+      {"_log_softmax", softmax<true>},
+      {"_softmax_backward_data", softmax_backward<false>},
+      {"_log_softmax_backward_data", softmax_backward<true>},
+      {"native_layer_norm", layer_norm},
+      {"native_layer_norm_backward", layer_norm_backward},
+      {"_fused_rms_norm", rms_norm},
+      {"_fused_rms_norm_backward", rms_norm_backward},
+      {"native_batch_norm", batch_norm},
+      {"native_batch_norm_backward", batch_norm_backward},
+  });
+}
+
+}  // namespace braid::te

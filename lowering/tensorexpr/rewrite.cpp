@@ -1,0 +1,132 @@
+#include "lowering/tensorexpr/rewrite.h"
+
+#include <algorithm>
+
+#include "lowering/tensorexpr/term.h"
+
+namespace braid::te {
+namespace {
+
+Kernel with_same_axes(const Kernel& kernel) {
+  Kernel result;
+  result.axes = kernel.axes;
+  result.positions = kernel.positions;
+  return result;
+}
+
+void erase_axis(Kernel& kernel, size_t axis) {
+  const auto place = static_cast<std::ptrdiff_t>(axis);
+  kernel.axes.erase(kernel.axes.begin() + place);
+  for (Access& access : kernel.accesses) access.strides.erase(access.strides.begin() + place);
+}
+
+bool continues(const Kernel& kernel, size_t inner, size_t outer) {
+  const Sym size = kernel.axes[inner].size;
+  const auto all = [&](auto&& holds) { return std::all_of(kernel.accesses.begin(), kernel.accesses.end(), holds); };
+  return kernel.axes[inner].reduced == kernel.axes[outer].reduced &&
+         all([&](const Access& a) { return a.strides[outer].hint() == a.strides[inner].hint() * size.hint(); }) &&
+         all([&](const Access& a) { return same(a.strides[outer], a.strides[inner] * size); });
+}
+
+bool merge_two_axes(Kernel& kernel) {
+  for (size_t inner = 0; inner < kernel.axes.size(); ++inner) {
+    for (size_t outer = 0; outer < kernel.axes.size(); ++outer) {
+      if (inner == outer || !continues(kernel, inner, outer)) continue;
+      kernel.axes[inner].size = kernel.axes[inner].size * kernel.axes[outer].size;
+      erase_axis(kernel, outer);
+      return true;
+    }
+  }
+  return false;
+}
+
+}  // namespace
+
+std::vector<int> Import::expressions(Kernel& to, const Kernel& from, c10::ArrayRef<int> roots) const {
+  const std::vector<bool> needed = from.reachable(roots);
+  std::vector<int> renumbered(from.exprs.size(), -1);
+  for (size_t id = 0; id < from.exprs.size(); ++id) {
+    if (!needed[id]) continue;
+    Expr expr = from.exprs[id];
+    if (expr.op == Op::Size) {
+      renumbered[id] = to.add_size(from.sizes[expr.payload]);
+      continue;
+    }
+    for (size_t i = 0; i < expr.operands().size(); ++i) expr.args[i] = renumbered[expr.args[i]];
+    if (expr.has_access()) {
+      const Access& access = from.accesses[expr.payload];
+      expr.payload = to.add_access(remap ? remap(access) : access);
+    }
+    const std::optional<int> replacement = replace ? replace(expr) : std::nullopt;
+    renumbered[id] = replacement ? *replacement : to.add(expr);
+  }
+  return renumbered;
+}
+
+void Import::stores(Kernel& to, const Kernel& from) const {
+  std::vector<int> roots;
+  roots.reserve(from.stores.size());
+  for (const Store& store : from.stores) roots.push_back(store.value);
+  const std::vector<int> renumbered = expressions(to, from, roots);
+  for (const Store& store : from.stores) {
+    const Access& access = from.accesses[store.access];
+    const int place = to.add_access(remap ? remap(access) : access);
+    std::erase_if(to.stores, [&](const Store& earlier) { return earlier.access == place; });
+    to.stores.push_back({place, renumbered[store.value], store.is_piece});
+  }
+}
+
+void split_axis(Kernel& kernel, size_t axis, Sym inner) {
+  kernel.axes.push_back({kernel.axes[axis].size / inner, kernel.axes[axis].reduced});
+  kernel.axes[axis].size = inner;
+  for (Access& access : kernel.accesses) access.strides.push_back(access.strides[axis] * inner);
+}
+
+Access pin_axis(Access access, size_t axis, int64_t index) {
+  access.offset = access.offset + access.strides[axis] * index;
+  access.strides[axis] = 0;
+  return access;
+}
+
+Kernel normalize(const Kernel& kernel) {
+  Kernel result = with_same_axes(kernel);
+  Import{}.stores(result, kernel);
+  const bool has_reduction =
+      std::any_of(result.exprs.begin(), result.exprs.end(), [](const Expr& expr) { return is_reduction(expr.op); });
+  const bool stores_everywhere = std::all_of(result.stores.begin(), result.stores.end(), [&](const Store& store) {
+    return result.moves_along_reduced(result.accesses[store.access]);
+  });
+  for (size_t axis = result.axes.size(); axis-- > 0;) {
+    if (!has_reduction && stores_everywhere) result.axes[axis].reduced = false;
+    const bool idle = !has_reduction && std::none_of(result.accesses.begin(), result.accesses.end(),
+                                                     [&](const Access& access) { return access.moves_along(axis); });
+    if (idle || (result.axes[axis].size.is(1) && !result.axes[axis].reduced)) erase_axis(result, axis);
+  }
+  while (merge_two_axes(result)) {
+  }
+  return result;
+}
+
+Kernel unroll_axis(const Kernel& kernel, size_t axis) {
+  Kernel result = with_same_axes(kernel);
+  result.axes[axis].size = 1;
+  for (int64_t index = 0; index < kernel.axes[axis].size.hint(); ++index) {
+    Import{.remap = [&](const Access& access) { return pin_axis(access, axis, index); }}.stores(result, kernel);
+  }
+  return normalize(result);
+}
+
+Kernel expand_intrinsics(const Kernel& kernel, c10::ArrayRef<Op> missing) {
+  Kernel result = with_same_axes(kernel);
+  const auto expand = [&](const Expr& expr) -> std::optional<int> {
+    if (std::find(missing.begin(), missing.end(), expr.op) == missing.end()) return std::nullopt;
+    const Term x{&result, expr.args[0]};
+    if (expr.op == Op::Sigmoid) return (1 / (1 + exp(-x))).id;
+    TORCH_INTERNAL_ASSERT(expr.op == Op::Rsqrt, "no expansion for ", traits(expr.op).name);
+    return (1 / sqrt(x)).id;
+  };
+  Import{.replace = expand}.stores(result, kernel);
+  return result;
+}
+
+}  // namespace braid::te

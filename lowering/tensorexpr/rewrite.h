@@ -1,0 +1,39 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "lowering/tensorexpr/ir.h"
+
+/// Changes to a kernel's axes and expressions that keep what it computes.
+namespace braid::te {
+
+/// Carries expressions from one kernel into another.
+struct Import {
+  /// Restates an access over the destination's axes. Unset if the axes are the same.
+  std::function<Access(const Access&)> remap = {};
+  /// May stand in for an expression whose operands and access are already the destination's.
+  std::function<std::optional<int>(const Expr&)> replace = {};
+
+  /// Returns the new number of each expression that the roots need.
+  std::vector<int> expressions(Kernel& to, const Kernel& from, c10::ArrayRef<int> roots) const;
+  /// Carries all the stores. One that writes where the destination already writes takes its place.
+  void stores(Kernel& to, const Kernel& from) const;
+};
+
+/// Leaves `inner` iterations in the axis and moves the rest to a new last axis. `inner` must divide its size.
+void split_axis(Kernel& kernel, size_t axis, Sym inner);
+
+/// The access with one axis fixed at `index`.
+Access pin_axis(Access access, size_t axis, int64_t index);
+
+/// Drops what no store needs and axes of one iteration, and merges axes that all accesses walk as one.
+Kernel normalize(const Kernel& kernel);
+
+/// Repeats the body for each index of an axis of constant size that is not reduced.
+Kernel unroll_axis(const Kernel& kernel, size_t axis);
+
+/// Rewrites the intrinsics that a codegen lacks in terms of simpler ones.
+Kernel expand_intrinsics(const Kernel& kernel, c10::ArrayRef<Op> missing);
+
+}  // namespace braid::te

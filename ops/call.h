@@ -1,0 +1,63 @@
+#pragma once
+
+#include <vector>
+
+#include "ops/operator.h"
+
+namespace braid {
+
+/// How to rebuild one argument of a recorded call.
+struct Argument {
+  enum class Kind : uint8_t { Constant, Tensor, Tensors, OptionalTensors, Number, HostTensor, Generator };
+  Kind kind = Kind::Constant;
+  c10::IValue constant;
+  /// For a list, which of its elements are tensors. Each takes the call's next operand.
+  std::vector<bool> is_present;
+  /// A Number or HostTensor takes the call's next scalar.
+  c10::ScalarType dtype = c10::ScalarType::Undefined;
+  bool is_wrapped_number = false;
+};
+
+struct Return {
+  enum class Kind : uint8_t { Fresh, Argument, Constant };
+  Kind kind = Kind::Constant;
+  /// Into Call::results, or the schema's arguments.
+  size_t index = 0;
+  c10::IValue constant;
+};
+
+/// Everything that calls with one signature share. It is made once, and then found by the signature's words.
+struct Call {
+  /// Describes the arguments. Results and the node are filled in by whoever learns them.
+  Call(const Operator& called, c10::ArrayRef<c10::IValue> stack);
+
+  /// Adds the next return value.
+  void add_fresh_result(Layout layout);
+  /// The words of the node, for the results added so far.
+  std::vector<int64_t> structure() const;
+  std::unique_ptr<Node> make_node() const;
+
+  const Operator* op;
+  std::vector<Argument> arguments;
+  std::vector<Layout> operands, results;
+  std::vector<bool> is_written;
+  std::vector<int64_t> result_bytes;
+  std::vector<Return> returns;
+  c10::ScalarType promoted = c10::ScalarType::Undefined;
+  bool writes = false, is_random = false;
+  /// False if something that the signature's words show rules out deferring it.
+  bool is_recordable = true;
+
+  const Node* node = nullptr;
+  std::vector<int64_t> words;
+  /// Layout::append_dims of the operands and then the results.
+  std::vector<int64_t> dims;
+  /// Never reused, unlike the address.
+  int64_t id = 0;
+};
+
+/// Whether the call writes to an argument, by its schema or by the effects table.
+bool writes_argument(const Operator& op, c10::ArrayRef<c10::IValue> stack, size_t argument);
+bool draws_random_numbers(const Operator& op, c10::ArrayRef<c10::IValue> stack);
+
+}  // namespace braid

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include <vector>
+
+namespace braid {
+
+/// What an op does that its schema does not say.
+struct Effects {
+  /// It cannot be deferred: its sizes depend on data, it exists to raise errors, or it is not ATen's.
+  bool runs_at_once = false;
+  /// Its sizes depend on data only when an index is a mask.
+  bool masks_set_sizes = false;
+  /// It draws from a generator, unless it has a dropout probability and that is zero.
+  bool is_random = false;
+  /// Its results other than tensors depend on metadata alone, and its small host results belong on the device.
+  bool is_attention = false;
+  /// It takes host tensors beside device tensors, as indexing does.
+  bool takes_host_tensors = false;
+  /// A CUDA graph can hold it: it never waits for the device.
+  bool is_capturable = false;
+  /// Arguments that it writes without saying so, when its `training` argument is true or absent.
+  std::vector<size_t> unannounced_writes;
+};
+
+Effects effects_of(const c10::OperatorHandle& op);
+
+}  // namespace braid

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include <memory>
+#include <vector>
+
+#include "ops/effects.h"
+#include "ops/layout.h"
+#include "ops/node.h"
+
+namespace braid {
+
+/// Gives the sizes and strides of an op's results from arguments whose braid tensors were replaced by meta tensors.
+using ShapeRule = std::vector<Layout> (*)(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> arguments);
+
+/// What a number in a given argument means to the kernels. A pinned value is part of the graph's structure.
+enum class Role : uint8_t {
+  Attribute,  // always pinned
+  Operand,    // never pinned
+  Alpha,      // the default, an integer 1, is pinned
+  Exponent,   // the values for which eager has special kernels are pinned
+  Divisor,    // an integer zero runs at once, to raise its error
+};
+
+/// What ops/braid_native_functions.yaml says of an op.
+struct Declaration {
+  std::unique_ptr<Node> (*make_node)(NodeParts) = nullptr;
+  ShapeRule shape_rule = nullptr;
+  /// Running it on tiny tensors of ones is safe, and tells its result dtypes and its errors.
+  bool can_probe = false;
+  bool is_fusible = false;
+  bool is_in_place = false;
+  std::vector<Role> roles;
+};
+
+/// An ATen overload as the recorder sees it. One without a declaration gets the generic boxed node.
+struct Operator {
+  explicit Operator(const c10::OperatorHandle& op, Declaration declaration = {});
+  Operator(const char* name, const char* overload, Declaration declaration);
+
+  const c10::FunctionSchema& schema() const { return handle.schema(); }
+  bool is_declared() const { return declared.make_node != nullptr; }
+  Role role(size_t argument) const { return is_declared() ? declared.roles[argument] : Role::Attribute; }
+  /// As in "add_.Tensor".
+  std::string name() const;
+
+  c10::OperatorHandle handle;
+  Declaration declared;
+  Effects effects;
+};
+
+}  // namespace braid

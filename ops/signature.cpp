@@ -1,0 +1,122 @@
+#include "ops/signature.h"
+
+#include <ATen/core/Generator.h>
+#include <c10/util/overflows.h>
+
+#include <algorithm>
+
+namespace braid {
+namespace {
+
+template <class T>
+bool fits(const c10::Scalar& number) {
+  if (std::is_unsigned_v<T> && number.toDouble() < 0) return false;
+  return number.isFloatingPoint() ? !c10::overflows<T>(number.toDouble()) : !c10::overflows<T>(number.toLong());
+}
+
+/// Only these travel as a Long or a Double.
+bool is_plain(const c10::Scalar& number) {
+  return !number.isSymbolic() && (number.isFloatingPoint() || number.isBoolean() || number.type() == c10::kLong);
+}
+
+}  // namespace
+
+bool Signature::is_pinned(Role role, const c10::Scalar& number) {
+  constexpr std::array kSpecialExponents{-2.0, -1.0, -0.5, 0.0, 0.5, 1.0, 2.0, 3.0};
+  if (role == Role::Attribute || !is_plain(number)) return true;
+  if (role == Role::Alpha) return number.isIntegral(/*includeBool=*/false) && number.toLong() == 1;
+  return role == Role::Exponent && std::ranges::count(kSpecialExponents, number.toDouble()) > 0;
+}
+
+/// Eager rejects many numbers that overflow the tensor's dtype. Running such a call at once finds out which.
+bool Signature::fits_first_operand(const c10::Scalar& number) const {
+  if (tensors.empty()) return true;
+  const c10::ScalarType dtype = tensors[0]->dtype().toScalarType();
+  if (role_ == Role::Exponent && c10::isIntegralType(dtype, /*includeBool=*/true) && number.toDouble() < 0) return false;
+  switch (dtype) {
+    case c10::kFloat:
+    case c10::kComplexFloat: return fits<float>(number);
+    case c10::kHalf:
+    case c10::kComplexHalf: return fits<c10::Half>(number);
+    case c10::kBFloat16: return fits<c10::BFloat16>(number);
+    case c10::kDouble:
+    case c10::kComplexDouble:
+    case c10::kBool: return true;
+    case c10::kLong: return fits<int64_t>(number);
+    case c10::kInt: return fits<int32_t>(number);
+    case c10::kShort: return fits<int16_t>(number);
+    case c10::kByte: return fits<uint8_t>(number);
+    default: return fits<int8_t>(number);
+  }
+}
+
+bool Signature::wraps_to_zero(const c10::Scalar& number) const {
+  if (role_ != Role::Divisor || number.isFloatingPoint()) return false;
+  const size_t bits = tensors.empty() ? 8 : 8 * std::min<size_t>(tensors[0]->itemsize(), 8);
+  return static_cast<uint64_t>(number.toLong()) << (64 - bits) == 0;
+}
+
+void Signature::encode(const c10::Scalar& number) {
+  if (number.isComplex()) {
+    const c10::complex<double> value = number.toComplexDouble();
+    words.append({kPinned, static_cast<int64_t>(c10::kComplexDouble), std::bit_cast<int64_t>(value.real()), std::bit_cast<int64_t>(value.imag())});
+  } else if (!is_plain(number)) {
+    is_recordable = false;
+  } else if (is_pinned(role_, number)) {
+    words.append({kPinned, static_cast<int64_t>(number.type()), bits_of(number)});
+  } else {
+    words.append({kNumber, static_cast<int64_t>(number.type())});
+    scalars.push_back(bits_of(number));
+    is_recordable = is_recordable && fits_first_operand(number) && !wraps_to_zero(number);
+  }
+}
+
+/// A host tensor with no dimensions is a number; the 2 in `x + 2` arrives as one.
+void Signature::encode_foreign(const at::Tensor& tensor) {
+  if (!tensor.defined()) return words.push_back(kNone);
+  const c10::ScalarType dtype = tensor.scalar_type();
+  if (!tensor.is_cpu() || tensor.dim() != 0 || tensor.layout() != c10::kStrided || tensor.is_neg() || tensor._is_zerotensor() ||
+      !(c10::isFloatingType(dtype) || dtype == c10::kBool || dtype <= c10::kLong)) {
+    is_recordable = false;
+    return;
+  }
+  const void* data = tensor.const_data_ptr();
+  const c10::Scalar number = dtype == c10::kDouble ? c10::Scalar(*static_cast<const double*>(data))
+                             : dtype == c10::kLong ? c10::Scalar(*static_cast<const int64_t*>(data))
+                                                   : tensor.item();
+  words.append({kHostTensor, static_cast<int64_t>(dtype), tensor.unsafeGetTensorImpl()->is_wrapped_number() ? 1 : 0});
+  scalars.push_back(bits_of(number));
+  is_recordable = is_recordable && !wraps_to_zero(number);
+}
+
+void Signature::encode_element(const at::Tensor& tensor) {
+  is_recordable = is_recordable && (!tensor.defined() || tensor.is_privateuseone());
+  encode(tensor);
+}
+
+void Signature::encode(const at::ITensorListRef& list) {
+  words.push_back(static_cast<int64_t>(list.size()));
+  for (const at::Tensor& tensor : list) encode_element(tensor);
+}
+
+void Signature::encode(const c10::IValue& value) {
+  if (value.isTensor()) return encode(value.toTensor());
+  if (value.isNone()) return words.push_back(kNone);
+  if (value.isScalar()) return encode(value.toScalar());
+  words.push_back(kOther);
+  if (value.isString()) return encode(value.toStringView());
+  if (value.isDevice()) return encode(value.toDevice());
+  if (value.isGenerator()) {
+    generator = static_cast<c10::GeneratorImpl*>(const_cast<void*>(value.internalToPointer()));
+    return;
+  }
+  if (!value.isList()) {
+    is_recordable = false;
+    return;
+  }
+  role_ = Role::Attribute;
+  words.push_back(std::ssize(value.toListRef()));
+  for (const c10::IValue& element : value.toListRef()) element.isTensor() ? encode_element(element.toTensor()) : encode(element);
+}
+
+}  // namespace braid

@@ -1,0 +1,133 @@
+"""The braid device, as torch.cuda has it for CUDA.
+
+libbraid.so holds a copy of this file, and installs it as torch.braid when it is loaded.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from types import ModuleType
+from typing import Any
+
+import torch
+
+_Device = torch.device | str | int | None
+
+# Activation checkpointing saves the generator's state only if this is set.
+_initialized = True
+
+Stream = torch.Stream
+Event = torch.Event
+
+
+def _install(module: ModuleType) -> None:
+    torch.utils.rename_privateuse1_backend("braid")
+    torch._register_device_module("braid", module)
+    torch.utils.generate_methods_for_privateuse1_backend()
+    # A bad BRAID_ variable cannot be raised from here; the first use of the device raises it.
+    with contextlib.suppress(ValueError, RuntimeError):
+        torch.set_autocast_dtype("braid", torch.get_autocast_dtype(target()))
+
+
+def target() -> str:
+    """Return the device that does the work: "cpu" or "cuda"."""
+    return str(torch.ops.braid._target())
+
+
+def stats() -> dict[str, int]:
+    """Return the running totals of what was recorded, fused, compiled and launched."""
+    return dict(torch.ops.braid._stats())
+
+
+def is_available() -> bool:
+    return True
+
+
+def is_initialized() -> bool:
+    return True
+
+
+def device_count() -> int:
+    """Return how many devices set_device can choose from."""
+    return torch.cuda.device_count() if target() == "cuda" else 1
+
+
+def current_device() -> int:
+    return torch.accelerator.current_device_index()
+
+
+def set_device(device: _Device) -> None:
+    """Choose the GPU behind the device. A process uses one, so call this before making any braid tensor."""
+    torch.accelerator.set_device_index(device)
+
+
+def device(device: _Device) -> contextlib.AbstractContextManager[None]:
+    """Return a context for the given braid device. There is only one to be in."""
+    return contextlib.nullcontext()
+
+
+def synchronize(device: _Device = None) -> None:
+    """Run all pending work and wait for it."""
+    torch.accelerator.synchronize()
+
+
+def current_stream(device: _Device = None) -> torch.Stream:
+    return torch.accelerator.current_stream()
+
+
+def set_stream(stream: torch.Stream) -> None:
+    torch.accelerator.set_stream(stream)
+
+
+def stream(stream: torch.Stream | None) -> contextlib.AbstractContextManager[Any]:
+    return contextlib.nullcontext() if stream is None else stream
+
+
+def get_amp_supported_dtype() -> list[torch.dtype]:
+    return [torch.float16, torch.bfloat16]
+
+
+def is_bf16_supported() -> bool:
+    return target() == "cpu" or torch.cuda.is_bf16_supported()
+
+
+def _generator() -> torch.Generator:
+    generator: torch.Generator = torch.ops.braid._default_generator()
+    return generator
+
+
+def _is_in_bad_fork() -> bool:
+    return target() == "cuda" and torch.cuda._is_in_bad_fork()
+
+
+def manual_seed(seed: int) -> None:
+    _generator().manual_seed(int(seed))
+
+
+def seed() -> None:
+    _generator().seed()
+
+
+manual_seed_all = manual_seed
+seed_all = seed
+
+
+def initial_seed() -> int:
+    return _generator().initial_seed()
+
+
+def get_rng_state(device: _Device = None) -> torch.Tensor:
+    return _generator().get_state()
+
+
+def set_rng_state(new_state: torch.Tensor, device: _Device = None) -> None:
+    _generator().set_state(new_state)
+
+
+empty_cache = torch.accelerator.empty_cache
+memory_stats = torch.accelerator.memory_stats
+memory_allocated = torch.accelerator.memory_allocated
+max_memory_allocated = torch.accelerator.max_memory_allocated
+memory_reserved = torch.accelerator.memory_reserved
+max_memory_reserved = torch.accelerator.max_memory_reserved
+reset_peak_memory_stats = torch.accelerator.reset_peak_memory_stats

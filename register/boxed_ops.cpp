@@ -1,0 +1,60 @@
+#include <algorithm>
+
+#include "backend/first_call.h"
+#include "backend/immediate.h"
+#include "register/registrations.h"
+
+namespace braid {
+namespace {
+
+using c10::DispatchKey;
+
+/// Composites that branch on the device, or are worth recording whole.
+constexpr std::array<std::string_view, 9> kAlsoWhole = {
+    "aten::convolution", "aten::convolution_backward", "aten::_convolution", "aten::embedding", "aten::native_group_norm",
+    "aten::_linalg_check_errors", "aten::linalg_lstsq", "aten::index_put_", "aten::_addmm_activation"};
+
+class BoxedKernel final : public c10::OperatorKernel {
+ public:
+  void operator()(const c10::OperatorHandle& handle, c10::DispatchKeySet /*keys*/, torch::jit::Stack* stack) {
+    std::call_once(once_, [&] { op_.emplace(handle); });
+    if (op_->effects.runs_at_once) return run_at_once(*op_, *stack);
+    Signature signature(*op_);
+    for (const c10::IValue& argument : torch::jit::last(*stack, handle.schema().arguments().size())) signature.add(argument);
+    Results results;
+    const Recorded outcome = try_record(signature, results);
+    outcome == Recorded::Yes ? return_recorded(*op_, results, *stack) : call_slowly(signature, outcome, *stack);
+  }
+
+ private:
+  std::once_flag once_;
+  std::optional<Operator> op_;
+};
+
+void fallback(const c10::OperatorHandle& handle, torch::jit::Stack* stack) { run_at_once(Operator(handle), *stack); }
+
+bool has_backing_kernel(const c10::OperatorHandle& op) {
+  return op.hasKernelForDispatchKey(registers_for_cuda() ? DispatchKey::CUDA : DispatchKey::CPU);
+}
+
+}  // namespace
+
+bool is_kernel_op(const char* name) {
+  const c10::OperatorHandle op = c10::Dispatcher::singleton().findSchema(torch::jit::parseName(c10::str("aten::", name))).value();
+  return has_backing_kernel(op) || !op.hasKernelForDispatchKey(DispatchKey::CompositeImplicitAutograd);
+}
+
+void register_boxed_ops(torch::Library& aten) {
+  c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
+  for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
+    const std::optional<c10::OperatorHandle> op = dispatcher.findSchema(name);
+    // A _foreach_ op that is left alone loops over ops that fuse.
+    if (!op || !name.name.starts_with("aten::") || name.name.starts_with("aten::_foreach_")) continue;
+    const bool is_whole = std::ranges::count(kAlsoWhole, name.name) > 0 && name.overload_name.empty();
+    if (op->hasKernelForDispatchKey(DispatchKey::PrivateUse1) || !(is_whole || has_backing_kernel(*op))) continue;
+    aten.impl(c10::toString(name).c_str(), torch::CppFunction::makeFromBoxedFunctor(std::make_unique<BoxedKernel>()));
+  }
+  library_for("_", DispatchKey::PrivateUse1).fallback(torch::CppFunction::makeFromBoxedFunction<&fallback>());
+}
+
+}  // namespace braid

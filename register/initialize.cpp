@@ -1,0 +1,53 @@
+#include <unistd.h>
+
+#include "backend/planner.h"
+#include "backend/recorder.h"
+#include "backend/target.h"
+#include "register/registrations.h"
+
+namespace braid {
+namespace {
+
+/// exit() destroys the main thread's thread-locals before any static, which is the last safe moment to stop compiling.
+struct PlannerStopper {
+  ~PlannerStopper() { stop_planner(); }
+};
+
+bool initialize() {
+  if (gettid() == getpid()) {
+    thread_local const PlannerStopper stopper;
+  } else {
+    static const PlannerStopper stopper;
+  }
+  install_fork_handlers();
+  register_device();
+  torch::Library& aten = library_for("aten", c10::DispatchKey::PrivateUse1);
+  register_storage_ops(aten);
+  register_copy_ops(aten);
+  register_declared_ops(aten);
+  register_composites();
+  register_boxed_ops(aten);  // after the others, whose ops it leaves alone
+  register_unsupported_layouts();
+  register_autocast();
+  register_braid_ops();
+  register_python_module();
+  return true;
+}
+
+[[maybe_unused]] const bool initialized = initialize();
+
+}  // namespace
+
+torch::Library& library_for(const char* name_space, c10::DispatchKey key) {
+  return *new torch::Library(torch::Library::IMPL, name_space, key, __FILE__, __LINE__);
+}
+
+bool registers_for_cuda() {
+  try {
+    return on_cuda();
+  } catch (const c10::Error&) {
+    return false;
+  }
+}
+
+}  // namespace braid

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <torch/library.h>
+
+#include "ops/operator.h"
+
+/// What register/initialize.cpp wires up when the library loads.
+namespace braid {
+
+/// A library of kernels for one dispatch key, which lives as long as the process.
+torch::Library& library_for(const char* name_space, c10::DispatchKey key);
+
+/// The target to register for. Bad variables are reported at first use, since an error cannot leave an initializer.
+bool registers_for_cuda();
+
+void register_device();
+void register_storage_ops(torch::Library& aten);
+void register_copy_ops(torch::Library& aten);
+/// Generated from ops/braid_native_functions.yaml.
+void register_declared_ops(torch::Library& aten);
+void register_foreach(torch::Library& aten, const char* name, const Operator& each);
+/// Every other op that has a kernel on the backing device, and a fallback for other namespaces.
+void register_boxed_ops(torch::Library& aten);
+void register_composites();
+void register_unsupported_layouts();
+void register_autocast();
+void register_braid_ops();
+void register_python_module();
+
+/// False for an op that only decomposes on the backing device. Taking it over would lose its gradient.
+bool is_kernel_op(const char* name);
+
+}  // namespace braid
