@@ -1,0 +1,14 @@
+find_package(GTest REQUIRED)
+
+add_library(braid_cuda_shim SHARED shim/cuda_shim.cpp)
+target_link_libraries(braid_cuda_shim PRIVATE Braid::braid)
+target_compile_definitions(braid_cuda_shim PRIVATE BRAID_CUDA_ON_HOST="${CMAKE_CURRENT_SOURCE_DIR}/shim/cuda_on_host.inc")
+set_target_properties(braid_cuda_shim PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+file(GLOB_RECURSE TEST_SOURCES CONFIGURE_DEPENDS *_test.cpp)
+add_executable(braid_tests ${TEST_SOURCES})
+target_link_libraries(braid_tests PRIVATE Braid::braid braid_cuda_shim GTest::gtest_main)
+add_test(NAME braid_tests COMMAND braid_tests)
+add_test(NAME cpp_training COMMAND train_cpp)
+set_tests_properties(braid_tests cpp_training PROPERTIES
+                     ENVIRONMENT "BRAID_COMPILE=sync;BRAID_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/kernel-cache")

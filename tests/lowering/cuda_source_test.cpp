@@ -1,0 +1,124 @@
+// Each CUDA schedule is compiled by NVRTC, and run on the host shim against the interpreter.
+
+#include "lowering/codegen/cuda_source.h"
+
+#include <gtest/gtest.h>
+
+#include <map>
+#include <random>
+
+#include "lowering/tensorexpr/schedule.h"
+#include "tests/support/stages.h"
+#if BRAID_WITH_CUDA
+#include "lowering/codegen/nvrtc.h"
+#endif
+
+namespace braid {
+namespace {
+
+using te::DType;
+using te::Op;
+using test::KernelWriter;
+
+constexpr size_t kElements = 1 << 18;
+
+te::Kernel pointwise(int64_t length, int64_t offset) {
+  KernelWriter writer{{length}};
+  const te::Term x = writer.load(0, {1}, offset);
+  writer.store(1, {1}, cast(sigmoid(x), DType::BFloat16) * cast(x, DType::Half));
+  return writer.finish();
+}
+
+te::Kernel softmax(int64_t rows, int64_t columns) {
+  KernelWriter writer{{rows}, {columns, true}};
+  const te::Term x = writer.load(0, {columns, 1});
+  const te::Term weight = exp(x - apply(Op::ReduceMax, x));
+  writer.store(1, {columns, 1}, weight / apply(Op::ReduceSum, weight));
+  return writer.finish();
+}
+
+te::Kernel column_sum(int64_t rows, int64_t columns) {
+  KernelWriter writer{{rows, true}, {columns}};
+  writer.store(1, {0, 1}, apply(Op::ReduceSum, abs(writer.load(0, {columns, 1}))));
+  return writer.finish();
+}
+
+te::Kernel full_sum(int64_t length) {
+  KernelWriter writer{{length, true}};
+  writer.store(1, {0}, apply(Op::ReduceSum, abs(writer.load(0, {1}))));
+  return writer.finish();
+}
+
+te::Kernel transpose(int64_t rows, int64_t columns) {
+  KernelWriter writer{{rows}, {columns}};
+  writer.store(1, {1, rows}, writer.load(0, {columns, 1}));
+  return writer.finish();
+}
+
+const std::map<std::string, te::Kernel>& schedules() {
+  static const std::map<std::string, te::Kernel> kernels{
+      {"Small", pointwise(100, 0)},          {"Packed", pointwise(40000, 0)},       {"Misaligned", pointwise(40001, 3)},
+      {"ShortRows", softmax(37, 10)},        {"PackedRows", softmax(20, 1024)},     {"LongOddRows", softmax(3, 20011)},
+      {"Columns", column_sum(50, 70)},       {"SplitColumns", column_sum(3000, 64)}, {"SplitSum", full_sum(200001)},
+      {"Transpose", transpose(200, 300)}};
+  return kernels;
+}
+
+std::vector<float> run(const char* codegen_name, const te::Kernel& original) {
+  std::vector<std::vector<float>> buffers(2, std::vector<float>(kElements, -1));
+  std::mt19937 random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp)
+  std::ranges::generate(buffers[0], [&] { return std::normal_distribution<float>()(random); });
+  Codegen& codegen = find_codegen(codegen_name, Target::Cpu);
+  const te::Kernel kernel = codegen.prepare(te::order_loops(original));
+  const std::unique_ptr<Executable> executable = codegen.generate(kernel);
+  codegen.build({executable.get()});
+  std::vector<void*> pointers;
+  for (const te::Access& access : kernel.accesses) pointers.push_back(buffers[access.buffer].data() + access.offset.hint());
+  executable->run({pointers, {}, nullptr});
+  return buffers[1];
+}
+
+class CudaSchedule : public testing::TestWithParam<std::string> {};
+
+TEST_P(CudaSchedule, MatchesTheInterpreterOnTheHostShim) {
+  const std::vector<float> expected = run("interp", schedules().at(GetParam()));
+  const std::vector<float> actual = run("cuda-shim", schedules().at(GetParam()));
+  ASSERT_NE(expected[0], -1);
+  for (size_t k = 0; k < kElements; ++k) ASSERT_NEAR(actual[k], expected[k], 1e-5 * std::abs(expected[k])) << "at " << k;
+}
+
+#if BRAID_WITH_CUDA
+TEST_P(CudaSchedule, CompilesWithNvrtc) {
+  const CudaSource source = print_cuda_source(prepare_for_cuda(te::order_loops(schedules().at(GetParam()))));
+  for (const int architecture : {80, 90}) EXPECT_TRUE(compile_cubin("kernel", source.text, architecture).starts_with("\177ELF"));
+}
+
+TEST(Nvrtc, CompilesEveryOperator) {
+  KernelWriter writer{{1000}};
+  int buffer = 4;
+  for (const DType dtype : {DType::Float, DType::Double, DType::Int, DType::Long}) {
+    const te::Term x = writer.load(static_cast<int>(c10::elementSize(dtype)) / 8 + (c10::isFloatingType(dtype) ? 2 : 0), {1}, 0, dtype);
+    te::Term value = select(x < 2, x, -x);
+    for (auto op = static_cast<int>(Op::Add); op < static_cast<int>(Op::ReduceSum); ++op) {
+      const auto current = static_cast<Op>(op);
+      const bool is_bitwise = current >= Op::And && current <= Op::Not;
+      if (x.is_floating() ? is_bitwise : current > Op::Not || current == Op::CopySign) continue;
+      const int arity = te::traits(current).arity;
+      value = widen(arity == 1 ? apply(current, value) : arity == 2 ? apply(current, value, x) : fma(value, x, x), dtype);
+    }
+    writer.store(buffer++, {1}, value, 0, dtype);
+  }
+  const CudaSource source = print_cuda_source(prepare_for_cuda(writer.finish()));
+  for (const int architecture : {80, 90}) EXPECT_TRUE(compile_cubin("kernel", source.text, architecture).starts_with("\177ELF"));
+}
+#endif
+
+INSTANTIATE_TEST_SUITE_P(All, CudaSchedule, testing::ValuesIn([] {
+                           std::vector<std::string> names;
+                           for (const auto& entry : schedules()) names.push_back(entry.first);
+                           return names;
+                         }()),
+                         [](const auto& info) { return info.param; });
+
+}  // namespace
+}  // namespace braid

@@ -1,0 +1,75 @@
+// Enough of CUDA to run generated kernels on the host. The blocks of a grid run one after another, and the threads of
+// a block are fibers that take turns at each barrier.
+#include <math.h>
+#include <stdlib.h>
+#include <ucontext.h>
+
+#define __device__
+#define __global__
+#define __forceinline__ inline
+#define __launch_bounds__(threads)
+#define __shared__ static
+
+static struct { unsigned x, y; } threadIdx, blockIdx, gridDim;
+constexpr unsigned kMaxThreads = 1024, kStackBytes = 64 << 10;
+static ucontext_t scheduler, fibers[kMaxThreads];
+static bool has_returned[kMaxThreads];
+static void (*thread_body)();
+
+static void __syncthreads() { swapcontext(&fibers[threadIdx.x], &scheduler); }
+static void __threadfence() {}
+template <class T> static T __ldcg(const T* p) { return *p; }
+template <class T> static T rsqrt(T x) { return 1 / sqrt(x); }
+static unsigned atomicInc(unsigned* counter, unsigned limit) {
+  const unsigned old = *counter;
+  *counter = old >= limit ? 0 : old + 1;
+  return old;
+}
+// Generated kernels shuffle in all the warps of a block at once, so a barrier of the block serves.
+template <class T> static T __shfl_xor_sync(unsigned, T value, int bit) {
+  static T offered[kMaxThreads];
+  offered[threadIdx.x] = value;
+  __syncthreads();
+  value = offered[threadIdx.x ^ bit];
+  __syncthreads();
+  return value;
+}
+
+// Returns false if some threads left the kernel while others waited at a barrier.
+static bool run_block(unsigned threads) {
+  static char* const stacks = (char*)malloc(kMaxThreads * kStackBytes);
+  for (unsigned t = 0; t < threads; ++t) {
+    getcontext(&fibers[t]);
+    fibers[t].uc_stack = {stacks + t * kStackBytes, 0, kStackBytes};
+    fibers[t].uc_link = &scheduler;
+    makecontext(&fibers[t], [] { thread_body(); has_returned[threadIdx.x] = true; }, 0);
+    has_returned[t] = false;
+  }
+  for (;;) {
+    unsigned returned = 0;
+    for (unsigned t = threads; t-- > 0;) {
+      threadIdx.x = t;
+      swapcontext(&scheduler, &fibers[t]);
+      returned += has_returned[t];
+    }
+    if (returned > 0) return returned == threads;
+  }
+}
+
+template <class... Parameters>
+static bool run_grid(void (*kernel)(Parameters...), const long long* words, const unsigned* geometry, bool has_barriers) {
+  static void (*current)(Parameters...);
+  static const long long* arguments;
+  struct Call { Call(Parameters... values) { current(values...); } };
+  current = kernel;
+  arguments = words;
+  thread_body = [] { const long long* next = arguments; Call{(Parameters)*next++...}; };
+  gridDim = {geometry[0], geometry[1]};
+  for (blockIdx.y = 0; blockIdx.y < gridDim.y; ++blockIdx.y) {
+    for (blockIdx.x = 0; blockIdx.x < gridDim.x; ++blockIdx.x) {
+      if (has_barriers && !run_block(geometry[2])) return false;
+      for (threadIdx.x = 0; !has_barriers && threadIdx.x < geometry[2]; ++threadIdx.x) thread_body();
+    }
+  }
+  return true;
+}
