@@ -10,8 +10,10 @@ namespace braid {
 class CutPolicy {
  public:
   /// Past this, a trace ends where the ops before the cut are those that came before the last one.
-  static constexpr size_t kSoftLimit = 8192;
+  static constexpr size_t kSoftLimit = 2048;
   static constexpr size_t kHardLimit = 2 * kSoftLimit;
+  /// A cut inside an optimizer's step would separate its passes over each parameter, so ops on lists count for less.
+  static constexpr size_t kListOpsPerOp = 16;
   /// Memory that only the trace keeps alive.
   static constexpr int64_t kMaxOrphanBytes = int64_t{256} << 20;
   /// A GPU gets its work in segments, and runs each while the next is recorded.
@@ -25,6 +27,7 @@ class CutPolicy {
     bool is_builtin;
     bool is_in_backward;
     int64_t result_bytes;
+    bool is_of_list = false;
   };
 
   explicit CutPolicy(bool uses_segments) : uses_segments_(uses_segments) {}
@@ -41,17 +44,20 @@ class CutPolicy {
   }
 
   void note_op(const NextOp& op) {
-    ++ops_;
+    ops_ += !op.is_of_list || list_ops_++ % kListOpsPerOp == 0 ? 1 : 0;
     result_bytes_ += op.result_bytes;
     was_in_backward_ = op.is_in_backward;
     recent_ = (recent_ << 4) + op.node_hash;  // a hash of the last sixteen ops
   }
   void note_orphan(int64_t bytes) { orphan_bytes_ += bytes; }
-  void note_cut() { ops_ = orphan_bytes_ = result_bytes_ = 0; }
+  void note_cut() {
+    ops_ = list_ops_ = 0;
+    orphan_bytes_ = result_bytes_ = 0;
+  }
 
  private:
   bool uses_segments_;
-  size_t ops_ = 0;
+  size_t ops_ = 0, list_ops_ = 0;
   int64_t orphan_bytes_ = 0, result_bytes_ = 0;
   bool was_in_backward_ = false;
   uint64_t recent_ = 0, anchor_ = 0;

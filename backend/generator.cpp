@@ -2,7 +2,6 @@
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/Context.h>
-#include <c10/util/ScopeExit.h>
 
 #include "backend/recorder.h"
 #include "backend/target.h"
@@ -11,6 +10,7 @@ namespace braid {
 namespace {
 
 at::Generator new_backing_generator() {
+  if (on_cuda()) at::globalContext().lazyInitDevice(c10::kCUDA);
   return on_cuda() ? at::detail::getCUDAHooks().getNewGenerator(backing_device_index()) : at::detail::createCPUGenerator();
 }
 
@@ -42,7 +42,7 @@ class BraidGenerator final : public c10::GeneratorImpl {
   at::Generator backing_;
 };
 
-void swap_states(at::Generator first, at::Generator second) {
+void swap_states(at::Generator& first, at::Generator second) {
   const std::scoped_lock lock(first.mutex(), second.mutex());
   const at::Tensor state = first.get_state();
   first.set_state(second.get_state());
@@ -54,9 +54,11 @@ void swap_states(at::Generator first, at::Generator second) {
 at::Generator new_generator() { return at::make_generator<BraidGenerator>(new_backing_generator()); }
 
 const at::Generator& default_generator() {
-  // CUDA's own default generator is the one that its attention kernels and its graphs know. The CPU's belongs to the host.
-  static const at::Generator& generator = *new at::Generator(at::make_generator<BraidGenerator>(
-      on_cuda() ? at::globalContext().defaultGenerator(backing_device()) : at::detail::createCPUGenerator(c10::detail::getNonDeterministicRandom())));
+  static const at::Generator& generator = *[] {
+    at::Generator backing = new_backing_generator();
+    backing.seed();
+    return new at::Generator(at::make_generator<BraidGenerator>(std::move(backing)));
+  }();
   return generator;
 }
 
@@ -66,11 +68,18 @@ const at::Generator& backing_generator(const c10::GeneratorImpl* generator) {
   return static_cast<const BraidGenerator*>(generator)->backing();
 }
 
+DefaultGeneratorScope::DefaultGeneratorScope() : shared_(const_cast<at::Generator&>(at::globalContext().defaultGenerator(backing_device()))) {
+  if (on_cuda()) saved_ = shared_.graphsafe_get_state();
+  on_cuda() ? shared_.graphsafe_set_state(backing_generator(nullptr)) : swap_states(shared_, backing_generator(nullptr));
+}
+
+DefaultGeneratorScope::~DefaultGeneratorScope() {
+  on_cuda() ? shared_.graphsafe_set_state(saved_) : swap_states(shared_, backing_generator(nullptr));
+}
+
 void call_random_op(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
-  if (on_cuda() || op.schema().argumentIndexWithName("generator")) return op.callBoxed(stack);
-  const auto swap = [] { swap_states(at::detail::getDefaultCPUGenerator(), backing_generator(nullptr)); };
-  swap();
-  const auto swap_back = c10::make_scope_exit(swap);
+  std::optional<DefaultGeneratorScope> scope;
+  if (!op.schema().argumentIndexWithName("generator")) scope.emplace();
   op.callBoxed(stack);
 }
 

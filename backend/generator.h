@@ -12,8 +12,22 @@ const at::Generator& default_generator();
 /// The backing generator behind a braid one, or behind the default one if it is null.
 const at::Generator& backing_generator(const c10::GeneratorImpl* generator);
 
-/// Calls a random op on backing tensors. If it has no `generator` argument to say so, it still draws from Braid's
-/// default generator and not from the host's.
+/// While it lasts, the backing device's default generator stands for Braid's. That serves the ops which take no
+/// generator, such as attention with dropout, and CUDA graphs, which know only the default one.
+class DefaultGeneratorScope {
+ public:
+  DefaultGeneratorScope();
+  DefaultGeneratorScope(const DefaultGeneratorScope&) = delete;
+  DefaultGeneratorScope& operator=(const DefaultGeneratorScope&) = delete;
+  ~DefaultGeneratorScope();
+
+ private:
+  /// Not a copy, which could take the GIL.
+  at::Generator& shared_;
+  at::Generator saved_;
+};
+
+/// Calls a random op on backing tensors.
 void call_random_op(const c10::OperatorHandle& op, torch::jit::Stack& stack);
 
 }  // namespace braid

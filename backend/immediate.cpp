@@ -1,5 +1,6 @@
 #include "backend/immediate.h"
 
+#include <ATen/NestedTensorImpl.h>
 #include <ATen/ops/zeros.h>
 
 #include "backend/generator.h"
@@ -16,8 +17,17 @@ c10::Storage adopt_storage(const c10::Storage& backing) {
 }
 
 void check_is_dense(const at::Tensor& tensor, const Operator& op) {
-  TORCH_CHECK_NOT_IMPLEMENTED(tensor.layout() == c10::kStrided && !tensor.is_quantized() && !tensor.is_nested(),
-                              "braid does not support sparse, quantized, nested or MKL-DNN tensors, which ", op.schema().name(), " gives");
+  TORCH_CHECK_NOT_IMPLEMENTED(tensor.layout() == c10::kStrided && !tensor.is_quantized(),
+                              "braid does not support sparse, quantized or MKL-DNN tensors, which ", op.schema().name(), " gives");
+}
+
+/// A tensor with the metadata of another, on a storage of the other device.
+at::Tensor tensor_like(const at::Tensor& tensor, c10::Storage storage) {
+  if (!tensor.is_nested()) return tensor_on(std::move(storage), Layout::of(tensor), tensor.storage_offset());
+  const at::native::NestedTensorImpl& nested = *at::native::get_nested_tensor_impl(tensor);
+  const auto elements = static_cast<int64_t>(storage.nbytes() / tensor.itemsize());
+  return at::detail::make_tensor<at::native::NestedTensorImpl>(tensor_on(std::move(storage), {tensor.scalar_type(), {elements}, {1}}, 0),
+      nested.get_nested_sizes(), nested.get_nested_strides(), nested.get_storage_offsets());
 }
 
 /// The translation of one call's tensors to the backing device and back.
@@ -38,7 +48,7 @@ class Translation {
   /// Gives written tensors the metadata that the op left their backing tensors with.
   void update_written() {
     for (const Pair& pair : pairs_) {
-      if (!pair.is_written) continue;
+      if (!pair.is_written || pair.braid.is_nested()) continue;
       c10::TensorImpl& impl = *pair.braid.unsafeGetTensorImpl();
       c10::StorageImpl& storage = *impl.unsafe_storage().unsafeGetStorageImpl();
       const c10::Storage& memory = pair.backing.storage();
@@ -96,7 +106,7 @@ class Translation {
 
   c10::Storage braid_storage_for(const c10::Storage& memory) {
     for (const Pair& pair : pairs_) {
-      if (pair.memory.is_alias_of(memory)) return pair.braid.storage();
+      if (pair.memory && pair.memory.is_alias_of(memory)) return pair.braid.storage();
     }
     return adopt_storage(memory);
   }
@@ -109,7 +119,7 @@ class Translation {
     }
     if (op_.effects.is_attention) result = result.to(backing_device(), result.scalar_type(), /*non_blocking=*/true);
     if (result.device() != backing_device()) return result;
-    at::Tensor braid = tensor_on(braid_storage_for(result.storage()), Layout::of(result), result.storage_offset());
+    at::Tensor braid = tensor_like(result, braid_storage_for(result.storage()));
     pairs_.push_back({braid, result, result.storage(), result.storage().nbytes(), false});
     return braid;
   }
@@ -125,14 +135,11 @@ at::Tensor backing_tensor(const at::Tensor& tensor, Intent intent, const char* r
   if (!tensor.is_privateuseone()) return tensor;
   if (tensor._is_zerotensor()) return at::zeros(tensor.sizes(), tensor.options().device(backing_device()));
   const c10::Storage memory = materialize(buffer_of(*tensor.unsafeGetTensorImpl()), intent, reason);
+  if (tensor.is_nested()) return tensor_like(tensor, memory);
   const Layout layout = Layout::of(tensor);
   TORCH_CHECK(layout.numel() == 0 || tensor.storage_offset() * static_cast<int64_t>(tensor.itemsize()) + layout.storage_bytes() <= static_cast<int64_t>(memory.nbytes()),
               "braid: a tensor of size ", tensor.sizes(), " does not fit in its storage of ", memory.nbytes(), " bytes");
   return tensor_on(memory, layout, tensor.storage_offset());
-}
-
-at::Tensor adopt(const at::Tensor& backing) {
-  return tensor_on(adopt_storage(backing.storage()), Layout::of(backing), backing.storage_offset());
 }
 
 void use_backing_devices(torch::jit::Stack& arguments) {

@@ -1,8 +1,7 @@
 #include "backend/lazy_buffer.h"
 
-#include <atomic>
-
 #include "backend/recorder.h"
+#include "backend/recorder_lock.h"
 #include "backend/target.h"
 
 namespace braid {
@@ -12,31 +11,51 @@ namespace {
 constexpr uint64_t kFirstToken = uint64_t{1} << 62;
 constexpr uint64_t kTokenAlignment = 512;
 
-std::atomic<uint64_t> next_token{0};
-std::atomic<int64_t> current_bytes{0};
-std::atomic<int64_t> peak_bytes{0};
+// All under the recorder's lock.
+uint64_t next_token = 0;
+LazyBytes total_bytes{0, 0};
+
+LazyBuffer& ring() {
+  static LazyBuffer& head = *new LazyBuffer;
+  return head;
+}
 
 void delete_lazy(void* context) {
   auto* buffer = static_cast<LazyBuffer*>(context);
-  current_bytes.fetch_sub(buffer->bytes, std::memory_order_relaxed);
+  const RecorderLock lock;
+  total_bytes.current -= buffer->bytes;
+  buffer->previous->next = buffer->next;
+  buffer->next->previous = buffer->previous;
   release_buffer(buffer);
+}
+
+/// PyTorch pickles a storage through a tensor made from its bare address.
+LazyBuffer& buffer_at(const void* token) {
+  const RecorderLock lock;
+  for (LazyBuffer* buffer = ring().next; buffer != &ring(); buffer = buffer->next) {
+    if (buffer->token == token) return *buffer;
+  }
+  TORCH_CHECK(false, "braid: this memory was not allocated by Braid. A slice of a storage, or a tensor made from a raw pointer, cannot live on the braid device");
 }
 
 }  // namespace
 
 c10::DataPtr allocate_lazy(size_t bytes) {
-  const uint64_t token = kFirstToken + next_token.fetch_add((bytes / kTokenAlignment + 1) * kTokenAlignment, std::memory_order_relaxed) % kFirstToken;
   const c10::Device device = braid_device();
-  auto* buffer = new LazyBuffer{static_cast<int64_t>(bytes)};
-  const int64_t total = current_bytes.fetch_add(buffer->bytes, std::memory_order_relaxed) + buffer->bytes;
-  if (total > peak_bytes.load(std::memory_order_relaxed)) peak_bytes.store(total, std::memory_order_relaxed);
-  return {bytes == 0 ? nullptr : reinterpret_cast<void*>(token), buffer, &delete_lazy, device};  // NOLINT(performance-no-int-to-ptr)
+  const RecorderLock lock;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  void* token = bytes == 0 ? nullptr : reinterpret_cast<void*>(kFirstToken + next_token % kFirstToken);
+  next_token += (bytes / kTokenAlignment + 1) * kTokenAlignment;
+  auto* buffer = new LazyBuffer{.bytes = static_cast<int64_t>(bytes), .token = token, .previous = &ring(), .next = ring().next};
+  ring().next = buffer->next->previous = buffer;
+  total_bytes.current += buffer->bytes;
+  total_bytes.peak = std::max(total_bytes.peak, total_bytes.current);
+  return {token, buffer, &delete_lazy, device};
 }
 
 LazyBuffer& buffer_of(const c10::StorageImpl& storage) {
   auto* buffer = storage.data_ptr().cast_context<LazyBuffer>(&delete_lazy);
-  TORCH_CHECK(buffer != nullptr, "braid: this storage was not allocated by Braid. A slice of a storage, or a tensor made from a raw pointer, cannot live on the braid device");
-  return *buffer;
+  return buffer != nullptr ? *buffer : buffer_at(storage.data());
 }
 
 c10::Storage new_lazy_storage(int64_t bytes) {
@@ -54,7 +73,14 @@ at::Tensor tensor_on(c10::Storage storage, const Layout& layout, int64_t offset)
   return at::Tensor(std::move(impl));
 }
 
-LazyBytes lazy_bytes() { return {current_bytes, peak_bytes}; }
-void reset_peak_lazy_bytes() { peak_bytes = current_bytes.load(); }
+LazyBytes lazy_bytes() {
+  const RecorderLock lock;
+  return total_bytes;
+}
+
+void reset_peak_lazy_bytes() {
+  const RecorderLock lock;
+  total_bytes.peak = total_bytes.current;
+}
 
 }  // namespace braid

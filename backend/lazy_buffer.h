@@ -19,6 +19,10 @@ struct LazyBuffer {
   int slot = -1;
   /// Its storage is gone; the open trace, which still needs it, deletes it.
   bool is_orphan = false;
+  /// All buffers with a storage form a ring, so that one can be found by its token.
+  const void* token = nullptr;
+  LazyBuffer* previous = this;
+  LazyBuffer* next = this;
 };
 
 /// A DataPtr with a new LazyBuffer. Its address is a unique token that no other storage's range overlaps, and is not

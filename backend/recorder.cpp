@@ -5,11 +5,10 @@
 #include <pthread.h>
 #include <torch/csrc/autograd/graph_task.h>
 
-#include <mutex>
-
 #include "backend/cut_policy.h"
 #include "backend/generator.h"
 #include "backend/plan_cache.h"
+#include "backend/recorder_lock.h"
 #include "backend/run_trace.h"
 #include "backend/target.h"
 #include "lowering/stats.h"
@@ -20,12 +19,6 @@ namespace {
 /// Past these sizes all that was learned is forgotten, which bounds memory. Compiled kernels stay loaded.
 constexpr size_t kMaxCalls = 1 << 15;
 constexpr size_t kMaxVertices = 1 << 18;
-
-std::recursive_mutex& lock_of_recorder() {
-  static auto* const mutex = new std::recursive_mutex;
-  return *mutex;
-}
-using Lock = std::lock_guard<std::recursive_mutex>;
 
 /// Whether eager could refuse the call, or give a result that depends on its loop order, because a written operand
 /// shares memory with another. That depends on offsets, which the signature does not show.
@@ -68,7 +61,7 @@ class Recorder {
       check_within_storage(call->operands[k], *signature.tensors[k], *operands.back());
     }
     const CutPolicy::NextOp next{call->node->hash(), !signature.op.declared.is_fusible, torch::autograd::get_current_graph_task_id() >= 0,
-                                 call->results.empty() ? 0 : call->result_bytes[0]};
+                                 call->results.empty() ? 0 : call->result_bytes[0], signature.is_of_list};
     const char* reason = settings_changed(next.is_builtin) ? "PyTorch's settings changed" : cuts_.reason_to_cut(next);
     if (reason != nullptr) {
       const std::shared_ptr<CallTable> before = calls_;
@@ -204,50 +197,50 @@ Recorded try_record(const Signature& signature, Results& results) {
   // Recording has no device work to overlap, so handing backward to autograd's device thread only costs time.
   thread_local const bool backward_stays_here = (c10::AutogradState::get_tls_state().set_multithreading_enabled(false), true);
   static_cast<void>(backward_stays_here);
-  const Lock lock(lock_of_recorder());
+  const RecorderLock lock;
   return recorder().record(signature, results);
 }
 
 void learn_call(Call call, c10::IntArrayRef words) {
-  const Lock lock(lock_of_recorder());
+  const RecorderLock lock;
   if (recorder().calls().size() > kMaxCalls) recorder().flush("the table of calls is full");
   recorder().calls().add(std::move(call), words);
 }
 
 std::optional<RuleCheck> find_rule_check(const std::vector<int64_t>& structure) {
-  const Lock lock(lock_of_recorder());
+  const RecorderLock lock;
   const auto& checks = recorder().calls().rule_checks;
   const auto found = checks.find(structure);
   return found == checks.end() ? std::nullopt : std::optional(found->second);
 }
 
 void learn_rule_check(std::vector<int64_t> structure, RuleCheck check) {
-  const Lock lock(lock_of_recorder());
+  const RecorderLock lock;
   recorder().calls().rule_checks.insert_or_assign(std::move(structure), std::move(check));
 }
 
 void flush(const char* reason) {
-  const Lock lock(lock_of_recorder());
+  const RecorderLock lock;
   recorder().flush(reason);
 }
 
 void flush_random_ops() {
-  const Lock lock(lock_of_recorder());
+  const RecorderLock lock;
   if (recorder().has_random_ops()) recorder().flush("a generator's state is needed");
 }
 
 c10::Storage materialize(LazyBuffer& buffer, Intent intent, const char* reason) {
-  const Lock lock(lock_of_recorder());
+  const RecorderLock lock;
   return recorder().materialize(buffer, intent, reason);
 }
 
 void release_buffer(LazyBuffer* buffer) noexcept {
-  const Lock lock(lock_of_recorder());
+  const RecorderLock lock;
   recorder().release(buffer);
 }
 
 void use_codegen(const std::string& name) {
-  const Lock lock(lock_of_recorder());
+  const RecorderLock lock;
   Codegen& codegen = find_codegen(name, options().target);
   recorder().flush("the codegen changed");
   recorder().forget();
@@ -255,11 +248,10 @@ void use_codegen(const std::string& name) {
 }
 
 void install_fork_handlers() {
-  pthread_atfork([] { lock_of_recorder().lock(); }, [] { lock_of_recorder().unlock(); },
-                 [] {
-                   new (&lock_of_recorder()) std::recursive_mutex;  // its owner is a thread of the parent
-                   reset_planner_after_fork();
-                 });
+  pthread_atfork(&RecorderLock::acquire, &RecorderLock::release, [] {
+    RecorderLock::release();
+    reset_planner_after_fork();
+  });
 }
 
 }  // namespace braid

@@ -45,7 +45,7 @@ Effects effects_of(const c10::OperatorHandle& op) {
   effects.is_random = op.hasTag(at::Tag::nondeterministic_seeded) && !name.ends_with("_backward");
   effects.takes_host_tensors = among(kTakeHostTensors);
   effects.is_capturable = among(kCapturable) || effects.is_attention || op.hasTag(at::Tag::pointwise);
-  effects.runs_at_once = among(kRunAtOnce) || op.hasTag(at::Tag::data_dependent_output) ||
+  effects.runs_at_once = among(kRunAtOnce) || name.starts_with("_nested_") || op.hasTag(at::Tag::data_dependent_output) ||
                          (op.hasTag(at::Tag::dynamic_output_shape) && !effects.masks_set_sizes) ||
                          (schema.returns().empty() && !schema.is_mutable());
   if (among(kWriteRunningStatistics)) {

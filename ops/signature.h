@@ -38,6 +38,8 @@ class Signature {
   c10::SmallVector<int64_t, 4> scalars;
   c10::GeneratorImpl* generator = nullptr;
   bool is_recordable = true;
+  /// It is one tensor's share of a _foreach_ op.
+  bool is_of_list = false;
 
  private:
   enum Tag : int8_t { kNone = -1, kHostTensor = -2, kNumber = -3, kPinned = -4, kOther = -5 };

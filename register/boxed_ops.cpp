@@ -54,7 +54,9 @@ void register_boxed_ops(torch::Library& aten) {
     if (op->hasKernelForDispatchKey(DispatchKey::PrivateUse1) || !(is_whole || has_backing_kernel(*op))) continue;
     aten.impl(c10::toString(name).c_str(), torch::CppFunction::makeFromBoxedFunctor(std::make_unique<BoxedKernel>()));
   }
-  library_for("_", DispatchKey::PrivateUse1).fallback(torch::CppFunction::makeFromBoxedFunction<&fallback>());
+  for (const DispatchKey key : {DispatchKey::PrivateUse1, DispatchKey::NestedTensorPrivateUse1}) {
+    library_for("_", key).fallback(torch::CppFunction::makeFromBoxedFunction<&fallback>());
+  }
 }
 
 }  // namespace braid

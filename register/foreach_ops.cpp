@@ -41,6 +41,7 @@ class ForeachKernel final : public c10::OperatorKernel {
     }
     const at::Tensor& self = values[0]->toTensor();
     Signature signature(each_);
+    signature.is_of_list = true;
     for (const c10::IValue* value : values) signature.add(*value);
     Results results;
     const Recorded outcome = self.is_privateuseone() ? try_record(signature, results) : Recorded::No;

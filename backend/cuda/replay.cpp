@@ -151,6 +151,7 @@ class CudaPlan final : public ReplayState {
         if (!is_external[buffer]) execution.storage(buffer) = {};
       }
     };
+    const DefaultGeneratorScope generator;
     const bool captured = cached.capture([&] {
       for (const PlanStep& step : steps) {
         execution.run_step(step);

@@ -61,7 +61,11 @@ template <class V> INLINE V iota() {
 template <class V> INLINE V ramp(i64 start, i64 step) { return iota<V>() * step + start; }
 template <class To, class V> INLINE To convert(V x) {
   if constexpr (kIsBool<V>) return __builtin_convertvector((Like<V, int>)(x & 1), To);
-  else return __builtin_convertvector(x, To);
+  else if constexpr (kIsFloat<V> && kSame<Lane<To>, double> && kIsRegister<V> && kIsRegister<To>) {
+    To wide;  // compilers do this in two halves
+    asm("vcvtps2pd %1, %0" : "=x"(wide) : "x"(x));
+    return wide;
+  } else return __builtin_convertvector(x, To);
 }
 template <class M> INLINE Like<M, unsigned> to_bool(M mask) { return (Like<M, unsigned>)__builtin_convertvector(mask, Like<M, int>); }
 
@@ -245,14 +249,16 @@ MATH1(asin) MATH1(acos) MATH1(atan) MATH1(sinh) MATH1(cosh) MATH1(tanh) MATH1(er
 #define FOLD(name) struct fold_##name { template <class V> INLINE V apply(V a, V b) { return op_##name(a, b); } };
 FOLD(add) FOLD(mul) FOLD(min) FOLD(max)
 
-template <class V> INLINE Vec<Lane<V>, kLanesOf<V> / 2> half_of(V x, int which) {
-  Vec<Lane<V>, kLanesOf<V> / 2> half;
-  __builtin_memcpy(&half, (const char*)&x + which * sizeof(half), sizeof(half));
-  return half;
+template <int kWhich, class V> INLINE Vec<Lane<V>, kLanesOf<V> / 2> half_of(V x) {
+  constexpr int k = kWhich * kLanesOf<V> / 2;
+  if constexpr (kLanesOf<V> == 2) return Vec<Lane<V>, 1>{x[k]};
+  else if constexpr (kLanesOf<V> == 4) return __builtin_shufflevector(x, x, k, k + 1);
+  else if constexpr (kLanesOf<V> == 8) return __builtin_shufflevector(x, x, k, k + 1, k + 2, k + 3);
+  else return __builtin_shufflevector(x, x, k, k + 1, k + 2, k + 3, k + 4, k + 5, k + 6, k + 7);
 }
 template <class Fold, class V> INLINE Lane<V> fold_lanes(V x) {
   if constexpr (kLanesOf<V> == 1) return x[0];
-  else return fold_lanes<Fold>(Fold::apply(half_of(x, 0), half_of(x, 1)));
+  else return fold_lanes<Fold>(Fold::apply(half_of<0>(x), half_of<1>(x)));
 }
 template <class V> INLINE V first_lanes(V x, Index lanes, V rest) {
   return __builtin_expect(lanes == kLanesOf<V>, 1) ? x : iota<MaskOf<V>>() < (int)lanes ? x : rest;
@@ -272,9 +278,8 @@ template <class V> struct Accumulator<V, fold_add, true> {
   Half low, high;
   METHOD void start(V) { low = high = Half{}; }
   METHOD void add(V x) {
-    const auto wide = __builtin_convertvector(x, Like<V, double>);
-    low += half_of(wide, 0);
-    high += half_of(wide, 1);
+    low += convert<Half>(half_of<0>(x));
+    high += convert<Half>(half_of<1>(x));
   }
   METHOD void merge(const Accumulator& other) { low += other.low, high += other.high; }
   METHOD V each_lane() const { return __builtin_convertvector(bit_cast<Like<V, double>>(*this), V); }

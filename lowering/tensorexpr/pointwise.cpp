@@ -177,6 +177,8 @@ Term addcmul(Args x) {
   return select(eq(x[3], 1), fma(x[1], x[2], x[0]), fma(x[1] * x[2], x[3], x[0]));
 }
 
+Term sixth(Args x, Term v) { return x.op.on_cuda() ? v * (1.0F / 6) : v / 6; }
+
 Term sign(Term v) { return widen(v > 0, v.type()) - widen(v < 0, v.type()); }
 
 #define BRAID_FORMULA(expression) []([[maybe_unused]] Args x) -> std::optional<Term> { return expression; }
@@ -293,9 +295,9 @@ void add_pointwise_operators(OperatorTable& table) {
       {{"elu_backward"}, Result, BRAID_FORMULA(elu_backward(x))},
       {{"softplus"}, Result, BRAID_FORMULA(select(x[0] * x[1] > x[2], x[0], softplus_of(x[0] * x[1]) / x[1]))},
       {{"softplus_backward"}, Result, BRAID_FORMULA(softplus_backward(x))},
-      {{"hardsigmoid"}, Result, BRAID_FORMULA(min(max(x[0] + 3, 0), 6) / 6)},
+      {{"hardsigmoid"}, Result, BRAID_FORMULA(sixth(x, min(max(x[0] + 3, 0), 6)))},
       {{"hardsigmoid_backward"}, Result, BRAID_FORMULA(select((x[1] > -3) & (x[1] < 3), x[0] * (1.0F / 6), 0))},
-      {{"hardswish"}, Result, BRAID_FORMULA(x[0] * min(max(x[0] + 3, 0), 6) / 6)},
+      {{"hardswish"}, Result, BRAID_FORMULA(sixth(x, x[0] * min(max(x[0] + 3, 0), 6)))},
       {{"hardswish_backward"}, Result, BRAID_FORMULA(select(x[1] <= -3, 0, select(x[1] < 3, x[0] * (x[1] / 3 + 0.5), x[0])))},
       {{"native_dropout_backward"}, Result, BRAID_FORMULA(x[0] * x[1] * x[2])},
   };

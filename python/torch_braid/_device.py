@@ -39,6 +39,10 @@ def stats() -> dict[str, int]:
     return dict(torch.ops.braid._stats())
 
 
+def _lazy_init() -> None:
+    """Without this, PyTorch never counts the device as initialized, and torch.accelerator.synchronize does nothing."""
+
+
 def is_available() -> bool:
     return True
 

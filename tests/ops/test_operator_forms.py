@@ -38,7 +38,7 @@ def conjugate_and_negative_bits(device):
     conjugate, negated = z.conj(), z.conj().imag
     assert conjugate.is_conj() and negated.is_neg()
     z.mul_(2)
-    results = conjugate + z, negated * 3, negated.sum(), conjugate.cpu().to(device), negated.clone()
+    results = conjugate + z, negated * 3, negated.sum(), conjugate.to("cpu", copy=True).to(device), negated.clone()
     conjugate[:2].copy_(torch.tensor([1 + 2j, 3j]))
     negated[4:].fill_(7)
     return results, z, conjugate

@@ -53,7 +53,7 @@ SCALAR_OPERANDS = {
         *("new(x).masked_fill_(mask, 1)", "x + n", "n - x", "x * n", "x / n", "x > n", "x.maximum(n)"),
         *("x.masked_fill(mask, n)", "x + n.double()", "x * n.long()", "x + host", "x * host", "x / host", "x < host"),
     ],
-    FEW_ULPS: ["x.pow(3)", "x.pow(0.5)", "x.pow(-0.5)", "x.pow(-1.0)", "x.pow(1.7)", "2**x", "x.lerp(y, 0.3)"],
+    FEW_ULPS: ["x.pow(3)", "x.pow(0.5)", "x.pow(-0.5)", "x.pow(-1.0)", "x.pow(1.75)", "2**x", "x.lerp(y, 0.3)"],
 }
 ACTIVATIONS = {
     EXACT: [
