@@ -10,7 +10,7 @@ namespace braid {
 class CutPolicy {
  public:
   /// Past this, a trace ends where the ops before the cut are those that came before the last one.
-  static constexpr size_t kSoftLimit = 2048;
+  static constexpr size_t kSoftLimit = 1024;
   static constexpr size_t kHardLimit = 2 * kSoftLimit;
   /// A cut inside an optimizer's step would separate its passes over each parameter, so ops on lists count for less.
   static constexpr size_t kListOpsPerOp = 16;

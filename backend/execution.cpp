@@ -86,6 +86,8 @@ void Execution::call_builtin(const Builtin& builtin) {
         break;
     }
   }
+  // Boxing drops the arguments before it reads a returned tuple of references to them.
+  const torch::jit::Stack keep_alive = call.writes && call.returns.size() > 1 ? stack_ : torch::jit::Stack();
   const bool has_destination = builtin.results.size() == 1 && buffers_[builtin.results[0]];
   if (const auto out = has_destination ? out_variant(*call.op) : std::nullopt) {
     stack_.emplace_back(tensor_on(buffers_[builtin.results[0]], call.results[0], 0));

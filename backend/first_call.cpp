@@ -1,6 +1,6 @@
 #include "backend/first_call.h"
 
-#include <ATen/ops/empty_strided.h>
+#include <ATen/core/functional.h>
 
 #include <algorithm>
 
@@ -84,10 +84,13 @@ RuleCheck check_rule(const Operator& op, const std::vector<Layout>& predicted, c
 
 /// Runs the op on miniature tensors, which shows its dtypes and its errors without touching pending work.
 std::optional<RuleCheck> probe(const Operator& op, const Stack& arguments) {
-  const Stack miniatures = with_tensors_replaced(arguments, [](const Layout& layout) {
+  Stack miniatures = with_tensors_replaced(arguments, [](const Layout& layout) {
     const Layout small = miniature(layout);
     return tensor_on(new_lazy_storage(small.storage_bytes()), small, 0);
   });
+  if (const std::optional<int> shape = op.schema().argumentIndexWithName("normalized_shape")) {
+    miniatures[*shape] = c10::fmap(miniatures[*shape].toIntVector(), [](int64_t size) { return std::min<int64_t>(size, 2); });
+  }
   const std::optional<std::vector<Layout>> predicted = apply_rule(op, miniatures);
   if (!predicted) return RuleCheck();
   try {

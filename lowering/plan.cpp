@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <span>
 #include <unordered_map>
 
 #include "lowering/passes/passes.h"
@@ -45,6 +46,60 @@ KernelCall call_of(te::Kernel kernel, Codegen& codegen, std::vector<int>& scalar
   return call;
 }
 
+/// The end of the run of kernels from `begin` in which none touches what another writes. All their results exist at
+/// once, which bounds how many bytes of new ones they may have.
+size_t end_of_wave(const Plan& plan, size_t begin, const std::vector<size_t>& first_use) {
+  constexpr int64_t kMaxNewBytes = int64_t{64} << 20;
+  std::set<int> read;
+  std::set<int> written;
+  int64_t new_bytes = 0;
+  size_t end = begin;
+  for (; end < plan.steps.size(); ++end) {
+    const auto* call = std::get_if<KernelCall>(&plan.steps[end].action);
+    if (call == nullptr) break;
+    const std::vector<BufferUse>& uses = plan.steps[end].uses;
+    for (const BufferUse& use : uses) {
+      const bool is_new = first_use[use.buffer] == end && !plan.buffers[use.buffer].is_input;
+      new_bytes += is_new ? plan.buffers[use.buffer].bytes.hint() : 0;
+      const bool follows = use.writes ? read.contains(use.buffer) || (written.contains(use.buffer) && !use.is_piece) : written.contains(use.buffer);
+      if (follows || new_bytes > kMaxNewBytes) return end;
+    }
+    for (const BufferUse& use : uses) (use.writes ? written : read).insert(use.buffer);
+  }
+  return end;
+}
+
+PlanStep combine_steps(std::span<PlanStep> steps, Codegen& codegen) {
+  KernelCall joint;
+  joint.first_scalar = std::get<KernelCall>(steps[0].action).first_scalar;
+  std::vector<WaveMember> members;
+  std::vector<BufferUse> uses;
+  for (PlanStep& step : steps) {
+    auto& call = std::get<KernelCall>(step.action);
+    members.push_back({std::move(call.executable), call.pointers.size(), call.first_scalar - joint.first_scalar});
+    joint.pointers.insert(joint.pointers.end(), call.pointers.begin(), call.pointers.end());
+    joint.positions.insert(joint.positions.end(), call.positions.begin(), call.positions.end());
+    uses.insert(uses.end(), step.uses.begin(), step.uses.end());
+  }
+  joint.executable = codegen.combine(std::move(members));
+  return {std::move(joint), std::move(uses), {}};
+}
+
+/// Lets the codegen join runs of independent kernels, such as an optimizer's, into a few launches.
+void combine_waves(Plan& plan, Codegen& codegen) {
+  std::vector<size_t> first_use(plan.buffers.size());
+  for (size_t index = plan.steps.size(); index-- > 0;) {
+    for (const BufferUse& use : plan.steps[index].uses) first_use[use.buffer] = index;
+  }
+  std::vector<PlanStep> steps;
+  for (size_t begin = 0; begin < plan.steps.size();) {
+    const size_t count = std::max<size_t>(end_of_wave(plan, begin, first_use) - begin, 1);
+    steps.push_back(count > 1 ? combine_steps(std::span(plan.steps).subspan(begin, count), codegen) : std::move(plan.steps[begin]));
+    begin += count;
+  }
+  plan.steps = std::move(steps);
+}
+
 void plan_releases(Plan& plan) {
   std::vector<bool> needed_later(plan.buffers.size());
   for (auto step = plan.steps.rbegin(); step != plan.steps.rend(); ++step) {
@@ -83,12 +138,12 @@ Plan assemble_plan(Program program, Codegen* codegen) {
     if (auto* kernel = std::get_if<te::Kernel>(&step)) {
       TORCH_INTERNAL_ASSERT(codegen != nullptr);
       plan.steps.push_back({call_of(std::move(*kernel), *codegen, plan.scalar_table), std::move(uses), {}});
-      ++plan.kernels;
     } else {
       plan.steps.push_back({std::get<Builtin>(std::move(step)), std::move(uses), {}});
       ++plan.builtin_ops;
     }
   }
+  if (codegen != nullptr && codegen->combines_kernels()) combine_waves(plan, *codegen);
   plan_releases(plan);
   return plan;
 }
@@ -104,7 +159,10 @@ Plan make_plan(const Graph& graph, Codegen& codegen, Target target) {
   name_kernels(plan, graph);
   std::vector<Executable*> executables;
   for (PlanStep& step : plan.steps) {
-    if (auto* call = std::get_if<KernelCall>(&step.action)) executables.push_back(call->executable.get());
+    auto* call = std::get_if<KernelCall>(&step.action);
+    if (call == nullptr) continue;
+    executables.push_back(call->executable.get());
+    plan.kernels += call->executable->launches();
   }
   const size_t compiled = codegen.build(executables);
   ++stats().graphs_lowered;

@@ -161,19 +161,25 @@ fusible:
   - {op: mse_loss, shape: learned}
   - {op: mse_loss_backward, shape: learned}
   - {op: nll_loss_backward, probe: false}
+  - {op: max.dim, shape: reduction}
+  - {op: min.dim, shape: reduction}
+  - {op: argmax, shape: reduction}
+  - {op: argmin, shape: reduction}
   # Normalizations
+  - {op: native_group_norm, shape: learned, roles: {N: Size, C: Size, HxW: Size}}
+  - {op: native_group_norm_backward, shape: learned, roles: {N: Size, C: Size, HxW: Size}}
   - {op: _softmax}
   - {op: _log_softmax}
   - {op: _softmax_backward_data}
   - {op: _log_softmax_backward_data}
-  - {op: native_layer_norm, shape: layer_norm, probe: false}
+  - {op: native_layer_norm, shape: layer_norm}
   - {op: native_layer_norm_backward, shape: layer_norm_backward, probe: false}
   - {op: _fused_rms_norm, shape: learned}
   - {op: _fused_rms_norm_backward, shape: learned}
   - {op: native_batch_norm, shape: learned}
   - {op: native_batch_norm_backward, shape: learned}
 
-# Ops that always run as builtins, declared so that new sizes need no flush.
+# Ops that run as builtins in all or most forms, declared so that new sizes need no flush.
 builtin:
   - {op: mm}
   - {op: addmm}

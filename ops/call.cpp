@@ -94,7 +94,8 @@ std::vector<int64_t> Call::structure() const {
   Signature constants(*op);
   std::vector<int64_t> result{static_cast<int64_t>(promoted), is_random ? 1 : 0};
   for (const Argument& argument : arguments) {
-    constants.add(op->is_declared() && !argument.constant.isTensor() ? argument.constant : c10::IValue());
+    const bool is_size = op->role(&argument - arguments.data()) == Role::Size;
+    constants.add(op->is_declared() && !is_size && !argument.constant.isTensor() ? argument.constant : c10::IValue());
     result.insert(result.end(), {static_cast<int64_t>(argument.kind), static_cast<int64_t>(argument.dtype),
                                  argument.is_wrapped_number ? 1 : 0, std::ssize(argument.is_present)});
     result.insert(result.end(), argument.is_present.begin(), argument.is_present.end());

@@ -22,11 +22,11 @@ constexpr auto kWriteRunningStatistics = std::to_array<std::string_view>({"nativ
 constexpr auto kCapturable = std::to_array<std::string_view>({
     "_adaptive_avg_pool2d", "_adaptive_avg_pool2d_backward", "_addmm_activation", "_fused_adam_", "_fused_adamw_", "_fused_sgd_",
     "_thnn_fused_gru_cell", "_thnn_fused_gru_cell_backward", "_thnn_fused_lstm_cell", "_thnn_fused_lstm_cell_backward_impl",
-    "addmv", "arange", "argmax", "argmin", "avg_pool2d", "avg_pool2d_backward", "baddbmm", "bernoulli_", "convolution",
-    "convolution_backward", "cumsum", "dot", "embedding", "embedding_dense_backward", "flip", "gather", "index", "index_add",
-    "index_add_", "index_copy", "index_copy_", "index_select", "max", "max_pool2d_with_indices", "max_pool2d_with_indices_backward", "min",
-    "native_dropout", "native_group_norm", "native_group_norm_backward", "nll_loss2d_backward", "nll_loss2d_forward",
-    "nll_loss_forward", "normal_", "reflection_pad2d", "roll", "scatter", "scatter_", "scatter_add", "scatter_add_", "topk",
+    "addmv", "arange", "avg_pool2d", "avg_pool2d_backward", "bernoulli_", "convolution",
+    "convolution_backward", "cumsum", "dot", "embedding_dense_backward", "flip", 
+    "index_add_", "index_copy", "index_copy_", "max_pool2d_with_indices", "max_pool2d_with_indices_backward", 
+    "native_dropout", "nll_loss2d_backward", "nll_loss2d_forward",
+    "normal_", "reflection_pad2d", "scatter", "scatter_", "scatter_add", "scatter_add_", "topk",
     "uniform_", "upsample_bilinear2d", "upsample_nearest2d", "upsample_nearest2d_backward"});
 
 }  // namespace

@@ -17,6 +17,7 @@ using ShapeRule = std::vector<Layout> (*)(const c10::FunctionSchema& schema, c10
 /// What a number in a given argument means to the kernels. A pinned value is part of the graph's structure.
 enum class Role : uint8_t {
   Attribute,  // always pinned
+  Size,       // it only repeats the sizes of tensors, so it is no part of the structure
   Operand,    // never pinned
   Alpha,      // the default, an integer 1, is pinned
   Exponent,   // the values for which eager has special kernels are pinned

@@ -10,9 +10,8 @@ namespace {
 using c10::DispatchKey;
 
 /// Composites that branch on the device, or are worth recording whole.
-constexpr std::array<std::string_view, 9> kAlsoWhole = {
-    "aten::convolution", "aten::convolution_backward", "aten::_convolution", "aten::embedding", "aten::native_group_norm",
-    "aten::_linalg_check_errors", "aten::linalg_lstsq", "aten::index_put_", "aten::_addmm_activation"};
+constexpr auto kAlsoWhole = std::to_array<std::string_view>({"aten::convolution", "aten::convolution_backward", "aten::_convolution",
+    "aten::_linalg_check_errors", "aten::linalg_lstsq", "aten::index_put_", "aten::mode.values"});
 
 class BoxedKernel final : public c10::OperatorKernel {
  public:
@@ -50,7 +49,7 @@ void register_boxed_ops(torch::Library& aten) {
     const std::optional<c10::OperatorHandle> op = dispatcher.findSchema(name);
     // A _foreach_ op that is left alone loops over ops that fuse.
     if (!op || !name.name.starts_with("aten::") || name.name.starts_with("aten::_foreach_")) continue;
-    const bool is_whole = std::ranges::count(kAlsoWhole, name.name) > 0 && name.overload_name.empty();
+    const bool is_whole = std::ranges::count(kAlsoWhole, c10::toString(name)) > 0;
     if (op->hasKernelForDispatchKey(DispatchKey::PrivateUse1) || !(is_whole || has_backing_kernel(*op))) continue;
     aten.impl(c10::toString(name).c_str(), torch::CppFunction::makeFromBoxedFunctor(std::make_unique<BoxedKernel>()));
   }

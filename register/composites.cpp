@@ -8,6 +8,7 @@
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/dropout_native.h>
 #include <ATen/ops/empty_like.h>
+#include <ATen/ops/roll_native.h>
 
 #include "backend/lazy_buffer.h"
 #include "backend/target.h"
@@ -53,6 +54,11 @@ at::Tensor cpu_dropout(const at::Tensor& input, double p, bool train) {
   return input * at::empty_like(input).bernoulli_(1 - p).div_(1 - p);
 }
 
+/// The CPU's kernel is a cat of two slices, which fuses. CUDA's always gives a contiguous result.
+at::Tensor roll(const at::Tensor& self, c10::IntArrayRef shifts, c10::IntArrayRef dims) {
+  return at::native::roll(on_cuda() ? self.contiguous() : self, shifts, dims);
+}
+
 std::vector<at::Tensor> gates_of(const at::Tensor& products, const OptionalTensor& bias, int64_t count) {
   return (bias && bias->defined() ? products + *bias : products).unsafe_chunk(count, 1);
 }
@@ -80,6 +86,7 @@ std::tuple<at::Tensor, at::Tensor> gru_cell(const at::Tensor& input, const at::T
 
 void register_composites() {
   at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(&choose_attention);
+  library_for("aten", c10::DispatchKey::PrivateUse1).impl("roll", &roll);
   for (const c10::DispatchKey key : {c10::DispatchKey::AutogradPrivateUse1, c10::DispatchKey::PrivateUse1}) {
     torch::Library& aten = library_for("aten", key);
     aten.impl("_fused_sdp_choice", &choose_attention);

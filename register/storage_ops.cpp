@@ -4,7 +4,7 @@
 
 #include <ATen/EmptyTensor.h>
 #include <ATen/native/Resize.h>
-#include <ATen/ops/_efficientzerotensor_native.h>
+#include <ATen/native/TensorFactories.h>
 #include <ATen/ops/_reshape_alias_native.h>
 #include <ATen/ops/as_strided_native.h>
 #include <ATen/ops/is_set_to_native.h>
@@ -39,6 +39,13 @@ at::Tensor empty_strided(c10::IntArrayRef size, c10::IntArrayRef stride, std::op
                          std::optional<c10::Layout> /*layout*/, std::optional<c10::Device> device, std::optional<bool> pin_memory) {
   check_options(device, pin_memory);
   return at::detail::empty_strided_generic(size, stride, c10::GetAllocator(kBraid), kKeys, c10::dtype_or_default(dtype));
+}
+
+/// Autograd's stand-in for a gradient of zeros, which has no memory.
+at::Tensor zero_tensor(c10::IntArrayRef size, std::optional<c10::ScalarType> dtype, std::optional<c10::Layout> /*layout*/,
+                       std::optional<c10::Device> /*device*/, std::optional<bool> /*pin_memory*/) {
+  static auto* const allocator = new at::native::ZeroTensorAllocator(braid_device());
+  return at::detail::empty_generic(size, allocator, kKeys.add(c10::DispatchKey::ZeroTensor), c10::dtype_or_default(dtype), std::nullopt);
 }
 
 void grow_to_fit(const at::Tensor& self, c10::IntArrayRef size, c10::IntArrayRef stride, int64_t offset) {
@@ -95,7 +102,7 @@ void resize_storage(const c10::Storage& storage, size_t bytes) {
 void register_storage_ops(torch::Library& aten) {
   aten.impl("empty.memory_format", &empty);
   aten.impl("empty_strided", &empty_strided);
-  aten.impl("_efficientzerotensor", &at::native::_efficientzerotensor);
+  aten.impl("_efficientzerotensor", &zero_tensor);
   aten.impl("resize_", &resize_);
   aten.impl("set_", &set_empty);
   aten.impl("set_.source_Storage_storage_offset", &set_window);

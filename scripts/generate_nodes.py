@@ -15,7 +15,7 @@ from torchgen import local
 from torchgen.api.types import DispatcherSignature
 from torchgen.model import Argument, BaseTy, BaseType, FunctionSchema, OperatorName, OptionalType
 
-ROLES = ("Attribute", "Operand", "Alpha", "Exponent", "Divisor")
+ROLES = ("Attribute", "Size", "Operand", "Alpha", "Exponent", "Divisor")
 SHAPE_RULES = (
     "pointwise",
     "contiguous",
@@ -243,7 +243,7 @@ C10_NOINLINE const Operator& declare(const char* name, const char* overload, std
 
 C10_NOINLINE Node::Values lower(GraphBuilder& builder, const Operator& op, std::initializer_list<GraphBuilder::Value> positional,
                                 std::initializer_list<std::pair<const char*, GraphBuilder::Value>> keywords) {
-  return builder.builtin(op.schema(), positional, {keywords.begin(), keywords.end()}, op.declared.is_fusible);
+  return builder.builtin(op.schema(), positional, {keywords.begin(), keywords.end()}, /*fusible=*/true);
 }
 
 }

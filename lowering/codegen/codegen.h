@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "lowering/options.h"
 #include "lowering/tensorexpr/ir.h"
@@ -25,6 +26,13 @@ class Executable {
  public:
   virtual ~Executable() = default;
   virtual void run(const Launch& launch) const = 0;
+  virtual int64_t launches() const { return 1; }
+};
+
+/// One of several kernels that do not depend on each other. In their joint Launch, the pointers of all follow each other.
+struct WaveMember {
+  std::unique_ptr<Executable> executable;
+  size_t pointer_count = 0, first_scalar = 0;
 };
 
 class Codegen {
@@ -35,6 +43,9 @@ class Codegen {
   virtual te::Kernel prepare(te::Kernel kernel) { return kernel; }
   /// Runs inside the plan's Tape::Scope, so it may guard on sizes.
   virtual std::unique_ptr<Executable> generate(const te::Kernel& kernel) = 0;
+  /// Whether launches cost enough to be worth `combine`, which joins kernels from `generate` into one executable.
+  virtual bool combines_kernels() const { return false; }
+  virtual std::unique_ptr<Executable> combine(std::vector<WaveMember> /*members*/) { return nullptr; }
   /// Makes a graph's executables runnable, together. Returns how many kernels it had to compile.
   virtual size_t build(c10::ArrayRef<Executable*> /*executables*/) { return 0; }
 };

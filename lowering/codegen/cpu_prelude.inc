@@ -58,7 +58,7 @@ template <class V> INLINE V iota() {
   __builtin_memcpy(&result, numbers, sizeof(V));
   return result;
 }
-template <class V> INLINE V ramp(i64 start, i64 step) { return iota<V>() * step + start; }
+template <class V> INLINE V ramp(i64 start, i64 step) { return iota<V>() * (Lane<V>)step + (Lane<V>)start; }
 template <class To, class V> INLINE To convert(V x) {
   if constexpr (kIsBool<V>) return __builtin_convertvector((Like<V, int>)(x & 1), To);
   else if constexpr (kIsFloat<V> && kSame<Lane<To>, double> && kIsRegister<V> && kIsRegister<To>) {
@@ -264,7 +264,7 @@ template <class V> INLINE V first_lanes(V x, Index lanes, V rest) {
   return __builtin_expect(lanes == kLanesOf<V>, 1) ? x : iota<MaskOf<V>>() < (int)lanes ? x : rest;
 }
 
-template <class V, class Fold, bool kInDouble = kIsFloat<V> && kSame<Fold, fold_add>> struct Accumulator {
+template <class V, class Fold, bool kInDouble = false> struct Accumulator {
   V total;
   METHOD void start(V identity) { total = identity; }
   METHOD void add(V x) { total = Fold::apply(total, x); }
@@ -272,7 +272,7 @@ template <class V, class Fold, bool kInDouble = kIsFloat<V> && kSame<Fold, fold_
   METHOD V each_lane() const { return total; }
   METHOD V all_lanes() const { return splat<V>(fold_lanes<Fold>(total)); }
 };
-// Floats are summed in double, so that the error does not grow with the length.
+// Long runs of floats are summed in double, so that the error does not grow with the length.
 template <class V> struct Accumulator<V, fold_add, true> {
   typedef Vec<double, kLanesOf<V> / 2> Half;
   Half low, high;

@@ -124,16 +124,51 @@ class CpuWriter {
     if (lane_axis_ >= 0) out_.bind_axis(lane_axis_, "j");
   }
 
+  std::string accumulator_type(int id) const {
+    constexpr int64_t kShortRow = 512;
+    constexpr int64_t kShortColumn = 32;
+    const Sym terms = kernel_.count(true);
+    const bool is_short = terms.is_constant() && terms.hint() <= (in_rows_ && reduced_axes_.empty() ? kShortRow : kShortColumn);
+    return out_.accumulator_type(id, kernel_.exprs[id].op == te::Op::ReduceSum && kernel_.exprs[id].type == te::DType::Float && !is_short);
+  }
+
   std::string accumulator(int id) const { return c10::str('a', id, in_rows_ ? "[0]" : "[(j - tile_begin) / kLanes]"); }
+
+  /// Costly values that this sweep is the first to compute and a later one needs again. They wait on the stack.
+  std::vector<int> worth_keeping(int sweep) const {
+    constexpr int64_t kLongestKeptRow = 8192;
+    constexpr size_t kMostKept = 6;
+    constexpr int kCostly = 16;
+    std::vector<int> chosen;
+    if (!reduced_axes_.empty() || !length_.is_constant() || length_.hint() > kLongestKeptRow) return chosen;
+    std::vector<bool> needed_later(kernel_.exprs.size());
+    for (int later = sweep + 1; later < passes_.count; ++later) {
+      for (const int root : out_.sweep_roots(passes_, later)) needed_later[root] = true;
+    }
+    std::vector<bool> needed_now(kernel_.exprs.size());
+    for (const int root : out_.sweep_roots(passes_, sweep)) needed_now[root] = true;
+    for (int id = static_cast<int>(kernel_.exprs.size()); id-- > 0;) {
+      if (!passes_.varies[id] || std::ranges::count(kept_, id) > 0) continue;
+      const bool keeps = needed_now[id] && needed_later[id] && te::traits(kernel_.exprs[id].op).cost >= kCostly && kept_.size() + chosen.size() < kMostKept;
+      if (keeps) chosen.push_back(id);
+      for (const int operand : kernel_.exprs[id].operands()) {
+        needed_now[operand] = needed_now[operand] || needed_now[id];
+        needed_later[operand] = needed_later[operand] || (needed_later[id] && !keeps);
+      }
+    }
+    return chosen;
+  }
 
   void write_sweep(int sweep, int64_t partial_bytes) {
     const std::vector<int> reductions = passes_.reductions(kernel_, sweep);
     const std::vector<int> roots = out_.sweep_roots(passes_, sweep);
     const std::string used = in_rows_ ? "1" : "(tile_end - tile_begin + kLanes - 1) / kLanes";
     for (const int id : reductions) {
-      out_.line(out_.accumulator_type(id), " a", id, '[', in_rows_ ? "1" : c10::str(tile_, " / kLanes"), "];");
+      out_.line(accumulator_type(id), " a", id, '[', in_rows_ ? "1" : c10::str(tile_, " / kLanes"), "];");
       out_.line("for (Index k = 0; k < ", used, "; ++k) a", id, "[k].start(", out_.identity(id), ");");
     }
+    const std::vector<int> to_keep = worth_keeping(sweep);
+    for (const int id : to_keep) out_.line(kernel_.exprs[id].type, " kept", id, "[(", length_.hint(), " + kLanes - 1) / kLanes];");
     out_.compute(roots);
     out_.open(can_split_ ? "for (Index chunk = first_chunk; chunk < end_chunk && split < splits; ++chunk)"
                          : "for (Index chunk = 0; chunk < chunks; ++chunk)");
@@ -141,7 +176,13 @@ class CpuWriter {
     if (in_rows_) declare_tile("chunk");
     out_.compute(roots);
     open_lane_loop();
+    for (const int id : kept_) {
+      out_.line("const ", kernel_.exprs[id].type, " v", id, " = kept", id, "[j / kLanes];");
+      out_.define(id);
+    }
     out_.compute(roots);
+    for (const int id : to_keep) out_.line("kept", id, "[j / kLanes] = v", id, ";");
+    kept_.insert(kept_.end(), to_keep.begin(), to_keep.end());
     for (const int id : reductions) {
       const std::string value = c10::str('v', kernel_.exprs[id].args[0]);
       out_.line(accumulator(id), ".add(", in_rows_ ? c10::str("first_lanes(", value, ", lanes, ", out_.identity(id), ')') : value, ");");
@@ -158,7 +199,7 @@ class CpuWriter {
     int64_t offset = 0;
     for (const int id : reductions) {
       const auto saved = [&](const char* part) {
-        return c10::str("((", out_.accumulator_type(id), "*)(partials + (item * splits + ", part, ") * ", partial_bytes, " + ", offset, "))[k]");
+        return c10::str("((", accumulator_type(id), "*)(partials + (item * splits + ", part, ") * ", partial_bytes, " + ", offset, "))[k]");
       };
       out_.open("for (Index k = 0; k < ", used, "; ++k)");
       out_.line("if (split < splits) ", saved("split"), " = a", id, "[k];");
@@ -191,7 +232,7 @@ class CpuWriter {
   te::Passes passes_;
   int lane_axis_;
   Printer out_;
-  std::vector<int> outer_axes_, reduced_axes_;
+  std::vector<int> outer_axes_, reduced_axes_, kept_;
   Sym length_ = 1, tiles_, chunks_;
   int64_t tile_ = 0;
   bool in_rows_ = false, is_transposing_ = false, has_tail_ = false, can_split_ = false;

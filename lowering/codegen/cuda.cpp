@@ -6,7 +6,7 @@
 
 #include <unordered_map>
 
-#include "lowering/codegen/cuda_source.h"
+#include "lowering/codegen/cuda_launcher.h"
 #include "lowering/codegen/kernel_cache.h"
 #include "lowering/codegen/nvrtc.h"
 #include "lowering/codegen/parallel_build.h"
@@ -21,57 +21,47 @@ struct Binary {
   cudaKernel_t kernel = nullptr;
 };
 
-/// Kernels run one after another on one stream, so they share it. A plan's first run is never captured, and so
-/// neither is this allocation.
-void* workspace() {
-  static void* const memory = [] {
-    void* allocated = nullptr;
-    C10_CUDA_CHECK(cudaMalloc(&allocated, kCudaWorkspaceBytes));
-    C10_CUDA_CHECK(cudaMemsetAsync(allocated, 0, kCudaWorkspaceBytes, c10::cuda::getCurrentCUDAStream()));
-    return allocated;
-  }();
-  return memory;
-}
+class CudaCodegen final : public CudaLauncher {
+ public:
+  int64_t multiprocessors() const override {
+    static const int count = at::cuda::getCurrentDeviceProperties()->multiProcessorCount;
+    return count;
+  }
 
-struct CudaKernel final : Executable {
-  explicit CudaKernel(CudaSource printed) : source(std::move(printed)) {}
+  /// A plan's first run is never captured, and so neither is this allocation.
+  char* workspace() const override {
+    static void* const memory = [] {
+      void* allocated = nullptr;
+      C10_CUDA_CHECK(cudaMalloc(&allocated, kCudaWorkspaceBytes));
+      C10_CUDA_CHECK(cudaMemsetAsync(allocated, 0, kCudaWorkspaceBytes, c10::cuda::getCurrentCUDAStream()));
+      return allocated;
+    }();
+    return static_cast<char*>(memory);
+  }
 
-  void run(const Launch& launch) const override {
-    static const int multiprocessors = at::cuda::getCurrentDeviceProperties()->multiProcessorCount;
-    if (binary->kernel == nullptr) {
+  void launch(const CudaEntry& entry, CudaLaunch& launch) const override {
+    Binary& binary = *static_cast<Binary*>(entry.binary);
+    if (binary.kernel == nullptr) {
       cudaLibrary_t library = nullptr;
-      C10_CUDA_CHECK(cudaLibraryLoadData(&library, binary->cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0));
-      C10_CUDA_CHECK(cudaLibraryGetKernel(&binary->kernel, library, binary->name.c_str()));
+      C10_CUDA_CHECK(cudaLibraryLoadData(&library, binary.cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0));
+      C10_CUDA_CHECK(cudaLibraryGetKernel(&binary.kernel, library, binary.name.c_str()));
     }
-    CudaLaunch bound = source.bind(launch, multiprocessors, workspace());
     c10::SmallVector<void*, 32> parameters;
-    for (int64_t& word : bound.arguments) parameters.push_back(&word);
-    C10_CUDA_CHECK(cudaLaunchKernel(binary->kernel, dim3(bound.blocks, bound.splits), dim3(bound.threads),
+    for (size_t k = 0; k < (launch.is_batch ? 1 : launch.words.size()); ++k) parameters.push_back(&launch.words[k]);
+    C10_CUDA_CHECK(cudaLaunchKernel(binary.kernel, dim3(launch.blocks, launch.splits), dim3(launch.threads),
                                     parameters.data(), 0, c10::cuda::getCurrentCUDAStream()));
   }
 
-  CudaSource source;
-  Binary* binary = nullptr;
-};
-
-class CudaCodegen final : public Codegen {
- public:
-  te::Kernel prepare(te::Kernel kernel) override { return prepare_for_cuda(kernel); }
-
-  std::unique_ptr<Executable> generate(const te::Kernel& kernel) override {
-    return std::make_unique<CudaKernel>(print_cuda_source(kernel));
-  }
-
-  size_t build(c10::ArrayRef<Executable*> executables) override {
+  size_t compile(const std::vector<CudaEntry*>& entries) override {
     const cudaDeviceProp* gpu = at::cuda::getDeviceProperties(backing_device_index());
     const int architecture = 10 * gpu->major + gpu->minor;
     const std::string toolchain = kernel_cache::key(nvrtc_toolchain(architecture), kCudaPrelude);
     std::unordered_map<Binary*, const std::string*> wanted;
-    for (Executable* executable : executables) {
-      auto& kernel = static_cast<CudaKernel&>(*executable);
-      const std::string key = kernel_cache::key(toolchain, kernel.source.text);
-      kernel.binary = &binaries_.try_emplace(key, Binary{key, ""}).first->second;
-      if (kernel.binary->cubin.empty()) wanted.emplace(kernel.binary, &kernel.source.text);
+    for (CudaEntry* entry : entries) {
+      const std::string key = kernel_cache::key(toolchain, entry->text);
+      Binary& binary = binaries_.try_emplace(key, Binary{key, ""}).first->second;
+      entry->binary = &binary;
+      if (binary.cubin.empty()) wanted.emplace(&binary, &entry->text);
     }
     std::vector<std::pair<Binary*, const std::string*>> missing;
     for (const auto& [binary, text] : wanted) {

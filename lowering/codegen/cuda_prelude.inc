@@ -8,6 +8,9 @@ struct bool8 { unsigned char bits; };
 struct half16 { unsigned short bits; };
 struct bfloat16 { unsigned short bits; };
 
+// Which part of its kernel's work a block does.
+struct Place { unsigned block, blocks, split, splits; };
+
 template <class T, int N> struct Vec {
   typedef T Lane;
   static constexpr int kLanes = N;
@@ -184,13 +187,30 @@ template <class V> INLINE V first_lanes(V x, int lanes, V rest) {
   return x;
 }
 
-// True in the one block of each column of the grid that finishes last. It resets the counter for the next kernel.
-INLINE bool finishes_last(unsigned* counters) {
+// True in whichever split of a block finishes last. It resets the counter for the next kernel.
+INLINE bool finishes_last(unsigned* counters, Place place) {
   __shared__ bool last;
   __threadfence();
   __syncthreads();
-  if (threadIdx.x == 0) last = atomicInc(counters + blockIdx.x, gridDim.y - 1) == gridDim.y - 1;
+  if (threadIdx.x == 0) last = atomicInc(counters + place.block, place.splits - 1) == place.splits - 1;
   __syncthreads();
   __threadfence();
   return last;
 }
+
+// One launch for several kernels with the same body. The words of each are its first block, its blocks and its splits,
+// then the body's parameters.
+template <int kWords, int kMembers> struct Batch {
+  i64 count, members[kMembers][3 + kWords];
+  INLINE int member_of(unsigned block) const {
+    int low = 0;
+    for (int span = 32; span > 0; span /= 2) {
+      if (low + span < count && members[low + span][0] <= block) low += span;
+    }
+    return low;
+  }
+  INLINE Place place_of(int member, unsigned block) const {
+    const unsigned local = block - members[member][0], blocks = members[member][1];
+    return {local % blocks, blocks, local / blocks, (unsigned)members[member][2]};
+  }
+};

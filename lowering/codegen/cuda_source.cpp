@@ -51,6 +51,30 @@ Lanes choose_lanes(const te::Kernel& kernel, int axis) {
   return {axis, 4, kWarp, ceil_div(length, 4 * kWarp) * kWarp};
 }
 
+/// Where some accesses are adjacent along the last axis and others along the one before, gives each warp a patch of
+/// both, so that all of them use whole memory sectors.
+te::Kernel tile_transpose(te::Kernel kernel) {
+  constexpr int64_t kPatchWidth = 16;
+  const size_t rank = kernel.axes.size();
+  if (rank < 2 || kernel.reduces() || kernel.points() < 1 << 18) return kernel;
+  const size_t across = rank - 1;
+  const size_t down = rank - 2;
+  const bool transposes = std::ranges::any_of(kernel.accesses, [&](const te::Access& access) {
+    return access.buffer >= 0 && access.strides[down].is(1) && access.strides[across].hint() >= kPatchWidth;
+  });
+  if (!transposes || !divides(kPatchWidth, kernel.axes[across].size)) return kernel;
+  for (const int64_t height : {32, 16, 8}) {
+    if (!divides(height, kernel.axes[down].size)) continue;
+    te::split_axis(kernel, down, height);
+    te::split_axis(kernel, across, kPatchWidth);
+    const auto put_patch_last = [&](auto& items) { std::rotate(items.end() - 4, items.end() - 2, items.end()); };
+    put_patch_last(kernel.axes);
+    for (te::Access& access : kernel.accesses) put_patch_last(access.strides);
+    break;
+  }
+  return kernel;
+}
+
 bool fits_32_bits(const te::Kernel& kernel) {
   Sym largest = kernel.count(false) * kernel.count(true);
   bool fits = decide_at_most(largest, 1 << 30);
@@ -84,6 +108,7 @@ class CudaWriter {
   CudaSource write() {
     CudaSource source;
     source.threads = outer_threads_ * inner_threads_;
+    source.has_barriers = kernel_.reduces();
     source.blocks = ceil_div(outer_units_, outer_threads_);
     if (can_split_) {
       source.max_splits = ceil_div(inner_units_, inner_threads_ * kUnitsPerSplit);
@@ -91,7 +116,7 @@ class CudaWriter {
     }
     write_body();
     source.sizes = out_.sizes();
-    source.text = header(source.threads) + out_.text() + "}\n";
+    source.body = header(source.parameter_types) + out_.text() + "}\n";
     return source;
   }
 
@@ -132,14 +157,23 @@ class CudaWriter {
   int64_t saved_lanes() const { return in_rows_ ? 1 : lanes_.count; }
   int64_t slots_per_group() const { return saved_lanes() * std::ssize(passes_.reductions(kernel_, 0)); }
 
-  std::string header(int64_t threads) const {
-    const char* index = fits_32_bits(kernel_) ? "unsigned" : "unsigned long long";
-    std::string text = c10::str("extern \"C\" __global__ void __launch_bounds__(", threads, ") KERNEL(");
-    const std::vector<std::string> types = out_.pointer_types();
-    const std::vector<std::string> names = out_.pointer_names();
-    for (size_t k = 0; k < types.size(); ++k) text += c10::str(types[k], " __restrict__ ", names[k], ", ");
-    for (size_t k = 0; k < out_.sizes().size(); ++k) text += c10::str("i64 size", k, ", ");
-    text += c10::str("const i64* __restrict__ scalars, unsigned* counters) {\n  VECTOR_TYPES(", lanes_.count, ");\n  typedef ", index, " Index;\n");
+  std::string header(std::vector<std::string>& types) const {
+    types = out_.pointer_types();
+    std::vector<std::string> names = out_.pointer_names();
+    const auto add = [&](const char* type, const std::string& name) {
+      types.emplace_back(type);
+      names.push_back(name);
+    };
+    for (size_t k = 0; k < out_.sizes().size(); ++k) add("i64", c10::str("size", k));
+    add("const i64*", "scalars");
+    add("unsigned*", "counters");
+    add("i64*", "partials");
+    std::string text = "INLINE void BODY(const Place place";
+    for (size_t k = 0; k < types.size(); ++k) {
+      const bool is_private = types[k].ends_with('*') && k + 2 < types.size();
+      text += c10::str(", ", types[k], is_private ? " __restrict__ " : " ", names[k]);
+    }
+    text += c10::str(") {\n  VECTOR_TYPES(", lanes_.count, ");\n  typedef unsigned", fits_32_bits(kernel_) ? "" : " long long", " Index;\n");
     for (size_t k = 0; k < out_.sizes().size(); ++k) text += c10::str("  const Index n", k, " = size", k, ";\n");
     return text;
   }
@@ -166,7 +200,7 @@ class CudaWriter {
       return adjacent ? c10::str("threadIdx.x % ", threads) : c10::str("threadIdx.x / ", other);
     };
     out_.line("const Index group = ", digit(outer_threads_, !in_rows_, inner_threads_), ", member = ", digit(inner_threads_, in_rows_, outer_threads_), ";");
-    out_.line("const Index wanted = (Index)blockIdx.x * ", outer_threads_, " + group;");
+    out_.line("const Index wanted = (Index)place.block * ", outer_threads_, " + group;");
     out_.line("const bool active = wanted < ", out_.parameter(outer_units_), ";");
     // In a reduction, spare threads must still reach the barriers.
     out_.line(kernel_.reduces() ? "const Index unit = active ? wanted : 0;" : "if (!active) return;\n  const Index unit = wanted;");
@@ -196,8 +230,8 @@ class CudaWriter {
       out_.line("if (step >= ", inner_units_.hint(), ") break;");
     } else {
       out_.line("#pragma unroll ", kernel_.exprs.size() * lanes_.count <= 160 ? 4 : kernel_.exprs.size() * lanes_.count <= 400 ? 2 : 1);
-      out_.open("for (Index step = member", can_split_ ? c10::str(" + blockIdx.y * ", inner_threads_) : "", "; step < ",
-                out_.parameter(inner_units_), "; step += ", inner_threads_, can_split_ ? " * gridDim.y)" : ")");
+      out_.open("for (Index step = member", can_split_ ? c10::str(" + place.split * ", inner_threads_) : "", "; step < ",
+                out_.parameter(inner_units_), "; step += ", inner_threads_, can_split_ ? " * place.splits)" : ")");
     }
     bind_unit(reduced_axes_, "step", in_rows_);
     out_.compute(roots);
@@ -229,17 +263,16 @@ class CudaWriter {
   /// Each block saves its result; the last to finish folds them all, in a fixed order.
   void write_exchange(const std::vector<int>& reductions) {
     const auto slots = [&](const char* part, size_t k) {
-      return c10::str("partials + ((", part, " * gridDim.x + blockIdx.x) * ", outer_threads_, " + group) * ", slots_per_group(), " + ", k * saved_lanes());
+      return c10::str("partials + ((", part, " * place.blocks + place.block) * ", outer_threads_, " + group) * ", slots_per_group(), " + ", k * saved_lanes());
     };
-    out_.open("if (gridDim.y > 1)");
-    out_.line("i64* const partials = (i64*)(counters + ", kCudaCounters, ");");
+    out_.open("if (place.splits > 1)");
     for (size_t k = 0; k < reductions.size(); ++k) {
-      out_.line("if (member == 0) a", reductions[k], ".save<", saved_lanes(), ">(", slots("blockIdx.y", k), ");");
+      out_.line("if (member == 0) a", reductions[k], ".save<", saved_lanes(), ">(", slots("place.split", k), ");");
     }
-    out_.line("if (!finishes_last(counters)) return;");
+    out_.line("if (!finishes_last(counters, place)) return;");
     for (const int id : reductions) out_.line('a', id, ".total = ", out_.identity(id), ";");
     out_.line("#pragma unroll 4");
-    out_.open("for (Index part = member; part < gridDim.y; part += ", inner_threads_, ")");
+    out_.open("for (Index part = member; part < place.splits; part += ", inner_threads_, ")");
     for (size_t k = 0; k < reductions.size(); ++k) {
       out_.line('a', reductions[k], ".merge<", saved_lanes(), ">(", slots("part", k), ", ", out_.identity(reductions[k]), ");");
     }
@@ -260,25 +293,7 @@ class CudaWriter {
 
 }  // namespace
 
-CudaLaunch CudaSource::bind(const Launch& launch, int64_t multiprocessors, void* workspace) const {
-  constexpr int64_t kThreadsPerMultiprocessor = 1024;
-  CudaLaunch result;
-  const int64_t block_count = blocks.in(launch.values);
-  result.blocks = static_cast<unsigned>(block_count);
-  result.threads = static_cast<unsigned>(threads);
-  if (partial_bytes > 0 && block_count <= kCudaCounters) {
-    const int64_t to_fill = multiprocessors * kThreadsPerMultiprocessor / threads / block_count;
-    const int64_t that_fit = (kCudaWorkspaceBytes - kCudaCounters * 4) / partial_bytes / block_count;
-    result.splits = static_cast<unsigned>(std::max<int64_t>(std::min({max_splits.in(launch.values), to_fill, that_fit}), 1));
-  }
-  for (void* pointer : launch.pointers) result.arguments.push_back(reinterpret_cast<int64_t>(pointer));
-  for (const Sym& size : sizes) result.arguments.push_back(size.in(launch.values));
-  result.arguments.push_back(reinterpret_cast<int64_t>(launch.scalars));
-  result.arguments.push_back(reinterpret_cast<int64_t>(workspace));
-  return result;
-}
-
-te::Kernel prepare_for_cuda(const te::Kernel& kernel) { return te::expand_intrinsics(kernel, {te::Op::Sigmoid}); }
+te::Kernel prepare_for_cuda(const te::Kernel& kernel) { return tile_transpose(te::expand_intrinsics(kernel, {te::Op::Sigmoid})); }
 
 CudaSource print_cuda_source(const te::Kernel& kernel) { return CudaWriter(kernel).write(); }
 

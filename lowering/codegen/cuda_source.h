@@ -3,33 +3,24 @@
 #include <string>
 #include <vector>
 
-#include "lowering/codegen/codegen.h"
+#include "lowering/tensorexpr/ir.h"
 
-/// CUDA source and launch geometry, with no CUDA call, so that both are tested on any machine.
 namespace braid {
 
-/// A reduction may be split over blocks, which meet in a workspace: zeroed counters, then partial results.
-constexpr int64_t kCudaCounters = 4096;
-constexpr int64_t kCudaWorkspaceBytes = 4 << 20;
-
-struct CudaLaunch {
-  unsigned blocks = 1, splits = 1, threads = 1;
-  /// One 8-byte word for each parameter.
-  c10::SmallVector<int64_t, 32> arguments;
-};
-
+/// The body of a CUDA kernel and its geometry.
 struct CudaSource {
-  /// Defines the kernel that the macro KERNEL names.
-  std::string text;
+  /// Defines the device function that the macro BODY names. It takes a Place, then 8-byte parameters: the
+  /// pointers, the sizes, the scalars, and the counters and partial results of a split reduction.
+  std::string body;
+  std::vector<std::string> parameter_types;
   std::vector<Sym> sizes;
   int64_t threads = 1;
+  bool has_barriers = false;
   Sym blocks;
   /// The most parts that the reduced axes are worth splitting into.
   Sym max_splits = 1;
   /// For one block and one split.
   int64_t partial_bytes = 0;
-
-  CudaLaunch bind(const Launch& launch, int64_t multiprocessors, void* workspace) const;
 };
 
 te::Kernel prepare_for_cuda(const te::Kernel& kernel);

@@ -26,7 +26,7 @@ std::string nvrtc_toolchain(int architecture) {
 }
 
 std::string compile_cubin(const std::string& name, const std::string& source, int architecture) {
-  const std::string text = c10::str(kCudaPrelude, "\n#define KERNEL ", name, '\n', source);
+  const std::string text = c10::str(kCudaPrelude, "\n#define BODY body\n#define KERNEL ", name, '\n', source);
   nvrtcProgram program = nullptr;
   check(nvrtcCreateProgram(&program, text.c_str(), "kernel.cu", 0, nullptr, nullptr));
   const auto destroy = c10::make_scope_exit([&] { nvrtcDestroyProgram(&program); });

@@ -97,7 +97,7 @@ std::string Printer::spell(const te::Expr& expr) {
       const te::Access& access = kernel_.accesses[expr.payload];
       const Sym step = lane_axis_ < 0 ? 0 : access.strides[lane_axis_] * lane_step_;
       const std::string start = parameter(access.offset);
-      return c10::str("ramp<Long>(", start, " + ", position(access), ", ", size(step), ')');
+      return c10::str("ramp<", expr.type, ">(", start, " + ", position(access), ", ", size(step), ')');
     }
     case Op::Cast: return c10::str("convert<", expr.type, ">(v", expr.args[0], ')');
     case Op::Narrow: return c10::str("narrow<", memory_type(static_cast<DType>(expr.payload)), ">(v", expr.args[0], ')');
@@ -169,9 +169,9 @@ std::vector<std::string> Printer::pointer_names() const {
   return names;
 }
 
-std::string Printer::accumulator_type(int id) const {
+std::string Printer::accumulator_type(int id, bool in_double) const {
   const te::Expr& reduction = kernel_.exprs[id];
-  return c10::str("Accumulator<", reduction.type, ", fold_", te::traits(reduction.op).spelling, '>');
+  return c10::str("Accumulator<", reduction.type, ", fold_", te::traits(reduction.op).spelling, in_double ? ", true>" : ">");
 }
 
 std::string Printer::identity(int id) const { return literal(te::identity_of(kernel_.exprs[id])); }

@@ -52,7 +52,7 @@ class Printer {
   /// The pointer parameters, in the order of Launch::pointers.
   std::vector<std::string> pointer_types() const;
   std::vector<std::string> pointer_names() const;
-  std::string accumulator_type(int id) const;
+  std::string accumulator_type(int id, bool in_double = false) const;
   std::string identity(int id) const;
 
   const std::string& text() const { return text_; }

@@ -65,10 +65,9 @@ class Fuser {
 
   /// The open kernels that must not run after the step, latest first.
   std::vector<size_t> predecessors(const Step& step) const {
-    const auto* stage = std::get_if<Kernel>(&step);
     std::set<size_t, std::greater<>> found;
     for (const BufferUse& use : uses_of(step)) {
-      if (use.writes && stage != nullptr && stage->stores[0].is_piece) continue;  // only other pieces came before it
+      if (use.is_piece) continue;  // only other pieces came before it
       for (const size_t id : users_[use.buffer]) {
         if (use.writes || stores_to(open_.at(id).kernel, use.buffer)) found.insert(id);
       }

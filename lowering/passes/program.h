@@ -37,6 +37,7 @@ struct Program {
 struct BufferUse {
   int buffer;
   bool writes;
+  bool is_piece = false;
 };
 std::vector<BufferUse> uses_of(const Step& step);
 

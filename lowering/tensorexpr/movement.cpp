@@ -26,7 +26,7 @@ template <bool kUpper>
 bool triangle(OpBuilder& op) {
   const View& self = op.view(0);
   op.set_domain(self.sizes);
-  const Term above = op.index(self.dim() - 1) - op.index(self.dim() - 2);
+  const Term above = op.index({self.dim() - 1}, DType::Long) - op.index({self.dim() - 2}, DType::Long);
   const Term diagonal = op.input(1, DType::Long);
   op.output(0, select(kUpper ? above >= diagonal : above <= diagonal, op.load(self), 0));
   return true;

@@ -53,6 +53,13 @@ bool layer_norm(OpBuilder& op) {
   return true;
 }
 
+/// A gradient less its parts along the mean and along the normalised input, which normalising takes out.
+Term through_normalization(OpBuilder& op, Term grad, Term normal, const AxisList& axes) {
+  const Term share = 1 / op.size(op.count(axes), grad.type());
+  const Term along_mean = sum(op, grad, axes) * share;
+  return grad - along_mean - normal * (sum(op, grad * normal, axes) * share);
+}
+
 bool layer_norm_backward(OpBuilder& op) {
   const AxisList axes = trailing_axes(op, 1, 2);
   if (op.view(3).dim() != op.view(1).dim() || op.view(4).dim() != op.view(1).dim()) return false;
@@ -60,13 +67,7 @@ bool layer_norm_backward(OpBuilder& op) {
   const Term grad = op.input(0, type);
   const Term rstd = op.input(4, type);
   const Term normal = (op.input(1, type) - op.input(3, type)) * rstd;
-  if (op.wants(0)) {
-    const Term g = scaled(op, grad, 5);
-    const Term share = 1 / op.size(op.count(axes), type);
-    const Term along_mean = sum(op, g, axes) * share;
-    const Term along_normal = sum(op, g * normal, axes) * share;
-    op.output(0, (g - along_mean - normal * along_normal) * rstd);
-  }
+  if (op.wants(0)) op.output(0, through_normalization(op, scaled(op, grad, 5), normal, axes) * rstd);
   if (op.wants(1)) op.output(1, sum(op, grad * normal, op.axes_except(axes)));
   if (op.wants(2)) op.output(2, sum(op, grad, op.axes_except(axes)));
   return true;
@@ -151,6 +152,60 @@ bool batch_norm_backward(OpBuilder& op) {
   return true;
 }
 
+/// Group norm's domain is the input's with the channels split into groups and their members.
+struct Groups {
+  Groups(OpBuilder& op, size_t input, size_t count_argument)
+      : op(op), type(compute_type(op.view(input).dtype)), count(op.constant(count_argument).toInt()) {
+    op.set_domain(split(op.view(input), 1).sizes);
+    within = op.axes_except({0, 1});
+  }
+  View split(View view, int64_t dim) const {
+    const Sym members = view.sizes[dim] / count;
+    view.sizes[dim] = same(members, 1) ? 1 : members;
+    view.sizes.insert(view.sizes.begin() + dim, count);
+    view.strides.insert(view.strides.begin() + dim, view.strides[dim] * view.sizes[dim + 1]);
+    return view;
+  }
+  Term each_element(size_t argument) const { return widen(op.load(split(op.view(argument), 1)), type); }
+  Term each_group(size_t argument) const { return widen(op.load(op.view(argument), {0, 1}), type); }
+  Term each_channel(size_t argument) const { return widen(op.load(split(op.view(argument), 0), {1, 2}), type); }
+  Term scaled(Term x, size_t weight) const { return op.has(weight) ? x * each_channel(weight) : x; }
+  void output(Term term) const { op.store(split(op.operation().results[0], 1), term, op.all_axes()); }
+
+  OpBuilder& op;
+  DType type;
+  int64_t count;
+  AxisList within;
+};
+
+bool group_norm(OpBuilder& op) {
+  if (op.view(0).dim() < 2) return false;
+  const Groups groups(op, 0, 6);
+  const Term x = groups.each_element(0);
+  const auto [mean, squares] = moments(op, groups.split(op.view(0), 1), x, groups.within);
+  const Term rstd = rsqrt(squares / op.size(op.count(groups.within), x.type()) + op.input(7, x.type()));
+  op.output(1, mean, {0, 1});
+  op.output(2, rstd, {0, 1});
+  const Term center = op.keep(mean, {0, 1});
+  const Term y = groups.scaled((x - center) * op.keep(rstd, {0, 1}), 1);
+  groups.output(op.has(2) ? y + groups.each_channel(2) : y);
+  return true;
+}
+
+bool group_norm_backward(OpBuilder& op) {
+  if (op.view(1).dim() < 2 || op.view(0).dim() != op.view(1).dim() || op.view(2).dim() != 2) return false;
+  const Groups groups(op, 1, 8);
+  const Term grad = groups.each_element(0);
+  const Term rstd = groups.each_group(3);
+  const Term normal = (groups.each_element(1) - groups.each_group(2)) * rstd;
+  if (op.wants(0)) groups.output(through_normalization(op, groups.scaled(grad, 4), normal, groups.within) * rstd);
+  for (const size_t result : {1, 2}) {
+    if (!op.wants(result)) continue;
+    op.store(groups.split(op.operation().results[result], 0), sum(op, result == 1 ? grad * normal : grad, op.axes_except({1, 2})), {1, 2});
+  }
+  return true;
+}
+
 }  // namespace
 
 void add_normalization_operators(OperatorTable& table) {
@@ -163,6 +218,8 @@ void add_normalization_operators(OperatorTable& table) {
       {"native_layer_norm_backward", layer_norm_backward},
       {"_fused_rms_norm", rms_norm},
       {"_fused_rms_norm_backward", rms_norm_backward},
+      {"native_group_norm", group_norm},
+      {"native_group_norm_backward", group_norm_backward},
       {"native_batch_norm", batch_norm},
       {"native_batch_norm_backward", batch_norm_backward},
   });

@@ -87,10 +87,14 @@ Term OpBuilder::input(size_t argument, DType dtype) {
   return number(constant(argument).toScalar().toDouble(), dtype);
 }
 
-Term OpBuilder::index(int64_t axis) {
+Term OpBuilder::index(const AxisList& axes, DType type) {
   Access access{-1, DType::Long, 0, Syms(scratch_.axes.size())};
-  if (!scratch_.axes[axis].size.is(1)) access.strides[axis] = 1;
-  return {&scratch_, scratch_.add({Op::Index, DType::Long, {-1, -1, -1}, scratch_.add_access(access)})};
+  Sym stride = 1;
+  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
+    if (!scratch_.axes[*axis].size.is(1)) access.strides[*axis] = stride;
+    stride = stride * scratch_.axes[*axis].size;
+  }
+  return {&scratch_, scratch_.add({Op::Index, type, {-1, -1, -1}, scratch_.add_access(access)})};
 }
 
 Term OpBuilder::pinned(Term term, int64_t axis, int64_t index) {

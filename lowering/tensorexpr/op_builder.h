@@ -41,7 +41,8 @@ class OpBuilder {
   Term load(const View& view) { return load(view, rightmost(view)); }
   Term number(double value, DType dtype) { return {&scratch_, scratch_.constant(value, compute_type(dtype))}; }
   Term size(Sym value, DType dtype) { return widen({&scratch_, scratch_.add_size(value)}, dtype); }
-  Term index(int64_t axis);
+  /// The flat index over the axes, as an Int or a Long.
+  Term index(const AxisList& axes, DType type);
   /// The term at index 0 of the given axes.
   Term first(Term term, const AxisList& axes);
   Term reduce(Op op, Term term, const AxisList& axes);

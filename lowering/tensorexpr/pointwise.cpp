@@ -75,7 +75,16 @@ Term remainder(Term a, Term b) {
 bool may_divide_by_zero(Args x) { return !x.is_floating() && !x.op.is_number(1); }
 
 std::optional<Term> floor_divide(Args x) {
-  if (x.is_floating() || may_divide_by_zero(x)) return std::nullopt;
+  if (x.is_reduced_precision() || may_divide_by_zero(x)) return std::nullopt;
+  if (x.is_floating()) {
+    // As in Python: dividing what is left after the remainder is exact just below a whole quotient.
+    const Term rest = apply(Op::Fmod, x[0], x[1]);
+    const Term near = x.op.on_cuda() && x.op.is_number(1) ? (x[0] - rest) * (1 / x[1]) : (x[0] - rest) / x[1];
+    const Term adjusted = select(ne(rest, 0) & ne(x[1] < 0, rest < 0), near - 1, near);
+    const Term floor = apply(Op::Floor, adjusted);
+    const Term whole = select(adjusted - floor > 0.5, floor + 1, floor);
+    return select(eq(x[1], 0), divide(x), select(ne(adjusted, 0), whole, apply(Op::CopySign, rest.constant(0), divide(x))));
+  }
   const Term quotient = x[0] / x[1];
   return select(ne(apply(Op::Fmod, x[0], x[1]), 0) & ne(x[0] < 0, x[1] < 0), quotient - 1, quotient);
 }
@@ -83,7 +92,8 @@ std::optional<Term> floor_divide(Args x) {
 std::optional<Term> divide_rounding(Args x) {
   if (!x.op.has(2)) return x.is_floating() ? std::optional(divide(x)) : std::nullopt;
   if (x.op.constant(2).toStringRef() == "floor") return floor_divide(x);
-  return x.is_floating() || may_divide_by_zero(x) ? std::nullopt : std::optional(x[0] / x[1]);
+  if (x.is_reduced_precision() || may_divide_by_zero(x)) return std::nullopt;
+  return x.is_floating() ? apply(Op::Trunc, divide(x)) : x[0] / x[1];
 }
 
 std::optional<Term> power_of_number(Args x) {

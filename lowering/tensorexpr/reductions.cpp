@@ -58,6 +58,36 @@ bool fold_truth(OpBuilder& op) {
   return r.output(r.fold(kReduction, op.input(0, DType::Bool)));
 }
 
+/// The index is that of the first extreme, or of the first NaN.
+template <Op kReduction>
+bool extreme_with_index(OpBuilder& op) {
+  const Reduction r(op);
+  const Term x = op.load(op.view(0));
+  const Term extreme = r.fold(kReduction, x);
+  const DType counter = at_most(op.count(r.axes), INT32_MAX) ? DType::Int : DType::Long;
+  const Term candidate = select(eq(x, extreme) | ne(x, x), op.index(r.axes, counter), op.size(op.count(r.axes), counter));
+  const size_t index_result = op.operation().results.size() - 1;
+  if (index_result > 0) r.output(extreme);
+  return r.output(r.fold(Op::ReduceMin, candidate), index_result);
+}
+
+/// A product with one row or column is a sum over a matrix that is read once. The CPU's BLAS is slow at those.
+template <size_t kFirstMatrix>
+bool matrix_vector_product(OpBuilder& op) {
+  const View& left = op.view(kFirstMatrix);
+  const View& right = op.view(kFirstMatrix + 1);
+  if (op.on_cuda() || op.result_dtype() != DType::Float || !(left.sizes[0].is(1) || right.sizes[1].is(1))) return false;
+  if (kFirstMatrix > 0 && op.is_number(0)) return false;
+  op.set_domain({left.sizes[1], left.sizes[0], right.sizes[1]});
+  Term sum = op.reduce(Op::ReduceSum, op.load(left, {1, 0}) * op.load(right, {0, 2}), {0});
+  if (kFirstMatrix > 0) {
+    const Term beta = op.input(3, DType::Float);
+    sum = sum * op.input(4, DType::Float) + select(eq(beta, 0), 0, op.input(0, DType::Float) * beta);
+  }
+  op.output(0, sum);
+  return true;
+}
+
 bool mean(OpBuilder& op) {
   const Reduction r(op);
   const Term x = r.operand();
@@ -121,12 +151,13 @@ bool nll_loss_backward(OpBuilder& op) {
   if (self.dim() != 2) return false;
   const DType dtype = op.result_dtype();
   op.set_domain(self.sizes);
+  const DType counter = at_most(self.sizes[1], INT32_MAX) ? DType::Int : DType::Long;
   const Term target = widen(op.load(op.view(2), {0}), DType::Long);
   Term gradient = widen(op.load(op.view(0), {0}), dtype);
   if (op.constant(4).toInt() == kLossMean) gradient = cast(gradient / op.input(6, dtype), dtype);
   if (op.has(3)) gradient = gradient * op.input(3, dtype);
   const Term ignored{target.kernel, target.kernel->integer(op.constant(5).toInt(), DType::Long)};
-  op.output(0, select(eq(op.index(1), target) & ne(target, ignored), -gradient, 0));
+  op.output(0, select(eq(op.index({1}, counter), widen(target, counter)) & ne(target, ignored), -gradient, 0));
   return true;
 }
 
@@ -158,6 +189,12 @@ void add_reduction_operators(OperatorTable& table) {
       {"amax", fold<Op::ReduceMax>},
       {"min", fold<Op::ReduceMin>},
       {"amin", fold<Op::ReduceMin>},
+      {"max.dim", extreme_with_index<Op::ReduceMax>},
+      {"argmax", extreme_with_index<Op::ReduceMax>},
+      {"min.dim", extreme_with_index<Op::ReduceMin>},
+      {"argmin", extreme_with_index<Op::ReduceMin>},
+      {"mm", matrix_vector_product<0>},
+      {"addmm", matrix_vector_product<1>},
       {"any", fold_truth<Op::ReduceMax>},
       {"any.dim", fold_truth<Op::ReduceMax>},
       {"all", fold_truth<Op::ReduceMin>},

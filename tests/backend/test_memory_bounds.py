@@ -1,5 +1,6 @@
 """Pending work holds a bounded amount of memory."""
 
+import gc
 import os
 from pathlib import Path
 
@@ -36,6 +37,7 @@ def test_a_loop_that_never_reads_lets_go_of_its_inputs(native_codegen, elements,
 
 @pytest.mark.braid_only
 def test_memory_statistics_follow_live_tensors(native_codegen):
+    gc.collect()
     synchronize()
     before = torch.braid.memory_allocated()
     x = (torch.ones(MEGABYTE, device=DEVICE) * 2 + 1).sqrt()

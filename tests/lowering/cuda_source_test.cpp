@@ -1,12 +1,11 @@
 // Each CUDA schedule is compiled by NVRTC, and run on the host shim against the interpreter.
 
-#include "lowering/codegen/cuda_source.h"
-
 #include <gtest/gtest.h>
 
 #include <map>
 #include <random>
 
+#include "lowering/codegen/cuda_launcher.h"
 #include "lowering/tensorexpr/schedule.h"
 #include "tests/support/stages.h"
 #if BRAID_WITH_CUDA
@@ -20,7 +19,7 @@ using te::DType;
 using te::Op;
 using test::KernelWriter;
 
-constexpr size_t kElements = 1 << 18;
+constexpr size_t kElements = 1 << 19;
 
 te::Kernel pointwise(int64_t length, int64_t offset) {
   KernelWriter writer{{length}};
@@ -60,7 +59,7 @@ const std::map<std::string, te::Kernel>& schedules() {
       {"Small", pointwise(100, 0)},          {"Packed", pointwise(40000, 0)},       {"Misaligned", pointwise(40001, 3)},
       {"ShortRows", softmax(37, 10)},        {"PackedRows", softmax(20, 1024)},     {"LongOddRows", softmax(3, 20011)},
       {"Columns", column_sum(50, 70)},       {"SplitColumns", column_sum(3000, 64)}, {"SplitSum", full_sum(200001)},
-      {"Transpose", transpose(200, 300)}};
+      {"Transpose", transpose(200, 300)}, {"TiledTranspose", transpose(512, 528)}};
   return kernels;
 }
 
@@ -88,9 +87,26 @@ TEST_P(CudaSchedule, MatchesTheInterpreterOnTheHostShim) {
 }
 
 #if BRAID_WITH_CUDA
-TEST_P(CudaSchedule, CompilesWithNvrtc) {
-  const CudaSource source = print_cuda_source(prepare_for_cuda(te::order_loops(schedules().at(GetParam()))));
-  for (const int architecture : {80, 90}) EXPECT_TRUE(compile_cubin("kernel", source.text, architecture).starts_with("\177ELF"));
+/// Compiles for real GPUs and launches nothing.
+class CompileOnly final : public CudaLauncher {
+ public:
+  size_t compile(const std::vector<CudaEntry*>& entries) override {
+    for (const CudaEntry* entry : entries) {
+      for (const int architecture : {80, 90}) EXPECT_TRUE(compile_cubin("kernel", entry->text, architecture).starts_with("\177ELF"));
+    }
+    return entries.size();
+  }
+  void launch(const CudaEntry& /*entry*/, CudaLaunch& /*launch*/) const override {}
+  int64_t multiprocessors() const override { return 1; }
+  char* workspace() const override { return nullptr; }
+};
+
+TEST_P(CudaSchedule, CompilesWithNvrtcAloneAndInABatch) {
+  CompileOnly codegen;
+  const te::Kernel kernel = codegen.prepare(te::order_loops(schedules().at(GetParam())));
+  std::vector<WaveMember> members(4);
+  for (WaveMember& member : members) member.executable = codegen.generate(kernel);
+  EXPECT_EQ(codegen.build({codegen.generate(kernel).get(), codegen.combine(std::move(members)).get()}), 2);
 }
 
 TEST(Nvrtc, CompilesEveryOperator) {
@@ -108,8 +124,8 @@ TEST(Nvrtc, CompilesEveryOperator) {
     }
     writer.store(buffer++, {1}, value, 0, dtype);
   }
-  const CudaSource source = print_cuda_source(prepare_for_cuda(writer.finish()));
-  for (const int architecture : {80, 90}) EXPECT_TRUE(compile_cubin("kernel", source.text, architecture).starts_with("\177ELF"));
+  CompileOnly codegen;
+  EXPECT_EQ(codegen.build({codegen.generate(codegen.prepare(writer.finish())).get()}), 1);
 }
 #endif
 

@@ -9,7 +9,7 @@ from support.compare import assert_no_differences, layout_difference, to_host
 from support.counters import counting
 from support.data import dtype_name
 from support.device import DEVICE, TARGET
-from support.pointwise_table import DTYPES, FAMILIES, INTEGER_DIVISIONS, evaluate, operands
+from support.pointwise_table import BUILTINS, DTYPES, FAMILIES, INTEGER_BUILTINS, evaluate, operands
 
 # Which of 0 and -0 these return is left open by IEEE 754 or varies with eager's instruction set.
 EITHER_ZERO = re.compile("maximum|minimum|clamp|relu|hardtanh")
@@ -103,7 +103,7 @@ def test_operators_are_fused(family):
     for dtype in (torch.float32, torch.int32):
         names = operands(dtype, DEVICE)
         accepted = eager_results([row for rows in FAMILIES[family].values() for row in rows], dtype)
-        rows = [row for row in accepted if dtype.is_floating_point or row not in INTEGER_DIVISIONS]
+        rows = [row for row in accepted if row not in BUILTINS and (dtype.is_floating_point or row not in INTEGER_BUILTINS)]
         with counting() as counts:
             results = [evaluate(row, names) for row in rows]
         differences[dtype_name(dtype)] = None if counts["ops_fused"] >= len(results) // 2 else "few ops were fused"

@@ -8,6 +8,7 @@
 #define __global__
 #define __forceinline__ inline
 #define __launch_bounds__(threads)
+#define __grid_constant__
 #define __shared__ static
 
 static struct { unsigned x, y; } threadIdx, blockIdx, gridDim;
@@ -56,6 +57,13 @@ static bool run_block(unsigned threads) {
   }
 }
 
+template <class T> static T take(const long long*& words) {
+  T value;
+  __builtin_memcpy(&value, words, sizeof(T));
+  words += sizeof(T) / sizeof(*words);
+  return value;
+}
+
 template <class... Parameters>
 static bool run_grid(void (*kernel)(Parameters...), const long long* words, const unsigned* geometry, bool has_barriers) {
   static void (*current)(Parameters...);
@@ -63,7 +71,7 @@ static bool run_grid(void (*kernel)(Parameters...), const long long* words, cons
   struct Call { Call(Parameters... values) { current(values...); } };
   current = kernel;
   arguments = words;
-  thread_body = [] { const long long* next = arguments; Call{(Parameters)*next++...}; };
+  thread_body = [] { const long long* next = arguments; Call{take<Parameters>(next)...}; };
   gridDim = {geometry[0], geometry[1]};
   for (blockIdx.y = 0; blockIdx.y < gridDim.y; ++blockIdx.y) {
     for (blockIdx.x = 0; blockIdx.x < gridDim.x; ++blockIdx.x) {

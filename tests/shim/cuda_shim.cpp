@@ -1,9 +1,12 @@
 // The codegen "cuda-shim", for tests: it runs the source and the launches of the "cuda" codegen on the host.
 
+#include <c10/util/StringUtil.h>
+
+#include <deque>
 #include <fstream>
 #include <sstream>
 
-#include "lowering/codegen/cuda_source.h"
+#include "lowering/codegen/cuda_launcher.h"
 #include "lowering/codegen/host_compiler.h"
 
 namespace braid {
@@ -11,48 +14,42 @@ namespace {
 
 using ShimEntry = bool (*)(const int64_t* arguments, const unsigned* geometry);
 
-constexpr int64_t kMultiprocessors = 8;
-
-struct ShimKernel final : Executable {
-  explicit ShimKernel(const te::Kernel& kernel) : source(print_cuda_source(kernel)) {
-    std::string device_text = source.text;
-    const std::string linkage = "extern \"C\"";
-    device_text.replace(0, linkage.size(), "static");
-    device_text.replace(device_text.find("KERNEL("), std::string("KERNEL").size(), "DEVICE(KERNEL)");
-    text = c10::str(device_text, linkage, " bool KERNEL(const i64* words, const unsigned* geometry) {\n",
-                    "  return run_grid(DEVICE(KERNEL), words, geometry, ", kernel.reduces(), ");\n}\n");
-  }
-
-  void run(const Launch& launch) const override {
-    static std::vector<int64_t> workspace(kCudaWorkspaceBytes / sizeof(int64_t));
-    const CudaLaunch bound = source.bind(launch, kMultiprocessors, workspace.data());
-    const std::array geometry{bound.blocks, bound.splits, bound.threads};
-    TORCH_CHECK(reinterpret_cast<ShimEntry>(entry)(bound.arguments.data(), geometry.data()), "threads diverge at a barrier in\n", source.text);
-  }
-
-  CudaSource source;
-  std::string text;
-  void* entry = nullptr;
-};
-
 std::string prelude() {
   std::ostringstream text;
   text << std::ifstream(BRAID_CUDA_ON_HOST).rdbuf() << kCudaPrelude
-       << "#define PASTE(name) device_##name\n#define DEVICE(name) PASTE(name)\n";
+       << "#define PASTE(prefix, name) prefix##name\n#define PREFIXED(prefix, name) PASTE(prefix, name)\n"
+       << "#define BODY PREFIXED(body_, KERNEL)\n#define GLOBAL PREFIXED(global_, KERNEL)\n";
   return text.str();
 }
 
-class ShimCodegen final : public Codegen {
- public:
-  te::Kernel prepare(te::Kernel kernel) override { return prepare_for_cuda(kernel); }
-  std::unique_ptr<Executable> generate(const te::Kernel& kernel) override { return std::make_unique<ShimKernel>(kernel); }
+/// The __global__ function gets another name, and KERNEL runs a grid of it.
+std::string host_source(const CudaEntry& entry) {
+  const std::string name = "KERNEL";
+  std::string text = entry.text;
+  text.replace(text.find(name), name.size(), "GLOBAL");
+  return c10::str(text, "extern \"C\" bool KERNEL(const i64* words, const unsigned* geometry) {\n",
+                  "  return run_grid(GLOBAL, words, geometry, ", entry.has_barriers, ");\n}\n");
+}
 
-  size_t build(c10::ArrayRef<Executable*> executables) override {
+class ShimCodegen final : public CudaLauncher {
+ public:
+  int64_t multiprocessors() const override { return 8; }
+
+  char* workspace() const override {
+    static std::vector<int64_t> memory(kCudaWorkspaceBytes / sizeof(int64_t));
+    return reinterpret_cast<char*>(memory.data());
+  }
+
+  void launch(const CudaEntry& entry, CudaLaunch& launch) const override {
+    const std::array geometry{launch.blocks, launch.splits, launch.threads};
+    TORCH_CHECK(reinterpret_cast<ShimEntry>(entry.binary)(launch.words.data(), geometry.data()), "threads diverge at a barrier in\n", entry.text);
+  }
+
+  size_t compile(const std::vector<CudaEntry*>& entries) override {
+    std::deque<std::string> sources;
     std::vector<HostCompiler::Job> jobs;
-    for (Executable* executable : executables) {
-      auto& kernel = static_cast<ShimKernel&>(*executable);
-      jobs.push_back({&kernel.text, &kernel.entry});
-    }
+    jobs.reserve(entries.size());
+    for (CudaEntry* entry : entries) jobs.push_back({&sources.emplace_back(host_source(*entry)), &entry->binary});
     return compiler_.build(jobs);
   }
 
