@@ -24,7 +24,8 @@ c10::Scalar scalar_from(int64_t bits, c10::ScalarType dtype) {
 /// The matmuls, whose `out=` forms really write in place. Those of most other ops compute elsewhere and copy.
 std::optional<c10::OperatorHandle> out_variant(const Operator& op) {
   const std::string& name = op.schema().name();
-  if (name != "aten::mm" && name != "aten::addmm" && name != "aten::bmm" && name != "aten::baddbmm") return std::nullopt;
+  if (name != "aten::mm" && name != "aten::addmm" && name != "aten::bmm" && name != "aten::baddbmm")
+    return std::nullopt;
   return op.schema().overload_name().empty() ? c10::Dispatcher::singleton().findSchema({name, "out"}) : std::nullopt;
 }
 
@@ -68,20 +69,34 @@ void Execution::call_builtin(const Builtin& builtin) {
     return tensor_on(ensure(builtin.operands[k]), call.operands[k], trace_.operands[entry.first_operand + k].offset);
   };
   const auto list_of = [&](auto list, const Argument& argument) {
-    for (const bool present : argument.is_present) list.push_back(present ? next_tensor() : typename decltype(list)::value_type());
+    for (const bool present : argument.is_present)
+      list.push_back(present ? next_tensor() : typename decltype(list)::value_type());
     return list;
   };
   stack_.clear();
   for (const Argument& argument : call.arguments) {
     switch (argument.kind) {
-      case Kind::Constant: stack_.push_back(argument.constant); break;
-      case Kind::Tensor: stack_.emplace_back(next_tensor()); break;
-      case Kind::Tensors: stack_.emplace_back(list_of(c10::List<at::Tensor>(), argument)); break;
-      case Kind::OptionalTensors: stack_.emplace_back(list_of(c10::List<std::optional<at::Tensor>>(), argument)); break;
-      case Kind::Number: stack_.emplace_back(scalar_from(trace_.scalars[scalar++], argument.dtype)); break;
-      case Kind::Generator: stack_.push_back(call.is_random ? c10::IValue(trace_.generators[entry.generator]) : c10::IValue()); break;
+      case Kind::Constant:
+        stack_.push_back(argument.constant);
+        break;
+      case Kind::Tensor:
+        stack_.emplace_back(next_tensor());
+        break;
+      case Kind::Tensors:
+        stack_.emplace_back(list_of(c10::List<at::Tensor>(), argument));
+        break;
+      case Kind::OptionalTensors:
+        stack_.emplace_back(list_of(c10::List<std::optional<at::Tensor>>(), argument));
+        break;
+      case Kind::Number:
+        stack_.emplace_back(scalar_from(trace_.scalars[scalar++], argument.dtype));
+        break;
+      case Kind::Generator:
+        stack_.push_back(call.is_random ? c10::IValue(trace_.generators[entry.generator]) : c10::IValue());
+        break;
       case Kind::HostTensor:
-        stack_.emplace_back(at::detail::scalar_tensor_static(scalar_from(trace_.scalars[scalar++], argument.dtype), argument.dtype, c10::kCPU));
+        stack_.emplace_back(at::detail::scalar_tensor_static(scalar_from(trace_.scalars[scalar++], argument.dtype),
+                                                             argument.dtype, c10::kCPU));
         if (argument.is_wrapped_number) stack_.back().toTensor().unsafeGetTensorImpl()->set_wrapped_number(true);
         break;
     }
@@ -104,11 +119,14 @@ void Execution::call_builtin(const Builtin& builtin) {
 
 /// Adopts the result's memory if it is laid out as was promised when the op was recorded, and copies it otherwise.
 void Execution::keep_result(const at::Tensor& result, const Layout& layout, int buffer) {
-  TORCH_CHECK(result.defined() && result.sizes() == c10::IntArrayRef(layout.sizes) && result.scalar_type() == layout.dtype,
-              "braid: the result's shape or dtype differs from that of an earlier call with the same metadata");
-  bool as_promised = result.storage_offset() == 0 && result.is_cuda() == on_cuda() && result.storage().use_count() == 1 &&
-                     result.is_conj() == layout.is_conj && result.is_neg() == layout.is_neg;
-  for (size_t d = 0; d < layout.sizes.size(); ++d) as_promised = as_promised && (layout.sizes[d] <= 1 || result.strides()[d] == layout.strides[d]);
+  TORCH_CHECK(
+      result.defined() && result.sizes() == c10::IntArrayRef(layout.sizes) && result.scalar_type() == layout.dtype,
+      "braid: the result's shape or dtype differs from that of an earlier call with the same metadata");
+  bool as_promised = result.storage_offset() == 0 && result.is_cuda() == on_cuda() &&
+                     result.storage().use_count() == 1 && result.is_conj() == layout.is_conj &&
+                     result.is_neg() == layout.is_neg;
+  for (size_t d = 0; d < layout.sizes.size(); ++d)
+    as_promised = as_promised && (layout.sizes[d] <= 1 || result.strides()[d] == layout.strides[d]);
   if (as_promised && !buffers_[buffer]) {
     buffers_[buffer] = result.storage();
   } else {
@@ -123,7 +141,8 @@ void Execution::run_step(const PlanStep& step) {
 
 void Execution::note_failure(const PlanStep& step) {
   const auto* call = std::get_if<KernelCall>(&step.action);
-  const std::vector<int> positions = call != nullptr ? call->positions : std::vector{std::get<Builtin>(step.action).position};
+  const std::vector<int> positions =
+      call != nullptr ? call->positions : std::vector{std::get<Builtin>(step.action).position};
   try {
     throw;
   } catch (const c10::OutOfMemoryError&) {
@@ -133,7 +152,8 @@ void Execution::note_failure(const PlanStep& step) {
 #endif
   } catch (c10::Error& error) {
     const std::string name = call != nullptr ? call->name : "aten::" + trace_.entries[positions[0]].call->op->name();
-    error.add_context(c10::str("braid: raised by ", name, ", which was recorded earlier and ran when its result was needed"));
+    error.add_context(
+        c10::str("braid: raised by ", name, ", which was recorded earlier and ran when its result was needed"));
   } catch (...) {  // NOLINT(bugprone-empty-catch): kept below like the others
   }
   for (const int position : positions) failures_.emplace(position, std::current_exception());

@@ -28,7 +28,8 @@ std::optional<size_t> returned_argument(const c10::FunctionSchema& schema, size_
 template <class Make>
 Stack with_tensors_replaced(const Stack& arguments, const Make& make) {
   const auto replace = [&](const c10::IValue& value) {
-    return value.isTensor() && value.toTensor().is_privateuseone() ? c10::IValue(make(Layout::of(value.toTensor()))) : value;
+    return value.isTensor() && value.toTensor().is_privateuseone() ? c10::IValue(make(Layout::of(value.toTensor())))
+                                                                   : value;
   };
   Stack replaced;
   for (const c10::IValue& argument : arguments) {
@@ -64,8 +65,10 @@ Layout miniature(const Layout& layout) {
 
 std::optional<std::vector<Layout>> apply_rule(const Operator& op, const Stack& arguments) {
   try {
-    std::vector<Layout> layouts = op.declared.shape_rule(op.schema(), with_tensors_replaced(arguments, shape::meta_tensor));
-    if (op.declared.is_in_place && c10::IntArrayRef(layouts[0].sizes) != arguments[0].toTensor().sizes()) return std::nullopt;
+    std::vector<Layout> layouts =
+        op.declared.shape_rule(op.schema(), with_tensors_replaced(arguments, shape::meta_tensor));
+    if (op.declared.is_in_place && c10::IntArrayRef(layouts[0].sizes) != arguments[0].toTensor().sizes())
+      return std::nullopt;
     return layouts;
   } catch (const c10::Error&) {
     return std::nullopt;  // running the op raises eager's own error
@@ -77,7 +80,9 @@ RuleCheck check_rule(const Operator& op, const std::vector<Layout>& predicted, c
   for (size_t k = 0; k < results.size() && !op.declared.is_in_place; ++k) {
     const Layout real = Layout::of(results[k].toTensor());
     check.dtypes.push_back(real.dtype);
-    check.holds = check.holds && (!real.defined() || (real.sizes == predicted[k].sizes && real.strides == predicted[k].strides && !real.is_conj && !real.is_neg));
+    check.holds =
+        check.holds && (!real.defined() || (real.sizes == predicted[k].sizes && real.strides == predicted[k].strides &&
+                                            !real.is_conj && !real.is_neg));
   }
   return check;
 }
@@ -89,7 +94,8 @@ std::optional<RuleCheck> probe(const Operator& op, const Stack& arguments) {
     return tensor_on(new_lazy_storage(small.storage_bytes()), small, 0);
   });
   if (const std::optional<int> shape = op.schema().argumentIndexWithName("normalized_shape")) {
-    miniatures[*shape] = c10::fmap(miniatures[*shape].toIntVector(), [](int64_t size) { return std::min<int64_t>(size, 2); });
+    miniatures[*shape] =
+        c10::fmap(miniatures[*shape].toIntVector(), [](int64_t size) { return std::min<int64_t>(size, 2); });
   }
   const std::optional<std::vector<Layout>> predicted = apply_rule(op, miniatures);
   if (!predicted) return RuleCheck();
@@ -115,9 +121,11 @@ std::vector<int64_t> rule_key(const Call& call) {
 
 bool is_fresh(const at::Tensor& result, const Stack& others) {
   const auto shares_storage = [&](const c10::IValue& value) {
-    return value.isTensor() && value.toTensor().defined() && &value.toTensor() != &result && value.toTensor().is_alias_of(result);
+    return value.isTensor() && value.toTensor().defined() && &value.toTensor() != &result &&
+           value.toTensor().is_alias_of(result);
   };
-  return result.is_privateuseone() && result.storage_offset() == 0 && std::ranges::none_of(others, [&](const c10::IValue& other) {
+  return result.is_privateuseone() && result.storage_offset() == 0 &&
+         std::ranges::none_of(others, [&](const c10::IValue& other) {
            return other.isList() ? std::ranges::any_of(other.toListRef(), shares_storage) : shares_storage(other);
          });
 }
@@ -132,7 +140,8 @@ void describe_results(Call& call, const Stack& arguments, const Stack& results) 
     } else if (results[k].isTensor()) {
       const at::Tensor& result = results[k].toTensor();
       call.add_fresh_result(Layout::of(result));
-      call.is_recordable = call.is_recordable && (!result.defined() || (is_fresh(result, arguments) && is_fresh(result, results)));
+      call.is_recordable =
+          call.is_recordable && (!result.defined() || (is_fresh(result, arguments) && is_fresh(result, results)));
     } else {
       call.returns.push_back({Return::Kind::Constant, 0, results[k].isInt() ? results[k] : c10::IValue()});
       call.is_recordable = call.is_recordable && call.op->effects.is_attention && results[k].isInt();
@@ -166,7 +175,8 @@ void call_slowly(const Signature& signature, Recorded outcome, Stack& stack) {
     predicted = apply_rule(op, arguments);
     key = rule_key(call);
     check = find_rule_check(key);
-    const bool is_small = std::ranges::all_of(call.operands, [](const Layout& layout) { return layout.sizes.size() <= kMaxProbedRank; });
+    const bool is_small =
+        std::ranges::all_of(call.operands, [](const Layout& layout) { return layout.sizes.size() <= kMaxProbedRank; });
     if (predicted && !check && op.declared.can_probe && is_small) {
       check = probe(op, arguments);
       if (check) learn_rule_check(key, *check);
@@ -179,7 +189,8 @@ void call_slowly(const Signature& signature, Recorded outcome, Stack& stack) {
     }
     learn_call(std::move(call), signature.words);
     Results results;
-    return try_record(signature, results) == Recorded::Yes ? return_recorded(op, results, stack) : run_at_once(op, stack);
+    return try_record(signature, results) == Recorded::Yes ? return_recorded(op, results, stack)
+                                                           : run_at_once(op, stack);
   }
 
   run_at_once(op, stack);

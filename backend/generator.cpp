@@ -11,13 +11,15 @@ namespace {
 
 at::Generator new_backing_generator() {
   if (on_cuda()) at::globalContext().lazyInitDevice(c10::kCUDA);
-  return on_cuda() ? at::detail::getCUDAHooks().getNewGenerator(backing_device_index()) : at::detail::createCPUGenerator();
+  return on_cuda() ? at::detail::getCUDAHooks().getNewGenerator(backing_device_index())
+                   : at::detail::createCPUGenerator();
 }
 
 class BraidGenerator final : public c10::GeneratorImpl {
  public:
   explicit BraidGenerator(at::Generator backing)
-      : GeneratorImpl(braid_device(), c10::DispatchKeySet(c10::DispatchKey::PrivateUse1)), backing_(std::move(backing)) {}
+      : GeneratorImpl(braid_device(), c10::DispatchKeySet(c10::DispatchKey::PrivateUse1)),
+        backing_(std::move(backing)) {}
 
   const at::Generator& backing() const { return backing_; }
 
@@ -64,13 +66,16 @@ const at::Generator& default_generator() {
 
 const at::Generator& backing_generator(const c10::GeneratorImpl* generator) {
   if (generator == nullptr) generator = default_generator().unsafeGetGeneratorImpl();
-  TORCH_CHECK(generator->device().type() == kBraid, "Expected a 'braid' device type for generator but found '", generator->device().type(), "'");
+  TORCH_CHECK(generator->device().type() == kBraid, "Expected a 'braid' device type for generator but found '",
+              generator->device().type(), "'");
   return static_cast<const BraidGenerator*>(generator)->backing();
 }
 
-DefaultGeneratorScope::DefaultGeneratorScope() : shared_(const_cast<at::Generator&>(at::globalContext().defaultGenerator(backing_device()))) {
+DefaultGeneratorScope::DefaultGeneratorScope()
+    : shared_(const_cast<at::Generator&>(at::globalContext().defaultGenerator(backing_device()))) {
   if (on_cuda()) saved_ = shared_.graphsafe_get_state();
-  on_cuda() ? shared_.graphsafe_set_state(backing_generator(nullptr)) : swap_states(shared_, backing_generator(nullptr));
+  on_cuda() ? shared_.graphsafe_set_state(backing_generator(nullptr))
+            : swap_states(shared_, backing_generator(nullptr));
 }
 
 DefaultGeneratorScope::~DefaultGeneratorScope() {

@@ -18,7 +18,8 @@ c10::Storage adopt_storage(const c10::Storage& backing) {
 
 void check_is_dense(const at::Tensor& tensor, const Operator& op) {
   TORCH_CHECK_NOT_IMPLEMENTED(tensor.layout() == c10::kStrided && !tensor.is_quantized(),
-                              "braid does not support sparse, quantized or MKL-DNN tensors, which ", op.schema().name(), " gives");
+                              "braid does not support sparse, quantized or MKL-DNN tensors, which ", op.schema().name(),
+                              " gives");
 }
 
 /// A tensor with the metadata of another, on a storage of the other device.
@@ -26,8 +27,9 @@ at::Tensor tensor_like(const at::Tensor& tensor, c10::Storage storage) {
   if (!tensor.is_nested()) return tensor_on(std::move(storage), Layout::of(tensor), tensor.storage_offset());
   const at::native::NestedTensorImpl& nested = *at::native::get_nested_tensor_impl(tensor);
   const auto elements = static_cast<int64_t>(storage.nbytes() / tensor.itemsize());
-  return at::detail::make_tensor<at::native::NestedTensorImpl>(tensor_on(std::move(storage), {tensor.scalar_type(), {elements}, {1}}, 0),
-      nested.get_nested_sizes(), nested.get_nested_strides(), nested.get_storage_offsets());
+  return at::detail::make_tensor<at::native::NestedTensorImpl>(
+      tensor_on(std::move(storage), {tensor.scalar_type(), {elements}, {1}}, 0), nested.get_nested_sizes(),
+      nested.get_nested_strides(), nested.get_storage_offsets());
 }
 
 /// The translation of one call's tensors to the backing device and back.
@@ -42,7 +44,8 @@ class Translation {
   }
 
   c10::IValue to_braid(const c10::IValue& value) {
-    return value.isTensor() ? to_braid(value.toTensor()) : map_list(value, [&](const at::Tensor& tensor) { return to_braid(tensor); });
+    return value.isTensor() ? to_braid(value.toTensor())
+                            : map_list(value, [&](const at::Tensor& tensor) { return to_braid(tensor); });
   }
 
   /// Gives written tensors the metadata that the op left their backing tensors with.
@@ -59,7 +62,8 @@ class Translation {
         storage.set_nbytes(memory.nbytes());
         buffer_of(storage).backing = memory;
       }
-      if (impl.sizes() != pair.backing.sizes() || impl.strides() != pair.backing.strides() || impl.storage_offset() != pair.backing.storage_offset()) {
+      if (impl.sizes() != pair.backing.sizes() || impl.strides() != pair.backing.strides() ||
+          impl.storage_offset() != pair.backing.storage_offset()) {
         impl.set_sizes_and_strides(pair.backing.sizes(), pair.backing.strides(), pair.backing.storage_offset());
       }
       impl._set_conj(pair.backing.is_conj());
@@ -79,7 +83,8 @@ class Translation {
   static c10::IValue map_list(const c10::IValue& value, const Convert& convert) {
     if (!value.isTensorList() && !value.isOptionalTensorList()) return value;
     c10::impl::GenericList list(value.toList().elementType());
-    for (const c10::IValue& element : value.toListRef()) list.push_back(element.isTensor() ? c10::IValue(convert(element.toTensor())) : element);
+    for (const c10::IValue& element : value.toListRef())
+      list.push_back(element.isTensor() ? c10::IValue(convert(element.toTensor())) : element);
     return list;
   }
 
@@ -87,8 +92,9 @@ class Translation {
     if (!tensor.defined()) return tensor;
     if (!tensor.is_privateuseone()) {
       const bool is_number = tensor.is_cpu() && tensor.dim() == 0 && !is_written;
-      TORCH_CHECK(is_number || op_.effects.takes_host_tensors, "Expected all tensors to be on the same device, but found at least two devices, ",
-                  braid_device(), " and ", tensor.device(), "! (in ", op_.schema().name(), ")");
+      TORCH_CHECK(is_number || op_.effects.takes_host_tensors,
+                  "Expected all tensors to be on the same device, but found at least two devices, ", braid_device(),
+                  " and ", tensor.device(), "! (in ", op_.schema().name(), ")");
       pairs_.push_back({tensor, tensor, {}, 0, false});
       return tensor;
     }
@@ -137,8 +143,11 @@ at::Tensor backing_tensor(const at::Tensor& tensor, Intent intent, const char* r
   const c10::Storage memory = materialize(buffer_of(*tensor.unsafeGetTensorImpl()), intent, reason);
   if (tensor.is_nested()) return tensor_like(tensor, memory);
   const Layout layout = Layout::of(tensor);
-  TORCH_CHECK(layout.numel() == 0 || tensor.storage_offset() * static_cast<int64_t>(tensor.itemsize()) + layout.storage_bytes() <= static_cast<int64_t>(memory.nbytes()),
-              "braid: a tensor of size ", tensor.sizes(), " does not fit in its storage of ", memory.nbytes(), " bytes");
+  TORCH_CHECK(layout.numel() == 0 ||
+                  tensor.storage_offset() * static_cast<int64_t>(tensor.itemsize()) + layout.storage_bytes() <=
+                      static_cast<int64_t>(memory.nbytes()),
+              "braid: a tensor of size ", tensor.sizes(), " does not fit in its storage of ", memory.nbytes(),
+              " bytes");
   return tensor_on(memory, layout, tensor.storage_offset());
 }
 
@@ -162,7 +171,8 @@ void run_at_once(const Operator& op, torch::jit::Stack& stack) {
       if (writes_argument(op, arguments, i) != writes_only) continue;
       for (const c10::IValue& value : arguments[i].isList() ? arguments[i].toListRef() : arguments.slice(i, 1)) {
         if (!value.isTensor() || !value.toTensor().is_privateuseone() || value.toTensor()._is_zerotensor()) continue;
-        materialize(buffer_of(*value.toTensor().unsafeGetTensorImpl()), writes_only ? Intent::Write : Intent::Read, schema.name().c_str());
+        materialize(buffer_of(*value.toTensor().unsafeGetTensorImpl()), writes_only ? Intent::Write : Intent::Read,
+                    schema.name().c_str());
       }
     }
   }
@@ -175,7 +185,8 @@ void run_at_once(const Operator& op, torch::jit::Stack& stack) {
     if (is_aten) scope.emplace();
     for (size_t i = 0; i < arguments.size(); ++i) {
       const bool wants_default = is_random && arguments[i].isNone() && schema.arguments()[i].name() == "generator";
-      backing.push_back(wants_default ? backing_generator(nullptr) : translation.to_backing(arguments[i], writes_argument(op, arguments, i)));
+      backing.push_back(wants_default ? backing_generator(nullptr)
+                                      : translation.to_backing(arguments[i], writes_argument(op, arguments, i)));
     }
     use_backing_devices(backing);
     is_random ? call_random_op(op.handle, backing) : op.handle.callBoxed(backing);

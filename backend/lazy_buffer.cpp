@@ -35,7 +35,9 @@ LazyBuffer& buffer_at(const void* token) {
   for (LazyBuffer* buffer = ring().next; buffer != &ring(); buffer = buffer->next) {
     if (buffer->token == token) return *buffer;
   }
-  TORCH_CHECK(false, "braid: this memory was not allocated by Braid. A slice of a storage, or a tensor made from a raw pointer, cannot live on the braid device");
+  TORCH_CHECK(false,
+              "braid: this memory was not allocated by Braid. A slice of a storage, or a tensor made from a raw "
+              "pointer, cannot live on the braid device");
 }
 
 }  // namespace
@@ -46,7 +48,8 @@ c10::DataPtr allocate_lazy(size_t bytes) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   void* token = bytes == 0 ? nullptr : reinterpret_cast<void*>(kFirstToken + next_token % kFirstToken);
   next_token += (bytes / kTokenAlignment + 1) * kTokenAlignment;
-  auto* buffer = new LazyBuffer{.bytes = static_cast<int64_t>(bytes), .token = token, .previous = &ring(), .next = ring().next};
+  auto* buffer =
+      new LazyBuffer{.bytes = static_cast<int64_t>(bytes), .token = token, .previous = &ring(), .next = ring().next};
   ring().next = buffer->next->previous = buffer;
   total_bytes.current += buffer->bytes;
   total_bytes.peak = std::max(total_bytes.peak, total_bytes.current);
@@ -60,13 +63,17 @@ LazyBuffer& buffer_of(const c10::StorageImpl& storage) {
 
 c10::Storage new_lazy_storage(int64_t bytes) {
   static c10::Allocator* const allocator = c10::GetAllocator(kBraid);
-  return {c10::Storage::use_byte_size_t(), static_cast<size_t>(bytes), allocate_lazy(bytes), allocator, /*resizable=*/true};
+  return {c10::Storage::use_byte_size_t(), static_cast<size_t>(bytes), allocate_lazy(bytes), allocator,
+          /*resizable=*/true};
 }
 
 at::Tensor tensor_on(c10::Storage storage, const Layout& layout, int64_t offset) {
   const c10::DeviceType device = storage.device_type();
-  const c10::DispatchKey key = device == kBraid ? c10::DispatchKey::PrivateUse1 : device == c10::kCUDA ? c10::DispatchKey::CUDA : c10::DispatchKey::CPU;
-  auto impl = c10::make_intrusive<c10::TensorImpl>(std::move(storage), c10::DispatchKeySet(key), c10::scalarTypeToTypeMeta(layout.dtype));
+  const c10::DispatchKey key = device == kBraid       ? c10::DispatchKey::PrivateUse1
+                               : device == c10::kCUDA ? c10::DispatchKey::CUDA
+                                                      : c10::DispatchKey::CPU;
+  auto impl = c10::make_intrusive<c10::TensorImpl>(std::move(storage), c10::DispatchKeySet(key),
+                                                   c10::scalarTypeToTypeMeta(layout.dtype));
   impl->set_sizes_and_strides(c10::IntArrayRef(layout.sizes), c10::IntArrayRef(layout.strides), offset);
   if (layout.is_conj) impl->_set_conj(true);
   if (layout.is_neg) impl->_set_neg(true);

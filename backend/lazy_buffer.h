@@ -30,7 +30,9 @@ struct LazyBuffer {
 c10::DataPtr allocate_lazy(size_t bytes);
 
 LazyBuffer& buffer_of(const c10::StorageImpl& storage);
-inline LazyBuffer& buffer_of(const c10::TensorImpl& tensor) { return buffer_of(*tensor.unsafe_storage().unsafeGetStorageImpl()); }
+inline LazyBuffer& buffer_of(const c10::TensorImpl& tensor) {
+  return buffer_of(*tensor.unsafe_storage().unsafeGetStorageImpl());
+}
 
 c10::Storage new_lazy_storage(int64_t bytes);
 /// A braid or backing tensor, by the storage's device.

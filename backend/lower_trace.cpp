@@ -24,7 +24,8 @@ Builtin builtin_of(const Trace& trace, int position) {
 
 class TraceLowering {
  public:
-  TraceLowering(const Trace& trace, std::vector<Buffer> buffers, const Sym* dims) : trace_(trace), builder_(std::move(buffers)), next_dim_(dims) {}
+  TraceLowering(const Trace& trace, std::vector<Buffer> buffers, const Sym* dims)
+      : trace_(trace), builder_(std::move(buffers)), next_dim_(dims) {}
 
   Graph run() {
     for (int position = 0; position < std::ssize(trace_.entries); ++position) lower(position);
@@ -34,13 +35,19 @@ class TraceLowering {
  private:
   View take_view(const Layout& layout, int buffer) {
     const size_t rank = layout.sizes.size();
-    View view{buffer, layout.dtype, Syms(next_dim_, next_dim_ + rank), Syms(next_dim_ + rank, next_dim_ + 2 * rank), 0, layout.is_conj || layout.is_neg};
+    View view{buffer,
+              layout.dtype,
+              Syms(next_dim_, next_dim_ + rank),
+              Syms(next_dim_ + rank, next_dim_ + 2 * rank),
+              0,
+              layout.is_conj || layout.is_neg};
     next_dim_ += 2 * rank;
     return view;
   }
 
   void write(const View& view, Value value) {
-    builder_.storage(view.buffer) = scatter_write_.Lower(builder_, {builder_.storage(view.buffer), value, builder_.handle(view)})[0];
+    builder_.storage(view.buffer) =
+        scatter_write_.Lower(builder_, {builder_.storage(view.buffer), value, builder_.handle(view)})[0];
   }
 
   Node::Values lower_arguments(const Trace::Entry& entry, const Node::Values& operands) {
@@ -56,7 +63,8 @@ class TraceLowering {
         for (const bool present : argument.is_present) elements.push_back(present ? *operand++ : builder_.constant({}));
         values.push_back(builder_.list(elements, argument.kind == Kind::OptionalTensors));
       } else if (argument.kind == Kind::Number || argument.kind == Kind::HostTensor) {
-        const Node::Values attributes{builder_.handle(ScalarRef{scalar++, argument.dtype}), builder_.constant(argument.kind == Kind::HostTensor)};
+        const Node::Values attributes{builder_.handle(ScalarRef{scalar++, argument.dtype}),
+                                      builder_.constant(argument.kind == Kind::HostTensor)};
         values.push_back(scalar_input_.Lower(builder_, attributes)[0]);
       } else {
         values.push_back(builder_.constant(argument.constant));
@@ -71,7 +79,8 @@ class TraceLowering {
     Builtin recorded = builtin_of(trace_, position);
     std::vector<View> operands;
     std::vector<View> results;
-    for (size_t k = 0; k < call.operands.size(); ++k) operands.push_back(take_view(call.operands[k], recorded.operands[k]));
+    for (size_t k = 0; k < call.operands.size(); ++k)
+      operands.push_back(take_view(call.operands[k], recorded.operands[k]));
     for (size_t k = 0; k < call.results.size(); ++k) results.push_back(take_view(call.results[k], recorded.results[k]));
     Node::Values reads;
     for (View& view : operands) {
@@ -113,7 +122,8 @@ Graph lower_trace(const Trace& trace, c10::ArrayRef<Sym> dims) {
 Plan plan_as_recorded(const Trace& trace) {
   Program program(buffers_of(trace));
   program.steps.reserve(trace.entries.size());
-  for (int position = 0; position < std::ssize(trace.entries); ++position) program.steps.emplace_back(builtin_of(trace, position));
+  for (int position = 0; position < std::ssize(trace.entries); ++position)
+    program.steps.emplace_back(builtin_of(trace, position));
   return assemble_plan(std::move(program), nullptr);
 }
 

@@ -47,7 +47,9 @@ class TraceTrie {
   Vertex* root() { return &vertices_.front(); }
   Vertex* step(Vertex* from, const Node* node, const Wiring& wiring) {
     Vertex* expected = from->last_child;
-    return expected != nullptr && expected->node == node && expected->wiring == wiring ? expected : find_or_add(from, node, wiring);
+    return expected != nullptr && expected->node == node && expected->wiring == wiring
+               ? expected
+               : find_or_add(from, node, wiring);
   }
   size_t size() const { return vertices_.size(); }
 

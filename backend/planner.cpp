@@ -62,7 +62,10 @@ Planner*& planner() {
 }  // namespace
 
 PlanJob::PlanJob(Trace trace, SizePattern pattern, Codegen& codegen, std::shared_ptr<const void> keep_alive)
-    : trace_(std::move(trace)), result_(new GuardedPlan{std::move(pattern)}), codegen_(codegen), keep_alive_(std::move(keep_alive)) {
+    : trace_(std::move(trace)),
+      result_(new GuardedPlan{std::move(pattern)}),
+      codegen_(codegen),
+      keep_alive_(std::move(keep_alive)) {
   trace_.generators.clear();
   mark_wanted();
 }
@@ -81,7 +84,8 @@ void PlanJob::finish() {
     std::vector<int64_t> dims;
     trace_.collect_dims(dims);
     const Tape::Scope scope(result_->tape);
-    result_->plan = make_plan(lower_trace(trace_, result_->pattern.symbolize(dims, result_->tape)), codegen_, options().target);
+    result_->plan =
+        make_plan(lower_trace(trace_, result_->pattern.symbolize(dims, result_->tape)), codegen_, options().target);
   } catch (const c10::Error& error) {
     error_ = error.msg();
   } catch (const std::exception& error) {

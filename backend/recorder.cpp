@@ -33,8 +33,10 @@ bool overlaps_itself(const Call& call, const Signature& signature) {
   }
   for (size_t written = 0; written < tensors.size(); ++written) {
     for (size_t other = 0; call.is_written[written] && other < tensors.size(); ++other) {
-      if (other == written || !tensors[written]->unsafe_storage().is_alias_of(tensors[other]->unsafe_storage())) continue;
-      if (!is_pointwise || at::get_overlap_status(tensors[written], tensors[other]) == at::MemOverlapStatus::Partial) return true;
+      if (other == written || !tensors[written]->unsafe_storage().is_alias_of(tensors[other]->unsafe_storage()))
+        continue;
+      if (!is_pointwise || at::get_overlap_status(tensors[written], tensors[other]) == at::MemOverlapStatus::Partial)
+        return true;
     }
   }
   return false;
@@ -44,8 +46,8 @@ bool overlaps_itself(const Call& call, const Signature& signature) {
 void check_within_storage(const Layout& layout, const c10::TensorImpl& tensor, const LazyBuffer& buffer) {
   int64_t last = tensor.storage_offset();
   for (size_t d = 0; d < layout.sizes.size(); ++d) last += (layout.sizes[d] - 1) * layout.strides[d];
-  TORCH_CHECK(tensor.is_empty() || (last + 1) * static_cast<int64_t>(tensor.itemsize()) <= buffer.bytes, "braid: a tensor of size ",
-              tensor.sizes(), " does not fit in its storage of ", buffer.bytes, " bytes");
+  TORCH_CHECK(tensor.is_empty() || (last + 1) * static_cast<int64_t>(tensor.itemsize()) <= buffer.bytes,
+              "braid: a tensor of size ", tensor.sizes(), " does not fit in its storage of ", buffer.bytes, " bytes");
 }
 
 class Recorder {
@@ -60,7 +62,8 @@ class Recorder {
       operands.push_back(&buffer_of(*signature.tensors[k]));
       check_within_storage(call->operands[k], *signature.tensors[k], *operands.back());
     }
-    const CutPolicy::NextOp next{call->node->hash(), !signature.op.declared.is_fusible, torch::autograd::get_current_graph_task_id() >= 0,
+    const CutPolicy::NextOp next{call->node->hash(), !signature.op.declared.is_fusible,
+                                 torch::autograd::get_current_graph_task_id() >= 0,
                                  call->results.empty() ? 0 : call->result_bytes[0], signature.is_of_list};
     const char* reason = settings_changed(next.is_builtin) ? "PyTorch's settings changed" : cuts_.reason_to_cut(next);
     if (reason != nullptr) {
@@ -80,7 +83,8 @@ class Recorder {
     if (trace_.entries.empty()) return;
     if (dumping(DumpTopic::Flush)) dump("flush", c10::str(trace_.entries.size(), " ops, because ", reason));
     std::vector<bool> liveness(buffers_.size());
-    for (size_t slot = 0; slot < buffers_.size(); ++slot) liveness[slot] = trace_.slots[slot].is_live = !buffers_[slot]->is_orphan;
+    for (size_t slot = 0; slot < buffers_.size(); ++slot)
+      liveness[slot] = trace_.slots[slot].is_live = !buffers_[slot]->is_orphan;
     run_trace(trace_, buffers_, position_->plans[liveness], *codegen_, calls_);
   }
 
@@ -102,7 +106,8 @@ class Recorder {
     }
     buffer->is_orphan = true;
     // Backward frees what forward saved. Those bytes were counted in the step's peak already, and backward ends.
-    if (trace_.slots[buffer->slot].is_input && torch::autograd::get_current_graph_task_id() < 0) cuts_.note_orphan(buffer->bytes);
+    if (trace_.slots[buffer->slot].is_input && torch::autograd::get_current_graph_task_id() < 0)
+      cuts_.note_orphan(buffer->bytes);
   }
 
   void forget() {
@@ -119,7 +124,8 @@ class Recorder {
   /// Of the flags, only the default dtype bears on fusible ops, which are most of the ops.
   bool settings_changed(bool is_builtin) const {
     if (trace_.entries.empty()) return false;
-    return is_builtin ? trace_.settings != Settings::current() : trace_.settings.default_dtype != c10::get_default_dtype_as_scalartype();
+    return is_builtin ? trace_.settings != Settings::current()
+                      : trace_.settings.default_dtype != c10::get_default_dtype_as_scalartype();
   }
 
   void begin_trace() {
@@ -147,9 +153,11 @@ class Recorder {
     trace_.slots.push_back({buffer.bytes, buffer.backing || buffer.error});
   }
 
-  void append(const Call& call, const Signature& signature, c10::ArrayRef<LazyBuffer*> operands, const at::Generator* generator, Results& results) {
-    Trace::Entry entry{&call, static_cast<uint32_t>(trace_.operands.size()), static_cast<uint32_t>(trace_.scalars.size()),
-                       static_cast<uint32_t>(trace_.generators.size()), 0};
+  void append(const Call& call, const Signature& signature, c10::ArrayRef<LazyBuffer*> operands,
+              const at::Generator* generator, Results& results) {
+    Trace::Entry entry{&call, static_cast<uint32_t>(trace_.operands.size()),
+                       static_cast<uint32_t>(trace_.scalars.size()), static_cast<uint32_t>(trace_.generators.size()),
+                       0};
     TraceTrie::Wiring wiring;
     for (size_t k = 0; k < operands.size(); ++k) {
       LazyBuffer& buffer = *operands[k];
@@ -195,7 +203,8 @@ Recorder& recorder() {
 Recorded try_record(const Signature& signature, Results& results) {
   if (!signature.is_recordable) return Recorded::No;
   // Recording has no device work to overlap, so handing backward to autograd's device thread only costs time.
-  thread_local const bool backward_stays_here = (c10::AutogradState::get_tls_state().set_multithreading_enabled(false), true);
+  thread_local const bool backward_stays_here =
+      (c10::AutogradState::get_tls_state().set_multithreading_enabled(false), true);
   static_cast<void>(backward_stays_here);
   const RecorderLock lock;
   return recorder().record(signature, results);

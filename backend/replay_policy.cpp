@@ -17,7 +17,8 @@ std::vector<Section> split_into_sections(const Plan& plan, const std::function<b
   for (size_t index = 0; index < plan.steps.size(); ++index) {
     const auto* builtin = std::get_if<Builtin>(&plan.steps[index].action);
     const bool capturable = builtin == nullptr || is_capturable(*builtin);
-    if (sections.empty() || sections.back().is_capturable != capturable) sections.push_back({index, index, capturable, {}});
+    if (sections.empty() || sections.back().is_capturable != capturable)
+      sections.push_back({index, index, capturable, {}});
     ++sections.back().end;
     for (const BufferUse& use : plan.steps[index].uses) {
       first_use[use.buffer] = std::min(first_use[use.buffer], index);
@@ -44,7 +45,8 @@ std::vector<Section> split_into_sections(const Plan& plan, const std::function<b
 bool AddressWatch::observe(c10::IntArrayRef addresses, c10::IntArrayRef bytes, bool were_seen) {
   misses_ = were_seen ? 0 : misses_ + 1;
   if (misses_ <= 1) has_moved_.assign(addresses.size(), false);
-  for (size_t k = 0; misses_ > 1 && k < addresses.size(); ++k) has_moved_[k] = has_moved_[k] || addresses[k] != last_addresses_[k];
+  for (size_t k = 0; misses_ > 1 && k < addresses.size(); ++k)
+    has_moved_[k] = has_moved_[k] || addresses[k] != last_addresses_[k];
   last_addresses_.assign(addresses.begin(), addresses.end());
   if (misses_ < kMissesBeforeStaging) return false;
   misses_ = 0;

@@ -20,7 +20,8 @@ void dump_trace(const Trace& trace) {
   std::ostringstream text;
   for (const Trace::Entry& entry : trace.entries) {
     text << "\n  ";
-    for (size_t k = 0; k < entry.call->results.size(); ++k) text << '%' << entry.first_result + k << c10::IntArrayRef(entry.call->results[k].sizes) << ' ';
+    for (size_t k = 0; k < entry.call->results.size(); ++k)
+      text << '%' << entry.first_result + k << c10::IntArrayRef(entry.call->results[k].sizes) << ' ';
     text << "= " << entry.call->node->ToString() << " of";
     for (const Trace::Operand& operand : trace.operands_of(entry)) text << " %" << operand.slot;
   }
@@ -32,11 +33,13 @@ bool replaces_storage(const Call& call, int64_t storage_bytes) {
   const std::string& name = call.op->schema().name();
   if (name != "aten::copy_" && name != "aten::fill_" && name != "aten::zero_") return false;
   const Layout& layout = call.operands[0];
-  return layout.numel() * static_cast<int64_t>(c10::elementSize(layout.dtype)) == storage_bytes && layout.storage_bytes() == storage_bytes;
+  return layout.numel() * static_cast<int64_t>(c10::elementSize(layout.dtype)) == storage_bytes &&
+         layout.storage_bytes() == storage_bytes;
 }
 
 /// Passes errors along the recorded data flow, so that which tensors are lost does not depend on what was fused.
-void spread_errors(const Trace& trace, c10::ArrayRef<LazyBuffer*> buffers, const std::map<int, std::exception_ptr>& failures) {
+void spread_errors(const Trace& trace, c10::ArrayRef<LazyBuffer*> buffers,
+                   const std::map<int, std::exception_ptr>& failures) {
   for (int position = 0; position < std::ssize(trace.entries); ++position) {
     const Trace::Entry& entry = trace.entries[position];
     const c10::ArrayRef<Trace::Operand> operands = trace.operands_of(entry);
@@ -73,7 +76,8 @@ void run_trace(const Trace& trace, c10::ArrayRef<LazyBuffer*> buffers, GraphPlan
   thread_local std::vector<int64_t> dims;
   thread_local std::vector<int64_t> values;
   trace.collect_dims(dims);
-  GuardedPlan* planned = options().compile == CompileMode::Off ? nullptr : plans.find(trace, dims, values, codegen, keep_alive);
+  GuardedPlan* planned =
+      options().compile == CompileMode::Off ? nullptr : plans.find(trace, dims, values, codegen, keep_alive);
   const Plan as_recorded = planned == nullptr ? plan_as_recorded(trace) : Plan();
   const Plan& plan = planned != nullptr ? planned->plan : as_recorded;
 
@@ -81,9 +85,11 @@ void run_trace(const Trace& trace, c10::ArrayRef<LazyBuffer*> buffers, GraphPlan
   storages.reserve(plan.buffers.size());
   for (LazyBuffer* buffer : buffers) storages.push_back(std::move(buffer->backing));
   Execution execution(trace, plan, values, std::move(storages));
-  if (std::ranges::any_of(buffers, [](const LazyBuffer* buffer) { return buffer->error != nullptr; })) execution.expect_missing_values();
+  if (std::ranges::any_of(buffers, [](const LazyBuffer* buffer) { return buffer->error != nullptr; }))
+    execution.expect_missing_values();
   run_plan(execution, planned, dims);
-  for (size_t slot = 0; slot < buffers.size(); ++slot) buffers[slot]->backing = std::move(execution.storage(plan.final_buffers[slot]));
+  for (size_t slot = 0; slot < buffers.size(); ++slot)
+    buffers[slot]->backing = std::move(execution.storage(plan.final_buffers[slot]));
   if (execution.has_missing_values()) spread_errors(trace, buffers, execution.failures());
 
   Stats& totals = stats();

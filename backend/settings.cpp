@@ -16,7 +16,8 @@ at::Float32Backend precision_backend() { return on_cuda() ? at::Float32Backend::
 Settings Settings::current() {
   const at::Context& context = at::globalContext();
   return {c10::get_default_dtype_as_scalartype(),
-          {context.float32Precision(precision_backend(), kPrecisionOps[0]), context.float32Precision(precision_backend(), kPrecisionOps[1])},
+          {context.float32Precision(precision_backend(), kPrecisionOps[0]),
+           context.float32Precision(precision_backend(), kPrecisionOps[1])},
           context.allowFP16ReductionCuBLAS(),
           context.allowBF16ReductionCuBLAS(),
           context.allowFP16AccumulationCuBLAS(),
@@ -31,8 +32,10 @@ Settings Settings::current() {
 int64_t Settings::code() const {
   auto code = static_cast<int64_t>(default_dtype);
   for (const at::Float32Precision precision : matmul_and_convolution) code = 8 * code + static_cast<int64_t>(precision);
-  for (const Reduction reduction : {half_reduction, bfloat16_reduction}) code = 8 * code + static_cast<int64_t>(reduction);
-  for (const bool flag : {half_accumulation, deterministic, warn_only, cudnn, cudnn_benchmark, cudnn_deterministic, onednn}) {
+  for (const Reduction reduction : {half_reduction, bfloat16_reduction})
+    code = 8 * code + static_cast<int64_t>(reduction);
+  for (const bool flag :
+       {half_accumulation, deterministic, warn_only, cudnn, cudnn_benchmark, cudnn_deterministic, onednn}) {
     code = 2 * code + (flag ? 1 : 0);
   }
   return code;

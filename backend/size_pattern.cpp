@@ -24,7 +24,8 @@ void SizePattern::observe(c10::IntArrayRef dims) {
 std::vector<Sym> SizePattern::symbolize(c10::IntArrayRef dims, Tape& tape) const {
   std::vector<Sym> symbols;
   symbols.reserve(dims.size());
-  for (size_t k = 0; k < dims.size(); ++k) symbols.push_back(sources_[k] == kConstant ? Sym(dims[k]) : tape.symbol(sources_[k], dims[k]));
+  for (size_t k = 0; k < dims.size(); ++k)
+    symbols.push_back(sources_[k] == kConstant ? Sym(dims[k]) : tape.symbol(sources_[k], dims[k]));
   return symbols;
 }
 

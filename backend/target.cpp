@@ -24,13 +24,17 @@ c10::Device braid_device() { return {kBraid, backing_device_index()}; }
 
 void check_braid_device(c10::Device device) {
   TORCH_CHECK(!device.has_index() || device.index() == backing_device_index(), "braid: there is no device ", device,
-              "; a process has one braid device, ", braid_device(), ", chosen with torch.braid.set_device before first use");
+              "; a process has one braid device, ", braid_device(),
+              ", chosen with torch.braid.set_device before first use");
 }
 
-c10::Device backing_device() { return on_cuda() ? c10::Device(c10::kCUDA, backing_device_index()) : c10::Device(c10::kCPU); }
+c10::Device backing_device() {
+  return on_cuda() ? c10::Device(c10::kCUDA, backing_device_index()) : c10::Device(c10::kCPU);
+}
 
 c10::Storage allocate_backing(int64_t bytes) {
-  static c10::Allocator* const allocator = on_cuda() ? at::detail::getCUDAHooks().getCUDADeviceAllocator() : c10::GetCPUAllocator();
+  static c10::Allocator* const allocator =
+      on_cuda() ? at::detail::getCUDAHooks().getCUDADeviceAllocator() : c10::GetCPUAllocator();
   return {c10::Storage::use_byte_size_t(), bytes, allocator, /*resizable=*/true};
 }
 
@@ -39,7 +43,8 @@ void wait_for_backing_device() {
 }
 
 BackingScope::BackingScope()
-    : keys_(c10::DispatchKeySet(c10::DispatchKey::BackendSelect), kAboveBackend), autograd_(c10::AutogradState::get_tls_state()) {
+    : keys_(c10::DispatchKeySet(c10::DispatchKey::BackendSelect), kAboveBackend),
+      autograd_(c10::AutogradState::get_tls_state()) {
   if (on_cuda()) stream_.reset_stream(backing_stream());
   c10::AutogradState::set_tls_state({/*grad_mode=*/false, /*inference_mode=*/false, /*fw_grad_mode=*/false, false});
 }

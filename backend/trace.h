@@ -30,7 +30,9 @@ struct Trace {
     bool is_live = false;
   };
 
-  c10::ArrayRef<Operand> operands_of(const Entry& entry) const { return {operands.data() + entry.first_operand, entry.call->operands.size()}; }
+  c10::ArrayRef<Operand> operands_of(const Entry& entry) const {
+    return {operands.data() + entry.first_operand, entry.call->operands.size()};
+  }
   /// Every size, stride and offset: the slots' bytes, then for each entry its call's dims and its operands' offsets.
   void collect_dims(std::vector<int64_t>& dims) const;
   /// Keeps the memory.

@@ -67,8 +67,9 @@ int8_t backing_device_index() {
 
 void choose_backing_device(int8_t index) {
   int8_t current = -1;
-  TORCH_CHECK(chosen_device.compare_exchange_strong(current, index) || current == index, "braid: this process already uses GPU ",
-              static_cast<int>(current), "; call torch.braid.set_device before the first braid tensor is made");
+  TORCH_CHECK(chosen_device.compare_exchange_strong(current, index) || current == index,
+              "braid: this process already uses GPU ", static_cast<int>(current),
+              "; call torch.braid.set_device before the first braid tensor is made");
 }
 
 void dump(std::string_view title, std::string_view text) { std::cerr << c10::str("[braid] ", title, ": ", text, '\n'); }

@@ -61,7 +61,8 @@ size_t end_of_wave(const Plan& plan, size_t begin, const std::vector<size_t>& fi
     for (const BufferUse& use : uses) {
       const bool is_new = first_use[use.buffer] == end && !plan.buffers[use.buffer].is_input;
       new_bytes += is_new ? plan.buffers[use.buffer].bytes.hint() : 0;
-      const bool follows = use.writes ? read.contains(use.buffer) || (written.contains(use.buffer) && !use.is_piece) : written.contains(use.buffer);
+      const bool follows = use.writes ? read.contains(use.buffer) || (written.contains(use.buffer) && !use.is_piece)
+                                      : written.contains(use.buffer);
       if (follows || new_bytes > kMaxNewBytes) return end;
     }
     for (const BufferUse& use : uses) (use.writes ? written : read).insert(use.buffer);
@@ -94,7 +95,8 @@ void combine_waves(Plan& plan, Codegen& codegen) {
   std::vector<PlanStep> steps;
   for (size_t begin = 0; begin < plan.steps.size();) {
     const size_t count = std::max<size_t>(end_of_wave(plan, begin, first_use) - begin, 1);
-    steps.push_back(count > 1 ? combine_steps(std::span(plan.steps).subspan(begin, count), codegen) : std::move(plan.steps[begin]));
+    steps.push_back(count > 1 ? combine_steps(std::span(plan.steps).subspan(begin, count), codegen)
+                              : std::move(plan.steps[begin]));
     begin += count;
   }
   plan.steps = std::move(steps);
@@ -113,7 +115,8 @@ void plan_releases(Plan& plan) {
 void name_kernels(Plan& plan, const Graph& graph) {
   constexpr size_t kMostNames = 6;
   std::unordered_map<int, std::string> names;
-  for (const Operation& op : graph.operations) names[op.position] = op.recorded_name.substr(0, op.recorded_name.find('.'));
+  for (const Operation& op : graph.operations)
+    names[op.position] = op.recorded_name.substr(0, op.recorded_name.find('.'));
   std::set<int> fused;
   for (PlanStep& step : plan.steps) {
     auto* call = std::get_if<KernelCall>(&step.action);
@@ -121,7 +124,8 @@ void name_kernels(Plan& plan, const Graph& graph) {
     fused.insert(call->positions.begin(), call->positions.end());
     std::vector<std::string> parts;
     for (const int position : call->positions) {
-      if (parts.size() < kMostNames && std::ranges::count(parts, names[position]) == 0) parts.push_back(names[position]);
+      if (parts.size() < kMostNames && std::ranges::count(parts, names[position]) == 0)
+        parts.push_back(names[position]);
     }
     call->name = c10::str("braid::fused(", c10::Join(", ", parts), ")");
   }

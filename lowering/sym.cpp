@@ -15,14 +15,22 @@ thread_local Tape* active_tape = nullptr;
 
 std::optional<int64_t> compute(Op op, int64_t a, int64_t b) {
   switch (op) {
-    case Op::Add: return a + b;
-    case Op::Sub: return a - b;
-    case Op::Mul: return a * b;
-    case Op::Div: return b == 0 ? std::nullopt : std::optional(a / b);
-    case Op::Mod: return b == 0 ? std::nullopt : std::optional(a % b);
-    case Op::GuardSame: return a == b ? std::optional<int64_t>(1) : std::nullopt;
-    case Op::GuardAtMost: return a <= b ? std::optional<int64_t>(1) : std::nullopt;
-    case Op::Symbol: break;
+    case Op::Add:
+      return a + b;
+    case Op::Sub:
+      return a - b;
+    case Op::Mul:
+      return a * b;
+    case Op::Div:
+      return b == 0 ? std::nullopt : std::optional(a / b);
+    case Op::Mod:
+      return b == 0 ? std::nullopt : std::optional(a % b);
+    case Op::GuardSame:
+      return a == b ? std::optional<int64_t>(1) : std::nullopt;
+    case Op::GuardAtMost:
+      return a <= b ? std::optional<int64_t>(1) : std::nullopt;
+    case Op::Symbol:
+      break;
   }
   return std::nullopt;
 }

@@ -161,6 +161,7 @@ fusible:
   - {op: mse_loss, shape: learned}
   - {op: mse_loss_backward, shape: learned}
   - {op: nll_loss_backward, probe: false}
+  - {op: logsumexp, shape: reduction}
   - {op: max.dim, shape: reduction}
   - {op: min.dim, shape: reduction}
   - {op: argmax, shape: reduction}

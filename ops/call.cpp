@@ -36,7 +36,8 @@ bool draws_random_numbers(const Operator& op, c10::ArrayRef<c10::IValue> stack) 
   return !dropout || stack[*dropout].toDouble() != 0;
 }
 
-Call::Call(const Operator& called, c10::ArrayRef<c10::IValue> stack) : op(&called), is_random(draws_random_numbers(called, stack)) {
+Call::Call(const Operator& called, c10::ArrayRef<c10::IValue> stack)
+    : op(&called), is_random(draws_random_numbers(called, stack)) {
   using Kind = Argument::Kind;
   at::native::ResultTypeState promotion;
   for (size_t i = 0; i < stack.size(); ++i) {
@@ -69,12 +70,14 @@ Call::Call(const Operator& called, c10::ArrayRef<c10::IValue> stack) : op(&calle
       argument.kind = Kind::Number;
       argument.dtype = value.toScalar().type();
     } else {
-      argument.constant = value.isTensor() && formal.type()->kind() == c10::TypeKind::OptionalType ? c10::IValue() : value;
+      argument.constant =
+          value.isTensor() && formal.type()->kind() == c10::TypeKind::OptionalType ? c10::IValue() : value;
     }
     if (!op->declared.is_fusible) continue;
     try {
       if (value.isTensor()) promotion = at::native::update_result_type_state(value.toTensor(), promotion);
-      if (value.isScalar() && number_promotes(formal)) promotion = at::native::update_result_type_state(value.toScalar(), promotion);
+      if (value.isScalar() && number_promotes(formal))
+        promotion = at::native::update_result_type_state(value.toScalar(), promotion);
       promoted = at::native::result_type(promotion);
     } catch (const c10::Error&) {
       promoted = c10::ScalarType::Undefined;  // the float8 and wide unsigned types promote with nothing
@@ -113,7 +116,8 @@ std::unique_ptr<Node> Call::make_node() const {
   for (const Layout& layout : operands) parts.operands.emplace_back(layout.dtype, layout.sizes.size());
   if (!op->is_declared()) return braid::make_node<BoxedNode>(std::move(parts));
   for (size_t i = 0; i < arguments.size(); ++i) {
-    if (arguments[i].kind == Argument::Kind::Constant) parts.attributes.emplace_back(op->schema().arguments()[i].name(), arguments[i].constant);
+    if (arguments[i].kind == Argument::Kind::Constant)
+      parts.attributes.emplace_back(op->schema().arguments()[i].name(), arguments[i].constant);
   }
   return op->declared.make_node(std::move(parts));
 }

@@ -7,27 +7,60 @@ namespace braid {
 namespace {
 
 // Constant-initialised, because the library's initializer reads them.
-constexpr auto kRunAtOnce = std::to_array<std::string_view>({"_assert_async", "_assert_scalar", "_assert_tensor_metadata", "_linalg_check_errors",
-                          "_cudnn_rnn", "_cudnn_rnn_backward", "_cudnn_rnn_flatten_weight", "_cudnn_init_dropout_state",
-                          "_cudnn_ctc_loss", "_ctc_loss_backward", "from_file", "histogram", "_histogramdd_bin_edges",
-                          "_unique", "linalg_eig", "linalg_eigvals", "_linalg_eigvals", "_fill_mem_eff_dropout_mask_"});
+constexpr auto kRunAtOnce = std::to_array<std::string_view>(
+    {"_assert_async", "_assert_scalar", "_assert_tensor_metadata", "_linalg_check_errors", "_cudnn_rnn",
+     "_cudnn_rnn_backward", "_cudnn_rnn_flatten_weight", "_cudnn_init_dropout_state", "_cudnn_ctc_loss",
+     "_ctc_loss_backward", "from_file", "histogram", "_histogramdd_bin_edges", "_unique", "linalg_eig",
+     "linalg_eigvals", "_linalg_eigvals", "_fill_mem_eff_dropout_mask_"});
 
-constexpr auto kTakeHostTensors = std::to_array<std::string_view>({"index", "_index_put_impl_", "index_put_", "_unsafe_index", "_ctc_loss", "_ctc_loss_backward",
-                                "_cudnn_ctc_loss", "_cudnn_rnn", "_cudnn_rnn_backward", "_fused_adam_", "_fused_adamw_",
-                                "_fused_sgd_", "_fused_adagrad_"});
+constexpr auto kTakeHostTensors = std::to_array<std::string_view>(
+    {"index", "_index_put_impl_", "index_put_", "_unsafe_index", "_ctc_loss", "_ctc_loss_backward", "_cudnn_ctc_loss",
+     "_cudnn_rnn", "_cudnn_rnn_backward", "_fused_adam_", "_fused_adamw_", "_fused_sgd_", "_fused_adagrad_"});
 
-constexpr auto kWriteRunningStatistics = std::to_array<std::string_view>({"native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm", "batch_norm_update_stats",
-                                       "batch_norm_gather_stats", "batch_norm_gather_stats_with_counts"});
+constexpr auto kWriteRunningStatistics = std::to_array<std::string_view>(
+    {"native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm", "batch_norm_update_stats", "batch_norm_gather_stats",
+     "batch_norm_gather_stats_with_counts"});
 
-constexpr auto kCapturable = std::to_array<std::string_view>({
-    "_adaptive_avg_pool2d", "_adaptive_avg_pool2d_backward", "_addmm_activation", "_fused_adam_", "_fused_adamw_", "_fused_sgd_",
-    "_thnn_fused_gru_cell", "_thnn_fused_gru_cell_backward", "_thnn_fused_lstm_cell", "_thnn_fused_lstm_cell_backward_impl",
-    "addmv", "arange", "avg_pool2d", "avg_pool2d_backward", "bernoulli_", "convolution",
-    "convolution_backward", "cumsum", "dot", "embedding_dense_backward", "flip", 
-    "index_add_", "index_copy", "index_copy_", "max_pool2d_with_indices", "max_pool2d_with_indices_backward", 
-    "native_dropout", "nll_loss2d_backward", "nll_loss2d_forward",
-    "normal_", "reflection_pad2d", "scatter", "scatter_", "scatter_add", "scatter_add_", "topk",
-    "uniform_", "upsample_bilinear2d", "upsample_nearest2d", "upsample_nearest2d_backward"});
+constexpr auto kCapturable = std::to_array<std::string_view>({"_adaptive_avg_pool2d",
+                                                              "_adaptive_avg_pool2d_backward",
+                                                              "_addmm_activation",
+                                                              "_fused_adam_",
+                                                              "_fused_adamw_",
+                                                              "_fused_sgd_",
+                                                              "_thnn_fused_gru_cell",
+                                                              "_thnn_fused_gru_cell_backward",
+                                                              "_thnn_fused_lstm_cell",
+                                                              "_thnn_fused_lstm_cell_backward_impl",
+                                                              "addmv",
+                                                              "arange",
+                                                              "avg_pool2d",
+                                                              "avg_pool2d_backward",
+                                                              "bernoulli_",
+                                                              "convolution",
+                                                              "convolution_backward",
+                                                              "cumsum",
+                                                              "dot",
+                                                              "embedding_dense_backward",
+                                                              "flip",
+                                                              "index_add_",
+                                                              "index_copy",
+                                                              "index_copy_",
+                                                              "max_pool2d_with_indices",
+                                                              "max_pool2d_with_indices_backward",
+                                                              "native_dropout",
+                                                              "nll_loss2d_backward",
+                                                              "nll_loss2d_forward",
+                                                              "normal_",
+                                                              "reflection_pad2d",
+                                                              "scatter",
+                                                              "scatter_",
+                                                              "scatter_add",
+                                                              "scatter_add_",
+                                                              "topk",
+                                                              "uniform_",
+                                                              "upsample_bilinear2d",
+                                                              "upsample_nearest2d",
+                                                              "upsample_nearest2d_backward"});
 
 }  // namespace
 
@@ -45,7 +78,8 @@ Effects effects_of(const c10::OperatorHandle& op) {
   effects.is_random = op.hasTag(at::Tag::nondeterministic_seeded) && !name.ends_with("_backward");
   effects.takes_host_tensors = among(kTakeHostTensors);
   effects.is_capturable = among(kCapturable) || effects.is_attention || op.hasTag(at::Tag::pointwise);
-  effects.runs_at_once = among(kRunAtOnce) || name.starts_with("_nested_") || op.hasTag(at::Tag::data_dependent_output) ||
+  effects.runs_at_once = among(kRunAtOnce) || name.starts_with("_nested_") ||
+                         op.hasTag(at::Tag::data_dependent_output) ||
                          (op.hasTag(at::Tag::dynamic_output_shape) && !effects.masks_set_sizes) ||
                          (schema.returns().empty() && !schema.is_mutable());
   if (among(kWriteRunningStatistics)) {

@@ -9,7 +9,8 @@ namespace braid {
 
 Layout Layout::of(const at::TensorBase& tensor) {
   if (!tensor.defined()) return {};
-  return {tensor.scalar_type(), c10::DimVector(tensor.sizes()), c10::DimVector(tensor.strides()), tensor.is_conj(), tensor.is_neg()};
+  return {tensor.scalar_type(), c10::DimVector(tensor.sizes()), c10::DimVector(tensor.strides()), tensor.is_conj(),
+          tensor.is_neg()};
 }
 
 int64_t Layout::numel() const { return c10::multiply_integers(sizes); }

@@ -14,7 +14,8 @@ std::string Node::ToString() const {
   std::ostringstream text;
   text << parts_.name << '(';
   const char* separator = "";
-  for (const auto& [dtype, rank] : parts_.operands) text << std::exchange(separator, ", ") << dtype << '[' << rank << "d]";
+  for (const auto& [dtype, rank] : parts_.operands)
+    text << std::exchange(separator, ", ") << dtype << '[' << rank << "d]";
   for (const auto& [name, value] : parts_.attributes) text << std::exchange(separator, ", ") << name << '=' << value;
   text << ')';
   return text.str();

@@ -9,7 +9,8 @@ Operator::Operator(const c10::OperatorHandle& op, Declaration declaration)
 
 Operator::Operator(const char* name, const char* overload, Declaration declaration)
     : Operator(c10::Dispatcher::singleton().findSchemaOrThrow(name, overload), std::move(declaration)) {
-  TORCH_INTERNAL_ASSERT(declared.roles.size() == schema().arguments().size(), name, " has another schema than Braid was built for");
+  TORCH_INTERNAL_ASSERT(declared.roles.size() == schema().arguments().size(), name,
+                        " has another schema than Braid was built for");
 }
 
 std::string Operator::name() const {

@@ -17,11 +17,13 @@ const c10::IValue& named(const c10::FunctionSchema& schema, Arguments arguments,
   return index ? arguments[*index] : none;
 }
 
-/// Takes TensorIterator's choice of an output without allocating through the dispatcher, whose meta kernels may be Python.
+/// Takes TensorIterator's choice of an output without allocating through the dispatcher, whose meta kernels may be
+/// Python.
 struct OutputProbe final : at::TensorIteratorBase {
-  void set_output_raw_strided(int64_t index, c10::IntArrayRef sizes, c10::IntArrayRef strides, c10::TensorOptions options,
-                              at::DimnameList names) override {
-    output = strides.empty() ? at::detail::empty_meta(sizes, options) : at::detail::empty_strided_meta(sizes, strides, options);
+  void set_output_raw_strided(int64_t index, c10::IntArrayRef sizes, c10::IntArrayRef strides,
+                              c10::TensorOptions options, at::DimnameList names) override {
+    output = strides.empty() ? at::detail::empty_meta(sizes, options)
+                             : at::detail::empty_strided_meta(sizes, strides, options);
     TensorIteratorBase::set_output_raw_strided(index, sizes, strides, options, names);
   }
   const at::Tensor& maybe_get_output(int64_t /*index*/) override { return output; }
@@ -29,8 +31,10 @@ struct OutputProbe final : at::TensorIteratorBase {
   at::Tensor output;
 };
 
-void check_normalized(const at::Tensor& input, c10::IntArrayRef shape, std::initializer_list<const c10::IValue*> parameters) {
-  TORCH_CHECK(!shape.empty() && input.dim() >= std::ssize(shape) && input.sizes().slice(input.dim() - shape.size()) == shape);
+void check_normalized(const at::Tensor& input, c10::IntArrayRef shape,
+                      std::initializer_list<const c10::IValue*> parameters) {
+  TORCH_CHECK(!shape.empty() && input.dim() >= std::ssize(shape) &&
+              input.sizes().slice(input.dim() - shape.size()) == shape);
   for (const c10::IValue* parameter : parameters) {
     TORCH_CHECK(parameter->isNone() || !parameter->toTensor().defined() || parameter->toTensor().sizes() == shape);
   }
@@ -48,7 +52,8 @@ at::Tensor meta_tensor(const Layout& layout) {
 std::vector<Layout> pointwise(const c10::FunctionSchema& /*schema*/, Arguments arguments) {
   OutputProbe probe;
   at::TensorIteratorConfig config;
-  config.check_all_same_dtype(false).check_all_same_device(false).declare_static_dtype_and_device(c10::kFloat, c10::kMeta);
+  config.check_all_same_dtype(false).check_all_same_device(false).declare_static_dtype_and_device(c10::kFloat,
+                                                                                                  c10::kMeta);
   config.add_owned_output(at::Tensor());
   for (const c10::IValue& argument : arguments) {
     if (argument.isTensor()) config.add_owned_const_input(meta_tensor(Layout::of(argument.toTensor())));
@@ -68,17 +73,22 @@ std::vector<Layout> contiguous(const c10::FunctionSchema& /*schema*/, Arguments 
 
 std::vector<Layout> like_self(const c10::FunctionSchema& schema, Arguments arguments) {
   const at::Tensor& self = arguments[0].toTensor();
-  const auto format = named(schema, arguments, "memory_format").toOptional<c10::MemoryFormat>().value_or(c10::MemoryFormat::Preserve);
-  if (format != c10::MemoryFormat::Preserve) return {Layout::of(at::detail::empty_meta(self.sizes(), self.options().memory_format(format)))};
+  const auto format =
+      named(schema, arguments, "memory_format").toOptional<c10::MemoryFormat>().value_or(c10::MemoryFormat::Preserve);
+  if (format != c10::MemoryFormat::Preserve)
+    return {Layout::of(at::detail::empty_meta(self.sizes(), self.options().memory_format(format)))};
   Layout result{self.scalar_type(), c10::DimVector(self.sizes()), c10::DimVector(self.strides())};
-  if (!self.is_non_overlapping_and_dense()) result.strides = c10::DimVector(c10::IntArrayRef(at::infer_dense_strides(self.sizes(), self.strides())));
+  if (!self.is_non_overlapping_and_dense())
+    result.strides = c10::DimVector(c10::IntArrayRef(at::infer_dense_strides(self.sizes(), self.strides())));
   return {result};
 }
 
 std::vector<Layout> reduction(const c10::FunctionSchema& schema, Arguments arguments) {
   const at::Tensor& self = arguments[0].toTensor();
   const c10::IValue& dim = named(schema, arguments, "dim");
-  const std::vector<int64_t> dims = dim.isNone() ? std::vector<int64_t>() : dim.isInt() ? std::vector{dim.toInt()} : dim.toIntVector();
+  const std::vector<int64_t> dims = dim.isNone()  ? std::vector<int64_t>()
+                                    : dim.isInt() ? std::vector{dim.toInt()}
+                                                  : dim.toIntVector();
   const auto reduced = at::dim_list_to_bitset(dims, self.dim());
   const bool keepdim = named(schema, arguments, "keepdim").toOptional<bool>().value_or(false);
   c10::DimVector sizes;

@@ -32,21 +32,31 @@ bool Signature::is_pinned(Role role, const c10::Scalar& number) {
 bool Signature::fits_first_operand(const c10::Scalar& number) const {
   if (tensors.empty()) return true;
   const c10::ScalarType dtype = tensors[0]->dtype().toScalarType();
-  if (role_ == Role::Exponent && c10::isIntegralType(dtype, /*includeBool=*/true) && number.toDouble() < 0) return false;
+  if (role_ == Role::Exponent && c10::isIntegralType(dtype, /*includeBool=*/true) && number.toDouble() < 0)
+    return false;
   switch (dtype) {
     case c10::kFloat:
-    case c10::kComplexFloat: return fits<float>(number);
+    case c10::kComplexFloat:
+      return fits<float>(number);
     case c10::kHalf:
-    case c10::kComplexHalf: return fits<c10::Half>(number);
-    case c10::kBFloat16: return fits<c10::BFloat16>(number);
+    case c10::kComplexHalf:
+      return fits<c10::Half>(number);
+    case c10::kBFloat16:
+      return fits<c10::BFloat16>(number);
     case c10::kDouble:
     case c10::kComplexDouble:
-    case c10::kBool: return true;
-    case c10::kLong: return fits<int64_t>(number);
-    case c10::kInt: return fits<int32_t>(number);
-    case c10::kShort: return fits<int16_t>(number);
-    case c10::kByte: return fits<uint8_t>(number);
-    default: return fits<int8_t>(number);
+    case c10::kBool:
+      return true;
+    case c10::kLong:
+      return fits<int64_t>(number);
+    case c10::kInt:
+      return fits<int32_t>(number);
+    case c10::kShort:
+      return fits<int16_t>(number);
+    case c10::kByte:
+      return fits<uint8_t>(number);
+    default:
+      return fits<int8_t>(number);
   }
 }
 
@@ -59,7 +69,8 @@ bool Signature::wraps_to_zero(const c10::Scalar& number) const {
 void Signature::encode(const c10::Scalar& number) {
   if (number.isComplex()) {
     const c10::complex<double> value = number.toComplexDouble();
-    words.append({kPinned, static_cast<int64_t>(c10::kComplexDouble), std::bit_cast<int64_t>(value.real()), std::bit_cast<int64_t>(value.imag())});
+    words.append({kPinned, static_cast<int64_t>(c10::kComplexDouble), std::bit_cast<int64_t>(value.real()),
+                  std::bit_cast<int64_t>(value.imag())});
   } else if (!is_plain(number)) {
     is_recordable = false;
   } else if (is_pinned(role_, number)) {
@@ -75,8 +86,8 @@ void Signature::encode(const c10::Scalar& number) {
 void Signature::encode_foreign(const at::Tensor& tensor) {
   if (!tensor.defined()) return words.push_back(kNone);
   const c10::ScalarType dtype = tensor.scalar_type();
-  if (!tensor.is_cpu() || tensor.dim() != 0 || tensor.layout() != c10::kStrided || tensor.is_neg() || tensor._is_zerotensor() ||
-      !(c10::isFloatingType(dtype) || dtype == c10::kBool || dtype <= c10::kLong)) {
+  if (!tensor.is_cpu() || tensor.dim() != 0 || tensor.layout() != c10::kStrided || tensor.is_neg() ||
+      tensor._is_zerotensor() || !(c10::isFloatingType(dtype) || dtype == c10::kBool || dtype <= c10::kLong)) {
     is_recordable = false;
     return;
   }
@@ -116,7 +127,8 @@ void Signature::encode(const c10::IValue& value) {
   }
   role_ = Role::Attribute;
   words.push_back(std::ssize(value.toListRef()));
-  for (const c10::IValue& element : value.toListRef()) element.isTensor() ? encode_element(element.toTensor()) : encode(element);
+  for (const c10::IValue& element : value.toListRef())
+    element.isTensor() ? encode_element(element.toTensor()) : encode(element);
 }
 
 }  // namespace braid

@@ -79,10 +79,8 @@ class Signature {
   }
   void encode(c10::Device device) { words.push_back(static_cast<int64_t>(device.type())); }
   template <class Enum>
-    requires std::is_enum_v<Enum>
-  void encode(Enum value) {
-    words.push_back(static_cast<int64_t>(value));
-  }
+  requires std::is_enum_v<Enum>
+  void encode(Enum value) { words.push_back(static_cast<int64_t>(value)); }
   template <size_t kCount>
   void encode(const std::array<bool, kCount>& flags) {
     for (const bool flag : flags) encode(flag);

@@ -13,9 +13,12 @@ bool ToCopy::can_be_recorded(const at::Tensor& self, const Options& options) {
 }
 
 const Operator& ToCopy::op() {
-  static const Operator& instance = *new Operator(
-      "aten::_to_copy", "",
-      {.make_node = make_node<ToCopy>, .shape_rule = shape::like_self, .can_probe = true, .is_fusible = true, .roles = std::vector(7, Role::Attribute)});
+  static const Operator& instance = *new Operator("aten::_to_copy", "",
+                                                  {.make_node = make_node<ToCopy>,
+                                                   .shape_rule = shape::like_self,
+                                                   .can_probe = true,
+                                                   .is_fusible = true,
+                                                   .roles = std::vector(7, Role::Attribute)});
   return instance;
 }
 
@@ -49,7 +52,8 @@ std::string ToCopy::ToString() const {
 
 Node::Values ToCopy::Lower(GraphBuilder& builder, const Values& arguments) const {
   GraphBuilder::Keywords keywords;
-  for (size_t i = 1; i < arguments.size(); ++i) keywords.emplace_back(op().schema().arguments()[i].name(), arguments[i]);
+  for (size_t i = 1; i < arguments.size(); ++i)
+    keywords.emplace_back(op().schema().arguments()[i].name(), arguments[i]);
   return builder.builtin(op().schema(), {arguments[0]}, keywords, /*fusible=*/true);
 }
 

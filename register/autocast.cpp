@@ -46,8 +46,10 @@ class AutocastKernel final : public c10::OperatorKernel {
     const c10::impl::ExcludeDispatchKeyGuard no_autocast(DispatchKey::AutocastPrivateUse1);
     const size_t count = op.schema().arguments().size();
     c10::IValue* arguments = stack->data() + stack->size() - count;
-    TORCH_CHECK(policy_ != Policy::Banned, op.schema().name(), " is unsafe to autocast; use binary_cross_entropy_with_logits");
-    const std::optional<int> dtype = policy_ == Policy::Float32Result ? op.schema().argumentIndexWithName("dtype") : std::nullopt;
+    TORCH_CHECK(policy_ != Policy::Banned, op.schema().name(),
+                " is unsafe to autocast; use binary_cross_entropy_with_logits");
+    const std::optional<int> dtype =
+        policy_ == Policy::Float32Result ? op.schema().argumentIndexWithName("dtype") : std::nullopt;
     if (dtype) {
       if (arguments[*dtype].isNone() && is_eligible(arguments[0])) arguments[*dtype] = c10::kFloat;
     } else {
@@ -70,8 +72,7 @@ std::map<std::string, Policy> policies() {
     Policy policy = Policy::LowerPrecision;
 #define BRAID_LIST(name, ...) table["aten::" #name] = policy;
     AT_FORALL_LOWER_PRECISION_FP(BRAID_LIST)
-    BRAID_LIST(cudnn_convolution) BRAID_LIST(cudnn_convolution_transpose)
-    policy = Policy::Float32Result;
+    BRAID_LIST(cudnn_convolution) BRAID_LIST(cudnn_convolution_transpose) policy = Policy::Float32Result;
     AT_FORALL_FP32_SET_OPT_DTYPE(BRAID_LIST)
     policy = Policy::Promote;
     AT_FORALL_PROMOTE(BRAID_LIST)
@@ -79,9 +80,27 @@ std::map<std::string, Policy> policies() {
     table["aten::binary_cross_entropy"] = Policy::Banned;
     return table;
   }
-  for (const char* name : {"_addmm_activation", "_convolution", "_native_multi_head_attention", "addbmm", "addmm", "baddbmm", "bmm", "conv1d",
-                           "conv2d", "conv3d", "conv_tbc", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d", "linalg_vecdot",
-                           "linear", "matmul", "mkldnn_rnn_layer", "mm", "prelu", "scaled_dot_product_attention"}) {
+  for (const char* name : {"_addmm_activation",
+                           "_convolution",
+                           "_native_multi_head_attention",
+                           "addbmm",
+                           "addmm",
+                           "baddbmm",
+                           "bmm",
+                           "conv1d",
+                           "conv2d",
+                           "conv3d",
+                           "conv_tbc",
+                           "conv_transpose1d",
+                           "conv_transpose2d",
+                           "conv_transpose3d",
+                           "linalg_vecdot",
+                           "linear",
+                           "matmul",
+                           "mkldnn_rnn_layer",
+                           "mm",
+                           "prelu",
+                           "scaled_dot_product_attention"}) {
     table[c10::str("aten::", name)] = Policy::LowerPrecision;
   }
   for (const char* name : {"aten::cat", "aten::stack", "aten::index_copy"}) table[name] = Policy::Promote;

@@ -10,8 +10,9 @@ namespace {
 using c10::DispatchKey;
 
 /// Composites that branch on the device, or are worth recording whole.
-constexpr auto kAlsoWhole = std::to_array<std::string_view>({"aten::convolution", "aten::convolution_backward", "aten::_convolution",
-    "aten::_linalg_check_errors", "aten::linalg_lstsq", "aten::index_put_", "aten::mode.values"});
+constexpr auto kAlsoWhole = std::to_array<std::string_view>(
+    {"aten::convolution", "aten::convolution_backward", "aten::_convolution", "aten::_linalg_check_errors",
+     "aten::linalg_lstsq", "aten::index_put_", "aten::mode.values", "aten::conj_physical_"});
 
 class BoxedKernel final : public c10::OperatorKernel {
  public:
@@ -19,7 +20,8 @@ class BoxedKernel final : public c10::OperatorKernel {
     std::call_once(once_, [&] { op_.emplace(handle); });
     if (op_->effects.runs_at_once) return run_at_once(*op_, *stack);
     Signature signature(*op_);
-    for (const c10::IValue& argument : torch::jit::last(*stack, handle.schema().arguments().size())) signature.add(argument);
+    for (const c10::IValue& argument : torch::jit::last(*stack, handle.schema().arguments().size()))
+      signature.add(argument);
     Results results;
     const Recorded outcome = try_record(signature, results);
     outcome == Recorded::Yes ? return_recorded(*op_, results, *stack) : call_slowly(signature, outcome, *stack);
@@ -39,7 +41,8 @@ bool has_backing_kernel(const c10::OperatorHandle& op) {
 }  // namespace
 
 bool is_kernel_op(const char* name) {
-  const c10::OperatorHandle op = c10::Dispatcher::singleton().findSchema(torch::jit::parseName(c10::str("aten::", name))).value();
+  const c10::OperatorHandle op =
+      c10::Dispatcher::singleton().findSchema(torch::jit::parseName(c10::str("aten::", name))).value();
   return has_backing_kernel(op) || !op.hasKernelForDispatchKey(DispatchKey::CompositeImplicitAutograd);
 }
 

@@ -27,24 +27,30 @@ at::Tensor stand_in(const at::Tensor& tensor) {
   return result;
 }
 
-int64_t choose_attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value, const OptionalTensor& mask,
-                         double dropout, bool is_causal, std::optional<double> scale, bool enable_gqa) {
+int64_t choose_attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+                         const OptionalTensor& mask, double dropout, bool is_causal, std::optional<double> scale,
+                         bool enable_gqa) {
   if (query.is_nested() || key.is_nested() || value.is_nested()) return static_cast<int64_t>(at::SDPBackend::math);
   const c10::impl::ExcludeDispatchKeyGuard no_modes(c10::python_ks);
-  return at::_fused_sdp_choice(stand_in(query), stand_in(key), stand_in(value), mask && mask->defined() ? OptionalTensor(stand_in(*mask)) : std::nullopt,
-                               dropout, is_causal, scale, enable_gqa);
+  return at::_fused_sdp_choice(stand_in(query), stand_in(key), stand_in(value),
+                               mask && mask->defined() ? OptionalTensor(stand_in(*mask)) : std::nullopt, dropout,
+                               is_causal, scale, enable_gqa);
 }
 
 /// On any device that it does not know, scaled_dot_product_attention takes "flash" to mean the CPU's kernel. CUDA's
 /// needs heads padded to a multiple of eight, and is never chosen with a mask.
-std::tuple<at::Tensor, at::Tensor> cuda_flash_attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
-                                                        double dropout, bool is_causal, const OptionalTensor& mask, std::optional<double> scale) {
+std::tuple<at::Tensor, at::Tensor> cuda_flash_attention(const at::Tensor& query, const at::Tensor& key,
+                                                        const at::Tensor& value, double dropout, bool is_causal,
+                                                        const OptionalTensor& mask, std::optional<double> scale) {
   TORCH_CHECK(!mask || !mask->defined(), "braid: CUDA's flash attention takes no mask");
   const int64_t width = query.size(-1);
   const int64_t padding = -width & 7;
-  const auto padded = [&](const at::Tensor& tensor) { return padding == 0 ? tensor : at::constant_pad_nd(tensor, {0, padding}); };
-  auto results = at::_scaled_dot_product_flash_attention(padded(query), padded(key), padded(value), dropout, is_causal, false,
-                                                         scale.value_or(1 / std::sqrt(static_cast<double>(width))));
+  const auto padded = [&](const at::Tensor& tensor) {
+    return padding == 0 ? tensor : at::constant_pad_nd(tensor, {0, padding});
+  };
+  auto results =
+      at::_scaled_dot_product_flash_attention(padded(query), padded(key), padded(value), dropout, is_causal, false,
+                                              scale.value_or(1 / std::sqrt(static_cast<double>(width))));
   return {padding == 0 ? std::get<0>(results) : std::get<0>(results).narrow(-1, 0, width), std::get<1>(results)};
 }
 
@@ -65,8 +71,9 @@ std::vector<at::Tensor> gates_of(const at::Tensor& products, const OptionalTenso
 
 // LSTM and GRU call these cells on the braid device. Written as plain ops they fuse, and exist on the CPU too. Their
 // last result is a workspace for a backward kernel that autograd then has no need of.
-std::tuple<at::Tensor, at::Tensor, at::Tensor> lstm_cell(const at::Tensor& input, const at::Tensor& hidden, const at::Tensor& cell,
-                                                         const OptionalTensor& input_bias, const OptionalTensor& hidden_bias) {
+std::tuple<at::Tensor, at::Tensor, at::Tensor> lstm_cell(const at::Tensor& input, const at::Tensor& hidden,
+                                                         const at::Tensor& cell, const OptionalTensor& input_bias,
+                                                         const OptionalTensor& hidden_bias) {
   const std::vector<at::Tensor> x = gates_of(input, input_bias, 4);
   const std::vector<at::Tensor> h = gates_of(hidden, hidden_bias, 4);
   const auto gate = [&](size_t k) { return x[k] + h[k]; };

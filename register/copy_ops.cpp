@@ -28,9 +28,11 @@ at::Tensor copy_from(const at::Tensor& source, const at::Tensor& destination, bo
     if (!is_same_view(source, destination)) record_call<const at::Tensor&>(CopyInto::op(), destination, source, false);
     return destination;
   }
-  const bool replaces_all = destination.is_non_overlapping_and_dense() && destination.nbytes() == destination.storage().nbytes();
+  const bool replaces_all =
+      destination.is_non_overlapping_and_dense() && destination.nbytes() == destination.storage().nbytes();
   const at::Tensor from = backing_tensor(source, Intent::Read, "a tensor is copied off the device");
-  const at::Tensor to = backing_tensor(destination, replaces_all ? Intent::Replace : Intent::Write, "a tensor in use is overwritten from another device");
+  const at::Tensor to = backing_tensor(destination, replaces_all ? Intent::Replace : Intent::Write,
+                                       "a tensor in use is overwritten from another device");
   const BackingScope scope;
   to.copy_(from, non_blocking || may_skip_waiting(from, non_blocking));
   return destination;

@@ -105,7 +105,9 @@ class Hooks final : public at::PrivateUse1HooksInterface {
   c10::DeviceIndex deviceCount() const override { return device_guard().deviceCount(); }
   c10::DeviceIndex getCurrentDevice() const override { return device_guard().getDevice().index(); }
   void setCurrentDevice(c10::DeviceIndex index) const override { device_guard().setDevice({kBraid, index}); }
-  c10::DeviceIndex exchangeDevice(c10::DeviceIndex index) const override { return device_guard().exchangeDevice({kBraid, index}).index(); }
+  c10::DeviceIndex exchangeDevice(c10::DeviceIndex index) const override {
+    return device_guard().exchangeDevice({kBraid, index}).index();
+  }
   c10::DeviceIndex maybeExchangeDevice(c10::DeviceIndex index) const override { return exchangeDevice(index); }
   const at::Generator& getDefaultGenerator(c10::DeviceIndex /*device*/) const override { return default_generator(); }
   at::Generator getNewGenerator(c10::DeviceIndex /*device*/) const override { return new_generator(); }
@@ -116,7 +118,9 @@ class Hooks final : public at::PrivateUse1HooksInterface {
   c10::Allocator* getPinnedMemoryAllocator() const override {
     return on_cuda() ? at::detail::getCUDAHooks().getPinnedMemoryAllocator() : &PretendPinnedAllocator::instance();
   }
-  void resizePrivateUse1Bytes(const c10::Storage& storage, size_t bytes) const override { resize_storage(storage, bytes); }
+  void resizePrivateUse1Bytes(const c10::Storage& storage, size_t bytes) const override {
+    resize_storage(storage, bytes);
+  }
 };
 
 }  // namespace

@@ -37,7 +37,8 @@ class DeviceGuard final : public c10::impl::DeviceGuardImplInterface {
   c10::Device getDevice() const override { return braid_device(); }
   void setDevice(c10::Device device) const override {
     if (!device.has_index()) return;
-    TORCH_CHECK(device.index() < deviceCount(), "braid: there is no device ", device, "; the count is ", static_cast<int>(deviceCount()));
+    TORCH_CHECK(device.index() < deviceCount(), "braid: there is no device ", device, "; the count is ",
+                static_cast<int>(deviceCount()));
     choose_backing_device(device.index());
   }
   c10::Device exchangeDevice(c10::Device device) const override {
@@ -52,25 +53,33 @@ class DeviceGuard final : public c10::impl::DeviceGuardImplInterface {
     static std::atomic<c10::StreamId> last{0};
     return stream(++last);
   }
-  c10::Stream getStreamFromGlobalPool(c10::Device device, bool /*high_priority*/) const override { return getNewStream(device, 0); }
-  c10::Stream exchangeStream(c10::Stream next) const override { return stream(std::exchange(current_stream, next.id())); }
+  c10::Stream getStreamFromGlobalPool(c10::Device device, bool /*high_priority*/) const override {
+    return getNewStream(device, 0);
+  }
+  c10::Stream exchangeStream(c10::Stream next) const override {
+    return stream(std::exchange(current_stream, next.id()));
+  }
   bool queryStream(const c10::Stream& /*stream*/) const override { return synchronize(), true; }
   void synchronizeStream(const c10::Stream& /*stream*/) const override { synchronize(); }
   void synchronizeDevice(c10::DeviceIndex /*device*/) const override { synchronize(); }
 
-  void record(void** handle, const c10::Stream& /*stream*/, c10::DeviceIndex /*device*/, c10::EventFlag flag) const override {
+  void record(void** handle, const c10::Stream& /*stream*/, c10::DeviceIndex /*device*/,
+              c10::EventFlag flag) const override {
     if (*handle == nullptr) *handle = new Event;
     if (flag != c10::EventFlag::BACKEND_DEFAULT) return;
     flush("a timing event is recorded");
     Event& event = *static_cast<Event*>(*handle);
     event.host_time = Clock::now();
     if (!on_cuda()) return;
-    event.on_gpu.emplace(c10::kCUDA, flag).record(c10::impl::VirtualGuardImpl(c10::kCUDA).getDefaultStream(backing_device()));
+    event.on_gpu.emplace(c10::kCUDA, flag)
+        .record(c10::impl::VirtualGuardImpl(c10::kCUDA).getDefaultStream(backing_device()));
   }
   void block(void* /*event*/, const c10::Stream& /*stream*/) const override {}
   bool queryEvent(void* /*event*/) const override { return synchronize(), true; }
   void synchronizeEvent(void* /*event*/) const override { synchronize(); }
-  void destroyEvent(void* event, c10::DeviceIndex /*device*/) const noexcept override { delete static_cast<Event*>(event); }
+  void destroyEvent(void* event, c10::DeviceIndex /*device*/) const noexcept override {
+    delete static_cast<Event*>(event);
+  }
   double elapsedTime(void* first, void* second, c10::DeviceIndex /*device*/) const override {
     const Event& start = *static_cast<Event*>(first);
     const Event& end = *static_cast<Event*>(second);

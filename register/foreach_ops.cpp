@@ -11,7 +11,8 @@ class ForeachKernel final : public c10::OperatorKernel {
   ForeachKernel(const c10::FunctionSchema& foreach, const Operator& each) : each_(each) {
     for (size_t i = 0; i < each.schema().arguments().size(); ++i) {
       std::optional<int> source = foreach.argumentIndexWithName(each.schema().arguments()[i].name());
-      if (!source && i < foreach.arguments().size() && !each.schema().argumentIndexWithName(foreach.arguments()[i].name())) {
+      if (!source && i < foreach.arguments().size() &&
+          !each.schema().argumentIndexWithName(foreach.arguments()[i].name())) {
         source = static_cast<int>(i);
       }
       sources_.push_back(source);
@@ -23,8 +24,9 @@ class ForeachKernel final : public c10::OperatorKernel {
     const size_t count = arguments[0].toListRef().size();
     TORCH_CHECK(count > 0, "Tensor list must have at least one tensor.");
     for (const c10::IValue& argument : arguments) {
-      TORCH_CHECK(!argument.isList() || argument.toListRef().size() == count, "Tensor lists must have the same number of tensors, got ",
-                  count, " and ", argument.toListRef().size());
+      TORCH_CHECK(!argument.isList() || argument.toListRef().size() == count,
+                  "Tensor lists must have the same number of tensors, got ", count, " and ",
+                  argument.toListRef().size());
     }
     c10::List<at::Tensor> results;
     for (size_t k = 0; k < count; ++k) call_one(arguments, k, results);
@@ -36,7 +38,8 @@ class ForeachKernel final : public c10::OperatorKernel {
   void call_one(c10::ArrayRef<c10::IValue> arguments, size_t k, c10::List<at::Tensor>& outputs) const {
     c10::SmallVector<const c10::IValue*, 6> values;
     for (size_t i = 0; i < sources_.size(); ++i) {
-      const c10::IValue& given = sources_[i] ? arguments[*sources_[i]] : each_.schema().arguments()[i].default_value().value();
+      const c10::IValue& given =
+          sources_[i] ? arguments[*sources_[i]] : each_.schema().arguments()[i].default_value().value();
       values.push_back(sources_[i] && given.isList() ? &given.toListRef()[k] : &given);
     }
     const at::Tensor& self = values[0]->toTensor();
@@ -66,7 +69,8 @@ class ForeachKernel final : public c10::OperatorKernel {
 }  // namespace
 
 void register_foreach(torch::Library& aten, const char* name, const Operator& each) {
-  const c10::OperatorHandle op = c10::Dispatcher::singleton().findSchema(torch::jit::parseName(c10::str("aten::", name))).value();
+  const c10::OperatorHandle op =
+      c10::Dispatcher::singleton().findSchema(torch::jit::parseName(c10::str("aten::", name))).value();
   aten.impl(name, torch::CppFunction::makeFromBoxedFunctor(std::make_unique<ForeachKernel>(op.schema(), each)));
 }
 

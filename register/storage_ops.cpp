@@ -30,22 +30,27 @@ void check_options(std::optional<c10::Device> device, std::optional<bool> pin_me
 }
 
 at::Tensor empty(c10::IntArrayRef size, std::optional<c10::ScalarType> dtype, std::optional<c10::Layout> /*layout*/,
-                 std::optional<c10::Device> device, std::optional<bool> pin_memory, std::optional<c10::MemoryFormat> format) {
+                 std::optional<c10::Device> device, std::optional<bool> pin_memory,
+                 std::optional<c10::MemoryFormat> format) {
   check_options(device, pin_memory);
   return at::detail::empty_generic(size, c10::GetAllocator(kBraid), kKeys, c10::dtype_or_default(dtype), format);
 }
 
 at::Tensor empty_strided(c10::IntArrayRef size, c10::IntArrayRef stride, std::optional<c10::ScalarType> dtype,
-                         std::optional<c10::Layout> /*layout*/, std::optional<c10::Device> device, std::optional<bool> pin_memory) {
+                         std::optional<c10::Layout> /*layout*/, std::optional<c10::Device> device,
+                         std::optional<bool> pin_memory) {
   check_options(device, pin_memory);
-  return at::detail::empty_strided_generic(size, stride, c10::GetAllocator(kBraid), kKeys, c10::dtype_or_default(dtype));
+  return at::detail::empty_strided_generic(size, stride, c10::GetAllocator(kBraid), kKeys,
+                                           c10::dtype_or_default(dtype));
 }
 
 /// Autograd's stand-in for a gradient of zeros, which has no memory.
-at::Tensor zero_tensor(c10::IntArrayRef size, std::optional<c10::ScalarType> dtype, std::optional<c10::Layout> /*layout*/,
-                       std::optional<c10::Device> /*device*/, std::optional<bool> /*pin_memory*/) {
+at::Tensor zero_tensor(c10::IntArrayRef size, std::optional<c10::ScalarType> dtype,
+                       std::optional<c10::Layout> /*layout*/, std::optional<c10::Device> /*device*/,
+                       std::optional<bool> /*pin_memory*/) {
   static auto* const allocator = new at::native::ZeroTensorAllocator(braid_device());
-  return at::detail::empty_generic(size, allocator, kKeys.add(c10::DispatchKey::ZeroTensor), c10::dtype_or_default(dtype), std::nullopt);
+  return at::detail::empty_generic(size, allocator, kKeys.add(c10::DispatchKey::ZeroTensor),
+                                   c10::dtype_or_default(dtype), std::nullopt);
 }
 
 void grow_to_fit(const at::Tensor& self, c10::IntArrayRef size, c10::IntArrayRef stride, int64_t offset) {
@@ -65,7 +70,8 @@ const at::Tensor& resize_(const at::Tensor& self, c10::IntArrayRef size, std::op
   return self;
 }
 
-at::Tensor& set_window(at::Tensor& self, c10::Storage source, int64_t offset, c10::IntArrayRef size, c10::IntArrayRef stride) {
+at::Tensor& set_window(at::Tensor& self, c10::Storage source, int64_t offset, c10::IntArrayRef size,
+                       c10::IntArrayRef stride) {
   at::native::checkSetStorage(self, std::move(source), offset, size, stride);
   const c10::DimVector strides = stride.data() != nullptr ? c10::DimVector(stride) : c10::contiguous_strides(size);
   grow_to_fit(self, size, strides, offset);
@@ -117,7 +123,8 @@ void register_storage_ops(torch::Library& aten) {
   aten.impl("view_as_complex", &at::native::view_as_complex);
   aten.impl("record_stream", &record_stream);
   aten.impl("_has_compatible_shallow_copy_type", &has_compatible_shallow_copy_type);
-  library_for("aten", c10::DispatchKey::AutogradPrivateUse1).impl("_has_compatible_shallow_copy_type", &has_compatible_shallow_copy_type);
+  library_for("aten", c10::DispatchKey::AutogradPrivateUse1)
+      .impl("_has_compatible_shallow_copy_type", &has_compatible_shallow_copy_type);
 }
 
 }  // namespace braid

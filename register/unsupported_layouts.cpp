@@ -12,7 +12,8 @@ void refuse(const c10::OperatorHandle& op, torch::jit::Stack* /*stack*/) {
 
 void register_unsupported_layouts() {
   using c10::DispatchKey;
-  for (const DispatchKey key : {DispatchKey::SparsePrivateUse1, DispatchKey::SparseCsrPrivateUse1, DispatchKey::QuantizedPrivateUse1}) {
+  for (const DispatchKey key :
+       {DispatchKey::SparsePrivateUse1, DispatchKey::SparseCsrPrivateUse1, DispatchKey::QuantizedPrivateUse1}) {
     library_for("_", key).fallback(torch::CppFunction::makeFromBoxedFunction<&refuse>());
   }
 }

@@ -193,7 +193,9 @@ LOWER = "Lower(GraphBuilder& builder, const Values& arguments) const"
 
 
 def write_header(non_native: list[FunctionSchema], entries: list[Entry]) -> str:
-    classes = [(class_name(schema), f'{class_name(schema)}() : Node({{"{schema.name}"}}) {{}}') for schema in non_native]
+    classes = [
+        (class_name(schema), f'{class_name(schema)}() : Node({{"{schema.name}"}}) {{}}') for schema in non_native
+    ]
     for entry in entries:
         accessors = "".join(f"\n  static const Operator& {form}();" for form, _ in forms_of(entry))
         classes.append((class_name(entry.functional.schema), f"using Node::Node;{accessors}"))
@@ -227,8 +229,11 @@ def define_node(entry: Entry) -> str:
         )
     count = len(schema.arguments.flat_positional)
     positional = ", ".join(f"arguments[{i}]" for i in range(count))
-    keywords = ", ".join(f'{{"{a.name}", arguments[{count + i}]}}' for i, a in enumerate(schema.arguments.flat_kwarg_only))
-    return text + f"\nNode::Values {name}::{LOWER} {{\n  return lower(builder, functional(), {{{positional}}}, {{{keywords}}});\n}}\n"
+    keywords = ", ".join(
+        f'{{"{a.name}", arguments[{count + i}]}}' for i, a in enumerate(schema.arguments.flat_kwarg_only)
+    )
+    body = f"return lower(builder, functional(), {{{positional}}}, {{{keywords}}});"
+    return f"{text}\nNode::Values {name}::{LOWER} {{\n  {body}\n}}\n"
 
 
 # Out of line, which keeps the generated file quick to compile.
@@ -241,7 +246,8 @@ C10_NOINLINE const Operator& declare(const char* name, const char* overload, std
   return *new Operator(name, overload, {make, rule, can_probe, is_fusible, is_in_place, roles});
 }
 
-C10_NOINLINE Node::Values lower(GraphBuilder& builder, const Operator& op, std::initializer_list<GraphBuilder::Value> positional,
+C10_NOINLINE Node::Values lower(GraphBuilder& builder, const Operator& op,
+                                std::initializer_list<GraphBuilder::Value> positional,
                                 std::initializer_list<std::pair<const char*, GraphBuilder::Value>> keywords) {
   return builder.builtin(op.schema(), positional, {keywords.begin(), keywords.end()}, /*fusible=*/true);
 }
@@ -281,7 +287,8 @@ def write_kernels(entries: list[Entry]) -> str:
                 overload = f"_foreach_{in_place_name(name) if form == 'in_place' else name}"
                 registrations += f'  register_foreach(aten, "{overload}", {operator});\n'
     return (
-        f'{BANNER}#include "ops/generated_nodes.h"\n#include "register/record_call.h"\n#include "register/registrations.h"\n\n'
+        f'{BANNER}#include "ops/generated_nodes.h"\n#include "register/record_call.h"\n'
+        '#include "register/registrations.h"\n\n'
         f"namespace braid {{\nnamespace {{\n\n{kernels}\n}}\n\n"
         f"void register_declared_ops(torch::Library& aten) {{\n{registrations}}}\n\n}}\n"
     )

@@ -22,10 +22,13 @@ from support.workers import WorkerDied, Workers
 
 DTYPES = ["float32", "float64", "bfloat16", "float16", "int64", "bool", "complex64"]
 
-# These count as failures in the table, but do not fail the run.
+# Patterns for a name and a dtype. These count as failures in the table, but do not fail the run.
 KNOWN_EXCEPTIONS = {
-    "to_sparse": "sparse tensors are refused",
+    "to_sparse *": "sparse tensors are refused",
     "sparse.*": "sparse tensors are refused",
+    "linalg.householder_product float[36]?": "one ill-conditioned second gradient magnifies the order of a fused sum",
+    "fmod bfloat16": "eager's bfloat16 vector loop gives NaN where the quotient overflows; Braid gives the remainder",
+    "remainder bfloat16": "as for fmod",
     "jiterator_*": "PyTorch's jiterator accepts CUDA tensors only",
 }
 
@@ -39,7 +42,8 @@ class Outcome:
     crashed: bool = False
 
     def known_reason(self) -> str | None:
-        reasons = (reason for pattern, reason in KNOWN_EXCEPTIONS.items() if fnmatch.fnmatchcase(self.name, pattern))
+        label = f"{self.name} {self.dtype}"
+        reasons = (reason for pattern, reason in KNOWN_EXCEPTIONS.items() if fnmatch.fnmatchcase(label, pattern))
         return None if self.crashed else next(reasons, None)
 
 

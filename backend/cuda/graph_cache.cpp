@@ -46,7 +46,8 @@ bool CachedGraph::capture(const std::function<void()>& launch) {
   std::string failure;
   {
     const c10::cuda::CUDAStreamGuard guard(side);
-    captured->capture_begin(cache().pool_owner ? cache().pool_owner->pool() : at::cuda::graph_pool_handle(), cudaStreamCaptureModeThreadLocal);
+    captured->capture_begin(cache().pool_owner ? cache().pool_owner->pool() : at::cuda::graph_pool_handle(),
+                            cudaStreamCaptureModeThreadLocal);
     for (const auto& stage : {launch, std::function<void()>([&] { captured->capture_end(); })}) {
       try {
         stage();

@@ -42,7 +42,9 @@ struct Shape {
 class CudaPlan final : public ReplayState {
  public:
   explicit CudaPlan(const Execution& execution)
-      : sections_(split_into_sections(execution.plan(), [&](const Builtin& builtin) { return is_capturable(*execution.trace().entries[builtin.position].call); })),
+      : sections_(split_into_sections(
+            execution.plan(),
+            [&](const Builtin& builtin) { return is_capturable(*execution.trace().entries[builtin.position].call); })),
         shapes_(sections_.size()) {}
 
   void run(Execution& execution, c10::IntArrayRef dims) {
@@ -50,7 +52,8 @@ class CudaPlan final : public ReplayState {
     const auto dims_hash = static_cast<int64_t>(Node::hash_of(dims));
     for (size_t k = 0; k < sections_.size(); ++k) {
       Section& section = sections_[k];
-      Shape* shape = section.is_capturable && !execution.has_missing_values() ? find_shape(execution, k, dims_hash) : nullptr;
+      Shape* shape =
+          section.is_capturable && !execution.has_missing_values() ? find_shape(execution, k, dims_hash) : nullptr;
       if (shape == nullptr || !replay(execution, section, *shape)) execution.run(section.begin, section.end);
     }
   }
@@ -78,8 +81,9 @@ class CudaPlan final : public ReplayState {
       if (entry.call->is_random && trace.generators[entry.generator] != backing_generator(nullptr)) return nullptr;
       key_.push_back(entry.call->id);
       const bool is_last = builtin->position + 1 == std::ssize(trace.entries);
-      key_.insert(key_.end(), trace.scalars.begin() + entry.first_scalar,
-                  is_last ? trace.scalars.end() : trace.scalars.begin() + trace.entries[builtin->position + 1].first_scalar);
+      key_.insert(
+          key_.end(), trace.scalars.begin() + entry.first_scalar,
+          is_last ? trace.scalars.end() : trace.scalars.begin() + trace.entries[builtin->position + 1].first_scalar);
     }
     auto& shapes = shapes_[index];
     if (shapes.size() > kMaxShapesPerSection) shapes.clear();
@@ -107,7 +111,8 @@ class CudaPlan final : public ReplayState {
     key_.push_back(shape.id);
     CachedGraph& cached = find_cuda_graph(key_);
     const bool was_seen = std::exchange(cached.was_seen, true);
-    if (shape.watch.observe(c10::IntArrayRef(key_).slice(0, bytes.size()), bytes, was_seen)) shape.staging.resize(bytes.size());
+    if (shape.watch.observe(c10::IntArrayRef(key_).slice(0, bytes.size()), bytes, was_seen))
+      shape.staging.resize(bytes.size());
     if (!was_seen) return false;
 
     exchange_staged(execution, section, shape);
@@ -137,7 +142,8 @@ class CudaPlan final : public ReplayState {
       if (!shape.staging[k] || !(inwards ? external.has_contents : external.is_written)) continue;
       const c10::Storage& own = execution.storage(external.buffer);
       const c10::Storage& fixed = shape.staging[k];
-      copy_async((inwards ? fixed : own).mutable_data(), (inwards ? own : fixed).data(), std::min(own.nbytes(), fixed.nbytes()));
+      copy_async((inwards ? fixed : own).mutable_data(), (inwards ? own : fixed).data(),
+                 std::min(own.nbytes(), fixed.nbytes()));
     }
   }
 
@@ -145,7 +151,8 @@ class CudaPlan final : public ReplayState {
   static bool capture(Execution& execution, const Section& section, CachedGraph& cached) {
     std::vector<bool> is_external(execution.plan().buffers.size());
     for (const Section::External& external : section.externals) is_external[external.buffer] = true;
-    const c10::ArrayRef<PlanStep> steps = c10::ArrayRef(execution.plan().steps).slice(section.begin, section.end - section.begin);
+    const c10::ArrayRef<PlanStep> steps =
+        c10::ArrayRef(execution.plan().steps).slice(section.begin, section.end - section.begin);
     const auto release_temporaries = [&](const PlanStep& step) {
       for (const int buffer : step.releases) {
         if (!is_external[buffer]) execution.storage(buffer) = {};

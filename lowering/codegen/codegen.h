@@ -29,7 +29,8 @@ class Executable {
   virtual int64_t launches() const { return 1; }
 };
 
-/// One of several kernels that do not depend on each other. In their joint Launch, the pointers of all follow each other.
+/// One of several kernels that do not depend on each other. In their joint Launch, the pointers of all follow each
+/// other.
 struct WaveMember {
   std::unique_ptr<Executable> executable;
   size_t pointer_count = 0, first_scalar = 0;

@@ -25,7 +25,8 @@ class CpuKernel final : public Executable {
     c10::SmallVector<int64_t, 8> sizes;
     for (const Sym& size : source_.sizes) sizes.push_back(size.in(launch.values));
     const auto call = [&](int64_t begin, int64_t end, int64_t split, int64_t splits, char* partials) {
-      reinterpret_cast<CpuEntry>(entry_)(launch.pointers.data(), sizes.data(), launch.scalars, begin, end, split, splits, partials);
+      reinterpret_cast<CpuEntry>(entry_)(launch.pointers.data(), sizes.data(), launch.scalars, begin, end, split,
+                                         splits, partials);
     };
     const int64_t items = source_.items.in(launch.values);
     const int64_t worth = source_.points.in(launch.values) * source_.cost / kCostPerThread;
@@ -33,7 +34,8 @@ class CpuKernel final : public Executable {
     const int64_t splits = items < 4 * threads ? std::min(threads, source_.max_splits.in(launch.values)) : 1;
     if (threads == 1) return call(0, items, 0, 1, nullptr);
     if (splits == 1) {
-      return at::parallel_for(0, items, (items + threads - 1) / threads, [&](int64_t begin, int64_t end) { call(begin, end, 0, 1, nullptr); });
+      return at::parallel_for(0, items, (items + threads - 1) / threads,
+                              [&](int64_t begin, int64_t end) { call(begin, end, 0, 1, nullptr); });
     }
     const c10::DataPtr memory = c10::GetCPUAllocator()->allocate(items * splits * source_.partial_bytes);
     auto* partials = static_cast<char*>(memory.get());
@@ -50,7 +52,8 @@ class CpuKernel final : public Executable {
 
 /// The instruction set is the one that ATen chose for its own kernels, so ATEN_CPU_CAPABILITY steers both.
 std::vector<std::string> compiler_flags() {
-  std::vector<std::string> flags{"-O2", "-fno-tree-vectorize", "-fno-math-errno", "-fno-trapping-math", "-fno-exceptions", "-lm"};
+  std::vector<std::string> flags{
+      "-O2", "-fno-tree-vectorize", "-fno-math-errno", "-fno-trapping-math", "-fno-exceptions", "-lm"};
 #if defined(__x86_64__)
   flags.emplace_back("-lmvec");
   const std::string capability = at::get_cpu_capability();
@@ -62,7 +65,9 @@ std::vector<std::string> compiler_flags() {
 
 class CpuCodegen final : public Codegen {
  public:
-  te::Kernel prepare(te::Kernel kernel) override { return te::expand_intrinsics(kernel, {te::Op::Sigmoid, te::Op::Rsqrt}); }
+  te::Kernel prepare(te::Kernel kernel) override {
+    return te::expand_intrinsics(kernel, {te::Op::Sigmoid, te::Op::Rsqrt});
+  }
 
   std::unique_ptr<Executable> generate(const te::Kernel& kernel) override {
     return std::make_unique<CpuKernel>(print_cpu_source(kernel));

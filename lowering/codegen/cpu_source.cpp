@@ -22,9 +22,10 @@ class CpuWriter {
     }
     if (lane_axis_ >= 0) length_ = kernel.axes[lane_axis_].size;
     in_rows_ = lane_axis_ >= 0 && kernel.axes[lane_axis_].reduced;
-    is_transposing_ = !kernel.reduces() && !outer_axes_.empty() && std::ranges::any_of(kernel.accesses, [&](const te::Access& a) {
-      return a.strides[lane_axis_].hint() >= kMostLanes && a.strides[outer_axes_.back()].is(1);
-    });
+    is_transposing_ =
+        !kernel.reduces() && !outer_axes_.empty() && std::ranges::any_of(kernel.accesses, [&](const te::Access& a) {
+          return a.strides[lane_axis_].hint() >= kMostLanes && a.strides[outer_axes_.back()].is(1);
+        });
     tile_ = is_transposing_ ? 64 : kernel.reduces() && !in_rows_ ? 256 : 4096;
     tiles_ = (length_ + (tile_ - 1)) / tile_;
   }
@@ -33,13 +34,15 @@ class CpuWriter {
     CpuSource source;
     source.items = count(outer_axes_) * (in_rows_ ? 1 : tiles_);
     source.points = kernel_.count(false) * kernel_.count(true);
-    for (const te::Expr& expr : kernel_.exprs) source.cost += te::traits(expr.op).cost + (expr.op == te::Op::Load ? 2 : 0);
+    for (const te::Expr& expr : kernel_.exprs)
+      source.cost += te::traits(expr.op).cost + (expr.op == te::Op::Load ? 2 : 0);
     source.cost += 2 * std::ssize(kernel_.stores);
     chunks_ = count(reduced_axes_) * (in_rows_ ? tiles_ : 1);
     can_split_ = passes_.count == 1 && !chunks_.is(1) && !passes_.reductions(kernel_, 0).empty();
     if (can_split_) {
       source.max_splits = chunks_;
-      source.partial_bytes = std::ssize(passes_.reductions(kernel_, 0)) * (in_rows_ ? 2 * kLargestVectorBytes : 8 * tile_);
+      source.partial_bytes =
+          std::ssize(passes_.reductions(kernel_, 0)) * (in_rows_ ? 2 * kLargestVectorBytes : 8 * tile_);
     }
     write_body(source.partial_bytes);
     source.sizes = out_.sizes();
@@ -73,7 +76,8 @@ class CpuWriter {
 
   std::string header() const {
     std::string text =
-        "extern \"C\" void KERNEL(void* const* pointers, const i64* sizes, const i64* scalars, Index begin, Index end,\n"
+        "extern \"C\" void KERNEL(void* const* pointers, const i64* sizes, const i64* scalars, Index begin, Index "
+        "end,\n"
         "                       Index split, Index splits, char* partials) {\n";
     text += c10::str("  VECTOR_TYPES(kVectorBytes / ", lane_bytes(), ");\n");
     const std::vector<std::string> types = out_.pointer_types();
@@ -88,10 +92,13 @@ class CpuWriter {
   void write_body(int64_t partial_bytes) {
     // The length of a flat loop is a parameter, so that one kernel serves tensors of every size.
     const bool is_flat = kernel_.axes.size() == 1 && passes_.count <= 1;
-    out_.line("const Index length = ", is_flat ? out_.parameter(length_) : out_.size(length_), ", tiles = (length + ", tile_ - 1, ") / ", tile_, ";");
+    out_.line("const Index length = ", is_flat ? out_.parameter(length_) : out_.size(length_), ", tiles = (length + ",
+              tile_ - 1, ") / ", tile_, ";");
     has_tail_ = is_flat || !length_.is_constant() || length_.hint() % kMostLanes != 0;
-    if (kernel_.reduces()) out_.line("const Index chunks = ", out_.size(count(reduced_axes_)), in_rows_ ? " * tiles;" : ";");
-    if (can_split_) out_.line("const Index first_chunk = chunks * split / splits, end_chunk = chunks * (split + 1) / splits;");
+    if (kernel_.reduces())
+      out_.line("const Index chunks = ", out_.size(count(reduced_axes_)), in_rows_ ? " * tiles;" : ";");
+    if (can_split_)
+      out_.line("const Index first_chunk = chunks * split / splits, end_chunk = chunks * (split + 1) / splits;");
     std::vector<int> everything = out_.stored_values(false);
     for (const int value : out_.stored_values(true)) everything.push_back(value);
     out_.compute(everything);
@@ -115,7 +122,8 @@ class CpuWriter {
   }
 
   void declare_tile(const std::string& flat) {
-    out_.line("const Index tile_begin = ", flat, " % tiles * ", tile_, ", tile_end = least(tile_begin + ", tile_, ", length);");
+    out_.line("const Index tile_begin = ", flat, " % tiles * ", tile_, ", tile_end = least(tile_begin + ", tile_,
+              ", length);");
   }
 
   void open_lane_loop() {
@@ -128,8 +136,10 @@ class CpuWriter {
     constexpr int64_t kShortRow = 512;
     constexpr int64_t kShortColumn = 32;
     const Sym terms = kernel_.count(true);
-    const bool is_short = terms.is_constant() && terms.hint() <= (in_rows_ && reduced_axes_.empty() ? kShortRow : kShortColumn);
-    return out_.accumulator_type(id, kernel_.exprs[id].op == te::Op::ReduceSum && kernel_.exprs[id].type == te::DType::Float && !is_short);
+    const bool is_short =
+        terms.is_constant() && terms.hint() <= (in_rows_ && reduced_axes_.empty() ? kShortRow : kShortColumn);
+    return out_.accumulator_type(
+        id, kernel_.exprs[id].op == te::Op::ReduceSum && kernel_.exprs[id].type == te::DType::Float && !is_short);
   }
 
   std::string accumulator(int id) const { return c10::str('a', id, in_rows_ ? "[0]" : "[(j - tile_begin) / kLanes]"); }
@@ -149,7 +159,8 @@ class CpuWriter {
     for (const int root : out_.sweep_roots(passes_, sweep)) needed_now[root] = true;
     for (int id = static_cast<int>(kernel_.exprs.size()); id-- > 0;) {
       if (!passes_.varies[id] || std::ranges::count(kept_, id) > 0) continue;
-      const bool keeps = needed_now[id] && needed_later[id] && te::traits(kernel_.exprs[id].op).cost >= kCostly && kept_.size() + chosen.size() < kMostKept;
+      const bool keeps = needed_now[id] && needed_later[id] && te::traits(kernel_.exprs[id].op).cost >= kCostly &&
+                         kept_.size() + chosen.size() < kMostKept;
       if (keeps) chosen.push_back(id);
       for (const int operand : kernel_.exprs[id].operands()) {
         needed_now[operand] = needed_now[operand] || needed_now[id];
@@ -168,7 +179,8 @@ class CpuWriter {
       out_.line("for (Index k = 0; k < ", used, "; ++k) a", id, "[k].start(", out_.identity(id), ");");
     }
     const std::vector<int> to_keep = worth_keeping(sweep);
-    for (const int id : to_keep) out_.line(kernel_.exprs[id].type, " kept", id, "[(", length_.hint(), " + kLanes - 1) / kLanes];");
+    for (const int id : to_keep)
+      out_.line(kernel_.exprs[id].type, " kept", id, "[(", length_.hint(), " + kLanes - 1) / kLanes];");
     out_.compute(roots);
     out_.open(can_split_ ? "for (Index chunk = first_chunk; chunk < end_chunk && split < splits; ++chunk)"
                          : "for (Index chunk = 0; chunk < chunks; ++chunk)");
@@ -185,7 +197,8 @@ class CpuWriter {
     kept_.insert(kept_.end(), to_keep.begin(), to_keep.end());
     for (const int id : reductions) {
       const std::string value = c10::str('v', kernel_.exprs[id].args[0]);
-      out_.line(accumulator(id), ".add(", in_rows_ ? c10::str("first_lanes(", value, ", lanes, ", out_.identity(id), ')') : value, ");");
+      out_.line(accumulator(id), ".add(",
+                in_rows_ ? c10::str("first_lanes(", value, ", lanes, ", out_.identity(id), ')') : value, ");");
     }
     if (sweep == passes_.count - 1) out_.store(true);
     out_.close();
@@ -199,7 +212,8 @@ class CpuWriter {
     int64_t offset = 0;
     for (const int id : reductions) {
       const auto saved = [&](const char* part) {
-        return c10::str("((", accumulator_type(id), "*)(partials + (item * splits + ", part, ") * ", partial_bytes, " + ", offset, "))[k]");
+        return c10::str("((", accumulator_type(id), "*)(partials + (item * splits + ", part, ") * ", partial_bytes,
+                        " + ", offset, "))[k]");
       };
       out_.open("for (Index k = 0; k < ", used, "; ++k)");
       out_.line("if (split < splits) ", saved("split"), " = a", id, "[k];");

@@ -27,13 +27,19 @@ CudaEntry entry_of(const CudaSource& source, bool is_batch) {
   for (size_t k = 0; k < types.size(); ++k) {
     const bool is_private = types[k].ends_with('*') && k + 2 < types.size();
     parameters += c10::str(k > 0 ? ", " : "", types[k], is_private ? " __restrict__ a" : " a", k);
-    arguments += is_batch ? c10::str(", (", types[k], ")batch.members[member][", kPlaceWords + k, ']') : c10::str(", a", k);
+    arguments +=
+        is_batch ? c10::str(", (", types[k], ")batch.members[member][", kPlaceWords + k, ']') : c10::str(", a", k);
   }
-  const std::string start = c10::str(source.body, "extern \"C\" __global__ void __launch_bounds__(", source.threads, ") KERNEL(");
+  const std::string start =
+      c10::str(source.body, "extern \"C\" __global__ void __launch_bounds__(", source.threads, ") KERNEL(");
   const std::string text =
-      is_batch ? c10::str(start, "const __grid_constant__ Batch<", types.size(), ", ", batch_capacity(source), "> batch) {\n",
-                          "  const int member = batch.member_of(blockIdx.x);\n  BODY(batch.place_of(member, blockIdx.x)", arguments, ");\n}\n")
-               : c10::str(start, parameters, ") {\n  BODY({blockIdx.x, gridDim.x, blockIdx.y, gridDim.y}", arguments, ");\n}\n");
+      is_batch
+          ? c10::str(start, "const __grid_constant__ Batch<", types.size(), ", ", batch_capacity(source),
+                     "> batch) {\n",
+                     "  const int member = batch.member_of(blockIdx.x);\n  BODY(batch.place_of(member, blockIdx.x)",
+                     arguments, ");\n}\n")
+          : c10::str(start, parameters, ") {\n  BODY({blockIdx.x, gridDim.x, blockIdx.y, gridDim.y}", arguments,
+                     ");\n}\n");
   return {text, source.has_barriers};
 }
 
@@ -43,7 +49,8 @@ class Workspace {
   explicit Workspace(const CudaLauncher& launcher) : launcher_(launcher), memory_(launcher.workspace()) {}
 
   /// Appends the body's parameters, and returns the blocks and splits.
-  std::pair<int64_t, int64_t> bind(const CudaSource& source, const Launch& launch, c10::SmallVectorImpl<int64_t>& words) {
+  std::pair<int64_t, int64_t> bind(const CudaSource& source, const Launch& launch,
+                                   c10::SmallVectorImpl<int64_t>& words) {
     const int64_t blocks = source.blocks.in(launch.values);
     int64_t splits = 1;
     if (source.partial_bytes > 0 && counters_ + blocks <= kCounters) {
@@ -53,7 +60,8 @@ class Workspace {
     }
     for (void* pointer : launch.pointers) words.push_back(reinterpret_cast<int64_t>(pointer));
     for (const Sym& size : source.sizes) words.push_back(size.in(launch.values));
-    words.append({reinterpret_cast<int64_t>(launch.scalars), reinterpret_cast<int64_t>(memory_ + counters_ * sizeof(unsigned)),
+    words.append({reinterpret_cast<int64_t>(launch.scalars),
+                  reinterpret_cast<int64_t>(memory_ + counters_ * sizeof(unsigned)),
                   reinterpret_cast<int64_t>(memory_ + bytes_)});
     if (splits > 1) {
       counters_ += blocks;
@@ -91,7 +99,8 @@ struct CudaExecutable final : Executable {
       for (const Member& member : group.members) {
         const size_t place = launch.words.size();
         if (launch.is_batch) launch.words.append(kPlaceWords, launch.blocks);
-        const Launch own{all.pointers.slice(member.first_pointer, member.pointer_count), all.values, all.scalars + member.first_scalar};
+        const Launch own{all.pointers.slice(member.first_pointer, member.pointer_count), all.values,
+                         all.scalars + member.first_scalar};
         const auto [blocks, splits] = workspace.bind(member.source, own, launch.words);
         if (launch.is_batch) std::tie(launch.words[place + 1], launch.words[place + 2]) = std::pair(blocks, splits);
         launch.blocks += static_cast<unsigned>(launch.is_batch ? blocks * splits : blocks);
@@ -110,7 +119,8 @@ struct CudaExecutable final : Executable {
 
 std::unique_ptr<Executable> CudaLauncher::generate(const te::Kernel& kernel) {
   auto executable = std::make_unique<CudaExecutable>(*this);
-  const auto pointers = std::ranges::count_if(kernel.accesses, [](const te::Access& access) { return access.buffer >= 0; });
+  const auto pointers =
+      std::ranges::count_if(kernel.accesses, [](const te::Access& access) { return access.buffer >= 0; });
   executable->groups.push_back({{{print_cuda_source(kernel), 0, static_cast<size_t>(pointers), 0}}});
   return executable;
 }
@@ -122,7 +132,8 @@ std::unique_ptr<Executable> CudaLauncher::combine(std::vector<WaveMember> member
     CudaSource& source = static_cast<CudaExecutable&>(*member.executable).groups[0].members[0].source;
     auto group = std::ranges::find_if(alike, [&](const CudaExecutable::Group& candidate) {
       const CudaSource& first = candidate.members[0].source;
-      return candidate.members.size() < batch_capacity(source) && first.threads == source.threads && first.body == source.body;
+      return candidate.members.size() < batch_capacity(source) && first.threads == source.threads &&
+             first.body == source.body;
     });
     if (group == alike.end()) group = alike.emplace(group);
     group->members.push_back({std::move(source), first_pointer, member.pointer_count, member.first_scalar});

@@ -41,7 +41,8 @@ Lanes choose_lanes(const te::Kernel& kernel, int axis) {
   if (decide_at_most(kernel.count(false) * kernel.count(true), kSmallKernel)) return {axis, 1, 1, length};
   int64_t narrowest = 4;
   for (const te::Access& access : kernel.accesses) {
-    if (access.strides[axis].is(1)) narrowest = std::min(narrowest, static_cast<int64_t>(c10::elementSize(access.dtype)));
+    if (access.strides[axis].is(1))
+      narrowest = std::min(narrowest, static_cast<int64_t>(c10::elementSize(access.dtype)));
   }
   const bool is_heavy = kernel.accesses.size() > 16 || kernel.points() < 1 << 18;
   for (int64_t count = narrowest < 4 && !is_heavy ? 8 : 4; count >= 4; count /= 2) {
@@ -80,7 +81,8 @@ bool fits_32_bits(const te::Kernel& kernel) {
   bool fits = decide_at_most(largest, 1 << 30);
   for (const te::Access& access : kernel.accesses) {
     Sym reach = 0;
-    for (size_t axis = 0; axis < kernel.axes.size(); ++axis) reach = reach + access.strides[axis] * kernel.axes[axis].size;
+    for (size_t axis = 0; axis < kernel.axes.size(); ++axis)
+      reach = reach + access.strides[axis] * kernel.axes[axis].size;
     fits = fits && decide_at_most(reach, INT32_MAX);
   }
   return fits;
@@ -93,7 +95,8 @@ class CudaWriter {
   explicit CudaWriter(const te::Kernel& kernel)
       : kernel_(kernel),
         passes_(kernel),
-        lanes_(choose_lanes(kernel, passes_.count > 1 ? static_cast<int>(kernel.axes.size()) - 1 : te::vector_axis(kernel))),
+        lanes_(choose_lanes(kernel,
+                            passes_.count > 1 ? static_cast<int>(kernel.axes.size()) - 1 : te::vector_axis(kernel))),
         out_(kernel, lanes_.axis, static_cast<int>(lanes_.step)),
         in_rows_(lanes_.axis >= 0 && kernel.axes[lanes_.axis].reduced) {
     for (int axis = 0; axis < std::ssize(kernel.axes); ++axis) {
@@ -143,7 +146,8 @@ class CudaWriter {
     if (in_rows_) {
       // A thread takes about four units, or fewer while the GPU would otherwise be idle.
       const int64_t share = outer * inner >= 4 * kBusyThreads ? 4 : 1;
-      inner_threads_ = std::clamp(inner / share, std::min(inner, kWarp), outer * kBlock >= kBusyThreads && inner < 1 << 13 ? kBlock : kLargestBlock);
+      inner_threads_ = std::clamp(inner / share, std::min(inner, kWarp),
+                                  outer * kBlock >= kBusyThreads && inner < 1 << 13 ? kBlock : kLargestBlock);
       outer_threads_ = std::max<int64_t>(kBlock / 2 / inner_threads_, 1);
     } else {
       outer_threads_ = std::min(outer, inner * outer <= kBusyThreads ? kWarp / 4 : kWarp);
@@ -173,7 +177,8 @@ class CudaWriter {
       const bool is_private = types[k].ends_with('*') && k + 2 < types.size();
       text += c10::str(", ", types[k], is_private ? " __restrict__ " : " ", names[k]);
     }
-    text += c10::str(") {\n  VECTOR_TYPES(", lanes_.count, ");\n  typedef unsigned", fits_32_bits(kernel_) ? "" : " long long", " Index;\n");
+    text += c10::str(") {\n  VECTOR_TYPES(", lanes_.count, ");\n  typedef unsigned",
+                     fits_32_bits(kernel_) ? "" : " long long", " Index;\n");
     for (size_t k = 0; k < out_.sizes().size(); ++k) text += c10::str("  const Index n", k, " = size", k, ";\n");
     return text;
   }
@@ -192,23 +197,27 @@ class CudaWriter {
     const std::string length = kernel_.axes.size() == 1 ? out_.parameter(size) : out_.size(size);
     out_.bind_axis(lanes_.axis, c10::str(along, " / 32 * ", kWarp * lanes_.count, " + ", along, " % 32"));
     out_.line("const Index left = (", length, " + 31 - i", lanes_.axis, ") / 32;");
-    out_.line("const int lanes = i", lanes_.axis, " >= ", length, " ? 0 : left < ", lanes_.count, " ? left : ", lanes_.count, ";");
+    out_.line("const int lanes = i", lanes_.axis, " >= ", length, " ? 0 : left < ", lanes_.count,
+              " ? left : ", lanes_.count, ";");
   }
 
   void write_body() {
     const auto digit = [&](int64_t threads, bool adjacent, int64_t other) {
       return adjacent ? c10::str("threadIdx.x % ", threads) : c10::str("threadIdx.x / ", other);
     };
-    out_.line("const Index group = ", digit(outer_threads_, !in_rows_, inner_threads_), ", member = ", digit(inner_threads_, in_rows_, outer_threads_), ";");
+    out_.line("const Index group = ", digit(outer_threads_, !in_rows_, inner_threads_),
+              ", member = ", digit(inner_threads_, in_rows_, outer_threads_), ";");
     out_.line("const Index wanted = (Index)place.block * ", outer_threads_, " + group;");
     out_.line("const bool active = wanted < ", out_.parameter(outer_units_), ";");
     // In a reduction, spare threads must still reach the barriers.
-    out_.line(kernel_.reduces() ? "const Index unit = active ? wanted : 0;" : "if (!active) return;\n  const Index unit = wanted;");
+    out_.line(kernel_.reduces() ? "const Index unit = active ? wanted : 0;"
+                                : "if (!active) return;\n  const Index unit = wanted;");
     bind_unit(outer_axes_, "unit", !in_rows_);
     for (int sweep = 0; sweep < passes_.count; ++sweep) write_sweep(sweep);
     const std::vector<int> values = out_.stored_values(false);
     // A sweep that reduces nothing ends without a barrier, and other threads may not have read what is stored here.
-    if (passes_.count > 0 && !values.empty() && passes_.reductions(kernel_, passes_.count - 1).empty()) out_.line("__syncthreads();");
+    if (passes_.count > 0 && !values.empty() && passes_.reductions(kernel_, passes_.count - 1).empty())
+      out_.line("__syncthreads();");
     out_.open("if (active && member == 0)");
     out_.compute(values);
     out_.store(false);
@@ -229,15 +238,19 @@ class CudaWriter {
       out_.line("const Index step = member + trip * ", inner_threads_, ";");
       out_.line("if (step >= ", inner_units_.hint(), ") break;");
     } else {
-      out_.line("#pragma unroll ", kernel_.exprs.size() * lanes_.count <= 160 ? 4 : kernel_.exprs.size() * lanes_.count <= 400 ? 2 : 1);
-      out_.open("for (Index step = member", can_split_ ? c10::str(" + place.split * ", inner_threads_) : "", "; step < ",
-                out_.parameter(inner_units_), "; step += ", inner_threads_, can_split_ ? " * place.splits)" : ")");
+      out_.line("#pragma unroll ", kernel_.exprs.size() * lanes_.count <= 160   ? 4
+                                   : kernel_.exprs.size() * lanes_.count <= 400 ? 2
+                                                                                : 1);
+      out_.open("for (Index step = member", can_split_ ? c10::str(" + place.split * ", inner_threads_) : "",
+                "; step < ", out_.parameter(inner_units_), "; step += ", inner_threads_,
+                can_split_ ? " * place.splits)" : ")");
     }
     bind_unit(reduced_axes_, "step", in_rows_);
     out_.compute(roots);
     for (const int id : reductions) {
       const std::string value = c10::str('v', kernel_.exprs[id].args[0]);
-      out_.line('a', id, ".add(", in_rows_ ? c10::str("first_lanes(", value, ", lanes, ", out_.identity(id), ')') : value, ");");
+      out_.line('a', id, ".add(",
+                in_rows_ ? c10::str("first_lanes(", value, ", lanes, ", out_.identity(id), ')') : value, ");");
     }
     if (sweep == passes_.count - 1) {
       out_.open("if (active)");
@@ -256,14 +269,16 @@ class CudaWriter {
   void fold_threads(const std::vector<int>& reductions) {
     const int64_t group_bits = (inner_threads_ - 1) * (in_rows_ ? 1 : outer_threads_);
     for (const int id : reductions) {
-      out_.line('a', id, in_rows_ ? ".fold_all_lanes<" : ".fold_each_lane<", outer_threads_ * inner_threads_, ", ", group_bits, ">();");
+      out_.line('a', id, in_rows_ ? ".fold_all_lanes<" : ".fold_each_lane<", outer_threads_ * inner_threads_, ", ",
+                group_bits, ">();");
     }
   }
 
   /// Each block saves its result; the last to finish folds them all, in a fixed order.
   void write_exchange(const std::vector<int>& reductions) {
     const auto slots = [&](const char* part, size_t k) {
-      return c10::str("partials + ((", part, " * place.blocks + place.block) * ", outer_threads_, " + group) * ", slots_per_group(), " + ", k * saved_lanes());
+      return c10::str("partials + ((", part, " * place.blocks + place.block) * ", outer_threads_, " + group) * ",
+                      slots_per_group(), " + ", k * saved_lanes());
     };
     out_.open("if (place.splits > 1)");
     for (size_t k = 0; k < reductions.size(); ++k) {
@@ -274,7 +289,8 @@ class CudaWriter {
     out_.line("#pragma unroll 4");
     out_.open("for (Index part = member; part < place.splits; part += ", inner_threads_, ")");
     for (size_t k = 0; k < reductions.size(); ++k) {
-      out_.line('a', reductions[k], ".merge<", saved_lanes(), ">(", slots("part", k), ", ", out_.identity(reductions[k]), ");");
+      out_.line('a', reductions[k], ".merge<", saved_lanes(), ">(", slots("part", k), ", ",
+                out_.identity(reductions[k]), ");");
     }
     out_.close();
     fold_threads(reductions);
@@ -293,7 +309,9 @@ class CudaWriter {
 
 }  // namespace
 
-te::Kernel prepare_for_cuda(const te::Kernel& kernel) { return tile_transpose(te::expand_intrinsics(kernel, {te::Op::Sigmoid})); }
+te::Kernel prepare_for_cuda(const te::Kernel& kernel) {
+  return tile_transpose(te::expand_intrinsics(kernel, {te::Op::Sigmoid}));
+}
 
 CudaSource print_cuda_source(const te::Kernel& kernel) { return CudaWriter(kernel).write(); }
 

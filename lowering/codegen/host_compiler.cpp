@@ -54,7 +54,8 @@ std::string run_compiler(std::vector<std::string> arguments) {
   const int error = posix_spawnp(&process, argv[0], &files, &attributes, argv.data(), environ);
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&files);
-  TORCH_CHECK(error == 0, "cannot start the C++ compiler '", compiler, "' (", c10::utils::str_error(error), "); install one or set CXX");
+  TORCH_CHECK(error == 0, "cannot start the C++ compiler '", compiler, "' (", c10::utils::str_error(error),
+              "); install one or set CXX");
 
   const Clock::time_point deadline = Clock::now() + kCompilerTimeout;
   int status = 0;
@@ -92,8 +93,9 @@ void HostCompiler::compile(const Sources& sources) const {
   const fs::path input = kernel_cache::scratch_path(".cpp");
   const fs::path output = kernel_cache::scratch_path(".so");
   kernel_cache::write_file(input, text);
-  std::vector<std::string> arguments{"-std=c++17", "-shared", "-fPIC", "-pipe", "-w", "-ffp-contract=off", "-fwrapv",
-                                     "-fno-strict-aliasing", "-Wl,--no-as-needed", "-o", output};
+  std::vector<std::string> arguments{
+      "-std=c++17",         "-shared", "-fPIC", "-pipe", "-w", "-ffp-contract=off", "-fwrapv", "-fno-strict-aliasing",
+      "-Wl,--no-as-needed", "-o",      output};
   arguments.insert(arguments.end(), flags_.begin(), flags_.end());
   arguments.push_back(input);
   run_compiler(std::move(arguments));
@@ -104,7 +106,8 @@ void HostCompiler::compile(const Sources& sources) const {
 
 size_t HostCompiler::build(const std::vector<Job>& jobs) {
   if (jobs.empty()) return 0;
-  if (toolchain_.empty()) toolchain_ = kernel_cache::key(run_compiler({"--version"}) + c10::Join(" ", flags_), prelude_);
+  if (toolchain_.empty())
+    toolchain_ = kernel_cache::key(run_compiler({"--version"}) + c10::Join(" ", flags_), prelude_);
   std::vector<std::string> keys;
   std::unordered_set<std::string> seen;
   Sources missing;
@@ -118,11 +121,13 @@ size_t HostCompiler::build(const std::vector<Job>& jobs) {
       missing.emplace_back(key, job.source);
     }
   }
-  const size_t batch_size = std::clamp((missing.size() + build_threads() - 1) / build_threads(), kFewestKernelsPerProcess, kMostKernelsPerProcess);
+  const size_t batch_size = std::clamp((missing.size() + build_threads() - 1) / build_threads(),
+                                       kFewestKernelsPerProcess, kMostKernelsPerProcess);
   std::vector<Sources> batches((missing.size() + batch_size - 1) / batch_size);
   for (size_t k = 0; k < missing.size(); ++k) batches[k % batches.size()].push_back(missing[k]);
   build_in_parallel(batches.size(), [&](size_t k) { compile(batches[k]); });
-  for (const auto& entry : missing) TORCH_CHECK(load(entry.first), "cannot load the compiled kernel ", kernel_cache::directory() / entry.first);
+  for (const auto& entry : missing)
+    TORCH_CHECK(load(entry.first), "cannot load the compiled kernel ", kernel_cache::directory() / entry.first);
   for (size_t k = 0; k < jobs.size(); ++k) *jobs[k].entry = loaded_.at(keys[k]);
   return missing.size();
 }

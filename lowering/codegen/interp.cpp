@@ -26,16 +26,26 @@ struct Number {
 template <class Visit>
 auto with_memory_type(DType dtype, Visit visit) {
   switch (dtype) {
-    case DType::Bool: return visit(bool());
-    case DType::Byte: return visit(uint8_t());
-    case DType::Char: return visit(int8_t());
-    case DType::Short: return visit(int16_t());
-    case DType::Int: return visit(int32_t());
-    case DType::Long: return visit(int64_t());
-    case DType::Half: return visit(c10::Half());
-    case DType::BFloat16: return visit(c10::BFloat16());
-    case DType::Float: return visit(float());
-    default: return visit(double());
+    case DType::Bool:
+      return visit(bool());
+    case DType::Byte:
+      return visit(uint8_t());
+    case DType::Char:
+      return visit(int8_t());
+    case DType::Short:
+      return visit(int16_t());
+    case DType::Int:
+      return visit(int32_t());
+    case DType::Long:
+      return visit(int64_t());
+    case DType::Half:
+      return visit(c10::Half());
+    case DType::BFloat16:
+      return visit(c10::BFloat16());
+    case DType::Float:
+      return visit(float());
+    default:
+      return visit(double());
   }
 }
 
@@ -54,33 +64,46 @@ template <class T>
 T apply_floating(Op op, T a, T b, T c) {
   switch (op) {
     case Op::Add:
-    case Op::ReduceSum: return a + b;
-    case Op::Sub: return a - b;
+    case Op::ReduceSum:
+      return a + b;
+    case Op::Sub:
+      return a - b;
     case Op::Mul:
-    case Op::ReduceProd: return a * b;
-    case Op::Div: return a / b;
-    case Op::Fma: return std::fma(a, b, c);
-    case Op::Neg: return -a;
+    case Op::ReduceProd:
+      return a * b;
+    case Op::Div:
+      return a / b;
+    case Op::Fma:
+      return std::fma(a, b, c);
+    case Op::Neg:
+      return -a;
     case Op::Min:
-    case Op::ReduceMin: return a != a || a <= b ? a : b;
+    case Op::ReduceMin:
+      return std::isnan(a) || a <= b ? a : b;
     case Op::Max:
-    case Op::ReduceMax: return a != a || a >= b ? a : b;
-    case Op::CopySign: return std::copysign(a, b);
-    case Op::Fmod: return std::fmod(a, b);
-    case Op::Pow: return std::pow(a, b);
-    case Op::Atan2: return std::atan2(a, b);
+    case Op::ReduceMax:
+      return std::isnan(a) || a >= b ? a : b;
+    case Op::CopySign:
+      return std::copysign(a, b);
+    case Op::Fmod:
+      return std::fmod(a, b);
+    case Op::Pow:
+      return std::pow(a, b);
+    case Op::Atan2:
+      return std::atan2(a, b);
 #define BRAID_FROM_CMATH(name, function) \
-  case Op::name: return std::function(a);
-    // clang-format off
+  case Op::name:                         \
+    return std::function(a);
+      // clang-format off
     BRAID_FROM_CMATH(Abs, abs) BRAID_FROM_CMATH(Floor, floor) BRAID_FROM_CMATH(Ceil, ceil) BRAID_FROM_CMATH(Trunc, trunc)
     BRAID_FROM_CMATH(Rint, rint) BRAID_FROM_CMATH(Sqrt, sqrt) BRAID_FROM_CMATH(Exp, exp) BRAID_FROM_CMATH(Exp2, exp2)
     BRAID_FROM_CMATH(Expm1, expm1) BRAID_FROM_CMATH(Log, log) BRAID_FROM_CMATH(Log2, log2) BRAID_FROM_CMATH(Log10, log10)
     BRAID_FROM_CMATH(Log1p, log1p) BRAID_FROM_CMATH(Sin, sin) BRAID_FROM_CMATH(Cos, cos) BRAID_FROM_CMATH(Tan, tan)
     BRAID_FROM_CMATH(Asin, asin) BRAID_FROM_CMATH(Acos, acos) BRAID_FROM_CMATH(Atan, atan) BRAID_FROM_CMATH(Sinh, sinh)
     BRAID_FROM_CMATH(Cosh, cosh) BRAID_FROM_CMATH(Tanh, tanh) BRAID_FROM_CMATH(Erf, erf) BRAID_FROM_CMATH(Erfc, erfc)
-    // clang-format on
+      // clang-format on
 #undef BRAID_FROM_CMATH
-    default: TORCH_INTERNAL_ASSERT(false, te::traits(op).name, " of floats");
+                                      default : TORCH_INTERNAL_ASSERT(false, te::traits(op).name, " of floats");
   }
 }
 
@@ -89,23 +112,37 @@ int64_t apply_integer(Op op, int64_t a, int64_t b) {
   const auto y = static_cast<uint64_t>(b);
   switch (op) {
     case Op::Add:
-    case Op::ReduceSum: return static_cast<int64_t>(x + y);
-    case Op::Sub: return static_cast<int64_t>(x - y);
+    case Op::ReduceSum:
+      return static_cast<int64_t>(x + y);
+    case Op::Sub:
+      return static_cast<int64_t>(x - y);
     case Op::Mul:
-    case Op::ReduceProd: return static_cast<int64_t>(x * y);
-    case Op::Div: return b == -1 ? static_cast<int64_t>(-x) : a / b;
-    case Op::Fmod: return b == -1 ? 0 : a % b;
-    case Op::Neg: return static_cast<int64_t>(-x);
-    case Op::Abs: return static_cast<int64_t>(a < 0 ? -x : x);
+    case Op::ReduceProd:
+      return static_cast<int64_t>(x * y);
+    case Op::Div:
+      return b == -1 ? static_cast<int64_t>(-x) : a / b;
+    case Op::Fmod:
+      return b == -1 ? 0 : a % b;
+    case Op::Neg:
+      return static_cast<int64_t>(-x);
+    case Op::Abs:
+      return static_cast<int64_t>(a < 0 ? -x : x);
     case Op::Min:
-    case Op::ReduceMin: return std::min(a, b);
+    case Op::ReduceMin:
+      return std::min(a, b);
     case Op::Max:
-    case Op::ReduceMax: return std::max(a, b);
-    case Op::And: return a & b;
-    case Op::Or: return a | b;
-    case Op::Xor: return a ^ b;
-    case Op::Not: return ~a;
-    default: TORCH_INTERNAL_ASSERT(false, te::traits(op).name, " of integers");
+    case Op::ReduceMax:
+      return std::max(a, b);
+    case Op::And:
+      return a & b;
+    case Op::Or:
+      return a | b;
+    case Op::Xor:
+      return a ^ b;
+    case Op::Not:
+      return ~a;
+    default:
+      TORCH_INTERNAL_ASSERT(false, te::traits(op).name, " of integers");
   }
 }
 
@@ -117,7 +154,8 @@ bool compare(Op op, T a, T b) {
 Number apply(Op op, DType type, Number a, Number b, Number c = {}) {
   if (type == DType::Double) return number(apply_floating(op, a.real, b.real, c.real));
   if (type == DType::Float) {
-    return number(apply_floating(op, static_cast<float>(a.real), static_cast<float>(b.real), static_cast<float>(c.real)));
+    return number(
+        apply_floating(op, static_cast<float>(a.real), static_cast<float>(b.real), static_cast<float>(c.real)));
   }
   const int64_t result = apply_integer(op, a.whole, b.whole);
   return number(type == DType::Bool ? result & 1 : type == DType::Int ? static_cast<int32_t>(result) : result);
@@ -159,12 +197,15 @@ class Evaluation {
 
   void run_sweep(int sweep) {
     const std::vector<int> reductions = passes_.reductions(kernel_, sweep);
-    const auto accumulator_type = [&](int id) { return kernel_.exprs[id].type == DType::Float ? DType::Double : kernel_.exprs[id].type; };
+    const auto accumulator_type = [&](int id) {
+      return kernel_.exprs[id].type == DType::Float ? DType::Double : kernel_.exprs[id].type;
+    };
     for (const int id : reductions) values_[id] = value_of(te::identity_of(kernel_.exprs[id]));
     for_each_point(true, [&] {
       evaluate(sweep, true);
       for (const int id : reductions) {
-        values_[id] = apply(kernel_.exprs[id].op, accumulator_type(id), values_[id], values_[kernel_.exprs[id].args[0]]);
+        values_[id] =
+            apply(kernel_.exprs[id].op, accumulator_type(id), values_[id], values_[kernel_.exprs[id].args[0]]);
       }
       if (sweep == passes_.count - 1) store(true);
     });
@@ -191,18 +232,26 @@ class Evaluation {
     const auto operand = [&](size_t i) { return expr.args[i] < 0 ? Number() : values_[expr.args[i]]; };
     const DType operand_type = expr.args[0] < 0 ? expr.type : kernel_.exprs[expr.args[0]].type;
     switch (expr.op) {
-      case Op::Constant: return from_bits(expr.payload);
-      case Op::Scalar: return from_bits(launch_.scalars[expr.payload]);
-      case Op::Size: return number(kernel_.sizes[expr.payload].in(launch_.values));
-      case Op::Index: return number(kernel_.accesses[expr.payload].offset.in(launch_.values) + element_of(expr.payload));
+      case Op::Constant:
+        return from_bits(expr.payload);
+      case Op::Scalar:
+        return from_bits(launch_.scalars[expr.payload]);
+      case Op::Size:
+        return number(kernel_.sizes[expr.payload].in(launch_.values));
+      case Op::Index:
+        return number(kernel_.accesses[expr.payload].offset.in(launch_.values) + element_of(expr.payload));
       case Op::Load:
         return with_memory_type(kernel_.accesses[expr.payload].dtype, [&]<class T>(T) {
           return number(c10::load(static_cast<const T*>(pointers_[expr.payload]) + element_of(expr.payload)));
         });
-      case Op::Cast: return convert(operand(0), operand_type, expr.type);
-      case Op::Narrow: return convert(operand(0), operand_type, static_cast<DType>(expr.payload));
-      case Op::Select: return operand(operand(0).whole != 0 ? 1 : 2);
-      default: break;
+      case Op::Cast:
+        return convert(operand(0), operand_type, expr.type);
+      case Op::Narrow:
+        return convert(operand(0), operand_type, static_cast<DType>(expr.payload));
+      case Op::Select:
+        return operand(operand(0).whole != 0 ? 1 : 2);
+      default:
+        break;
     }
     if (!te::is_comparison(expr.op)) return apply(expr.op, expr.type, operand(0), operand(1), operand(2));
     return number(c10::isFloatingType(operand_type) ? compare(expr.op, operand(0).real, operand(1).real)
@@ -214,7 +263,8 @@ class Evaluation {
       const te::Access& access = kernel_.accesses[store.access];
       if (kernel_.moves_along_reduced(access) != inside_sweep) continue;
       with_memory_type(access.dtype, [&]<class T>(T) {
-        static_cast<T*>(pointers_[store.access])[element_of(store.access)] = value_as<T>(values_[store.value], access.dtype);
+        static_cast<T*>(pointers_[store.access])[element_of(store.access)] =
+            value_as<T>(values_[store.value], access.dtype);
       });
     }
   }

@@ -11,16 +11,26 @@ using te::Op;
 
 const char* memory_type(DType dtype) {
   switch (dtype) {
-    case DType::Bool: return "bool8";
-    case DType::Byte: return "unsigned char";
-    case DType::Char: return "signed char";
-    case DType::Short: return "short";
-    case DType::Int: return "int";
-    case DType::Long: return "i64";
-    case DType::Half: return "half16";
-    case DType::BFloat16: return "bfloat16";
-    case DType::Float: return "float";
-    default: return "double";
+    case DType::Bool:
+      return "bool8";
+    case DType::Byte:
+      return "unsigned char";
+    case DType::Char:
+      return "signed char";
+    case DType::Short:
+      return "short";
+    case DType::Int:
+      return "int";
+    case DType::Long:
+      return "i64";
+    case DType::Half:
+      return "half16";
+    case DType::BFloat16:
+      return "bfloat16";
+    case DType::Float:
+      return "float";
+    default:
+      return "double";
   }
 }
 
@@ -50,7 +60,8 @@ void Printer::close() {
 std::string Printer::size(Sym value) { return value.is_constant() ? std::to_string(value.hint()) : parameter(value); }
 
 std::string Printer::parameter(Sym value) {
-  auto found = std::ranges::find_if(sizes_, [&](const Sym& known) { return !value.is_constant() && known.identical(value); });
+  auto found =
+      std::ranges::find_if(sizes_, [&](const Sym& known) { return !value.is_constant() && known.identical(value); });
   if (found == sizes_.end()) found = sizes_.insert(found, value);
   return c10::str('n', found - sizes_.begin());
 }
@@ -80,7 +91,8 @@ std::string Printer::position(const te::Access& access) {
 
 std::string Printer::transfer(const char* verb, int64_t access_index, const std::string& value) {
   const te::Access& access = kernel_.accesses[access_index];
-  const std::string start = c10::str('<', te::compute_type(access.dtype), ">(p", access_index, " + (", position(access), ')', value);
+  const std::string start =
+      c10::str('<', te::compute_type(access.dtype), ">(p", access_index, " + (", position(access), ')', value);
   if (lane_axis_ < 0 || !access.moves_along(lane_axis_)) return c10::str(verb, "_one", start, ')');
   const Sym stride = access.strides[lane_axis_] * lane_step_;
   if (stride.is(1)) return c10::str(verb, "_adjacent", start, ", lanes)");
@@ -89,19 +101,26 @@ std::string Printer::transfer(const char* verb, int64_t access_index, const std:
 
 std::string Printer::spell(const te::Expr& expr) {
   switch (expr.op) {
-    case Op::Constant: return literal(expr);
-    case Op::Scalar: return c10::str("splat<", expr.type, ">(bit_cast<", memory_type(expr.type), ">(scalars[", expr.payload, "]))");
-    case Op::Size: return c10::str("splat<Long>((i64)", size(kernel_.sizes[expr.payload]), ')');
-    case Op::Load: return transfer("load", expr.payload, "");
+    case Op::Constant:
+      return literal(expr);
+    case Op::Scalar:
+      return c10::str("splat<", expr.type, ">(bit_cast<", memory_type(expr.type), ">(scalars[", expr.payload, "]))");
+    case Op::Size:
+      return c10::str("splat<Long>((i64)", size(kernel_.sizes[expr.payload]), ')');
+    case Op::Load:
+      return transfer("load", expr.payload, "");
     case Op::Index: {
       const te::Access& access = kernel_.accesses[expr.payload];
       const Sym step = lane_axis_ < 0 ? 0 : access.strides[lane_axis_] * lane_step_;
       const std::string start = parameter(access.offset);
       return c10::str("ramp<", expr.type, ">(", start, " + ", position(access), ", ", size(step), ')');
     }
-    case Op::Cast: return c10::str("convert<", expr.type, ">(v", expr.args[0], ')');
-    case Op::Narrow: return c10::str("narrow<", memory_type(static_cast<DType>(expr.payload)), ">(v", expr.args[0], ')');
-    default: return c10::str("op_", te::traits(expr.op).spelling, "(v", c10::Join(", v", expr.operands()), ')');
+    case Op::Cast:
+      return c10::str("convert<", expr.type, ">(v", expr.args[0], ')');
+    case Op::Narrow:
+      return c10::str("narrow<", memory_type(static_cast<DType>(expr.payload)), ">(v", expr.args[0], ')');
+    default:
+      return c10::str("op_", te::traits(expr.op).spelling, "(v", c10::Join(", v", expr.operands()), ')');
   }
 }
 
@@ -156,7 +175,8 @@ std::vector<std::string> Printer::pointer_types() const {
   std::vector<std::string> types;
   for (int index = 0; index < std::ssize(kernel_.accesses); ++index) {
     const te::Access& access = kernel_.accesses[index];
-    if (access.buffer >= 0) types.push_back(c10::str(kernel_.is_stored(index) ? "" : "const ", memory_type(access.dtype), '*'));
+    if (access.buffer >= 0)
+      types.push_back(c10::str(kernel_.is_stored(index) ? "" : "const ", memory_type(access.dtype), '*'));
   }
   return types;
 }
@@ -171,7 +191,8 @@ std::vector<std::string> Printer::pointer_names() const {
 
 std::string Printer::accumulator_type(int id, bool in_double) const {
   const te::Expr& reduction = kernel_.exprs[id];
-  return c10::str("Accumulator<", reduction.type, ", fold_", te::traits(reduction.op).spelling, in_double ? ", true>" : ">");
+  return c10::str("Accumulator<", reduction.type, ", fold_", te::traits(reduction.op).spelling,
+                  in_double ? ", true>" : ">");
 }
 
 std::string Printer::identity(int id) const { return literal(te::identity_of(kernel_.exprs[id])); }

@@ -60,7 +60,8 @@ class Fuser {
   };
 
   static bool stores_to(const Kernel& kernel, int buffer) {
-    return std::ranges::any_of(kernel.stores, [&](const te::Store& s) { return kernel.accesses[s.access].buffer == buffer; });
+    return std::ranges::any_of(kernel.stores,
+                               [&](const te::Store& s) { return kernel.accesses[s.access].buffer == buffer; });
   }
 
   /// The open kernels that must not run after the step, latest first.
@@ -93,7 +94,8 @@ class Fuser {
 
   bool absorb(size_t id, Open& current) {
     const Open& earlier = open_.at(id);
-    if (builtins_ - earlier.builtins_at_start > kMaxBuiltinsCrossed && earlier.kernel.points() > kSmallKernelPoints) return false;
+    if (builtins_ - earlier.builtins_at_start > kMaxBuiltinsCrossed && earlier.kernel.points() > kSmallKernelPoints)
+      return false;
     std::optional<Kernel> merged = merge_kernels(earlier.kernel, current.kernel, target_);
     if (!merged) return false;
     current = {std::move(*merged), std::min(earlier.builtins_at_start, current.builtins_at_start)};

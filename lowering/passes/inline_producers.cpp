@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <numeric>
+#include <set>
 
 #include "lowering/passes/passes.h"
 #include "lowering/tensorexpr/rewrite.h"
@@ -13,6 +14,7 @@ using te::Kernel;
 
 constexpr size_t kMaxExprs = 256;
 constexpr size_t kMaxAccesses = 32;
+constexpr int kGatherCost = 8;
 
 /// The index of a producer's axis at each point of a consumer: base + sum(steps[axis] * index[axis]).
 struct IndexMap {
@@ -52,7 +54,8 @@ std::optional<std::vector<IndexMap>> trace_back(const Kernel& producer, Kernel& 
     IndexMap& map = maps[source];
     map.base = consumer.accesses[load].offset / store.strides[source] % producer.axes[source].size;
     Sym last = map.base;
-    for (size_t axis = 0; axis < consumer.axes.size(); ++axis) last = last + map.steps[axis] * (consumer.axes[axis].size - 1);
+    for (size_t axis = 0; axis < consumer.axes.size(); ++axis)
+      last = last + map.steps[axis] * (consumer.axes[axis].size - 1);
     if (!at_most(last + 1, producer.axes[source].size)) return std::nullopt;
   }
   return maps;
@@ -74,7 +77,8 @@ std::optional<Kernel> substitute(const Kernel& producer, Kernel consumer) {
   const te::Store& output = producer.stores[0];
   const int buffer = producer.accesses[output.access].buffer;
   for (;;) {
-    const auto load = static_cast<size_t>(std::ranges::find(consumer.accesses, buffer, &Access::buffer) - consumer.accesses.begin());
+    const auto load =
+        static_cast<size_t>(std::ranges::find(consumer.accesses, buffer, &Access::buffer) - consumer.accesses.begin());
     if (load == consumer.accesses.size()) break;
     const auto maps = trace_back(producer, consumer, load);
     if (!maps) return std::nullopt;
@@ -101,10 +105,15 @@ struct Cost {
     std::vector<bool> per_element(producer.exprs.size());
     for (size_t id = 0; id < producer.exprs.size(); ++id) {
       const te::Expr& expr = producer.exprs[id];
-      per_element[id] = expr.has_access() || std::ranges::any_of(expr.operands(), [&](int x) -> bool { return per_element[x]; });
+      per_element[id] =
+          expr.has_access() || std::ranges::any_of(expr.operands(), [&](int x) -> bool { return per_element[x]; });
       if (per_element[id]) compute += te::traits(expr.op).cost;
       if (expr.op != te::Op::Load) continue;
       ++loads;
+      const Syms& strides = producer.accesses[expr.payload].strides;
+      const bool gathers = std::ranges::none_of(strides, [](const Sym& stride) { return stride.is(1); });
+      if (gathers && !std::ranges::all_of(strides, [](const Sym& stride) { return stride.is(0); }))
+        compute += kGatherCost;
       read_bytes += producer.footprint(producer.accesses[expr.payload]);
     }
   }
@@ -171,11 +180,14 @@ class Inliner {
   bool pays(size_t index, int buffer, const Cost& cost) const {
     int64_t evaluated_bytes = 0;
     bool is_broadcast = false;
+    // Readers at one offset tend to merge and share an evaluation. Those of a stencil cannot.
+    std::set<int64_t> offsets;
     for (const size_t reader : readers_[buffer]) {
       const auto* consumer = std::get_if<Kernel>(&program_.steps[reader]);
       if (consumer == nullptr) return false;
       for (const Access& access : consumer->accesses) {
         if (access.buffer != buffer) continue;
+        offsets.insert(access.offset.hint());
         evaluated_bytes += consumer->footprint(access);
         for (size_t axis = 0; axis < consumer->axes.size(); ++axis) {
           // A tiny axis is unrolled later, and its copies then share one evaluation.
@@ -183,8 +195,10 @@ class Inliner {
         }
       }
     }
-    if (is_broadcast) return (cost.loads == 1 && cost.compute <= 2) || (4 * cost.read_bytes <= cost.own_bytes && cost.compute <= 8);
-    if (evaluated_bytes > cost.own_bytes) return cost.is_light() && cost.compute <= recompute_limit_;
+    if (is_broadcast)
+      return (cost.loads == 1 && cost.compute <= 2) || (4 * cost.read_bytes <= cost.own_bytes && cost.compute <= 8);
+    if (evaluated_bytes > cost.own_bytes)
+      return cost.is_light() && cost.compute * std::max<int64_t>(std::ssize(offsets) - 1, 1) <= recompute_limit_;
     return cost.is_light() || builtins_so_far_[readers_[buffer].back()] - builtins_so_far_[index] <= 1;
   }
 

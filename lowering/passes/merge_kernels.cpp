@@ -72,7 +72,8 @@ class Alignment {
     const Access& access = (of_first ? first_ : second_).accesses[access_index];
     int finest = -1;
     for (const int axis : unpaired(of_first)) {
-      if (access.moves_along(axis) && (finest < 0 || access.strides[axis].hint() < access.strides[finest].hint())) finest = axis;
+      if (access.moves_along(axis) && (finest < 0 || access.strides[axis].hint() < access.strides[finest].hint()))
+        finest = axis;
     }
     return finest;
   }
@@ -113,19 +114,22 @@ std::vector<std::pair<size_t, size_t>> links_between(const Kernel& first, const 
   std::vector<std::pair<size_t, size_t>> links;
   for (size_t a = 0; a < first.accesses.size(); ++a) {
     for (size_t b = 0; b < second.accesses.size(); ++b) {
-      if (first.accesses[a].buffer >= 0 && first.accesses[a].buffer == second.accesses[b].buffer) links.emplace_back(a, b);
+      if (first.accesses[a].buffer >= 0 && first.accesses[a].buffer == second.accesses[b].buffer)
+        links.emplace_back(a, b);
     }
   }
   std::ranges::stable_sort(links, std::greater(), [&](const auto& link) {
-    return std::pair(first.is_stored(static_cast<int>(link.first)) || second.is_stored(static_cast<int>(link.second)),
-                     std::min(first.footprint(first.accesses[link.first]), second.footprint(second.accesses[link.second])));
+    return std::pair(
+        first.is_stored(static_cast<int>(link.first)) || second.is_stored(static_cast<int>(link.second)),
+        std::min(first.footprint(first.accesses[link.first]), second.footprint(second.accesses[link.second])));
   });
   return links;
 }
 
 bool is_piece(const Kernel& kernel, size_t access) {
-  return !kernel.is_loaded(static_cast<int>(access)) &&
-         std::ranges::any_of(kernel.stores, [&](const te::Store& s) { return s.is_piece && s.access == static_cast<int>(access); });
+  return !kernel.is_loaded(static_cast<int>(access)) && std::ranges::any_of(kernel.stores, [&](const te::Store& s) {
+    return s.is_piece && s.access == static_cast<int>(access);
+  });
 }
 
 /// A kernel with several sweeps keeps each row on one thread or block, so it needs many rows or little work.
@@ -156,7 +160,8 @@ std::optional<Kernel> merge_kernels(Kernel first, Kernel second, Target target) 
 
   for (const auto& [a, b] : links) {
     const bool ordered = first.is_stored(static_cast<int>(a)) || second.is_stored(static_cast<int>(b));
-    if (ordered && !(is_piece(first, a) && is_piece(second, b)) && !same(first.accesses[a], remap(second.accesses[b]))) {
+    if (ordered && !(is_piece(first, a) && is_piece(second, b)) &&
+        !same(first.accesses[a], remap(second.accesses[b]))) {
       return std::nullopt;
     }
   }

@@ -32,7 +32,8 @@ std::vector<BufferUse> uses_of(const Step& step) {
     for (const te::Expr& expr : kernel->exprs) {
       if (expr.op == te::Op::Load) uses.push_back({kernel->accesses[expr.payload].buffer, false});
     }
-    for (const te::Store& store : kernel->stores) uses.push_back({kernel->accesses[store.access].buffer, true, store.is_piece});
+    for (const te::Store& store : kernel->stores)
+      uses.push_back({kernel->accesses[store.access].buffer, true, store.is_piece});
     return uses;
   }
   const auto& builtin = std::get<Builtin>(step);

@@ -23,11 +23,14 @@ Expr constant_expr(double value, DType type) {
 DType compute_type(DType dtype) {
   switch (dtype) {
     case DType::Half:
-    case DType::BFloat16: return DType::Float;
+    case DType::BFloat16:
+      return DType::Float;
     case DType::Byte:
     case DType::Char:
-    case DType::Short: return DType::Int;
-    default: return dtype;
+    case DType::Short:
+      return DType::Int;
+    default:
+      return dtype;
   }
 }
 
@@ -87,7 +90,8 @@ bool Kernel::reduces() const {
 }
 
 bool Kernel::is_loaded(int access) const {
-  return std::any_of(exprs.begin(), exprs.end(), [&](const Expr& e) { return e.op == Op::Load && e.payload == access; });
+  return std::any_of(exprs.begin(), exprs.end(),
+                     [&](const Expr& e) { return e.op == Op::Load && e.payload == access; });
 }
 
 bool Kernel::is_stored(int access) const {
@@ -133,7 +137,8 @@ Expr identity_of(const Expr& reduction) {
   if (reduction.op == Op::ReduceSum) return constant_expr(0, type);
   if (reduction.op == Op::ReduceProd) return constant_expr(1, type);
   const bool lowest = reduction.op == Op::ReduceMax;
-  if (c10::isFloatingType(type)) return constant_expr((lowest ? -1 : 1) * std::numeric_limits<double>::infinity(), type);
+  if (c10::isFloatingType(type))
+    return constant_expr((lowest ? -1 : 1) * std::numeric_limits<double>::infinity(), type);
   const int64_t highest = type == DType::Long ? INT64_MAX : INT32_MAX;
   return {Op::Constant, type, {-1, -1, -1}, lowest ? -highest - 1 : highest};
 }
@@ -141,7 +146,8 @@ Expr identity_of(const Expr& reduction) {
 std::ostream& operator<<(std::ostream& out, const Kernel& kernel) {
   const auto show = [&](int64_t index) {
     const Access& access = kernel.accesses[index];
-    return c10::str('b', access.buffer, ':', access.dtype, '[', access.offset, " + ", c10::Join(", ", access.strides), ']');
+    return c10::str('b', access.buffer, ':', access.dtype, '[', access.offset, " + ", c10::Join(", ", access.strides),
+                    ']');
   };
   out << "kernel";
   for (const Axis& axis : kernel.axes) out << (axis.reduced ? " reduce " : " for ") << axis.size;

@@ -120,7 +120,8 @@ bool batch_norm(OpBuilder& op) {
   const Term invstd = rsqrt((training ? spread / count : spread) + op.input(7, channel.type));
   const auto blend = [&](size_t running, Term value) {
     const Term momentum = op.input(6, channel.type);
-    if (training && op.has(running)) op.store(op.view(running), momentum * value + (1 - momentum) * channel[running], {1});
+    if (training && op.has(running))
+      op.store(op.view(running), momentum * value + (1 - momentum) * channel[running], {1});
   };
   blend(3, mean);
   blend(4, spread / (count - 1));
@@ -170,7 +171,9 @@ struct Groups {
   Term each_group(size_t argument) const { return widen(op.load(op.view(argument), {0, 1}), type); }
   Term each_channel(size_t argument) const { return widen(op.load(split(op.view(argument), 0), {1, 2}), type); }
   Term scaled(Term x, size_t weight) const { return op.has(weight) ? x * each_channel(weight) : x; }
-  void output(Term term) const { op.store(split(op.operation().results[0], 1), term, op.all_axes()); }
+  void output(Term term) const {
+    if (op.wants(0)) op.store(split(op.operation().results[0], 1), term, op.all_axes());
+  }
 
   OpBuilder& op;
   DType type;
@@ -201,7 +204,8 @@ bool group_norm_backward(OpBuilder& op) {
   if (op.wants(0)) groups.output(through_normalization(op, groups.scaled(grad, 4), normal, groups.within) * rstd);
   for (const size_t result : {1, 2}) {
     if (!op.wants(result)) continue;
-    op.store(groups.split(op.operation().results[result], 0), sum(op, result == 1 ? grad * normal : grad, op.axes_except({1, 2})), {1, 2});
+    op.store(groups.split(op.operation().results[result], 0),
+             sum(op, result == 1 ? grad * normal : grad, op.axes_except({1, 2})), {1, 2});
   }
   return true;
 }

@@ -12,10 +12,14 @@ bool contains(const AxisList& axes, int64_t axis) { return std::find(axes.begin(
 
 Op combiner_of(Op reduction) {
   switch (reduction) {
-    case Op::ReduceSum: return Op::Add;
-    case Op::ReduceProd: return Op::Mul;
-    case Op::ReduceMin: return Op::Min;
-    default: return Op::Max;
+    case Op::ReduceSum:
+      return Op::Add;
+    case Op::ReduceProd:
+      return Op::Mul;
+    case Op::ReduceMin:
+      return Op::Min;
+    default:
+      return Op::Max;
   }
 }
 
@@ -29,7 +33,9 @@ bool OpBuilder::has(size_t argument) const {
   return value == nullptr || !value->isNone();
 }
 
-bool OpBuilder::is_number(size_t argument) const { return !std::holds_alternative<View>(operation_.arguments[argument]); }
+bool OpBuilder::is_number(size_t argument) const {
+  return !std::holds_alternative<View>(operation_.arguments[argument]);
+}
 
 bool OpBuilder::wants(size_t result) const {
   return operation_.results[result].buffer >= 0 && !operation_.results[result].empty();
@@ -66,7 +72,8 @@ Access OpBuilder::access_of(const View& view, const AxisList& axes) const {
   Access access{view.buffer, view.dtype, view.offset, Syms(scratch_.axes.size())};
   for (int64_t d = 0; d < view.dim(); ++d) {
     if (view.sizes[d].is(1)) continue;
-    TORCH_INTERNAL_ASSERT(same(view.sizes[d], scratch_.axes.at(axes[d]).size), operation_.name, " misplaces an operand");
+    TORCH_INTERNAL_ASSERT(same(view.sizes[d], scratch_.axes.at(axes[d]).size), operation_.name,
+                          " misplaces an operand");
     access.strides[axes[d]] = view.strides[d];
   }
   return access;

@@ -61,7 +61,8 @@ class OpBuilder {
   Access access_of(const View& view, const AxisList& axes) const;
   Term through_temporary(Term term, const AxisList& dropped, std::optional<Op> reduction);
   Term pinned(Term term, int64_t axis, int64_t index);
-  void add_stage(const Access& destination, Term term, const AxisList& reduced, std::optional<Op> reduction, bool is_piece);
+  void add_stage(const Access& destination, Term term, const AxisList& reduced, std::optional<Op> reduction,
+                 bool is_piece);
 
   const Operation& operation_;
   std::vector<Buffer>& buffers_;

@@ -83,7 +83,8 @@ std::optional<Term> floor_divide(Args x) {
     const Term adjusted = select(ne(rest, 0) & ne(x[1] < 0, rest < 0), near - 1, near);
     const Term floor = apply(Op::Floor, adjusted);
     const Term whole = select(adjusted - floor > 0.5, floor + 1, floor);
-    return select(eq(x[1], 0), divide(x), select(ne(adjusted, 0), whole, apply(Op::CopySign, rest.constant(0), divide(x))));
+    return select(eq(x[1], 0), divide(x),
+                  select(ne(adjusted, 0), whole, apply(Op::CopySign, rest.constant(0), divide(x))));
   }
   const Term quotient = x[0] / x[1];
   return select(ne(apply(Op::Fmod, x[0], x[1]), 0) & ne(x[0] < 0, x[1] < 0), quotient - 1, quotient);
@@ -105,7 +106,7 @@ std::optional<Term> power_of_number(Args x) {
   if (exponent == 2) return base * base;
   if (exponent == 3) return x.step(base * base) * base;
   if (!x.is_floating()) return std::nullopt;
-  if (x.is_reduced_precision() && !x.op.on_cuda() && exponent == exponent) return std::nullopt;
+  if (x.is_reduced_precision() && !x.op.on_cuda() && known != nullptr) return std::nullopt;
   if (exponent == 0.5) return sqrt(base);
   if (exponent == -0.5) return rsqrt(base);
   if (exponent == -1) return 1 / base;
@@ -196,7 +197,8 @@ Term sign(Term v) { return widen(v > 0, v.type()) - widen(v < 0, v.type()); }
 DType dtype_of(const OpBuilder& op, Promote promote) {
   const DType common = op.operation().promoted;
   if (promote == Promote::Logical) return DType::Bool;
-  if (promote == Promote::Result || (promote == Promote::ToFloat && !c10::isFloatingType(common))) return op.result_dtype();
+  if (promote == Promote::Result || (promote == Promote::ToFloat && !c10::isFloatingType(common)))
+    return op.result_dtype();
   return common;
 }
 
@@ -213,15 +215,25 @@ void add_pointwise_operators(OperatorTable& table) {
       {{"expand", "clone", "_to_copy"}, Result, BRAID_FORMULA(cast(x.op.load(x.op.view(0)), x.op.result_dtype()))},
 
       // Arithmetic
-      {{"add.Tensor", "add.Scalar"}, Common, BRAID_FORMULA(add_scaled(x, x.rounded_on_cpu(0), x.rounded_on_cpu(1), x.rounded_on_cpu(2)))},
-      {{"sub.Tensor", "sub.Scalar"}, Common, BRAID_FORMULA(add_scaled(x, x.rounded_on_cpu(0), x.rounded_on_cpu(1), -x.rounded_on_cpu(2)))},
-      {{"rsub.Tensor", "rsub.Scalar"}, Common, BRAID_FORMULA(add_scaled(x, x.rounded_on_cpu(1), x.rounded_on_cpu(0), -x.rounded_on_cpu(2)))},
+      {{"add.Tensor", "add.Scalar"},
+       Common,
+       BRAID_FORMULA(add_scaled(x, x.rounded_on_cpu(0), x.rounded_on_cpu(1), x.rounded_on_cpu(2)))},
+      {{"sub.Tensor", "sub.Scalar"},
+       Common,
+       BRAID_FORMULA(add_scaled(x, x.rounded_on_cpu(0), x.rounded_on_cpu(1), -x.rounded_on_cpu(2)))},
+      {{"rsub.Tensor", "rsub.Scalar"},
+       Common,
+       BRAID_FORMULA(add_scaled(x, x.rounded_on_cpu(1), x.rounded_on_cpu(0), -x.rounded_on_cpu(2)))},
       {{"mul.Tensor", "mul.Scalar"}, Common, BRAID_FORMULA(x.rounded_on_cpu(0) * x.factor(1))},
       {{"div.Tensor", "div.Scalar"}, ToFloat, BRAID_FORMULA(divide(x))},
       {{"div.Tensor_mode"}, Common, divide_rounding},
       {{"floor_divide"}, Common, floor_divide},
-      {{"remainder.Tensor", "remainder.Scalar"}, Common, BRAID_FORMULA(may_divide_by_zero(x) ? std::nullopt : std::optional(remainder(x.rounded(0), x.rounded(1))))},
-      {{"fmod.Tensor", "fmod.Scalar"}, Common, BRAID_FORMULA(may_divide_by_zero(x) ? std::nullopt : binary<Op::Fmod>(x))},
+      {{"remainder.Tensor", "remainder.Scalar"},
+       Common,
+       BRAID_FORMULA(may_divide_by_zero(x) ? std::nullopt : std::optional(remainder(x.rounded(0), x.rounded(1))))},
+      {{"fmod.Tensor", "fmod.Scalar"},
+       Common,
+       BRAID_FORMULA(may_divide_by_zero(x) ? std::nullopt : binary<Op::Fmod>(x))},
       {{"addcmul"}, Common, BRAID_FORMULA(addcmul(x))},
       {{"addcdiv"}, Common, BRAID_FORMULA(x.op.on_cuda() ? fma(x[1] / x[2], x[3], x[0]) : x[0] + x[3] * x[1] / x[2])},
       {{"lerp.Scalar", "lerp.Tensor"}, Common, BRAID_FORMULA(lerp(x))},
@@ -284,7 +296,9 @@ void add_pointwise_operators(OperatorTable& table) {
       // Conditions
       {{"where.self"}, Result, BRAID_FORMULA(select(x.mask(0), x.rounded(1), x.rounded(2)))},
       {{"masked_fill.Scalar"}, Result, BRAID_FORMULA(select(x.mask(1), x.rounded(2), x[0]))},
-      {{"threshold"}, Result, BRAID_FORMULA(select(x[0] <= (x.op.on_cuda() ? x.rounded(1) : x[1]), x.rounded(2), x[0]))},
+      {{"threshold"},
+       Result,
+       BRAID_FORMULA(select(x[0] <= (x.op.on_cuda() ? x.rounded(1) : x[1]), x.rounded(2), x[0]))},
       {{"threshold_backward"}, Result, BRAID_FORMULA(select(x[1] <= (x.op.on_cuda() ? x.rounded(2) : x[2]), 0, x[0]))},
       {{"hardtanh_backward"}, Result, BRAID_FORMULA(select((x[1] <= x[2]) | (x[1] >= x[3]), 0, x[0]))},
 
@@ -308,7 +322,9 @@ void add_pointwise_operators(OperatorTable& table) {
       {{"hardsigmoid"}, Result, BRAID_FORMULA(sixth(x, min(max(x[0] + 3, 0), 6)))},
       {{"hardsigmoid_backward"}, Result, BRAID_FORMULA(select((x[1] > -3) & (x[1] < 3), x[0] * (1.0F / 6), 0))},
       {{"hardswish"}, Result, BRAID_FORMULA(sixth(x, x[0] * min(max(x[0] + 3, 0), 6)))},
-      {{"hardswish_backward"}, Result, BRAID_FORMULA(select(x[1] <= -3, 0, select(x[1] < 3, x[0] * (x[1] / 3 + 0.5), x[0])))},
+      {{"hardswish_backward"},
+       Result,
+       BRAID_FORMULA(select(x[1] <= -3, 0, select(x[1] < 3, x[0] * (x[1] / 3 + 0.5), x[0])))},
       {{"native_dropout_backward"}, Result, BRAID_FORMULA(x[0] * x[1] * x[2])},
   };
   for (const Row& row : rows) {

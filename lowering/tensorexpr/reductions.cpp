@@ -65,7 +65,8 @@ bool extreme_with_index(OpBuilder& op) {
   const Term x = op.load(op.view(0));
   const Term extreme = r.fold(kReduction, x);
   const DType counter = at_most(op.count(r.axes), INT32_MAX) ? DType::Int : DType::Long;
-  const Term candidate = select(eq(x, extreme) | ne(x, x), op.index(r.axes, counter), op.size(op.count(r.axes), counter));
+  const Term candidate =
+      select(eq(x, extreme) | ne(x, x), op.index(r.axes, counter), op.size(op.count(r.axes), counter));
   const size_t index_result = op.operation().results.size() - 1;
   if (index_result > 0) r.output(extreme);
   return r.output(r.fold(Op::ReduceMin, candidate), index_result);
@@ -86,6 +87,15 @@ bool matrix_vector_product(OpBuilder& op) {
   }
   op.output(0, sum);
   return true;
+}
+
+bool logsumexp(OpBuilder& op) {
+  if (compute_type(op.result_dtype()) != op.result_dtype()) return false;
+  const Reduction r(op);
+  const Term x = r.operand();
+  const Term largest = r.fold(Op::ReduceMax, x);
+  const Term shift = select(eq(abs(largest), std::numeric_limits<double>::infinity()), 0, largest);
+  return r.output(log(r.fold(Op::ReduceSum, exp(x - shift))) + shift);
 }
 
 bool mean(OpBuilder& op) {
@@ -200,6 +210,7 @@ void add_reduction_operators(OperatorTable& table) {
       {"all", fold_truth<Op::ReduceMin>},
       {"all.dim", fold_truth<Op::ReduceMin>},
       {"mean.dim", mean},
+      {"logsumexp", logsumexp},
       {"var.correction", variance<false, false>},
       {"std.correction", variance<true, false>},
       {"var_mean.correction", variance<false, true>},

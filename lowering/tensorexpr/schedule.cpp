@@ -16,7 +16,8 @@ double adjacency(const Kernel& kernel, size_t axis) {
   for (size_t index = 0; index < kernel.accesses.size(); ++index) {
     const Access& access = kernel.accesses[index];
     if (access.buffer < 0 || !access.moves_along(axis)) continue;
-    const double weight = static_cast<double>(kernel.footprint(access)) * (kernel.is_stored(static_cast<int>(index)) ? 1.5 : 1);
+    const double weight =
+        static_cast<double>(kernel.footprint(access)) * (kernel.is_stored(static_cast<int>(index)) ? 1.5 : 1);
     score += weight / static_cast<double>(std::clamp<int64_t>(access.strides[axis].hint(), 1, 1 << 20));
   }
   return score;
@@ -99,7 +100,9 @@ Kernel order_loops(Kernel kernel) {
   const int lanes = vector_axis(kernel);
   std::vector<int> order(kernel.axes.size());
   std::iota(order.begin(), order.end(), 0);
-  const auto rank = [&](int axis) { return std::tuple(kernel.axes[axis].reduced, axis == lanes, adjacency(kernel, axis)); };
+  const auto rank = [&](int axis) {
+    return std::tuple(kernel.axes[axis].reduced, axis == lanes, adjacency(kernel, axis));
+  };
   std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return rank(a) < rank(b); });
   const auto permute = [&](auto& items) {
     const auto before = items;

@@ -14,14 +14,20 @@ bool is_constant(const Kernel& kernel, int id, double value) {
 bool is_on_grid(const Kernel& kernel, int id, DType dtype) {
   const Expr& expr = kernel.exprs[id];
   switch (expr.op) {
-    case Op::Narrow: return static_cast<DType>(expr.payload) == dtype;
-    case Op::Load: return kernel.accesses[expr.payload].dtype == dtype;
-    case Op::Constant: return is_constant(kernel, id, 0) || is_constant(kernel, id, 1);
-    case Op::Cast: return kernel.exprs[expr.args[0]].type == DType::Bool;
+    case Op::Narrow:
+      return static_cast<DType>(expr.payload) == dtype;
+    case Op::Load:
+      return kernel.accesses[expr.payload].dtype == dtype;
+    case Op::Constant:
+      return is_constant(kernel, id, 0) || is_constant(kernel, id, 1);
+    case Op::Cast:
+      return kernel.exprs[expr.args[0]].type == DType::Bool;
     case Op::Min:
-    case Op::Max: return kernel.exprs[expr.args[1]].op == Op::Constant && is_on_grid(kernel, expr.args[1], dtype) &&
-                         is_on_grid(kernel, expr.args[0], dtype);
-    default: return false;
+    case Op::Max:
+      return kernel.exprs[expr.args[1]].op == Op::Constant && is_on_grid(kernel, expr.args[1], dtype) &&
+             is_on_grid(kernel, expr.args[0], dtype);
+    default:
+      return false;
   }
 }
 
@@ -31,7 +37,8 @@ std::optional<int> simplify_cast(Kernel& kernel, const Expr& cast) {
   if (source.op == Op::Constant && std::abs(source.constant_value()) < INT32_MAX) {
     return kernel.constant(source.constant_value(), cast.type);
   }
-  if (cast.type == DType::Bool) return kernel.add({Op::Ne, DType::Bool, {cast.args[0], kernel.constant(0, source.type), -1}});
+  if (cast.type == DType::Bool)
+    return kernel.add({Op::Ne, DType::Bool, {cast.args[0], kernel.constant(0, source.type), -1}});
   return std::nullopt;
 }
 
@@ -41,17 +48,27 @@ std::optional<int> simplify_boolean(Kernel& kernel, const Expr& expr) {
   const auto make = [&](Op op, int x, int y = -1) { return kernel.add({op, DType::Bool, {x, y, -1}}); };
   switch (expr.op) {
     case Op::Add:
-    case Op::Max: return make(Op::Or, a, b);
+    case Op::Max:
+      return make(Op::Or, a, b);
     case Op::Mul:
-    case Op::Min: return make(Op::And, a, b);
-    case Op::Fma: return make(Op::Or, make(Op::And, a, b), c);
-    case Op::Ne: return make(Op::Xor, a, b);
-    case Op::Eq: return make(Op::Not, make(Op::Xor, a, b));
-    case Op::Lt: return make(Op::And, make(Op::Not, a), b);
-    case Op::Le: return make(Op::Or, make(Op::Not, a), b);
-    case Op::Abs: return a;
-    case Op::Select: return make(Op::Or, make(Op::And, a, b), make(Op::And, make(Op::Not, a), c));
-    default: return std::nullopt;
+    case Op::Min:
+      return make(Op::And, a, b);
+    case Op::Fma:
+      return make(Op::Or, make(Op::And, a, b), c);
+    case Op::Ne:
+      return make(Op::Xor, a, b);
+    case Op::Eq:
+      return make(Op::Not, make(Op::Xor, a, b));
+    case Op::Lt:
+      return make(Op::And, make(Op::Not, a), b);
+    case Op::Le:
+      return make(Op::Or, make(Op::Not, a), b);
+    case Op::Abs:
+      return a;
+    case Op::Select:
+      return make(Op::Or, make(Op::And, a, b), make(Op::And, make(Op::Not, a), c));
+    default:
+      return std::nullopt;
   }
 }
 
@@ -93,7 +110,8 @@ std::optional<int> simplify(Kernel& kernel, const Expr& expr) {
     case Op::Rint:
       if (integral) return a;
       break;
-    default: break;
+    default:
+      break;
   }
   return std::nullopt;
 }

@@ -22,7 +22,9 @@ inline Term apply(Op op, Term a, Term b) {
 }
 
 /// Changes the type that a value is computed in, without rounding it to a narrow dtype.
-inline Term widen(Term x, DType dtype) { return {x.kernel, x.kernel->add({Op::Cast, compute_type(dtype), {x.id, -1, -1}})}; }
+inline Term widen(Term x, DType dtype) {
+  return {x.kernel, x.kernel->add({Op::Cast, compute_type(dtype), {x.id, -1, -1}})};
+}
 
 /// Converts as a tensor of `dtype` would.
 inline Term cast(Term x, DType dtype) {
@@ -39,9 +41,9 @@ inline Term select(Term condition, Term a, Term b) {
 inline Term select(Term condition, double a, Term b) { return select(condition, b.constant(a), b); }
 inline Term select(Term condition, Term a, double b) { return select(condition, a, a.constant(b)); }
 
-#define BRAID_BINARY_TERM(function, op, first, second)                               \
-  inline Term function(Term a, Term b) { return apply(Op::op, first, second); }      \
-  inline Term function(Term a, double b) { return function(a, a.constant(b)); }      \
+#define BRAID_BINARY_TERM(function, op, first, second)                          \
+  inline Term function(Term a, Term b) { return apply(Op::op, first, second); } \
+  inline Term function(Term a, double b) { return function(a, a.constant(b)); } \
   inline Term function(double a, Term b) { return function(b.constant(a), b); }
 BRAID_BINARY_TERM(operator+, Add, a, b)
 BRAID_BINARY_TERM(operator-, Sub, a, b)

@@ -64,8 +64,9 @@ struct GraphBuilder::State {
     named.reserve(keywords.size());
     for (const auto& [name, value] : keywords) named.emplace_back(name, value);
     try {
-      const Values results = torch::lazy::LowerTSBuiltin(function, c10::Symbol::fromQualString(schema.name()),
-                                                         std::vector<jit::NamedValue>(positional.begin(), positional.end()), named);
+      const Values results =
+          torch::lazy::LowerTSBuiltin(function, c10::Symbol::fromQualString(schema.name()),
+                                      std::vector<jit::NamedValue>(positional.begin(), positional.end()), named);
       if (results.size() != schema.returns().size() || results.empty()) return nullptr;
       jit::Node* node = results[0]->node();
       const c10::FunctionSchema* chosen = node->maybeSchema();
@@ -94,7 +95,8 @@ struct GraphBuilder::State {
     for (auto it = graph->nodes().rbegin(); it != graph->nodes().rend(); ++it) {
       jit::Node* node = *it;
       const auto call = calls.find(node);
-      const bool kept = call != calls.end() && (call->second.has_effects || needed_positions.contains(call->second.operation.position));
+      const bool kept = call != calls.end() &&
+                        (call->second.has_effects || needed_positions.contains(call->second.operation.position));
       if (!kept && !node->hasUses()) {
         if (call != calls.end()) calls.erase(call);
         it.destroyCurrent();
@@ -126,7 +128,9 @@ GraphBuilder::GraphBuilder(std::vector<Buffer> buffers) : state_(std::make_uniqu
 
 GraphBuilder::~GraphBuilder() = default;
 
-void GraphBuilder::begin(Operation recorded, bool has_effects) { state_->current = {std::move(recorded), has_effects, {}}; }
+void GraphBuilder::begin(Operation recorded, bool has_effects) {
+  state_->current = {std::move(recorded), has_effects, {}};
+}
 
 GraphBuilder::Value& GraphBuilder::storage(int buffer) { return state_->storages[buffer]; }
 

@@ -15,7 +15,8 @@ Plan chain(int length) {
 }
 
 TEST(Sections, WhatCannotBeCapturedSplitsThePlan) {
-  const std::vector<Section> sections = split_into_sections(chain(7), [](const Builtin& builtin) { return builtin.position != 4; });
+  const std::vector<Section> sections =
+      split_into_sections(chain(7), [](const Builtin& builtin) { return builtin.position != 4; });
   ASSERT_EQ(sections.size(), 3);
   EXPECT_TRUE(sections[0].is_capturable);
   EXPECT_FALSE(sections[1].is_capturable);
@@ -29,7 +30,8 @@ TEST(Sections, WhatCannotBeCapturedSplitsThePlan) {
 
 TEST(AddressWatch, StagesOnlyWhatNeverSettles) {
   AddressWatch watch;
-  for (int64_t run = 1; run < AddressWatch::kMissesBeforeStaging; ++run) ASSERT_FALSE(watch.observe({64, 512 * run}, {8, 8}, false));
+  for (int64_t run = 1; run < AddressWatch::kMissesBeforeStaging; ++run)
+    ASSERT_FALSE(watch.observe({64, 512 * run}, {8, 8}, false));
   EXPECT_TRUE(watch.observe({64, 0}, {8, 8}, false));
   EXPECT_FALSE(watch.is_staged(0));
   EXPECT_TRUE(watch.is_staged(1));

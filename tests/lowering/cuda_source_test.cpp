@@ -56,9 +56,9 @@ te::Kernel transpose(int64_t rows, int64_t columns) {
 
 const std::map<std::string, te::Kernel>& schedules() {
   static const std::map<std::string, te::Kernel> kernels{
-      {"Small", pointwise(100, 0)},          {"Packed", pointwise(40000, 0)},       {"Misaligned", pointwise(40001, 3)},
-      {"ShortRows", softmax(37, 10)},        {"PackedRows", softmax(20, 1024)},     {"LongOddRows", softmax(3, 20011)},
-      {"Columns", column_sum(50, 70)},       {"SplitColumns", column_sum(3000, 64)}, {"SplitSum", full_sum(200001)},
+      {"Small", pointwise(100, 0)},       {"Packed", pointwise(40000, 0)},        {"Misaligned", pointwise(40001, 3)},
+      {"ShortRows", softmax(37, 10)},     {"PackedRows", softmax(20, 1024)},      {"LongOddRows", softmax(3, 20011)},
+      {"Columns", column_sum(50, 70)},    {"SplitColumns", column_sum(3000, 64)}, {"SplitSum", full_sum(200001)},
       {"Transpose", transpose(200, 300)}, {"TiledTranspose", transpose(512, 528)}};
   return kernels;
 }
@@ -72,7 +72,8 @@ std::vector<float> run(const char* codegen_name, const te::Kernel& original) {
   const std::unique_ptr<Executable> executable = codegen.generate(kernel);
   codegen.build({executable.get()});
   std::vector<void*> pointers;
-  for (const te::Access& access : kernel.accesses) pointers.push_back(buffers[access.buffer].data() + access.offset.hint());
+  for (const te::Access& access : kernel.accesses)
+    pointers.push_back(buffers[access.buffer].data() + access.offset.hint());
   executable->run({pointers, {}, nullptr});
   return buffers[1];
 }
@@ -83,7 +84,8 @@ TEST_P(CudaSchedule, MatchesTheInterpreterOnTheHostShim) {
   const std::vector<float> expected = run("interp", schedules().at(GetParam()));
   const std::vector<float> actual = run("cuda-shim", schedules().at(GetParam()));
   ASSERT_NE(expected[0], -1);
-  for (size_t k = 0; k < kElements; ++k) ASSERT_NEAR(actual[k], expected[k], 1e-5 * std::abs(expected[k])) << "at " << k;
+  for (size_t k = 0; k < kElements; ++k)
+    ASSERT_NEAR(actual[k], expected[k], 1e-5 * std::abs(expected[k])) << "at " << k;
 }
 
 #if BRAID_WITH_CUDA
@@ -92,7 +94,8 @@ class CompileOnly final : public CudaLauncher {
  public:
   size_t compile(const std::vector<CudaEntry*>& entries) override {
     for (const CudaEntry* entry : entries) {
-      for (const int architecture : {80, 90}) EXPECT_TRUE(compile_cubin("kernel", entry->text, architecture).starts_with("\177ELF"));
+      for (const int architecture : {80, 90})
+        EXPECT_TRUE(compile_cubin("kernel", entry->text, architecture).starts_with("\177ELF"));
     }
     return entries.size();
   }
@@ -113,14 +116,18 @@ TEST(Nvrtc, CompilesEveryOperator) {
   KernelWriter writer{{1000}};
   int buffer = 4;
   for (const DType dtype : {DType::Float, DType::Double, DType::Int, DType::Long}) {
-    const te::Term x = writer.load(static_cast<int>(c10::elementSize(dtype)) / 8 + (c10::isFloatingType(dtype) ? 2 : 0), {1}, 0, dtype);
+    const te::Term x = writer.load(static_cast<int>(c10::elementSize(dtype)) / 8 + (c10::isFloatingType(dtype) ? 2 : 0),
+                                   {1}, 0, dtype);
     te::Term value = select(x < 2, x, -x);
     for (auto op = static_cast<int>(Op::Add); op < static_cast<int>(Op::ReduceSum); ++op) {
       const auto current = static_cast<Op>(op);
       const bool is_bitwise = current >= Op::And && current <= Op::Not;
       if (x.is_floating() ? is_bitwise : current > Op::Not || current == Op::CopySign) continue;
       const int arity = te::traits(current).arity;
-      value = widen(arity == 1 ? apply(current, value) : arity == 2 ? apply(current, value, x) : fma(value, x, x), dtype);
+      value = widen(arity == 1   ? apply(current, value)
+                    : arity == 2 ? apply(current, value, x)
+                                 : fma(value, x, x),
+                    dtype);
     }
     writer.store(buffer++, {1}, value, 0, dtype);
   }

@@ -103,7 +103,9 @@ def test_operators_are_fused(family):
     for dtype in (torch.float32, torch.int32):
         names = operands(dtype, DEVICE)
         accepted = eager_results([row for rows in FAMILIES[family].values() for row in rows], dtype)
-        rows = [row for row in accepted if row not in BUILTINS and (dtype.is_floating_point or row not in INTEGER_BUILTINS)]
+        rows = [
+            row for row in accepted if row not in BUILTINS and (dtype.is_floating_point or row not in INTEGER_BUILTINS)
+        ]
         with counting() as counts:
             results = [evaluate(row, names) for row in rows]
         differences[dtype_name(dtype)] = None if counts["ops_fused"] >= len(results) // 2 else "few ops were fused"

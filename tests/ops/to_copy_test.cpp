@@ -13,7 +13,13 @@ namespace {
 at::Tensor on_braid(c10::IntArrayRef sizes) { return at::empty(sizes, at::Device("braid")); }
 
 std::unique_ptr<Node> node_for(const at::Tensor& self, const ToCopy::Options& options) {
-  const std::vector<c10::IValue> stack{self, options.dtype, options.layout, options.device, options.pin_memory, options.non_blocking, options.memory_format};
+  const std::vector<c10::IValue> stack{self,
+                                       options.dtype,
+                                       options.layout,
+                                       options.device,
+                                       options.pin_memory,
+                                       options.non_blocking,
+                                       options.memory_format};
   return Call(ToCopy::op(), stack).make_node();
 }
 

@@ -42,7 +42,8 @@ class ShimCodegen final : public CudaLauncher {
 
   void launch(const CudaEntry& entry, CudaLaunch& launch) const override {
     const std::array geometry{launch.blocks, launch.splits, launch.threads};
-    TORCH_CHECK(reinterpret_cast<ShimEntry>(entry.binary)(launch.words.data(), geometry.data()), "threads diverge at a barrier in\n", entry.text);
+    TORCH_CHECK(reinterpret_cast<ShimEntry>(entry.binary)(launch.words.data(), geometry.data()),
+                "threads diverge at a barrier in\n", entry.text);
   }
 
   size_t compile(const std::vector<CudaEntry*>& entries) override {

@@ -92,7 +92,9 @@ FAMILIES = {
 }
 
 # Eager raises or traps on an integer zero divisor and on the lowest value over -1, and on CUDA gives no defined value.
-INTEGER_BUILTINS = ("x // y", "x % y", "x.fmod(y)", "x.div(y, rounding_mode='trunc')", "x.pow(y)", "2**x")
+INTEGER_DIVISIONS = ("x // y", "x % y", "x.fmod(y)", "x.div(y, rounding_mode='trunc')")
+# These have no tensor expression, for integers or at all.
+INTEGER_BUILTINS = (*INTEGER_DIVISIONS, "x.pow(y)", "2**x")
 BUILTINS = ("torch.mul(x, y, out=new(z))", "x.masked_fill(mask, n)", "x << 2", "x >> 1")
 
 

@@ -1,0 +1,51 @@
+"""Run clang-tidy on the named C++ files, or on all that the build compiles from the checkout."""
+
+from __future__ import annotations
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+REPOSITORY = Path(__file__).resolve().parents[1]
+BUILD = REPOSITORY / "build"
+
+
+def clang_flags(command: str) -> list[str]:
+    """The compiler's command, less its own precompiled header and the flags that mean nothing to clang-tidy."""
+    flags = []
+    words = iter(shlex.split(command))
+    for word in words:
+        if word == "-isystem":
+            flags += [word, next(words)]
+        elif word.startswith(("-I", "-D", "-std=")):
+            flags.append(word)
+    return flags
+
+
+def check(entry: dict[str, str]) -> bool:
+    command = ["clang-tidy", "--quiet", entry["file"], "--", *clang_flags(entry["command"])]
+    result = subprocess.run(command, cwd=entry["directory"], capture_output=True, text=True, check=False)
+    if result.returncode:
+        print(result.stdout, result.stderr, flush=True)
+    return result.returncode == 0
+
+
+def main() -> None:
+    wanted = {Path(name).resolve() for name in sys.argv[1:]}
+    entries = [
+        entry
+        for entry in json.loads((BUILD / "compile_commands.json").read_text())
+        if BUILD not in Path(entry["file"]).parents and (not wanted or Path(entry["file"]) in wanted)
+    ]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        clean = sum(pool.map(check, entries))
+    print(f"clang-tidy: {clean} of {len(entries)} files are clean")
+    sys.exit(0 if entries and clean == len(entries) else 1)
+
+
+if __name__ == "__main__":
+    main()
