@@ -120,7 +120,21 @@ FLOATING(float, f) FLOATING(double, )
   }
 BINARY(add, T, wrapping(a) + wrapping(b)) BINARY(sub, T, wrapping(a) - wrapping(b)) BINARY(mul, T, wrapping(a) * wrapping(b))
 BINARY(div, T, lane_div(a, b)) BINARY(fmod, T, lane_fmod(a, b)) BINARY(min, T, lane_min(a, b)) BINARY(max, T, lane_max(a, b))
-BINARY(and, T, a & b) BINARY(or, T, a | b) BINARY(xor, T, a ^ b)
+// ptxas 13.0 joins `a & b` and `a | b` on predicates into one instruction, whose second result was wrong on sm_90.
+// Through lop3, booleans stay in ordinary registers.
+#ifdef __CUDA_ARCH__
+#define LOGICAL(name, table) \
+  INLINE bool lane_##name(bool a, bool b) { \
+    unsigned r; \
+    asm("lop3.b32 %0, %1, %2, 0, " #table ";" : "=r"(r) : "r"((unsigned)a), "r"((unsigned)b)); \
+    return r; \
+  }
+LOGICAL(and, 0xc0) LOGICAL(or, 0xfc) LOGICAL(xor, 0x3c)
+#endif
+#define BITWISE(name, symbol) \
+  template <class T> INLINE T lane_##name(T a, T b) { return a symbol b; } \
+  BINARY(name, T, lane_##name(a, b))
+BITWISE(and, &) BITWISE(or, |) BITWISE(xor, ^)
 BINARY(eq, bool, a == b) BINARY(ne, bool, a != b) BINARY(lt, bool, a < b) BINARY(le, bool, a <= b)
 BINARY(copysign, T, copysign(a, b)) BINARY(pow, T, pow(a, b)) BINARY(atan2, T, atan2(a, b))
 UNARY(neg, -wrapping(a)) UNARY(not, lane_not(a)) UNARY(abs, lane_abs(a))

@@ -6,6 +6,7 @@ libbraid.so holds a copy of this file, and installs it as torch.braid when it is
 from __future__ import annotations
 
 import contextlib
+import os
 from types import ModuleType
 from typing import Any
 
@@ -24,6 +25,8 @@ def _install(module: ModuleType) -> None:
     torch.utils.rename_privateuse1_backend("braid")
     torch._register_device_module("braid", module)
     torch.utils.generate_methods_for_privateuse1_backend()
+    # Recent Transformers swap in kernels from the Hub by default, and raise on a device that has none.
+    os.environ.setdefault("USE_HUB_KERNELS", "NO")
     # A bad BRAID_ variable cannot be raised from here; the first use of the device raises it.
     with contextlib.suppress(ValueError, RuntimeError):
         torch.set_autocast_dtype("braid", torch.get_autocast_dtype(target()))

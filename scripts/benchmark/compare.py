@@ -66,9 +66,9 @@ def peak_mib(target: str) -> float:
 def values_when_warm(run: Callable[[int], float]) -> list[float]:
     import torch
 
-    before = torch.braid.stats()["ops_fused"]
+    before = torch.get_device_module("braid").stats()["ops_fused"]
     values = [run(i) for i in range(CHECKED_STEPS)]
-    if torch.braid.stats()["ops_fused"] == before:
+    if torch.get_device_module("braid").stats()["ops_fused"] == before:
         raise RuntimeError("nothing was fused")
     return values
 
@@ -124,7 +124,9 @@ def reject_wrong(results: dict[str, dict[str, Any]], tolerance: float) -> None:
 
 def measure(name: str, args: argparse.Namespace, caches: str) -> dict[str, dict[str, Any]]:
     context = multiprocessing.get_context("spawn")
-    pipes, processes, results = {}, {}, {}
+    pipes: dict[str, Connection] = {}
+    processes: dict[str, Any] = {}
+    results: dict[str, dict[str, Any]] = {}
 
     def await_warm_up(backend: str, deadline: float) -> None:
         results[backend] = report(pipes[backend], deadline)
