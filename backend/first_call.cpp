@@ -14,6 +14,8 @@ namespace {
 using Stack = torch::jit::Stack;
 
 constexpr size_t kMaxProbedRank = 12;
+/// A fused optimizer has a new signature for each learning rate, and each would remember all its parameters.
+constexpr size_t kMaxLearnedOperands = 64;
 
 /// Which argument a return value is, if it is one.
 std::optional<size_t> returned_argument(const c10::FunctionSchema& schema, size_t result) {
@@ -166,6 +168,7 @@ void call_slowly(const Signature& signature, Recorded outcome, Stack& stack) {
   Stack arguments = torch::jit::last(stack, op.schema().arguments().size()).vec();
   use_backing_devices(arguments);
   Call call(op, arguments);
+  if (!op.is_declared() && call.operands.size() > kMaxLearnedOperands) return run_at_once(op, stack);
 
   std::optional<std::vector<Layout>> predicted;
   std::vector<int64_t> key;

@@ -1,6 +1,7 @@
 #include "backend/run_trace.h"
 
 #include <ATen/record_function.h>
+#include <c10/util/ScopeExit.h>
 
 #include <sstream>
 
@@ -63,10 +64,9 @@ void run_plan(Execution& execution, [[maybe_unused]] GuardedPlan* planned, [[may
   execution.run(0, execution.plan().steps.size());
 }
 
-}  // namespace
-
-void run_trace(const Trace& trace, c10::ArrayRef<LazyBuffer*> buffers, GraphPlans& plans, Codegen& codegen,
-               const std::shared_ptr<const void>& keep_alive) {
+/// Returns the error of an allocation that failed.
+std::exception_ptr plan_and_run(const Trace& trace, c10::ArrayRef<LazyBuffer*> buffers, GraphPlans& plans,
+                                Codegen& codegen, const std::shared_ptr<const void>& keep_alive) {
   const BackingScope scope;
   const SettingsScope settings(trace.settings);
   RECORD_FUNCTION("braid::flush", c10::ArrayRef<const c10::IValue>());
@@ -87,9 +87,11 @@ void run_trace(const Trace& trace, c10::ArrayRef<LazyBuffer*> buffers, GraphPlan
   Execution execution(trace, plan, values, std::move(storages));
   if (std::ranges::any_of(buffers, [](const LazyBuffer* buffer) { return buffer->error != nullptr; }))
     execution.expect_missing_values();
+  const auto return_storages = c10::make_scope_exit([&] {
+    for (size_t slot = 0; slot < buffers.size(); ++slot)
+      buffers[slot]->backing = std::move(execution.storage(plan.final_buffers[slot]));
+  });
   run_plan(execution, planned, dims);
-  for (size_t slot = 0; slot < buffers.size(); ++slot)
-    buffers[slot]->backing = std::move(execution.storage(plan.final_buffers[slot]));
   if (execution.has_missing_values()) spread_errors(trace, buffers, execution.failures());
 
   Stats& totals = stats();
@@ -98,7 +100,24 @@ void run_trace(const Trace& trace, c10::ArrayRef<LazyBuffer*> buffers, GraphPlan
   totals.ops_fused += plan.fused_ops;
   totals.ops_builtin += plan.builtin_ops;
   totals.kernels_launched += plan.kernels;
-  if (execution.out_of_memory()) std::rethrow_exception(execution.out_of_memory());
+  return execution.out_of_memory();
+}
+
+}  // namespace
+
+void run_trace(const Trace& trace, c10::ArrayRef<LazyBuffer*> buffers, GraphPlans& plans, Codegen& codegen,
+               const std::shared_ptr<const void>& keep_alive) {
+  std::exception_ptr error;
+  try {
+    error = plan_and_run(trace, buffers, plans, codegen, keep_alive);
+  } catch (...) {
+    // A failure outside any one step leaves it unknown what ran, so nothing that the trace writes may be read.
+    error = std::current_exception();
+    std::map<int, std::exception_ptr> failures;
+    for (int position = 0; position < std::ssize(trace.entries); ++position) failures.emplace(position, error);
+    spread_errors(trace, buffers, failures);
+  }
+  if (error) std::rethrow_exception(error);
 }
 
 }  // namespace braid

@@ -16,7 +16,7 @@ BUILD = REPOSITORY / "build"
 
 def clang_flags(command: str) -> list[str]:
     """The compiler's command, less its own precompiled header and the flags that mean nothing to clang-tidy."""
-    flags = []
+    flags = ["-fdelayed-template-parsing"]  # skips the many templates of LibTorch that a file does not use
     words = iter(shlex.split(command))
     for word in words:
         if word == "-isystem":
