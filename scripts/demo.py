@@ -87,6 +87,7 @@ def load_model(folder: str | None) -> tuple[Any, Any]:
 
 
 def fine_tune(model: Any, corpus: torch.Tensor, job: Job, device: str) -> tuple[list[float], list[float]]:
+    # Higher rates magnify rounding differences between any two implementations past the tolerance.
     optimizer = torch.optim.AdamW(model.train().parameters(), lr=2e-5 if job.model_folder else 1e-3)
     windows = corpus.unfold(0, SEQUENCE_LENGTH, 1)
     generator = torch.Generator().manual_seed(0)
