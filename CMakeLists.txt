@@ -37,6 +37,13 @@ endif()
 add_library(braid SHARED ${SOURCES} ${GENERATED}/ops/generated_nodes.cpp ${GENERATED}/register/generated_kernels.cpp
             ${GENERATED}/lowering/preludes.cpp ${GENERATED}/register/python_module.cpp)
 add_library(Braid::braid ALIAS braid)
+# Most of a file's compile time goes to LibTorch's headers, so the files of a folder are compiled as one.
+set_target_properties(braid PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+foreach(source ${SOURCES})
+  cmake_path(GET source PARENT_PATH folder)
+  string(MAKE_C_IDENTIFIER ${folder} group)
+  set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+endforeach()
 target_include_directories(braid PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}> $<BUILD_INTERFACE:${GENERATED}>)
 target_compile_definitions(braid PUBLIC BRAID_WITH_CUDA=$<BOOL:${BRAID_WITH_CUDA}> PRIVATE BRAID_VERSION="${PROJECT_VERSION}")
 target_compile_options(braid PRIVATE -Wall -Wextra -Wno-missing-field-initializers -Wno-maybe-uninitialized -fno-semantic-interposition)

@@ -9,7 +9,11 @@ constexpr size_t kMaxPlansPerGraph = 16;
 /// After this many plans for one graph, each further one waits twice as long as the last.
 constexpr int64_t kPromptPlans = 8;
 
+std::atomic<bool> takes_plans_at_fixed_runs{false};
+
 }  // namespace
+
+void take_plans_at_fixed_runs() { takes_plans_at_fixed_runs = true; }
 
 GuardedPlan* GraphPlans::match(c10::IntArrayRef dims, std::vector<int64_t>& values) const {
   for (const auto& candidate : plans_) {
@@ -30,7 +34,7 @@ void GraphPlans::collect_job() {
 GuardedPlan* GraphPlans::find(const Trace& trace, c10::IntArrayRef dims, std::vector<int64_t>& values, Codegen& codegen,
                               const std::shared_ptr<const void>& keep_alive) {
   // For runs to agree bit for bit, a plan takes over at a fixed step and not when it happens to be ready.
-  if (job_ && trace.settings.deterministic) job_->finish();
+  if (job_ && (trace.settings.deterministic || takes_plans_at_fixed_runs)) job_->finish();
   if (job_ && job_->is_finished()) collect_job();
   if (GuardedPlan* plan = match(dims, values)) return plan;
   if (cannot_be_planned_) return nullptr;

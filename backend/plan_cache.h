@@ -29,6 +29,9 @@ class GraphPlans {
   bool cannot_be_planned_ = false;
 };
 
+/// From now on, a plan takes over at a fixed run of its graph, as it does under deterministic algorithms.
+void take_plans_at_fixed_runs();
+
 /// The traces seen so far, sharing their prefixes. Following a known trace builds nothing.
 class TraceTrie {
  public:

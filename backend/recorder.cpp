@@ -82,6 +82,7 @@ class Recorder {
     const auto reset = c10::make_scope_exit([&] { end_trace(); });
     if (trace_.entries.empty()) return;
     if (dumping(DumpTopic::Flush)) dump("flush", c10::str(trace_.entries.size(), " ops, because ", reason));
+    trace_.flush_reason = reason;
     std::vector<bool> liveness(buffers_.size());
     for (size_t slot = 0; slot < buffers_.size(); ++slot)
       liveness[slot] = trace_.slots[slot].is_live = !buffers_[slot]->is_orphan;

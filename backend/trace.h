@@ -45,6 +45,8 @@ struct Trace {
   std::vector<at::Generator> generators;
   std::vector<Slot> slots;
   Settings settings;
+  /// Why it ends, as in "a value is read". Known only at the flush.
+  const char* flush_reason = "";
 };
 
 }  // namespace braid

@@ -8,6 +8,7 @@ set_target_properties(braid_cuda_shim PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJ
 file(GLOB_RECURSE TEST_SOURCES CONFIGURE_DEPENDS *_test.cpp)
 add_executable(braid_tests ${TEST_SOURCES})
 target_link_libraries(braid_tests PRIVATE Braid::braid braid_cuda_shim GTest::gtest_main)
+set_target_properties(braid_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 add_test(NAME braid_tests COMMAND braid_tests)
 add_test(NAME cpp_training COMMAND train_cpp)
 set_tests_properties(braid_tests cpp_training PROPERTIES

@@ -83,7 +83,7 @@ class CpuCodegen final : public Codegen {
   HostCompiler compiler_{kCpuPrelude, compiler_flags()};
 };
 
-const bool registered = register_codegen("cpu", Target::Cpu, [] { return std::make_unique<CpuCodegen>(); });
+const bool cpu_is_registered = register_codegen("cpu", Target::Cpu, [] { return std::make_unique<CpuCodegen>(); });
 
 }  // namespace
 }  // namespace braid

@@ -82,7 +82,7 @@ class CudaCodegen final : public CudaLauncher {
   std::unordered_map<std::string, Binary> binaries_;
 };
 
-const bool registered = register_codegen("cuda", Target::Cuda, [] { return std::make_unique<CudaCodegen>(); });
+const bool cuda_is_registered = register_codegen("cuda", Target::Cuda, [] { return std::make_unique<CudaCodegen>(); });
 
 }  // namespace
 }  // namespace braid

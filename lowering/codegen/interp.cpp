@@ -295,7 +295,8 @@ class Interpreter final : public Codegen {
   }
 };
 
-const bool registered = register_codegen("interp", Target::Cpu, [] { return std::make_unique<Interpreter>(); });
+const bool interp_is_registered =
+    register_codegen("interp", Target::Cpu, [] { return std::make_unique<Interpreter>(); });
 
 }  // namespace
 }  // namespace braid

@@ -12,8 +12,8 @@ namespace {
 using te::Access;
 using te::Kernel;
 
-constexpr size_t kMaxExprs = 256;
-constexpr size_t kMaxAccesses = 32;
+constexpr size_t kMaxInlinedExprs = 256;
+constexpr size_t kMaxInlinedAccesses = 32;
 constexpr int kGatherCost = 8;
 
 /// The index of a producer's axis at each point of a consumer: base + sum(steps[axis] * index[axis]).
@@ -93,7 +93,7 @@ std::optional<Kernel> substitute(const Kernel& producer, Kernel consumer) {
     };
     te::Import{.replace = replace}.stores(result, consumer);
     consumer = te::normalize(result);
-    if (consumer.exprs.size() > kMaxExprs || consumer.accesses.size() > kMaxAccesses) return std::nullopt;
+    if (consumer.exprs.size() > kMaxInlinedExprs || consumer.accesses.size() > kMaxInlinedAccesses) return std::nullopt;
   }
   merge_positions(consumer, producer);
   return consumer;

@@ -12,8 +12,8 @@ namespace {
 using te::Access;
 using te::Kernel;
 
-constexpr size_t kMaxExprs = 400;
-constexpr size_t kMaxAccesses = 40;
+constexpr size_t kMaxMergedExprs = 400;
+constexpr size_t kMaxMergedAccesses = 40;
 
 /// Pairs the axes of two kernels, splitting them until the partners have equal sizes. Any such pairing is a valid
 /// loop nest; following shared accesses finds the one in which both kernels touch the same element at the same point.
@@ -175,7 +175,7 @@ std::optional<Kernel> merge_kernels(Kernel first, Kernel second, Target target) 
   merge_positions(first, second);
   Kernel merged = te::normalize(first);
 
-  if (merged.exprs.size() > kMaxExprs || merged.accesses.size() > kMaxAccesses) return std::nullopt;
+  if (merged.exprs.size() > kMaxMergedExprs || merged.accesses.size() > kMaxMergedAccesses) return std::nullopt;
   if (te::Passes(merged).count > 1 && !can_sweep_again(merged, target)) return std::nullopt;
   const bool rows = te::reduces_rows(merged);
   const bool turns_a_reduction = (first_reduces && first_rows != rows) || (second_reduces && second_rows != rows);

@@ -6,6 +6,7 @@ libbraid.so holds a copy of this file, and installs it as torch.braid when it is
 from __future__ import annotations
 
 import contextlib
+import importlib
 import os
 from types import ModuleType
 from typing import Any
@@ -138,3 +139,12 @@ max_memory_allocated = torch.accelerator.max_memory_allocated
 memory_reserved = torch.accelerator.memory_reserved
 max_memory_reserved = torch.accelerator.max_memory_reserved
 reset_peak_memory_stats = torch.accelerator.reset_peak_memory_stats
+
+# These live in the package, and load at first use.
+_TOOLS = {"explain": "_explain", "trace": "_program", "Program": "_program", "load": "_archive"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _TOOLS:
+        raise AttributeError(f"module 'torch.braid' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"torch_braid.{_TOOLS[name]}"), name)
