@@ -27,9 +27,25 @@ constexpr std::array kPasses{
     Pass{"drop forwarded stores", drop_dead_stores},
 };
 
+std::vector<KernelCall::Traffic> traffic_of(const te::Kernel& kernel) {
+  std::vector<KernelCall::Traffic> traffic;
+  const auto add = [&](const te::Access& access, bool writes) {
+    traffic.push_back({access.buffer, writes, {static_cast<int64_t>(c10::elementSize(access.dtype))}});
+    for (size_t axis = 0; axis < kernel.axes.size(); ++axis) {
+      if (access.moves_along(axis)) traffic.back().byte_factors.push_back(kernel.axes[axis].size);
+    }
+  };
+  for (const te::Expr& expr : kernel.exprs) {
+    if (expr.op == te::Op::Load) add(kernel.accesses[expr.payload], false);
+  }
+  for (const te::Store& store : kernel.stores) add(kernel.accesses[store.access], true);
+  return traffic;
+}
+
 KernelCall call_of(te::Kernel kernel, Codegen& codegen, std::vector<int>& scalar_table) {
   KernelCall call;
   kernel = te::order_loops(std::move(kernel));
+  call.traffic = traffic_of(kernel);
   call.first_scalar = scalar_table.size();
   for (te::Expr& expr : kernel.exprs) {
     if (expr.op != te::Op::Scalar) continue;
@@ -80,6 +96,7 @@ PlanStep combine_steps(std::span<PlanStep> steps, Codegen& codegen) {
     members.push_back({std::move(call.executable), call.pointers.size(), call.first_scalar - joint.first_scalar});
     joint.pointers.insert(joint.pointers.end(), call.pointers.begin(), call.pointers.end());
     joint.positions.insert(joint.positions.end(), call.positions.begin(), call.positions.end());
+    joint.traffic.insert(joint.traffic.end(), call.traffic.begin(), call.traffic.end());
     uses.insert(uses.end(), step.uses.begin(), step.uses.end());
   }
   joint.executable = codegen.combine(std::move(members));

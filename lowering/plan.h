@@ -15,6 +15,12 @@ struct KernelCall {
     int buffer;
     Sym byte_offset;
   };
+  /// One load or store. Its bytes stay a list of factors, because their product would cost tape time in every run.
+  struct Traffic {
+    int buffer;
+    bool writes;
+    Syms byte_factors;
+  };
   std::unique_ptr<Executable> executable;
   /// In the order of the executable's parameters.
   std::vector<Pointer> pointers;
@@ -23,6 +29,7 @@ struct KernelCall {
   std::vector<int> positions;
   /// For profilers: made of the names of its ops.
   std::string name;
+  std::vector<Traffic> traffic;
 };
 
 struct PlanStep {

@@ -27,6 +27,8 @@ class Executable {
   virtual ~Executable() = default;
   virtual void run(const Launch& launch) const = 0;
   virtual int64_t launches() const { return 1; }
+  /// For torch.braid.explain, once it is built.
+  virtual std::string source() const { return {}; }
 };
 
 /// One of several kernels that do not depend on each other. In their joint Launch, the pointers of all follow each

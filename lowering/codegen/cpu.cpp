@@ -20,6 +20,7 @@ class CpuKernel final : public Executable {
   explicit CpuKernel(CpuSource source) : source_(std::move(source)) {}
 
   HostCompiler::Job job() { return {&source_.text, &entry_}; }
+  std::string source() const override { return source_.text; }
 
   void run(const Launch& launch) const override {
     c10::SmallVector<int64_t, 8> sizes;

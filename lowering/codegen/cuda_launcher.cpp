@@ -91,6 +91,14 @@ struct CudaExecutable final : Executable {
 
   int64_t launches() const override { return std::ssize(groups); }
 
+  std::string source() const override {
+    std::string text;
+    for (const Group& group : groups) {
+      if (text.find(group.entry.text) == std::string::npos) text += group.entry.text;
+    }
+    return text;
+  }
+
   void run(const Launch& all) const override {
     for (const Group& group : groups) {
       Workspace workspace(launcher);

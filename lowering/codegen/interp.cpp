@@ -281,6 +281,7 @@ class InterpretedKernel final : public Executable {
  public:
   explicit InterpretedKernel(te::Kernel kernel) : kernel_(std::move(kernel)) {}
   void run(const Launch& launch) const override { Evaluation(kernel_, launch).run(); }
+  std::string source() const override { return c10::str(kernel_); }
 
  private:
   te::Kernel kernel_;

@@ -8,7 +8,7 @@ namespace {
 
 const char* why_not(const View& view, bool may_be_empty) {
   if (view.buffer < 0) return nullptr;
-  if (!te::is_supported(view.dtype)) return "its dtype has no tensor expressions";
+  if (!te::is_supported(view.dtype)) return "its dtype is not one that fuses";
   if (view.has_math_bits) return "an operand is a conjugate or negative view";
   return view.empty() && !may_be_empty ? "an operand is empty" : nullptr;
 }
@@ -30,11 +30,11 @@ const char* why_not(const Operation& operation) {
 
 const char* append_stages(const Operation& operation, Program& program, Target target) {
   const auto row = te::operator_table().find(operation.name);
-  if (row == te::operator_table().end()) return "it has no tensor expression";
+  if (row == te::operator_table().end()) return "it has no fused form";
   if (const char* reason = why_not(operation)) return reason;
   if (operation.results[0].buffer < 0 && operation.results.size() == 1) return "its result is undefined";
   te::OpBuilder builder(operation, program.buffers, target);
-  if (!row->second(builder)) return "this form has no tensor expression";
+  if (!row->second(builder)) return "it has no fused form for these arguments";
   for (te::Kernel& stage : builder.take_stages()) program.steps.emplace_back(std::move(stage));
   return nullptr;
 }
@@ -47,8 +47,8 @@ Program decompose(const Graph& graph, Target target) {
     const char* refusal = append_stages(operation, program, target);
     if (refusal == nullptr) continue;
     if (dumping(DumpTopic::Fallback)) dump("builtin", c10::str(operation.recorded_name, ", since ", refusal));
-    program.steps.emplace_back(
-        Builtin{operation.position, operation.operand_buffers, operation.result_buffers, operation.operand_written});
+    program.steps.emplace_back(Builtin{operation.position, operation.operand_buffers, operation.result_buffers,
+                                       operation.operand_written, refusal});
   }
   return program;
 }

@@ -14,6 +14,8 @@ struct Builtin {
   int position = 0;
   std::vector<int> operands, results;
   std::vector<bool> written;
+  /// Why it was not fused. Empty if nothing tried.
+  const char* refusal = "";
 };
 
 using Step = std::variant<te::Kernel, Builtin>;
