@@ -5,6 +5,7 @@
 
 #include <bit>
 
+#include "backend/builtin_forms.h"
 #include "backend/generator.h"
 #include "backend/lazy_buffer.h"
 #include "backend/profiler_range.h"
@@ -16,17 +17,11 @@
 namespace braid {
 namespace {
 
+constexpr size_t kMaxSpares = 16;
+
 c10::Scalar scalar_from(int64_t bits, c10::ScalarType dtype) {
   if (c10::isFloatingType(dtype)) return std::bit_cast<double>(bits);
   return dtype == c10::kBool ? c10::Scalar(bits != 0) : c10::Scalar(bits);
-}
-
-/// The matmuls, whose `out=` forms really write in place. Those of most other ops compute elsewhere and copy.
-std::optional<c10::OperatorHandle> out_variant(const Operator& op) {
-  const std::string& name = op.schema().name();
-  if (name != "aten::mm" && name != "aten::addmm" && name != "aten::bmm" && name != "aten::baddbmm")
-    return std::nullopt;
-  return op.schema().overload_name().empty() ? c10::Dispatcher::singleton().findSchema({name, "out"}) : std::nullopt;
 }
 
 }  // namespace
@@ -39,11 +34,20 @@ Execution::Execution(const Trace& trace, const Plan& plan, c10::IntArrayRef valu
   scalar_address_ = scalars_.data();
 }
 
+c10::Storage Execution::take_spare(int64_t bytes) {
+  const auto fits = [&](const c10::Storage& spare) { return spare && std::cmp_equal(spare.nbytes(), bytes); };
+  const auto found = std::find_if(spares_.rbegin(), spares_.rend(), fits);
+  if (found != spares_.rend()) return std::move(*found);
+  spares_.clear();
+  return {};
+}
+
 c10::Storage& Execution::ensure(int buffer) {
   c10::Storage& storage = buffers_[buffer];
   if (storage) return storage;
   const int64_t bytes = plan_.buffers[buffer].bytes.in(values_);
-  storage = allocate_backing(bytes);
+  storage = take_spare(bytes);
+  if (!storage) storage = allocate_backing(bytes);
   if (has_missing_values_) tensor_on(storage, {c10::kByte, {bytes}, {1}}, 0).zero_();
   return storage;
 }
@@ -62,6 +66,13 @@ void Execution::call_builtin(const Builtin& builtin) {
   using Kind = Argument::Kind;
   const Trace::Entry& entry = trace_.entries[builtin.position];
   const Call& call = *entry.call;
+  if (builtin.is_check() && std::ranges::all_of(builtin.index_ranges, [&](const IndexRange& range) {
+        const int64_t offset = trace_.operands[entry.first_operand + range.operand].offset;
+        return lies_within(tensor_on(ensure(builtin.operands[range.operand]), call.operands[range.operand], offset),
+                           range.low.in(values_), range.high.in(values_));
+      })) {
+    return;
+  }
   size_t operand = 0;
   size_t scalar = entry.first_scalar;
   const auto next_tensor = [&] {
@@ -103,12 +114,17 @@ void Execution::call_builtin(const Builtin& builtin) {
   }
   // Boxing drops the arguments before it reads a returned tuple of references to them.
   const torch::jit::Stack keep_alive = call.writes && call.returns.size() > 1 ? stack_ : torch::jit::Stack();
-  const bool has_destination = builtin.results.size() == 1 && buffers_[builtin.results[0]];
-  if (const auto out = has_destination ? out_variant(*call.op) : std::nullopt) {
+  const c10::OperatorHandle* out = builtin.results.size() == 1 ? out_form(*call.op) : nullptr;
+  if (out != nullptr && !buffers_[builtin.results[0]]) buffers_[builtin.results[0]] = take_spare(call.result_bytes[0]);
+  spares_.clear();
+  if (builtin.applies_relu) {
+    addmm_with_relu(stack_, tensor_on(ensure(builtin.results[0]), call.results[0], 0));
+  } else if (out != nullptr && buffers_[builtin.results[0]]) {
     stack_.emplace_back(tensor_on(buffers_[builtin.results[0]], call.results[0], 0));
     out->callBoxed(stack_);
   } else {
     call.is_random ? call_random_op(call.op->handle, stack_) : call.op->handle.callBoxed(stack_);
+    TORCH_CHECK_INDEX(!builtin.is_check(), "index out of range");
     for (size_t k = 0; k < call.returns.size(); ++k) {
       if (call.returns[k].kind != Return::Kind::Fresh) continue;
       keep_result(stack_[k].toTensor(), call.results[call.returns[k].index], builtin.results[call.returns[k].index]);
@@ -141,8 +157,8 @@ void Execution::run_step(const PlanStep& step) {
 
 void Execution::note_failure(const PlanStep& step) {
   const auto* call = std::get_if<KernelCall>(&step.action);
-  const std::vector<int> positions =
-      call != nullptr ? call->positions : std::vector{std::get<Builtin>(step.action).position};
+  std::vector<int> positions = call != nullptr ? call->positions : std::get<Builtin>(step.action).absorbed;
+  if (call == nullptr) positions.insert(positions.begin(), std::get<Builtin>(step.action).position);
   try {
     throw;
   } catch (const c10::OutOfMemoryError&) {
@@ -169,7 +185,12 @@ void Execution::run(size_t begin, size_t end) {
     } catch (...) {
       note_failure(step);
     }
-    for (const int buffer : step.releases) buffers_[buffer] = {};
+    for (const int buffer : step.releases) {
+      c10::Storage released = std::move(buffers_[buffer]);
+      // CUDA's allocator does the same, and repeats its addresses, on which replay depends.
+      if (released && released.unique() && !on_cuda() && spares_.size() < kMaxSpares)
+        spares_.push_back(std::move(released));
+    }
   }
 }
 

@@ -42,6 +42,9 @@ class Execution {
   const std::exception_ptr& out_of_memory() const { return out_of_memory_; }
 
  private:
+  /// Memory of this size that an earlier step is done with, or null. A miss frees all such memory, so that keeping it
+  /// never raises the peak.
+  c10::Storage take_spare(int64_t bytes);
   void launch(const KernelCall& call);
   void call_builtin(const Builtin& builtin);
   void keep_result(const at::Tensor& result, const Layout& layout, int buffer);
@@ -50,7 +53,7 @@ class Execution {
   const Trace& trace_;
   const Plan& plan_;
   c10::IntArrayRef values_;
-  std::vector<c10::Storage> buffers_;
+  std::vector<c10::Storage> buffers_, spares_;
   std::vector<int64_t> scalars_;
   const int64_t* scalar_address_;
   bool has_missing_values_ = false;

@@ -19,6 +19,12 @@ struct ScalarRef {
 
 using Input = std::variant<c10::IValue, View, std::vector<View>, ScalarRef>;
 
+/// The values that an index operand may hold: from `low` to just below `high`.
+struct IndexRange {
+  size_t operand;
+  Sym low, high;
+};
+
 /// One recorded op that survived the TorchScript passes.
 struct Operation {
   /// Its place in the trace, by which a plan calls it as a builtin.
@@ -36,6 +42,11 @@ struct Operation {
   /// The buffers of the op as it was recorded: one for each tensor operand and each fresh result.
   std::vector<int> operand_buffers, result_buffers;
   std::vector<bool> operand_written;
+
+  /// The positions of other recorded ops whose work it does too.
+  std::vector<int> absorbed = {};
+  /// It is an addmm that also applies a ReLU.
+  bool applies_relu = false;
 };
 
 struct Buffer {

@@ -22,6 +22,8 @@ constexpr std::array kPasses{
     Pass{"drop dead stages", drop_dead_stores},  // before inlining, which counts readers
     Pass{"inline producers", inline_producers},
     Pass{"drop inlined stages", drop_dead_stores},
+    Pass{"inline pieces", inline_pieces},  // after inlining, so that each reader is cut once and for all its ops
+    Pass{"drop inlined pieces", drop_dead_stores},
     Pass{"separate overlaps", separate_overlaps},  // after inlining, which creates most of them
     Pass{"fuse stages", fuse_stages},
     Pass{"drop forwarded stores", drop_dead_stores},
@@ -32,11 +34,12 @@ std::vector<KernelCall::Traffic> traffic_of(const te::Kernel& kernel) {
   const auto add = [&](const te::Access& access, bool writes) {
     traffic.push_back({access.buffer, writes, {static_cast<int64_t>(c10::elementSize(access.dtype))}});
     for (size_t axis = 0; axis < kernel.axes.size(); ++axis) {
-      if (access.moves_along(axis)) traffic.back().byte_factors.push_back(kernel.axes[axis].size);
+      if (access.moves_along(axis) || access.is_gathered())
+        traffic.back().byte_factors.push_back(kernel.axes[axis].size);
     }
   };
   for (const te::Expr& expr : kernel.exprs) {
-    if (expr.op == te::Op::Load) add(kernel.accesses[expr.payload], false);
+    if (expr.reads_memory()) add(kernel.accesses[expr.payload], false);
   }
   for (const te::Store& store : kernel.stores) add(kernel.accesses[store.access], true);
   return traffic;
@@ -141,7 +144,7 @@ void name_kernels(Plan& plan, const Graph& graph) {
     fused.insert(call->positions.begin(), call->positions.end());
     std::vector<std::string> parts;
     for (const int position : call->positions) {
-      if (parts.size() < kMostNames && std::ranges::count(parts, names[position]) == 0)
+      if (parts.size() < kMostNames && names.contains(position) && std::ranges::count(parts, names[position]) == 0)
         parts.push_back(names[position]);
     }
     call->name = c10::str("braid::fused(", c10::Join(", ", parts), ")");
@@ -160,8 +163,9 @@ Plan assemble_plan(Program program, Codegen* codegen) {
       TORCH_INTERNAL_ASSERT(codegen != nullptr);
       plan.steps.push_back({call_of(std::move(*kernel), *codegen, plan.scalar_table), std::move(uses), {}});
     } else {
-      plan.steps.push_back({std::get<Builtin>(std::move(step)), std::move(uses), {}});
-      ++plan.builtin_ops;
+      auto& builtin = std::get<Builtin>(step);
+      plan.builtin_ops += builtin.is_check() ? 0 : 1 + std::ssize(builtin.absorbed);
+      plan.steps.push_back({std::move(builtin), std::move(uses), {}});
     }
   }
   if (codegen != nullptr && codegen->combines_kernels()) combine_waves(plan, *codegen);
@@ -169,7 +173,9 @@ Plan assemble_plan(Program program, Codegen* codegen) {
   return plan;
 }
 
-Plan make_plan(const Graph& graph, Codegen& codegen, Target target) {
+Plan make_plan(Graph graph, Codegen& codegen, Target target) {
+  merge_duplicates(graph);
+  if (codegen.wants_epilogues()) attach_epilogues(graph);
   Program program = decompose(graph, target);
   if (dumping(DumpTopic::Passes)) dump("after decompose", c10::str('\n', program));
   for (const Pass& pass : kPasses) {

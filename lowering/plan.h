@@ -50,7 +50,7 @@ struct Plan {
 };
 
 /// Fuses the graph and builds its kernels. The caller's Tape::Scope collects the guards.
-Plan make_plan(const Graph& graph, Codegen& codegen, Target target);
+Plan make_plan(Graph graph, Codegen& codegen, Target target);
 
 /// Turns a program into a plan, with no further optimisation. Only a program with kernels needs a codegen.
 Plan assemble_plan(Program program, Codegen* codegen);

@@ -1,21 +1,25 @@
 #include "lowering/view.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace braid {
+
+AxisOrder stride_order(c10::ArrayRef<Sym> strides) {
+  AxisOrder order(strides.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](size_t axis) { return strides[axis].hint(); });
+  return order;
+}
 
 bool View::empty() const {
   return std::any_of(sizes.begin(), sizes.end(), [](const Sym& size) { return size.hint() == 0; });
 }
 
 bool View::is_injective() const {
-  c10::SmallVector<int64_t, 5> order;
-  for (int64_t d = 0; d < dim(); ++d) {
-    if (!sizes[d].is(1)) order.push_back(d);
-  }
-  std::sort(order.begin(), order.end(), [&](int64_t a, int64_t b) { return strides[a].hint() < strides[b].hint(); });
   Sym reach = 1;
-  for (const int64_t d : order) {
+  for (const size_t d : stride_order(strides)) {
+    if (sizes[d].is(1)) continue;
     if (!at_most(reach, strides[d])) return false;
     reach = reach + (sizes[d] - 1) * strides[d];
   }

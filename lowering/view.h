@@ -6,6 +6,10 @@
 
 namespace braid {
 
+using AxisOrder = c10::SmallVector<size_t, 5>;
+/// The axes from the smallest stride to the largest.
+AxisOrder stride_order(c10::ArrayRef<Sym> strides);
+
 /// A strided window on a buffer, in elements of `dtype`.
 struct View {
   int buffer = -1;

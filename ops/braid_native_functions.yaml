@@ -22,8 +22,14 @@ fusible:
   - {op: fill.Tensor, in_place: fill_.Tensor, shape: like_self}
   - {op: clone, shape: like_self}
   - {op: cat}
+  - {op: flip, shape: like_self}
   - {op: triu, in_place: triu_, roles: {diagonal: Operand}}
   - {op: tril, in_place: tril_, roles: {diagonal: Operand}}
+  # Look-ups
+  - {op: index.Tensor, probe: false}
+  - {op: gather, probe: false}
+  - {op: embedding, shape: embedding, probe: false}
+  - {op: index_select, shape: index_select, probe: false}
   # Arithmetic
   - {op: add.Tensor, in_place: add_.Tensor, foreach: [add.List, add.Tensor]}
   - {op: add.Scalar, in_place: add_.Scalar, shape: pointwise, foreach: [add.Scalar, add.ScalarList]}
@@ -186,9 +192,6 @@ builtin:
   - {op: addmm}
   - {op: bmm}
   - {op: baddbmm}
-  - {op: index.Tensor, probe: false}
-  - {op: gather, probe: false}
   - {op: nll_loss_forward, probe: false}
   - {op: index_add, probe: false}
-  - {op: embedding, shape: embedding, probe: false}
-  - {op: index_select, shape: index_select, probe: false}
+  - {op: _index_put_impl, in_place: _index_put_impl_, shape: index_put, probe: false}

@@ -41,7 +41,6 @@ constexpr auto kCapturable = std::to_array<std::string_view>({"_adaptive_avg_poo
                                                               "cumsum",
                                                               "dot",
                                                               "embedding_dense_backward",
-                                                              "flip",
                                                               "index_add_",
                                                               "index_copy",
                                                               "index_copy_",

@@ -4,6 +4,7 @@
 #include <ATen/ExpandUtils.h>
 #include <ATen/TensorIterator.h>
 #include <ATen/WrapDimUtilsMulti.h>
+#include <ATen/ops/index_meta_dispatch.h>
 #include <c10/util/strides.h>
 
 namespace braid::shape {
@@ -38,6 +39,41 @@ void check_normalized(const at::Tensor& input, c10::IntArrayRef shape,
   for (const c10::IValue* parameter : parameters) {
     TORCH_CHECK(parameter->isNone() || !parameter->toTensor().defined() || parameter->toTensor().sizes() == shape);
   }
+}
+
+/// Checks the query, key, value and mask of the CPU's attention, in the forms that have no dropout.
+void check_attention(const c10::FunctionSchema& schema, Arguments arguments) {
+  const c10::IntArrayRef query = named(schema, arguments, "query").toTensor().sizes();
+  const c10::IntArrayRef key = named(schema, arguments, "key").toTensor().sizes();
+  TORCH_CHECK(query.size() == 4 && key.size() == 4 && key == named(schema, arguments, "value").toTensor().sizes());
+  TORCH_CHECK(query[0] == key[0] && query[3] == key[3] && key[1] > 0 && query[1] % key[1] == 0);
+  TORCH_CHECK(named(schema, arguments, "dropout_p").toDouble() == 0);
+  const c10::IValue& mask = named(schema, arguments, "attn_mask");
+  TORCH_CHECK(mask.isNone() || !mask.toTensor().defined() ||
+              at::is_expandable_to(mask.toTensor().sizes(), {query[0], query[1], query[2], key[2]}));
+}
+
+/// With the heads, which are dimension 1, inside the positions in memory.
+Layout heads_inside(c10::IntArrayRef sizes) {
+  c10::DimVector stored(sizes);
+  std::swap(stored[1], stored[2]);
+  Layout layout = dense(stored);
+  std::swap(layout.sizes[1], layout.sizes[2]);
+  std::swap(layout.strides[1], layout.strides[2]);
+  return layout;
+}
+
+std::vector<Layout> cpu_attention(const c10::FunctionSchema& schema, Arguments arguments) {
+  check_attention(schema, arguments);
+  return {like_self(schema, arguments)[0], heads_inside(arguments[0].toTensor().sizes().slice(0, 3))};
+}
+
+std::vector<Layout> cpu_attention_backward(const c10::FunctionSchema& schema, Arguments arguments) {
+  check_attention(schema, arguments);
+  const c10::IntArrayRef query = arguments[1].toTensor().sizes();
+  TORCH_CHECK(arguments[0].toTensor().sizes() == query && arguments[4].toTensor().sizes() == query);
+  const Layout key = heads_inside(arguments[2].toTensor().sizes());
+  return {heads_inside(query), key, key};
 }
 
 }  // namespace
@@ -128,6 +164,18 @@ std::vector<Layout> index_select(const c10::FunctionSchema& /*schema*/, Argument
   c10::DimVector sizes(self.sizes());
   sizes[c10::maybe_wrap_dim(arguments[1].toInt(), self.dim())] = arguments[2].toTensor().numel();
   return {dense(sizes)};
+}
+
+std::vector<Layout> index_put(const c10::FunctionSchema& /*schema*/, Arguments arguments) {
+  const at::Tensor& self = arguments[0].toTensor();
+  const at::Tensor places = at::meta::index(self, arguments[1].toOptionalTensorList());
+  TORCH_CHECK(at::is_expandable_to(arguments[2].toTensor().sizes(), places.sizes()));
+  return {Layout::of(self)};
+}
+
+ShapeRule rule_for_boxed_op(std::string_view name) {
+  if (name == "_scaled_dot_product_flash_attention_for_cpu") return cpu_attention;
+  return name == "_scaled_dot_product_flash_attention_for_cpu_backward" ? cpu_attention_backward : nullptr;
 }
 
 }  // namespace braid::shape

@@ -24,6 +24,10 @@ std::vector<Layout> layer_norm(const c10::FunctionSchema& schema, Arguments argu
 std::vector<Layout> layer_norm_backward(const c10::FunctionSchema& schema, Arguments arguments);
 std::vector<Layout> embedding(const c10::FunctionSchema& schema, Arguments arguments);
 std::vector<Layout> index_select(const c10::FunctionSchema& schema, Arguments arguments);
+std::vector<Layout> index_put(const c10::FunctionSchema& schema, Arguments arguments);
+
+/// For ops that cannot be declared, since only one target has their kernels. Null for most.
+ShapeRule rule_for_boxed_op(std::string_view name);
 
 /// For the generated rules that call a structured kernel's own meta function.
 inline std::vector<Layout> layouts_of(const at::Tensor& result) { return {Layout::of(result)}; }

@@ -2,6 +2,7 @@
 
 #include "backend/first_call.h"
 #include "backend/immediate.h"
+#include "register/out_forms.h"
 #include "register/registrations.h"
 
 namespace braid {
@@ -17,7 +18,11 @@ constexpr auto kAlsoWhole = std::to_array<std::string_view>(
 class BoxedKernel final : public c10::OperatorKernel {
  public:
   void operator()(const c10::OperatorHandle& handle, c10::DispatchKeySet /*keys*/, torch::jit::Stack* stack) {
-    std::call_once(once_, [&] { op_.emplace(handle); });
+    std::call_once(once_, [&] {
+      op_.emplace(handle);
+      twin_ = functional_twin(handle.schema());
+    });
+    if (twin_ != nullptr && record_out_form(*twin_, *stack)) return;
     if (op_->effects.runs_at_once) return run_at_once(*op_, *stack);
     Signature signature(*op_);
     for (const c10::IValue& argument : torch::jit::last(*stack, handle.schema().arguments().size()))
@@ -30,6 +35,7 @@ class BoxedKernel final : public c10::OperatorKernel {
  private:
   std::once_flag once_;
   std::optional<Operator> op_;
+  const Operator* twin_ = nullptr;
 };
 
 void fallback(const c10::OperatorHandle& handle, torch::jit::Stack* stack) { run_at_once(Operator(handle), *stack); }

@@ -5,7 +5,9 @@
 #include <ATen/native/transformers/attention.h>
 #include <ATen/ops/_fused_sdp_choice.h>
 #include <ATen/ops/_scaled_dot_product_flash_attention.h>
+#include <ATen/ops/cat.h>
 #include <ATen/ops/constant_pad_nd.h>
+#include <ATen/ops/constant_pad_nd_native.h>
 #include <ATen/ops/dropout_native.h>
 #include <ATen/ops/empty_like.h>
 #include <ATen/ops/roll_native.h>
@@ -65,6 +67,27 @@ at::Tensor roll(const at::Tensor& self, c10::IntArrayRef shifts, c10::IntArrayRe
   return at::native::roll(on_cuda() ? self.contiguous() : self, shifts, dims);
 }
 
+/// As a cat of the borders and the input, a pad can be inlined into its readers.
+at::Tensor constant_pad(const at::Tensor& self, c10::IntArrayRef pad, const c10::Scalar& value) {
+  const bool only_grows = std::ranges::all_of(pad, [](int64_t width) { return width >= 0; }) &&
+                          std::ranges::any_of(pad, [](int64_t width) { return width > 0; });
+  if (!only_grows || pad.size() % 2 != 0 || std::ssize(pad) > 2 * self.dim() || self.numel() == 0 ||
+      self.suggest_memory_format() != c10::MemoryFormat::Contiguous) {
+    return at::native::constant_pad_nd(self, pad, value);
+  }
+  at::Tensor result = self;
+  for (int64_t dim = self.dim() - 1; !pad.empty(); --dim, pad = pad.slice(2)) {
+    std::vector<at::Tensor> pieces{result};
+    c10::DimVector sizes(result.sizes());
+    for (const int side : {0, 1}) {
+      sizes[dim] = pad[side];
+      if (pad[side] > 0) pieces.insert(side == 0 ? pieces.begin() : pieces.end(), self.new_empty(sizes).fill_(value));
+    }
+    if (pieces.size() > 1) result = at::cat(pieces, dim);
+  }
+  return result;
+}
+
 std::vector<at::Tensor> gates_of(const at::Tensor& products, const OptionalTensor& bias, int64_t count) {
   return (bias && bias->defined() ? products + *bias : products).unsafe_chunk(count, 1);
 }
@@ -93,7 +116,7 @@ std::tuple<at::Tensor, at::Tensor> gru_cell(const at::Tensor& input, const at::T
 
 void register_composites() {
   at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(&choose_attention);
-  library_for("aten", c10::DispatchKey::PrivateUse1).impl("roll", &roll);
+  library_for("aten", c10::DispatchKey::PrivateUse1).impl("roll", &roll).impl("constant_pad_nd", &constant_pad);
   for (const c10::DispatchKey key : {c10::DispatchKey::AutogradPrivateUse1, c10::DispatchKey::PrivateUse1}) {
     torch::Library& aten = library_for("aten", key);
     aten.impl("_fused_sdp_choice", &choose_attention);

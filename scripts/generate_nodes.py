@@ -25,6 +25,7 @@ SHAPE_RULES = (
     "layer_norm_backward",
     "embedding",
     "index_select",
+    "index_put",
 )
 KEYS = ("op", "in_place", "foreach", "shape", "probe", "roles")
 SECTIONS = ("non_native", "fusible", "builtin")
@@ -286,11 +287,19 @@ def write_kernels(entries: list[Entry]) -> str:
             for name in entry.foreach:
                 overload = f"_foreach_{in_place_name(name) if form == 'in_place' else name}"
                 registrations += f'  register_foreach(aten, "{overload}", {operator});\n'
+    fusible = "".join(
+        f'      {{"{e.functional.schema.name.name}", &nodes::{class_name(e.functional.schema)}::functional}},\n'
+        for e in entries
+        if e.is_fusible
+    )
     return (
-        f'{BANNER}#include "ops/generated_nodes.h"\n#include "register/record_call.h"\n'
+        f'{BANNER}#include "ops/generated_nodes.h"\n#include "register/out_forms.h"\n'
+        '#include "register/record_call.h"\n'
         '#include "register/registrations.h"\n\n'
         f"namespace braid {{\nnamespace {{\n\n{kernels}\n}}\n\n"
-        f"void register_declared_ops(torch::Library& aten) {{\n{registrations}}}\n\n}}\n"
+        f"void register_declared_ops(torch::Library& aten) {{\n{registrations}}}\n\n"
+        f"c10::ArrayRef<FusibleOp> fusible_ops() {{\n  static constexpr FusibleOp kOps[] = {{\n{fusible}  }};\n"
+        "  return kOps;\n}\n\n}\n"
     )
 
 

@@ -153,6 +153,17 @@ template <class V, class T> INLINE V load_strided(const T* p, Index lanes, Index
   typedef Like<V, Raw<T>> R;
   return decode<V, T>(__builtin_expect(lanes == kLanesOf<V>, 1) ? gather<R>(p, stride) : gather_some<R>(p, lanes, stride));
 }
+template <class L> INLINE i64 first_lane(L x) { return x[0]; }
+template <class V, class T, class L> INLINE V load_gathered(const T* p, Index lanes, Index stride, L shifts) {
+  typedef Like<V, Raw<T>> R;
+  R raw{};
+#pragma GCC unroll 16
+  FOR_LANES(V) if (l < lanes) raw[l] = bit_cast<Lane<R>>(p[shifts[l] + l * stride]);
+  return decode<V, T>(raw);
+}
+// A step of the plan reports bad indices. Here they only have to stay inside the buffer.
+constexpr bool active = true;
+template <class L> INLINE L bound(L index, L size, Index) { return (index >= 0) & (index < size) ? index : L{}; }
 template <class V, class T> INLINE void store_one(T* p, V x) { *p = bit_cast<T>((Raw<T>)encode<T>(x)[0]); }
 template <class V, class T> INLINE void store_adjacent(T* p, V x, Index lanes) {
   const auto raw = encode<T>(x);

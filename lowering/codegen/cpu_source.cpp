@@ -34,8 +34,7 @@ class CpuWriter {
     CpuSource source;
     source.items = count(outer_axes_) * (in_rows_ ? 1 : tiles_);
     source.points = kernel_.count(false) * kernel_.count(true);
-    for (const te::Expr& expr : kernel_.exprs)
-      source.cost += te::traits(expr.op).cost + (expr.op == te::Op::Load ? 2 : 0);
+    for (const te::Expr& expr : kernel_.exprs) source.cost += te::traits(expr.op).cost + (expr.reads_memory() ? 2 : 0);
     source.cost += 2 * std::ssize(kernel_.stores);
     chunks_ = count(reduced_axes_) * (in_rows_ ? tiles_ : 1);
     can_split_ = passes_.count == 1 && !chunks_.is(1) && !passes_.reductions(kernel_, 0).empty();
@@ -64,12 +63,9 @@ class CpuWriter {
 
   /// Vectors wider than a register are slow, so 64-bit values that differ between lanes halve the lanes.
   int lane_bytes() const {
-    std::vector<bool> differs(kernel_.exprs.size());
+    const std::vector<bool> differs = te::changes_along(kernel_, lane_axis_);
     for (size_t id = 0; id < differs.size(); ++id) {
-      const te::Expr& expr = kernel_.exprs[id];
-      differs[id] = lane_axis_ >= 0 && expr.has_access() && kernel_.accesses[expr.payload].moves_along(lane_axis_);
-      for (const int operand : expr.operands()) differs[id] = differs[id] || differs[operand];
-      if (differs[id] && c10::elementSize(expr.type) == 8) return 8;
+      if (differs[id] && c10::elementSize(kernel_.exprs[id].type) == 8) return 8;
     }
     return 4;
   }

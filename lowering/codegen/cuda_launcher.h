@@ -31,6 +31,7 @@ class CudaLauncher : public Codegen {
  public:
   te::Kernel prepare(te::Kernel kernel) final { return prepare_for_cuda(kernel); }
   std::unique_ptr<Executable> generate(const te::Kernel& kernel) final;
+  bool wants_epilogues() const override { return true; }
   bool combines_kernels() const final { return true; }
   /// Members with the same body share a launch.
   std::unique_ptr<Executable> combine(std::vector<WaveMember> members) final;

@@ -77,6 +77,22 @@ template <class V, class T> INLINE V load_strided(const T* p, int lanes, i64 str
   FOR_LANES(V::kLanes) r.at[l] = decode(l < lanes ? p[l * stride] : T());
   return r;
 }
+template <class L> INLINE i64 first_lane(L x) { return x.at[0]; }
+template <class V, class T, class L> INLINE V load_gathered(const T* p, int lanes, i64 stride, L shifts) {
+  V r;
+  FOR_LANES(V::kLanes) r.at[l] = decode(l < lanes ? p[shifts.at[l] + l * stride] : T());
+  return r;
+}
+template <class L> INLINE L bound(L index, L size, int lanes) {
+  FOR_LANES(L::kLanes) {
+    if ((unsigned long long)index.at[l] < (unsigned long long)size.at[l]) continue;
+#ifdef __CUDA_ARCH__
+    assert(l >= lanes && "index out of bounds");
+#endif
+    index.at[l] = 0;
+  }
+  return index;
+}
 template <class V, class T> INLINE void store_one(T* p, V x) { encode(*p, x.at[0]); }
 template <class V, class T> INLINE void store_adjacent(T* p, V x, int) {
   Packed<T, V::kLanes> packed;

@@ -31,7 +31,7 @@ bool can_pack(const te::Kernel& kernel, int axis, int64_t count) {
            for (int other = 0; other < std::ssize(kernel.axes); ++other) {
              if (other != axis && !aligned(access.strides[other])) return false;
            }
-           return aligned(access.offset);
+           return aligned(access.offset) && aligned(access.gather_step);
          });
 }
 
@@ -81,8 +81,10 @@ bool fits_32_bits(const te::Kernel& kernel) {
   bool fits = decide_at_most(largest, 1 << 30);
   for (const te::Access& access : kernel.accesses) {
     Sym reach = 0;
-    for (size_t axis = 0; axis < kernel.axes.size(); ++axis)
+    for (size_t axis = 0; axis < kernel.axes.size(); ++axis) {
       reach = reach + access.strides[axis] * kernel.axes[axis].size;
+      fits = fits && at_most(0, access.strides[axis]);  // only a 64-bit unsigned index wraps as a pointer does
+    }
     fits = fits && decide_at_most(reach, INT32_MAX);
   }
   return fits;

@@ -241,9 +241,13 @@ class Evaluation {
       case Op::Index:
         return number(kernel_.accesses[expr.payload].offset.in(launch_.values) + element_of(expr.payload));
       case Op::Load:
+      case Op::Gather:
         return with_memory_type(kernel_.accesses[expr.payload].dtype, [&]<class T>(T) {
-          return number(c10::load(static_cast<const T*>(pointers_[expr.payload]) + element_of(expr.payload)));
+          const int64_t element = element_of(expr.payload) + operand(0).whole;
+          return number(c10::load(static_cast<const T*>(pointers_[expr.payload]) + element));
         });
+      case Op::Bound:
+        return operand(0).whole >= 0 && operand(0).whole < operand(1).whole ? operand(0) : Number();
       case Op::Cast:
         return convert(operand(0), operand_type, expr.type);
       case Op::Narrow:

@@ -48,7 +48,10 @@ std::string literal(const te::Expr& constant) {
 }  // namespace
 
 Printer::Printer(const te::Kernel& kernel, int lane_axis, int lane_step)
-    : kernel_(kernel), lane_axis_(lane_axis), lane_step_(lane_step) {
+    : kernel_(kernel),
+      lane_axis_(lane_axis),
+      lane_step_(lane_step),
+      differs_by_lane_(te::changes_along(kernel, lane_axis)) {
   scopes_.push_back({std::vector<bool>(kernel.exprs.size()), std::vector<bool>(kernel.axes.size())});
 }
 
@@ -89,14 +92,23 @@ std::string Printer::position(const te::Access& access) {
   return sum;
 }
 
-std::string Printer::transfer(const char* verb, int64_t access_index, const std::string& value) {
+std::string Printer::transfer(const char* verb, int64_t access_index, const std::string& value,
+                              const std::string& shift) {
   const te::Access& access = kernel_.accesses[access_index];
   const std::string start =
-      c10::str('<', te::compute_type(access.dtype), ">(p", access_index, " + (", position(access), ')', value);
+      c10::str('<', te::compute_type(access.dtype), ">(p", access_index, " + (", position(access), ')', shift, value);
   if (lane_axis_ < 0 || !access.moves_along(lane_axis_)) return c10::str(verb, "_one", start, ')');
   const Sym stride = access.strides[lane_axis_] * lane_step_;
   if (stride.is(1)) return c10::str(verb, "_adjacent", start, ", lanes)");
   return c10::str(verb, "_strided", start, ", lanes, ", size(stride), ')');
+}
+
+std::string Printer::spell_gather(const te::Expr& gather) {
+  const int shift = gather.args[0];
+  if (!differs_by_lane_[shift]) return transfer("load", gather.payload, "", c10::str(" + first_lane(v", shift, ')'));
+  const te::Access& access = kernel_.accesses[gather.payload];
+  return c10::str("load_gathered<", gather.type, ">(p", gather.payload, " + (", position(access), "), lanes, ",
+                  size(access.strides[lane_axis_] * lane_step_), ", v", shift, ')');
 }
 
 std::string Printer::spell(const te::Expr& expr) {
@@ -109,6 +121,11 @@ std::string Printer::spell(const te::Expr& expr) {
       return c10::str("splat<Long>((i64)", size(kernel_.sizes[expr.payload]), ')');
     case Op::Load:
       return transfer("load", expr.payload, "");
+    case Op::Gather:
+      return spell_gather(expr);
+    case Op::Bound:
+      return c10::str("bound(v", expr.args[0], ", v", expr.args[1], ", active * ",
+                      differs_by_lane_[expr.args[0]] ? "lanes)" : "1)");
     case Op::Index: {
       const te::Access& access = kernel_.accesses[expr.payload];
       const Sym step = lane_axis_ < 0 ? 0 : access.strides[lane_axis_] * lane_step_;

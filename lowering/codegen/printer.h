@@ -13,7 +13,7 @@ namespace braid {
 /// Spells a kernel's expressions as C++ statements on short vectors, for the CPU and for CUDA. The two preludes
 /// define the same names, and the caller writes the loops. The statements use:
 ///   i<axis>  the index of lane 0      lanes  how many lanes are real      p<access>  pointers
-///   n<k>     the k-th of sizes()      scalars  the kernel's scalar table
+///   n<k>     the k-th of sizes()      scalars  the kernel's scalar table      active  whether any lane is real
 class Printer {
  public:
   /// Lanes lie `lane_step` apart along `lane_axis`, which is -1 if the kernel has no axes.
@@ -64,10 +64,12 @@ class Printer {
   };
   std::string spell(const te::Expr& expr);
   std::string position(const te::Access& access);
-  std::string transfer(const char* verb, int64_t access, const std::string& value);
+  std::string transfer(const char* verb, int64_t access, const std::string& value, const std::string& shift = "");
+  std::string spell_gather(const te::Expr& gather);
 
   const te::Kernel& kernel_;
   int lane_axis_, lane_step_;
+  std::vector<bool> differs_by_lane_;
   std::vector<Scope> scopes_;
   std::vector<Sym> sizes_;
   std::string text_;

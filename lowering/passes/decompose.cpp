@@ -28,14 +28,30 @@ const char* why_not(const Operation& operation) {
   return nullptr;
 }
 
+Builtin builtin_for(const Operation& operation, const char* refusal) {
+  return {operation.position, operation.operand_buffers, operation.result_buffers, operation.operand_written, refusal,
+          operation.absorbed, operation.applies_relu};
+}
+
 const char* append_stages(const Operation& operation, Program& program, Target target) {
+  if (operation.applies_relu) return "it is a library's matrix product, with a ReLU as its epilogue";
   const auto row = te::operator_table().find(operation.name);
   if (row == te::operator_table().end()) return "it has no fused form";
   if (const char* reason = why_not(operation)) return reason;
   if (operation.results[0].buffer < 0 && operation.results.size() == 1) return "its result is undefined";
   te::OpBuilder builder(operation, program.buffers, target);
   if (!row->second(builder)) return "it has no fused form for these arguments";
-  for (te::Kernel& stage : builder.take_stages()) program.steps.emplace_back(std::move(stage));
+  // On a GPU the kernels assert, as eager's do.
+  if (target == Target::Cpu && !builder.index_ranges().empty()) {
+    Builtin check = builtin_for(operation, "it only checks the indices; a kernel does the look-up");
+    check.results.clear();
+    check.index_ranges = builder.index_ranges();
+    program.steps.emplace_back(std::move(check));
+  }
+  for (te::Kernel& stage : builder.take_stages()) {
+    stage.positions.insert(stage.positions.end(), operation.absorbed.begin(), operation.absorbed.end());
+    program.steps.emplace_back(std::move(stage));
+  }
   return nullptr;
 }
 
@@ -47,8 +63,7 @@ Program decompose(const Graph& graph, Target target) {
     const char* refusal = append_stages(operation, program, target);
     if (refusal == nullptr) continue;
     if (dumping(DumpTopic::Fallback)) dump("builtin", c10::str(operation.recorded_name, ", since ", refusal));
-    program.steps.emplace_back(Builtin{operation.position, operation.operand_buffers, operation.result_buffers,
-                                       operation.operand_written, refusal});
+    program.steps.emplace_back(builtin_for(operation, refusal));
   }
   return program;
 }

@@ -153,7 +153,7 @@ std::optional<Kernel> merge_kernels(Kernel first, Kernel second, Target target) 
   if (!alignment.complete()) return std::nullopt;
   const std::vector<size_t> places = alignment.unite();
   const auto remap = [&](const Access& access) {
-    Access moved{access.buffer, access.dtype, access.offset, Syms(first.axes.size())};
+    Access moved{access.buffer, access.dtype, access.offset, Syms(first.axes.size()), access.gather_step};
     for (size_t axis = 0; axis < places.size(); ++axis) moved.strides[places[axis]] = access.strides[axis];
     return moved;
   };

@@ -6,6 +6,13 @@
 /// lowering/plan.cpp lists these in order. Each keeps the final contents of every live buffer.
 namespace braid {
 
+/// Drops each op that repeats a recent one on the same contents, unless a tensor still holds its result.
+void merge_duplicates(Graph& graph);
+
+/// Has each addmm apply the ReLU that follows it. A GELU stays apart: a library's epilogue approximates it, and skips
+/// the rounding between the two ops.
+void attach_epilogues(Graph& graph);
+
 /// Turns each operation that has a row in the operator table into stages, and every other into a builtin.
 Program decompose(const Graph& graph, Target target);
 
@@ -19,6 +26,10 @@ void drop_dead_stores(Program& program, Target target);
 /// Computes a pointwise stage inside its readers where that is cheaper than a trip through memory.
 /// Assumes: one store for each kernel.
 void inline_producers(Program& program, Target target);
+
+/// Does the same for a buffer that is written in pieces, as by cat, roll and pad. Its readers are cut at the seams, so
+/// that no kernel needs a mask. Assumes: one store for each kernel.
+void inline_pieces(Program& program, Target target);
 
 /// Assumes: one store for each kernel.
 /// Guarantees: a kernel reads a buffer that it writes only at the very elements that it writes.

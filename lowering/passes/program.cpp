@@ -30,7 +30,7 @@ std::vector<BufferUse> uses_of(const Step& step) {
   std::vector<BufferUse> uses;
   if (const auto* kernel = std::get_if<te::Kernel>(&step)) {
     for (const te::Expr& expr : kernel->exprs) {
-      if (expr.op == te::Op::Load) uses.push_back({kernel->accesses[expr.payload].buffer, false});
+      if (expr.reads_memory()) uses.push_back({kernel->accesses[expr.payload].buffer, false});
     }
     for (const te::Store& store : kernel->stores)
       uses.push_back({kernel->accesses[store.access].buffer, true, store.is_piece});
@@ -43,6 +43,24 @@ std::vector<BufferUse> uses_of(const Step& step) {
   }
   for (const int result : builtin.results) uses.push_back({result, true});
   return uses;
+}
+
+BufferUsers::BufferUsers(const Program& program) : readers(program.buffers.size()), writers(program.buffers.size()) {
+  for (size_t index = 0; index < program.steps.size(); ++index) {
+    for (const BufferUse& use : uses_of(program.steps[index])) {
+      std::vector<size_t>& users = (use.writes ? writers : readers)[use.buffer];
+      if (users.empty() || users.back() != index) users.push_back(index);
+    }
+  }
+}
+
+bool BufferUsers::sources_change(const te::Kernel& kernel, size_t from, size_t until) const {
+  return std::ranges::any_of(kernel.exprs, [&](const te::Expr& expr) {
+    if (!expr.reads_memory()) return false;
+    const std::vector<size_t>& steps = writers[kernel.accesses[expr.payload].buffer];
+    const auto next = std::ranges::upper_bound(steps, from);
+    return next != steps.end() && *next < until;
+  });
 }
 
 Renaming::Renaming(Program& program) : program_(program), current_(program.buffers.size()) {

@@ -16,6 +16,13 @@ struct Builtin {
   std::vector<bool> written;
   /// Why it was not fused. Empty if nothing tried.
   const char* refusal = "";
+  /// As in Operation.
+  std::vector<int> absorbed = {};
+  bool applies_relu = false;
+  /// If there are any, kernels do the op's work. It is called only when an index is out of range, to raise its error.
+  std::vector<IndexRange> index_ranges = {};
+
+  bool is_check() const { return !index_ranges.empty(); }
 };
 
 using Step = std::variant<te::Kernel, Builtin>;
@@ -42,6 +49,15 @@ struct BufferUse {
   bool is_piece = false;
 };
 std::vector<BufferUse> uses_of(const Step& step);
+
+/// The steps that use each buffer, in order.
+struct BufferUsers {
+  explicit BufferUsers(const Program& program);
+  /// Whether a step between these two writes a buffer that the kernel reads.
+  bool sources_change(const te::Kernel& kernel, size_t from, size_t until) const;
+
+  std::vector<std::vector<size_t>> readers, writers;
+};
 
 /// Follows storages to new buffers during a forward walk over the steps.
 class Renaming {

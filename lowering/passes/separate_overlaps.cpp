@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <numeric>
 
 #include "lowering/passes/passes.h"
 #include "lowering/tensorexpr/rewrite.h"
@@ -57,9 +56,7 @@ std::optional<std::vector<Kernel>> copy_the_rest(const Kernel& stage, Sym bytes,
     strides.emplace_back(1);
     copies.push_back(copy_stage(axes, {from, bits, offset, strides}, {to, bits, offset, strides}, stage));
   };
-  std::vector<size_t> order(stage.axes.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::sort(order, {}, [&](size_t axis) { return store.strides[axis].hint(); });
+  const AxisOrder order = stride_order(store.strides);
   Sym span = 1;
   for (auto axis = order.begin(); axis != order.end(); ++axis) {
     if (!at_most(span, store.strides[*axis])) return std::nullopt;

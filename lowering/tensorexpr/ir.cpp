@@ -55,7 +55,8 @@ bool same(const Access& a, const Access& b) {
   // Hints first, so that accesses which differ leave no guards behind.
   const auto equal_hints = [](const Sym& x, const Sym& y) { return x.hint() == y.hint(); };
   const auto guarded = [](const Sym& x, const Sym& y) { return x.is(0) == y.is(0) && same(x, y); };
-  return a.buffer == b.buffer && a.dtype == b.dtype && equal_hints(a.offset, b.offset) &&
+  return a.buffer == b.buffer && a.dtype == b.dtype && a.gather_step.identical(b.gather_step) &&
+         equal_hints(a.offset, b.offset) &&
          std::equal(a.strides.begin(), a.strides.end(), b.strides.begin(), equal_hints) && same(a.offset, b.offset) &&
          std::equal(a.strides.begin(), a.strides.end(), b.strides.begin(), guarded);
 }
@@ -91,7 +92,7 @@ bool Kernel::reduces() const {
 
 bool Kernel::is_loaded(int access) const {
   return std::any_of(exprs.begin(), exprs.end(),
-                     [&](const Expr& e) { return e.op == Op::Load && e.payload == access; });
+                     [&](const Expr& e) { return e.reads_memory() && e.payload == access; });
 }
 
 bool Kernel::is_stored(int access) const {
@@ -117,7 +118,7 @@ int64_t Kernel::footprint(const Access& access) const {
   if (access.buffer < 0) return 0;
   auto bytes = static_cast<int64_t>(c10::elementSize(access.dtype));
   for (size_t axis = 0; axis < axes.size(); ++axis) {
-    if (access.moves_along(axis)) bytes *= axes[axis].size.hint();
+    if (access.moves_along(axis) || access.is_gathered()) bytes *= axes[axis].size.hint();
   }
   return bytes;
 }

@@ -22,6 +22,18 @@ bool cat(OpBuilder& op) {
   return true;
 }
 
+bool flip(OpBuilder& op) {
+  View self = op.view(0);
+  for (const int64_t given : self.dim() > 0 ? op.constant(1).toIntVector() : std::vector<int64_t>()) {
+    const int64_t dim = c10::maybe_wrap_dim(given, self.dim());
+    self.offset = self.offset + (self.sizes[dim] - 1) * self.strides[dim];
+    self.strides[dim] = 0 - self.strides[dim];
+  }
+  op.set_domain(self.sizes);
+  op.output(0, op.load(self));
+  return true;
+}
+
 template <bool kUpper>
 bool triangle(OpBuilder& op) {
   const View& self = op.view(0);
@@ -35,7 +47,7 @@ bool triangle(OpBuilder& op) {
 }  // namespace
 
 void add_movement_operators(OperatorTable& table) {
-  table.insert({{"cat", cat}, {"triu", triangle<true>}, {"tril", triangle<false>}});
+  table.insert({{"cat", cat}, {"flip", flip}, {"triu", triangle<true>}, {"tril", triangle<false>}});
 }
 
 }  // namespace braid::te

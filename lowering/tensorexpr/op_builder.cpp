@@ -84,6 +84,25 @@ Term OpBuilder::load(const View& view, const AxisList& axes) {
   return {&scratch_, scratch_.add({Op::Load, compute_type(view.dtype), {-1, -1, -1}, access})};
 }
 
+Term OpBuilder::gather(View view, const AxisList& axes, c10::ArrayRef<Lookup> lookups) {
+  std::optional<Term> shift;
+  for (const Lookup& lookup : lookups) {
+    const Sym extent = std::exchange(view.sizes[lookup.dim], 1);
+    index_ranges_.push_back({lookup.operand, lookup.counts_from_end ? 0 - extent : 0, extent});
+    const Term limit = size(extent, DType::Long);
+    Term place = widen(lookup.index, DType::Long);
+    if (lookup.counts_from_end) place = select(place < 0, place + limit, place);
+    place = apply(Op::Bound, place, limit) * size(view.strides[lookup.dim], DType::Long);
+    shift = shift ? *shift + place : place;
+  }
+  Access access = access_of(view, axes);
+  const Sym first_stride = view.strides[lookups[0].dim];
+  access.gather_step = lookups.size() == 1 && !first_stride.is(0) ? first_stride : 1;
+  return {
+      &scratch_,
+      scratch_.add({Op::Gather, compute_type(view.dtype), {shift.value().id, -1, -1}, scratch_.add_access(access)})};
+}
+
 Term OpBuilder::input(size_t argument, DType dtype) {
   const Input& input = operation_.arguments[argument];
   if (const auto* tensor = std::get_if<View>(&input)) return widen(load(*tensor), dtype);

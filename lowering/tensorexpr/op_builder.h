@@ -39,6 +39,15 @@ class OpBuilder {
   Term input(size_t argument, DType dtype);
   Term load(const View& view, const AxisList& axes);
   Term load(const View& view) { return load(view, rightmost(view)); }
+  /// A dimension whose index is computed. `operand` numbers the tensor that holds it, among the op's tensors.
+  struct Lookup {
+    int64_t dim;
+    Term index;
+    size_t operand;
+    bool counts_from_end = false;
+  };
+  /// As `load`, but `axes` is ignored for the dimensions that are looked up.
+  Term gather(View view, const AxisList& axes, c10::ArrayRef<Lookup> lookups);
   Term number(double value, DType dtype) { return {&scratch_, scratch_.constant(value, compute_type(dtype))}; }
   Term size(Sym value, DType dtype) { return widen({&scratch_, scratch_.add_size(value)}, dtype); }
   /// The flat index over the axes, as an Int or a Long.
@@ -55,6 +64,8 @@ class OpBuilder {
   void output(size_t result, Term term) { output(result, term, rightmost(operation_.results[result])); }
 
   std::vector<Kernel> take_stages() { return std::move(stages_); }
+  /// What the gathers need of their indices.
+  const std::vector<IndexRange>& index_ranges() const { return index_ranges_; }
 
  private:
   AxisList rightmost(const View& view) const;
@@ -69,6 +80,7 @@ class OpBuilder {
   Target target_;
   Kernel scratch_;
   std::vector<Kernel> stages_;
+  std::vector<IndexRange> index_ranges_;
 };
 
 }  // namespace braid::te

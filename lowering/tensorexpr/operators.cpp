@@ -9,6 +9,7 @@ const OperatorTable& operator_table() {
     add_reduction_operators(*rows);
     add_normalization_operators(*rows);
     add_movement_operators(*rows);
+    add_indexing_operators(*rows);
     return rows;
   }();
   return table;

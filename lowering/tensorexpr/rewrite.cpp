@@ -82,6 +82,12 @@ void split_axis(Kernel& kernel, size_t axis, Sym inner) {
   for (Access& access : kernel.accesses) access.strides.push_back(access.strides[axis] * inner);
 }
 
+Kernel slice_axis(Kernel kernel, size_t axis, Sym start, Sym size) {
+  kernel.axes[axis].size = size;
+  for (Access& access : kernel.accesses) access.offset = access.offset + start * access.strides[axis];
+  return normalize(kernel);
+}
+
 Access pin_axis(Access access, size_t axis, int64_t index) {
   access.offset = access.offset + access.strides[axis] * index;
   access.strides[axis] = 0;

@@ -24,6 +24,9 @@ struct Import {
 /// Leaves `inner` iterations in the axis and moves the rest to a new last axis. `inner` must divide its size.
 void split_axis(Kernel& kernel, size_t axis, Sym inner);
 
+/// The kernel for `size` indices of one axis, from `start` on.
+Kernel slice_axis(Kernel kernel, size_t axis, Sym start, Sym size);
+
 /// The access with one axis fixed at `index`.
 Access pin_axis(Access access, size_t axis, int64_t index);
 

@@ -18,24 +18,20 @@ double adjacency(const Kernel& kernel, size_t axis) {
     if (access.buffer < 0 || !access.moves_along(axis)) continue;
     const double weight =
         static_cast<double>(kernel.footprint(access)) * (kernel.is_stored(static_cast<int>(index)) ? 1.5 : 1);
-    score += weight / static_cast<double>(std::clamp<int64_t>(access.strides[axis].hint(), 1, 1 << 20));
+    score += weight / static_cast<double>(std::clamp<int64_t>(std::abs(access.strides[axis].hint()), 1, 1 << 20));
   }
   return score;
 }
 
 /// The cost of the work that every index of the axis repeats.
 int repeated_cost(const Kernel& kernel, size_t axis) {
-  std::vector<bool> changes(kernel.exprs.size());
+  const std::vector<bool> changes = changes_along(kernel, static_cast<int>(axis));
   std::vector<bool> is_uniform(kernel.exprs.size());
   int cost = 0;
   for (size_t id = 0; id < kernel.exprs.size(); ++id) {
     const Expr& expr = kernel.exprs[id];
-    changes[id] = expr.has_access() && kernel.accesses[expr.payload].moves_along(axis);
     is_uniform[id] = !expr.has_access();
-    for (const int operand : expr.operands()) {
-      changes[id] = changes[id] || changes[operand];
-      is_uniform[id] = is_uniform[id] && is_uniform[operand];
-    }
+    for (const int operand : expr.operands()) is_uniform[id] = is_uniform[id] && is_uniform[operand];
     if (!changes[id] && !is_uniform[id]) cost += traits(expr.op).cost;
   }
   return cost;
@@ -81,6 +77,17 @@ std::vector<int> Passes::reductions(const Kernel& kernel, int sweep) const {
     if (is_reduction(kernel.exprs[id].op) && ready[id] == sweep + 1) found.push_back(static_cast<int>(id));
   }
   return found;
+}
+
+std::vector<bool> changes_along(const Kernel& kernel, int axis) {
+  std::vector<bool> changes(kernel.exprs.size());
+  for (size_t id = 0; axis >= 0 && id < kernel.exprs.size(); ++id) {
+    const Expr& expr = kernel.exprs[id];
+    if (is_reduction(expr.op) && kernel.axes[axis].reduced) continue;
+    changes[id] = expr.has_access() && kernel.accesses[expr.payload].moves_along(axis);
+    for (const int operand : expr.operands()) changes[id] = changes[id] || changes[operand];
+  }
+  return changes;
 }
 
 int vector_axis(const Kernel& kernel) {

@@ -25,6 +25,9 @@ struct Passes {
   std::vector<int> reductions(const Kernel& kernel, int sweep) const;
 };
 
+/// Whether each expression has other values at other indices of the axis. None has if the axis is -1.
+std::vector<bool> changes_along(const Kernel& kernel, int axis);
+
 /// The axis along which neighbouring lanes or threads should run, because most bytes are adjacent along it; -1 if
 /// there are no axes.
 int vector_axis(const Kernel& kernel);

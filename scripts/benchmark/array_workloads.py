@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from workloads import Setup, Step, workload
 
@@ -81,3 +82,90 @@ def reaction_diffusion(s: Setup) -> Step:
         return u.mean()
 
     return step
+
+
+@workload
+def game_of_life(s: Setup) -> Step:
+    """Bytes and booleans, with padded borders."""
+    side = s.size(1024, 8192)
+    board = (torch.rand(side, side) < 0.3).to(torch.uint8).to(s.device)
+
+    @s.jit
+    def advance(board: Tensor) -> None:
+        padded = F.pad(board, (1, 1, 1, 1))
+        around = sum(padded[i : i + side, j : j + side] for i in range(3) for j in range(3)) - board
+        board.copy_((around == 3) | ((around == 2) & (board == 1)))
+
+    def step(i: int) -> Tensor:
+        for _ in range(4):
+            advance(board)
+        return board.sum()
+
+    return step
+
+
+@workload
+def lennard_jones(s: Setup) -> Step:
+    """Pair forces in a periodic box, with a cut-off."""
+    n = s.size(1024, 8192)
+    position = (torch.rand(n, 3) * 12).to(s.device)
+
+    @s.jit
+    def forces(x: Tensor) -> Tensor:
+        delta = x[:, None] - x[None]
+        delta = delta - 12 * (delta / 12).round()
+        square = delta.square().sum(-1) + 0.8
+        sixth = square.reciprocal() ** 3
+        strength = torch.where(square < 9, 24 * sixth * (2 * sixth - 1) / square, 0.0)
+        return (strength[..., None] * delta).sum(1).norm(dim=1).mean()
+
+    return lambda i: forces(position)
+
+
+@workload
+def kernel_density(s: Setup) -> Step:
+    """Pairwise distances in 32 dimensions, through a Gaussian kernel."""
+    queries, samples = (torch.randn(s.size(n, 8 * n), 32).to(s.device) for n in (512, 1024))
+
+    @s.jit
+    def density(queries: Tensor) -> Tensor:
+        return (-(queries[:, None] - samples).square().sum(-1) / 32).exp().mean(1).log().mean()
+
+    return lambda i: density(queries)
+
+
+@workload
+def image_warp(s: Setup) -> Step:
+    """Bilinear sampling by computed indices, and a flip."""
+    side = s.size(768, 4096)
+    image = torch.rand(side, side).to(s.device)
+    axis = torch.arange(side, dtype=torch.float32).to(s.device)
+
+    @s.jit
+    def warp(image: Tensor) -> Tensor:
+        y = (axis[:, None] + 5 * (axis / 40).sin()).clamp(0, side - 2)
+        x = (axis + 5 * (axis[:, None] / 40).cos()).clamp(0, side - 2)
+        row, column = y.long(), x.long()
+        upper = torch.lerp(image[row, column], image[row, column + 1], x - column)
+        lower = torch.lerp(image[row + 1, column], image[row + 1, column + 1], x - column)
+        return (torch.lerp(upper, lower, y - row) - image.flip(1)).abs().mean()
+
+    return lambda i: warp(image)
+
+
+@workload
+def mandelbrot(s: Setup) -> Step:
+    """An unrolled loop in float64, with a count of integers."""
+    side = s.size(512, 4096)
+    axis = torch.linspace(-1.5, 1.5, side, dtype=torch.float64).to(s.device)
+
+    @s.jit
+    def escape(axis: Tensor) -> Tensor:
+        x, y = axis - 0.5, axis[:, None]
+        count = torch.zeros(side, side, dtype=torch.int32, device=axis.device)
+        for _ in range(12):
+            x, y = (x * x - y * y + axis - 0.5).clamp(-4, 4), (2 * x * y + axis[:, None]).clamp(-4, 4)
+            count = count + (x * x + y * y < 4)
+        return count.sum()
+
+    return lambda i: escape(axis)

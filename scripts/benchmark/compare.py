@@ -10,6 +10,7 @@ rebuilt workload after the rounds, when its compiled kernels have taken over.
   braid          the same program with the device string changed
   compile        torch.compile around the model
   compile-tuned  an expert's version: mode="reduce-overhead", fused optimizer, static cache
+  braid-compile  the expert's version on braid, with torch.compile(backend="braid")
 """
 
 from __future__ import annotations
@@ -48,9 +49,11 @@ def build(name: str, backend: str, target: str) -> Callable[[int], float]:
     jits: dict[str, Callable[[Any], Any]] = {
         "compile": torch.compile,
         "compile-tuned": functools.partial(torch.compile, mode="reduce-overhead"),
+        "braid-compile": functools.partial(torch.compile, backend="braid"),
     }
+    tuned = backend in ("compile-tuned", "braid-compile")
     torch.manual_seed(0)
-    step = WORKLOADS[name](Setup(device, target == "cuda", jits.get(backend, lambda f: f), backend == "compile-tuned"))
+    step = WORKLOADS[name](Setup(device, target == "cuda", jits.get(backend, lambda f: f), tuned))
     return lambda i: step(i).item()
 
 

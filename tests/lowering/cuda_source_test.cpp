@@ -54,12 +54,38 @@ te::Kernel transpose(int64_t rows, int64_t columns) {
   return writer.finish();
 }
 
+te::Kernel flipped(int64_t rows, int64_t columns) {
+  KernelWriter writer{{rows}, {columns}};
+  writer.store(1, {columns, 1}, writer.load(0, {-columns, 1}, (rows - 1) * columns));
+  return writer.finish();
+}
+
+/// Looks up whole rows, or one element for each point.
+te::Kernel lookup(int64_t rows, int64_t columns, bool is_by_row) {
+  KernelWriter writer{{rows}, {columns}};
+  const te::Term place = widen(abs(writer.load(0, is_by_row ? Syms{1, 0} : Syms{columns, 1})) * 9, DType::Long);
+  const te::Term shift = apply(Op::Bound, place, place.constant(100)) * static_cast<double>(columns);
+  const int access = writer.kernel.add_access({0, DType::Float, 0, {0, 1}, columns});
+  writer.store(1, {columns, 1},
+               {&writer.kernel, writer.kernel.add({Op::Gather, DType::Float, {shift.id, -1, -1}, access})});
+  return writer.finish();
+}
+
 const std::map<std::string, te::Kernel>& schedules() {
-  static const std::map<std::string, te::Kernel> kernels{
-      {"Small", pointwise(100, 0)},       {"Packed", pointwise(40000, 0)},        {"Misaligned", pointwise(40001, 3)},
-      {"ShortRows", softmax(37, 10)},     {"PackedRows", softmax(20, 1024)},      {"LongOddRows", softmax(3, 20011)},
-      {"Columns", column_sum(50, 70)},    {"SplitColumns", column_sum(3000, 64)}, {"SplitSum", full_sum(200001)},
-      {"Transpose", transpose(200, 300)}, {"TiledTranspose", transpose(512, 528)}};
+  static const std::map<std::string, te::Kernel> kernels{{"Small", pointwise(100, 0)},
+                                                         {"Packed", pointwise(40000, 0)},
+                                                         {"Misaligned", pointwise(40001, 3)},
+                                                         {"ShortRows", softmax(37, 10)},
+                                                         {"PackedRows", softmax(20, 1024)},
+                                                         {"LongOddRows", softmax(3, 20011)},
+                                                         {"Columns", column_sum(50, 70)},
+                                                         {"SplitColumns", column_sum(3000, 64)},
+                                                         {"SplitSum", full_sum(200001)},
+                                                         {"Transpose", transpose(200, 300)},
+                                                         {"TiledTranspose", transpose(512, 528)},
+                                                         {"Flipped", flipped(100, 256)},
+                                                         {"RowLookup", lookup(100, 256, true)},
+                                                         {"ElementLookup", lookup(40, 601, false)}};
   return kernels;
 }
 
@@ -119,7 +145,7 @@ TEST(Nvrtc, CompilesEveryOperator) {
     const te::Term x = writer.load(static_cast<int>(c10::elementSize(dtype)) / 8 + (c10::isFloatingType(dtype) ? 2 : 0),
                                    {1}, 0, dtype);
     te::Term value = select(x < 2, x, -x);
-    for (auto op = static_cast<int>(Op::Add); op < static_cast<int>(Op::ReduceSum); ++op) {
+    for (auto op = static_cast<int>(Op::Add); op < static_cast<int>(Op::Gather); ++op) {
       const auto current = static_cast<Op>(op);
       const bool is_bitwise = current >= Op::And && current <= Op::Not;
       if (x.is_floating() ? is_bitwise : current > Op::Not || current == Op::CopySign) continue;

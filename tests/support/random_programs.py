@@ -74,7 +74,16 @@ POINTWISE = [
     *rules("{x}.tanh()", "{x}.sigmoid()", "{x}.sin()", "({x}.abs() + 1.5).log()", inexact=True),
     *rules("torch.nn.functional.gelu({x})", "torch.nn.functional.silu({x})", inexact=True),
 ]
-COPIES = rules("torch.cat([{x}, {y}.expand_as({x})], {d})", "torch.cat([{x}[{index}], {x}], {d})", "{x}.flip({d})")
+# Indices for dimension d of x, made on the device.
+PLACES = "(torch.arange(b, device=device) * k + o).remainder(max({x}.shape[{d}], 1))"
+COPIES = [
+    *rules("torch.cat([{x}, {y}.expand_as({x})], {d})", "torch.cat([{x}[{index}], {x}], {d})"),
+    *rules("torch.stack([{x}, -{x}], {d})", "{x}.flip({d})", "{x}.flip({order})", "{x}.roll(k, {d}) + {x}"),
+    *rules("{x}.roll((1, -o), ({d}, {e})) - {y}", "torch.nn.functional.pad({x}, (o, 1), value=k)[..., 1:] * s"),
+    *rules("torch.nn.functional.pad({x}, (1, 0, k, o)).abs()", "({x} + {y}).abs() - ({x} + {y})"),
+    *rules(f"{{x}}.index_select({{d}}, {PLACES})", f"{{x}}.transpose(0, {{d}})[{PLACES} - 1]"),
+    *rules("{x}.gather({d}, {x}.argmax({d}, keepdim=True))", "{x}.gather({d}, ({x} > {y}).long())", continuous=False),
+]
 REDUCTIONS = [
     *rules("{x}.amax({d})", "{x}.amin({d}, keepdim=True)", "{x}.max()"),
     *rules("{x}.argmax({d})", "({x} > 0).any({d})", "({x} > {y}).sum({d})", continuous=False),
@@ -180,7 +189,7 @@ class ProgramGenerator:
             self.new_input: 0.5,
             lambda: self.apply(VIEWS): 5,
             lambda: self.apply(POINTWISE): 9,
-            lambda: self.apply(COPIES): 1,
+            lambda: self.apply(COPIES): 3,
             lambda: self.apply(REDUCTIONS): 2.5,
             lambda: self.apply(WRITES): 6,
             self.drop: 3,

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "lowering/tensorexpr/ir.h"
+
+/// Putting the formula of a stage, the producer, in place of loads of what it stores.
+namespace braid {
+
+/// The index of a producer's axis at each point of a consumer: base + sum(steps[axis] * index[axis]).
+struct IndexMap {
+  Sym base;
+  Syms steps;
+};
+
+/// Says which point of a loop nest stored the element that the consumer loads through access number `load`, splitting
+/// the consumer's axes where one spans several of the nest's. Nothing, unless the nest stores every such element.
+std::optional<std::vector<IndexMap>> trace_back(c10::ArrayRef<te::Axis> axes, const te::Access& store,
+                                                te::Kernel& consumer, size_t load);
+
+/// The number of the kernel's first access to the buffer.
+std::optional<size_t> find_access(const te::Kernel& kernel, int buffer);
+
+/// The consumer with one access replaced, if the producer stores all that it loads and the result is not too large.
+std::optional<te::Kernel> substitute(const te::Kernel& producer, te::Kernel consumer, size_t load);
+
+/// What one evaluation of a producer takes.
+struct ProducerCost {
+  explicit ProducerCost(const te::Kernel& producer);
+  /// Recomputing reads little more than loading the value would, and keeps little more memory alive.
+  bool is_light() const { return 2 * read_bytes <= 3 * own_bytes; }
+
+  int64_t own_bytes;
+  int64_t read_bytes = 0;
+  int compute = 0;
+  int loads = 0;
+};
+
+}  // namespace braid
