@@ -2,7 +2,6 @@
 
 #include <ATen/ops/_addmm_activation.h>
 #include <ATen/ops/addmm.h>
-#include <ATen/ops/aminmax.h>
 #include <ATen/ops/full_like.h>
 
 #include <bit>
@@ -55,16 +54,6 @@ void addmm_with_relu(c10::ArrayRef<c10::IValue> arguments, at::Tensor out) {
   } else {
     at::addmm_out(out, bias, left, right, beta, alpha).relu_();
   }
-}
-
-bool lies_within(const at::Tensor& indices, int64_t low, int64_t high) {
-  constexpr int64_t kFewIndices = 4096;
-  if (indices.scalar_type() == c10::kLong && indices.is_contiguous() && indices.numel() <= kFewIndices) {
-    return std::ranges::all_of(c10::IntArrayRef(indices.const_data_ptr<int64_t>(), indices.numel()),
-                               [&](int64_t index) { return index >= low && index < high; });
-  }
-  const auto [least, greatest] = at::aminmax(indices);
-  return least.item<int64_t>() >= low && greatest.item<int64_t>() < high;
 }
 
 }  // namespace braid

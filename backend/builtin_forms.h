@@ -11,7 +11,4 @@ const c10::OperatorHandle* out_form(const Operator& op);
 /// Takes addmm's arguments. On CUDA this is one cuBLASLt call, where its epilogue is seen to keep NaN.
 void addmm_with_relu(c10::ArrayRef<c10::IValue> arguments, at::Tensor out);
 
-/// Whether all of a host tensor's integers are at least `low` and below `high`.
-bool lies_within(const at::Tensor& indices, int64_t low, int64_t high);
-
 }  // namespace braid

@@ -30,7 +30,7 @@ Execution::Execution(const Trace& trace, const Plan& plan, c10::IntArrayRef valu
     : trace_(trace), plan_(plan), values_(values), buffers_(std::move(storages)) {
   buffers_.resize(plan.buffers.size());
   scalars_.reserve(plan.scalar_table.size());
-  for (const int index : plan.scalar_table) scalars_.push_back(trace.scalars[index]);
+  for (const int index : plan.scalar_table) scalars_.push_back(index < 0 ? 0 : trace.scalars[index]);
   scalar_address_ = scalars_.data();
 }
 
@@ -60,25 +60,33 @@ void Execution::launch(const KernelCall& call) {
     pointers.push_back(static_cast<char*>(ensure(pointer.buffer).mutable_data()) + pointer.byte_offset.in(values_));
   }
   call.executable->run({pointers, values_, scalar_address_ + call.first_scalar});
+  for (const KernelCall::Check& check : call.checks) {
+    if (scalars_[check.entry] != 0) report_bad_index(check.source, scalars_[check.entry]);
+  }
 }
 
-void Execution::call_builtin(const Builtin& builtin) {
-  using Kind = Argument::Kind;
-  const Trace::Entry& entry = trace_.entries[builtin.position];
-  const Call& call = *entry.call;
-  if (builtin.is_check() && std::ranges::all_of(builtin.index_ranges, [&](const IndexRange& range) {
-        const int64_t offset = trace_.operands[entry.first_operand + range.operand].offset;
-        return lies_within(tensor_on(ensure(builtin.operands[range.operand]), call.operands[range.operand], offset),
-                           range.low.in(values_), range.high.in(values_));
-      })) {
-    return;
+/// Only the look-up fails, not its kernel. The error is eager's own, from calling the op on stand-ins.
+void Execution::report_bad_index(te::IndexSource source, int64_t index) {
+  const Call& call = *trace_.entries[source.position].call;
+  try {
+    push_arguments(source.position, [&](size_t k) {
+      const at::Tensor stand_in = tensor_on(allocate_backing(call.operands[k].storage_bytes()), call.operands[k], 0);
+      return k == 0 ? stand_in : stand_in.fill_(std::cmp_equal(k, source.operand) ? index : 0);
+    });
+    call.op->handle.callBoxed(stack_);
+    TORCH_CHECK_INDEX(false, "index ", index, " is out of range");
+  } catch (...) {
+    note_failure({source.position}, c10::str("aten::", call.op->name()));
   }
+}
+
+void Execution::push_arguments(int position, c10::function_ref<at::Tensor(size_t)> operand_at) {
+  using Kind = Argument::Kind;
+  const Trace::Entry& entry = trace_.entries[position];
+  const Call& call = *entry.call;
   size_t operand = 0;
   size_t scalar = entry.first_scalar;
-  const auto next_tensor = [&] {
-    const size_t k = operand++;
-    return tensor_on(ensure(builtin.operands[k]), call.operands[k], trace_.operands[entry.first_operand + k].offset);
-  };
+  const auto next_tensor = [&] { return operand_at(operand++); };
   const auto list_of = [&](auto list, const Argument& argument) {
     for (const bool present : argument.is_present)
       list.push_back(present ? next_tensor() : typename decltype(list)::value_type());
@@ -112,6 +120,14 @@ void Execution::call_builtin(const Builtin& builtin) {
         break;
     }
   }
+}
+
+void Execution::call_builtin(const Builtin& builtin) {
+  const Trace::Entry& entry = trace_.entries[builtin.position];
+  const Call& call = *entry.call;
+  push_arguments(builtin.position, [&](size_t k) {
+    return tensor_on(ensure(builtin.operands[k]), call.operands[k], trace_.operands[entry.first_operand + k].offset);
+  });
   // Boxing drops the arguments before it reads a returned tuple of references to them.
   const torch::jit::Stack keep_alive = call.writes && call.returns.size() > 1 ? stack_ : torch::jit::Stack();
   const c10::OperatorHandle* out = builtin.results.size() == 1 ? out_form(*call.op) : nullptr;
@@ -124,7 +140,6 @@ void Execution::call_builtin(const Builtin& builtin) {
     out->callBoxed(stack_);
   } else {
     call.is_random ? call_random_op(call.op->handle, stack_) : call.op->handle.callBoxed(stack_);
-    TORCH_CHECK_INDEX(!builtin.is_check(), "index out of range");
     for (size_t k = 0; k < call.returns.size(); ++k) {
       if (call.returns[k].kind != Return::Kind::Fresh) continue;
       keep_result(stack_[k].toTensor(), call.results[call.returns[k].index], builtin.results[call.returns[k].index]);
@@ -155,10 +170,7 @@ void Execution::run_step(const PlanStep& step) {
   call != nullptr ? launch(*call) : call_builtin(std::get<Builtin>(step.action));
 }
 
-void Execution::note_failure(const PlanStep& step) {
-  const auto* call = std::get_if<KernelCall>(&step.action);
-  std::vector<int> positions = call != nullptr ? call->positions : std::get<Builtin>(step.action).absorbed;
-  if (call == nullptr) positions.insert(positions.begin(), std::get<Builtin>(step.action).position);
+void Execution::note_failure(const std::vector<int>& positions, const std::string& name) {
   try {
     throw;
   } catch (const c10::OutOfMemoryError&) {
@@ -167,12 +179,15 @@ void Execution::note_failure(const PlanStep& step) {
     if (on_cuda()) release_cuda_graphs();
 #endif
   } catch (c10::Error& error) {
-    const std::string name = call != nullptr ? call->name : "aten::" + trace_.entries[positions[0]].call->op->name();
     error.add_context(
         c10::str("braid: raised by ", name, ", which was recorded earlier and ran when its result was needed"));
   } catch (...) {  // NOLINT(bugprone-empty-catch): kept below like the others
   }
-  for (const int position : positions) failures_.emplace(position, std::current_exception());
+  for (const int position : positions) {
+    failures_.emplace(position, std::current_exception());
+    if (!plan_.absorbed.contains(position)) continue;
+    for (const int other : plan_.absorbed.at(position)) failures_.emplace(other, std::current_exception());
+  }
   stack_.clear();
   has_missing_values_ = true;
 }
@@ -183,7 +198,12 @@ void Execution::run(size_t begin, size_t end) {
     try {
       run_step(step);
     } catch (...) {
-      note_failure(step);
+      if (const auto* call = std::get_if<KernelCall>(&step.action)) {
+        note_failure(call->positions, call->name);
+      } else {
+        const int position = std::get<Builtin>(step.action).position;
+        note_failure({position}, c10::str("aten::", trace_.entries[position].call->op->name()));
+      }
     }
     for (const int buffer : step.releases) {
       c10::Storage released = std::move(buffers_[buffer]);

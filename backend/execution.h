@@ -1,5 +1,7 @@
 #pragma once
 
+#include <c10/util/FunctionRef.h>
+
 #include <exception>
 #include <map>
 #include <vector>
@@ -46,9 +48,12 @@ class Execution {
   /// never raises the peak.
   c10::Storage take_spare(int64_t bytes);
   void launch(const KernelCall& call);
+  void report_bad_index(te::IndexSource source, int64_t index);
+  void push_arguments(int position, c10::function_ref<at::Tensor(size_t)> operand_at);
   void call_builtin(const Builtin& builtin);
   void keep_result(const at::Tensor& result, const Layout& layout, int buffer);
-  void note_failure(const PlanStep& step);
+  /// Takes the exception that is being handled.
+  void note_failure(const std::vector<int>& positions, const std::string& name);
 
   const Trace& trace_;
   const Plan& plan_;

@@ -19,12 +19,6 @@ struct ScalarRef {
 
 using Input = std::variant<c10::IValue, View, std::vector<View>, ScalarRef>;
 
-/// The values that an index operand may hold: from `low` to just below `high`.
-struct IndexRange {
-  size_t operand;
-  Sym low, high;
-};
-
 /// One recorded op that survived the TorchScript passes.
 struct Operation {
   /// Its place in the trace, by which a plan calls it as a builtin.

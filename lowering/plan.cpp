@@ -1,6 +1,7 @@
 #include "lowering/plan.h"
 
 #include <algorithm>
+#include <bit>
 #include <set>
 #include <span>
 #include <unordered_map>
@@ -27,6 +28,7 @@ constexpr std::array kPasses{
     Pass{"separate overlaps", separate_overlaps},  // after inlining, which creates most of them
     Pass{"fuse stages", fuse_stages},
     Pass{"drop forwarded stores", drop_dead_stores},
+    Pass{"repack operands", repack_operands},  // last: only now is each kernel's lane axis known
 };
 
 std::vector<KernelCall::Traffic> traffic_of(const te::Kernel& kernel) {
@@ -51,8 +53,10 @@ KernelCall call_of(te::Kernel kernel, Codegen& codegen, std::vector<int>& scalar
   call.traffic = traffic_of(kernel);
   call.first_scalar = scalar_table.size();
   for (te::Expr& expr : kernel.exprs) {
-    if (expr.op != te::Op::Scalar) continue;
-    scalar_table.push_back(static_cast<int>(expr.payload));
+    if (expr.op != te::Op::Scalar && expr.op != te::Op::Bound) continue;
+    if (expr.op == te::Op::Bound)
+      call.checks.push_back({std::bit_cast<te::IndexSource>(expr.payload), scalar_table.size()});
+    scalar_table.push_back(expr.op == te::Op::Scalar ? static_cast<int>(expr.payload) : -1);
     expr.payload = static_cast<int64_t>(scalar_table.size() - 1 - call.first_scalar);
   }
   kernel = codegen.prepare(std::move(kernel));
@@ -99,6 +103,7 @@ PlanStep combine_steps(std::span<PlanStep> steps, Codegen& codegen) {
     members.push_back({std::move(call.executable), call.pointers.size(), call.first_scalar - joint.first_scalar});
     joint.pointers.insert(joint.pointers.end(), call.pointers.begin(), call.pointers.end());
     joint.positions.insert(joint.positions.end(), call.positions.begin(), call.positions.end());
+    joint.checks.insert(joint.checks.end(), call.checks.begin(), call.checks.end());
     joint.traffic.insert(joint.traffic.end(), call.traffic.begin(), call.traffic.end());
     uses.insert(uses.end(), step.uses.begin(), step.uses.end());
   }
@@ -132,7 +137,8 @@ void plan_releases(Plan& plan) {
   }
 }
 
-void name_kernels(Plan& plan, const Graph& graph) {
+/// Names the kernels, and counts and notes which recorded ops each step stands for.
+void attribute_ops(Plan& plan, const Graph& graph) {
   constexpr size_t kMostNames = 6;
   std::unordered_map<int, std::string> names;
   for (const Operation& op : graph.operations)
@@ -144,12 +150,17 @@ void name_kernels(Plan& plan, const Graph& graph) {
     fused.insert(call->positions.begin(), call->positions.end());
     std::vector<std::string> parts;
     for (const int position : call->positions) {
-      if (parts.size() < kMostNames && names.contains(position) && std::ranges::count(parts, names[position]) == 0)
+      if (parts.size() < kMostNames && std::ranges::count(parts, names[position]) == 0)
         parts.push_back(names[position]);
     }
     call->name = c10::str("braid::fused(", c10::Join(", ", parts), ")");
   }
   plan.fused_ops = std::ssize(fused);
+  for (const Operation& op : graph.operations) {
+    if (op.absorbed.empty()) continue;
+    plan.absorbed.emplace(op.position, op.absorbed);
+    (fused.contains(op.position) ? plan.fused_ops : plan.builtin_ops) += std::ssize(op.absorbed);
+  }
 }
 
 }  // namespace
@@ -163,9 +174,8 @@ Plan assemble_plan(Program program, Codegen* codegen) {
       TORCH_INTERNAL_ASSERT(codegen != nullptr);
       plan.steps.push_back({call_of(std::move(*kernel), *codegen, plan.scalar_table), std::move(uses), {}});
     } else {
-      auto& builtin = std::get<Builtin>(step);
-      plan.builtin_ops += builtin.is_check() ? 0 : 1 + std::ssize(builtin.absorbed);
-      plan.steps.push_back({std::move(builtin), std::move(uses), {}});
+      plan.steps.push_back({std::get<Builtin>(std::move(step)), std::move(uses), {}});
+      ++plan.builtin_ops;
     }
   }
   if (codegen != nullptr && codegen->combines_kernels()) combine_waves(plan, *codegen);
@@ -183,7 +193,7 @@ Plan make_plan(Graph graph, Codegen& codegen, Target target) {
     if (dumping(DumpTopic::Passes)) dump(c10::str("after ", pass.name), c10::str('\n', program));
   }
   Plan plan = assemble_plan(std::move(program), &codegen);
-  name_kernels(plan, graph);
+  attribute_ops(plan, graph);
   std::vector<Executable*> executables;
   for (PlanStep& step : plan.steps) {
     auto* call = std::get_if<KernelCall>(&step.action);

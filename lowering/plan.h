@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <string>
 #include <variant>
@@ -21,6 +22,11 @@ struct KernelCall {
     bool writes;
     Syms byte_factors;
   };
+  /// An entry of the scalar table that stays 0 unless the kernel meets a bad index.
+  struct Check {
+    te::IndexSource source;
+    size_t entry;
+  };
   std::unique_ptr<Executable> executable;
   /// In the order of the executable's parameters.
   std::vector<Pointer> pointers;
@@ -30,6 +36,7 @@ struct KernelCall {
   /// For profilers: made of the names of its ops.
   std::string name;
   std::vector<Traffic> traffic;
+  std::vector<Check> checks;
 };
 
 struct PlanStep {
@@ -44,8 +51,10 @@ struct Plan {
   std::vector<Buffer> buffers;
   std::vector<int> final_buffers;
   std::vector<PlanStep> steps;
-  /// The scalar of the run that goes into each entry of the table that kernels read.
+  /// The scalar of the run that goes into each entry of the table that kernels read, or -1 for a check.
   std::vector<int> scalar_table;
+  /// By an op's position, the other ops whose work it does.
+  std::map<int, std::vector<int>> absorbed = {};
   int64_t fused_ops = 0, builtin_ops = 0, kernels = 0;
 };
 

@@ -8,6 +8,7 @@
 #include "lowering/codegen/cpu_source.h"
 #include "lowering/codegen/host_compiler.h"
 #include "lowering/tensorexpr/rewrite.h"
+#include "lowering/tensorexpr/term.h"
 
 namespace braid {
 namespace {
@@ -64,10 +65,28 @@ std::vector<std::string> compiler_flags() {
   return flags;
 }
 
+/// Eager takes a Float to a byte through a Long. A Float too large for an Int is a multiple of 256, and x86 turns it
+/// into one too, so an Int gives the same byte with twice the lanes.
+te::Kernel skip_long_before_byte(const te::Kernel& kernel) {
+  te::Kernel result = te::with_same_axes(kernel);
+  const auto cast_source = [&](int id, te::DType from) {
+    const int source = id >= 0 && result.exprs[id].op == te::Op::Cast ? result.exprs[id].args[0] : -1;
+    return source >= 0 && result.exprs[source].type == from ? source : -1;
+  };
+  const auto shorten = [&](const te::Expr& expr) -> std::optional<int> {
+    if (expr.op != te::Op::Narrow || static_cast<te::DType>(expr.payload) != c10::kByte) return std::nullopt;
+    const int real = cast_source(cast_source(expr.args[0], c10::kLong), c10::kFloat);
+    if (real < 0) return std::nullopt;
+    return te::cast(te::widen({&result, real}, c10::kInt), c10::kByte).id;
+  };
+  te::Import{.replace = shorten}.stores(result, kernel);
+  return result;
+}
+
 class CpuCodegen final : public Codegen {
  public:
   te::Kernel prepare(te::Kernel kernel) override {
-    return te::expand_intrinsics(kernel, {te::Op::Sigmoid, te::Op::Rsqrt});
+    return te::expand_intrinsics(skip_long_before_byte(kernel), {te::Op::Sigmoid, te::Op::Rsqrt});
   }
 
   std::unique_ptr<Executable> generate(const te::Kernel& kernel) override {

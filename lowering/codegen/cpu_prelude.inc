@@ -59,7 +59,26 @@ template <class V> INLINE V iota() {
   return result;
 }
 template <class V> INLINE V ramp(i64 start, i64 step) { return iota<V>() * (Lane<V>)step + (Lane<V>)start; }
+template <class M> INLINE bool any_lane(M mask) {
+#if defined(__AVX2__)
+  if constexpr (sizeof(M) == 16) return __builtin_ia32_movmskps((Vec<float, 4>)mask);
+  if constexpr (sizeof(M) == 32) return __builtin_ia32_movmskps256((Vec<float, 8>)mask);
+#endif
+  Lane<M> any = 0;
+  FOR_LANES(M) any |= mask[l];
+  return any;
+}
+template <class To, class V> __attribute__((noinline, cold)) static To convert_by_lane(V x) { return __builtin_convertvector(x, To); }
 template <class To, class V> INLINE To convert(V x) {
+  // AVX2 converts between floats and 32-bit integers only, which most 64-bit ones fit.
+  constexpr bool kLacksLong = kVectorBytes == 32 && kLanesOf<V> == 4;
+  if constexpr (kLacksLong && kIsFloating<V> && kSame<Lane<To>, i64>) {
+    if (any_lane(~((x < (Lane<V>)2e9) & (x > (Lane<V>)-2e9)))) return convert_by_lane<To>(x);
+    return __builtin_convertvector(__builtin_convertvector(x, Like<V, int>), To);
+  } else if constexpr (kLacksLong && kIsFloating<To> && kSame<Lane<V>, i64>) {
+    if (any_lane((x + 0x80000000ll & ~0xffffffffll) != 0)) return convert_by_lane<To>(x);
+    return __builtin_convertvector(__builtin_convertvector(x, Like<V, int>), To);
+  }
   if constexpr (kIsBool<V>) return __builtin_convertvector((Like<V, int>)(x & 1), To);
   else if constexpr (kIsFloat<V> && kSame<Lane<To>, double> && kIsRegister<V> && kIsRegister<To>) {
     To wide;  // compilers do this in two halves
@@ -103,10 +122,18 @@ template <> struct RawOf<half16> { typedef unsigned short type; };
 template <> struct RawOf<bfloat16> { typedef unsigned short type; };
 template <class T> using Raw = typename RawOf<T>::type;
 
-// Widening in steps of two is what compilers turn into single instructions.
 template <class R> INLINE Like<R, int> widen(R raw) {
-  if constexpr (sizeof(Lane<R>) == 1) return __builtin_convertvector(__builtin_convertvector(raw, Like<R, short>), Like<R, int>);
-  else return __builtin_convertvector(raw, Like<R, int>);
+  typedef Like<R, int> Wide;
+  if constexpr (kIsRegister<Wide> && sizeof(R) >= 8) {  // compilers do this in several steps
+    Wide wide;
+    constexpr bool kIsSigned = Lane<R>(-1) < 0;
+    if constexpr (sizeof(Lane<R>) == 1 && kIsSigned) asm("vpmovsxbd %1, %0" : "=x"(wide) : "x"(raw));
+    else if constexpr (sizeof(Lane<R>) == 1) asm("vpmovzxbd %1, %0" : "=x"(wide) : "x"(raw));
+    else if constexpr (kIsSigned) asm("vpmovsxwd %1, %0" : "=x"(wide) : "x"(raw));
+    else asm("vpmovzxwd %1, %0" : "=x"(wide) : "x"(raw));
+    return wide;
+  } else if constexpr (sizeof(Lane<R>) == 1) return __builtin_convertvector(__builtin_convertvector(raw, Like<R, short>), Wide);
+  else return __builtin_convertvector(raw, Wide);
 }
 template <class V, class T> INLINE V decode(Like<V, Raw<T>> raw) {
   if constexpr (kSame<T, bool8>) return to_bool(widen(raw) != 0);
@@ -161,9 +188,21 @@ template <class V, class T, class L> INLINE V load_gathered(const T* p, Index la
   FOR_LANES(V) if (l < lanes) raw[l] = bit_cast<Lane<R>>(p[shifts[l] + l * stride]);
   return decode<V, T>(raw);
 }
-// A step of the plan reports bad indices. Here they only have to stay inside the buffer.
 constexpr bool active = true;
-template <class L> INLINE L bound(L index, L size, Index) { return (index >= 0) & (index < size) ? index : L{}; }
+template <class L> __attribute__((noinline, cold)) static L report_bad_index(L index, i64 low, i64 high, Index lanes, const i64* report) {
+  FOR_LANES(L) {
+    if (index[l] >= low && index[l] < high) continue;
+    if (l < lanes) __atomic_store_n((i64*)report, index[l], __ATOMIC_RELAXED);
+    index[l] = 0;
+  }
+  return index;
+}
+template <class L> INLINE L bound(L index, L low, L high, Index lanes, const i64* report) {
+  if constexpr (sizeof(L) > kVectorBytes) {  // then its lanes are all equal
+    return index[0] < low[0] || index[0] >= high[0] ? report_bad_index(index, low[0], high[0], lanes, report) : index;
+  }
+  return any_lane((index < low) | (index >= high)) ? report_bad_index(index, low[0], high[0], lanes, report) : index;
+}
 template <class V, class T> INLINE void store_one(T* p, V x) { *p = bit_cast<T>((Raw<T>)encode<T>(x)[0]); }
 template <class V, class T> INLINE void store_adjacent(T* p, V x, Index lanes) {
   const auto raw = encode<T>(x);
@@ -182,7 +221,15 @@ template <class V, class T> INLINE void store_strided(T* p, V x, Index lanes, In
 #define INFIX(name, expression) template <class V> INLINE auto op_##name(V a, V b) { return expression; }
 INFIX(add, a + b) INFIX(sub, a - b) INFIX(mul, a * b) INFIX(and, a & b) INFIX(or, a | b) INFIX(xor, a ^ b)
 INFIX(eq, to_bool(a == b)) INFIX(ne, to_bool(a != b)) INFIX(lt, to_bool(a < b)) INFIX(le, to_bool(a <= b))
-INFIX(min, (a != a) | (a <= b) ? a : b) INFIX(max, (a != a) | (a >= b) ? a : b)
+// The instruction keeps a NaN in `a`, and a NaN in `b` sets every bit.
+#define EXTREME(name, beats) \
+  template <class V> INLINE V op_##name(V a, V b) { \
+    if constexpr (!kIsFloating<V> || !kIsRegister<V>) a = b beats a ? b : a; \
+    else if constexpr (kIsFloat<V>) asm("v" #name "ps %1, %2, %0" : "=x"(a) : "x"(a), "x"(b)); \
+    else asm("v" #name "pd %1, %2, %0" : "=x"(a) : "x"(a), "x"(b)); \
+    return (V)((MaskOf<V>)a | (b != b)); \
+  }
+EXTREME(min, <) EXTREME(max, >)
 template <class V> INLINE V op_neg(V x) { return -x; }
 template <class V> INLINE V op_not(V x) { return ~x; }
 template <class V> INLINE V op_select(Like<V, unsigned> condition, V a, V b) {
@@ -273,6 +320,10 @@ template <class Fold, class V> INLINE Lane<V> fold_lanes(V x) {
 }
 template <class V> INLINE V first_lanes(V x, Index lanes, V rest) {
   return __builtin_expect(lanes == kLanesOf<V>, 1) ? x : iota<MaskOf<V>>() < (int)lanes ? x : rest;
+}
+
+template <class V> INLINE V lanes_from(V x, Index first, V rest) {
+  return __builtin_expect(first == 0, 1) ? x : iota<MaskOf<V>>() < (int)first ? rest : x;
 }
 
 template <class V, class Fold, bool kInDouble = false> struct Accumulator {

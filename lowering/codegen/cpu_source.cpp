@@ -16,7 +16,7 @@ constexpr int64_t kLargestVectorBytes = 64;
 class CpuWriter {
  public:
   explicit CpuWriter(const te::Kernel& kernel)
-      : kernel_(kernel), passes_(kernel), lane_axis_(choose_lane_axis()), out_(kernel, lane_axis_, 1) {
+      : kernel_(kernel), passes_(kernel), lane_axis_(te::lane_axis_of(kernel)), out_(kernel, lane_axis_, 1) {
     for (int axis = 0; axis < std::ssize(kernel.axes); ++axis) {
       if (axis != lane_axis_) (kernel.axes[axis].reduced ? reduced_axes_ : outer_axes_).push_back(axis);
     }
@@ -50,11 +50,6 @@ class CpuWriter {
   }
 
  private:
-  /// Several sweeps need their results in all lanes, so their lanes run along a reduced axis.
-  int choose_lane_axis() const {
-    return passes_.count > 1 ? static_cast<int>(kernel_.axes.size()) - 1 : te::vector_axis(kernel_);
-  }
-
   Sym count(const std::vector<int>& axes) const {
     Sym result = 1;
     for (const int axis : axes) result = result * kernel_.axes[axis].size;
@@ -85,12 +80,24 @@ class CpuWriter {
     return text;
   }
 
+  /// What a row's last vector does when the row is no multiple of the lanes. Stepping back to end with the row repeats
+  /// a few points, which is far cheaper than partial accesses, but wrong for an update in place.
+  enum class Tail : uint8_t { None, StepsBack, Partial };
+
+  Tail choose_tail(bool is_flat) const {
+    const bool is_in_place =
+        std::ranges::any_of(kernel_.stores, [&](const te::Store& s) { return kernel_.is_loaded(s.access); });
+    const bool is_whole = length_.is_constant() && length_.hint() % kMostLanes == 0;
+    if (is_whole && (is_in_place || !is_flat)) return Tail::None;
+    return !is_in_place && at_most(kMostLanes, length_) ? Tail::StepsBack : Tail::Partial;
+  }
+
   void write_body(int64_t partial_bytes) {
     // The length of a flat loop is a parameter, so that one kernel serves tensors of every size.
     const bool is_flat = kernel_.axes.size() == 1 && passes_.count <= 1;
     out_.line("const Index length = ", is_flat ? out_.parameter(length_) : out_.size(length_), ", tiles = (length + ",
               tile_ - 1, ") / ", tile_, ";");
-    has_tail_ = is_flat || !length_.is_constant() || length_.hint() % kMostLanes != 0;
+    tail_ = choose_tail(is_flat);
     if (kernel_.reduces())
       out_.line("const Index chunks = ", out_.size(count(reduced_axes_)), in_rows_ ? " * tiles;" : ";");
     if (can_split_)
@@ -124,8 +131,8 @@ class CpuWriter {
 
   void open_lane_loop() {
     out_.open("for (Index j = tile_begin; j < tile_end; j += kLanes)");
-    out_.line("const Index lanes = ", has_tail_ ? "least(kLanes, tile_end - j);" : "kLanes;");
-    if (lane_axis_ >= 0) out_.bind_axis(lane_axis_, "j");
+    out_.line("const Index lanes = ", tail_ == Tail::Partial ? "least(kLanes, tile_end - j);" : "kLanes;");
+    if (lane_axis_ >= 0) out_.bind_axis(lane_axis_, tail_ == Tail::StepsBack ? "least(j, length - kLanes)" : "j");
   }
 
   std::string accumulator_type(int id) const {
@@ -192,9 +199,12 @@ class CpuWriter {
     for (const int id : to_keep) out_.line("kept", id, "[j / kLanes] = v", id, ";");
     kept_.insert(kept_.end(), to_keep.begin(), to_keep.end());
     for (const int id : reductions) {
-      const std::string value = c10::str('v', kernel_.exprs[id].args[0]);
-      out_.line(accumulator(id), ".add(",
-                in_rows_ ? c10::str("first_lanes(", value, ", lanes, ", out_.identity(id), ')') : value, ");");
+      std::string value = c10::str('v', kernel_.exprs[id].args[0]);
+      if (in_rows_ && tail_ == Tail::Partial)
+        value = c10::str("first_lanes(", value, ", lanes, ", out_.identity(id), ')');
+      if (in_rows_ && tail_ == Tail::StepsBack)
+        value = c10::str("lanes_from(", value, ", j - i", lane_axis_, ", ", out_.identity(id), ')');
+      out_.line(accumulator(id), ".add(", value, ");");
     }
     if (sweep == passes_.count - 1) out_.store(true);
     out_.close();
@@ -245,7 +255,8 @@ class CpuWriter {
   std::vector<int> outer_axes_, reduced_axes_, kept_;
   Sym length_ = 1, tiles_, chunks_;
   int64_t tile_ = 0;
-  bool in_rows_ = false, is_transposing_ = false, has_tail_ = false, can_split_ = false;
+  bool in_rows_ = false, is_transposing_ = false, can_split_ = false;
+  Tail tail_ = Tail::None;
 };
 
 }  // namespace

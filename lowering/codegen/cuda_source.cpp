@@ -97,8 +97,7 @@ class CudaWriter {
   explicit CudaWriter(const te::Kernel& kernel)
       : kernel_(kernel),
         passes_(kernel),
-        lanes_(choose_lanes(kernel,
-                            passes_.count > 1 ? static_cast<int>(kernel.axes.size()) - 1 : te::vector_axis(kernel))),
+        lanes_(choose_lanes(kernel, te::lane_axis_of(kernel))),
         out_(kernel, lanes_.axis, static_cast<int>(lanes_.step)),
         in_rows_(lanes_.axis >= 0 && kernel.axes[lanes_.axis].reduced) {
     for (int axis = 0; axis < std::ssize(kernel.axes); ++axis) {

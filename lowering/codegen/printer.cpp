@@ -124,8 +124,8 @@ std::string Printer::spell(const te::Expr& expr) {
     case Op::Gather:
       return spell_gather(expr);
     case Op::Bound:
-      return c10::str("bound(v", expr.args[0], ", v", expr.args[1], ", active * ",
-                      differs_by_lane_[expr.args[0]] ? "lanes)" : "1)");
+      return c10::str("bound(v", c10::Join(", v", expr.operands()), ", active * ",
+                      differs_by_lane_[expr.args[0]] ? "lanes" : "1", ", scalars + ", expr.payload, ')');
     case Op::Index: {
       const te::Access& access = kernel_.accesses[expr.payload];
       const Sym step = lane_axis_ < 0 ? 0 : access.strides[lane_axis_] * lane_step_;

@@ -29,8 +29,9 @@ const char* why_not(const Operation& operation) {
 }
 
 Builtin builtin_for(const Operation& operation, const char* refusal) {
-  return {operation.position, operation.operand_buffers, operation.result_buffers, operation.operand_written, refusal,
-          operation.absorbed, operation.applies_relu};
+  return {
+      operation.position,    operation.operand_buffers, operation.result_buffers, operation.operand_written, refusal,
+      operation.applies_relu};
 }
 
 const char* append_stages(const Operation& operation, Program& program, Target target) {
@@ -41,17 +42,7 @@ const char* append_stages(const Operation& operation, Program& program, Target t
   if (operation.results[0].buffer < 0 && operation.results.size() == 1) return "its result is undefined";
   te::OpBuilder builder(operation, program.buffers, target);
   if (!row->second(builder)) return "it has no fused form for these arguments";
-  // On a GPU the kernels assert, as eager's do.
-  if (target == Target::Cpu && !builder.index_ranges().empty()) {
-    Builtin check = builtin_for(operation, "it only checks the indices; a kernel does the look-up");
-    check.results.clear();
-    check.index_ranges = builder.index_ranges();
-    program.steps.emplace_back(std::move(check));
-  }
-  for (te::Kernel& stage : builder.take_stages()) {
-    stage.positions.insert(stage.positions.end(), operation.absorbed.begin(), operation.absorbed.end());
-    program.steps.emplace_back(std::move(stage));
-  }
+  for (te::Kernel& stage : builder.take_stages()) program.steps.emplace_back(std::move(stage));
   return nullptr;
 }
 

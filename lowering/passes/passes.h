@@ -38,4 +38,8 @@ void separate_overlaps(Program& program, Target target);
 /// Merges stages that can share a loop nest, passing values between them in registers.
 void fuse_stages(Program& program, Target target);
 
+/// Copies a small operand that a kernel reads many times with a stride between its lanes, as in pairwise distances, so
+/// that the lanes are adjacent.
+void repack_operands(Program& program, Target target);
+
 }  // namespace braid

@@ -91,6 +91,16 @@ void Renaming::finish() {
   for (int& buffer : program_.final_buffers) buffer = current_[buffer];
 }
 
+te::Kernel copy_stage(std::vector<te::Axis> axes, const te::Access& from, const te::Access& to,
+                      const te::Kernel& cause) {
+  te::Kernel copy;
+  copy.axes = std::move(axes);
+  copy.positions = cause.positions;
+  const int value = copy.add({te::Op::Load, te::compute_type(from.dtype), {-1, -1, -1}, copy.add_access(from)});
+  copy.stores.push_back({copy.add_access(to), value});
+  return te::normalize(copy);
+}
+
 void redirect_store(te::Kernel& stage, const te::Access& destination) {
   stage.stores[0].access = stage.add_access(destination);
   stage = te::normalize(stage);

@@ -16,13 +16,10 @@ struct Builtin {
   std::vector<bool> written;
   /// Why it was not fused. Empty if nothing tried.
   const char* refusal = "";
-  /// As in Operation.
-  std::vector<int> absorbed = {};
   bool applies_relu = false;
-  /// If there are any, kernels do the op's work. It is called only when an index is out of range, to raise its error.
-  std::vector<IndexRange> index_ranges = {};
+};
 
-  bool is_check() const { return !index_ranges.empty(); }
+bool is_check() const { return !index_ranges.empty(); }
 };
 
 using Step = std::variant<te::Kernel, Builtin>;
@@ -73,6 +70,10 @@ class Renaming {
   Program& program_;
   std::vector<int> current_, origin_;
 };
+
+/// A stage that copies elements on behalf of another kernel.
+te::Kernel copy_stage(std::vector<te::Axis> axes, const te::Access& from, const te::Access& to,
+                      const te::Kernel& cause);
 
 /// Sends a stage's store to another access, leaving its loads as they are.
 void redirect_store(te::Kernel& stage, const te::Access& destination);

@@ -9,15 +9,6 @@ namespace {
 using te::Access;
 using te::Kernel;
 
-Kernel copy_stage(std::vector<te::Axis> axes, const Access& from, const Access& to, const Kernel& cause) {
-  Kernel copy;
-  copy.axes = std::move(axes);
-  copy.positions = cause.positions;
-  const int value = copy.add({te::Op::Load, te::compute_type(from.dtype), {-1, -1, -1}, copy.add_access(from)});
-  copy.stores.push_back({copy.add_access(to), value});
-  return te::normalize(copy);
-}
-
 bool reads_elsewhere(const Kernel& stage) {
   const Access& destination = stage.accesses[stage.stores[0].access];
   return std::ranges::any_of(stage.accesses, [&](const Access& access) {

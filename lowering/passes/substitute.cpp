@@ -82,9 +82,7 @@ std::optional<Kernel> substitute(const Kernel& producer, Kernel consumer, size_t
   const te::Store& output = producer.stores[0];
   const auto maps = trace_back(producer.axes, producer.accesses[output.access], consumer, load);
   if (!maps) return std::nullopt;
-  Kernel result;
-  result.axes = consumer.axes;
-  result.positions = consumer.positions;
+  Kernel result = te::with_same_axes(consumer);
   const te::Import formula{.remap = [&](const Access& a) { return compose(a, *maps, result.axes.size()); }};
   const int value = formula.expressions(result, producer, output.value)[output.value];
   const int replaced = result.add_access(consumer.accesses[load]);

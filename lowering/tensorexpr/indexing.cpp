@@ -65,7 +65,8 @@ bool index_by_tensors(OpBuilder& op) {
     }
     AxisList index_axes;
     for (int64_t k = index_rank - indices[d].dim(); k < index_rank; ++k) index_axes.push_back(first_axis + k);
-    lookups.push_back({d, op.load(indices[d], index_axes), 1 + lookups.size(), /*counts_from_end=*/true});
+    lookups.push_back(
+        {d, op.load(indices[d], index_axes), 1 + static_cast<int32_t>(lookups.size()), /*counts_from_end=*/true});
     axes.push_back(-1);
   }
   op.output(0, op.gather(self, axes, lookups));

@@ -37,14 +37,14 @@ bool is_supported(DType dtype);
   _(Log10, log10, 1, 16) _(Log1p, log1p, 1, 20) _(Sin, sin, 1, 20) _(Cos, cos, 1, 20) \
   _(Tan, tan, 1, 30) _(Asin, asin, 1, 30) _(Acos, acos, 1, 30) _(Atan, atan, 1, 30) \
   _(Atan2, atan2, 2, 40) _(Sinh, sinh, 1, 30) _(Cosh, cosh, 1, 30) _(Tanh, tanh, 1, 24) \
-  _(Erf, erf, 1, 24) _(Erfc, erfc, 1, 40) _(Gather, gather, 1, 4) _(Bound, bound, 2, 2) \
+  _(Erf, erf, 1, 24) _(Erfc, erfc, 1, 40) _(Gather, gather, 1, 4) _(Bound, bound, 3, 3) \
   _(ReduceSum, add, 1, 1) _(ReduceProd, mul, 1, 1) _(ReduceMin, min, 1, 1) _(ReduceMax, max, 1, 1)
 // clang-format on
 
 /// Integer arithmetic wraps, integer Div and Fmod truncate, and Min and Max pass NaN on. A reduction folds its
 /// operand over all the reduced axes of its kernel. Gather loads the element that lies its operand past its access's.
-/// Bound is its first operand if that is a valid index for the size in its second, and otherwise 0, or an assert on a
-/// GPU.
+/// Bound is its first operand if that is at least the second and below the third. Otherwise it is 0, and it asserts on
+/// a GPU, or on the CPU leaves the bad value in the kernel's scalar table.
 enum class Op : uint8_t {
 #define BRAID_ENUMERATE(name, spelling, arity, cost) name,
   BRAID_FOR_EACH_OP(BRAID_ENUMERATE)
@@ -65,6 +65,7 @@ struct Expr {
   std::array<int, 3> args{-1, -1, -1};
   /// Constant: the value, as the bits of a double if the type is floating. Scalar: its index in the run's scalars.
   /// Size: an index into Kernel::sizes. Load, Gather and Index: one into Kernel::accesses. Narrow: the dtype.
+  /// Bound: an IndexSource. For a codegen, both it and a Scalar's are entries of the kernel's scalar table.
   int64_t payload = 0;
 
   c10::ArrayRef<int> operands() const { return {args.data(), static_cast<size_t>(traits(op).arity)}; }
@@ -72,6 +73,11 @@ struct Expr {
   bool has_access() const { return reads_memory() || op == Op::Index; }
   double constant_value() const;
   bool operator==(const Expr&) const = default;
+};
+
+/// Which tensor of which recorded op holds an index.
+struct IndexSource {
+  int32_t position, operand;
 };
 
 struct Axis {

@@ -1,6 +1,7 @@
 #include "lowering/tensorexpr/op_builder.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "lowering/tensorexpr/rewrite.h"
 #include "lowering/tensorexpr/schedule.h"
@@ -87,12 +88,13 @@ Term OpBuilder::load(const View& view, const AxisList& axes) {
 Term OpBuilder::gather(View view, const AxisList& axes, c10::ArrayRef<Lookup> lookups) {
   std::optional<Term> shift;
   for (const Lookup& lookup : lookups) {
-    const Sym extent = std::exchange(view.sizes[lookup.dim], 1);
-    index_ranges_.push_back({lookup.operand, lookup.counts_from_end ? 0 - extent : 0, extent});
-    const Term limit = size(extent, DType::Long);
+    const Term high = size(std::exchange(view.sizes[lookup.dim], 1), DType::Long);
+    const Term low = lookup.counts_from_end ? -high : high.constant(0);
+    const auto source = std::bit_cast<int64_t>(IndexSource{operation_.position, lookup.operand});
     Term place = widen(lookup.index, DType::Long);
-    if (lookup.counts_from_end) place = select(place < 0, place + limit, place);
-    place = apply(Op::Bound, place, limit) * size(view.strides[lookup.dim], DType::Long);
+    place.id = scratch_.add({Op::Bound, DType::Long, {place.id, low.id, high.id}, source});
+    if (lookup.counts_from_end) place = select(place < 0, place + high, place);
+    place = place * size(view.strides[lookup.dim], DType::Long);
     shift = shift ? *shift + place : place;
   }
   Access access = access_of(view, axes);

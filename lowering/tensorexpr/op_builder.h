@@ -43,7 +43,7 @@ class OpBuilder {
   struct Lookup {
     int64_t dim;
     Term index;
-    size_t operand;
+    int32_t operand;
     bool counts_from_end = false;
   };
   /// As `load`, but `axes` is ignored for the dimensions that are looked up.
@@ -64,8 +64,6 @@ class OpBuilder {
   void output(size_t result, Term term) { output(result, term, rightmost(operation_.results[result])); }
 
   std::vector<Kernel> take_stages() { return std::move(stages_); }
-  /// What the gathers need of their indices.
-  const std::vector<IndexRange>& index_ranges() const { return index_ranges_; }
 
  private:
   AxisList rightmost(const View& view) const;
@@ -80,7 +78,6 @@ class OpBuilder {
   Target target_;
   Kernel scratch_;
   std::vector<Kernel> stages_;
-  std::vector<IndexRange> index_ranges_;
 };
 
 }  // namespace braid::te

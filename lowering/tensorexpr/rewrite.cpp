@@ -7,13 +7,6 @@
 namespace braid::te {
 namespace {
 
-Kernel with_same_axes(const Kernel& kernel) {
-  Kernel result;
-  result.axes = kernel.axes;
-  result.positions = kernel.positions;
-  return result;
-}
-
 void erase_axis(Kernel& kernel, size_t axis) {
   const auto place = static_cast<std::ptrdiff_t>(axis);
   kernel.axes.erase(kernel.axes.begin() + place);
@@ -41,6 +34,13 @@ bool merge_two_axes(Kernel& kernel) {
 }
 
 }  // namespace
+
+Kernel with_same_axes(const Kernel& kernel) {
+  Kernel result;
+  result.axes = kernel.axes;
+  result.positions = kernel.positions;
+  return result;
+}
 
 std::vector<int> Import::expressions(Kernel& to, const Kernel& from, c10::ArrayRef<int> roots) const {
   const std::vector<bool> needed = from.reachable(roots);

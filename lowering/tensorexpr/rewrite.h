@@ -8,6 +8,9 @@
 /// Changes to a kernel's axes and expressions that keep what it computes.
 namespace braid::te {
 
+/// An empty kernel with the loops and positions of another.
+Kernel with_same_axes(const Kernel& kernel);
+
 /// Carries expressions from one kernel into another.
 struct Import {
   /// Restates an access over the destination's axes. Unset if the axes are the same.

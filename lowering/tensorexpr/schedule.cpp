@@ -100,6 +100,10 @@ int vector_axis(const Kernel& kernel) {
   return best;
 }
 
+int lane_axis_of(const Kernel& kernel) {
+  return Passes(kernel).count > 1 ? static_cast<int>(kernel.axes.size()) - 1 : vector_axis(kernel);
+}
+
 bool reduces_rows(const Kernel& kernel) { return kernel.reduces() && kernel.axes[vector_axis(kernel)].reduced; }
 
 Kernel order_loops(Kernel kernel) {

@@ -32,6 +32,10 @@ std::vector<bool> changes_along(const Kernel& kernel, int axis);
 /// there are no axes.
 int vector_axis(const Kernel& kernel);
 
+/// The same for a kernel that went through order_loops. Several sweeps need their results in all lanes, so their lanes
+/// run along a reduced axis.
+int lane_axis_of(const Kernel& kernel);
+
 /// Whether the lanes run along a reduced axis.
 bool reduces_rows(const Kernel& kernel);
 

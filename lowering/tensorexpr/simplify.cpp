@@ -42,6 +42,21 @@ std::optional<int> simplify_cast(Kernel& kernel, const Expr& cast) {
   return std::nullopt;
 }
 
+/// An integer sum or product that is wrapped needs no wrapping of its operands.
+std::optional<int> wrap_once(Kernel& kernel, const Expr& narrow) {
+  Expr inner = kernel.exprs[narrow.args[0]];
+  if (inner.op != Op::Add && inner.op != Op::Sub && inner.op != Op::Mul) return std::nullopt;
+  bool is_simpler = false;
+  for (const size_t k : {0, 1}) {
+    const Expr& operand = kernel.exprs[inner.args[k]];
+    if (operand.op != Op::Narrow || operand.payload != narrow.payload) continue;
+    inner.args[k] = operand.args[0];
+    is_simpler = true;
+  }
+  if (!is_simpler) return std::nullopt;
+  return kernel.add({Op::Narrow, narrow.type, {kernel.add(inner), -1, -1}, narrow.payload});
+}
+
 /// Codegens know only the logical operators on Bool.
 std::optional<int> simplify_boolean(Kernel& kernel, const Expr& expr) {
   const auto [a, b, c] = expr.args;
@@ -83,6 +98,7 @@ std::optional<int> simplify(Kernel& kernel, const Expr& expr) {
   switch (expr.op) {
     case Op::Narrow:
       if (is_on_grid(kernel, a, static_cast<DType>(expr.payload))) return a;
+      if (integral) return wrap_once(kernel, expr);
       break;
     case Op::Select:
       if (kernel.exprs[a].op == Op::Constant) return kernel.exprs[a].payload != 0 ? b : c;

@@ -64,7 +64,8 @@ te::Kernel flipped(int64_t rows, int64_t columns) {
 te::Kernel lookup(int64_t rows, int64_t columns, bool is_by_row) {
   KernelWriter writer{{rows}, {columns}};
   const te::Term place = widen(abs(writer.load(0, is_by_row ? Syms{1, 0} : Syms{columns, 1})) * 9, DType::Long);
-  const te::Term shift = apply(Op::Bound, place, place.constant(100)) * static_cast<double>(columns);
+  const te::Expr bound{Op::Bound, DType::Long, {place.id, place.constant(0).id, place.constant(100).id}};
+  const te::Term shift = te::Term{&writer.kernel, writer.kernel.add(bound)} * static_cast<double>(columns);
   const int access = writer.kernel.add_access({0, DType::Float, 0, {0, 1}, columns});
   writer.store(1, {columns, 1},
                {&writer.kernel, writer.kernel.add({Op::Gather, DType::Float, {shift.id, -1, -1}, access})});

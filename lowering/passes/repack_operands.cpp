@@ -1,0 +1,61 @@
+#include <algorithm>
+
+#include "lowering/passes/merge_kernels.h"
+#include "lowering/passes/passes.h"
+#include "lowering/tensorexpr/schedule.h"
+
+namespace braid {
+namespace {
+
+constexpr int64_t kFewestPointsToRepack = 1 << 17;
+constexpr int64_t kFewestReuses = 16;
+
+bool is_worth_repacking(const te::Kernel& kernel, int index, int lanes) {
+  const te::Access& access = kernel.accesses[index];
+  if (access.buffer < 0 || access.is_gathered() || kernel.is_stored(index)) return false;
+  if (!access.moves_along(lanes) || access.strides[lanes].hint() == 1) return false;
+  return kernel.footprint(access) * kFewestReuses <=
+         kernel.points() * static_cast<int64_t>(c10::elementSize(access.dtype));
+}
+
+/// Points the access at a dense temporary with the lanes innermost, and returns the kernel that fills it.
+te::Kernel repack(te::Kernel& kernel, te::Access& access, size_t lanes, Program& program) {
+  std::vector<te::Axis> axes;
+  te::Access packed{-1, access.dtype, 0, Syms(kernel.axes.size())};
+  packed.strides[lanes] = 1;
+  Sym elements = kernel.axes[lanes].size;
+  for (size_t axis = kernel.axes.size(); axis-- > 0;) {
+    axes.insert(axes.begin(), te::Axis{access.moves_along(axis) ? kernel.axes[axis].size : 1});
+    if (axis == lanes || !access.moves_along(axis)) continue;
+    packed.strides[axis] = elements;
+    elements = elements * kernel.axes[axis].size;
+  }
+  packed.buffer = program.add_buffer(elements * static_cast<int64_t>(c10::elementSize(access.dtype)));
+  return copy_stage(std::move(axes), std::exchange(access, packed), packed, kernel);
+}
+
+}  // namespace
+
+void repack_operands(Program& program, Target target) {
+  std::vector<Step> steps;
+  for (Step& step : program.steps) {
+    auto* kernel = std::get_if<te::Kernel>(&step);
+    if (kernel != nullptr && kernel->points() >= kFewestPointsToRepack && kernel->axes.size() > 1) {
+      *kernel = te::order_loops(std::move(*kernel));
+      const int lanes = te::lane_axis_of(*kernel);
+      const size_t first_copy = steps.size();
+      for (int index = 0; index < std::ssize(kernel->accesses); ++index) {
+        if (!is_worth_repacking(*kernel, index, lanes)) continue;
+        te::Kernel copy = repack(*kernel, kernel->accesses[index], lanes, program);
+        std::optional<te::Kernel> both;
+        if (steps.size() > first_copy) both = merge_kernels(std::get<te::Kernel>(steps.back()), copy, target);
+        if (both) steps.pop_back();
+        steps.emplace_back(std::move(both).value_or(std::move(copy)));
+      }
+    }
+    steps.push_back(std::move(step));
+  }
+  program.steps = std::move(steps);
+}
+
+}  // namespace braid
