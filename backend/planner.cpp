@@ -5,20 +5,34 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <chrono>
 #include <condition_variable>
 #include <mutex>
 #include <thread>
+#include <unordered_map>
 
 #include "backend/lower_trace.h"
 #include "backend/profiler_range.h"
 #include "backend/target.h"
 #include "lowering/codegen/parallel_build.h"
+#include "lowering/stats.h"
 
 namespace braid {
+
+struct PlanHistory {
+  SizePattern pattern;
+  std::vector<int64_t> dims;
+};
+
 namespace {
 
 /// Low enough to favour the program, high enough to get work done beside spinning OpenMP threads.
 constexpr int kPlannerNiceness = 3;
+constexpr size_t kMaxFailuresKept = 4096;
+constexpr size_t kMaxFailureLength = 1024;
+
+/// Those of this thread's ForegroundPlanning.
+thread_local std::vector<Compile>* foreground_compiles = nullptr;
 
 struct Planner {
   /// Held while a plan is made: codegens are not reentrant.
@@ -28,6 +42,9 @@ struct Planner {
   std::vector<std::weak_ptr<PlanJob>> waiting;
   std::thread thread;
   bool is_busy = false, is_stopped = false;
+  /// By graph hash.
+  std::unordered_map<uint64_t, std::weak_ptr<PlanHistory>> histories;
+  std::unordered_map<uint64_t, std::string> failures;
 
   std::shared_ptr<PlanJob> next_job() {
     std::unique_lock lock(mutex);
@@ -59,13 +76,63 @@ Planner*& planner() {
   return instance;
 }
 
+/// Names the first operand whose sizes differ from those in `before`, which is laid out as Trace::collect_dims has it.
+std::string describe_size_change(const Trace& trace, c10::IntArrayRef before) {
+  size_t next = trace.slots.size();
+  for (const Trace::Entry& entry : trace.entries) {
+    size_t place = next;
+    for (const auto* layouts : {&entry.call->operands, &entry.call->results}) {
+      for (const Layout& layout : *layouts) {
+        const c10::IntArrayRef now = layout.sizes;
+        const c10::IntArrayRef earlier = before.slice(place, now.size());
+        if (earlier != now) return c10::str(earlier, " to ", now, " in ", entry.call->op->name());
+        place += 2 * now.size();
+      }
+    }
+    next += entry.call->dims.size() + entry.call->operands.size();
+  }
+  return "strides, offsets or the size of a storage differ";
+}
+
+void note_outcome(const Trace& trace, const std::string& error) {
+  Planner& state = *planner();
+  const std::lock_guard lock(state.mutex);
+  state.failures.erase(graph_hash(trace));
+  if (error.empty()) return;
+  if (state.failures.size() >= kMaxFailuresKept) state.failures.clear();
+  // A cut at a space leaves the characters of UTF-8 whole.
+  const size_t length = error.size() > kMaxFailureLength ? error.rfind(' ', kMaxFailureLength) : error.size();
+  state.failures[graph_hash(trace)] = error.substr(0, length);
+}
+
 }  // namespace
+
+uint64_t graph_hash(const Trace& trace) {
+  std::vector<int64_t> words;
+  for (const Trace::Entry& entry : trace.entries) words.push_back(static_cast<int64_t>(entry.call->node->hash()));
+  for (const Trace::Operand& operand : trace.operands) words.push_back(operand.slot);
+  for (const Trace::Slot& slot : trace.slots) words.push_back((slot.is_input ? 2 : 0) + (slot.is_live ? 1 : 0));
+  return Node::hash_of(words);
+}
+
+std::optional<std::string> planning_failure(const Trace& trace) {
+  Planner& state = *planner();
+  const std::lock_guard lock(state.mutex);
+  const auto found = state.failures.find(graph_hash(trace));
+  return found == state.failures.end() ? std::nullopt : std::optional(found->second);
+}
+
+ForegroundPlanning::ForegroundPlanning() : outer_(std::exchange(foreground_compiles, &compiles_)) {}
+
+ForegroundPlanning::~ForegroundPlanning() { foreground_compiles = outer_; }
 
 PlanJob::PlanJob(Trace trace, SizePattern pattern, Codegen& codegen, std::shared_ptr<const void> keep_alive)
     : trace_(std::move(trace)),
       result_(new GuardedPlan{std::move(pattern)}),
       codegen_(codegen),
       keep_alive_(std::move(keep_alive)) {
+  static std::atomic<int64_t> last_id{0};
+  result_->id = ++last_id;
   trace_.generators.clear();
   mark_wanted();
 }
@@ -75,14 +142,35 @@ void PlanJob::mark_wanted() {
   last_wanted_ = ++clock;
 }
 
+std::string PlanJob::update_history(std::vector<int64_t> dims) {
+  Planner& state = *planner();
+  const std::lock_guard lock(state.mutex);
+  std::erase_if(state.histories, [](const auto& entry) { return entry.second.expired(); });
+  std::weak_ptr<PlanHistory>& known = state.histories[graph_hash(trace_)];
+  const std::shared_ptr<PlanHistory> history = result_->history = known.lock();
+  if (!history) {
+    known = result_->history = std::make_shared<PlanHistory>(PlanHistory{result_->pattern, std::move(dims)});
+    return "new graph";
+  }
+  // Patterns only loosen, so if the latest one fits, only a plan's guards can have refused these sizes.
+  const std::string change = describe_size_change(trace_, history->dims);
+  const char* cause = history->pattern.matches(dims) ? "guard failed: " : "sizes changed: ";
+  *history = {result_->pattern, std::move(dims)};
+  return cause + change;
+}
+
 void PlanJob::finish() {
   const std::lock_guard lock(planner()->making);
   if (is_finished_) return;
+  const auto start = std::chrono::steady_clock::now();
+  const int64_t kernels_before = stats().kernels_compiled;
+  std::string cause;
   try {
     TORCH_CHECK(!builds_are_cancelled(), "this process was forked while a graph was being compiled");
     const ProfilerRange range("braid::compile");
     std::vector<int64_t> dims;
     trace_.collect_dims(dims);
+    cause = update_history(dims);
     const Tape::Scope scope(result_->tape);
     result_->plan =
         make_plan(lower_trace(trace_, result_->pattern.symbolize(dims, result_->tape)), codegen_, options().target);
@@ -90,6 +178,11 @@ void PlanJob::finish() {
     error_ = error.msg();
   } catch (const std::exception& error) {
     error_ = error.what();
+  }
+  note_outcome(trace_, error_);
+  if (foreground_compiles != nullptr) {
+    const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+    foreground_compiles->push_back({cause, time.count(), stats().kernels_compiled - kernels_before, !error_.empty()});
   }
   is_finished_ = true;
 }
@@ -102,6 +195,7 @@ std::unique_ptr<GuardedPlan> PlanJob::take() {
 }
 
 void plan_in_background(const std::shared_ptr<PlanJob>& job) {
+  if (foreground_compiles != nullptr) return job->finish();
   Planner& state = *planner();
   const std::lock_guard lock(state.mutex);
   if (builds_are_cancelled()) return;

@@ -4,6 +4,7 @@
 #include <functional>
 #include <future>
 #include <memory>
+#include <optional>
 
 #include "backend/size_pattern.h"
 #include "backend/trace.h"
@@ -16,12 +17,48 @@ struct ReplayState {
   virtual ~ReplayState() = default;
 };
 
+/// What a graph's latest plan was made for. Its plans share it, so it ends with the last of them.
+struct PlanHistory;
+
 /// A plan with the sizes that it serves.
 struct GuardedPlan {
   SizePattern pattern;
   Tape tape = {};
   Plan plan = {};
   std::unique_ptr<ReplayState> replay = {};
+  /// Never reused, unlike the address.
+  int64_t id = 0;
+  std::shared_ptr<PlanHistory> history = {};
+};
+
+/// The same for the traces of one graph, whatever their sizes.
+uint64_t graph_hash(const Trace& trace);
+
+/// The error of the last attempt to plan this graph, if it failed.
+std::optional<std::string> planning_failure(const Trace& trace);
+
+/// One attempt to make a plan.
+struct Compile {
+  std::string cause;
+  double seconds = 0;
+  /// Those that no cache had.
+  int64_t kernels = 0;
+  bool failed = false;
+};
+
+/// While one exists, its thread finishes each job itself instead of handing it to the planner's, and lists them here.
+class ForegroundPlanning {
+ public:
+  ForegroundPlanning();
+  ForegroundPlanning(const ForegroundPlanning&) = delete;
+  ForegroundPlanning& operator=(const ForegroundPlanning&) = delete;
+  ~ForegroundPlanning();
+
+  const std::vector<Compile>& compiles() const { return compiles_; }
+
+ private:
+  std::vector<Compile> compiles_;
+  std::vector<Compile>* outer_;
 };
 
 /// The making of one plan.
@@ -41,6 +78,9 @@ class PlanJob {
   int64_t last_wanted() const { return last_wanted_; }
 
  private:
+  /// Returns why the plan is needed.
+  std::string update_history(std::vector<int64_t> dims);
+
   Trace trace_;
   std::unique_ptr<GuardedPlan> result_;
   Codegen& codegen_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <mutex>
+#include <utility>
 
 namespace braid {
 
@@ -16,12 +17,20 @@ class RecorderLock {
     if (depth_++ == 0) mutex_.lock();
   }
   static void release() {
-    if (--depth_ == 0) mutex_.unlock();
+    if (--depth_ > 0) return;
+    if (after_release_ == nullptr) [[likely]]
+      return mutex_.unlock();
+    void (*const function)() = std::exchange(after_release_, nullptr);
+    mutex_.unlock();
+    function();
   }
+  /// For work that may take the GIL. The caller holds the lock, and calls `function` when it lets go for good.
+  static void call_after_release(void (*function)()) { after_release_ = function; }
 
  private:
   // Unlike a recursive mutex, this can be released in a forked child.
   static inline std::mutex mutex_;
+  static inline void (*after_release_)() = nullptr;
   static inline thread_local int depth_ = 0;
 };
 

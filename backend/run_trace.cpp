@@ -6,6 +6,7 @@
 #include <sstream>
 
 #include "backend/execution.h"
+#include "backend/explain_run.h"
 #include "backend/lower_trace.h"
 #include "backend/profiler_range.h"
 #include "backend/target.h"
@@ -16,6 +17,10 @@
 
 namespace braid {
 namespace {
+
+/// An explanation shows what fuses even in a graph that runs once. A graph's second miss starts its plan, which is then
+/// made on the spot, and the third look-up collects it.
+constexpr int kLookupsToPlanAtOnce = 3;
 
 void dump_trace(const Trace& trace) {
   std::ostringstream text;
@@ -57,11 +62,13 @@ void spread_errors(const Trace& trace, c10::ArrayRef<LazyBuffer*> buffers,
   }
 }
 
-void run_plan(Execution& execution, [[maybe_unused]] GuardedPlan* planned, [[maybe_unused]] c10::IntArrayRef dims) {
+void run_plan(Execution& execution, [[maybe_unused]] GuardedPlan* planned, [[maybe_unused]] c10::IntArrayRef dims,
+              ExplainedRun* explained) {
 #if BRAID_WITH_CUDA
-  if (planned != nullptr && on_cuda()) return run_on_cuda(execution, planned->replay, dims);
+  if (planned != nullptr && on_cuda()) return run_on_cuda(execution, planned->replay, dims, explained);
 #endif
-  execution.run(0, execution.plan().steps.size());
+  const size_t steps = execution.plan().steps.size();
+  explained != nullptr ? explained->run_steps(execution, 0, steps) : execution.run(0, steps);
 }
 
 /// Returns the error of an allocation that failed.
@@ -76,8 +83,11 @@ std::exception_ptr plan_and_run(const Trace& trace, c10::ArrayRef<LazyBuffer*> b
   thread_local std::vector<int64_t> dims;
   thread_local std::vector<int64_t> values;
   trace.collect_dims(dims);
-  GuardedPlan* planned =
-      options().compile == CompileMode::Off ? nullptr : plans.find(trace, dims, values, codegen, keep_alive);
+  const std::unique_ptr<ExplainedRun> explained = is_explaining() ? std::make_unique<ExplainedRun>() : nullptr;
+  const int lookups = options().compile == CompileMode::Off ? 0 : explained ? kLookupsToPlanAtOnce : 1;
+  GuardedPlan* planned = nullptr;
+  for (int k = 0; k < lookups && planned == nullptr; ++k)
+    planned = plans.find(trace, dims, values, codegen, keep_alive);
   const Plan as_recorded = planned == nullptr ? plan_as_recorded(trace) : Plan();
   const Plan& plan = planned != nullptr ? planned->plan : as_recorded;
 
@@ -91,7 +101,8 @@ std::exception_ptr plan_and_run(const Trace& trace, c10::ArrayRef<LazyBuffer*> b
     for (size_t slot = 0; slot < buffers.size(); ++slot)
       buffers[slot]->backing = std::move(execution.storage(plan.final_buffers[slot]));
   });
-  run_plan(execution, planned, dims);
+  run_plan(execution, planned, dims, explained.get());
+  if (explained) explained->finish(execution, planned, dims, values);
   if (execution.has_missing_values()) spread_errors(trace, buffers, execution.failures());
 
   Stats& totals = stats();

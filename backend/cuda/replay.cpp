@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "backend/cuda/graph_cache.h"
+#include "backend/explain_run.h"
 #include "backend/generator.h"
 #include "backend/profiler_range.h"
 #include "backend/replay_policy.h"
@@ -21,12 +22,30 @@ void copy_async(void* to, const void* from, size_t bytes) {
   C10_CUDA_CHECK(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, c10::cuda::getCurrentCUDAStream()));
 }
 
-bool is_capturable(const Call& call) {
+/// Why no CUDA graph holds a section or a step, or null.
+using Obstacle = const char*;
+
+Obstacle obstacle_in(const Call& call) {
+  if (!call.op->effects.is_capturable) return "it is not known to be safe in a CUDA graph";
   // A host tensor may be copied to the device, which a graph would replay from memory long freed.
   const auto is_on_host = [](const Argument& argument) { return argument.kind == Argument::Kind::HostTensor; };
-  const bool is_fine = call.op->effects.is_capturable && std::ranges::none_of(call.arguments, is_on_host);
-  if (!is_fine && dumping(DumpTopic::Fallback)) dump("not captured", call.op->name());
-  return is_fine;
+  return std::ranges::any_of(call.arguments, is_on_host) ? "it takes a host tensor" : nullptr;
+}
+
+bool is_capturable(const Call& call) {
+  const Obstacle obstacle = obstacle_in(call);
+  if (obstacle != nullptr && dumping(DumpTopic::Fallback))
+    dump("not captured", c10::str(call.op->name(), ", since ", obstacle));
+  return obstacle == nullptr;
+}
+
+/// A builtin's own obstacle says more than its section's.
+void explain_obstacle(const Execution& execution, const Section& section, Obstacle obstacle, ExplainedRun& explained) {
+  for (size_t step = section.begin; step < section.end; ++step) {
+    const auto* builtin = std::get_if<Builtin>(&execution.plan().steps[step].action);
+    const Obstacle own = builtin != nullptr ? obstacle_in(*execution.trace().entries[builtin->position].call) : nullptr;
+    explained.note_uncaptured(step, own != nullptr ? own : obstacle);
+  }
 }
 
 /// One section with one set of sizes and builtin arguments.
@@ -45,20 +64,34 @@ class CudaPlan final : public ReplayState {
       : sections_(split_into_sections(
             execution.plan(),
             [&](const Builtin& builtin) { return is_capturable(*execution.trace().entries[builtin.position].call); })),
-        shapes_(sections_.size()) {}
+        shapes_(sections_.size()),
+        failures_(sections_.size()) {}
 
-  void run(Execution& execution, c10::IntArrayRef dims) {
+  void run(Execution& execution, c10::IntArrayRef dims, ExplainedRun* explained) {
     upload_scalars(execution);
     const auto dims_hash = static_cast<int64_t>(Node::hash_of(dims));
     for (size_t k = 0; k < sections_.size(); ++k) {
-      Section& section = sections_[k];
-      Shape* shape =
-          section.is_capturable && !execution.has_missing_values() ? find_shape(execution, k, dims_hash) : nullptr;
-      if (shape == nullptr || !replay(execution, section, *shape)) execution.run(section.begin, section.end);
+      const Section& section = sections_[k];
+      const Found found = find_graph(execution, k, dims_hash);
+      if (explained != nullptr) {
+        explained->run_steps(execution, section.begin, section.end);
+        if (found.obstacle != nullptr) explain_obstacle(execution, section, found.obstacle, *explained);
+      } else if (found.obstacle != nullptr) {
+        execution.run(section.begin, section.end);
+      } else {
+        replay(execution, section, *found.shape, *found.graph);
+      }
     }
   }
 
  private:
+  /// Either an obstacle, or what was looked for.
+  struct Found {
+    Obstacle obstacle = nullptr;
+    Shape* shape = nullptr;
+    CachedGraph* graph = nullptr;
+  };
+
   /// Scalars reach kernels through device memory, so a graph serves all their values.
   void upload_scalars(Execution& execution) {
     const std::vector<int64_t>& scalars = execution.scalars();
@@ -70,15 +103,16 @@ class CudaPlan final : public ReplayState {
     execution.use_scalars_at(static_cast<const int64_t*>(scalar_table_.data()));
   }
 
-  /// Null the first time that a shape is seen: that run warms up the libraries, and most shapes never come back.
-  Shape* find_shape(const Execution& execution, size_t index, int64_t dims_hash) {
+  /// There is none the first time that it is seen: that run warms up the libraries, and most shapes never come back.
+  Found find_shape(const Execution& execution, size_t index, int64_t dims_hash) {
     const Trace& trace = execution.trace();
     key_.assign({dims_hash, trace.settings.code()});
     for (size_t step = sections_[index].begin; step < sections_[index].end; ++step) {
       const auto* builtin = std::get_if<Builtin>(&execution.plan().steps[step].action);
       if (builtin == nullptr) continue;
       const Trace::Entry& entry = trace.entries[builtin->position];
-      if (entry.call->is_random && trace.generators[entry.generator] != backing_generator(nullptr)) return nullptr;
+      if (entry.call->is_random && trace.generators[entry.generator] != backing_generator(nullptr))
+        return {"an op in its section draws from a generator other than the default one"};
       key_.push_back(entry.call->id);
       const bool is_last = builtin->position + 1 == std::ssize(trace.entries);
       key_.insert(
@@ -88,13 +122,20 @@ class CudaPlan final : public ReplayState {
     auto& shapes = shapes_[index];
     if (shapes.size() > kMaxShapesPerSection) shapes.clear();
     Shape& shape = shapes[Node::hash_of(key_)];
-    if (shape.key == key_) return &shape;
+    if (shape.key == key_) return {nullptr, &shape};
     shape = {key_};
-    return nullptr;
+    return {"the sizes, or the numbers passed to its section's builtins, are new"};
   }
 
-  /// Returns false if the section still has to be run.
-  bool replay(Execution& execution, Section& section, Shape& shape) {
+  /// The graph for this run of a section, which is captured now if its sizes and addresses have recurred.
+  Found find_graph(Execution& execution, size_t index, int64_t dims_hash) {
+    const Section& section = sections_[index];
+    if (!failures_[index].empty()) return {failures_[index].c_str()};
+    if (!section.is_capturable) return {"its section has too few steps to gain from a graph"};
+    if (execution.has_missing_values()) return {"an earlier op failed"};
+    const Found found = find_shape(execution, index, dims_hash);
+    if (found.obstacle != nullptr) return found;
+    Shape& shape = *found.shape;
     std::vector<int64_t> bytes;
     key_.clear();
     try {
@@ -106,19 +147,23 @@ class CudaPlan final : public ReplayState {
       }
     } catch (const c10::OutOfMemoryError&) {
       release_cuda_graphs();
-      return false;
+      return {"memory ran out"};
     }
     key_.push_back(shape.id);
     CachedGraph& cached = find_cuda_graph(key_);
     const bool was_seen = std::exchange(cached.was_seen, true);
     if (shape.watch.observe(c10::IntArrayRef(key_).slice(0, bytes.size()), bytes, was_seen))
       shape.staging.resize(bytes.size());
-    if (!was_seen) return false;
+    if (!was_seen) return {"the addresses of its section's inputs and outputs are new"};
+    if (cached.graph) return {nullptr, &shape, &cached};
 
     exchange_staged(execution, section, shape);
-    if (!cached.graph) section.is_capturable = capture(execution, section, cached);
+    failures_[index] = capture(execution, section, cached);
     exchange_staged(execution, section, shape);
-    if (!cached.graph) return false;
+    return cached.graph ? Found{nullptr, &shape, &cached} : Found{failures_[index].c_str()};
+  }
+
+  static void replay(Execution& execution, const Section& section, Shape& shape, const CachedGraph& cached) {
     const ProfilerRange range("braid::replay");
     copy_staged(execution, section, shape, /*inwards=*/true);
     cached.replay();
@@ -127,7 +172,6 @@ class CudaPlan final : public ReplayState {
       for (const int buffer : execution.plan().steps[step].releases) execution.storage(buffer) = {};
     }
     ++stats().cuda_graphs_replayed;
-    return true;
   }
 
   static void exchange_staged(Execution& execution, const Section& section, Shape& shape) {
@@ -147,8 +191,8 @@ class CudaPlan final : public ReplayState {
     }
   }
 
-  /// Capturing runs nothing, so after a failure the section can simply be run.
-  static bool capture(Execution& execution, const Section& section, CachedGraph& cached) {
+  /// Returns what went wrong, if anything. Capturing runs nothing, so after a failure the section can simply be run.
+  static std::string capture(Execution& execution, const Section& section, CachedGraph& cached) {
     std::vector<bool> is_external(execution.plan().buffers.size());
     for (const Section::External& external : section.externals) is_external[external.buffer] = true;
     const c10::ArrayRef<PlanStep> steps =
@@ -159,27 +203,37 @@ class CudaPlan final : public ReplayState {
       }
     };
     const DefaultGeneratorScope generator;
+    std::string failure = "capturing its section failed";
     const bool captured = cached.capture([&] {
       for (const PlanStep& step : steps) {
-        execution.run_step(step);
+        try {
+          execution.run_step(step);
+        } catch (const std::exception& error) {
+          const std::string_view message = error.what();
+          failure += c10::str(": ", message.substr(0, message.find('\n')));
+          throw;
+        }
         release_temporaries(step);
       }
     });
     std::ranges::for_each(steps, release_temporaries);
-    return captured;
+    return captured ? "" : failure;
   }
 
   std::vector<Section> sections_;
   std::vector<std::unordered_map<uint64_t, Shape>> shapes_;
+  /// By section, why its capture failed. It is not tried again.
+  std::vector<std::string> failures_;
   c10::Storage scalar_table_;
   std::vector<int64_t> uploaded_, key_;
 };
 
 }  // namespace
 
-void run_on_cuda(Execution& execution, std::unique_ptr<ReplayState>& state, c10::IntArrayRef dims) {
+void run_on_cuda(Execution& execution, std::unique_ptr<ReplayState>& state, c10::IntArrayRef dims,
+                 ExplainedRun* explained) {
   if (!state) state = std::make_unique<CudaPlan>(execution);
-  static_cast<CudaPlan&>(*state).run(execution, dims);
+  static_cast<CudaPlan&>(*state).run(execution, dims, explained);
 }
 
 }  // namespace braid

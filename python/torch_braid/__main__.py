@@ -1,0 +1,77 @@
+"""python -m torch_braid: the command-line tools."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import os
+import runpy
+import sys
+import traceback
+from pathlib import Path
+
+from torch_braid._explain import explain
+
+
+def _run_script(script: Path, arguments: list[str]) -> str | int | None:
+    """Run a script as python would, and return what it would pass to sys.exit."""
+    # The path is absolute so that its lines can be read after it has changed directory.
+    path = str(script.absolute())
+    sys.argv = [path, *arguments]
+    sys.path[0] = str(script.resolve().parent)
+    try:
+        runpy.run_path(path, run_name="__main__")
+    except SystemExit as request:
+        return request.code
+    except BaseException as error:
+        frames = error.__traceback__
+        while frames is not None and frames.tb_frame.f_code.co_filename != path:
+            frames = frames.tb_next
+        traceback.print_exception(type(error), error, frames)
+        return 130 if isinstance(error, KeyboardInterrupt) else 1
+    return None
+
+
+def _explain_script(parser: argparse.ArgumentParser, page: Path, command: list[str]) -> str | int | None:
+    if not command:
+        parser.error("name the script to run")
+    script, page = Path(command[0]), page.absolute()
+    # These are checked first, since the script may run for hours.
+    if not script.is_file():
+        parser.error(f"there is no file {script}")
+    if page.is_dir() or not page.parent.is_dir() or not os.access(page if page.exists() else page.parent, os.W_OK):
+        parser.error(f"cannot write {page}")
+    if page.exists() and page.samefile(script):
+        parser.error("the page would overwrite the script")
+    with explain() as explanation:
+        status = _run_script(script, command[1:])
+    print(f"\n{explanation}\n", flush=True)
+    explanation.save(page)
+    print(f"Every row, the graphs and the kernels' source: {page}")
+    return status
+
+
+def main() -> str | int | None:
+    parser = argparse.ArgumentParser(prog="python -m torch_braid")
+    tools = parser.add_subparsers(dest="tool", required=True)
+    tools.add_parser("doctor", help="check the installation")
+    explainer = tools.add_parser(
+        "explain", help="run a script and show what Braid did", usage="%(prog)s [-h] [-o PAGE] script.py [args ...]"
+    )
+    explainer.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        default="braid-explain.html",
+        metavar="PAGE",
+        help="the HTML page to write (default: %(default)s)",
+    )
+    explainer.add_argument("command", nargs=argparse.REMAINDER, help="the script and its own arguments")
+    options = parser.parse_args()
+    if options.tool == "doctor":
+        return int(importlib.import_module("torch_braid._doctor").main())
+    return _explain_script(explainer, options.output, options.command)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,171 @@
+"""An explanation as one HTML page, which loads nothing and has no script."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Iterable, Iterator
+
+from torch_braid._explain_data import Findings, Plan
+from torch_braid._explain_drawing import DrawingError, as_svg, drawn_steps, step_anchor
+from torch_braid._explain_tables import (
+    Row,
+    Table,
+    column_names,
+    counted,
+    format_bytes,
+    format_place,
+    format_seconds,
+    format_share,
+    printable,
+    summary,
+    tables,
+)
+
+_MOST_DRAWINGS = 40
+_MOST_LINKS = 8
+_ROWS_UNFOLDED = 8
+
+_HEAD = """<!DOCTYPE html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>Braid explain</title>
+<style>
+body { font: 14px/1.45 system-ui, sans-serif; color: #1c2128; background: #fff; max-width: 1400px; margin: auto;
+       padding: 8px 24px 48px; }
+h1 { font-size: 22px; } h2 { font-size: 16px; margin: 20px 0 4px; } p { margin: 3px 0; }
+a { color: #0b5cad; text-decoration: none; } summary { cursor: pointer; }
+table { border-collapse: collapse; }
+th, td { padding: 2px 14px 2px 0; text-align: left; vertical-align: top; border-bottom: 1px solid #e4e7eb; }
+th, .note { color: #59636e; font-weight: normal; }
+.figure { text-align: right; white-space: nowrap; font-variant-numeric: tabular-nums; }
+.code, pre { font: 12px/1.6 ui-monospace, monospace; }
+pre { background: #f5f6f8; padding: 8px; margin: 4px 0; overflow: auto; max-height: 420px; }
+.fold > input, .fold > input:not(:checked) ~ table .folded, .fold > input:checked ~ label { display: none; }
+.fold > label { color: #0b5cad; cursor: pointer; } .fold { overflow-x: auto; }
+section { border-top: 2px solid #d0d7de; margin-top: 28px; }
+.plan { display: flex; flex-wrap: wrap; gap: 16px; margin-top: 10px; align-items: flex-start; }
+.drawing, .steps { flex: 1 1 420px; min-width: 0; max-height: 90vh; overflow: auto; }
+.drawing { border: 1px solid #e4e7eb; text-align: center; padding: 8px; box-sizing: border-box; }
+.step { border-left: 4px solid #4aa8f0; padding: 2px 8px; margin-bottom: 8px; }
+.step.builtin { border-color: #f5a04c; } .step:target { background: #fff8d6; }
+</style>
+</head>
+<body>
+<h1>Braid explain</h1>"""
+
+
+def _text(text: str) -> str:
+    return html.escape(printable(text))
+
+
+def _note(text: str) -> str:
+    return f'<p class="note">{_text(text)}</p>'
+
+
+def _folded_text(title: str, text: str) -> str:
+    return f"<details><summary>{_text(title)}</summary><pre>{html.escape(text)}</pre></details>"
+
+
+def _op_lines(plan: Plan, ops: Iterable[int]) -> str:
+    return "\n".join(plan.ops[op].name + plan.ops[op].signature for op in ops)
+
+
+def _row_cells(table: Table, row: Row) -> Iterator[str]:
+    for name, cell in zip(table.figures + table.words, row.cells, strict=True):
+        style = ' class="figure"' if name in table.figures else ' class="code"' if name == "code" else ""
+        yield f"<td{style}>{_text(cell)}</td>"
+    if row.plans:
+        links = [f'<a href="#graph-{plan.name}">{plan.name}</a>' for plan in row.plans[:_MOST_LINKS]]
+        yield f"<td>{', '.join(links)}{', ...' if len(row.plans) > _MOST_LINKS else ''}</td>"
+
+
+def _table(table: Table, number: int) -> Iterator[str]:
+    yield f'<h2>{table.title}</h2><div class="fold"><input type="checkbox" id="fold-{number}"><table><tr>'
+    for name in column_names(table):
+        yield f'<th class="figure">{name}</th>' if name in table.figures else f"<th>{name}</th>"
+    yield "</tr>"
+    for index, row in enumerate(table.rows):
+        yield ("<tr>" if index < _ROWS_UNFOLDED else '<tr class="folded">') + "".join(_row_cells(table, row)) + "</tr>"
+    yield "</table>"
+    if len(table.rows) > _ROWS_UNFOLDED:
+        yield f'<label for="fold-{number}">Show all {len(table.rows)}</label>'
+    yield "</div>"
+
+
+def _steps(plan: Plan) -> Iterator[str]:
+    whole = plan.seconds
+    first_with_source: dict[str, int] = {}
+    for index, step in enumerate(plan.steps):
+        kind = "kernel" if step.is_kernel else "builtin"
+        figures = [kind, format_seconds(step.seconds / plan.runs), format_share(step.seconds, whole)]
+        figures.append(format_bytes(step.bytes / plan.runs))
+        if step.seconds > 0:
+            figures.append(f"{format_bytes(step.bytes / step.seconds)}/s")
+        yield f'<div class="step {kind}" id="{step_anchor(plan, index)}">'
+        yield f"<p><b>{index + 1}. {_text(plan.title_of(step))}</b></p>"
+        yield _note(" · ".join(filter(None, figures)))
+        for reason, runs in step.uncaptured.items():
+            yield f"<p>Not in a CUDA graph in {runs} of {counted(plan.runs, 'run')}, because {_text(reason)}.</p>"
+        if step.is_kernel:
+            yield _folded_text(counted(len(step.ops), "op"), _op_lines(plan, step.ops))
+            first = first_with_source.setdefault(step.source, index)
+            if not step.source:
+                yield _note("Its codegen shows no source.")
+            elif first == index:
+                yield _folded_text("source", step.source)
+            else:
+                yield f'<p><a href="#{step_anchor(plan, first)}">the same source as step {first + 1}</a></p>'
+        else:
+            yield f'<p class="code">{_text(plan.ops[step.ops[0]].signature)}</p>'
+            yield f"<p>Not fused because {_text(plan.why_builtin(step))}.</p>"
+        yield "</div>"
+
+
+def _drawing(plan: Plan, rank: int) -> str:
+    if rank >= _MOST_DRAWINGS:
+        return _note(f"Only the {_MOST_DRAWINGS} slowest graphs are drawn.")
+    try:
+        svg = as_svg(plan)
+    except DrawingError as error:
+        return _note(str(error))
+    drawn = drawn_steps(plan)
+    if len(drawn) == len(plan.steps):
+        return svg
+    return _note(f"Steps {drawn.start + 1} to {drawn.stop} of {len(plan.steps)}, the slowest stretch.") + svg
+
+
+def _plan(findings: Findings, plan: Plan, rank: int) -> Iterator[str]:
+    yield f'<section id="graph-{plan.name}"><h2>Graph {plan.name}</h2>'
+    yield (
+        f"<p>{counted(plan.runs, 'run')} of {format_seconds(plan.seconds / plan.runs)}: "
+        f"{counted(plan.fused_ops, 'op')} fused into {counted(plan.launches, 'kernel')}, "
+        f"and {counted(plan.builtins, 'builtin')}. The figures below are for one run.</p>"
+    )
+    for flush in findings.flushes:
+        if flush.plan is plan:
+            place = format_place(flush.line, flush.caller)
+            yield _note(f"{counted(flush.total.count, 'flush')} at {place}, because {flush.reason}.")
+    if plan.sizes_vary:
+        yield _note("Its sizes or offsets vary. The shapes shown are those of its first run.")
+    if plan.why_unplanned:
+        yield _folded_text("Why it ran as recorded", plan.why_unplanned)
+    unused = sorted(set(range(len(plan.ops))).difference(*(step.ops for step in plan.steps)))
+    if unused:
+        yield _folded_text(f"{counted(len(unused), 'op')} needed no work", _op_lines(plan, unused))
+    if plan.steps:
+        yield f'<div class="plan"><div class="drawing">{_drawing(plan, rank)}</div><div class="steps">'
+        yield from _steps(plan)
+        yield "</div></div>"
+    yield "</section>"
+
+
+def as_html(findings: Findings) -> str:
+    parts = [_HEAD, *(f"<p>{_text(line)}</p>" for line in summary(findings))]
+    for number, table in enumerate(tables(findings)):
+        parts.extend(_table(table, number))
+    for rank, plan in enumerate(findings.plans):
+        parts.extend(_plan(findings, plan, rank))
+    return "\n".join([*parts, "</body>", "</html>", ""])

@@ -1,0 +1,227 @@
+"""The summary and the tables of an explanation, worst first. The text shows their first rows, and the page all."""
+
+from __future__ import annotations
+
+import linecache
+import os
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from torch_braid._explain_data import Findings, Line, Plan, Step
+
+_Item = TypeVar("_Item")
+_Key = TypeVar("_Key", bound=Hashable)
+
+_ROWS_IN_TEXT = 5
+_CELL_WIDTH_IN_TEXT = 72
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    figures: tuple[str, ...]  # the columns that come first, aligned to the right
+    words: tuple[str, ...]
+    rows: list[Row]
+
+
+@dataclass(frozen=True)
+class Row:
+    cells: tuple[str, ...]
+    plans: tuple[Plan, ...] = ()  # shown in a last column
+
+
+def format_seconds(seconds: float) -> str:
+    if seconds >= 1:
+        return f"{seconds:.2f} s"
+    return f"{seconds * 1e3:.1f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.0f} us"
+
+
+def format_bytes(count: float) -> str:
+    for unit, size in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if count >= size:
+            return f"{count / size:.1f} {unit}"
+    return f"{count:.0f} B"
+
+
+def format_share(seconds: float, whole: float) -> str:
+    return f"{seconds / whole:.0%}" if whole > 0 else ""
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}{'es' if noun.endswith('sh') else 's'}"
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a name from the user's code stays one line of plain text."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+def _locate(line: Line) -> str:
+    return f"{os.path.basename(line.file)}:{line.number}" if line.number else line.file
+
+
+def format_place(line: Line | None, caller: Line | None) -> str:
+    if line is None:
+        return "no line of yours"
+    return _locate(line) + (f" from {_locate(caller)}" if caller else "")
+
+
+def _code_at(line: Line | None) -> str:
+    return linecache.getline(line.file, line.number).strip() if line else ""
+
+
+def _grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, list[_Item]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups
+
+
+def _worst_first(rows: Iterable[tuple[float, Row]]) -> list[Row]:
+    return [row for _, row in sorted(rows, key=lambda scored: -scored[0])]
+
+
+def _distinct(plans: Iterable[Plan | None]) -> tuple[Plan, ...]:
+    return tuple(dict.fromkeys(plan for plan in plans if plan is not None))
+
+
+def _graphs(findings: Findings) -> Table:
+    whole = findings.graph_seconds
+    rows = []
+    for plan in findings.plans:
+        counts = (plan.runs, len(plan.ops), plan.fused_ops, plan.launches, plan.builtins)
+        moved = format_bytes(sum(step.bytes for step in plan.steps))
+        cells = (format_seconds(plan.seconds), format_share(plan.seconds, whole), *map(str, counts), moved)
+        rows.append(Row(cells, (plan,)))
+    return Table("Graphs", ("time", "share", "runs", "ops", "fused", "kernels", "builtins", "moved"), (), rows)
+
+
+def _step_rows(findings: Findings, is_kernel: bool) -> list[Row]:
+    """Steps with the same ops share a row, or a deep model's slowest op would be spread over all its layers."""
+
+    def words(item: tuple[Plan, Step]) -> tuple[str, ...]:
+        plan, step = item
+        return (plan.title_of(step),) if is_kernel else (plan.title_of(step), plan.why_builtin(step))
+
+    whole = findings.graph_seconds
+    steps = ((plan, step) for plan in findings.plans for step in plan.steps if step.is_kernel == is_kernel)
+    rows = []
+    for key, group in _grouped(steps, words).items():
+        seconds = sum(step.seconds for _, step in group)
+        calls = sum(plan.runs for plan, _ in group)
+        moved = format_bytes(sum(step.bytes for _, step in group))
+        cells = (format_seconds(seconds), format_share(seconds, whole), str(calls), moved, *key)
+        rows.append((seconds, Row(cells, _distinct(plan for plan, _ in group))))
+    return _worst_first(rows)
+
+
+def _flushes(findings: Findings) -> Table:
+    rows = []
+    for key, group in _grouped(findings.flushes, lambda flush: (flush.line, flush.caller, flush.reason)).items():
+        line, caller, reason = key
+        count = sum(flush.total.count for flush in group)
+        seconds = sum(flush.total.seconds for flush in group)
+        cells = (str(count), format_seconds(seconds), reason, format_place(line, caller), _code_at(line))
+        rows.append(((count, seconds), Row(cells, _distinct(flush.plan for flush in group))))
+    # A flush does its harm by being frequent: the work that it runs had to be done anyway.
+    rows.sort(key=lambda scored: scored[0], reverse=True)
+    return Table("Flushes", ("count", "time"), ("because", "line", "code"), [row for _, row in rows])
+
+
+def _immediate_ops(findings: Findings) -> Table:
+    rows = []
+    for op in findings.immediate_ops:
+        place = format_place(op.line, op.caller)
+        cells = (format_seconds(op.total.seconds), str(op.total.count), op.name, op.reason, place)
+        rows.append((op.total.seconds, Row(cells)))
+    return Table("Ops that ran at once", ("time", "calls"), ("op", "because", "line"), _worst_first(rows))
+
+
+def _compiles(findings: Findings) -> Table:
+    rows = []
+    for plan in findings.plans:
+        for made in plan.compiles:
+            cause = made.cause + (" (failed)" if made.failed else "")
+            rows.append((made.seconds, Row((format_seconds(made.seconds), str(made.kernels), cause), (plan,))))
+    return Table("Compiles", ("time", "new kernels"), ("cause",), _worst_first(rows))
+
+
+def _uncaptured(findings: Findings) -> Table:
+    misses = [(plan, step, reason) for plan in findings.plans for step in plan.steps for reason in step.uncaptured]
+    rows = []
+    for reason, group in _grouped(misses, lambda miss: miss[2]).items():
+        calls = sum(step.uncaptured[reason] for _, step, _ in group)
+        names = dict.fromkeys("kernels" if step.is_kernel else plan.title_of(step) for plan, step, _ in group)
+        rows.append((calls, Row((str(calls), reason, ", ".join(names)), _distinct(plan for plan, _, _ in group))))
+    return Table("Not in a CUDA graph", ("calls",), ("because", "steps"), _worst_first(rows))
+
+
+def tables(findings: Findings) -> list[Table]:
+    """Return the tables that have rows."""
+    step_figures = ("time", "share", "calls", "moved")
+    every = (
+        _graphs(findings),
+        Table("Builtins", step_figures, ("op", "not fused because"), _step_rows(findings, is_kernel=False)),
+        Table("Kernels", step_figures, ("ops",), _step_rows(findings, is_kernel=True)),
+        _flushes(findings),
+        _immediate_ops(findings),
+        _compiles(findings),
+        _uncaptured(findings),
+    )
+    return [table for table in every if table.rows]
+
+
+def summary(findings: Findings) -> list[str]:
+    plans, unlisted = findings.plans, findings.unlisted_runs
+    flushes = sum(plan.runs for plan in plans) + unlisted.count
+    at_once = f"{counted(findings.ops_immediate, 'op')} ran at once"
+    if flushes == 0:
+        return [f"Braid ran no graph in {format_seconds(findings.seconds)}, and {at_once}."]
+    rest = max(findings.seconds - findings.graph_seconds - findings.compile_seconds, 0)
+    fused = counted(sum(plan.runs * plan.fused_ops for plan in plans), "op")
+    kernels = counted(sum(plan.runs * plan.launches for plan in plans), "kernel")
+    builtins = counted(sum(plan.runs * plan.builtins for plan in plans), "builtin")
+    lines = [
+        f"Braid on {findings.target}: {format_seconds(findings.graph_seconds)} in graphs, "
+        f"{format_seconds(findings.compile_seconds)} compiling, {format_seconds(rest)} in Python and all else.",
+        f"{counted(flushes, 'flush')} ran {fused} fused into {kernels}, and {builtins}; {at_once}.",
+    ]
+    if unlisted.count:
+        lines.append(
+            f"There were too many graphs to list: {counted(unlisted.count, 'run')} in "
+            f"{format_seconds(unlisted.seconds)} are missing from the counts of ops and the tables of steps."
+        )
+    if any(plan.compiles for plan in plans):
+        lines.append("Graphs were compiled at first sight. Outside explain, they run unfused until they recur.")
+    if findings.target == "cuda":
+        lines.append("Steps were launched one by one and timed on the GPU, so short ones look slower than in replay.")
+    return lines
+
+
+def column_names(table: Table) -> tuple[str, ...]:
+    return (*table.figures, *table.words, *(("graph",) if any(row.plans for row in table.rows) else ()))
+
+
+def shortened(text: str, width: int) -> str:
+    return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def _table_as_text(table: Table) -> str:
+    names = column_names(table)
+    grid = [names]
+    for row in table.rows[:_ROWS_IN_TEXT]:
+        graphs = ", ".join(plan.name for plan in row.plans[:3]) + (", ..." if len(row.plans) > 3 else "")
+        cells = (shortened(printable(cell), _CELL_WIDTH_IN_TEXT) for cell in row.cells)
+        grid.append((*cells, graphs)[: len(names)])
+    widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
+    formats = [f"{'>' if k < len(table.figures) else '<'}{width}" for k, width in enumerate(widths)]
+    lines = ["  " + "  ".join(map(format, cells, formats)).rstrip() for cells in grid]
+    if len(table.rows) > _ROWS_IN_TEXT:
+        lines.append(f"  and {len(table.rows) - _ROWS_IN_TEXT} more")
+    return "\n".join([table.title, *lines])
+
+
+def as_text(findings: Findings) -> str:
+    return "\n\n".join(["\n".join(summary(findings)), *map(_table_as_text, tables(findings))])
