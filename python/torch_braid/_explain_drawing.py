@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 import subprocess
 import textwrap
 from collections import defaultdict
@@ -14,6 +15,7 @@ from torch_braid._explain_tables import format_bytes, format_seconds, printable,
 # Graphviz's time grows faster than the graph, and nobody can read a larger drawing.
 MOST_STEPS = 120
 _TIMEOUT_SECONDS = 30
+_SMALLEST_SCALE = 0.65
 _KERNEL_HUE, _BUILTIN_HUE = 0.57, 0.08
 
 
@@ -87,6 +89,7 @@ def _statements(plan: Plan, drawn: range) -> Iterator[str]:
 def as_dot(plan: Plan) -> str:
     header = [
         f'graph [id="drawing-{plan.name}" bgcolor=transparent ranksep=0.2 nodesep=0.25 tooltip=" "]',
+        'graph [pack=12 packmode="graph"]',  # or an optimizer's independent kernels make one very wide row
         "node [shape=box fontname=Helvetica fontsize=10 color=gray45]",
         "edge [fontname=Helvetica fontsize=9 fontcolor=gray35 color=gray35 arrowsize=0.6]",
     ]
@@ -106,6 +109,11 @@ def as_svg(plan: Plan) -> str:
         ) from None
     except (OSError, subprocess.TimeoutExpired) as error:
         raise DrawingError(f"Graphviz could not draw this graph: {error}") from None
-    if process.returncode != 0 or "<svg" not in process.stdout:
+    opening = re.search(r'<svg width="(\d+)pt" height="\d+pt"', process.stdout)
+    if process.returncode != 0 or opening is None:
         raise DrawingError(f"Graphviz could not draw this graph: {process.stderr.strip()}")
-    return process.stdout[process.stdout.index("<svg") :]
+    # It shrinks to fit its box for as long as it can be read, and then scrolls.
+    width = int(opening[1])
+    return (
+        f'<svg style="width: clamp({width * _SMALLEST_SCALE:.0f}pt, 100%, {width}pt)"' + process.stdout[opening.end() :]
+    )

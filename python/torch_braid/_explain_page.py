@@ -41,14 +41,14 @@ table { border-collapse: collapse; }
 th, td { padding: 2px 14px 2px 0; text-align: left; vertical-align: top; border-bottom: 1px solid #e4e7eb; }
 th, .note { color: #59636e; font-weight: normal; }
 .figure { text-align: right; white-space: nowrap; font-variant-numeric: tabular-nums; }
-.code, pre { font: 12px/1.6 ui-monospace, monospace; }
+.code, pre { font: 12px/20px ui-monospace, monospace; }
 pre { background: #f5f6f8; padding: 8px; margin: 4px 0; overflow: auto; max-height: 420px; }
 .fold > input, .fold > input:not(:checked) ~ table .folded, .fold > input:checked ~ label { display: none; }
 .fold > label { color: #0b5cad; cursor: pointer; } .fold { overflow-x: auto; }
 section { border-top: 2px solid #d0d7de; margin-top: 28px; }
 .plan { display: flex; flex-wrap: wrap; gap: 16px; margin-top: 10px; align-items: flex-start; }
-.drawing, .steps { flex: 1 1 420px; min-width: 0; max-height: 90vh; overflow: auto; }
-.drawing { border: 1px solid #e4e7eb; text-align: center; padding: 8px; box-sizing: border-box; }
+.drawing, .steps { flex: 1 1 380px; min-width: 0; max-height: 90vh; overflow: auto; }
+.drawing { flex: 3 1 560px; border: 1px solid #e4e7eb; text-align: center; padding: 8px; box-sizing: border-box; }
 .step { border-left: 4px solid #4aa8f0; padding: 2px 8px; margin-bottom: 8px; }
 .step.builtin { border-color: #f5a04c; } .step:target { background: #fff8d6; }
 </style>
