@@ -4,11 +4,14 @@
 
 #include "backend/call_table.h"
 #include "backend/lazy_buffer.h"
+#include "backend/trace.h"
 #include "ops/signature.h"
 
 /// The open trace of the process, under one lock. Nothing copies or drops a user's tensor while holding it, because
 /// that can take the GIL.
 namespace braid {
+
+class GraphPlans;
 
 using Results = c10::SmallVector<c10::IValue, 3>;
 
@@ -36,6 +39,14 @@ enum class Intent : uint8_t { Read, Write, Replace };
 /// The buffer's real memory, after running the trace if that has any bearing on the intent. Unless the contents are
 /// to be replaced, it raises the error that computing them met.
 c10::Storage materialize(LazyBuffer& buffer, Intent intent, const char* reason);
+
+/// A trace that is kept, to be run many times. It shares its plans with every trace of the same structure.
+struct LinkedTrace {
+  Trace trace;
+  /// The table that its calls are from. The plans are valid for as long as that is the recorder's.
+  std::shared_ptr<CallTable> table;
+  GraphPlans* plans = nullptr;
+};
 
 /// For the deleter of a braid storage.
 void release_buffer(LazyBuffer* buffer) noexcept;

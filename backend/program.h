@@ -1,0 +1,118 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "backend/recorder.h"
+#include "backend/trace.h"
+
+namespace braid {
+
+/// Where a tensor lies among a trace's slots. The offset counts elements from the start of the slot's storage.
+struct Place {
+  int slot = 0;
+  Layout layout;
+  int64_t offset = 0;
+};
+
+/// What one run of a function did, with the sizes and offsets of that run.
+struct Recording {
+  /// A tensor that the function used without getting it as an input: a parameter, a buffer or a constant.
+  struct Captured {
+    /// The user's own tensor, so that updates to it are seen.
+    at::Tensor tensor;
+    Place place;
+  };
+  struct Output {
+    Place place;
+    /// The input that it is, as an object, or -1.
+    int same_as_input = -1;
+    /// The earlier output that it is, as an object, or -1.
+    int same_as_output = -1;
+    bool is_view = false;
+  };
+  /// A tensor of another device. Its values are part of the trace, so they must stay those of `copy`.
+  struct Foreign {
+    at::Tensor tensor, copy;
+  };
+
+  /// Each slot with `is_input` has at least one input or captured tensor on it, and ops may reach any part of its
+  /// storage. Any other slot starts without contents: it is an op's result, or came from `empty`. Slots that no op
+  /// touches come last.
+  Trace trace;
+  std::vector<Place> inputs;
+  std::vector<Captured> captured;
+  std::vector<Output> outputs;
+  std::vector<Foreign> foreign;
+  /// Slots that were addressed from the start of their storage, so that their tensors cannot move within it.
+  std::vector<int> pinned_slots;
+  /// Slots that are written without a new version, as the running statistics of batch norm are.
+  std::vector<int> unversioned_slots;
+  /// See `ambient_state`.
+  int64_t ambient = 0;
+  /// The tables that own the trace's calls.
+  std::vector<std::shared_ptr<CallTable>> tables;
+};
+
+/// A code for the state that steers which ops a function runs: PyTorch's settings, autocast and the choice of attention.
+int64_t ambient_state();
+
+/// A recording that can be run on other inputs.
+class CapturedProgram {
+ public:
+  explicit CapturedProgram(Recording recording);
+
+  /// Never changes.
+  const Recording& recording() const { return recording_; }
+
+  /// Why the recording does not hold for these inputs and the captured tensors as they are now, if it does not.
+  std::optional<std::string> why_not(at::TensorList inputs) const;
+  /// Assumes that `why_not` has no objection.
+  std::vector<at::Tensor> run(at::TensorList inputs);
+
+ private:
+  /// A slot whose storage is the caller's.
+  struct External {
+    int slot;
+    /// The inputs and captured tensors on it, numbered in that order.
+    std::vector<size_t> tensors = {};
+    /// The bytes that the program reaches, and the size of the widest element among them.
+    int64_t begin = INT64_MAX, end = 0, element_size = 1;
+    bool is_written = false, is_pinned = false, is_versioned = true;
+  };
+
+  const at::Tensor& tensor_at(size_t index, at::TensorList inputs) const;
+  const Place& place_at(size_t index) const;
+  std::string name_at(size_t index) const;
+  int64_t shift_of(size_t index, at::TensorList inputs) const;
+  std::optional<std::string> why_not_placed(const External& external, at::TensorList inputs) const;
+  std::optional<std::string> why_not_apart(at::TensorList inputs) const;
+  void execute(at::TensorList inputs, const std::vector<c10::Storage>& fresh);
+  std::vector<at::Tensor> make_outputs(at::TensorList inputs, const std::vector<c10::Storage>& fresh) const;
+  void append_to_capture(at::TensorList inputs, const std::vector<c10::Storage>& fresh) const;
+
+  const Recording recording_;
+  std::vector<External> externals_;
+  /// The slots that are made by a run and outlive it.
+  std::vector<int> fresh_slots_;
+  /// For each slot, its place in whichever of those two lists has it, or -1.
+  std::vector<int> index_of_slot_;
+  /// The positions in the trace's operands of those on external slots.
+  std::vector<uint32_t> external_operands_;
+  bool writes_externals_ = false;
+
+  // Under the recorder's lock.
+  LinkedTrace linked_;
+  std::vector<LazyBuffer> scratch_;
+  std::vector<LazyBuffer*> buffers_;
+};
+
+/// How Python holds a program: torch.ops.braid passes it as a Capsule, a c10::intrusive_ptr<torch::CustomClassHolder>.
+struct ProgramHandle final : torch::CustomClassHolder {
+  explicit ProgramHandle(std::shared_ptr<CapturedProgram> held) : program(std::move(held)) {}
+  std::shared_ptr<CapturedProgram> program;
+};
+
+}  // namespace braid

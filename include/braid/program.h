@@ -1,0 +1,39 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace braid {
+
+class CapturedProgram;
+
+inline namespace v1 {
+
+/// The ops of one run of a function, which it repeats on new inputs without recording them. Copies share one program,
+/// and any thread may call it.
+class Program {
+ public:
+  explicit Program(std::shared_ptr<CapturedProgram> captured) : captured_(std::move(captured)) {}
+
+  /// Throws a c10::Error, with nothing changed, unless the inputs have the dtypes, sizes and strides that were traced.
+  std::vector<at::Tensor> operator()(at::TensorList inputs) const;
+
+  /// Writes a TorchScript archive, with the present values of the tensors that the program holds.
+  void save(const std::string& path) const;
+
+ private:
+  std::shared_ptr<CapturedProgram> captured_;
+};
+
+/// Runs `function` once, without autograd, and returns what it did on the braid device. The program holds the other
+/// tensors that the function used, and sees later updates to them. Throws a c10::Error at anything that cannot be
+/// repeated, such as a read of a value.
+Program trace(const std::function<std::vector<at::Tensor>(at::TensorList)>& function, at::TensorList inputs);
+
+}  // namespace v1
+}  // namespace braid
