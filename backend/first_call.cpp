@@ -3,8 +3,11 @@
 #include <ATen/core/functional.h>
 
 #include <algorithm>
+#include <map>
 
+#include "backend/capture.h"
 #include "backend/immediate.h"
+#include "backend/recorder_lock.h"
 #include "backend/target.h"
 #include "ops/shape_rules.h"
 
@@ -151,6 +154,64 @@ void describe_results(Call& call, const Stack& arguments, const Stack& results) 
   }
 }
 
+/// The same op without its declaration. It is never fused and keeps its numbers as they were given, so it repeats
+/// whatever eager did with an overlap or an overflow.
+const Operator& as_builtin(const Operator& op) {
+  static auto& builtins = *new std::map<const Operator*, Operator>;
+  const RecorderLock lock;
+  return op.is_declared() ? builtins.try_emplace(&op, op.handle).first->second : op;
+}
+
+/// Appends an op that has just run. Its arguments have their final sizes, so an `out=` that was resized is no obstacle.
+bool append_finished(Capture& capture, const Operator& op, const Stack& arguments, const Stack& results) {
+  Signature signature(op);
+  for (const c10::IValue& argument : arguments) signature.add(argument);
+  if (!signature.is_recordable) return false;
+  Stack on_backing = arguments;
+  use_backing_devices(on_backing);
+  Call call(op, on_backing);
+  describe_results(call, on_backing, results);
+  if (!call.is_recordable || (op.is_declared() && overlaps_itself(call, signature))) return false;
+  const auto [known, table] = intern_call(call, signature.words);
+  capture.keep(table);
+  capture.append(*known, signature, results);
+  return true;
+}
+
+/// Indexing takes indices from the host, which a trace can only hold on the device.
+void move_indices_to_device(Capture& capture, const Operator& op, Stack& arguments) {
+  const std::optional<int> position = op.schema().argumentIndexWithName("indices");
+  if (!position || !arguments[*position].isOptionalTensorList()) return;
+  c10::List<std::optional<at::Tensor>> indices;
+  for (const c10::IValue& index : arguments[*position].toListRef()) {
+    const at::Tensor tensor = index.isTensor() ? index.toTensor() : at::Tensor();
+    indices.push_back(!tensor.defined()           ? std::nullopt
+                      : tensor.is_privateuseone() ? std::optional(tensor)
+                                                  : std::optional(capture.constant_of(tensor)));
+  }
+  arguments[*position] = std::move(indices);
+}
+
+/// Runs an op at once that could be deferred in principle, and tells the thread's capture of it.
+void run_and_capture(const Operator& op, Stack& stack) {
+  Capture* capture = Capture::current();
+  if (capture == nullptr) return run_at_once(op, stack);
+  const Capture::Pause pause;
+  Stack arguments = torch::jit::last(stack, op.schema().arguments().size()).vec();
+  const std::vector<Layout> before = Call(op, arguments).operands;
+  run_at_once(op, stack);
+  const Stack results = torch::jit::last(stack, op.schema().returns().size()).vec();
+  const auto keeps_contents = [](const Layout& old, const Layout& now) { return old == now || old.numel() == 0; };
+  if (std::ranges::equal(before, Call(op, arguments).operands, keeps_contents)) {
+    move_indices_to_device(*capture, op, arguments);
+    if (append_finished(*capture, op, arguments, results)) return;
+    if (append_finished(*capture, as_builtin(op), arguments, results)) return;
+  }
+  capture->refuse(op.effects.masks_set_sizes
+                      ? "indexes with a mask, which needs values to size its result"
+                      : c10::str("calls ", op.schema().name(), " in a form that cannot be deferred"));
+}
+
 }  // namespace
 
 void return_recorded(const Operator& op, Results& results, Stack& stack) {
@@ -164,11 +225,11 @@ void return_recorded(const Operator& op, Results& results, Stack& stack) {
 
 void call_slowly(const Signature& signature, Recorded outcome, Stack& stack) {
   const Operator& op = signature.op;
-  if (outcome == Recorded::No) return run_at_once(op, stack);
+  if (outcome == Recorded::No) return run_and_capture(op, stack);
   Stack arguments = torch::jit::last(stack, op.schema().arguments().size()).vec();
   use_backing_devices(arguments);
   Call call(op, arguments);
-  if (!op.is_declared() && call.operands.size() > kMaxLearnedOperands) return run_at_once(op, stack);
+  if (!op.is_declared() && call.operands.size() > kMaxLearnedOperands) return run_and_capture(op, stack);
 
   std::optional<std::vector<Layout>> predicted;
   std::vector<int64_t> key;
@@ -193,10 +254,10 @@ void call_slowly(const Signature& signature, Recorded outcome, Stack& stack) {
     learn_call(std::move(call), signature.words);
     Results results;
     return try_record(signature, results) == Recorded::Yes ? return_recorded(op, results, stack)
-                                                           : run_at_once(op, stack);
+                                                           : run_and_capture(op, stack);
   }
 
-  run_at_once(op, stack);
+  run_and_capture(op, stack);
   const Stack results = torch::jit::last(stack, op.schema().returns().size()).vec();
   if (predicted && !check) learn_rule_check(std::move(key), check_rule(op, *predicted, results));
   describe_results(call, arguments, results);

@@ -3,6 +3,7 @@
 #include <ATen/NestedTensorImpl.h>
 #include <ATen/ops/zeros.h>
 
+#include "backend/capture.h"
 #include "backend/generator.h"
 #include "backend/target.h"
 #include "lowering/stats.h"
@@ -163,6 +164,12 @@ void run_at_once(const Operator& op, torch::jit::Stack& stack) {
   const c10::FunctionSchema& schema = op.schema();
   const c10::ArrayRef<c10::IValue> arguments = torch::jit::last(stack, schema.arguments().size());
   const bool is_aten = schema.name().starts_with("aten::");
+  // A check of metadata holds for every input that a program accepts.
+  if (Capture* capture = Capture::current(); capture != nullptr && schema.name() != "aten::_assert_tensor_metadata") {
+    capture->refuse(c10::str("calls ", schema.name(),
+                             is_aten ? ", which needs values to size or check its result" : ", which is a custom op"));
+  }
+  const Capture::Pause pause;
   const bool is_random = draws_random_numbers(op, arguments);
   if (is_random || !is_aten) flush_random_ops();
   // A flush may give a storage new memory, so it has to come before any backing tensor is made.

@@ -10,6 +10,8 @@
 
 namespace braid {
 
+class Capture;
+
 /// Where a tensor lies among a trace's slots. The offset counts elements from the start of the slot's storage.
 struct Place {
   int slot = 0;
@@ -56,8 +58,19 @@ struct Recording {
   std::vector<std::shared_ptr<CallTable>> tables;
 };
 
-/// A code for the state that steers which ops a function runs: PyTorch's settings, autocast and the choice of attention.
+/// A code for the state that steers which ops a function runs: PyTorch's settings, autocast and the choice of
+/// attention.
 int64_t ambient_state();
+
+/// It is dense, has a storage, and is no subclass or transform's wrapper.
+bool is_plain_tensor(const at::Tensor& tensor);
+inline bool is_plain_braid_tensor(const at::Tensor& tensor) {
+  return tensor.is_privateuseone() && is_plain_tensor(tensor);
+}
+/// For errors, as in "a tensor on cpu".
+std::string describe(const at::Tensor& tensor);
+/// Compares two tensors of another device, bit by bit.
+bool has_same_values(const at::Tensor& tensor, const at::Tensor& copy);
 
 /// A recording that can be run on other inputs.
 class CapturedProgram {
@@ -81,6 +94,8 @@ class CapturedProgram {
     /// The bytes that the program reaches, and the size of the widest element among them.
     int64_t begin = INT64_MAX, end = 0, element_size = 1;
     bool is_written = false, is_pinned = false, is_versioned = true;
+    /// In the run that holds the recorder's lock.
+    int64_t shift = 0;
   };
 
   const at::Tensor& tensor_at(size_t index, at::TensorList inputs) const;
@@ -91,7 +106,7 @@ class CapturedProgram {
   std::optional<std::string> why_not_apart(at::TensorList inputs) const;
   void execute(at::TensorList inputs, const std::vector<c10::Storage>& fresh);
   std::vector<at::Tensor> make_outputs(at::TensorList inputs, const std::vector<c10::Storage>& fresh) const;
-  void append_to_capture(at::TensorList inputs, const std::vector<c10::Storage>& fresh) const;
+  void append_to(Capture& capture, at::TensorList inputs, const std::vector<c10::Storage>& fresh) const;
 
   const Recording recording_;
   std::vector<External> externals_;
@@ -99,8 +114,8 @@ class CapturedProgram {
   std::vector<int> fresh_slots_;
   /// For each slot, its place in whichever of those two lists has it, or -1.
   std::vector<int> index_of_slot_;
-  /// The positions in the trace's operands of those on external slots.
-  std::vector<uint32_t> external_operands_;
+  /// The trace's operands on external slots: the position and the element size of each.
+  std::vector<std::pair<uint32_t, int64_t>> external_operands_;
   bool writes_externals_ = false;
 
   // Under the recorder's lock.

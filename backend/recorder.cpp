@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <torch/csrc/autograd/graph_task.h>
 
+#include "backend/capture.h"
 #include "backend/cut_policy.h"
 #include "backend/generator.h"
 #include "backend/plan_cache.h"
@@ -20,28 +21,6 @@ namespace {
 constexpr size_t kMaxCalls = 1 << 15;
 constexpr size_t kMaxVertices = 1 << 18;
 
-/// Whether eager could refuse the call, or give a result that depends on its loop order, because a written operand
-/// shares memory with another. That depends on offsets, which the signature does not show.
-bool overlaps_itself(const Call& call, const Signature& signature) {
-  const bool is_pointwise = call.op->declared.is_in_place && call.op->declared.can_probe;
-  const c10::ArrayRef<c10::TensorImpl*> tensors = signature.tensors;
-  if (tensors.size() > 16) {
-    std::vector<const c10::StorageImpl*> storages;
-    for (const c10::TensorImpl* tensor : tensors) storages.push_back(tensor->unsafe_storage().unsafeGetStorageImpl());
-    std::ranges::sort(storages);
-    return std::ranges::adjacent_find(storages) != storages.end();
-  }
-  for (size_t written = 0; written < tensors.size(); ++written) {
-    for (size_t other = 0; call.is_written[written] && other < tensors.size(); ++other) {
-      if (other == written || !tensors[written]->unsafe_storage().is_alias_of(tensors[other]->unsafe_storage()))
-        continue;
-      if (!is_pointwise || at::get_overlap_status(tensors[written], tensors[other]) == at::MemOverlapStatus::Partial)
-        return true;
-    }
-  }
-  return false;
-}
-
 /// A storage can be resized under its tensors, as FSDP does.
 void check_within_storage(const Layout& layout, const c10::TensorImpl& tensor, const LazyBuffer& buffer) {
   int64_t last = tensor.storage_offset();
@@ -52,8 +31,8 @@ void check_within_storage(const Layout& layout, const c10::TensorImpl& tensor, c
 
 class Recorder {
  public:
-  Recorded record(const Signature& signature, Results& results) {
-    const Call* call = calls_->find(signature.words);
+  Recorded record(const Signature& signature, Results& results, const Call*& call) {
+    call = calls_->find(signature.words);
     if (call == nullptr) return Recorded::Unknown;
     if (!call->is_recordable || (call->writes && overlaps_itself(*call, signature))) return Recorded::No;
     const at::Generator* generator = call->is_random ? &backing_generator(signature.generator) : nullptr;
@@ -81,16 +60,32 @@ class Recorder {
   void flush(const char* reason) {
     const auto reset = c10::make_scope_exit([&] { end_trace(); });
     if (trace_.entries.empty()) return;
+    const Capture::Pause pause;
     if (dumping(DumpTopic::Flush)) dump("flush", c10::str(trace_.entries.size(), " ops, because ", reason));
     trace_.flush_reason = reason;
     std::vector<bool> liveness(buffers_.size());
     for (size_t slot = 0; slot < buffers_.size(); ++slot)
       liveness[slot] = trace_.slots[slot].is_live = !buffers_[slot]->is_orphan;
-    run_trace(trace_, buffers_, position_->plans[liveness], *codegen_, calls_);
+    run_trace(trace_, buffers_, position_->plans[liveness], codegen(), calls_);
+  }
+
+  void run_linked(LinkedTrace& linked, c10::ArrayRef<LazyBuffer*> buffers) {
+    if (!linked.trace.generators.empty() && has_random_ops()) flush("a program draws random numbers");
+    if (linked.table != calls_) link(linked);
+    run_trace(linked.trace, buffers, *linked.plans, codegen(), calls_);
+  }
+
+  const Call* intern(const Call& call, c10::IntArrayRef words) {
+    const Call* known = calls_->find(words);
+    return known != nullptr && known->is_recordable ? known : calls_->add(call, words);
+  }
+
+  void settle(const LazyBuffer& buffer, Intent intent, const char* reason) {
+    if (buffer.slot >= 0 && (intent != Intent::Read || is_written_[buffer.slot])) flush(reason);
   }
 
   c10::Storage materialize(LazyBuffer& buffer, Intent intent, const char* reason) {
-    if (buffer.slot >= 0 && (intent != Intent::Read || is_written_[buffer.slot])) flush(reason);
+    settle(buffer, intent, reason);
     if (intent == Intent::Replace) buffer.error = nullptr;
     if (buffer.error) std::rethrow_exception(buffer.error);
     if (!buffer.backing) {
@@ -118,6 +113,7 @@ class Recorder {
   }
 
   CallTable& calls() { return *calls_; }
+  const std::shared_ptr<CallTable>& shared_calls() const { return calls_; }
   bool has_random_ops() const { return !trace_.generators.empty(); }
   void set_codegen(Codegen& codegen) { codegen_ = &codegen; }
 
@@ -129,10 +125,35 @@ class Recorder {
                       : trace_.settings.default_dtype != c10::get_default_dtype_as_scalartype();
   }
 
-  void begin_trace() {
+  Codegen& codegen() {
     if (codegen_ == nullptr) codegen_ = &find_codegen(options().codegen, options().target);
+    return *codegen_;
+  }
+
+  void begin_trace() {
+    codegen();  // a bad name is raised before anything is recorded
     trace_.settings = Settings::current();
   }
+
+  /// Finds the trace's plans by the path through the trie that recording it would take.
+  void link(LinkedTrace& linked) {
+    Trace& trace = linked.trace;
+    std::vector<const Call*> calls;
+    TraceTrie::Vertex* vertex = trie_.root();
+    for (const Trace::Entry& entry : trace.entries) {
+      calls.push_back(intern(*entry.call, entry.call->words));
+      TraceTrie::Wiring wiring;
+      for (const Trace::Operand& operand : trace.operands_of(entry)) wiring.push_back(wire(trace, operand.slot));
+      vertex = trie_.step(vertex, calls.back()->node, wiring);
+    }
+    std::vector<bool> liveness;
+    for (const Trace::Slot& slot : trace.slots) liveness.push_back(slot.is_live);
+    linked.plans = &vertex->plans[liveness];
+    for (size_t k = 0; k < calls.size(); ++k) trace.entries[k].call = calls[k];
+    linked.table = calls_;
+  }
+
+  static int32_t wire(const Trace& trace, int slot) { return 2 * slot + (trace.slots[slot].is_input ? 1 : 0); }
 
   void end_trace() {
     for (LazyBuffer* buffer : buffers_) {
@@ -165,7 +186,7 @@ class Recorder {
       if (buffer.slot < 0) add_slot(buffer, !buffer.backing);
       if (call.is_written[k]) is_written_[buffer.slot] = true;
       trace_.operands.push_back({buffer.slot, signature.tensors[k]->storage_offset()});
-      wiring.push_back(2 * buffer.slot + (trace_.slots[buffer.slot].is_input ? 1 : 0));
+      wiring.push_back(wire(trace_, buffer.slot));
     }
     trace_.scalars.insert(trace_.scalars.end(), signature.scalars.begin(), signature.scalars.end());
     if (generator != nullptr) trace_.generators.push_back(*generator);
@@ -201,14 +222,57 @@ Recorder& recorder() {
 
 }  // namespace
 
+bool overlaps_itself(const Call& call, const Signature& signature) {
+  const bool is_pointwise = call.op->declared.is_in_place && call.op->declared.can_probe;
+  const c10::ArrayRef<c10::TensorImpl*> tensors = signature.tensors;
+  if (tensors.size() > 16) {
+    std::vector<const c10::StorageImpl*> storages;
+    for (const c10::TensorImpl* tensor : tensors) storages.push_back(tensor->unsafe_storage().unsafeGetStorageImpl());
+    std::ranges::sort(storages);
+    return std::ranges::adjacent_find(storages) != storages.end();
+  }
+  for (size_t written = 0; written < tensors.size(); ++written) {
+    for (size_t other = 0; call.is_written[written] && other < tensors.size(); ++other) {
+      if (other == written || !tensors[written]->unsafe_storage().is_alias_of(tensors[other]->unsafe_storage()))
+        continue;
+      if (!is_pointwise || at::get_overlap_status(tensors[written], tensors[other]) == at::MemOverlapStatus::Partial)
+        return true;
+    }
+  }
+  return false;
+}
+
 Recorded try_record(const Signature& signature, Results& results) {
   if (!signature.is_recordable) return Recorded::No;
   // Recording has no device work to overlap, so handing backward to autograd's device thread only costs time.
   thread_local const bool backward_stays_here =
       (c10::AutogradState::get_tls_state().set_multithreading_enabled(false), true);
   static_cast<void>(backward_stays_here);
+  Capture* capture = Capture::current();
+  const Call* call = nullptr;
+  {
+    const RecorderLock lock;
+    const Recorded outcome = recorder().record(signature, results, call);
+    if (outcome != Recorded::Yes || capture == nullptr) return outcome;
+    capture->keep(recorder().shared_calls());
+  }
+  capture->append(*call, signature, results);
+  return Recorded::Yes;
+}
+
+std::pair<const Call*, std::shared_ptr<CallTable>> intern_call(const Call& call, c10::IntArrayRef words) {
   const RecorderLock lock;
-  return recorder().record(signature, results);
+  return {recorder().intern(call, words), recorder().shared_calls()};
+}
+
+void run_linked(LinkedTrace& linked, c10::ArrayRef<LazyBuffer*> buffers) {
+  const RecorderLock lock;
+  recorder().run_linked(linked, buffers);
+}
+
+void settle(const LazyBuffer& buffer, Intent intent, const char* reason) {
+  const RecorderLock lock;
+  recorder().settle(buffer, intent, reason);
 }
 
 void learn_call(Call call, c10::IntArrayRef words) {
@@ -235,6 +299,7 @@ void flush(const char* reason) {
 }
 
 void flush_random_ops() {
+  refuse_capture("reads or sets the state of a random generator");
   const RecorderLock lock;
   if (recorder().has_random_ops()) recorder().flush("a generator's state is needed");
 }

@@ -27,7 +27,13 @@ enum class Recorded : uint8_t {
 /// one of its arguments.
 Recorded try_record(const Signature& signature, Results& results);
 
+/// Whether eager could refuse the call, or give a result that depends on its loop order, because a written operand
+/// shares memory with another. That depends on offsets, which the signature does not show.
+bool overlaps_itself(const Call& call, const Signature& signature);
+
 void learn_call(Call call, c10::IntArrayRef words);
+/// The known call with these words, which is `call` if there was none, and the table that owns it.
+std::pair<const Call*, std::shared_ptr<CallTable>> intern_call(const Call& call, c10::IntArrayRef words);
 std::optional<RuleCheck> find_rule_check(const std::vector<int64_t>& structure);
 void learn_rule_check(std::vector<int64_t> structure, RuleCheck check);
 
@@ -40,6 +46,9 @@ enum class Intent : uint8_t { Read, Write, Replace };
 /// to be replaced, it raises the error that computing them met.
 c10::Storage materialize(LazyBuffer& buffer, Intent intent, const char* reason);
 
+/// Runs the open trace if that has any bearing on the intent.
+void settle(const LazyBuffer& buffer, Intent intent, const char* reason);
+
 /// A trace that is kept, to be run many times. It shares its plans with every trace of the same structure.
 struct LinkedTrace {
   Trace trace;
@@ -47,6 +56,8 @@ struct LinkedTrace {
   std::shared_ptr<CallTable> table;
   GraphPlans* plans = nullptr;
 };
+/// Runs the trace beside the open one. The buffers must be settled.
+void run_linked(LinkedTrace& linked, c10::ArrayRef<LazyBuffer*> buffers);
 
 /// For the deleter of a braid storage.
 void release_buffer(LazyBuffer* buffer) noexcept;

@@ -8,6 +8,7 @@
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/dropout_native.h>
 #include <ATen/ops/empty_like.h>
+#include <ATen/ops/native_batch_norm.h>
 #include <ATen/ops/roll_native.h>
 
 #include "backend/lazy_buffer.h"
@@ -19,10 +20,12 @@ namespace {
 
 using OptionalTensor = std::optional<at::Tensor>;
 
-/// A backing tensor with the same metadata and no memory.
+/// A backing tensor with the same metadata and no memory. Under torch.compile its sizes may be symbolic.
 at::Tensor stand_in(const at::Tensor& tensor) {
   c10::Storage nothing(c10::Storage::use_byte_size_t(), 0, c10::DataPtr(nullptr, backing_device()));
-  at::Tensor result = tensor_on(std::move(nothing), Layout::of(tensor), tensor.storage_offset());
+  at::Tensor result = tensor_on(std::move(nothing), {tensor.scalar_type()}, 0);
+  result.unsafeGetTensorImpl()->set_sizes_and_strides(tensor.sym_sizes(), tensor.sym_strides(),
+                                                      tensor.sym_storage_offset());
   if (tensor.requires_grad() && !result.is_inference()) result.set_requires_grad(true);
   return result;
 }
@@ -43,7 +46,7 @@ std::tuple<at::Tensor, at::Tensor> cuda_flash_attention(const at::Tensor& query,
                                                         const at::Tensor& value, double dropout, bool is_causal,
                                                         const OptionalTensor& mask, std::optional<double> scale) {
   TORCH_CHECK(!mask || !mask->defined(), "braid: CUDA's flash attention takes no mask");
-  const int64_t width = query.size(-1);
+  const int64_t width = query.sym_size(-1).guard_int(__FILE__, __LINE__);
   const int64_t padding = -width & 7;
   const auto padded = [&](const at::Tensor& tensor) {
     return padding == 0 ? tensor : at::constant_pad_nd(tensor, {0, padding});
@@ -56,13 +59,29 @@ std::tuple<at::Tensor, at::Tensor> cuda_flash_attention(const at::Tensor& query,
 
 /// Eager on the CPU draws a mask of the input's own dtype, which gives other numbers than native_dropout.
 at::Tensor cpu_dropout(const at::Tensor& input, double p, bool train) {
-  if (!train || !(p > 0 && p < 1) || input.numel() == 0) return at::native::dropout(input, p, train);
+  if (!train || !(p > 0 && p < 1) || input.sym_numel() == 0) return at::native::dropout(input, p, train);
   return input * at::empty_like(input).bernoulli_(1 - p).div_(1 - p);
 }
 
 /// The CPU's kernel is a cat of two slices, which fuses. CUDA's always gives a contiguous result.
 at::Tensor roll(const at::Tensor& self, c10::IntArrayRef shifts, c10::IntArrayRef dims) {
   return at::native::roll(on_cuda() ? self.contiguous() : self, shifts, dims);
+}
+
+// torch.compile spells batch norm with these, and it is native_batch_norm that fuses.
+std::tuple<at::Tensor, at::Tensor, at::Tensor> batch_norm_with_statistics(const at::Tensor& input,
+                                                                          const OptionalTensor& weight,
+                                                                          const OptionalTensor& bias, at::Tensor& mean,
+                                                                          at::Tensor& variance, bool training,
+                                                                          double momentum, double eps) {
+  return at::native_batch_norm(input, weight, bias, mean, variance, training, momentum, eps);
+}
+
+std::tuple<at::Tensor, at::Tensor, at::Tensor> batch_norm_without_statistics(const at::Tensor& input,
+                                                                             const OptionalTensor& weight,
+                                                                             const OptionalTensor& bias, bool training,
+                                                                             double momentum, double eps) {
+  return at::native_batch_norm(input, weight, bias, {}, {}, training, momentum, eps);
 }
 
 std::vector<at::Tensor> gates_of(const at::Tensor& products, const OptionalTensor& bias, int64_t count) {
@@ -93,7 +112,10 @@ std::tuple<at::Tensor, at::Tensor> gru_cell(const at::Tensor& input, const at::T
 
 void register_composites() {
   at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(&choose_attention);
-  library_for("aten", c10::DispatchKey::PrivateUse1).impl("roll", &roll);
+  library_for("aten", c10::DispatchKey::PrivateUse1)
+      .impl("roll", &roll)
+      .impl("_native_batch_norm_legit", &batch_norm_with_statistics)
+      .impl("_native_batch_norm_legit.no_stats", &batch_norm_without_statistics);
   for (const c10::DispatchKey key : {c10::DispatchKey::AutogradPrivateUse1, c10::DispatchKey::PrivateUse1}) {
     torch::Library& aten = library_for("aten", key);
     aten.impl("_fused_sdp_choice", &choose_attention);

@@ -3,6 +3,7 @@
 #include <ATen/ops/_local_scalar_dense.h>
 #include <ATen/ops/_to_copy_native.h>
 
+#include "backend/capture.h"
 #include "backend/immediate.h"
 #include "backend/target.h"
 #include "ops/to_copy.h"
@@ -27,6 +28,10 @@ at::Tensor copy_from(const at::Tensor& source, const at::Tensor& destination, bo
     // `x[i] += y` ends by copying a view onto itself.
     if (!is_same_view(source, destination)) record_call<const at::Tensor&>(CopyInto::op(), destination, source, false);
     return destination;
+  }
+  if (Capture* capture = Capture::current()) {
+    if (destination.is_privateuseone()) return copy_from(capture->constant_of(source), destination, false);
+    capture->refuse("reads a value, by copying a tensor off the device");
   }
   const bool replaces_all =
       destination.is_non_overlapping_and_dense() && destination.nbytes() == destination.storage().nbytes();
@@ -53,6 +58,7 @@ at::Tensor to_copy(const at::Tensor& self, std::optional<c10::ScalarType> dtype,
 }
 
 c10::Scalar local_scalar_dense(const at::Tensor& self) {
+  refuse_capture("reads a value, as item() or an `if` on a tensor does");
   const at::Tensor backing = backing_tensor(self, Intent::Read, "a value is read");
   const BackingScope scope;
   return at::_local_scalar_dense(backing);

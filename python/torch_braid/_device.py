@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import importlib.machinery
 import os
+import sys
 from types import ModuleType
 from typing import Any
 
@@ -26,11 +28,52 @@ def _install(module: ModuleType) -> None:
     torch.utils.rename_privateuse1_backend("braid")
     torch._register_device_module("braid", module)
     torch.utils.generate_methods_for_privateuse1_backend()
+    _install_compile_backend()
     # Recent Transformers swap in kernels from the Hub by default, and raise on a device that has none.
     os.environ.setdefault("USE_HUB_KERNELS", "NO")
     # A bad BRAID_ variable cannot be raised from here; the first use of the device raises it.
     with contextlib.suppress(ValueError, RuntimeError):
         torch.set_autocast_dtype("braid", torch.get_autocast_dtype(target()))
+
+
+def _compile(graph: Any, example_inputs: Any, **options: Any) -> Any:
+    """The torch.compile backend."""
+    return importlib.import_module("torch_braid._compile").compile_graph(graph, example_inputs, **options)
+
+
+class _BackendRegistrar(importlib.machinery.SourceFileLoader):
+    """Adds the backend to Dynamo's registry when that is imported, which takes seconds and may never be needed."""
+
+    REGISTRY = "torch._dynamo.backends.registry"
+
+    @classmethod
+    def find_spec(cls, name: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
+        spec = importlib.machinery.PathFinder.find_spec(name, path) if name == cls.REGISTRY else None
+        if spec is not None:
+            spec.loader = cls(name, str(spec.origin))
+        return spec
+
+    def exec_module(self, module: ModuleType) -> None:
+        super().exec_module(module)
+        module.register_backend(_compile, "braid")
+
+
+def _install_compile_backend() -> None:
+    if _BackendRegistrar.REGISTRY in sys.modules:
+        sys.modules[_BackendRegistrar.REGISTRY].register_backend(_compile, "braid")
+    else:
+        sys.meta_path.insert(0, _BackendRegistrar)
+
+    # Inductor has no code generator for this device, and no hook for handing a whole graph to another backend.
+    inductor = torch._TorchCompileInductorWrapper.__call__
+
+    def compile_by_device(self: Any, graph: Any, example_inputs: Any, **options: Any) -> Any:
+        values = [*example_inputs, *(node.meta.get("example_value") for node in graph.graph.nodes)]
+        if any(isinstance(value, torch.Tensor) and value.device.type == "braid" for value in values):
+            return _compile(graph, example_inputs)
+        return inductor(self, graph, example_inputs, **options)
+
+    torch._TorchCompileInductorWrapper.__call__ = compile_by_device  # type: ignore[method-assign, assignment]
 
 
 def target() -> str:

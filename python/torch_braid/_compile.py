@@ -1,0 +1,134 @@
+"""The torch.compile backend. Each graph runs as programs, one for each set of sizes that recurs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+from torch._dynamo.backends.common import aot_autograd
+from torch._subclasses import FakeTensor
+from torch.utils import _pytree as pytree
+
+_call_cached_program = torch.ops.braid._call_cached_program.default
+_NUMBERS = (bool, int, float)
+
+
+def _is_on_braid(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and value.device.type == "braid"
+
+
+def _is_number(value: object) -> bool:
+    """Dynamo passes a float that varies as a host tensor of no dimensions."""
+    if isinstance(value, torch.Tensor):
+        return value.is_cpu and value.dim() == 0 and not value.is_complex()
+    return isinstance(value, _NUMBERS)
+
+
+def _is_opaque(node: fx.Node) -> bool:
+    """Whether the node may do something on each call that a capture does not see."""
+    if isinstance(node.target, torch._ops.OpOverloadPacket):
+        return not node.target._qualified_op_name.startswith(("aten::", "prims::"))
+    return isinstance(node.target, torch._ops.OpOverload) and node.target.namespace not in ("aten", "prims")
+
+
+def _sources_of(results: Sequence[Any], args: Sequence[Any]) -> list[int] | None:
+    """Where each result is among the braid results, the numeric ones, the arguments and None, laid end to end."""
+    own = [k for k, result in enumerate(results) if _is_on_braid(result)]
+    own += [k for k, result in enumerate(results) if isinstance(result, _NUMBERS)]
+    sources = {position: k for k, position in enumerate(own)}
+    given = {id(value): len(own) + k for k, value in enumerate([*args, None])}
+    found = [sources.get(k, given.get(id(result), -1)) for k, result in enumerate(results)]
+    return None if -1 in found else found
+
+
+class _Graph:
+    """Calls a graph's program if it has one for the arguments, and otherwise the graph, perhaps to capture it."""
+
+    # AOTAutograd passes the arguments as one list.
+    _boxed_call = True
+
+    def __init__(self, module: fx.GraphModule) -> None:
+        self._module = module
+        self._cache = torch.ops.braid._new_program_cache()
+        graphs = [inner.graph for inner in module.modules() if isinstance(inner, fx.GraphModule)]
+        self._can_be_captured = not any(_is_opaque(node) for graph in graphs for node in graph.nodes)
+        # Which arguments are braid tensors and which are numbers. Dynamo's guards keep that the same.
+        self._positions: tuple[list[int], list[int]] | None = None
+        self._sources: list[int] = []
+
+    def __call__(self, args: Sequence[Any]) -> Any:
+        if self._positions is None:
+            self._positions = self._sort_arguments(args)
+        if not self._can_be_captured:
+            return self._module.forward(*args)
+        tensor_positions, number_positions = self._positions
+        tensors = [args[k] for k in tensor_positions] if number_positions else args
+        numbers = [args[k].item() if isinstance(args[k], torch.Tensor) else args[k] for k in number_positions]
+        results, result_numbers, should_capture = _call_cached_program(self._cache, tensors, numbers)
+        if results is None:
+            return self._capture(args, tensors, numbers) if should_capture else self._module.forward(*args)
+        if len(results) == len(self._sources):
+            return results
+        values = [*results, *result_numbers, *args, None]
+        return [values[k] for k in self._sources]
+
+    def _sort_arguments(self, args: Sequence[Any]) -> tuple[list[int], list[int]]:
+        tensors = [k for k, arg in enumerate(args) if _is_on_braid(arg)]
+        numbers = [k for k, arg in enumerate(args) if _is_number(arg)]
+        self._can_be_captured &= len(tensors) + len(numbers) == len(args)
+        return tensors, numbers
+
+    def _capture(self, args: Sequence[Any], tensors: Sequence[torch.Tensor], numbers: list[Any]) -> Any:
+        capture, _ = torch.ops.braid._begin_capture(tensors, False)
+        if capture is None:
+            return self._module.forward(*args)
+        try:
+            results = self._module.forward(*args)
+        finally:
+            torch.ops.braid._stop_capture(capture)
+        outputs = [result for result in results if _is_on_braid(result)]
+        program, _ = torch.ops.braid._finish_capture(capture, outputs, [])
+        sources = _sources_of(results, args)
+        if program is None or sources is None:
+            self._can_be_captured = False
+        else:
+            self._sources = sources
+            result_numbers = [result for result in results if isinstance(result, _NUMBERS)]
+            torch.ops.braid._cache_program(self._cache, tensors, numbers, program, result_numbers)
+        return results
+
+
+def _prepare_aten_graph(module: fx.GraphModule, example_inputs: Sequence[Any]) -> _Graph:
+    # The graph was made from predicted strides, which for a device that PyTorch does not know can be wrong, as after a
+    # channels-last convolution. It is functional, so a view may become a copy where it has to.
+    for view in (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default):
+        for node in module.graph.find_nodes(op="call_function", target=view):
+            node.target = torch.ops.aten.reshape.default
+    module.recompile()
+    return _Graph(module)
+
+
+def _needs_autograd(module: fx.GraphModule) -> bool:
+    """Whether the graph makes a tensor with a history, or has a subclass for AOTAutograd to take apart."""
+    for node in module.graph.nodes:
+        for value in pytree.tree_leaves(node.meta.get("example_value")):
+            if not isinstance(value, torch.Tensor):
+                continue
+            if not isinstance(value, FakeTensor) or (node.op != "placeholder" and value.grad_fn is not None):
+                return True
+    return False
+
+
+def compile_graph(
+    module: fx.GraphModule, example_inputs: Sequence[Any], mode: str | None = None, options: Any = None
+) -> Callable[..., Any]:
+    """Compile one of Dynamo's graphs. Inductor's modes all mean what Braid does anyway."""
+    if options:
+        raise ValueError(f'torch.compile(backend="braid") takes no options, and got {", ".join(options)}')
+    if _needs_autograd(module):
+        backend = aot_autograd(fw_compiler=_prepare_aten_graph, keep_inference_input_mutations=True)
+        return backend(module, example_inputs)
+    graph = _Graph(module)
+    return lambda *args: graph(args)

@@ -1,0 +1,38 @@
+#include "include/braid/program.h"
+
+#include <ATen/ops/full.h>
+#include <gtest/gtest.h>
+
+#include "lowering/stats.h"
+
+namespace {
+
+at::Tensor filled_on_braid(int64_t size, double value) {
+  return at::full({size}, value, at::TensorOptions(c10::kPrivateUse1).dtype(c10::kFloat));
+}
+
+TEST(TracedProgram, RunsFusedWithoutRecordingAndSeesUpdates) {
+  const at::Tensor weight = filled_on_braid(4, 2);
+  const auto program = braid::trace([&](at::TensorList x) { return std::vector{x[0].mul(weight).add(1).sum()}; },
+                                    {filled_on_braid(4, 0)});
+  const at::Tensor x = filled_on_braid(4, 3);
+  EXPECT_EQ(program({x})[0].item<float>(), 28);
+
+  weight.set_data(filled_on_braid(4, 10));
+  const int64_t recorded = braid::stats().ops_recorded;
+  const int64_t fused = braid::stats().ops_fused;
+  EXPECT_EQ(program({x})[0].item<float>(), 124);
+  EXPECT_EQ(braid::stats().ops_recorded, recorded);
+  EXPECT_GE(braid::stats().ops_fused, fused + 3);
+}
+
+TEST(TracedProgram, RefusesReadsAndOtherInputs) {
+  const at::Tensor x = filled_on_braid(4, 3);
+  EXPECT_THROW(braid::trace([](at::TensorList y) { return std::vector{y[0].mul(y[0].sum().item())}; }, {x}), c10::Error);
+  const auto program = braid::trace([](at::TensorList y) { return std::vector{y[0].neg()}; }, {x});
+  EXPECT_THROW(program({filled_on_braid(5, 3)}), c10::Error);
+  EXPECT_THROW(program({x, x}), c10::Error);
+  EXPECT_EQ(program({x})[0].sum().item<float>(), -12);
+}
+
+}  // namespace
