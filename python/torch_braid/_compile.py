@@ -46,10 +46,9 @@ def _sources_of(results: Sequence[Any], args: Sequence[Any]) -> list[int] | None
 class _Graph:
     """Calls a graph's program if it has one for the arguments, and otherwise the graph, perhaps to capture it."""
 
-    # AOTAutograd passes the arguments as one list.
-    _boxed_call = True
-
     def __init__(self, module: fx.GraphModule) -> None:
+        # AOTAutograd then passes the arguments as one list. Its wrappers copy only the instance's attributes.
+        self._boxed_call = True
         self._module = module
         self._cache = torch.ops.braid._new_program_cache()
         graphs = [inner.graph for inner in module.modules() if isinstance(inner, fx.GraphModule)]
