@@ -4,11 +4,14 @@
 
 #include "backend/call_table.h"
 #include "backend/lazy_buffer.h"
+#include "backend/trace.h"
 #include "ops/signature.h"
 
 /// The open trace of the process, under one lock. Nothing copies or drops a user's tensor while holding it, because
 /// that can take the GIL.
 namespace braid {
+
+class GraphPlans;
 
 using Results = c10::SmallVector<c10::IValue, 3>;
 
@@ -24,7 +27,13 @@ enum class Recorded : uint8_t {
 /// one of its arguments.
 Recorded try_record(const Signature& signature, Results& results);
 
+/// Whether eager could refuse the call, or give a result that depends on its loop order, because a written operand
+/// shares memory with another. That depends on offsets, which the signature does not show.
+bool overlaps_itself(const Call& call, const Signature& signature);
+
 void learn_call(Call call, c10::IntArrayRef words);
+/// The known call with these words, which is `call` if there was none, and the table that owns it.
+std::pair<const Call*, std::shared_ptr<CallTable>> intern_call(const Call& call, c10::IntArrayRef words);
 std::optional<RuleCheck> find_rule_check(const std::vector<int64_t>& structure);
 void learn_rule_check(std::vector<int64_t> structure, RuleCheck check);
 
@@ -36,6 +45,19 @@ enum class Intent : uint8_t { Read, Write, Replace };
 /// The buffer's real memory, after running the trace if that has any bearing on the intent. Unless the contents are
 /// to be replaced, it raises the error that computing them met.
 c10::Storage materialize(LazyBuffer& buffer, Intent intent, const char* reason);
+
+/// Runs the open trace if that has any bearing on the intent.
+void settle(const LazyBuffer& buffer, Intent intent, const char* reason);
+
+/// A trace that is kept, to be run many times. It shares its plans with every trace of the same structure.
+struct LinkedTrace {
+  Trace trace;
+  /// The table that its calls are from. The plans are valid for as long as that is the recorder's.
+  std::shared_ptr<CallTable> table;
+  GraphPlans* plans = nullptr;
+};
+/// Runs the trace beside the open one. The buffers must be settled.
+void run_linked(LinkedTrace& linked, c10::ArrayRef<LazyBuffer*> buffers);
 
 /// For the deleter of a braid storage.
 void release_buffer(LazyBuffer* buffer) noexcept;
