@@ -12,7 +12,9 @@ const Node* CallTable::intern_node(const Call& call) {
 }
 
 const Call* CallTable::add(Call call, c10::IntArrayRef words) {
+  constexpr size_t kOperandsPerCall = 8;
   static int64_t next_id = 0;
+  size_ += 1 + (call.operands.size() + call.results.size()) / kOperandsPerCall;
   call.id = next_id++;
   call.words = words.vec();
   if (call.is_recordable) {

@@ -28,7 +28,8 @@ class CallTable {
   }
   /// Gives the call its node, which is shared with every call of the same structure.
   const Call* add(Call call, c10::IntArrayRef words);
-  size_t size() const { return calls_.size(); }
+  /// A measure of its memory: a call with a long list of tensors counts as many.
+  size_t size() const { return size_; }
 
   std::map<std::vector<int64_t>, RuleCheck> rule_checks;
 
@@ -40,6 +41,7 @@ class CallTable {
   }
   const Node* intern_node(const Call& call);
 
+  size_t size_ = 0;
   std::deque<Call> calls_;
   ska::flat_hash_map<uint64_t, const Call*> by_hash_;
   std::unordered_multimap<uint64_t, std::unique_ptr<Node>> nodes_;

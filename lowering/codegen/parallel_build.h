@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <exception>
 #include <functional>
 
 namespace braid {
@@ -8,11 +9,24 @@ namespace braid {
 /// How many compiles may run at once. In the background, the program keeps at least half of the cores.
 size_t build_threads();
 
-/// Calls `build` for 0 to count - 1, waits for all, and rethrows a failure.
+/// Calls `build` for 0 to count - 1, waits for all, and rethrows a failure, after which no more are started.
 void build_in_parallel(size_t count, const std::function<void(size_t)>& build);
 
 /// Makes builds give up soon, so that the process can exit.
 void cancel_builds();
 bool builds_are_cancelled();
+
+/// While one lives, Ctrl-C makes this thread's builds throw BuildInterrupted. The program's own handler still runs.
+class InterruptWatch {
+ public:
+  InterruptWatch();
+  InterruptWatch(const InterruptWatch&) = delete;
+  InterruptWatch& operator=(const InterruptWatch&) = delete;
+  ~InterruptWatch();
+};
+bool build_is_interrupted();
+
+/// Nothing is wrong with the build, and it may be tried again.
+struct BuildInterrupted : std::exception {};
 
 }  // namespace braid

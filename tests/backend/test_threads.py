@@ -34,8 +34,8 @@ def test_threads_record_and_read_at_the_same_time():
                 assert total[0].item() == 2 * increment * (step + 1)
         return total
 
-    with ThreadPoolExecutor(4) as pool:
-        for increment, total in enumerate(pool.map(accumulate, range(4), timeout=240)):
+    with ThreadPoolExecutor(8) as pool:
+        for increment, total in enumerate(pool.map(accumulate, range(8), timeout=240)):
             assert_holds(total, [120 * increment] * 16)
 
 

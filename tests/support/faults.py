@@ -1,0 +1,186 @@
+"""Programs that meet a fault, each in a process of its own. Importing this does not load Braid."""
+
+import contextlib
+import os
+import resource
+import shutil
+import signal
+import time
+from pathlib import Path
+
+import pytest
+import torch
+from torch._subclasses import FakeTensorMode
+
+GRAPHS = [lambda x: x * 2 + 1, lambda x: (x - 3).abs(), lambda x: x.floor() / 4]
+
+
+def write_compiler(path, before_compiling):
+    """A compiler that runs some shell first, unless it is asked for its version."""
+    real = os.environ.get("CXX", "c++")
+    path.write_text(f'#!/bin/sh\nif [ "$1" != --version ]; then\n{before_compiling}\nfi\nexec "{real}" "$@"\n')
+    path.chmod(0o700)
+    return path
+
+
+def wait_until(condition):
+    while not condition():
+        time.sleep(0.005)
+
+
+def is_running(process):
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        return Path(f"/proc/{process}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    return False
+
+
+def run_graph(index):
+    x = torch.arange(40.0)
+    assert torch.equal(GRAPHS[index](x.to("braid")).cpu(), GRAPHS[index](x))
+
+
+def print_outcome():
+    stats = torch.braid.stats()
+    fused = "fused" if stats["ops_fused"] else "unfused"
+    print(f"{fused}, {stats['kernels_compiled']} compiled, {stats['kernels_loaded']} loaded")
+
+
+def run_graphs(count):
+    for index in list(range(count)) * 2:
+        run_graph(index)
+    print_outcome()
+
+
+def run_graphs_with_a_limit_on_files(largest_file):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, largest_file))
+    run_graphs(2)
+
+
+def delete_the_cache_between_graphs():
+    run_graph(0)
+    shutil.rmtree(os.environ["BRAID_CACHE_DIR"])
+    run_graphs(2)
+
+
+def interrupt_a_compile():
+    """The compiler sends Ctrl-C and then hangs, the first time only."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    x, total = torch.arange(40.0).to("braid"), torch.zeros(40).to("braid")
+    total.add_(x)
+    with pytest.raises(KeyboardInterrupt):
+        total.cpu()
+    assert torch.braid.stats()["ops_fused"] == 0
+    assert torch.equal(total.cpu(), x.cpu())
+    assert torch.equal(total.add_(x).cpu(), x.cpu() * 2)
+    print_outcome()
+
+
+def interrupt_a_wait_for_the_planner(started):
+    """The compiler creates `started`, and then sends Ctrl-C again and again."""
+    torch.use_deterministic_algorithms(True)
+    signal.signal(signal.SIGINT, lambda *_: None)
+    for _ in range(2):
+        run_graph(0)
+    wait_until(started.exists)
+    run_graph(0)
+    print_outcome()
+
+
+def interrupt_a_flush():
+    """A timer stands in for the key, and fires until it has come in the middle of a flush."""
+    torch.set_num_threads(1)
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    swap = torch.eye(128).flip(0).to("braid")
+    start = torch.arange(128.0 * 128).view(128, 128)
+    for _ in range(50):
+        x, count = start.to("braid"), torch.zeros(1, device="braid")
+        for _ in range(200):
+            x = swap @ x
+            count += 1
+        flushes = torch.braid.stats()["graphs_run"]
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 0.002)
+            x.cpu()
+            time.sleep(60)
+        was_flushing = torch.braid.stats()["graphs_run"] > flushes
+        assert torch.equal(x.cpu(), start)
+        assert count.item() == 200
+        if was_flushing:
+            return print("interrupted")
+
+
+def run_out_of_memory():
+    """Under limits that make each allocation of a graph fail in turn, prints how many reads were right and raised."""
+    torch.set_num_threads(1)
+    elements = 9 << 20  # too large for malloc to keep for later
+
+    def program(x, small):
+        doubled = x * 2
+        sums = doubled.cumsum(0, dtype=torch.int32)
+        x.add_(sums)
+        return [small + 1, doubled, x, (sums - doubled).flip(0), small * sums[-1]]
+
+    def ends(tensor):
+        return tensor[:2].tolist() + tensor[-2:].tolist()
+
+    def inputs(device):
+        return torch.ones(elements, dtype=torch.int32).to(device), torch.ones(4, dtype=torch.int32).to(device)
+
+    expected = [ends(tensor) for tensor in program(*inputs("cpu"))]
+    right = raised = 0
+    unlimited = resource.getrlimit(resource.RLIMIT_AS)
+    for buffers in (None, 0.5, 1.5, 2.5, 3.5, None):
+        results = program(*inputs("braid"))
+        mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        if buffers is not None:
+            resource.setrlimit(resource.RLIMIT_AS, (mapped + int(buffers * 4 * elements), unlimited[1]))
+        try:
+            torch.braid.synchronize()
+        except RuntimeError as error:
+            assert "can't allocate memory" in str(error)
+        resource.setrlimit(resource.RLIMIT_AS, unlimited)
+        for tensor, values in zip(results, expected, strict=True):
+            try:
+                assert ends(tensor) == values
+                right += 1
+            except RuntimeError as error:
+                assert buffers is not None and "can't allocate memory" in str(error)
+                raised += 1
+        del results, tensor
+    print(right, raised)
+
+
+def fork_while_compiling(started, released):
+    """The compiler creates `started`, and waits for `released`."""
+    torch.set_num_threads(1)
+    for _ in range(2):
+        run_graph(0)
+    wait_until(started.exists)
+    pending = torch.ones(3, device="braid") * 5
+    child = os.fork()
+    if child == 0:
+        status = 1
+        try:
+            assert pending.add_(1).tolist() == [6] * 3
+            torch.use_deterministic_algorithms(True)  # waits for plans
+            for index in [0, 1] * 4:
+                run_graph(index)
+            status = 0
+        finally:
+            os._exit(status)
+    assert os.waitpid(child, 0)[1] == 0
+    assert pending.tolist() == [5] * 3
+    released.touch()
+    torch.ops.braid._wait_for_compiles()
+    run_graph(0)
+    print_outcome()
+
+
+def backward_on_fake_cuda():
+    """Fake tensors take the engine's path for CUDA without a GPU."""
+    with FakeTensorMode(), torch.autograd.set_multithreading_enabled(False):
+        x = torch.ones(3, device="cuda", requires_grad=True)
+        for differentiate in (torch.Tensor.backward, lambda loss: torch.autograd.grad(loss, x)):
+            with pytest.raises(RuntimeError) as raised:
+                differentiate((x * 2).sum())
+            print(raised.value)
