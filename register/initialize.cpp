@@ -29,6 +29,8 @@ bool initialize() {
   register_boxed_ops(aten);  // after the others, whose ops it leaves alone
   register_unsupported_layouts();
   register_autocast();
+  register_distributed();
+  explain_cuda_backward();
   register_braid_ops();
   register_python_module();
   return true;

@@ -24,6 +24,8 @@ void register_boxed_ops(torch::Library& aten);
 void register_composites();
 void register_unsupported_layouts();
 void register_autocast();
+void register_distributed();
+void explain_cuda_backward();
 void register_braid_ops();
 void register_python_module();
 
