@@ -1,5 +1,6 @@
 #include "backend/planner.h"
 
+#include <ATen/Parallel.h>
 #include <pthread.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -28,6 +29,10 @@ namespace {
 
 /// Low enough to favour the program, high enough to get work done beside spinning OpenMP threads.
 constexpr int kPlannerNiceness = 3;
+/// Where the program's threads fill every core, a compile stalls them at their barriers. So while the program keeps
+/// running graphs, a job first waits for about as long as a compile takes, and a short program pays for none.
+constexpr auto kPatience = std::chrono::milliseconds(750);
+constexpr auto kIdleAfter = std::chrono::milliseconds(60);
 constexpr size_t kMaxFailuresKept = 4096;
 constexpr size_t kMaxFailureLength = 1024;
 
@@ -46,15 +51,30 @@ struct Planner {
   std::unordered_map<uint64_t, std::weak_ptr<PlanHistory>> histories;
   std::unordered_map<uint64_t, std::string> failures;
 
+  /// Since when some job has been waiting, and how many threads wait for the planner.
+  PlanJob::Clock::time_point first_wanted;
+  int waiters = 0;
+  bool shares_cores = false;
+
+  PlanJob::Clock::time_point earliest_start() const {
+    PlanJob::Clock::time_point last_wanted;
+    for (const std::weak_ptr<PlanJob>& entry : waiting) {
+      if (const std::shared_ptr<PlanJob> job = entry.lock()) last_wanted = std::max(last_wanted, job->last_wanted());
+    }
+    return std::min(first_wanted + kPatience, last_wanted + kIdleAfter);
+  }
+
   std::shared_ptr<PlanJob> next_job() {
     std::unique_lock lock(mutex);
     is_busy = false;
     changed.notify_all();
     changed.wait(lock, [&] { return is_stopped || !waiting.empty(); });
+    while (!is_stopped && shares_cores && waiters == 0 && PlanJob::Clock::now() < earliest_start())
+      changed.wait_until(lock, earliest_start());
     if (is_stopped) return nullptr;
     const auto best = std::ranges::max_element(waiting, {}, [](const std::weak_ptr<PlanJob>& entry) {
       const std::shared_ptr<PlanJob> job = entry.lock();
-      return job ? job->last_wanted() : INT64_MAX;
+      return job ? job->last_wanted() : PlanJob::Clock::time_point::max();
     });
     std::shared_ptr<PlanJob> job = best->lock();
     waiting.erase(best);
@@ -137,11 +157,6 @@ PlanJob::PlanJob(Trace trace, SizePattern pattern, Codegen& codegen, std::shared
   mark_wanted();
 }
 
-void PlanJob::mark_wanted() {
-  static std::atomic<int64_t> clock{0};
-  last_wanted_ = ++clock;
-}
-
 std::string PlanJob::update_history(std::vector<int64_t> dims) {
   Planner& state = *planner();
   const std::lock_guard lock(state.mutex);
@@ -199,6 +214,8 @@ void plan_in_background(const std::shared_ptr<PlanJob>& job) {
   Planner& state = *planner();
   const std::lock_guard lock(state.mutex);
   if (builds_are_cancelled()) return;
+  if (state.waiting.empty() && !state.is_busy) state.first_wanted = job->last_wanted();
+  state.shares_cores = !on_cuda() && std::cmp_greater_equal(at::get_num_threads(), std::thread::hardware_concurrency());
   state.waiting.push_back(job);
   if (!state.thread.joinable()) state.thread = std::thread([&state] { state.work(); });
   state.changed.notify_all();
@@ -207,7 +224,10 @@ void plan_in_background(const std::shared_ptr<PlanJob>& job) {
 void wait_for_planner() {
   Planner& state = *planner();
   std::unique_lock lock(state.mutex);
+  ++state.waiters;
+  state.changed.notify_all();
   state.changed.wait(lock, [&] { return state.is_stopped || (!state.is_busy && state.waiting.empty()); });
+  --state.waiters;
 }
 
 void stop_planner() {

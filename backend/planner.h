@@ -1,8 +1,7 @@
 #pragma once
 
 #include <atomic>
-#include <functional>
-#include <future>
+#include <chrono>
 #include <memory>
 #include <optional>
 
@@ -64,6 +63,8 @@ class ForegroundPlanning {
 /// The making of one plan.
 class PlanJob {
  public:
+  using Clock = std::chrono::steady_clock;
+
   /// `keep_alive` owns the calls and nodes that the trace points to.
   PlanJob(Trace trace, SizePattern pattern, Codegen& codegen, std::shared_ptr<const void> keep_alive);
 
@@ -74,8 +75,8 @@ class PlanJob {
   std::unique_ptr<GuardedPlan> take();
 
   /// Of the waiting jobs, the one whose graph ran last goes first.
-  void mark_wanted();
-  int64_t last_wanted() const { return last_wanted_; }
+  void mark_wanted() { last_wanted_ = Clock::now(); }
+  Clock::time_point last_wanted() const { return last_wanted_; }
 
  private:
   /// Returns why the plan is needed.
@@ -87,7 +88,7 @@ class PlanJob {
   std::shared_ptr<const void> keep_alive_;
   std::string error_;
   std::atomic<bool> is_finished_{false};
-  std::atomic<int64_t> last_wanted_{0};
+  std::atomic<Clock::time_point> last_wanted_;
 };
 
 /// Hands the job to the planner's thread, which runs at low priority. It is dropped if its owner lets go first.

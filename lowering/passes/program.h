@@ -19,9 +19,6 @@ struct Builtin {
   bool applies_relu = false;
 };
 
-bool is_check() const { return !index_ranges.empty(); }
-};
-
 using Step = std::variant<te::Kernel, Builtin>;
 
 /// What the passes work on: steps over buffers, run in order.
