@@ -126,6 +126,17 @@ class Closure:
                     pending.append(owner)
         return references
 
+    def name_of_new_tensor(self) -> str | None:
+        """Name a braid tensor, other than a gradient, that can be reached now and could not at first."""
+        later = Closure(self._roots)
+        old = {id(tensor) for tensor in self.tensors}
+        for tensor in later.tensors:
+            if id(tensor) not in old and tensor.device.type == "braid":
+                references = [reference for reference, _ in later._incoming[id(tensor)]]
+                if all(reference.key != "grad" for reference in references):
+                    return references[0].name
+        return None
+
     def watch(self, used: list[torch.Tensor]) -> Watch:
         """After the trace, return a watch on the modules and on the tensors that the function used."""
         references = self._references_to(used)

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.partitioners import default_partition
 from torch._subclasses import FakeTensor
 from torch.utils import _pytree as pytree
+from torch.utils.checkpoint import CheckpointPolicy
 
 _call_cached_program = torch.ops.braid._call_cached_program.default
 _NUMBERS = (bool, int, float)
@@ -99,9 +102,18 @@ class _Graph:
         return results
 
 
+def _partition(joint: fx.GraphModule, *args: Any, **kwargs: Any) -> tuple[fx.GraphModule, fx.GraphModule]:
+    """Split forward from backward. Checkpoints keep their random numbers, since a program cannot rewind a generator."""
+    for node in joint.graph.nodes:
+        source = node.args[0] if node.target is operator.getitem else node
+        if "recompute" in node.meta and torch.Tag.nondeterministic_seeded in getattr(source.target, "tags", ()):
+            node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+    return default_partition(joint, *args, **kwargs)
+
+
 def _prepare_aten_graph(module: fx.GraphModule, example_inputs: Sequence[Any]) -> _Graph:
-    # The graph was made from predicted strides, which for a device that PyTorch does not know can be wrong, as after a
-    # channels-last convolution. It is functional, so a view may become a copy where it has to.
+    # The graph was made from predicted strides, which can be wrong for a device that PyTorch does not know. It is
+    # functional, so a view may become a copy where it has to.
     for view in (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default):
         for node in module.graph.find_nodes(op="call_function", target=view):
             node.target = torch.ops.aten.reshape.default
@@ -127,7 +139,9 @@ def compile_graph(
     if options:
         raise ValueError(f'torch.compile(backend="braid") takes no options, and got {", ".join(options)}')
     if _needs_autograd(module):
-        backend = aot_autograd(fw_compiler=_prepare_aten_graph, keep_inference_input_mutations=True)
+        backend = aot_autograd(
+            fw_compiler=_prepare_aten_graph, partition_fn=_partition, keep_inference_input_mutations=True
+        )
         return backend(module, example_inputs)
     graph = _Graph(module)
     return lambda *args: graph(args)

@@ -41,6 +41,22 @@ def _compile(graph: Any, example_inputs: Any, **options: Any) -> Any:
     return importlib.import_module("torch_braid._compile").compile_graph(graph, example_inputs, **options)
 
 
+def _register_with_dynamo(registry: ModuleType) -> None:
+    registry.register_backend(_compile, "braid")
+
+    # Fake tensors ask this for a convolution's strides. It would say contiguous, as for any device that it does not
+    # know, and graphs would then lose their calls of contiguous() and reject valid views.
+    predict = torch._C._conv_determine_backend_memory_format
+
+    def predict_by_device(input: torch.Tensor, weight: torch.Tensor, backend: Any) -> torch.memory_format:
+        if input.device.type != "braid":
+            return predict(input, weight, backend)
+        formats = map(torch._prims_common.suggest_memory_format, (input, weight))
+        return next((found for found in formats if found != torch.contiguous_format), torch.contiguous_format)
+
+    torch._C._conv_determine_backend_memory_format = predict_by_device
+
+
 class _BackendRegistrar(importlib.machinery.SourceFileLoader):
     """Adds the backend to Dynamo's registry when that is imported, which takes seconds and may never be needed."""
 
@@ -55,12 +71,12 @@ class _BackendRegistrar(importlib.machinery.SourceFileLoader):
 
     def exec_module(self, module: ModuleType) -> None:
         super().exec_module(module)
-        module.register_backend(_compile, "braid")
+        _register_with_dynamo(module)
 
 
 def _install_compile_backend() -> None:
     if _BackendRegistrar.REGISTRY in sys.modules:
-        sys.modules[_BackendRegistrar.REGISTRY].register_backend(_compile, "braid")
+        _register_with_dynamo(sys.modules[_BackendRegistrar.REGISTRY])
     else:
         sys.meta_path.insert(0, _BackendRegistrar)
 

@@ -6,8 +6,9 @@ import enum
 import importlib
 import numbers
 import os
+import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch.utils import _pytree as pytree
@@ -95,6 +96,9 @@ class Program:
         self._check_closure()
         importlib.import_module("torch_braid._archive").save(self, path)
 
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("braid: a program cannot be pickled or copied. Use its save method, or trace again")
+
     def _check_closure(self) -> None:
         if change := self._watch.change():
             raise RuntimeError(f"braid: this program is out of date, because {change}. Trace it again")
@@ -143,4 +147,12 @@ def trace(fn: Callable[..., Any], /, *inputs: Any, **keywords: Any) -> Program:
         _check_leaves(outputs, "return")
         known = [tensor for tensor in closure.tensors if type(tensor) in (torch.Tensor, torch.nn.Parameter)]
         handle, used = torch.ops.braid._finish_capture(capture, _tensors_in(outputs), known)
-    return Program(handle, (input_leaves, spec), (_without_tensors(outputs), output_spec), closure.watch(used))
+    watch = closure.watch(used)
+    # It may be a harmless cache, or state that a second run would read: one run cannot tell.
+    if name := closure.name_of_new_tensor():
+        warnings.warn(
+            f"braid: the traced function stored a new tensor in {name}, which its program will neither read nor "
+            "update. If that is state, such as an optimizer's, run the function once before tracing it",
+            stacklevel=2,
+        )
+    return Program(handle, (input_leaves, spec), (_without_tensors(outputs), output_spec), watch)

@@ -9,6 +9,7 @@ from support.compare import assert_holds
 from support.counters import counting
 from support.fresh_process import output_of, run_source
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 pytestmark = pytest.mark.braid_only
 
@@ -51,12 +52,8 @@ def test_other_devices_still_go_to_inductor(monkeypatch):
     assert len(graphs) == 1
 
 
-def test_the_backend_is_known_without_importing_dynamo_early():
-    source = """
-        import sys, torch, torch_braid
-        print("torch._dynamo" in sys.modules, "braid" in torch.compiler.list_backends())
-    """
-    assert output_of(run_source(source)) == "False True"
+def test_loading_braid_does_not_import_dynamo():
+    assert output_of(run_source("import sys, torch_braid; print('torch._dynamo' in sys.modules)")) == "False"
 
 
 def test_training_with_channels_last_and_batch_norm():
@@ -76,6 +73,15 @@ def test_training_with_channels_last_and_batch_norm():
         for model in (ours, plain):
             torch.optim.SGD(model.parameters(), lr=0.1).step()
     torch.testing.assert_close(ours.state_dict(), plain.state_dict(), rtol=1e-4, atol=1e-4)
+
+
+def test_the_strides_of_a_convolution_are_predicted():
+    def function(x, weight):
+        y = F.conv2d(x, weight)
+        return y.permute(0, 2, 3, 1).view(2, -1), y.contiguous()
+
+    x, weight = random(2, 2, 3, 3).contiguous(memory_format=torch.channels_last), random(3, 2, 2, 2).requires_grad_()
+    torch.testing.assert_close(compiled(function)(x, weight), function(x, weight), check_stride=True)
 
 
 @pytest.mark.parametrize("trains", [False, True])
@@ -144,8 +150,11 @@ def test_a_custom_op_runs_at_every_call():
     assert [fast(torch.zeros(1, device="braid")).item() for _ in range(3)] == [2, 4, 6]
 
 
-def test_dropout_draws_anew_and_backward_uses_the_same_mask():
-    fast = compiled(lambda x: F.dropout(x, 0.5))
+@pytest.mark.parametrize(
+    "dropout", [F.dropout, lambda x: checkpoint(lambda y: F.dropout(y).abs(), x, use_reentrant=False)]
+)
+def test_dropout_draws_anew_and_backward_uses_the_same_mask(dropout):
+    fast = compiled(lambda x: dropout(x), fullgraph=True)
     x = torch.ones(64, device="braid", requires_grad=True)
     results = [fast(x) for _ in range(3)]
     for result in results:

@@ -349,16 +349,31 @@ def test_state_must_be_updated_in_place():
         def replace(self, x):
             self.total = self.total + x
 
+        def replace_data(self, x):
+            self.total.data = self.total.data + x
+
         def update(self, x):
             self.total += x
 
     with pytest.raises(RuntimeError, match=r"replaces self\.total"):
         torch.braid.trace(Sum().replace, on_braid(1))
+    with pytest.raises(RuntimeError, match="the storage of a tensor that it did not make"):
+        torch.braid.trace(Sum().replace_data, on_braid(1))
+    with pytest.raises(RuntimeError, match="the storage of a tensor that it did not make"):
+        torch.braid.trace(nn.LazyLinear(2, device="braid"), on_braid(1))
     module = Sum()
     torch.braid.trace(module.update, on_braid(1))(on_braid(10))
     assert_holds(module.total, [11])
 
 
+def test_state_that_the_trace_makes_is_warned_of():
+    model = small_model()
+    model(random(5, 3)).sum().backward()
+    with pytest.warns(UserWarning, match="stored a new tensor in .*momentum_buffer"):
+        torch.braid.trace(torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9).step)
+
+
+@pytest.mark.filterwarnings("error")
 def test_a_whole_training_step():
     ours = small_model()
     models = [ours, copy.deepcopy(ours)]

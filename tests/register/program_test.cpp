@@ -28,7 +28,8 @@ TEST(TracedProgram, RunsFusedWithoutRecordingAndSeesUpdates) {
 
 TEST(TracedProgram, RefusesReadsAndOtherInputs) {
   const at::Tensor x = filled_on_braid(4, 3);
-  EXPECT_THROW(braid::trace([](at::TensorList y) { return std::vector{y[0].mul(y[0].sum().item())}; }, {x}), c10::Error);
+  EXPECT_THROW(braid::trace([](at::TensorList y) { return std::vector{y[0].mul(y[0].sum().item())}; }, {x}),
+               c10::Error);
   const auto program = braid::trace([](at::TensorList y) { return std::vector{y[0].neg()}; }, {x});
   EXPECT_THROW(program({filled_on_braid(5, 3)}), c10::Error);
   EXPECT_THROW(program({x, x}), c10::Error);
