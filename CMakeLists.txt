@@ -10,8 +10,9 @@ endif()
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 option(BRAID_BUILD_TESTS "Build the C++ tests, the CUDA host shim and the examples" OFF)
 
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
-include(cmake/FindLibTorch.cmake)
+include(cmake/Dependencies.cmake)
+# Error messages name source files from the top of the checkout, wherever it was built.
+add_compile_options(-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)
 
 # Generated code: the nodes and their dispatcher kernels, and as strings the kernel preludes and torch.braid.
 set(GENERATED ${PROJECT_BINARY_DIR}/generated)
@@ -34,26 +35,45 @@ if(NOT BRAID_WITH_CUDA)
   list(FILTER SOURCES EXCLUDE REGEX "^backend/cuda/|codegen/(cuda|nvrtc)\\.cpp$")
 endif()
 
+# libbraid.so checks the process and loads libbraid_core.so, which is the target `braid`.
+add_library(braid_loader SHARED loader/loader.cpp)
+set_target_properties(braid_loader PROPERTIES OUTPUT_NAME braid EXPORT_NAME loader)
+target_include_directories(braid_loader PRIVATE ${PROJECT_SOURCE_DIR})
+target_compile_definitions(braid_loader PRIVATE BRAID_WITH_CUDA=$<BOOL:${BRAID_WITH_CUDA}>)
+target_compile_options(braid_loader PRIVATE -Wall -Wextra)
+target_link_libraries(braid_loader PRIVATE Braid::libtorch ${CMAKE_DL_LIBS})
+target_link_options(braid_loader PRIVATE LINKER:--no-as-needed LINKER:-Bsymbolic-functions)
+
 add_library(braid SHARED ${SOURCES} ${GENERATED}/ops/generated_nodes.cpp ${GENERATED}/register/generated_kernels.cpp
             ${GENERATED}/lowering/preludes.cpp ${GENERATED}/register/python_module.cpp)
 add_library(Braid::braid ALIAS braid)
 # Most of a file's compile time goes to LibTorch's headers, so the files of a folder are compiled as one.
-set_target_properties(braid PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+set_target_properties(braid PROPERTIES OUTPUT_NAME braid_core UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 foreach(source ${SOURCES})
   cmake_path(GET source PARENT_PATH folder)
   string(MAKE_C_IDENTIFIER ${folder} group)
   set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
 endforeach()
-target_include_directories(braid PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}> $<BUILD_INTERFACE:${GENERATED}>)
+target_include_directories(braid PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}> $<BUILD_INTERFACE:${GENERATED}>
+                           $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_compile_definitions(braid PUBLIC BRAID_WITH_CUDA=$<BOOL:${BRAID_WITH_CUDA}> PRIVATE BRAID_VERSION="${PROJECT_VERSION}")
 target_compile_options(braid PRIVATE -Wall -Wextra -Wno-missing-field-initializers -Wno-maybe-uninitialized -fno-semantic-interposition)
 target_precompile_headers(braid PRIVATE cmake/precompiled.h)
-target_link_libraries(braid PUBLIC Braid::libtorch PRIVATE ${CMAKE_DL_LIBS})
+target_link_libraries(braid PUBLIC Braid::libtorch braid_loader PRIVATE ${CMAKE_DL_LIBS})
 # The device registers itself when the library loads, so a program that names none of its symbols must still link it.
 target_link_options(braid PRIVATE LINKER:--no-undefined LINKER:-Bsymbolic-functions INTERFACE LINKER:--no-as-needed)
 if(BRAID_WITH_CUDA)
   target_link_libraries(braid PRIVATE Braid::libtorch_cuda CUDA::cudart CUDA::nvrtc)
 endif()
+
+# The headers behind <braid/unstable/codegen.h> include each other by their paths in the checkout.
+add_library(braid_codegen INTERFACE)
+add_library(Braid::codegen ALIAS braid_codegen)
+set_target_properties(braid_codegen PROPERTIES EXPORT_NAME codegen)
+target_include_directories(braid_codegen INTERFACE $<INSTALL_INTERFACE:include/braid/unstable>)
+target_link_libraries(braid_codegen INTERFACE braid)
+
+include(cmake/Install.cmake)
 
 if(BRAID_BUILD_TESTS)
   enable_testing()

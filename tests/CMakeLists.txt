@@ -9,7 +9,14 @@ file(GLOB_RECURSE TEST_SOURCES CONFIGURE_DEPENDS *_test.cpp)
 add_executable(braid_tests ${TEST_SOURCES})
 target_link_libraries(braid_tests PRIVATE Braid::braid braid_cuda_shim GTest::gtest_main)
 set_target_properties(braid_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-add_test(NAME braid_tests COMMAND braid_tests)
+add_test(NAME braid_tests COMMAND braid_tests --gtest_filter=-Threads.*)
 add_test(NAME cpp_training COMMAND train_cpp)
 set_tests_properties(braid_tests cpp_training PROPERTIES
                      ENVIRONMENT "BRAID_COMPILE=sync;BRAID_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/kernel-cache")
+# A cache that starts empty keeps the planner compiling while the threads run.
+set(THREADS_CACHE ${CMAKE_CURRENT_BINARY_DIR}/threads-kernel-cache)
+add_test(NAME empty_threads_cache COMMAND ${CMAKE_COMMAND} -E rm -rf ${THREADS_CACHE})
+add_test(NAME threads COMMAND braid_tests --gtest_filter=Threads.*)
+set_tests_properties(empty_threads_cache PROPERTIES FIXTURES_SETUP threads_cache)
+set_tests_properties(threads PROPERTIES FIXTURES_REQUIRED threads_cache
+                     ENVIRONMENT "BRAID_COMPILE=background;BRAID_CACHE_DIR=${THREADS_CACHE}")

@@ -1,0 +1,28 @@
+# What `cmake --install` and a wheel hold. In a wheel the prefix is the folder of the Python package.
+
+include(CMakePackageConfigHelpers)
+if(SKBUILD)
+  set(library_dir .)
+  set(config_dir cmake)
+  # Where pip and conda keep LibTorch and CUDA, seen from site-packages/torch_braid.
+  set(dependency_dirs ../torch/lib ../nvidia/cu${torch_cuda}/lib ../nvidia/cuda_runtime/lib ../nvidia/cuda_nvrtc/lib)
+  list(TRANSFORM dependency_dirs PREPEND $ORIGIN/)
+  set_target_properties(braid braid_loader PROPERTIES INSTALL_RPATH "$ORIGIN;${dependency_dirs}")
+  set(USUAL_LIBTORCH [[${CMAKE_CURRENT_LIST_DIR}/../../torch]])
+else()
+  set(library_dir lib)
+  set(config_dir lib/cmake/Braid)
+  set_target_properties(braid braid_loader PROPERTIES INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH ON)
+  set(USUAL_LIBTORCH ${LibTorch_ROOT})
+endif()
+
+install(TARGETS braid braid_loader braid_codegen EXPORT Braid LIBRARY DESTINATION ${library_dir})
+install(DIRECTORY include/braid DESTINATION include)
+install(DIRECTORY lowering DESTINATION include/braid/unstable FILES_MATCHING PATTERN *.h
+        PATTERN passes EXCLUDE PATTERN torchscript EXCLUDE)
+
+install(EXPORT Braid NAMESPACE Braid:: FILE BraidTargets.cmake DESTINATION ${config_dir})
+configure_file(cmake/BraidConfig.cmake.in package/BraidConfig.cmake @ONLY)
+write_basic_package_version_file(package/BraidConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+install(FILES cmake/FindLibTorch.cmake ${PROJECT_BINARY_DIR}/package/BraidConfig.cmake
+              ${PROJECT_BINARY_DIR}/package/BraidConfigVersion.cmake DESTINATION ${config_dir})
