@@ -2,15 +2,16 @@
 // The core cannot check for itself: under another torch, the dynamic linker fails on a missing symbol before any of
 // its code runs. So this file may use nothing of LibTorch but through weak symbols.
 
+#include "loader/loader.h"
+
 #include <dlfcn.h>
 #include <torch/headeronly/version.h>
 
 #include <cstdint>
 #include <cstdio>
+#include <cstdlib>
 #include <filesystem>
 #include <string>
-
-#include "register/load_error.h"
 
 extern "C" {
 [[gnu::weak]] uint64_t aoti_torch_abi_version();
@@ -69,23 +70,26 @@ std::string& load_error() {
   return error;
 }
 
-/// An exception cannot leave an initializer, but Python raises one that is set when the loading call returns.
-void report(const std::string& message) {
-  if (Py_IsInitialized != nullptr && Py_IsInitialized() != 0 && PyGILState_Check() != 0) {
-    PyErr_SetString(PyExc_ImportError, message.c_str());
-  }
-  std::fprintf(stderr, "%s\n", message.c_str());
-}
+bool python_is_loading() { return Py_IsInitialized != nullptr && Py_IsInitialized() != 0 && PyGILState_Check() != 0; }
+
+void print_load_error() { std::fprintf(stderr, "%s\n", load_error().c_str()); }
 
 [[gnu::constructor]] void load() {
   std::string error = why_refused();
   if (error.empty()) error = load_core();
   if (error.empty()) return;
   load_error() = "braid: " + error;
-  report(load_error());
+  // No exception can leave an initializer, but Python raises one that it finds set when the loading call returns.
+  python_is_loading() ? PyErr_SetString(PyExc_ImportError, load_error().c_str()) : print_load_error();
 }
 
 }  // namespace
 }  // namespace braid
 
 const char* braid_load_error() { return braid::load_error().empty() ? nullptr : braid::load_error().c_str(); }
+
+void braid_exit_if_refused() {
+  if (braid::load_error().empty()) return;
+  if (braid::python_is_loading()) braid::print_load_error();
+  std::_Exit(EXIT_FAILURE);
+}
