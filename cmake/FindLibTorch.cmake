@@ -2,10 +2,11 @@
 # Braid's build and its installed package both use this file.
 # TorchConfig.cmake is not used: with a CUDA build of torch it demands nvcc, which Braid never calls.
 
-# conda keeps LibTorch in the environment's prefix, with links to it in the Python package.
+# conda keeps LibTorch in the environment's prefix, and the Python package has only links to its libraries.
 file(REAL_PATH ${LibTorch_ROOT}/lib/libtorch_cpu.so LibTorch_LIBRARY_DIR)
 cmake_path(GET LibTorch_LIBRARY_DIR PARENT_PATH LibTorch_LIBRARY_DIR)
-set(LibTorch_VERSION_HEADER ${LibTorch_ROOT}/include/torch/headeronly/version.h)
+cmake_path(REPLACE_FILENAME LibTorch_LIBRARY_DIR include OUTPUT_VARIABLE LibTorch_INCLUDE_DIR)
+set(LibTorch_VERSION_HEADER ${LibTorch_INCLUDE_DIR}/torch/headeronly/version.h)
 if(NOT EXISTS ${LibTorch_LIBRARY_DIR}/libtorch_cpu.so OR NOT EXISTS ${LibTorch_VERSION_HEADER})
   message(FATAL_ERROR "Braid needs LibTorch 2.11 or later, and there is none in ${LibTorch_ROOT}.")
 endif()
@@ -15,7 +16,7 @@ list(JOIN LibTorch_VERSION . LibTorch_VERSION)
 
 if(NOT TARGET Braid::libtorch)
   add_library(Braid::libtorch INTERFACE IMPORTED GLOBAL)
-  target_include_directories(Braid::libtorch INTERFACE ${LibTorch_ROOT}/include ${LibTorch_ROOT}/include/torch/csrc/api/include)
+  target_include_directories(Braid::libtorch INTERFACE ${LibTorch_INCLUDE_DIR} ${LibTorch_INCLUDE_DIR}/torch/csrc/api/include)
   target_compile_features(Braid::libtorch INTERFACE cxx_std_20)
   target_link_libraries(Braid::libtorch INTERFACE ${LibTorch_LIBRARY_DIR}/libc10.so ${LibTorch_LIBRARY_DIR}/libtorch_cpu.so)
   # conda's LibTorch needs the C++ runtime beside it, which can be newer than the compiler's.
