@@ -47,7 +47,9 @@ def test_find_package_refuses_another_torch(prefix, tmp_path):
     header.write_text("".join(f"#define TORCH_VERSION_{part}\n" for part in ["MAJOR 2", "MINOR 99", "PATCH 1"]))
     (other / "lib").mkdir()
     (other / "lib" / "libtorch_cpu.so").touch()
-    process = cmake("-S", EXAMPLE, "-B", tmp_path / "build", f"-DCMAKE_PREFIX_PATH={prefix}", f"-DLibTorch_ROOT={other}")
+    process = cmake(
+        "-S", EXAMPLE, "-B", tmp_path / "build", f"-DCMAKE_PREFIX_PATH={prefix}", f"-DLibTorch_ROOT={other}"
+    )
     message = " ".join(process.stderr.split())
     assert process.returncode != 0
     assert f"built for torch {torch.__version__.partition('+')[0]}" in message
