@@ -2,9 +2,10 @@
 
 #include <ATen/EmptyTensor.h>
 #include <ATen/ExpandUtils.h>
-#include <ATen/TensorIterator.h>
 #include <ATen/WrapDimUtilsMulti.h>
 #include <c10/util/strides.h>
+
+#include "ops/torch_releases.h"
 
 namespace braid::shape {
 namespace {
@@ -19,12 +20,10 @@ const c10::IValue& named(const c10::FunctionSchema& schema, Arguments arguments,
 
 /// Takes TensorIterator's choice of an output without allocating through the dispatcher, whose meta kernels may be
 /// Python.
-struct OutputProbe final : at::TensorIteratorBase {
-  void set_output_raw_strided(int64_t index, c10::IntArrayRef sizes, c10::IntArrayRef strides,
-                              c10::TensorOptions options, at::DimnameList names) override {
+struct OutputProbe final : IteratorWithOwnOutputs {
+  void make_output(c10::IntArrayRef sizes, c10::IntArrayRef strides, c10::TensorOptions options) override {
     output = strides.empty() ? at::detail::empty_meta(sizes, options)
                              : at::detail::empty_strided_meta(sizes, strides, options);
-    TensorIteratorBase::set_output_raw_strided(index, sizes, strides, options, names);
   }
   const at::Tensor& maybe_get_output(int64_t /*index*/) override { return output; }
 

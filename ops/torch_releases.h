@@ -1,0 +1,29 @@
+#pragma once
+
+// What differs between the torch releases that Braid builds with. No other file tests the release.
+
+#include <ATen/TensorIterator.h>
+
+namespace braid {
+
+/// A TensorIterator that makes its own outputs. Releases with named tensors, such as 2.11, also pass their names.
+struct IteratorWithOwnOutputs : at::TensorIteratorBase {
+  /// Afterwards, maybe_get_output must return it.
+  virtual void make_output(c10::IntArrayRef sizes, c10::IntArrayRef strides, c10::TensorOptions options) = 0;
+
+#if __has_include(<ATen/core/Dimname.h>)
+  void set_output_raw_strided(int64_t index, c10::IntArrayRef sizes, c10::IntArrayRef strides,
+                              c10::TensorOptions options, at::DimnameList names) final {
+    make_output(sizes, strides, options);
+    TensorIteratorBase::set_output_raw_strided(index, sizes, strides, options, names);
+  }
+#else
+  void set_output_raw_strided(int64_t index, c10::IntArrayRef sizes, c10::IntArrayRef strides,
+                              c10::TensorOptions options) final {
+    make_output(sizes, strides, options);
+    TensorIteratorBase::set_output_raw_strided(index, sizes, strides, options);
+  }
+#endif
+};
+
+}  // namespace braid
