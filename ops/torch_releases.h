@@ -3,8 +3,12 @@
 // What differs between the torch releases that Braid builds with. No other file tests the release.
 
 #include <ATen/TensorIterator.h>
+#include <c10/core/impl/DeviceGuardImplInterface.h>
 
 namespace braid {
+
+/// Torch 2.16 combines event flags as bits. The bit for timing has the value of the earlier BACKEND_DEFAULT.
+inline bool asks_for_timing(c10::EventFlag flag) { return (static_cast<unsigned>(flag) & 1U) != 0; }
 
 /// A TensorIterator that makes its own outputs. Releases with named tensors, such as 2.11, also pass their names.
 struct IteratorWithOwnOutputs : at::TensorIteratorBase {

@@ -8,6 +8,7 @@
 
 #include "backend/recorder.h"
 #include "backend/target.h"
+#include "ops/torch_releases.h"
 #include "register/registrations.h"
 
 namespace braid {
@@ -66,7 +67,7 @@ class DeviceGuard final : public c10::impl::DeviceGuardImplInterface {
   void record(void** handle, const c10::Stream& /*stream*/, c10::DeviceIndex /*device*/,
               c10::EventFlag flag) const override {
     if (*handle == nullptr) *handle = new Event;
-    if (flag != c10::EventFlag::BACKEND_DEFAULT) return;
+    if (!asks_for_timing(flag)) return;
     flush("a timing event is recorded");
     Event& event = *static_cast<Event*>(*handle);
     event.host_time = Clock::now();

@@ -45,8 +45,9 @@ def test_work_on_a_side_stream_is_ordered_by_waits():
     assert_holds(y * 2, [6, 6, 6])
 
 
-def test_events_time_the_work_between_them():
-    start, end = (torch.Event(DEVICE, enable_timing=True) for _ in range(2))
+@pytest.mark.parametrize("blocking", [False, True])
+def test_events_time_the_work_between_them(blocking):
+    start, end = (torch.Event(DEVICE, enable_timing=True, blocking=blocking) for _ in range(2))
     x = noise(DEVICE, 256, 256)
     start.record()
     product = x @ x
