@@ -135,11 +135,9 @@ std::tuple<at::Tensor, at::Tensor> gru_cell(const at::Tensor& input, const at::T
 
 void register_composites() {
   at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(&choose_attention);
-  library_for("aten", c10::DispatchKey::PrivateUse1).impl("roll", &roll).impl("constant_pad_nd", &constant_pad);
-}
-
   library_for("aten", c10::DispatchKey::PrivateUse1)
       .impl("roll", &roll)
+      .impl("constant_pad_nd", &constant_pad)
       .impl("_native_batch_norm_legit", &batch_norm_with_statistics)
       .impl("_native_batch_norm_legit.no_stats", &batch_norm_without_statistics);
   for (const c10::DispatchKey key : {c10::DispatchKey::AutogradPrivateUse1, c10::DispatchKey::PrivateUse1}) {

@@ -1,9 +1,13 @@
-"""Run clang-tidy on the named C++ files, or on all that the build compiles from the checkout."""
+"""Run clang-tidy on the named C++ files, or on all that the build compiles from the checkout.
+
+Nearly all its time goes to LibTorch's headers, so it takes the build's units, each of which includes a folder's files.
+"""
 
 from __future__ import annotations
 
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -26,8 +30,16 @@ def clang_flags(command: str) -> list[str]:
     return flags
 
 
+def sources_in(unit: Path) -> set[Path]:
+    """The checkout's own files that a unit of the build compiles."""
+    if BUILD not in unit.parents:
+        return {unit}
+    return {Path(name) for name in re.findall(r'#include "(.+\.cpp)"', unit.read_text())}
+
+
 def check(entry: dict[str, str]) -> bool:
-    command = ["clang-tidy", "--quiet", entry["file"], "--", *clang_flags(entry["command"])]
+    configuration = f"--config-file={REPOSITORY / '.clang-tidy'}"
+    command = ["clang-tidy", "--quiet", configuration, entry["file"], "--", *clang_flags(entry["command"])]
     result = subprocess.run(command, cwd=entry["directory"], capture_output=True, text=True, check=False)
     if result.returncode:
         print(result.stdout, result.stderr, flush=True)
@@ -39,11 +51,11 @@ def main() -> None:
     entries = [
         entry
         for entry in json.loads((BUILD / "compile_commands.json").read_text())
-        if BUILD not in Path(entry["file"]).parents and (not wanted or Path(entry["file"]) in wanted)
+        if any(not wanted or source in wanted for source in sources_in(Path(entry["file"])))
     ]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         clean = sum(pool.map(check, entries))
-    print(f"clang-tidy: {clean} of {len(entries)} files are clean")
+    print(f"clang-tidy: {clean} of {len(entries)} units are clean")
     sys.exit(0 if entries and clean == len(entries) else 1)
 
 
