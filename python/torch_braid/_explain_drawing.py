@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import re
 import subprocess
 import textwrap
 from collections import defaultdict
@@ -15,7 +14,6 @@ from torch_braid._explain_tables import format_bytes, format_seconds, printable,
 # Graphviz's time grows faster than the graph, and nobody can read a larger drawing.
 MOST_STEPS = 120
 _TIMEOUT_SECONDS = 30
-_SMALLEST_SCALE = 0.65
 _KERNEL_HUE, _BUILTIN_HUE = 0.57, 0.08
 
 
@@ -109,11 +107,6 @@ def as_svg(plan: Plan) -> str:
         ) from None
     except (OSError, subprocess.TimeoutExpired) as error:
         raise DrawingError(f"Graphviz could not draw this graph: {error}") from None
-    opening = re.search(r'<svg width="(\d+)pt" height="\d+pt"', process.stdout)
-    if process.returncode != 0 or opening is None:
+    if process.returncode != 0 or "<svg" not in process.stdout:
         raise DrawingError(f"Graphviz could not draw this graph: {process.stderr.strip()}")
-    # It shrinks to fit its box for as long as it can be read, and then scrolls.
-    width = int(opening[1])
-    return (
-        f'<svg style="width: clamp({width * _SMALLEST_SCALE:.0f}pt, 100%, {width}pt)"' + process.stdout[opening.end() :]
-    )
+    return process.stdout[process.stdout.index("<svg") :]

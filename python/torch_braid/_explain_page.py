@@ -24,6 +24,7 @@ from torch_braid._explain_tables import (
 _MOST_DRAWINGS = 40
 _MOST_LINKS = 8
 _ROWS_UNFOLDED = 8
+_FULL_SIZE_SWITCH = '<label class="note"><input type="checkbox"> full size</label>'
 
 _HEAD = """<!DOCTYPE html>
 <html lang="en">
@@ -48,7 +49,9 @@ pre { background: #f5f6f8; padding: 8px; margin: 4px 0; overflow: auto; max-heig
 section { border-top: 2px solid #d0d7de; margin-top: 28px; }
 .plan { display: flex; flex-wrap: wrap; gap: 16px; margin-top: 10px; align-items: flex-start; }
 .drawing, .steps { flex: 1 1 380px; min-width: 0; max-height: 90vh; overflow: auto; }
-.drawing { flex: 3 1 560px; border: 1px solid #e4e7eb; text-align: center; padding: 8px; box-sizing: border-box; }
+.drawing { flex: 3 1 560px; border: 1px solid #e4e7eb; padding: 8px; box-sizing: border-box; }
+.drawing svg { display: block; margin: auto; } .drawing > label { cursor: pointer; }
+.drawing:not(:has(:checked)) svg { max-width: 100%; height: auto; }
 .step { border-left: 4px solid #4aa8f0; padding: 2px 8px; margin-bottom: 8px; }
 .step.builtin { border-color: #f5a04c; } .step:target { background: #fff8d6; }
 </style>
@@ -128,7 +131,7 @@ def _drawing(plan: Plan, rank: int) -> str:
     if rank >= _MOST_DRAWINGS:
         return _note(f"Only the {_MOST_DRAWINGS} slowest graphs are drawn.")
     try:
-        svg = as_svg(plan)
+        svg = _FULL_SIZE_SWITCH + as_svg(plan)
     except DrawingError as error:
         return _note(str(error))
     drawn = drawn_steps(plan)

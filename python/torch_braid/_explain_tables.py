@@ -15,14 +15,15 @@ _Item = TypeVar("_Item")
 _Key = TypeVar("_Key", bound=Hashable)
 
 _ROWS_IN_TEXT = 5
-_CELL_WIDTH_IN_TEXT = 72
+_TEXT_WIDTH = 130
+_NARROWEST_WORDS = 24
 
 
 @dataclass(frozen=True)
 class Table:
     title: str
     figures: tuple[str, ...]  # the columns that come first, aligned to the right
-    words: tuple[str, ...]
+    words: tuple[str, ...]  # of these, the last is cut short where the text would be too wide
     rows: list[Row]
 
 
@@ -134,9 +135,9 @@ def _immediate_ops(findings: Findings) -> Table:
     rows = []
     for op in findings.immediate_ops:
         place = format_place(op.line, op.caller)
-        cells = (format_seconds(op.total.seconds), str(op.total.count), op.name, op.reason, place)
+        cells = (format_seconds(op.total.seconds), str(op.total.count), op.name, place, op.reason)
         rows.append((op.total.seconds, Row(cells)))
-    return Table("Ops that ran at once", ("time", "calls"), ("op", "because", "line"), _worst_first(rows))
+    return Table("Ops that ran at once", ("time", "calls"), ("op", "line", "because"), _worst_first(rows))
 
 
 def _compiles(findings: Findings) -> Table:
@@ -213,11 +214,14 @@ def _table_as_text(table: Table) -> str:
     grid = [names]
     for row in table.rows[:_ROWS_IN_TEXT]:
         graphs = ", ".join(plan.name for plan in row.plans[:3]) + (", ..." if len(row.plans) > 3 else "")
-        cells = (shortened(printable(cell), _CELL_WIDTH_IN_TEXT) for cell in row.cells)
-        grid.append((*cells, graphs)[: len(names)])
+        grid.append((*map(printable, row.cells), graphs)[: len(names)])
     widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
+    if table.words:
+        last = len(table.figures) + len(table.words) - 1
+        excess = max(sum(widths) + 2 * len(widths) - _TEXT_WIDTH, 0)
+        widths[last] = max(widths[last] - excess, min(widths[last], _NARROWEST_WORDS))
     formats = [f"{'>' if k < len(table.figures) else '<'}{width}" for k, width in enumerate(widths)]
-    lines = ["  " + "  ".join(map(format, cells, formats)).rstrip() for cells in grid]
+    lines = ["  " + "  ".join(map(format, map(shortened, cells, widths), formats)).rstrip() for cells in grid]
     if len(table.rows) > _ROWS_IN_TEXT:
         lines.append(f"  and {len(table.rows) - _ROWS_IN_TEXT} more")
     return "\n".join([table.title, *lines])
