@@ -45,8 +45,11 @@ def _explain_script(parser: argparse.ArgumentParser, page: Path, command: list[s
         parser.error("the page would overwrite the script")
     with explain() as explanation:
         status = _run_script(script, command[1:])
-    print(f"\n{explanation}\n", flush=True)
-    explanation.save(page)
+    # Neither a closed pipe nor a full disk may cost both the page and the tables.
+    try:
+        print(f"\n{explanation}\n", flush=True)
+    finally:
+        explanation.save(page)
     print(f"Every row, the graphs and the kernels' source: {page}")
     return status
 
