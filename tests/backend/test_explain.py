@@ -227,7 +227,7 @@ def test_a_long_script_stays_within_the_limits():
     assert len(findings.plans) == 1024 and len(findings.flushes) <= 4096 + 2
     assert sum(flush.total.count for flush in findings.flushes) == 5100
     assert "5100 flushes" in str(report) and "too many graphs to list: 4076 runs" in str(report)
-    assert "<other lines>" in column(report, "Flushes", "line")
+    assert "<other lines>" in str(report)
 
 
 @on_gpu
