@@ -204,6 +204,22 @@ def changing_graphs() -> str:
 
 
 @case(BRAID_COMPILE="sync", BRAID_TARGET="cpu")
+def idle_kernels() -> str:
+    """A row's length is part of a kernel's source, so each round makes 128 new kernels."""
+    libraries = []
+    lengths = range(8, 8 + 128)
+    for op in (torch.abs, torch.floor, torch.ceil, torch.trunc, torch.relu, torch.sign, torch.sqrt, torch.reciprocal):
+        sums = [op(torch.ones(2, length).to("braid")).sum(1) for length in lengths]
+        assert [total[0].item() for total in sums] == list(lengths)
+        torch.ops.braid._use_codegen("cpu")  # drops all plans, as a limit would
+        maps = Path("/proc/self/maps").read_text().splitlines()
+        libraries.append(len({line.split()[4] for line in maps if os.environ["BRAID_CACHE_DIR"] in line}))
+    report = f"{counter('kernels_compiled')} kernels compiled; libraries loaded after each round: {libraries}"
+    assert counter("kernels_compiled") > 900 and libraries[-1] <= libraries[4], report
+    return report
+
+
+@case(BRAID_COMPILE="sync", BRAID_TARGET="cpu")
 def hanging_compiler() -> str:
     compiler = Path(os.environ["BRAID_CACHE_DIR"], "c++")
     compiler.write_text('#!/bin/sh\n[ "$1" = --version ] && exit\necho started >> "$0.log"\nsleep 1000\n')
