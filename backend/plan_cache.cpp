@@ -10,10 +10,13 @@ constexpr size_t kMaxPlansPerGraph = 16;
 constexpr int64_t kPromptPlans = 8;
 
 std::atomic<bool> takes_plans_at_fixed_runs{false};
+std::atomic<int64_t> started_plans{0};
 
 }  // namespace
 
 void take_plans_at_fixed_runs() { takes_plans_at_fixed_runs = true; }
+
+int64_t plans_started() { return started_plans; }
 
 GuardedPlan* GraphPlans::match(c10::IntArrayRef dims, std::vector<int64_t>& values) const {
   for (const auto& candidate : plans_) {
@@ -33,22 +36,23 @@ void GraphPlans::collect_job() {
 
 GuardedPlan* GraphPlans::find(const Trace& trace, c10::IntArrayRef dims, std::vector<int64_t>& values, Codegen& codegen,
                               const std::shared_ptr<const void>& keep_alive) {
+  const bool is_sync = options().compile == CompileMode::Sync;
   // For runs to agree bit for bit, a plan takes over at a fixed step and not when it happens to be ready.
-  if (job_ && (trace.settings.deterministic || takes_plans_at_fixed_runs)) job_->finish();
+  if (job_ && (is_sync || trace.settings.deterministic || takes_plans_at_fixed_runs)) job_->finish_unless_interrupted();
   if (job_ && job_->is_finished()) collect_job();
   if (GuardedPlan* plan = match(dims, values)) return plan;
   if (cannot_be_planned_) return nullptr;
   seen_ ? seen_->observe(dims) : void(seen_.emplace(dims));
   ++misses_;
-  const bool is_sync = options().compile == CompileMode::Sync;
   if (job_) {
     job_->mark_wanted();
   } else if (is_sync || misses_ >= int64_t{2} << std::clamp<int64_t>(plans_made_ - kPromptPlans, 0, 32)) {
     misses_ = 1;
+    ++started_plans;
     job_ = std::make_shared<PlanJob>(trace, *seen_, codegen, keep_alive);
-    is_sync ? job_->finish() : plan_in_background(job_);
+    is_sync ? job_->finish_unless_interrupted() : plan_in_background(job_);
   }
-  if (!is_sync) return nullptr;
+  if (!is_sync || !job_->is_finished()) return nullptr;
   collect_job();
   return match(dims, values);
 }

@@ -32,6 +32,9 @@ class GraphPlans {
 /// From now on, a plan takes over at a fixed run of its graph, as it does under deterministic algorithms.
 void take_plans_at_fixed_runs();
 
+/// Unlike the count of plans made, this does not depend on how long they take.
+int64_t plans_started();
+
 /// The traces seen so far, sharing their prefixes. Following a known trace builds nothing.
 class TraceTrie {
  public:

@@ -76,7 +76,11 @@ void PlanJob::mark_wanted() {
 }
 
 void PlanJob::finish() {
-  const std::lock_guard lock(planner()->making);
+  std::unique_lock lock(planner()->making, std::defer_lock);
+  while (!is_finished_ && !lock.try_lock()) {
+    if (build_is_interrupted()) return;
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
   if (is_finished_) return;
   try {
     TORCH_CHECK(!builds_are_cancelled(), "this process was forked while a graph was being compiled");
@@ -86,12 +90,20 @@ void PlanJob::finish() {
     const Tape::Scope scope(result_->tape);
     result_->plan =
         make_plan(lower_trace(trace_, result_->pattern.symbolize(dims, result_->tape)), codegen_, options().target);
+  } catch (const BuildInterrupted&) {
+    result_.reset(new GuardedPlan{std::move(result_->pattern)});
+    return;
   } catch (const c10::Error& error) {
     error_ = error.msg();
   } catch (const std::exception& error) {
     error_ = error.what();
   }
   is_finished_ = true;
+}
+
+void PlanJob::finish_unless_interrupted() {
+  const InterruptWatch watch;
+  finish();
 }
 
 std::unique_ptr<GuardedPlan> PlanJob::take() {

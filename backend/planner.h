@@ -32,6 +32,8 @@ class PlanJob {
 
   /// Makes the plan on this thread, or waits if another thread already is.
   void finish();
+  /// The same, but Ctrl-C ends the wait, and may leave the job unfinished.
+  void finish_unless_interrupted();
   bool is_finished() const { return is_finished_; }
   /// Null if the plan could not be made, of which the first failure warns.
   std::unique_ptr<GuardedPlan> take();

@@ -16,9 +16,11 @@
 namespace braid {
 namespace {
 
-/// Past these sizes all that was learned is forgotten, which bounds memory. Compiled kernels stay loaded.
+/// Past these sizes all that was learned is forgotten, which bounds memory and the number of loaded kernels.
 constexpr size_t kMaxCalls = 1 << 15;
 constexpr size_t kMaxVertices = 1 << 18;
+constexpr size_t kMaxGraphOperands = 1 << 20;
+constexpr int64_t kMaxPlans = 1 << 12;
 
 /// Whether eager could refuse the call, or give a result that depends on its loop order, because a written operand
 /// shares memory with another. That depends on offsets, which the signature does not show.
@@ -86,7 +88,9 @@ class Recorder {
     std::vector<bool> liveness(buffers_.size());
     for (size_t slot = 0; slot < buffers_.size(); ++slot)
       liveness[slot] = trace_.slots[slot].is_live = !buffers_[slot]->is_orphan;
-    run_trace(trace_, buffers_, position_->plans[liveness], *codegen_, calls_);
+    const auto [graph, is_new] = position_->plans.try_emplace(std::move(liveness));
+    if (is_new) graph_operands_ += trace_.operands.size() + trace_.slots.size();
+    run_trace(trace_, buffers_, graph->second, *codegen_, calls_);
   }
 
   c10::Storage materialize(LazyBuffer& buffer, Intent intent, const char* reason) {
@@ -114,6 +118,8 @@ class Recorder {
   void forget() {
     calls_ = std::make_shared<CallTable>();
     trie_ = {};
+    graph_operands_ = 0;
+    plans_forgotten_ = plans_started();
     position_ = trie_.root();
   }
 
@@ -144,7 +150,10 @@ class Recorder {
     trace_.clear();
     cuts_.note_cut();
     position_ = trie_.root();
-    if (calls_->size() > kMaxCalls || trie_.size() > kMaxVertices) forget();
+    if (calls_->size() > kMaxCalls || trie_.size() > kMaxVertices || graph_operands_ > kMaxGraphOperands ||
+        plans_started() - plans_forgotten_ > kMaxPlans) {
+      forget();
+    }
   }
 
   void add_slot(LazyBuffer& buffer, bool is_written) {
@@ -190,6 +199,9 @@ class Recorder {
   std::shared_ptr<CallTable> calls_ = std::make_shared<CallTable>();
   TraceTrie trie_;
   TraceTrie::Vertex* position_ = trie_.root();
+  /// Of all graphs in the trie. Graphs that share their vertices still have a size pattern and plans each.
+  size_t graph_operands_ = 0;
+  int64_t plans_forgotten_ = 0;
   CutPolicy cuts_{on_cuda()};
   Codegen* codegen_ = nullptr;
 };

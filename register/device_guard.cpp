@@ -40,6 +40,8 @@ class DeviceGuard final : public c10::impl::DeviceGuardImplInterface {
     TORCH_CHECK(device.index() < deviceCount(), "braid: there is no device ", device, "; the count is ",
                 static_cast<int>(deviceCount()));
     choose_backing_device(device.index());
+    // NCCL's barrier and object collectives use CUDA's current device.
+    if (on_cuda()) c10::impl::getDeviceGuardImpl(c10::kCUDA)->setDevice(backing_device());
   }
   c10::Device exchangeDevice(c10::Device device) const override {
     check_braid_device(device);

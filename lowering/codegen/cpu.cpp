@@ -19,7 +19,7 @@ class CpuKernel final : public Executable {
  public:
   explicit CpuKernel(CpuSource source) : source_(std::move(source)) {}
 
-  HostCompiler::Job job() { return {&source_.text, &entry_}; }
+  HostCompiler::Job job() { return {&source_.text, &entry_, &library_}; }
 
   void run(const Launch& launch) const override {
     c10::SmallVector<int64_t, 8> sizes;
@@ -48,6 +48,7 @@ class CpuKernel final : public Executable {
  private:
   CpuSource source_;
   void* entry_ = nullptr;
+  std::shared_ptr<void> library_;
 };
 
 /// The instruction set is the one that ATen chose for its own kernels, so ATEN_CPU_CAPABILITY steers both.

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import torch
 
+from torch_braid import _cuda_backward, _process_groups
+
 __all__ = ["library_path"]
 
 
@@ -16,3 +18,5 @@ if not library_path().exists():
     raise ImportError(f"{library_path()} is missing. Build it with scripts/build.")
 torch.ops.load_library(str(library_path()))
 torch.ops.braid._target()  # raises for a bad BRAID_ variable
+_cuda_backward.install()
+_process_groups.install()
