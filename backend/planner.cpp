@@ -175,7 +175,11 @@ std::string PlanJob::update_history(std::vector<int64_t> dims) {
 }
 
 void PlanJob::finish() {
-  const std::lock_guard lock(planner()->making);
+  std::unique_lock lock(planner()->making, std::defer_lock);
+  while (!is_finished_ && !lock.try_lock()) {
+    if (build_is_interrupted()) return;
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
   if (is_finished_) return;
   const auto start = std::chrono::steady_clock::now();
   const int64_t kernels_before = stats().kernels_compiled;
@@ -189,6 +193,9 @@ void PlanJob::finish() {
     const Tape::Scope scope(result_->tape);
     result_->plan =
         make_plan(lower_trace(trace_, result_->pattern.symbolize(dims, result_->tape)), codegen_, options().target);
+  } catch (const BuildInterrupted&) {
+    result_.reset(new GuardedPlan{std::move(result_->pattern)});
+    return;
   } catch (const c10::Error& error) {
     error_ = error.msg();
   } catch (const std::exception& error) {
@@ -200,6 +207,11 @@ void PlanJob::finish() {
     foreground_compiles->push_back({cause, time.count(), stats().kernels_compiled - kernels_before, !error_.empty()});
   }
   is_finished_ = true;
+}
+
+void PlanJob::finish_unless_interrupted() {
+  const InterruptWatch watch;
+  finish();
 }
 
 std::unique_ptr<GuardedPlan> PlanJob::take() {

@@ -17,9 +17,11 @@
 namespace braid {
 namespace {
 
-/// Past these sizes all that was learned is forgotten, which bounds memory. Compiled kernels stay loaded.
+/// Past these sizes all that was learned is forgotten, which bounds memory and the number of loaded kernels.
 constexpr size_t kMaxCalls = 1 << 15;
 constexpr size_t kMaxVertices = 1 << 18;
+constexpr size_t kMaxGraphOperands = 1 << 20;
+constexpr int64_t kMaxPlans = 1 << 12;
 
 /// A storage can be resized under its tensors, as FSDP does.
 void check_within_storage(const Layout& layout, const c10::TensorImpl& tensor, const LazyBuffer& buffer) {
@@ -63,10 +65,8 @@ class Recorder {
     const Capture::Pause pause;
     if (dumping(DumpTopic::Flush)) dump("flush", c10::str(trace_.entries.size(), " ops, because ", reason));
     trace_.flush_reason = reason;
-    std::vector<bool> liveness(buffers_.size());
-    for (size_t slot = 0; slot < buffers_.size(); ++slot)
-      liveness[slot] = trace_.slots[slot].is_live = !buffers_[slot]->is_orphan;
-    run_trace(trace_, buffers_, position_->plans[liveness], codegen(), calls_);
+    for (size_t slot = 0; slot < buffers_.size(); ++slot) trace_.slots[slot].is_live = !buffers_[slot]->is_orphan;
+    run_trace(trace_, buffers_, plans_at(*position_, trace_), codegen(), calls_);
   }
 
   void run_linked(LinkedTrace& linked, c10::ArrayRef<LazyBuffer*> buffers) {
@@ -109,6 +109,8 @@ class Recorder {
   void forget() {
     calls_ = std::make_shared<CallTable>();
     trie_ = {};
+    graph_operands_ = 0;
+    plans_forgotten_ = plans_started();
     position_ = trie_.root();
   }
 
@@ -146,11 +148,17 @@ class Recorder {
       for (const Trace::Operand& operand : trace.operands_of(entry)) wiring.push_back(wire(trace, operand.slot));
       vertex = trie_.step(vertex, calls.back()->node, wiring);
     }
-    std::vector<bool> liveness;
-    for (const Trace::Slot& slot : trace.slots) liveness.push_back(slot.is_live);
-    linked.plans = &vertex->plans[liveness];
+    linked.plans = &plans_at(*vertex, trace);
     for (size_t k = 0; k < calls.size(); ++k) trace.entries[k].call = calls[k];
     linked.table = calls_;
+  }
+
+  GraphPlans& plans_at(TraceTrie::Vertex& end, const Trace& trace) {
+    std::vector<bool> liveness(trace.slots.size());
+    for (size_t slot = 0; slot < liveness.size(); ++slot) liveness[slot] = trace.slots[slot].is_live;
+    const auto [graph, is_new] = end.plans.try_emplace(std::move(liveness));
+    if (is_new) graph_operands_ += trace.operands.size() + trace.slots.size();
+    return graph->second;
   }
 
   static int32_t wire(const Trace& trace, int slot) { return 2 * slot + (trace.slots[slot].is_input ? 1 : 0); }
@@ -165,7 +173,10 @@ class Recorder {
     trace_.clear();
     cuts_.note_cut();
     position_ = trie_.root();
-    if (calls_->size() > kMaxCalls || trie_.size() > kMaxVertices) forget();
+    if (calls_->size() > kMaxCalls || trie_.size() > kMaxVertices || graph_operands_ > kMaxGraphOperands ||
+        plans_started() - plans_forgotten_ > kMaxPlans) {
+      forget();
+    }
   }
 
   void add_slot(LazyBuffer& buffer, bool is_written) {
@@ -211,6 +222,9 @@ class Recorder {
   std::shared_ptr<CallTable> calls_ = std::make_shared<CallTable>();
   TraceTrie trie_;
   TraceTrie::Vertex* position_ = trie_.root();
+  /// Of all graphs in the trie. Graphs that share their vertices still have a size pattern and plans each.
+  size_t graph_operands_ = 0;
+  int64_t plans_forgotten_ = 0;
   CutPolicy cuts_{on_cuda()};
   Codegen* codegen_ = nullptr;
 };

@@ -20,7 +20,7 @@ class CpuKernel final : public Executable {
  public:
   explicit CpuKernel(CpuSource source) : source_(std::move(source)) {}
 
-  HostCompiler::Job job() { return {&source_.text, &entry_}; }
+  HostCompiler::Job job() { return {&source_.text, &entry_, &library_}; }
   std::string source() const override { return source_.text; }
 
   void run(const Launch& launch) const override {
@@ -50,6 +50,7 @@ class CpuKernel final : public Executable {
  private:
   CpuSource source_;
   void* entry_ = nullptr;
+  std::shared_ptr<void> library_;
 };
 
 /// The instruction set is the one that ATen chose for its own kernels, so ATEN_CPU_CAPABILITY steers both.

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import torch
 
+from torch_braid import _cuda_backward, _process_groups
+
 __all__ = ["library_path"]
 
 
@@ -27,6 +29,8 @@ def _load() -> None:
     if reason := load_error():
         raise ImportError(reason.decode(errors="replace"))
     torch.ops.braid._target()  # raises for a bad BRAID_ variable
+    _cuda_backward.install()
+    _process_groups.install()
 
 
 try:
