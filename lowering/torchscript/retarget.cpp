@@ -16,10 +16,10 @@ constexpr auto kArithmetic = std::to_array<std::string_view>(
     {"add", "add_", "sub", "sub_", "mul", "mul_", "div", "div_", "floor_divide", "floor_divide_", "true_divide"});
 
 /// Tensors that stay on the host when a model is on a GPU, as pairs of an op and its argument.
-constexpr auto kHostArguments = std::to_array<std::pair<std::string_view, const char*>>(
-    {{"_pack_padded_sequence", "lengths"},
-     {"_pad_packed_sequence", "batch_sizes"},
-     {"tensor_split", "tensor_indices_or_sections"}});
+constexpr auto kHostArguments =
+    std::to_array<std::pair<std::string_view, const char*>>({{"_pack_padded_sequence", "lengths"},
+                                                             {"_pad_packed_sequence", "batch_sizes"},
+                                                             {"tensor_split", "tensor_indices_or_sections"}});
 
 template <class Then, class Else>
 jit::Value* insert_choice(jit::Graph& graph, jit::Value* condition, const c10::TypePtr& type, Then then, Else other) {
@@ -92,7 +92,10 @@ void fuse_out_form(jit::Node& node) {
   };
   jit::Value* fits = graph.insert(jit::aten::__and__, {have_equal(jit::aten::size), have_equal(jit::prim::dtype)});
   node.output()->replaceAllUsesWith(insert_choice(
-      graph, fits, c10::TensorType::get(), [&] { return graph.insert(jit::aten::copy_, {out, result}); },
+      graph, fits, c10::TensorType::get(),
+      [&] {
+        return graph.insert(jit::aten::copy_, {out, result});
+      },
       [&] { return graph.insertNode(graph.createClone(&node, [](jit::Value* value) { return value; }))->output(); }));
 }
 

@@ -3,6 +3,7 @@
 #include <c10/util/ScopeExit.h>
 #include <c10/util/error.h>
 #include <caffe2/serialize/versions.h>
+#include <torch/csrc/jit/frontend/resolver.h>
 #include <torch/csrc/jit/serialization/export.h>
 #include <torch/csrc/jit/serialization/import.h>
 #include <unistd.h>
@@ -13,6 +14,16 @@
 
 namespace braid {
 namespace {
+
+/// Adds to `torch` the names that Python would have supplied.
+struct SourceResolver final : torch::jit::NativeResolver {
+  std::shared_ptr<torch::jit::SugaredValue> resolveValue(const std::string& name, torch::jit::GraphFunction& function,
+                                                         const torch::jit::SourceRange& range) override {
+    if (name == "annotate") return torch::jit::SpecialFormValue::create(torch::jit::prim::annotate);
+    if (name == "RuntimeError") return std::make_shared<torch::jit::ExceptionValue>(name);
+    return NativeResolver::resolveValue(name, function, range);
+  }
+};
 
 torch::jit::Module compile_module(const ModuleSource& source) {
   const auto unit = std::make_shared<torch::jit::CompilationUnit>();
@@ -32,7 +43,7 @@ torch::jit::Module compile_module(const ModuleSource& source) {
     const bool is_buffer = attribute.value.isTensor() && !attribute.is_parameter;
     owner.register_attribute(name.name(), attribute.type, attribute.value, attribute.is_parameter, is_buffer);
   }
-  root.define(source.methods);
+  root.define(source.methods, std::make_shared<SourceResolver>());
   return root;
 }
 

@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
+import keyword
 import os
+import re
 
 import torch
+from torch import nn
 from torch.jit._recursive import wrap_cpp_module
+
+from torch_braid._archive_forward import Placeholder, forward_source
+from torch_braid._program import Program, _Tensor
 
 
 def load(path: str | os.PathLike[str]) -> torch.jit.ScriptModule:
@@ -16,3 +23,32 @@ def load(path: str | os.PathLike[str]) -> torch.jit.ScriptModule:
     """
     module: torch.jit.ScriptModule = wrap_cpp_module(torch.ops.braid._load_archive(os.fspath(path)))
     return module
+
+
+def _numbered(leaves: list[object]) -> list[object]:
+    count = itertools.count()
+    return [Placeholder(next(count)) if leaf is _Tensor else leaf for leaf in leaves]
+
+
+def _named_weights(modules: list[nn.Module], names: list[str]) -> dict[str, torch.Tensor]:
+    """Name tensors as in their outermost module, after that module's own name if there are several."""
+    inner = {id(child) for module in modules for child in module.children()}
+    roots: dict[str, nn.Module] = {}
+    for module, name in zip(modules, names, strict=True):
+        if id(module) not in inner:
+            stem = re.sub(r"\W+", "_", name).strip("_")
+            roots[f"{stem}_{len(roots)}" if stem in roots else stem] = module
+    weights = {}
+    for stem, root in roots.items():
+        prefix = stem if len(roots) > 1 else ""
+        for name, tensor in (*root.named_parameters(prefix), *root.named_buffers(prefix)):
+            # TorchScript would print `self.in`, which it cannot parse.
+            weights[".".join(atom + "_" * keyword.iskeyword(atom) for atom in name.split("."))] = tensor
+    return weights
+
+
+def save(program: Program, path: str | os.PathLike[str]) -> None:
+    args, kwargs = program._input_spec.unflatten(_numbered(program._input_leaves))
+    forward = forward_source(args, kwargs, program._output_spec.unflatten(_numbered(program._output_leaves)))
+    weights = _named_weights(program._watch._modules, program._watch._names)
+    torch.ops.braid._save_archive(program._handle, forward, list(weights), list(weights.values()), os.fspath(path))
