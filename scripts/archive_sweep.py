@@ -11,6 +11,8 @@ import tempfile
 import warnings
 from collections import Counter
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
 import torch
 from torch.utils._pytree import tree_leaves
@@ -19,6 +21,15 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from support import opinfo
 from support.device import DEVICE, seed_generators
+
+
+def gradients(outputs: Any, inputs: list[torch.Tensor], order: int) -> Any:
+    """Stand in for opinfo.gradients, whose random draws on the host cannot be traced."""
+    for remaining in reversed(range(order)):
+        outputs = [x for x in tree_leaves(outputs) if isinstance(x, torch.Tensor) and x.requires_grad]
+        weights = [torch.arange(x.numel()).view(x.shape).remainder(7).sub(2.5).to(x.device, x.dtype) for x in outputs]
+        outputs = torch.autograd.grad(outputs, inputs, weights, allow_unused=True, create_graph=remaining > 0)
+    return outputs
 
 
 def outcome_of(check: opinfo.Check, dtype: torch.dtype, path: Path) -> tuple[str, str]:
@@ -55,7 +66,7 @@ def main() -> int:
     warnings.simplefilter("ignore")
     dtype = getattr(torch, arguments.dtype)
     totals: Counter[str] = Counter()
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, mock.patch.object(opinfo, "gradients", gradients):
         for name, op in opinfo.database().items():
             if name.startswith("module.") or not any(fnmatch.fnmatchcase(name, pattern) for pattern in arguments.ops):
                 continue

@@ -4,9 +4,9 @@ import copy
 import math
 import os
 import resource
+import runpy
 import signal
 import subprocess
-from pathlib import Path
 
 import pytest
 import torch
@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from support.archives import records_of, to_device
 from support.counters import counting
 from support.device import REPOSITORY
-from support.fresh_process import output_of, run_python, run_source
+from support.fresh_process import output_of, run_source
 from torch import nn
 
 pytestmark = [pytest.mark.braid_only, pytest.mark.filterwarnings("ignore:.*torch.jit.*:DeprecationWarning")]
@@ -353,7 +353,7 @@ WITHOUT_BRAID = """
         inputs, expected = torch.load(path + ".io")
         module = torch.jit.load(path)
         for _ in range(3):
-            torch.testing.assert_close(module(*inputs), expected, rtol=1e-4, atol=1e-4)
+            torch.testing.assert_close(module(**inputs), expected, rtol=1e-4, atol=1e-4)
     assert not hasattr(torch, "braid")
     print(len(sys.argv) - 1)
 """
@@ -363,31 +363,37 @@ def test_models_run_in_a_process_without_braid(tmp_path):
     import torchvision
     import transformers as hf
 
+    def text():
+        # Transformers reads values to build a mask, unless it is given a whole one.
+        mask = torch.full((2, 1, 6, 6), -1e9).triu(1)
+        return {"input_ids": torch.randint(50, (2, 6)), "attention_mask": mask}
+
     small = {"vocab_size": 50, "num_hidden_layers": 1, "num_attention_heads": 2, "hidden_size": 16, "use_cache": False}
     models = {
-        "resnet": (torchvision.models.resnet18(), lambda: torch.randn(1, 3, 32, 32)),
-        "gpt2": (hf.GPT2LMHeadModel(hf.GPT2Config(**small)), lambda: torch.randint(50, (2, 6))),
-        "bert": (hf.BertModel(hf.BertConfig(**small, intermediate_size=32)), lambda: torch.randint(50, (2, 6))),
+        "resnet": (torchvision.models.resnet18(), lambda: {"x": torch.randn(1, 3, 32, 32)}),
+        "gpt2": (hf.GPT2LMHeadModel(hf.GPT2Config(**small, bos_token_id=0, eos_token_id=0)), text),
+        "bert": (hf.BertModel(hf.BertConfig(**small, intermediate_size=32)), text),
     }
-    for name, (model, make_input) in models.items():
-        x = make_input()
+    for name, (model, make_inputs) in models.items():
+        inputs = make_inputs()
         with torch.no_grad():
-            expected = model.eval()(x)
+            expected = model.eval()(**inputs)
         expected = dict(expected) if isinstance(expected, dict) else expected
-        torch.save(((x,), expected), tmp_path / f"{name}.io")
-        save(tmp_path / name, model.to("braid"), make_input())
-        assert_equal(torch.braid.load(tmp_path / name)(x.to("braid")), expected, rtol=1e-4, atol=1e-4)
+        torch.save((inputs, expected), tmp_path / f"{name}.io")
+        save(tmp_path / name, model.to("braid"), **make_inputs())
+        assert_equal(torch.braid.load(tmp_path / name)(**to_device(inputs, "braid")), expected, rtol=1e-4, atol=1e-4)
     assert output_of(run_source(WITHOUT_BRAID, *(tmp_path / name for name in models))) == "3"
 
 
-def test_the_cpp_example_gives_pythons_logits(tmp_path):
+def test_the_cpp_example_gives_pythons_logits(tmp_path, monkeypatch, native_codegen):
     import torch_braid
 
     def run_example():
-        example = Path(torch_braid.library_path()).parent / "examples" / "load_resnet"
+        example = torch_braid.library_path().parent / "examples" / "load_resnet"
         return subprocess.run([example, tmp_path], capture_output=True, text=True, timeout=600, check=False)
 
-    output_of(run_python(REPOSITORY / "examples" / "load_resnet.py", tmp_path, BRAID_COMPILE="off"))
+    monkeypatch.setattr("sys.argv", ["load_resnet.py", str(tmp_path)])
+    runpy.run_path(str(REPOSITORY / "examples" / "load_resnet.py"))
     assert output_of(run_example()).count("largest difference") == 3
-    (torch.from_file(str(tmp_path / "logits.f32"), shared=True, size=1)).add_(0.01)
+    torch.from_file(str(tmp_path / "logits.f32"), shared=True, size=1).add_(0.01)
     assert run_example().returncode == 1
