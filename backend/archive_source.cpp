@@ -192,8 +192,10 @@ class SourceWriter {
     for (const c10::Argument& formal : schema.arguments())
       list.push_back((formal.kwarg_only() ? formal.name() + "=" : "") + arguments[formal.name()]);
     const std::vector<std::string> results = c10::fmap(call.returns, [&](const Return&) { return text_.new_name(); });
-    text_.line(c10::Join(", ", results), results.empty() ? "" : " = ", "torch.",
-               schema.name().substr(std::string_view("aten::").size()), "(", c10::Join(", ", list), ")");
+    std::string name = schema.name().substr(std::string_view("aten::").size());
+    // TorchScript hides these two overloads. With no dimensions, amax and amin do the same.
+    if ((name == "max" || name == "min") && schema.overload_name() == "unary_out") name.insert(0, "a");
+    text_.line(c10::Join(", ", results), results.empty() ? "" : " = ", "torch.", name, "(", c10::Join(", ", list), ")");
     memory_.finish_writes();
     for (size_t k = 0; k < results.size(); ++k) {
       const Return& result = call.returns[k];

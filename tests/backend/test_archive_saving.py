@@ -53,6 +53,8 @@ def fill_in_parts(x):
     out = torch.empty(2, *x.shape, device=x.device)
     out[1] = x
     torch.mul(x, x, out=out[0])
+    torch.max(x, out=out[0, 0, 0])
+    torch.min(x, out=out[1, 1, 1])
     return out
 
 
