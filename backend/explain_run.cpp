@@ -3,13 +3,13 @@
 #include <c10/core/impl/VirtualGuardImpl.h>
 
 #include "backend/target.h"
+#include "ops/torch_releases.h"
 
 namespace braid {
 
 ExplainedRun::Moment::Moment() : on_host_(std::chrono::steady_clock::now()) {
   if (!on_cuda()) return;
-  on_gpu_.emplace(c10::kCUDA, c10::EventFlag::BACKEND_DEFAULT)
-      .record(c10::impl::VirtualGuardImpl(c10::kCUDA).getStream(backing_device()));
+  on_gpu_.emplace(c10::kCUDA, kTimingEvent).record(c10::impl::VirtualGuardImpl(c10::kCUDA).getStream(backing_device()));
 }
 
 double ExplainedRun::Moment::seconds_since(const Moment& earlier) const {

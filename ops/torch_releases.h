@@ -7,8 +7,11 @@
 
 namespace braid {
 
-/// Torch 2.16 combines event flags as bits. The bit for timing has the value of the earlier BACKEND_DEFAULT.
-inline bool asks_for_timing(c10::EventFlag flag) { return (static_cast<unsigned>(flag) & 1U) != 0; }
+/// BACKEND_DEFAULT, which torch 2.16 calls TIMING and combines with other flags as a bit.
+constexpr auto kTimingEvent = static_cast<c10::EventFlag>(1);
+inline bool asks_for_timing(c10::EventFlag flag) {
+  return (static_cast<unsigned>(flag) & static_cast<unsigned>(kTimingEvent)) != 0;
+}
 
 /// A TensorIterator that makes its own outputs. Releases with named tensors, such as 2.11, also pass their names.
 struct IteratorWithOwnOutputs : at::TensorIteratorBase {

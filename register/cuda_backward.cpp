@@ -9,7 +9,6 @@
 namespace braid {
 namespace {
 
-using torch::autograd::edge_list;
 using torch::autograd::Engine;
 using torch::autograd::variable_list;
 
@@ -20,17 +19,21 @@ constexpr const char* kCauseAndCure =
     "accelerator in a process, and \"braid\" has taken that place. Move these tensors to \"braid\" too, or run this "
     "code in a process that does not load Braid.";
 
-class ExplainingEngine final : public Engine {
+/// The arguments of Engine::execute differ between torch releases, so they are deduced.
+template <class Execute = decltype(&Engine::execute)>
+class ExplainingEngine;
+
+template <class... Arguments>
+class ExplainingEngine<variable_list (Engine::*)(Arguments...)> final : public Engine {
  public:
   static Engine& instance() {
     static ExplainingEngine engine;
     return engine;
   }
 
-  variable_list execute(const edge_list& roots, const variable_list& inputs, bool keep_graph, bool create_graph,
-                        bool accumulate_grad, const edge_list& outputs) override {
+  variable_list execute(Arguments... arguments) override {
     try {
-      return Engine::execute(roots, inputs, keep_graph, create_graph, accumulate_grad, outputs);
+      return Engine::execute(arguments...);
     } catch (const c10::Error& error) {
       TORCH_CHECK(error.msg().find(kEngineAssert) == std::string::npos, kCauseAndCure);
       throw;
@@ -43,7 +46,7 @@ class ExplainingEngine final : public Engine {
 void explain_cuda_backward() {
   // Python has an engine of its own, which torch_braid/_cuda_backward.py wraps with the same words.
   if (&Engine::get_default_engine() == &Engine::get_base_engine())
-    torch::autograd::set_default_engine_stub(&ExplainingEngine::instance);
+    torch::autograd::set_default_engine_stub(&ExplainingEngine<>::instance);
 }
 
 TORCH_LIBRARY_FRAGMENT(braid, library) {
