@@ -40,6 +40,6 @@ c10::IValue Module::run_method(const std::string& name, std::vector<c10::IValue>
   return object_->type()->getMethod(name)(std::move(inputs));
 }
 
-Module v1::load(const std::string& path) { return Module(read_archive(path, braid_device())); }
+Module load(const std::string& path) { return Module(read_archive(path, braid_device())); }
 
 }  // namespace braid

@@ -6,14 +6,26 @@
 
 #include <bit>
 #include <map>
+#include <unordered_map>
 
 namespace braid {
 namespace {
 
+std::optional<c10::OperatorHandle> find_out_form(const Operator& op) {
+  const c10::FunctionSchema& schema = op.schema();
+  const bool is_product = op.name() == "mm" || op.name() == "addmm" || op.name() == "bmm" || op.name() == "baddbmm";
+  if (!is_product && !op.handle.hasTag(at::Tag::pointwise)) return std::nullopt;
+  for (const std::string& overload : {std::string("out"), schema.overload_name() + "_out"}) {
+    const auto out = c10::Dispatcher::singleton().findSchema({schema.name(), overload});
+    if (out && out->hasKernelForDispatchKey(c10::DispatchKey::CPU) && is_out_form_of(out->schema(), schema)) return out;
+  }
+  return std::nullopt;
+}
+
 /// cuBLASLt does not promise it, and picks other kernels for other dtypes, sizes and layouts. So each kind of product
 /// is tried once, in a section's first run, which is never captured.
 bool epilogue_keeps_nan(const at::Tensor& bias, const at::Tensor& left, const at::Tensor& right) {
-  static auto& known = *new std::map<std::vector<int64_t>, bool>;  // under the recorder's lock
+  static auto& known = *new std::map<std::vector<int64_t>, bool>;
   std::vector<int64_t> kind{static_cast<int64_t>(left.scalar_type()), bias.dim()};
   for (const at::Tensor* matrix : {&left, &right}) {
     kind.push_back(matrix->stride(1) == 1 ? 1 : 0);
@@ -32,15 +44,11 @@ bool epilogue_keeps_nan(const at::Tensor& bias, const at::Tensor& left, const at
 }  // namespace
 
 const c10::OperatorHandle* out_form(const Operator& op) {
-  static const auto& forms = *[] {
-    auto* pairs = new std::vector<std::pair<c10::OperatorHandle, c10::OperatorHandle>>;
-    c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
-    for (const char* name : {"aten::mm", "aten::addmm", "aten::bmm", "aten::baddbmm"})
-      pairs->emplace_back(dispatcher.findSchemaOrThrow(name, ""), dispatcher.findSchemaOrThrow(name, "out"));
-    return pairs;
-  }();
-  const auto found = std::ranges::find_if(forms, [&](const auto& pair) { return pair.first == op.handle; });
-  return found == forms.end() ? nullptr : &found->second;
+  if (!op.is_declared()) return nullptr;
+  static auto& known = *new std::unordered_map<const Operator*, std::optional<c10::OperatorHandle>>;
+  auto found = known.find(&op);
+  if (found == known.end()) found = known.emplace(&op, find_out_form(op)).first;
+  return found->second ? &*found->second : nullptr;
 }
 
 void addmm_with_relu(c10::ArrayRef<c10::IValue> arguments, at::Tensor out) {

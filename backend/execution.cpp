@@ -18,6 +18,8 @@ namespace braid {
 namespace {
 
 constexpr size_t kMaxSpares = 16;
+/// The allocator serves blocks up to this size quickly, and without leaving gaps that matter.
+constexpr int64_t kSmallBytes = 32 << 10;
 
 c10::Scalar scalar_from(int64_t bits, c10::ScalarType dtype) {
   if (c10::isFloatingType(dtype)) return std::bit_cast<double>(bits);
@@ -35,6 +37,7 @@ Execution::Execution(const Trace& trace, const Plan& plan, c10::IntArrayRef valu
 }
 
 c10::Storage Execution::take_spare(int64_t bytes) {
+  if (bytes <= kSmallBytes) return {};
   const auto fits = [&](const c10::Storage& spare) { return spare && std::cmp_equal(spare.nbytes(), bytes); };
   const auto found = std::find_if(spares_.rbegin(), spares_.rend(), fits);
   if (found != spares_.rend()) return std::move(*found);
@@ -131,8 +134,11 @@ void Execution::call_builtin(const Builtin& builtin) {
   // Boxing drops the arguments before it reads a returned tuple of references to them.
   const torch::jit::Stack keep_alive = call.writes && call.returns.size() > 1 ? stack_ : torch::jit::Stack();
   const c10::OperatorHandle* out = builtin.results.size() == 1 ? out_form(*call.op) : nullptr;
-  if (out != nullptr && !buffers_[builtin.results[0]]) buffers_[builtin.results[0]] = take_spare(call.result_bytes[0]);
-  spares_.clear();
+  if (out == nullptr) {
+    spares_.clear();
+  } else if (!buffers_[builtin.results[0]]) {
+    buffers_[builtin.results[0]] = take_spare(call.result_bytes[0]);
+  }
   if (builtin.applies_relu) {
     addmm_with_relu(stack_, tensor_on(ensure(builtin.results[0]), call.results[0], 0));
   } else if (out != nullptr && buffers_[builtin.results[0]]) {
@@ -208,7 +214,7 @@ void Execution::run(size_t begin, size_t end) {
     for (const int buffer : step.releases) {
       c10::Storage released = std::move(buffers_[buffer]);
       // CUDA's allocator does the same, and repeats its addresses, on which replay depends.
-      if (released && released.unique() && !on_cuda() && spares_.size() < kMaxSpares)
+      if (released && released.unique() && released.nbytes() > kSmallBytes && !on_cuda() && spares_.size() < kMaxSpares)
         spares_.push_back(std::move(released));
     }
   }

@@ -120,11 +120,11 @@ Graph lower_trace(const Trace& trace, c10::ArrayRef<Sym> dims) {
 }
 
 Plan plan_as_recorded(const Trace& trace) {
-  Program program(buffers_of(trace));
-  program.steps.reserve(trace.entries.size());
+  Procedure procedure(buffers_of(trace));
+  procedure.steps.reserve(trace.entries.size());
   for (int position = 0; position < std::ssize(trace.entries); ++position)
-    program.steps.emplace_back(builtin_of(trace, position));
-  return assemble_plan(std::move(program), nullptr);
+    procedure.steps.emplace_back(builtin_of(trace, position));
+  return assemble_plan(std::move(procedure), nullptr);
 }
 
 }  // namespace braid

@@ -15,7 +15,7 @@ namespace {
 
 struct Pass {
   const char* name;
-  void (*run)(Program&, Target);
+  void (*run)(Procedure&, Target);
 };
 
 constexpr std::array kPasses{
@@ -165,10 +165,10 @@ void attribute_ops(Plan& plan, const Graph& graph) {
 
 }  // namespace
 
-Plan assemble_plan(Program program, Codegen* codegen) {
-  Plan plan{std::move(program.buffers), std::move(program.final_buffers), {}, {}};
-  plan.steps.reserve(program.steps.size());
-  for (Step& step : program.steps) {
+Plan assemble_plan(Procedure procedure, Codegen* codegen) {
+  Plan plan{std::move(procedure.buffers), std::move(procedure.final_buffers), {}, {}};
+  plan.steps.reserve(procedure.steps.size());
+  for (Step& step : procedure.steps) {
     std::vector<BufferUse> uses = uses_of(step);
     if (auto* kernel = std::get_if<te::Kernel>(&step)) {
       TORCH_INTERNAL_ASSERT(codegen != nullptr);
@@ -186,13 +186,13 @@ Plan assemble_plan(Program program, Codegen* codegen) {
 Plan make_plan(Graph graph, Codegen& codegen, Target target) {
   merge_duplicates(graph);
   if (codegen.wants_epilogues()) attach_epilogues(graph);
-  Program program = decompose(graph, target);
-  if (dumping(DumpTopic::Passes)) dump("after decompose", c10::str('\n', program));
+  Procedure procedure = decompose(graph, target);
+  if (dumping(DumpTopic::Passes)) dump("after decompose", c10::str('\n', procedure));
   for (const Pass& pass : kPasses) {
-    pass.run(program, target);
-    if (dumping(DumpTopic::Passes)) dump(c10::str("after ", pass.name), c10::str('\n', program));
+    pass.run(procedure, target);
+    if (dumping(DumpTopic::Passes)) dump(c10::str("after ", pass.name), c10::str('\n', procedure));
   }
-  Plan plan = assemble_plan(std::move(program), &codegen);
+  Plan plan = assemble_plan(std::move(procedure), &codegen);
   attribute_ops(plan, graph);
   std::vector<Executable*> executables;
   for (PlanStep& step : plan.steps) {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "lowering/codegen/codegen.h"
-#include "lowering/passes/program.h"
+#include "lowering/passes/procedure.h"
 
 namespace braid {
 
@@ -61,7 +61,7 @@ struct Plan {
 /// Fuses the graph and builds its kernels. The caller's Tape::Scope collects the guards.
 Plan make_plan(Graph graph, Codegen& codegen, Target target);
 
-/// Turns a program into a plan, with no further optimisation. Only a program with kernels needs a codegen.
-Plan assemble_plan(Program program, Codegen* codegen);
+/// Turns a procedure into a plan, with no further optimisation. Only a procedure with kernels needs a codegen.
+Plan assemble_plan(Procedure procedure, Codegen* codegen);
 
 }  // namespace braid

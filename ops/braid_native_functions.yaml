@@ -108,6 +108,8 @@ fusible:
   - {op: gt.Scalar, in_place: gt_.Scalar}
   - {op: ge.Tensor, in_place: ge_.Tensor}
   - {op: ge.Scalar, in_place: ge_.Scalar}
+  - {op: isposinf}
+  - {op: isneginf}
   - {op: isnan, shape: pointwise}
   - {op: bitwise_and.Tensor, in_place: bitwise_and_.Tensor}
   - {op: logical_and, in_place: logical_and_, shape: pointwise}

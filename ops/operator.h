@@ -51,4 +51,7 @@ struct Operator {
   Effects effects;
 };
 
+/// Whether a schema is another but for a last argument, `out`, which is its one result.
+bool is_out_form_of(const c10::FunctionSchema& out, const c10::FunctionSchema& functional);
+
 }  // namespace braid

@@ -24,19 +24,9 @@ bool is_safe_beside(const at::Tensor& out, const c10::IValue& argument, bool is_
 }  // namespace
 
 const Operator* functional_twin(const c10::FunctionSchema& schema) {
-  const std::vector<c10::Argument>& arguments = schema.arguments();
-  if (std::ranges::count_if(arguments, &c10::Argument::is_out) != 1 || !arguments.back().is_out() ||
-      schema.returns().size() != 1) {
-    return nullptr;
-  }
-  const auto alike = [](const c10::Argument& a, const c10::Argument& b) {
-    return a.name() == b.name() && *a.type() == *b.type();
-  };
   for (const FusibleOp& candidate : fusible_ops()) {
-    if (schema.name() != c10::str("aten::", candidate.base_name)) continue;
-    const Operator& twin = candidate.get();
-    if (std::ranges::equal(twin.schema().arguments(), c10::ArrayRef(arguments).slice(0, arguments.size() - 1), alike))
-      return &twin;
+    if (schema.name().ends_with(candidate.base_name) && is_out_form_of(schema, candidate.get().schema()))
+      return &candidate.get();
   }
   return nullptr;
 }

@@ -3,6 +3,7 @@
 #include <ATen/core/functional.h>
 #include <ATen/core/grad_mode.h>
 
+#include "backend/archive.h"
 #include "backend/capture.h"
 #include "backend/program_cache.h"
 #include "include/braid/program.h"
@@ -61,7 +62,7 @@ torch::jit::Stack finish_capture(const torch::jit::Stack& arguments) {
 }
 
 torch::jit::Stack call_program(const torch::jit::Stack& arguments) {
-  return {v1::Program(held_by<ProgramHandle>(arguments[0]).program)(arguments[1].toTensorVector())};
+  return {Program(held_by<ProgramHandle>(arguments[0]).program)(arguments[1].toTensorVector())};
 }
 
 torch::jit::Stack new_program_cache(const torch::jit::Stack& /*arguments*/) { return {new_capsule<ProgramCache>()}; }
@@ -110,7 +111,6 @@ TORCH_LIBRARY_FRAGMENT(braid, library) {
                         "(Capsule cache, Tensor[] tensors, Scalar[] numbers, Capsule program, Scalar[] results) -> ()");
 }
 
-inline namespace v1 {
 
 std::vector<at::Tensor> Program::operator()(at::TensorList inputs) const {
   const std::optional<std::string> reason = captured_->why_not(inputs);
@@ -129,5 +129,8 @@ Program trace(const std::function<std::vector<at::Tensor>(at::TensorList)>& func
   return Program(capture.finish(function(capture.inputs())));
 }
 
-}  // namespace v1
+void Program::save(const std::string& path) const {
+  save_archive(captured_->recording(), plain_forward(captured_->recording()), {}, path);
+}
+
 }  // namespace braid

@@ -7,7 +7,6 @@
 #include <vector>
 
 namespace braid {
-inline namespace v1 {
 
 /// A TorchScript module whose weights are on the braid device, and whose ops are recorded and fused. Copies share it.
 class Module {
@@ -29,5 +28,4 @@ class Module {
 /// is missing, truncated, of another kind or too new. An archive is code: load only those that you trust.
 Module load(const std::string& path);
 
-}  // namespace v1
 }  // namespace braid

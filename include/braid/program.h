@@ -12,7 +12,6 @@ namespace braid {
 
 class CapturedProgram;
 
-inline namespace v1 {
 
 /// The ops of one run of a function, which it repeats on new inputs without recording them. Copies share one program,
 /// and any thread may call it.
@@ -35,5 +34,4 @@ class Program {
 /// repeated, such as a read of a value.
 Program trace(const std::function<std::vector<at::Tensor>(at::TensorList)>& function, at::TensorList inputs);
 
-}  // namespace v1
 }  // namespace braid

@@ -142,12 +142,22 @@ template <class V, class T> INLINE V decode(Like<V, Raw<T>> raw) {
   else if constexpr (sizeof(T) < 4) return widen(raw);
   else return raw;
 }
+template <class R, class V> INLINE R shorten(V x) {
+#if defined(__AVX2__)
+  if constexpr (sizeof(Lane<R>) == 1 && sizeof(V) == 32) {  // compilers do this lane by lane
+    const Vec<int, 8> bytes = (Vec<int, 8>)x & 255;
+    const auto words = __builtin_ia32_packusdw128(__builtin_shufflevector(bytes, bytes, 0, 1, 2, 3), __builtin_shufflevector(bytes, bytes, 4, 5, 6, 7));
+    return bit_cast<R>(((Vec<i64, 2>)__builtin_ia32_packuswb128(words, words))[0]);
+  }
+#endif
+  return __builtin_convertvector(x, R);
+}
 template <class T, class V> INLINE Like<V, Raw<T>> encode(V x) {
   typedef Like<V, Raw<T>> R;
   if constexpr (kSame<T, half16>) return to_half(x);
-  else if constexpr (kSame<T, bfloat16>) return __builtin_convertvector(round_to_bfloat16(x) >> 16, R);
-  else if constexpr (kSame<T, bool8>) return __builtin_convertvector(__builtin_convertvector(x & 1, Like<V, short>), R);
-  else return __builtin_convertvector(x, R);
+  else if constexpr (kSame<T, bfloat16>) return shorten<R>(round_to_bfloat16(x) >> 16);
+  else if constexpr (kSame<T, bool8>) return shorten<R>(x & 1);
+  else return shorten<R>(x);
 }
 template <class R, class T> __attribute__((noinline, cold)) static R gather_some(const T* p, Index lanes, Index stride) {
   R raw{};

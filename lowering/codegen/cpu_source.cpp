@@ -130,7 +130,10 @@ class CpuWriter {
   }
 
   void open_lane_loop() {
-    out_.open("for (Index j = tile_begin; j < tile_end; j += kLanes)");
+    constexpr size_t kShortBody = 8;
+    if (kernel_.reduces() && !in_rows_ && kernel_.exprs.size() <= kShortBody && tail_ == Tail::None)
+      out_.line("#pragma GCC unroll 4");
+    out_.open("for (Index j = tile_begin, slot = 0; j < tile_end; j += kLanes, ++slot)");
     out_.line("const Index lanes = ", tail_ == Tail::Partial ? "least(kLanes, tile_end - j);" : "kLanes;");
     if (lane_axis_ >= 0) out_.bind_axis(lane_axis_, tail_ == Tail::StepsBack ? "least(j, length - kLanes)" : "j");
   }
@@ -145,7 +148,7 @@ class CpuWriter {
         id, kernel_.exprs[id].op == te::Op::ReduceSum && kernel_.exprs[id].type == te::DType::Float && !is_short);
   }
 
-  std::string accumulator(int id) const { return c10::str('a', id, in_rows_ ? "[0]" : "[(j - tile_begin) / kLanes]"); }
+  std::string accumulator(int id) const { return c10::str('a', id, in_rows_ ? "[0]" : "[slot]"); }
 
   /// Costly values that this sweep is the first to compute and a later one needs again. They wait on the stack.
   std::vector<int> worth_keeping(int sweep) const {

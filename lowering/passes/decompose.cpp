@@ -34,29 +34,29 @@ Builtin builtin_for(const Operation& operation, const char* refusal) {
       operation.applies_relu};
 }
 
-const char* append_stages(const Operation& operation, Program& program, Target target) {
+const char* append_stages(const Operation& operation, Procedure& procedure, Target target) {
   if (operation.applies_relu) return "it is a library's matrix product, with a ReLU as its epilogue";
   const auto row = te::operator_table().find(operation.name);
   if (row == te::operator_table().end()) return "it has no fused form";
   if (const char* reason = why_not(operation)) return reason;
   if (operation.results[0].buffer < 0 && operation.results.size() == 1) return "its result is undefined";
-  te::OpBuilder builder(operation, program.buffers, target);
+  te::OpBuilder builder(operation, procedure.buffers, target);
   if (!row->second(builder)) return "it has no fused form for these arguments";
-  for (te::Kernel& stage : builder.take_stages()) program.steps.emplace_back(std::move(stage));
+  for (te::Kernel& stage : builder.take_stages()) procedure.steps.emplace_back(std::move(stage));
   return nullptr;
 }
 
 }  // namespace
 
-Program decompose(const Graph& graph, Target target) {
-  Program program(graph.buffers);
+Procedure decompose(const Graph& graph, Target target) {
+  Procedure procedure(graph.buffers);
   for (const Operation& operation : graph.operations) {
-    const char* refusal = append_stages(operation, program, target);
+    const char* refusal = append_stages(operation, procedure, target);
     if (refusal == nullptr) continue;
     if (dumping(DumpTopic::Fallback)) dump("builtin", c10::str(operation.recorded_name, ", since ", refusal));
-    program.steps.emplace_back(builtin_for(operation, refusal));
+    procedure.steps.emplace_back(builtin_for(operation, refusal));
   }
-  return program;
+  return procedure;
 }
 
 }  // namespace braid

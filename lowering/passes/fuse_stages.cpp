@@ -123,10 +123,10 @@ class Fuser {
 
 }  // namespace
 
-void fuse_stages(Program& program, Target target) {
-  Fuser fuser(program.buffers.size(), target);
-  for (size_t index = 0; index < program.steps.size(); ++index) fuser.add(std::move(program.steps[index]), index);
-  program.steps = fuser.finish();
+void fuse_stages(Procedure& procedure, Target target) {
+  Fuser fuser(procedure.buffers.size(), target);
+  for (size_t index = 0; index < procedure.steps.size(); ++index) fuser.add(std::move(procedure.steps[index]), index);
+  procedure.steps = fuser.finish();
 }
 
 }  // namespace braid

@@ -82,16 +82,16 @@ std::optional<Parts> substitute_pieces(Parts waiting, const Parts& pieces, Sym b
 
 class PieceInliner {
  public:
-  PieceInliner(Program& program, Target target)
-      : program_(program), users_(program), large_bytes_(target == Target::Cuda ? 8 << 20 : 256 << 10) {}
+  PieceInliner(Procedure& procedure, Target target)
+      : procedure_(procedure), users_(procedure), large_bytes_(target == Target::Cuda ? 8 << 20 : 256 << 10) {}
 
   /// Acts when the step is the last to write a buffer that is written in pieces.
   void inline_step(size_t index) {
-    const auto* last = std::get_if<Kernel>(&program_.steps[index]);
+    const auto* last = std::get_if<Kernel>(&procedure_.steps[index]);
     if (last == nullptr || !(last->stores[0].is_piece || rewritten_.contains(index))) return;
     const int buffer = destination_of(*last).buffer;
     const std::vector<size_t>& readers = users_.readers[buffer];
-    if (program_.buffers[buffer].is_live || users_.writers[buffer].back() != index || readers.empty() ||
+    if (procedure_.buffers[buffer].is_live || users_.writers[buffer].back() != index || readers.empty() ||
         readers[0] <= index) {
       return;
     }
@@ -101,29 +101,29 @@ class PieceInliner {
     int64_t added_kernels = -std::ssize(pieces);
     for (const size_t reader : readers) {
       const Parts before = parts_of(reader);
-      std::optional<Parts> parts = substitute_pieces(before, pieces, program_.buffers[buffer].bytes);
+      std::optional<Parts> parts = substitute_pieces(before, pieces, procedure_.buffers[buffer].bytes);
       if (!parts || parts->size() * parts->front().exprs.size() > kMaxRepeatedExprs) return;
       added_kernels += std::ssize(*parts) - std::ssize(before);
       results.emplace(reader, std::move(*parts));
     }
-    if (added_kernels > 0 && program_.buffers[buffer].bytes.hint() < large_bytes_) return;
+    if (added_kernels > 0 && procedure_.buffers[buffer].bytes.hint() < large_bytes_) return;
     for (auto& [reader, parts] : results) rewritten_[reader] = std::move(parts);
   }
 
   /// Parts go to a new buffer where the old one has contents, so that they need no order among themselves.
   void finish() {
-    Renaming renaming(program_);
+    Renaming renaming(procedure_);
     std::vector<Step> steps;
-    for (size_t index = 0; index < program_.steps.size(); ++index) {
+    for (size_t index = 0; index < procedure_.steps.size(); ++index) {
       const auto found = rewritten_.find(index);
       if (found == rewritten_.end()) {
-        renaming.apply(steps.emplace_back(std::move(program_.steps[index])));
+        renaming.apply(steps.emplace_back(std::move(procedure_.steps[index])));
         continue;
       }
-      const Kernel& whole = std::get<Kernel>(program_.steps[index]);
+      const Kernel& whole = std::get<Kernel>(procedure_.steps[index]);
       const int buffer = destination_of(whole).buffer;
       const bool is_cut = found->second.size() > 1;
-      const bool is_fresh = !program_.buffers[buffer].is_input && users_.writers[buffer][0] == index &&
+      const bool is_fresh = !procedure_.buffers[buffer].is_input && users_.writers[buffer][0] == index &&
                             (users_.readers[buffer].empty() || users_.readers[buffer][0] > index);
       const size_t first = steps.size();
       for (Kernel& part : found->second) renaming.apply(steps.emplace_back(std::move(part)));
@@ -139,13 +139,13 @@ class PieceInliner {
       }
     }
     renaming.finish();
-    program_.steps = std::move(steps);
+    procedure_.steps = std::move(steps);
   }
 
  private:
   Parts parts_of(size_t index) const {
     const auto found = rewritten_.find(index);
-    return found != rewritten_.end() ? found->second : Parts{std::get<Kernel>(program_.steps[index])};
+    return found != rewritten_.end() ? found->second : Parts{std::get<Kernel>(procedure_.steps[index])};
   }
 
   /// Empty unless the writers are disjoint, and their sources are still as they were at the last reader.
@@ -153,7 +153,7 @@ class PieceInliner {
     const std::vector<size_t>& writers = users_.writers[buffer];
     Parts pieces;
     for (const size_t writer : writers) {
-      const auto* stage = std::get_if<Kernel>(&program_.steps[writer]);
+      const auto* stage = std::get_if<Kernel>(&procedure_.steps[writer]);
       if (stage == nullptr || (writers.size() > 1 && !stage->stores[0].is_piece)) return {};
       for (Kernel& piece : parts_of(writer)) {
         if (users_.sources_change(piece, writer, users_.readers[buffer].back())) return {};
@@ -166,9 +166,9 @@ class PieceInliner {
   bool pays(int buffer, const Parts& pieces) const {
     int64_t evaluated_bytes = 0;
     for (const size_t index : users_.readers[buffer]) {
-      const auto* reader = std::get_if<Kernel>(&program_.steps[index]);
+      const auto* reader = std::get_if<Kernel>(&procedure_.steps[index]);
       if (reader == nullptr || reader->reduces()) return false;
-      if (!reader->stores[0].is_piece && !program_.covers(*reader, reader->stores[0])) return false;
+      if (!reader->stores[0].is_piece && !procedure_.covers(*reader, reader->stores[0])) return false;
       for (const Kernel& part : parts_of(index)) {
         for (const Access& access : part.accesses) {
           if (access.buffer == buffer)
@@ -176,14 +176,14 @@ class PieceInliner {
         }
       }
     }
-    return evaluated_bytes <= program_.buffers[buffer].bytes.hint() ||
+    return evaluated_bytes <= procedure_.buffers[buffer].bytes.hint() ||
            std::ranges::all_of(pieces, [](const Kernel& piece) {
              const ProducerCost cost(piece);
              return cost.loads <= 1 && cost.compute <= 10;
            });
   }
 
-  Program& program_;
+  Procedure& procedure_;
   BufferUsers users_;
   /// From this size on, saving a trip through memory is worth more launches.
   int64_t large_bytes_;
@@ -192,9 +192,9 @@ class PieceInliner {
 
 }  // namespace
 
-void inline_pieces(Program& program, Target target) {
-  PieceInliner inliner(program, target);
-  for (size_t index = 0; index < program.steps.size(); ++index) inliner.inline_step(index);
+void inline_pieces(Procedure& procedure, Target target) {
+  PieceInliner inliner(procedure, target);
+  for (size_t index = 0; index < procedure.steps.size(); ++index) inliner.inline_step(index);
   inliner.finish();
 }
 

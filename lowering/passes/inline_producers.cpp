@@ -21,38 +21,38 @@ std::optional<Kernel> substitute_all(const Kernel& producer, std::optional<Kerne
 
 class Inliner {
  public:
-  Inliner(Program& program, Target target)
-      : program_(program), recompute_limit_(target == Target::Cuda ? 100 : 36), users_(program) {
+  Inliner(Procedure& procedure, Target target)
+      : procedure_(procedure), recompute_limit_(target == Target::Cuda ? 100 : 36), users_(procedure) {
     size_t builtins = 0;
-    for (size_t index = 0; index < program.steps.size(); ++index) {
-      builtins += std::holds_alternative<Builtin>(program.steps[index]) ? 1 : 0;
+    for (size_t index = 0; index < procedure.steps.size(); ++index) {
+      builtins += std::holds_alternative<Builtin>(procedure.steps[index]) ? 1 : 0;
       builtins_so_far_.push_back(builtins);
     }
   }
 
   /// The producer stays in place; drop_dead_stores removes it once it has no readers.
   void inline_step(size_t index) {
-    const auto* producer = std::get_if<Kernel>(&program_.steps[index]);
+    const auto* producer = std::get_if<Kernel>(&procedure_.steps[index]);
     if (producer == nullptr || producer->reduces()) return;
     const int buffer = producer->accesses[producer->stores[0].access].buffer;
     const std::vector<size_t>& readers = users_.readers[buffer];
-    if (users_.writers[buffer].size() != 1 || program_.buffers[buffer].is_input || readers.empty() ||
-        readers[0] <= index || !program_.covers(*producer, producer->stores[0])) {
+    if (users_.writers[buffer].size() != 1 || procedure_.buffers[buffer].is_input || readers.empty() ||
+        readers[0] <= index || !procedure_.covers(*producer, producer->stores[0])) {
       return;
     }
     const ProducerCost cost(*producer);
     const bool is_free = cost.loads == 0 && cost.compute <= 4;
-    if (!is_free && (program_.buffers[buffer].is_live || !pays(index, buffer, cost))) return;
+    if (!is_free && (procedure_.buffers[buffer].is_live || !pays(index, buffer, cost))) return;
     std::vector<std::pair<size_t, Kernel>> rewritten;
     for (const size_t reader : readers) {
-      const auto* consumer = std::get_if<Kernel>(&program_.steps[reader]);
+      const auto* consumer = std::get_if<Kernel>(&procedure_.steps[reader]);
       std::optional<Kernel> result;
       if (consumer != nullptr && !users_.sources_change(*producer, index, reader))
         result = substitute_all(*producer, *consumer);
       if (result) rewritten.emplace_back(reader, std::move(*result));
       if (!result && !is_free) return;
     }
-    for (auto& [reader, kernel] : rewritten) program_.steps[reader] = std::move(kernel);
+    for (auto& [reader, kernel] : rewritten) procedure_.steps[reader] = std::move(kernel);
   }
 
  private:
@@ -62,7 +62,7 @@ class Inliner {
     // Readers at one offset tend to merge and share an evaluation. Those of a stencil cannot.
     std::set<int64_t> offsets;
     for (const size_t reader : users_.readers[buffer]) {
-      const auto* consumer = std::get_if<Kernel>(&program_.steps[reader]);
+      const auto* consumer = std::get_if<Kernel>(&procedure_.steps[reader]);
       if (consumer == nullptr) return false;
       for (const Access& access : consumer->accesses) {
         if (access.buffer != buffer) continue;
@@ -81,7 +81,7 @@ class Inliner {
     return cost.is_light() || builtins_so_far_[users_.readers[buffer].back()] - builtins_so_far_[index] <= 1;
   }
 
-  Program& program_;
+  Procedure& procedure_;
   int recompute_limit_;
   BufferUsers users_;
   std::vector<size_t> builtins_so_far_;
@@ -89,9 +89,9 @@ class Inliner {
 
 }  // namespace
 
-void inline_producers(Program& program, Target target) {
-  Inliner inliner(program, target);
-  for (size_t index = 0; index < program.steps.size(); ++index) inliner.inline_step(index);
+void inline_producers(Procedure& procedure, Target target) {
+  Inliner inliner(procedure, target);
+  for (size_t index = 0; index < procedure.steps.size(); ++index) inliner.inline_step(index);
 }
 
 }  // namespace braid

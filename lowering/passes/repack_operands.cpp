@@ -19,7 +19,7 @@ bool is_worth_repacking(const te::Kernel& kernel, int index, int lanes) {
 }
 
 /// Points the access at a dense temporary with the lanes innermost, and returns the kernel that fills it.
-te::Kernel repack(te::Kernel& kernel, te::Access& access, size_t lanes, Program& program) {
+te::Kernel repack(te::Kernel& kernel, te::Access& access, size_t lanes, Procedure& procedure) {
   std::vector<te::Axis> axes;
   te::Access packed{-1, access.dtype, 0, Syms(kernel.axes.size())};
   packed.strides[lanes] = 1;
@@ -30,15 +30,15 @@ te::Kernel repack(te::Kernel& kernel, te::Access& access, size_t lanes, Program&
     packed.strides[axis] = elements;
     elements = elements * kernel.axes[axis].size;
   }
-  packed.buffer = program.add_buffer(elements * static_cast<int64_t>(c10::elementSize(access.dtype)));
+  packed.buffer = procedure.add_buffer(elements * static_cast<int64_t>(c10::elementSize(access.dtype)));
   return copy_stage(std::move(axes), std::exchange(access, packed), packed, kernel);
 }
 
 }  // namespace
 
-void repack_operands(Program& program, Target target) {
+void repack_operands(Procedure& procedure, Target target) {
   std::vector<Step> steps;
-  for (Step& step : program.steps) {
+  for (Step& step : procedure.steps) {
     auto* kernel = std::get_if<te::Kernel>(&step);
     if (kernel != nullptr && kernel->points() >= kFewestPointsToRepack && kernel->axes.size() > 1) {
       *kernel = te::order_loops(std::move(*kernel));
@@ -46,7 +46,7 @@ void repack_operands(Program& program, Target target) {
       const size_t first_copy = steps.size();
       for (int index = 0; index < std::ssize(kernel->accesses); ++index) {
         if (!is_worth_repacking(*kernel, index, lanes)) continue;
-        te::Kernel copy = repack(*kernel, kernel->accesses[index], lanes, program);
+        te::Kernel copy = repack(*kernel, kernel->accesses[index], lanes, procedure);
         std::optional<te::Kernel> both;
         if (steps.size() > first_copy) both = merge_kernels(std::get<te::Kernel>(steps.back()), copy, target);
         if (both) steps.pop_back();
@@ -55,7 +55,7 @@ void repack_operands(Program& program, Target target) {
     }
     steps.push_back(std::move(step));
   }
-  program.steps = std::move(steps);
+  procedure.steps = std::move(steps);
 }
 
 }  // namespace braid

@@ -17,7 +17,7 @@ bool reads_elsewhere(const Kernel& stage) {
 }
 
 /// Computes into a temporary and copies that to the destination.
-void write_through_temporary(Kernel stage, Program& program, std::vector<Step>& steps) {
+void write_through_temporary(Kernel stage, Procedure& procedure, std::vector<Step>& steps) {
   const Access destination = stage.accesses[stage.stores[0].access];
   const std::vector<te::Axis> axes = stage.axes;
   Access temporary{-1, destination.dtype, 0, Syms(axes.size())};
@@ -26,7 +26,7 @@ void write_through_temporary(Kernel stage, Program& program, std::vector<Step>& 
     temporary.strides[axis] = elements;
     elements = elements * axes[axis].size;
   }
-  temporary.buffer = program.add_buffer(elements * static_cast<int64_t>(c10::elementSize(temporary.dtype)));
+  temporary.buffer = procedure.add_buffer(elements * static_cast<int64_t>(c10::elementSize(temporary.dtype)));
   Kernel copy = copy_stage(axes, temporary, destination, stage);
   redirect_store(stage, temporary);
   steps.emplace_back(std::move(stage));
@@ -67,10 +67,10 @@ std::optional<std::vector<Kernel>> copy_the_rest(const Kernel& stage, Sym bytes,
 
 }  // namespace
 
-void separate_overlaps(Program& program, Target /*target*/) {
-  Renaming renaming(program);
+void separate_overlaps(Procedure& procedure, Target /*target*/) {
+  Renaming renaming(procedure);
   std::vector<Step> steps;
-  for (Step& step : program.steps) {
+  for (Step& step : procedure.steps) {
     renaming.apply(step);
     auto* stage = std::get_if<Kernel>(&step);
     if (stage == nullptr || !reads_elsewhere(*stage)) {
@@ -79,13 +79,13 @@ void separate_overlaps(Program& program, Target /*target*/) {
     }
     // A write of most of a buffer goes to a new one; a smaller write is cheaper through a temporary.
     Access destination = stage->accesses[stage->stores[0].access];
-    const Sym bytes = program.buffers[destination.buffer].bytes;
-    const auto next_buffer = static_cast<int>(program.buffers.size());
+    const Sym bytes = procedure.buffers[destination.buffer].bytes;
+    const auto next_buffer = static_cast<int>(procedure.buffers.size());
     auto rest = 2 * stage->footprint(destination) > bytes.hint()
                     ? copy_the_rest(*stage, bytes, destination.buffer, next_buffer)
                     : std::nullopt;
     if (!rest) {
-      write_through_temporary(std::move(*stage), program, steps);
+      write_through_temporary(std::move(*stage), procedure, steps);
       continue;
     }
     destination.buffer = renaming.relocate(destination.buffer);
@@ -94,7 +94,7 @@ void separate_overlaps(Program& program, Target /*target*/) {
     steps.insert(steps.end(), rest->begin(), rest->end());
   }
   renaming.finish();
-  program.steps = std::move(steps);
+  procedure.steps = std::move(steps);
 }
 
 }  // namespace braid

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "lowering/passes/program.h"
+#include "lowering/passes/procedure.h"
 #include "lowering/tensorexpr/rewrite.h"
 
 namespace braid {

@@ -190,6 +190,10 @@ Term addcmul(Args x) {
 
 Term sixth(Args x, Term v) { return x.op.on_cuda() ? v * (1.0F / 6) : v / 6; }
 
+Term is_infinity(Term v, double sign) {
+  return v.is_floating() ? eq(v, sign * std::numeric_limits<double>::infinity()) : ne(v, v);
+}
+
 Term sign(Term v) { return widen(v > 0, v.type()) - widen(v < 0, v.type()); }
 
 #define BRAID_FORMULA(expression) []([[maybe_unused]] Args x) -> std::optional<Term> { return expression; }
@@ -283,6 +287,8 @@ void add_pointwise_operators(OperatorTable& table) {
       {{"le.Tensor", "le.Scalar"}, Common, binary<Op::Le>},
       {{"gt.Tensor", "gt.Scalar"}, Common, BRAID_FORMULA(x.rounded(0) > x.rounded(1))},
       {{"ge.Tensor", "ge.Scalar"}, Common, BRAID_FORMULA(x.rounded(0) >= x.rounded(1))},
+      {{"isposinf"}, Common, BRAID_FORMULA(is_infinity(x[0], 1))},
+      {{"isneginf"}, Common, BRAID_FORMULA(is_infinity(x[0], -1))},
       {{"isnan"}, Common, BRAID_FORMULA(ne(x[0], x[0]))},
       {{"bitwise_and.Tensor"}, Common, binary<Op::And>},
       {{"bitwise_or.Tensor"}, Common, binary<Op::Or>},

@@ -9,9 +9,9 @@ namespace {
 Plan chain(int length) {
   std::vector<Buffer> buffers(length + 1);
   buffers.front().is_input = buffers.back().is_live = true;
-  Program program(buffers);
-  for (int k = 0; k < length; ++k) program.steps.emplace_back(Builtin{k, {k}, {k + 1}, {false}});
-  return assemble_plan(std::move(program), nullptr);
+  Procedure procedure(buffers);
+  for (int k = 0; k < length; ++k) procedure.steps.emplace_back(Builtin{k, {k}, {k + 1}, {false}});
+  return assemble_plan(std::move(procedure), nullptr);
 }
 
 TEST(Sections, WhatCannotBeCapturedSplitsThePlan) {

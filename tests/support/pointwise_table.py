@@ -18,6 +18,7 @@ UNARY = {
     EXACT: [
         *("-x", "x.abs()", "x.sign()", "x.sgn()", "x.signbit()", "~x", "x.logical_not()", "x.clone()", "x.square()"),
         *("x.floor()", "x.ceil()", "x.round()", "x.trunc()", "x.frac()", "x.reciprocal()", "x.relu()"),
+        *("x.isposinf()", "x.isneginf()"),
         *("x.isnan()", "x.isinf()", "x.isfinite()", "x.nan_to_num()", "x.nan_to_num(1, 2, -2)"),
         *("torch.zeros_like(x)", "torch.full_like(x, 3)", "new(x).fill_(1)", "new(x).neg_()", "new(x).relu_()"),
     ],

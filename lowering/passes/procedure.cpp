@@ -1,4 +1,4 @@
-#include "lowering/passes/program.h"
+#include "lowering/passes/procedure.h"
 
 #include <c10/util/StringUtil.h>
 
@@ -10,16 +10,16 @@
 
 namespace braid {
 
-Program::Program(std::vector<Buffer> storages) : buffers(std::move(storages)), final_buffers(buffers.size()) {
+Procedure::Procedure(std::vector<Buffer> storages) : buffers(std::move(storages)), final_buffers(buffers.size()) {
   std::iota(final_buffers.begin(), final_buffers.end(), 0);
 }
 
-int Program::add_buffer(Sym bytes) {
+int Procedure::add_buffer(Sym bytes) {
   buffers.push_back({bytes});
   return static_cast<int>(buffers.size()) - 1;
 }
 
-bool Program::covers(const te::Kernel& kernel, const te::Store& store) const {
+bool Procedure::covers(const te::Kernel& kernel, const te::Store& store) const {
   const te::Access& access = kernel.accesses[store.access];
   if (kernel.footprint(access) != buffers[access.buffer].bytes.hint()) return false;
   const Sym elements = kernel.count(false) * (kernel.moves_along_reduced(access) ? kernel.count(true) : 1);
@@ -45,9 +45,9 @@ std::vector<BufferUse> uses_of(const Step& step) {
   return uses;
 }
 
-BufferUsers::BufferUsers(const Program& program) : readers(program.buffers.size()), writers(program.buffers.size()) {
-  for (size_t index = 0; index < program.steps.size(); ++index) {
-    for (const BufferUse& use : uses_of(program.steps[index])) {
+BufferUsers::BufferUsers(const Procedure& procedure) : readers(procedure.buffers.size()), writers(procedure.buffers.size()) {
+  for (size_t index = 0; index < procedure.steps.size(); ++index) {
+    for (const BufferUse& use : uses_of(procedure.steps[index])) {
       std::vector<size_t>& users = (use.writes ? writers : readers)[use.buffer];
       if (users.empty() || users.back() != index) users.push_back(index);
     }
@@ -63,7 +63,7 @@ bool BufferUsers::sources_change(const te::Kernel& kernel, size_t from, size_t u
   });
 }
 
-Renaming::Renaming(Program& program) : program_(program), current_(program.buffers.size()) {
+Renaming::Renaming(Procedure& procedure) : procedure_(procedure), current_(procedure.buffers.size()) {
   std::iota(current_.begin(), current_.end(), 0);
   origin_ = current_;
 }
@@ -79,16 +79,16 @@ void Renaming::apply(Step& step) const {
 }
 
 int Renaming::relocate(int buffer) {
-  const int fresh = program_.add_buffer(program_.buffers[buffer].bytes);
-  origin_.resize(program_.buffers.size());
+  const int fresh = procedure_.add_buffer(procedure_.buffers[buffer].bytes);
+  origin_.resize(procedure_.buffers.size());
   origin_[fresh] = origin_[buffer];
   current_[origin_[buffer]] = fresh;
-  std::swap(program_.buffers[buffer].is_live, program_.buffers[fresh].is_live);
+  std::swap(procedure_.buffers[buffer].is_live, procedure_.buffers[fresh].is_live);
   return fresh;
 }
 
 void Renaming::finish() {
-  for (int& buffer : program_.final_buffers) buffer = current_[buffer];
+  for (int& buffer : procedure_.final_buffers) buffer = current_[buffer];
 }
 
 te::Kernel copy_stage(std::vector<te::Axis> axes, const te::Access& from, const te::Access& to,
@@ -112,8 +112,8 @@ void merge_positions(te::Kernel& into, const te::Kernel& from) {
   into.positions = std::move(merged);
 }
 
-std::ostream& operator<<(std::ostream& out, const Program& program) {
-  for (const Step& step : program.steps) {
+std::ostream& operator<<(std::ostream& out, const Procedure& procedure) {
+  for (const Step& step : procedure.steps) {
     if (const auto* builtin = std::get_if<Builtin>(&step)) {
       out << "builtin #" << builtin->position << " (" << c10::Join(", ", builtin->operands) << ") -> ("
           << c10::Join(", ", builtin->results) << ")\n";

@@ -22,8 +22,8 @@ struct Builtin {
 using Step = std::variant<te::Kernel, Builtin>;
 
 /// What the passes work on: steps over buffers, run in order.
-struct Program {
-  explicit Program(std::vector<Buffer> storages);
+struct Procedure {
+  explicit Procedure(std::vector<Buffer> storages);
 
   /// The graph's buffers, then temporaries. Passes move `is_live` when they give a storage a new buffer.
   std::vector<Buffer> buffers;
@@ -46,7 +46,7 @@ std::vector<BufferUse> uses_of(const Step& step);
 
 /// The steps that use each buffer, in order.
 struct BufferUsers {
-  explicit BufferUsers(const Program& program);
+  explicit BufferUsers(const Procedure& procedure);
   /// Whether a step between these two writes a buffer that the kernel reads.
   bool sources_change(const te::Kernel& kernel, size_t from, size_t until) const;
 
@@ -56,15 +56,15 @@ struct BufferUsers {
 /// Follows storages to new buffers during a forward walk over the steps.
 class Renaming {
  public:
-  explicit Renaming(Program& program);
+  explicit Renaming(Procedure& procedure);
   void apply(Step& step) const;
   /// Later steps find what was in `buffer` in the returned one.
   int relocate(int buffer);
-  /// Updates the program's live and final buffers.
+  /// Updates the procedure's live and final buffers.
   void finish();
 
  private:
-  Program& program_;
+  Procedure& procedure_;
   std::vector<int> current_, origin_;
 };
 
@@ -77,6 +77,6 @@ void redirect_store(te::Kernel& stage, const te::Access& destination);
 
 void merge_positions(te::Kernel& into, const te::Kernel& from);
 
-std::ostream& operator<<(std::ostream& out, const Program& program);
+std::ostream& operator<<(std::ostream& out, const Procedure& procedure);
 
 }  // namespace braid
