@@ -2,7 +2,8 @@
 
 #include "ops/operator.h"
 
-/// The other ways in which a plan calls a recorded op. All tensors are backing tensors, and the recorder's lock is held.
+/// The other ways in which a plan calls a recorded op. All tensors are backing tensors, and the recorder's lock is
+/// held.
 namespace braid {
 
 /// The `out=` overload if it really writes in place, as those of matrix products and pointwise ops do. Most others

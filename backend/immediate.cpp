@@ -4,6 +4,7 @@
 #include <ATen/ops/zeros.h>
 
 #include "backend/capture.h"
+#include "backend/explain.h"
 #include "backend/generator.h"
 #include "backend/target.h"
 #include "lowering/stats.h"
@@ -184,6 +185,7 @@ void run_at_once(const Operator& op, torch::jit::Stack& stack) {
     }
   }
 
+  const ExplainedImmediateOp explained(op);
   Translation translation(op);
   torch::jit::Stack backing;
   {
@@ -202,6 +204,7 @@ void run_at_once(const Operator& op, torch::jit::Stack& stack) {
   torch::jit::drop(stack, schema.arguments().size());
   for (const c10::IValue& result : backing) stack.push_back(translation.to_braid(result));
   ++stats().ops_immediate;
+  explained.finish();
 }
 
 }  // namespace braid

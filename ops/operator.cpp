@@ -27,7 +27,8 @@ bool is_out_form_of(const c10::FunctionSchema& out, const c10::FunctionSchema& f
   const auto alike = [](const c10::Argument& a, const c10::Argument& b) {
     return a.name() == b.name() && *a.type() == *b.type();
   };
-  return out.name() == functional.name() && out.returns().size() == 1 && !arguments.empty() && arguments.back().is_out() &&
+  return out.name() == functional.name() && out.returns().size() == 1 && !arguments.empty() &&
+         arguments.back().is_out() &&
          std::ranges::equal(functional.arguments(), arguments.slice(0, arguments.size() - 1), alike);
 }
 

@@ -111,7 +111,6 @@ TORCH_LIBRARY_FRAGMENT(braid, library) {
                         "(Capsule cache, Tensor[] tensors, Scalar[] numbers, Capsule program, Scalar[] results) -> ()");
 }
 
-
 std::vector<at::Tensor> Program::operator()(at::TensorList inputs) const {
   const std::optional<std::string> reason = captured_->why_not(inputs);
   TORCH_CHECK(!reason, "braid: this program cannot be called, because ", *reason, ". Trace it again");

@@ -12,7 +12,6 @@ namespace braid {
 
 class CapturedProgram;
 
-
 /// The ops of one run of a function, which it repeats on new inputs without recording them. Copies share one program,
 /// and any thread may call it.
 class Program {

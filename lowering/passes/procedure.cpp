@@ -45,7 +45,8 @@ std::vector<BufferUse> uses_of(const Step& step) {
   return uses;
 }
 
-BufferUsers::BufferUsers(const Procedure& procedure) : readers(procedure.buffers.size()), writers(procedure.buffers.size()) {
+BufferUsers::BufferUsers(const Procedure& procedure)
+    : readers(procedure.buffers.size()), writers(procedure.buffers.size()) {
   for (size_t index = 0; index < procedure.steps.size(); ++index) {
     for (const BufferUse& use : uses_of(procedure.steps[index])) {
       std::vector<size_t>& users = (use.writes ? writers : readers)[use.buffer];

@@ -122,6 +122,17 @@ def test_flushes_name_the_users_line_and_not_pytorchs():
     assert "x.sum().item()" in column(report, "Flushes", "code")
 
 
+def test_ops_that_run_at_once_are_listed_with_their_lines():
+    x = noise(DEVICE, 4)
+    with torch.braid.explain() as report:
+        for _ in range(3):
+            x.nonzero()
+            line = line_above()
+    rows = [(row["op"], row["calls"], row["because"], row["line"]) for row in table(report, "Ops that ran at once")]
+    assert rows == [("nonzero", "3", "it cannot be deferred", line)]
+    assert "3 ops ran at once" in str(report)
+
+
 def test_a_flush_in_a_library_also_names_its_caller():
     library = {}
     exec(compile("def read(x):\n return x.item()", f"{site.getsitepackages()[0]}/library.py", "exec"), library)
