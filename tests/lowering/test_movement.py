@@ -40,7 +40,7 @@ def test_a_lookup_fuses_with_its_reader(codegen, name):
         lambda x, i: LOOKUPS[name](x, i) * 2 + 1, noise("cpu", 6, 7, 20), integers("cpu", 6, 3, 21)
     )
     assert builtins == 0
-    assert kernels <= 3  # the indices may have kernels of their own
+    assert kernels <= 2  # an index that is computed and then broadcast has a kernel of its own
 
 
 @pytest.mark.cpu_target
@@ -117,6 +117,11 @@ def test_an_op_is_not_merged_across_a_write(codegen):
         return before + x.abs() + changed
 
     assert run_counted(program, noise("cpu", 40))[1] == 0
+
+
+def test_pairwise_distances_repack_the_small_operand(native_codegen):
+    a, b = integers("cpu", 9, 300, 16).float(), integers("cpu", 9, 70, 16, seed=1).float()
+    assert run_counted(lambda a, b: (a[:, None] - b).square().sum(-1), a, b) == (2, 0)
 
 
 def test_out_forms_fuse(codegen):
