@@ -89,7 +89,9 @@ class CpuWriter {
         std::ranges::any_of(kernel_.stores, [&](const te::Store& s) { return kernel_.is_loaded(s.access); });
     const bool is_whole = length_.is_constant() && length_.hint() % kMostLanes == 0;
     if (is_whole && (is_in_place || !is_flat)) return Tail::None;
-    return !is_in_place && at_most(kMostLanes, length_) ? Tail::StepsBack : Tail::Partial;
+    // A guard on a length that changes would compile again at the first short one.
+    const bool is_long = length_.is_constant() && length_.hint() >= kMostLanes;
+    return !is_in_place && is_long ? Tail::StepsBack : Tail::Partial;
   }
 
   void write_body(int64_t partial_bytes) {

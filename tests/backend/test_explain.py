@@ -175,7 +175,7 @@ def test_an_op_that_fails_is_raised_by_its_read_as_ever():
         with pytest.raises(IndexError):
             bad.cpu()
     torch.testing.assert_close(good.cpu(), x.cpu() + 1)
-    assert column(report, "Builtins", "op") == ["index.Tensor"]
+    assert any("index" in ops for ops in column(report, "Kernels", "ops"))
 
 
 def test_a_report_keeps_no_tensor_alive():
