@@ -11,6 +11,7 @@ export CCACHE_BASEDIR=$work CCACHE_SLOPPINESS=include_file_mtime,include_file_ct
 cmake_options=(-DCMAKE_BUILD_TYPE=Check "-DCMAKE_CXX_FLAGS_CHECK=-O${BRAID_CHECK_OPTIMIZE:-1} -DNDEBUG")
 if command -v ccache >/dev/null; then
   cmake_options+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON)
+  cmake_options+=(-DCMAKE_CXX_COMPILER="$(command -v "${CXX:-c++}")") # pip would call it by another name
 fi
 
 # make_environment NAME: $work/NAME gets Python and torch. NAME is torch-VERSION, from PyPI, or conda-cpu.
