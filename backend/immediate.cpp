@@ -12,12 +12,6 @@
 namespace braid {
 namespace {
 
-c10::Storage adopt_storage(const c10::Storage& backing) {
-  c10::Storage storage = new_lazy_storage(static_cast<int64_t>(backing.nbytes()));
-  buffer_of(*storage.unsafeGetStorageImpl()).backing = backing;
-  return storage;
-}
-
 void check_is_dense(const at::Tensor& tensor, const Operator& op) {
   TORCH_CHECK_NOT_IMPLEMENTED(tensor.layout() == c10::kStrided && !tensor.is_quantized(),
                               "braid does not support sparse, quantized or MKL-DNN tensors, which ", op.schema().name(),
@@ -144,13 +138,8 @@ at::Tensor backing_tensor(const at::Tensor& tensor, Intent intent, const char* r
   if (tensor._is_zerotensor()) return at::zeros(tensor.sizes(), tensor.options().device(backing_device()));
   const c10::Storage memory = materialize(buffer_of(*tensor.unsafeGetTensorImpl()), intent, reason);
   if (tensor.is_nested()) return tensor_like(tensor, memory);
-  const Layout layout = Layout::of(tensor);
-  TORCH_CHECK(layout.numel() == 0 ||
-                  tensor.storage_offset() * static_cast<int64_t>(tensor.itemsize()) + layout.storage_bytes() <=
-                      static_cast<int64_t>(memory.nbytes()),
-              "braid: a tensor of size ", tensor.sizes(), " does not fit in its storage of ", memory.nbytes(),
-              " bytes");
-  return tensor_on(memory, layout, tensor.storage_offset());
+  check_fits_storage(*tensor.unsafeGetTensorImpl(), static_cast<int64_t>(memory.nbytes()));
+  return tensor_on(memory, Layout::of(tensor), tensor.storage_offset());
 }
 
 void use_backing_devices(torch::jit::Stack& arguments) {

@@ -1,5 +1,7 @@
 #include "backend/lazy_buffer.h"
 
+#include <ATen/EmptyTensor.h>
+
 #include "backend/recorder.h"
 #include "backend/recorder_lock.h"
 #include "backend/target.h"
@@ -65,6 +67,19 @@ c10::Storage new_lazy_storage(int64_t bytes) {
   static c10::Allocator* const allocator = c10::GetAllocator(kBraid);
   return {c10::Storage::use_byte_size_t(), static_cast<size_t>(bytes), allocate_lazy(bytes), allocator,
           /*resizable=*/true};
+}
+
+c10::Storage adopt_storage(const c10::Storage& backing) {
+  c10::Storage storage = new_lazy_storage(static_cast<int64_t>(backing.nbytes()));
+  buffer_of(*storage.unsafeGetStorageImpl()).backing = backing;
+  return storage;
+}
+
+void check_fits_storage(const c10::TensorImpl& tensor, int64_t storage_bytes) {
+  const size_t needed =
+      at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize(), tensor.storage_offset());
+  TORCH_CHECK(std::cmp_less_equal(needed, storage_bytes), "braid: a tensor of size ", tensor.sizes(),
+              " does not fit in its storage of ", storage_bytes, " bytes");
 }
 
 at::Tensor tensor_on(c10::Storage storage, const Layout& layout, int64_t offset) {

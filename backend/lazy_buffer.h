@@ -35,6 +35,10 @@ inline LazyBuffer& buffer_of(const c10::TensorImpl& tensor) {
 }
 
 c10::Storage new_lazy_storage(int64_t bytes);
+/// A braid storage whose contents are already in this memory.
+c10::Storage adopt_storage(const c10::Storage& backing);
+/// A storage can be resized under its tensors, as FSDP does.
+void check_fits_storage(const c10::TensorImpl& tensor, int64_t storage_bytes);
 /// A braid or backing tensor, by the storage's device.
 at::Tensor tensor_on(c10::Storage storage, const Layout& layout, int64_t offset);
 

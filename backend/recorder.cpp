@@ -23,14 +23,6 @@ constexpr size_t kMaxVertices = 1 << 18;
 constexpr size_t kMaxGraphOperands = 1 << 20;
 constexpr int64_t kMaxPlans = 1 << 12;
 
-/// A storage can be resized under its tensors, as FSDP does.
-void check_within_storage(const Layout& layout, const c10::TensorImpl& tensor, const LazyBuffer& buffer) {
-  int64_t last = tensor.storage_offset();
-  for (size_t d = 0; d < layout.sizes.size(); ++d) last += (layout.sizes[d] - 1) * layout.strides[d];
-  TORCH_CHECK(tensor.is_empty() || (last + 1) * static_cast<int64_t>(tensor.itemsize()) <= buffer.bytes,
-              "braid: a tensor of size ", tensor.sizes(), " does not fit in its storage of ", buffer.bytes, " bytes");
-}
-
 class Recorder {
  public:
   Recorded record(const Signature& signature, Results& results, const Call*& call) {
@@ -41,7 +33,7 @@ class Recorder {
     c10::SmallVector<LazyBuffer*, 8> operands;
     for (size_t k = 0; k < signature.tensors.size(); ++k) {
       operands.push_back(&buffer_of(*signature.tensors[k]));
-      check_within_storage(call->operands[k], *signature.tensors[k], *operands.back());
+      check_fits_storage(*signature.tensors[k], operands.back()->bytes);
     }
     const CutPolicy::NextOp next{call->node->hash(), !signature.op.declared.is_fusible,
                                  torch::autograd::get_current_graph_task_id() >= 0,

@@ -74,9 +74,7 @@ class Loan {
     for (const Lent& lent : lent_) {
       if (lent.backing.is_alias_of(result)) return lent.storage;
     }
-    c10::Storage storage = new_lazy_storage(static_cast<int64_t>(result.storage().nbytes()));
-    buffer_of(*storage.unsafeGetStorageImpl()).backing = result.storage();
-    return storage;
+    return adopt_storage(result.storage());
   }
 
   std::vector<Lent> lent_;
