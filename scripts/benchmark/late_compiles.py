@@ -1,4 +1,4 @@
-"""Count what Braid compiles after the first 50 of 1,000 steps, while the learning rate or the sequence length changes."""
+"""Count what Braid compiles after step 50 of 1,000, while the learning rate or the sequence length changes."""
 
 from __future__ import annotations
 
