@@ -1,5 +1,7 @@
 #pragma once
 
+#include <ATen/core/function_schema.h>
+
 #include <string>
 
 #include "lowering/torchscript/write_archive.h"

@@ -10,6 +10,7 @@ struct SourceLine {
   /// Empty if there is no such line.
   std::string file;
   int number = 0;
+  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads a defaulted comparison
   auto operator<=>(const SourceLine&) const = default;
 };
 
@@ -17,6 +18,7 @@ struct SourceLine {
 /// is not.
 struct UserLine {
   SourceLine line, caller;
+  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads a defaulted comparison
   auto operator<=>(const UserLine&) const = default;
 };
 

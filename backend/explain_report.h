@@ -55,11 +55,13 @@ struct Explanation {
     UserLine line;
     std::string reason;
     int plan;
+    // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads a defaulted comparison
     auto operator<=>(const Flush&) const = default;
   };
   struct ImmediateOp {
     UserLine line;
     std::string name, reason;
+    // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads a defaulted comparison
     auto operator<=>(const ImmediateOp&) const = default;
   };
 
