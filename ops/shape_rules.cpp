@@ -167,6 +167,9 @@ std::vector<Layout> index_select(const c10::FunctionSchema& /*schema*/, Argument
 
 std::vector<Layout> index_put(const c10::FunctionSchema& /*schema*/, Arguments arguments) {
   const at::Tensor& self = arguments[0].toTensor();
+  // How many places a mask selects depends on its values.
+  for (const c10::IValue& index : arguments[1].toListRef())
+    TORCH_CHECK(!index.isTensor() || !index.toTensor().defined() || index.toTensor().itemsize() > 1);
   const at::Tensor places = at::meta::index(self, arguments[1].toOptionalTensorList());
   TORCH_CHECK(at::is_expandable_to(arguments[2].toTensor().sizes(), places.sizes()));
   return {Layout::of(self)};

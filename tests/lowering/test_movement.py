@@ -68,6 +68,20 @@ def test_a_lookup_sees_its_source_before_a_write_to_it(codegen):
     assert run_counted(shuffle, noise("cpu", 9, 17), torch.arange(9).flip(0))[1] == 0
 
 
+@pytest.mark.parametrize("by_mask", [False, True])
+def test_puts_of_changing_sizes_match_eager(by_mask):
+    def program(device):
+        x = noise(device, 9, 4)
+        for count in (2, 3, 5, 3):
+            rows = torch.arange(count).to(device)
+            places = torch.arange(9).to(device) < count if by_mask else rows
+            x[places] = noise(device, count, 4, seed=count)
+            x.index_put_((places,), noise(device, 4), accumulate=True)
+        return x
+
+    assert_matches_eager(program)
+
+
 def test_rotating_halves_is_one_kernel(codegen):
     def rotate(x, angle):
         return x * angle + torch.cat([-x[..., 8:], x[..., :8]], -1) * (angle - 1)
