@@ -26,7 +26,7 @@ class CpuWriter {
         !kernel.reduces() && !outer_axes_.empty() && std::ranges::any_of(kernel.accesses, [&](const te::Access& a) {
           return a.strides[lane_axis_].hint() >= kMostLanes && a.strides[outer_axes_.back()].is(1);
         });
-    tile_ = is_transposing_ ? 64 : kernel.reduces() && !in_rows_ ? 256 : 4096;
+    tile_ = is_transposing_ ? 64 : kernel.reduces() && !in_rows_ ? column_tile() : 4096;
     tiles_ = (length_ + (tile_ - 1)) / tile_;
   }
 
@@ -50,6 +50,13 @@ class CpuWriter {
   }
 
  private:
+  /// Columns that come from beyond the cache are read a page at a time, which the prefetcher can follow.
+  int64_t column_tile() const {
+    constexpr int64_t kManyRows = 4096;
+    const Sym rows = kernel_.count(true);
+    return rows.is_constant() && rows.hint() >= kManyRows && length_.is_constant() && length_.hint() > 256 ? 1024 : 256;
+  }
+
   Sym count(const std::vector<int>& axes) const {
     Sym result = 1;
     for (const int axis : axes) result = result * kernel_.axes[axis].size;

@@ -20,6 +20,9 @@ void synchronize() { at::accelerator::synchronizeDevice(braid::braid_device().in
 /// The results die at once, so on braid this times recording and flushes that run nothing.
 void add_eight_elements(benchmark::State& state, c10::Device (*device)()) {
   const at::Tensor x = at::rand({8}, device());
+  constexpr int kWarmOps = 10'000;
+  for (int op = 0; op < kWarmOps; ++op) benchmark::DoNotOptimize(x + x);
+  braid::wait_for_planner();
   for (auto _ : state) benchmark::DoNotOptimize(x + x);
   synchronize();
 }

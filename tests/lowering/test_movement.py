@@ -138,6 +138,10 @@ def test_pairwise_distances_repack_the_small_operand(native_codegen):
     assert run_counted(lambda a, b: (a[:, None] - b).square().sum(-1), a, b) == (2, 0)
 
 
+def test_columns_of_many_rows_are_summed_across_tiles(native_codegen):
+    assert run_counted(lambda x: x.sum(0), integers("cpu", 9, 4100, 1030).float()) == (1, 0)
+
+
 def test_out_forms_fuse(codegen):
     def program(x, out, total):
         torch.mul(x, x, out=out)
