@@ -64,7 +64,7 @@ bool same(const Access& a, const Access& b) {
 int Kernel::add(const Expr& expr) {
   if (const std::optional<int> simpler = simplify(*this, expr)) return *simpler;
   const int newest_operand = *std::max_element(expr.args.begin(), expr.args.end());
-  auto found = std::find(exprs.begin() + newest_operand + 1, exprs.end(), expr);
+  auto found = std::find(exprs.begin() + (newest_operand + 1), exprs.end(), expr);
   if (found == exprs.end()) found = exprs.insert(found, expr);
   return static_cast<int>(found - exprs.begin());
 }
