@@ -16,14 +16,14 @@ fi
 
 # make_environment NAME: $work/NAME gets Python and torch. NAME is torch-VERSION, from PyPI, or conda-cpu.
 make_environment() {
-  local prefix=$work/$1 tools=(numpy pyyaml pytest pytest-xdist expecttest scikit-build-core)
+  local prefix=$work/$1 tools=(numpy pyyaml pytest pytest-xdist expecttest scikit-build-core 'transformers>=5,<6')
   [[ ! -e $prefix/ready ]] || return 0
   case $1 in
     torch-*)
       python3 -m venv "$prefix"
-      tools+=("torch==${1#torch-}.*")
+      tools+=("torch==${1#torch-}.*" torchvision)
       ;;
-    conda-cpu) micromamba create -y -p "$prefix" -c conda-forge 'pytorch>=2.11=cpu_mkl_py311*' pip ;;
+    conda-cpu) micromamba create -y -p "$prefix" -c conda-forge 'pytorch>=2.11=cpu_mkl_py311*' torchvision pip ;;
     *) echo "Unknown environment '$1': give torch-VERSION or conda-cpu" >&2 && exit 2 ;;
   esac
   "$prefix/bin/python" -m pip install -q "${tools[@]}"
