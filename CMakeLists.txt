@@ -64,7 +64,7 @@ target_link_libraries(braid PUBLIC Braid::libtorch braid_loader PRIVATE ${CMAKE_
 # The device registers itself when the library loads, so a program that names none of its symbols must still link it.
 target_link_options(braid PRIVATE LINKER:--no-undefined LINKER:-Bsymbolic-functions INTERFACE LINKER:--no-as-needed)
 if(BRAID_WITH_CUDA)
-  target_link_libraries(braid PRIVATE Braid::libtorch_cuda CUDA::cudart CUDA::nvrtc)
+  target_link_libraries(braid PRIVATE Braid::libtorch_cuda CUDA::cudart CUDA::nvrtc CUDA::cublasLt)
 endif()
 
 # The headers behind <braid/unstable/codegen.h> include each other by their paths in the checkout.

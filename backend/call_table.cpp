@@ -22,6 +22,7 @@ const Call* CallTable::add(Call call, c10::IntArrayRef words) {
     call.dims.clear();
     for (const Layout& layout : call.operands) layout.append_dims(call.dims);
     for (const Layout& layout : call.results) layout.append_dims(call.dims);
+    call.dims_hash = Node::hash_of(call.dims);
   }
   return by_hash_[hash_words(words)] = &calls_.emplace_back(std::move(call));
 }

@@ -7,12 +7,12 @@
 
 #include "backend/builtin_forms.h"
 #include "backend/generator.h"
+#include "backend/gpu/gpu.h"
+#include "backend/gpu/graph_cache.h"
+#include "backend/gpu/products.h"
 #include "backend/lazy_buffer.h"
 #include "backend/profiler_range.h"
 #include "backend/target.h"
-#if BRAID_WITH_CUDA
-#include "backend/cuda/replay.h"
-#endif
 
 namespace braid {
 namespace {
@@ -38,11 +38,15 @@ Execution::Execution(const Trace& trace, const Plan& plan, c10::IntArrayRef valu
 
 c10::Storage Execution::take_spare(int64_t bytes) {
   if (bytes <= kSmallBytes) return {};
-  const auto fits = [&](const c10::Storage& spare) { return spare && std::cmp_equal(spare.nbytes(), bytes); };
+  const auto fits = [&](const c10::Storage& spare) { return std::cmp_equal(spare.nbytes(), bytes); };
   const auto found = std::find_if(spares_.rbegin(), spares_.rend(), fits);
-  if (found != spares_.rend()) return std::move(*found);
-  spares_.clear();
-  return {};
+  if (found == spares_.rend()) {
+    spares_.clear();
+    return {};
+  }
+  c10::Storage spare = std::move(*found);
+  spares_.erase(std::next(found).base());
+  return spare;
 }
 
 c10::Storage& Execution::ensure(int buffer) {
@@ -134,17 +138,16 @@ void Execution::call_builtin(const Builtin& builtin) {
   // Boxing drops the arguments before it reads a returned tuple of references to them.
   const torch::jit::Stack keep_alive = call.writes && call.returns.size() > 1 ? stack_ : torch::jit::Stack();
   const c10::OperatorHandle* out = builtin.results.size() == 1 ? out_form(*call.op) : nullptr;
-  if (out == nullptr) {
-    spares_.clear();
-  } else if (!buffers_[builtin.results[0]]) {
-    buffers_[builtin.results[0]] = take_spare(call.result_bytes[0]);
-  }
-  if (builtin.applies_relu) {
-    addmm_with_relu(stack_, tensor_on(ensure(builtin.results[0]), call.results[0], 0));
-  } else if (out != nullptr && buffers_[builtin.results[0]]) {
-    stack_.emplace_back(tensor_on(buffers_[builtin.results[0]], call.results[0], 0));
-    out->callBoxed(stack_);
+  if (out != nullptr) {
+    const at::Tensor result = tensor_on(ensure(builtin.results[0]), call.results[0], 0);
+    if (multiplier_ == nullptr || !is_plain_product(*call.op) ||
+        !multiply_on(*multiplier_, stack_, result, builtin.applies_relu, trace_.settings)) {
+      stack_.emplace_back(result);
+      out->callBoxed(stack_);
+      if (builtin.applies_relu) result.relu_();
+    }
   } else {
+    spares_.clear();
     call.is_random ? call_random_op(call.op->handle, stack_) : call.op->handle.callBoxed(stack_);
     for (size_t k = 0; k < call.returns.size(); ++k) {
       if (call.returns[k].kind != Return::Kind::Fresh) continue;
@@ -176,14 +179,20 @@ void Execution::run_step(const PlanStep& step) {
   call != nullptr ? launch(*call) : call_builtin(std::get<Builtin>(step.action));
 }
 
+/// A kernel allocates before it runs.
+bool Execution::can_repeat(const PlanStep& step) const {
+  const auto* builtin = std::get_if<Builtin>(&step.action);
+  if (builtin == nullptr) return true;
+  const Call& call = *trace_.entries[builtin->position].call;
+  return !call.writes && !call.is_random;
+}
+
 void Execution::note_failure(const std::vector<int>& positions, const std::string& name) {
   try {
     throw;
   } catch (const c10::OutOfMemoryError&) {
     if (!out_of_memory_) out_of_memory_ = std::current_exception();
-#if BRAID_WITH_CUDA
-    if (on_cuda()) release_cuda_graphs();
-#endif
+    release_graphs();
   } catch (c10::Error& error) {
     error.add_context(
         c10::str("braid: raised by ", name, ", which was recorded earlier and ran when its result was needed"));
@@ -202,19 +211,21 @@ void Execution::run(size_t begin, size_t end) {
   for (size_t index = begin; index < end; ++index) {
     const PlanStep& step = plan_.steps[index];
     try {
-      run_step(step);
+      can_repeat(step) ? retrying_without_graphs([&] { run_step(step); }) : run_step(step);
     } catch (...) {
       if (const auto* call = std::get_if<KernelCall>(&step.action)) {
         note_failure(call->positions, call->name);
       } else {
-        const int position = std::get<Builtin>(step.action).position;
-        note_failure({position}, c10::str("aten::", trace_.entries[position].call->op->name()));
+        const auto& builtin = std::get<Builtin>(step.action);
+        note_failure({builtin.position}, c10::str("aten::", trace_.entries[builtin.position].call->op->name()));
+        for (const int half_written : builtin.results) buffers_[half_written] = {};
       }
     }
     for (const int buffer : step.releases) {
       c10::Storage released = std::move(buffers_[buffer]);
       // CUDA's allocator does the same, and repeats its addresses, on which replay depends.
-      if (released && released.unique() && released.nbytes() > kSmallBytes && !on_cuda() && spares_.size() < kMaxSpares)
+      if (released && released.unique() && released.nbytes() > kSmallBytes && gpu() == nullptr &&
+          spares_.size() < kMaxSpares)
         spares_.push_back(std::move(released));
     }
   }

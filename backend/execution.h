@@ -11,6 +11,8 @@
 
 namespace braid {
 
+class Gpu;
+
 /// One run of a plan on one trace. A step that fails does not stop the run: zeros stand in for its results, and the
 /// recorder later marks whatever depended on them.
 class Execution {
@@ -20,11 +22,16 @@ class Execution {
 
   const Trace& trace() const { return trace_; }
   const Plan& plan() const { return plan_; }
+  c10::IntArrayRef values() const { return values_; }
 
   /// The kernels' scalars, on the host.
   const std::vector<int64_t>& scalars() const { return scalars_; }
-  /// Where kernels read them instead.
-  void use_scalars_at(const int64_t* address) { scalar_address_ = address; }
+  /// From now on kernels read them at this address instead, and matrix products go to the GPU's own library.
+  void run_on(Gpu& gpu, const int64_t* scalars) {
+    multiplier_ = &gpu;
+    scalar_address_ = scalars;
+  }
+  const int64_t* scalar_address() const { return scalar_address_; }
 
   /// Runs steps, catching their failures and releasing buffers after their last use.
   void run(size_t begin, size_t end);
@@ -52,6 +59,8 @@ class Execution {
   void push_arguments(int position, c10::function_ref<at::Tensor(size_t)> operand_at);
   void call_builtin(const Builtin& builtin);
   void keep_result(const at::Tensor& result, const Layout& layout, int buffer);
+  /// Whether a step that ran out of memory can be tried again.
+  bool can_repeat(const PlanStep& step) const;
   /// Takes the exception that is being handled.
   void note_failure(const std::vector<int>& positions, const std::string& name);
 
@@ -61,6 +70,7 @@ class Execution {
   std::vector<c10::Storage> buffers_, spares_;
   std::vector<int64_t> scalars_;
   const int64_t* scalar_address_;
+  Gpu* multiplier_ = nullptr;
   bool has_missing_values_ = false;
   std::map<int, std::exception_ptr> failures_;
   std::exception_ptr out_of_memory_;

@@ -6,6 +6,8 @@
 #include "backend/capture.h"
 #include "backend/explain.h"
 #include "backend/generator.h"
+#include "backend/gpu/gpu.h"
+#include "backend/gpu/graph_cache.h"
 #include "backend/target.h"
 #include "lowering/stats.h"
 
@@ -187,7 +189,12 @@ void run_at_once(const Operator& op, torch::jit::Stack& stack) {
                                       : translation.to_backing(arguments[i], writes_argument(op, arguments, i)));
     }
     use_backing_devices(backing);
-    is_random ? call_random_op(op.handle, backing) : op.handle.callBoxed(backing);
+    if (is_aten && !is_random && !schema.is_mutable() && op.effects.unannounced_writes.empty() && gpu() != nullptr) {
+      const torch::jit::Stack given = backing;
+      retrying_without_graphs([&] { op.handle.callBoxed(backing = given); });
+    } else {
+      is_random ? call_random_op(op.handle, backing) : op.handle.callBoxed(backing);
+    }
   }
   translation.update_written();
   torch::jit::drop(stack, schema.arguments().size());

@@ -8,6 +8,8 @@
 #include "backend/capture.h"
 #include "backend/cut_policy.h"
 #include "backend/generator.h"
+#include "backend/gpu/gpu.h"
+#include "backend/gpu/graph_cache.h"
 #include "backend/plan_cache.h"
 #include "backend/recorder_lock.h"
 #include "backend/run_trace.h"
@@ -82,7 +84,7 @@ class Recorder {
     if (buffer.error) std::rethrow_exception(buffer.error);
     if (!buffer.backing) {
       const BackingScope scope;
-      buffer.backing = allocate_backing(buffer.bytes);
+      buffer.backing = retrying_without_graphs([&] { return allocate_backing(buffer.bytes); });
     }
     return buffer.backing;
   }
@@ -102,6 +104,7 @@ class Recorder {
     calls_ = std::make_shared<CallTable>();
     trie_ = {};
     graph_operands_ = 0;
+    cuts_ = CutPolicy(gpu() != nullptr);
     plans_forgotten_ = plans_started();
     position_ = trie_.root();
   }
@@ -217,7 +220,7 @@ class Recorder {
   /// Of all graphs in the trie. Graphs that share their vertices still have a size pattern and plans each.
   size_t graph_operands_ = 0;
   int64_t plans_forgotten_ = 0;
-  CutPolicy cuts_{on_cuda()};
+  CutPolicy cuts_{gpu() != nullptr};
   Codegen* codegen_ = nullptr;
 };
 

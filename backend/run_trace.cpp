@@ -7,13 +7,12 @@
 
 #include "backend/execution.h"
 #include "backend/explain_run.h"
+#include "backend/gpu/gpu.h"
+#include "backend/gpu/replay.h"
 #include "backend/lower_trace.h"
 #include "backend/profiler_range.h"
 #include "backend/target.h"
 #include "lowering/stats.h"
-#if BRAID_WITH_CUDA
-#include "backend/cuda/replay.h"
-#endif
 
 namespace braid {
 namespace {
@@ -62,11 +61,8 @@ void spread_errors(const Trace& trace, c10::ArrayRef<LazyBuffer*> buffers,
   }
 }
 
-void run_plan(Execution& execution, [[maybe_unused]] GuardedPlan* planned, [[maybe_unused]] c10::IntArrayRef dims,
-              ExplainedRun* explained) {
-#if BRAID_WITH_CUDA
-  if (planned != nullptr && on_cuda()) return run_on_cuda(execution, planned->replay, dims, explained);
-#endif
+void run_plan(Execution& execution, GuardedPlan* planned, ExplainedRun* explained) {
+  if (planned != nullptr && gpu() != nullptr) return run_on_gpu(execution, planned->replay, explained);
   const size_t steps = execution.plan().steps.size();
   explained != nullptr ? explained->run_steps(execution, 0, steps) : execution.run(0, steps);
 }
@@ -101,7 +97,7 @@ std::exception_ptr plan_and_run(const Trace& trace, c10::ArrayRef<LazyBuffer*> b
     for (size_t slot = 0; slot < buffers.size(); ++slot)
       buffers[slot]->backing = std::move(execution.storage(plan.final_buffers[slot]));
   });
-  run_plan(execution, planned, dims, explained.get());
+  run_plan(execution, planned, explained.get());
   if (explained) explained->finish(execution, planned, dims, values);
   if (execution.has_missing_values()) spread_errors(trace, buffers, execution.failures());
 

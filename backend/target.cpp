@@ -3,12 +3,24 @@
 #include <ATen/Context.h>
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
+#include <sys/mman.h>
 
 namespace braid {
 namespace {
 
 constexpr c10::DispatchKeySet kAboveBackend =
     c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::autocast_dispatch_keyset | c10::python_ks;
+
+constexpr int64_t kHugePage = 2 << 20;
+
+/// malloc maps large blocks anew each time, and faulting them in by 4 KiB costs more than a kernel that fills them.
+/// Only whole huge pages inside the block are advised, so no more memory becomes resident.
+void ask_for_huge_pages(const c10::Storage& storage) {
+  void* start = storage.mutable_data();
+  size_t bytes = storage.nbytes();
+  if (std::align(kHugePage, kHugePage, start, bytes) != nullptr)
+    madvise(start, bytes - bytes % kHugePage, MADV_HUGEPAGE);
+}
 
 c10::Stream backing_stream() {
   static const c10::Stream stream = [] {
@@ -32,10 +44,15 @@ c10::Device backing_device() {
   return on_cuda() ? c10::Device(c10::kCUDA, backing_device_index()) : c10::Device(c10::kCPU);
 }
 
+c10::Allocator* backing_allocator() {
+  static c10::Allocator* const on_gpu = on_cuda() ? at::detail::getCUDAHooks().getCUDADeviceAllocator() : nullptr;
+  return on_gpu != nullptr ? on_gpu : c10::GetCPUAllocator();
+}
+
 c10::Storage allocate_backing(int64_t bytes) {
-  static c10::Allocator* const allocator =
-      on_cuda() ? at::detail::getCUDAHooks().getCUDADeviceAllocator() : c10::GetCPUAllocator();
-  return {c10::Storage::use_byte_size_t(), bytes, allocator, /*resizable=*/true};
+  c10::Storage storage(c10::Storage::use_byte_size_t(), bytes, backing_allocator(), /*resizable=*/true);
+  if (bytes >= 2 * kHugePage && !on_cuda()) ask_for_huge_pages(storage);
+  return storage;
 }
 
 void wait_for_backing_device() {

@@ -19,6 +19,7 @@ void check_braid_device(c10::Device device);
 
 inline bool on_cuda() { return options().target == Target::Cuda; }
 c10::Device backing_device();
+c10::Allocator* backing_allocator();
 c10::Storage allocate_backing(int64_t bytes);
 void wait_for_backing_device();
 

@@ -5,7 +5,8 @@ if(SKBUILD)
   set(library_dir .)
   set(config_dir cmake)
   # Where pip and conda keep LibTorch and CUDA, seen from site-packages/torch_braid.
-  set(dependency_dirs ../torch/lib ../nvidia/cu${torch_cuda}/lib ../nvidia/cuda_runtime/lib ../nvidia/cuda_nvrtc/lib)
+  set(dependency_dirs ../torch/lib ../nvidia/cu${torch_cuda}/lib ../nvidia/cuda_runtime/lib ../nvidia/cuda_nvrtc/lib
+      ../nvidia/cublas/lib)
   list(TRANSFORM dependency_dirs PREPEND $ORIGIN/)
   set_target_properties(braid braid_loader PROPERTIES INSTALL_RPATH "$ORIGIN;${dependency_dirs}")
   set(USUAL_LIBTORCH [[${CMAKE_CURRENT_LIST_DIR}/../../torch]])

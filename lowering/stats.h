@@ -18,7 +18,8 @@ namespace braid {
   _(kernels_loaded)               \
   _(kernels_launched)             \
   _(cuda_graphs_captured)         \
-  _(cuda_graphs_replayed)
+  _(cuda_graphs_replayed)         \
+  _(cublaslt_calls)
 
 /// The running totals of torch.braid.stats(); docs/reference.md says what each counts.
 struct Stats {

@@ -52,6 +52,7 @@ struct Call {
   std::vector<int64_t> words;
   /// Layout::append_dims of the operands and then the results.
   std::vector<int64_t> dims;
+  uint64_t dims_hash = 0;
   /// Never reused, unlike the address.
   int64_t id = 0;
 };

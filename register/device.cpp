@@ -10,6 +10,8 @@
 #include <map>
 
 #include "backend/generator.h"
+#include "backend/gpu/graph_cache.h"
+#include "backend/gpu/placements.h"
 #include "backend/recorder.h"
 #include "backend/target.h"
 #include "register/device_guard.h"
@@ -29,13 +31,18 @@ class LazyAllocator final : public c10::DeviceAllocator {
   bool initialized() override { return true; }
   void emptyCache(c10::MempoolId_t pool) override {
     flush("the cache is emptied");
+    release_graphs();
     if (on_cuda()) cuda().emptyCache(pool);
   }
   void recordStream(const c10::DataPtr& /*memory*/, c10::Stream /*stream*/) override {}
   c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex /*device*/) override {
     flush("memory statistics are read");
-    if (on_cuda()) return cuda().getDeviceStats(backing_device_index());
     c10::CachingDeviceAllocator::DeviceStats statistics;
+    if (on_cuda()) {
+      statistics = cuda().getDeviceStats(backing_device_index());
+      statistics.allocated_bytes[0].current -= idle_arena_bytes();
+      return statistics;
+    }
     for (auto* figure : {statistics.allocated_bytes.data(), statistics.reserved_bytes.data()}) {
       figure->current = lazy_bytes().current;
       figure->peak = lazy_bytes().peak;

@@ -19,7 +19,7 @@ from torch.utils._pytree import tree_leaves
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
-from support import opinfo
+from support import jit, opinfo
 from support.device import DEVICE, seed_generators
 
 
@@ -49,7 +49,7 @@ def outcome_of(check: opinfo.Check, dtype: torch.dtype, path: Path) -> tuple[str
     try:
         program.save(path)
         seed_generators("cpu", 0)
-        actual = torch.jit.load(path)(DEVICE)
+        actual = jit.load(path)(DEVICE)
     except Exception as error:
         return "refused" if "cannot save the program" in str(error) else "FAILED", " ".join(str(error).split())[:300]
     difference = opinfo.results_difference(actual, expected, False, check.compare_values, dtype)

@@ -29,6 +29,7 @@ KNOWN_EXCEPTIONS = {
     "linalg.householder_product float[36]?": "one ill-conditioned second gradient magnifies the order of a fused sum",
     "fmod bfloat16": "eager's bfloat16 vector loop gives NaN where the quotient overflows; Braid gives the remainder",
     "remainder bfloat16": "as for fmod",
+    "nn.functional.linear_cross_entropy.chunked* *float16": "PyTorch picks its accumulator by the device's name",
     "jiterator_*": "PyTorch's jiterator accepts CUDA tensors only",
 }
 

@@ -1,4 +1,4 @@
-#include "backend/replay_policy.h"
+#include "backend/gpu/replay_policy.h"
 
 #include <gtest/gtest.h>
 
@@ -31,8 +31,8 @@ TEST(Sections, WhatCannotBeCapturedSplitsThePlan) {
 TEST(AddressWatch, StagesOnlyWhatNeverSettles) {
   AddressWatch watch;
   for (int64_t run = 1; run < AddressWatch::kMissesBeforeStaging; ++run)
-    ASSERT_FALSE(watch.observe({64, 512 * run}, {8, 8}, false));
-  EXPECT_TRUE(watch.observe({64, 0}, {8, 8}, false));
+    ASSERT_FALSE(watch.observe({64, 512 * run}, {8, 8}, false, 3));
+  EXPECT_TRUE(watch.observe({64, 0}, {8, 8}, false, 3));
   EXPECT_FALSE(watch.is_staged(0));
   EXPECT_TRUE(watch.is_staged(1));
 }
@@ -41,11 +41,34 @@ TEST(AddressWatch, LeavesRecurringAddressesAndLargeBuffersAlone) {
   AddressWatch recurring;
   AddressWatch large;
   for (int64_t run = 0; run < 1000; ++run) {
-    recurring.observe({512 * (run % 30)}, {8}, run >= 30);
-    large.observe({512 * run}, {AddressWatch::kMaxStagedBytes + 1}, false);
+    recurring.observe({512 * (run % 30)}, {8}, run >= 30, 3);
+    large.observe({512 * run}, {AddressWatch::kMaxStagedBytes + 1}, false, 3);
   }
   EXPECT_FALSE(recurring.is_staged(0));
   EXPECT_FALSE(large.is_staged(0));
+}
+
+TEST(AddressWatch, LeavesWhatWasPushedAsideAndMoreCopiesThanSteps) {
+  AddressWatch pushed;
+  AddressWatch crowded;
+  for (int64_t run = 0; run < AddressWatch::kMissesBeforeStaging; ++run) {
+    pushed.observe({512 * run, run / 10}, {8, 8}, false, 3);
+    crowded.observe({run, run, run, run}, {8, 8, 8, 8}, false, 3);
+  }
+  EXPECT_TRUE(pushed.is_staged(0));
+  EXPECT_FALSE(pushed.is_staged(1));
+  EXPECT_FALSE(crowded.is_staged(0));
+}
+
+TEST(CaptureBudget, AsksForMoreSightingsUntilCapturesAreRepaid) {
+  CaptureBudget budget;
+  EXPECT_FALSE(budget.allows(1));
+  int captures = 0;
+  for (; budget.allows(2) && captures < 1000; ++captures) budget.note_capture();
+  EXPECT_EQ(captures, 48);
+  EXPECT_TRUE(budget.allows(3));
+  budget.note_replay();
+  EXPECT_TRUE(budget.allows(2));
 }
 
 }  // namespace

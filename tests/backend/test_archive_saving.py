@@ -11,6 +11,7 @@ import subprocess
 import pytest
 import torch
 import torch.nn.functional as F
+from support import jit
 from support.archives import records_of, to_device
 from support.counters import counting
 from support.device import REPOSITORY
@@ -35,7 +36,7 @@ def assert_equal(actual, expected, **tolerances):
 
 def check_both_loaders(path, fn, *inputs, **tolerances):
     """Compares results and inputs afterwards, three times, since TorchScript optimizes after it has profiled."""
-    for module, device in ((torch.jit.load(path), "cpu"), (torch.braid.load(path), "braid")):
+    for module, device in ((jit.load(path), "cpu"), (torch.braid.load(path), "braid")):
         for _ in range(3):
             ours, eagers = to_device(inputs, device), to_device(inputs, "cpu")
             assert_equal((module(*ours), ours), (fn(*eagers), eagers), **tolerances)
@@ -151,7 +152,7 @@ def test_inputs_may_have_other_strides_and_offsets(path, traced):
 
     torch.braid.trace(fn, LAYOUTS[traced](torch.randn(3, 4, device="braid"))).save(path)
     x = torch.randn(3, 4)
-    for module, device in ((torch.jit.load(path), "cpu"), (torch.braid.load(path), "braid")):
+    for module, device in ((jit.load(path), "cpu"), (torch.braid.load(path), "braid")):
         for lay_out in LAYOUTS.values():
             assert_equal(module(lay_out(x.to(device))), fn(x))
 
@@ -170,7 +171,7 @@ def test_inputs_may_have_other_strides_and_offsets(path, traced):
 def test_inputs_that_it_does_not_hold_for_raise(path, fn, traced, given, message):
     torch.braid.trace(fn, traced(torch.ones(3, 4, device="braid"))).save(path)
     with pytest.raises(torch.jit.Error, match=message):
-        torch.jit.load(path)(given(torch.ones(3, 4)))
+        jit.load(path)(given(torch.ones(3, 4)))
 
 
 def test_another_default_dtype_raises_only_where_it_matters(path):
@@ -181,8 +182,8 @@ def test_another_default_dtype_raises_only_where_it_matters(path):
     finally:
         torch.set_default_dtype(torch.float32)
     with pytest.raises(torch.jit.Error, match="default dtype must be float64"):
-        torch.jit.load(path)(torch.arange(3))
-    assert torch.jit.load(path.with_name("floats.pt"))(torch.ones(3).double()).tolist() == [1 / 3] * 3
+        jit.load(path)(torch.arange(3))
+    assert jit.load(path.with_name("floats.pt"))(torch.ones(3).double()).tolist() == [1 / 3] * 3
 
 
 def test_nested_arguments_and_results_keep_their_shape(path):
@@ -196,7 +197,7 @@ def test_nested_arguments_and_results_keep_their_shape(path):
 
     args, kwargs = arguments()
     save(path, fn, *args, **kwargs, mode="fast")
-    module, (args, kwargs) = torch.jit.load(path), arguments()
+    module, (args, kwargs) = jit.load(path), arguments()
     result, expected = module(*args, **kwargs), fn(*args, **kwargs, mode="fast")
     assert repr(result) == repr(expected)
     assert result[1][0] is args[0][0]
@@ -216,13 +217,13 @@ def test_weights_are_saved_as_they_are_now_under_their_names(path):
     with torch.no_grad():
         model[0].weight.mul_(2)
     program.save(path)
-    module, eager, x = torch.jit.load(path), copy.deepcopy(model).cpu(), torch.randn(5, 4)
+    module, eager, x = jit.load(path), copy.deepcopy(model).cpu(), torch.randn(5, 4)
     names = {"0.weight", "0.bias", "1.weight", "1.bias", "2.bias", "in_.weight"}
     assert set(dict(module.named_parameters())) == names
     for _ in range(3):
         assert_equal(module(x), eager(x))
     assert_equal(dict(module.named_buffers()), dict(eager.named_buffers()))
-    assert_equal(torch.jit.load(path, map_location="braid")(x.to("braid")), eager(x))
+    assert_equal(jit.load(path, map_location="braid")(x.to("braid")), eager(x))
     assert_equal(module.to("braid")(x.to("braid")), eager(x))
 
 
@@ -235,7 +236,7 @@ def test_weights_that_overlap_stay_shared(path):
     eager, fn, x = make("cpu"), make("braid"), torch.ones(5)
     save(path, fn, x)
     eager(x)
-    module = torch.jit.load(path)
+    module = jit.load(path)
     for _ in range(3):
         assert_equal(module(x), eager(x))
 
@@ -254,13 +255,13 @@ def test_a_training_step_goes_on_in_the_archive(path):
 
     model, x = nn.Sequential(nn.Linear(4, 8), nn.GELU(), nn.Linear(8, 1)).to("braid"), torch.randn(6, 4)
     save(path, step_of(model), x)
-    module, step = torch.jit.load(path), step_of(model.cpu())
+    module, step = jit.load(path), step_of(model.cpu())
     assert_equal([module(x) for _ in range(4)], [step(x) for _ in range(4)])
 
 
 def test_a_program_of_no_tensors_draws_new_numbers_on_the_loaded_device(path):
     save(path, lambda: torch.rand(3, device="braid") + torch.randn(3, device="braid"))
-    module = torch.jit.load(path)
+    module = jit.load(path)
     torch.manual_seed(1)
     draws = [module() for _ in range(3)]
     torch.manual_seed(1)
@@ -346,14 +347,15 @@ def test_saving_again_follows_a_link_and_keeps_the_permissions(path):
     link.symlink_to(path)
     save(link, torch.neg, torch.ones(2))
     assert (link.is_symlink(), path.stat().st_mode & 0o777) == (True, 0o600)
-    assert torch.jit.load(path)(torch.ones(2)).tolist() == [-1, -1]
+    assert jit.load(path)(torch.ones(2)).tolist() == [-1, -1]
 
 
 WITHOUT_BRAID = """
     import sys, torch
+    from torch.jit._serialization import load
     for path in sys.argv[1:]:
         inputs, expected = torch.load(path + ".io")
-        module = torch.jit.load(path)
+        module = load(path)
         for _ in range(3):
             torch.testing.assert_close(module(**inputs), expected, rtol=1e-4, atol=1e-4)
     assert not hasattr(torch, "braid")

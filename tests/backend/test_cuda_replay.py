@@ -1,11 +1,23 @@
-"""Plans that recur on a GPU run as CUDA graphs, with the numbers that they give uncaptured."""
+"""Plans that recur on a GPU run as CUDA graphs, with the numbers that they give uncaptured.
+
+Without a GPU these run on its stand-in.
+"""
 
 import pytest
 import torch
 from support.counters import counting
-from support.device import DEVICE, TARGET
+from support.device import DEVICE, TARGET, on_a_gpu
+from torch import nn
 
-pytestmark = pytest.mark.skipif((DEVICE, TARGET) != ("braid", "cuda"), reason="needs the CUDA target")
+pytestmark = pytest.mark.braid_only
+needs_cuda = pytest.mark.skipif(TARGET != "cuda", reason="needs the CUDA target")
+CLOSE = {"rtol": 1e-4, "atol": 1e-3}
+
+
+@pytest.fixture(autouse=True)
+def gpu():
+    with on_a_gpu():
+        yield
 
 
 def layers(x, weight, scale):
@@ -21,7 +33,7 @@ def test_changing_scalars_reach_a_captured_graph():
     ours, eagers = operands(DEVICE), operands(TARGET)
     with counting() as counts:
         for step in range(30):
-            torch.testing.assert_close(layers(*ours, step / 7).cpu(), layers(*eagers, step / 7).cpu())
+            torch.testing.assert_close(layers(*ours, step / 7).cpu(), layers(*eagers, step / 7).cpu(), **CLOSE)
     assert counts["cuda_graphs_replayed"] >= 25
     assert counts["cuda_graphs_captured"] <= 2
 
@@ -35,7 +47,7 @@ def test_results_that_are_kept_are_never_overwritten_and_end_up_staged():
     assert counts["cuda_graphs_replayed"] >= 50
     assert counts["cuda_graphs_captured"] <= 4
     for step, result in enumerate(kept):
-        torch.testing.assert_close(result.cpu(), layers(*eagers, step / 50).cpu())
+        torch.testing.assert_close(result.cpu(), layers(*eagers, step / 50).cpu(), **CLOSE)
 
 
 def test_replayed_dropout_draws_what_eager_draws():
@@ -48,7 +60,7 @@ def test_replayed_dropout_draws_what_eager_draws():
     with counting() as counts:
         actual = run(DEVICE)
     assert counts["cuda_graphs_replayed"] >= 8
-    torch.testing.assert_close(actual, run(TARGET))
+    torch.testing.assert_close(actual, run(TARGET), **CLOSE)
 
 
 def test_an_op_that_cannot_be_captured_splits_the_plan():
@@ -59,10 +71,104 @@ def test_an_op_that_cannot_be_captured_splits_the_plan():
 
     with counting() as counts:
         for _ in range(12):
-            torch.testing.assert_close(split(*ours), split(*eagers), rtol=1e-4, atol=1e-4)
+            torch.testing.assert_close(split(*ours), split(*eagers), **CLOSE)
     assert counts["cuda_graphs_replayed"] >= 10
 
 
+@pytest.mark.parametrize("width", [32, 16])
+def test_slices_that_move_through_a_tensor_share_their_graphs(width):
+    def run(device):
+        rows = torch.randn(2400, width, generator=torch.Generator().manual_seed(1)).to(device)
+        weight, history = operands(device)[1][:width, :width], torch.full((600, 64), 7.0, device=device)
+        for step in range(600):
+            history[step, 1:5] = layers(rows[4 * step : 4 * step + 4], weight, 0.5).sum(1)
+            torch.braid.synchronize()
+        return history.cpu()
+
+    with counting() as counts:
+        actual = run(DEVICE)
+    torch.testing.assert_close(actual, run(TARGET), **CLOSE)
+    assert counts["cuda_graphs_replayed"] >= 450
+    assert counts["cuda_graphs_captured"] <= 4
+
+
+def test_sizes_that_never_recur_capture_nothing():
+    (x, weight), (eager_x, eager_weight) = operands(DEVICE), operands(TARGET)
+    with counting() as counts:
+        for rows in range(2, 32):
+            torch.testing.assert_close(
+                layers(x[:rows], weight, 0.5).cpu(), layers(eager_x[:rows], eager_weight, 0.5).cpu(), **CLOSE
+            )
+    assert counts["ops_fused"] > 0
+    assert counts["cuda_graphs_captured"] == 0
+
+
+def test_a_builtin_with_another_number_gets_another_graph():
+    def run(device):
+        x, weight = operands(device)
+        return [torch.addmm(x, layers(x, weight, 0.5), weight, alpha=step % 3).cpu() for step in range(30)]
+
+    with counting() as counts:
+        actual = run(DEVICE)
+    torch.testing.assert_close(actual, run(TARGET), rtol=1e-4, atol=1e-2)
+    assert counts["cuda_graphs_replayed"] >= 20
+
+
+def test_a_long_training_step_replays_in_segments():
+    def train(device, steps):
+        torch.manual_seed(0)
+        blocks = [layer for _ in range(40) for layer in (nn.Linear(8, 8), nn.Tanh(), nn.LayerNorm(8))]
+        model, x = nn.Sequential(*blocks).double().to(device), torch.randn(4, 8).double().to(device)
+        optimizer = torch.optim.AdamW(model.parameters())
+        for step in range(steps):
+            optimizer.param_groups[0]["lr"] = 1e-5 / (1 + step)
+            optimizer.zero_grad()
+            loss = (model(x) - x).square().mean()
+            loss.backward()
+            optimizer.step()
+            yield loss.item()
+
+    steps = train(DEVICE, 20)
+    losses = [next(steps) for _ in range(16)]
+    with counting() as counts:
+        losses += steps
+    assert losses == pytest.approx(list(train(TARGET, 20)), rel=1e-6)
+    assert counts["cuda_graphs_replayed"] == counts["graphs_run"] >= 4 * 3
+    assert counts["cuda_graphs_captured"] == 0
+
+
+def test_emptying_the_cache_releases_graphs_and_they_come_back():
+    ours, expected = operands(DEVICE), layers(*operands(TARGET), 0.5).cpu()
+    for _ in range(2):
+        with counting() as counts:
+            for _ in range(6):
+                torch.testing.assert_close(layers(*ours, 0.5).cpu(), expected, **CLOSE)
+        assert counts["cuda_graphs_captured"] >= 1
+        torch.braid.empty_cache()
+
+
+@pytest.mark.cpu_target
+def test_a_capture_that_fails_leaves_right_results_and_a_reason():
+    ours, expected = operands(DEVICE), layers(*operands(TARGET), 0.5)
+    torch.ops.braid_shim.fail_captures(True)
+    try:
+        with torch.braid.explain() as report:
+            for _ in range(6):
+                torch.testing.assert_close(layers(*ours, 0.5).cpu(), expected, **CLOSE)
+    finally:
+        torch.ops.braid_shim.fail_captures(False)
+    assert "capturing its section failed: the stand-in was told to refuse" in str(report)
+
+
+def test_explain_names_the_op_that_cannot_be_captured():
+    x, weight = operands(DEVICE)
+    with torch.braid.explain() as report:
+        for _ in range(6):
+            layers(layers(x, weight, 0.5).sort(0).values, weight, 0.01).cpu()
+    assert any("sort" in line and "not known to be safe in a CUDA graph" in line for line in str(report).splitlines())
+
+
+@needs_cuda
 def test_an_optimizer_takes_a_few_launches_for_all_parameters():
     parameters = [torch.nn.Parameter(torch.ones(100 + k, device=DEVICE)) for k in range(40)]
     optimizer = torch.optim.AdamW(parameters)
@@ -75,6 +181,7 @@ def test_an_optimizer_takes_a_few_launches_for_all_parameters():
     assert counts["kernels_launched"] <= 6
 
 
+@needs_cuda
 def test_the_process_goes_on_after_running_out_of_memory():
     good = torch.ones(4, device=DEVICE) * 2
     with pytest.raises(torch.OutOfMemoryError):

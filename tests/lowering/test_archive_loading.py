@@ -7,6 +7,7 @@ import zipfile
 
 import pytest
 import torch
+from support import jit
 from support.archives import bytes_written_by, to_device, write_archive
 from support.counters import counting
 from torch import Tensor, nn
@@ -17,7 +18,7 @@ pytestmark = [pytest.mark.braid_only, pytest.mark.filterwarnings("ignore:.*torch
 @pytest.fixture
 def reload(tmp_path):
     def save_and_load(script):
-        torch.jit.save(script, str(tmp_path / "model.pt"))
+        jit.save(script, str(tmp_path / "model.pt"))
         return torch.braid.load(tmp_path / "model.pt")
 
     return save_and_load
@@ -52,7 +53,7 @@ class Head(nn.Module):
 
 def test_a_scripted_module_keeps_its_results_methods_and_weights(reload):
     model, x = Head(), torch.randn(3, 4)
-    loaded = reload(torch.jit.script(model))
+    loaded = reload(jit.script(model))
     counts = assert_same_on_braid(loaded, model, x)
     assert (counts["ops_immediate"], counts["graphs_run"]) == (0, 1)
     assert counts["ops_fused"] >= 4
@@ -65,7 +66,7 @@ def test_a_scripted_module_keeps_its_results_methods_and_weights(reload):
 
 def test_a_loaded_module_trains(reload):
     model = nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.Tanh(), nn.Linear(8, 1))
-    loaded, x = reload(torch.jit.script(model)), torch.randn(6, 4)
+    loaded, x = reload(jit.script(model)), torch.randn(6, 4)
     for each, device in ((model, "cpu"), (loaded, "braid")):
         optimizer = torch.optim.SGD(each.parameters(), lr=0.1)
         for _ in range(3):
@@ -84,7 +85,7 @@ def steps_to_one(n: Tensor) -> Tensor:
 
 
 def test_control_flow_reads_values(reload):
-    loaded = reload(torch.jit.script(steps_to_one))
+    loaded = reload(jit.script(steps_to_one))
     assert assert_same_on_braid(loaded, steps_to_one, torch.tensor([1, 6, 8]))["ops_fused"] > 0
     assert loaded(torch.tensor([5], device="braid")).item() == 5
 
@@ -100,7 +101,7 @@ class Factories(nn.Module):
         self.devices = {"all": [(torch.device("cpu"), 1)]}
 
     def forward(self, x: Tensor) -> list[Tensor]:
-        later = torch.jit.fork(ramp, 3)
+        later = jit.fork(ramp, 3)
         made = [
             torch.ones(3),
             torch.tensor([1.0, 2.0, 3.0]),
@@ -110,13 +111,13 @@ class Factories(nn.Module):
             ramp(3),
             ramp(3, x.device),
             x.to(torch.device("cpu")),
-            torch.jit.wait(later),
+            jit.wait(later),
         ]
         return [x + each for each in made]
 
 
 def test_every_device_in_scripted_code_becomes_braid(reload):
-    assert_same_on_braid(reload(torch.jit.script(Factories())), Factories(), torch.randn(3))
+    assert_same_on_braid(reload(jit.script(Factories())), Factories(), torch.randn(3))
 
 
 def test_code_written_for_cuda_runs_and_can_ask_for_the_host(reload):
@@ -124,7 +125,7 @@ def test_code_written_for_cuda_runs_and_can_ask_for_the_host(reload):
         y = x.cuda() + torch.ones(2, device="cuda:1")
         return y, y.cpu() + torch.ones_like(y.cpu())
 
-    on_device, on_host = reload(torch.jit.script(for_cuda))(torch.zeros(2))
+    on_device, on_host = reload(jit.script(for_cuda))(torch.zeros(2))
     assert (on_device.device.type, on_device.tolist()) == ("braid", [1, 1])
     assert (on_host.device.type, on_host.tolist()) == ("cpu", [2, 2])
 
@@ -137,14 +138,14 @@ def test_traced_sizes_and_constants_force_no_flush(reload):
         y = (x + offsets + torch.arange(x.size(1))) * 0.5 + gain.expand(4)
         return y.view(x.size(0) * 2, x.size(1) // 2).sigmoid()
 
-    loaded = reload(torch.jit.trace(split_heads, torch.randn(3, 4)))
+    loaded = reload(jit.trace(split_heads, torch.randn(3, 4)))
     counts = assert_same_on_braid(loaded, split_heads, torch.randn(5, 4))
     assert (counts["graphs_run"], counts["kernels_launched"]) == (1, 1)
 
 
 def test_a_frozen_module(reload):
     model = nn.Sequential(nn.Conv2d(2, 3, 3), nn.BatchNorm2d(3), nn.Hardswish()).eval()
-    loaded = reload(torch.jit.freeze(torch.jit.script(copy.deepcopy(model))))
+    loaded = reload(jit.freeze(jit.script(copy.deepcopy(model))))
     assert assert_same_on_braid(loaded, model, torch.randn(1, 2, 5, 5))["ops_fused"] > 0
 
 
@@ -162,14 +163,14 @@ class Packed(nn.Module):
 @pytest.mark.parametrize("traced", [False, True])
 def test_lengths_of_packed_sequences_go_to_the_host(reload, traced):
     model, inputs = Packed(), (torch.randn(4, 3, 2), torch.tensor([2, 4, 3]))
-    assert_same_on_braid(reload(torch.jit.trace(model, inputs) if traced else torch.jit.script(model)), model, *inputs)
+    assert_same_on_braid(reload(jit.trace(model, inputs) if traced else jit.script(model)), model, *inputs)
 
 
 def test_multiplying_by_one_is_not_optimized_away(reload):
     def promote(x: Tensor) -> tuple[Tensor, Tensor]:
         return x / 1, x * 1.0
 
-    assert_same_on_braid(reload(torch.jit.script(promote)), promote, torch.arange(3))
+    assert_same_on_braid(reload(jit.script(promote)), promote, torch.arange(3))
 
 
 def plain_zip(name):
@@ -180,7 +181,7 @@ def plain_zip(name):
 
 
 def linear_archive():
-    return bytes_written_by(torch.jit.save, torch.jit.script(nn.Linear(40, 40)))
+    return bytes_written_by(jit.save, jit.script(nn.Linear(40, 40)))
 
 
 def legacy_save(value, file):

@@ -3,8 +3,10 @@
 TEST_DEVICE=cpu puts eager PyTorch in Braid's place, which shows whether a test expects what eager does.
 """
 
+import contextlib
 import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
@@ -25,12 +27,32 @@ DEFAULT_CODEGEN = os.environ.get("BRAID_CODEGEN", CODEGENS[0])
 torch.backends.cudnn.allow_tf32 = False
 
 
+def load_shim() -> None:
+    torch.ops.load_library(str(Path(torch_braid.library_path()).with_name("libbraid_cuda_shim.so")))
+
+
 def use_codegen(name: str) -> None:
     if DEVICE != "braid":
         return
     if name == "cuda-shim":
-        torch.ops.load_library(str(Path(torch_braid.library_path()).with_name("libbraid_cuda_shim.so")))
+        load_shim()
     torch.ops.braid._use_codegen(name)
+
+
+@contextlib.contextmanager
+def on_a_gpu(codegen: str = DEFAULT_CODEGEN) -> Iterator[None]:
+    """Runs plans as a GPU does. On the CPU target that takes the stand-in of tests/shim/host_gpu.cpp."""
+    if TARGET == "cuda":
+        yield
+        return
+    load_shim()
+    torch.ops.braid_shim.use_host_gpu(True)
+    use_codegen(codegen)
+    try:
+        yield
+    finally:
+        torch.ops.braid_shim.use_host_gpu(False)
+        use_codegen(DEFAULT_CODEGEN)
 
 
 def synchronize() -> None:

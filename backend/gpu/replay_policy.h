@@ -12,7 +12,7 @@ namespace braid {
 struct Section {
   size_t begin = 0, end = 0;
   bool is_capturable = false;
-  /// Buffers that exist before the section or after it. They live in ordinary memory, allocated anew for each run, so
+  /// Buffers that exist before the section or after it. Outputs are allocated for each run, so
   /// a replay never overwrites what the user still holds. All other buffers live in the graphs' shared pool.
   struct External {
     int buffer;
@@ -23,9 +23,8 @@ struct Section {
 
 std::vector<Section> split_into_sections(const Plan& plan, const std::function<bool(const Builtin&)>& is_capturable);
 
-/// A graph bakes in the addresses of its externals. The caching allocator repeats them from step to step, so a
-/// section keeps a graph for each set of addresses that recurs. Externals that never settle are staged instead: copied
-/// to and from a fixed place around each replay.
+/// A graph bakes in the addresses of its externals, so a section keeps a graph for each set of addresses that recurs.
+/// Externals that never settle are staged instead: copied to and from a fixed place around each replay.
 class AddressWatch {
  public:
   /// A plan can serve every layer of a model in one step, each with its own addresses.
@@ -33,13 +32,29 @@ class AddressWatch {
   static constexpr int64_t kMaxStagedBytes = int64_t{64} << 20;
 
   /// Notes a run, and whether these addresses were seen before. Returns true if that changes what is staged.
-  bool observe(c10::IntArrayRef addresses, c10::IntArrayRef bytes, bool were_seen);
+  /// A copy costs about a launch, so no more are staged than the section has steps.
+  bool observe(c10::IntArrayRef addresses, c10::IntArrayRef bytes, bool were_seen, size_t steps);
   bool is_staged(size_t external) const { return external < is_staged_.size() && is_staged_[external]; }
 
  private:
   std::vector<int64_t> last_addresses_;
-  std::vector<bool> has_moved_, is_staged_;
+  std::vector<int> moves_;
+  std::vector<bool> is_staged_;
   int misses_ = 0;
+};
+
+/// Sizes that depend on data recur by chance, and a capture costs as much as several replays save. The more captures
+/// of a section are not yet repaid, the more often the next must have been seen.
+class CaptureBudget {
+ public:
+  bool allows(int64_t sightings) const { return sightings >= 2 + debt_ / (kReplaysPerCapture * kFreeCaptures); }
+  void note_capture() { debt_ += kReplaysPerCapture; }
+  void note_replay() { debt_ = std::max<int64_t>(debt_ - 1, 0); }
+
+ private:
+  static constexpr int64_t kReplaysPerCapture = 8;
+  static constexpr int64_t kFreeCaptures = 48;
+  int64_t debt_ = 0;
 };
 
 }  // namespace braid

@@ -1,15 +1,18 @@
-#include "backend/cuda/replay.h"
+#include "backend/gpu/replay.h"
 
-#include <c10/cuda/CUDAException.h>
-#include <c10/cuda/CUDAStream.h>
+#include <ATen/core/functional.h>
+#include <c10/util/ScopeExit.h>
 
 #include <unordered_map>
 
-#include "backend/cuda/graph_cache.h"
 #include "backend/explain_run.h"
 #include "backend/generator.h"
+#include "backend/gpu/gpu.h"
+#include "backend/gpu/graph_cache.h"
+#include "backend/gpu/placements.h"
+#include "backend/gpu/replay_policy.h"
+#include "backend/gpu/windows.h"
 #include "backend/profiler_range.h"
-#include "backend/replay_policy.h"
 #include "backend/target.h"
 #include "lowering/stats.h"
 
@@ -17,10 +20,6 @@ namespace braid {
 namespace {
 
 constexpr size_t kMaxShapesPerSection = 512;
-
-void copy_async(void* to, const void* from, size_t bytes) {
-  C10_CUDA_CHECK(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, c10::cuda::getCurrentCUDAStream()));
-}
 
 /// Why no CUDA graph holds a section or a step, or null.
 using Obstacle = const char*;
@@ -52,24 +51,33 @@ void explain_obstacle(const Execution& execution, const Section& section, Obstac
 struct Shape {
   std::vector<int64_t> key;
   int64_t id = next_id++;
+  /// By external, the bytes that staging it would copy. Empty until the shape recurs.
+  std::vector<int64_t> bytes;
+  Placements placements;
   AddressWatch watch;
   std::vector<c10::Storage> staging;
 
   static inline int64_t next_id = 0;
 };
 
-class CudaPlan final : public ReplayState {
+struct SectionState {
+  std::unordered_map<uint64_t, Shape> shapes;
+  CaptureBudget budget;
+  /// Why its capture failed. It is not tried again.
+  std::string failure;
+};
+
+class GpuPlan final : public ReplayState {
  public:
-  explicit CudaPlan(const Execution& execution)
+  explicit GpuPlan(const Execution& execution)
       : sections_(split_into_sections(
             execution.plan(),
             [&](const Builtin& builtin) { return is_capturable(*execution.trace().entries[builtin.position].call); })),
-        shapes_(sections_.size()),
-        failures_(sections_.size()) {}
+        states_(sections_.size()) {}
 
-  void run(Execution& execution, c10::IntArrayRef dims, ExplainedRun* explained) {
-    upload_scalars(execution);
-    const auto dims_hash = static_cast<int64_t>(Node::hash_of(dims));
+  void run(Execution& execution, ExplainedRun* explained) {
+    execution.run_on(*gpu(), upload(execution.scalars()));
+    const auto dims_hash = static_cast<int64_t>(windows_.find(execution.trace(), execution.plan()));
     for (size_t k = 0; k < sections_.size(); ++k) {
       const Section& section = sections_[k];
       const Found found = find_graph(execution, k, dims_hash);
@@ -80,6 +88,7 @@ class CudaPlan final : public ReplayState {
         execution.run(section.begin, section.end);
       } else {
         replay(execution, section, *found.shape, *found.graph);
+        states_[k].budget.note_replay();
       }
     }
   }
@@ -93,14 +102,13 @@ class CudaPlan final : public ReplayState {
   };
 
   /// Scalars reach kernels through device memory, so a graph serves all their values.
-  void upload_scalars(Execution& execution) {
-    const std::vector<int64_t>& scalars = execution.scalars();
-    if (scalars.empty()) return;
+  const int64_t* upload(const std::vector<int64_t>& scalars) {
+    if (scalars.empty()) return nullptr;
     const size_t bytes = scalars.size() * sizeof(int64_t);
     if (!scalar_table_) scalar_table_ = allocate_backing(static_cast<int64_t>(bytes));
-    if (scalars != uploaded_) copy_async(scalar_table_.mutable_data(), scalars.data(), bytes);
+    if (scalars != uploaded_) gpu()->copy(scalar_table_.mutable_data(), scalars.data(), bytes);
     uploaded_ = scalars;
-    execution.use_scalars_at(static_cast<const int64_t*>(scalar_table_.data()));
+    return static_cast<const int64_t*>(scalar_table_.data());
   }
 
   /// There is none the first time that it is seen: that run warms up the libraries, and most shapes never come back.
@@ -119,7 +127,7 @@ class CudaPlan final : public ReplayState {
           key_.end(), trace.scalars.begin() + entry.first_scalar,
           is_last ? trace.scalars.end() : trace.scalars.begin() + trace.entries[builtin->position + 1].first_scalar);
     }
-    auto& shapes = shapes_[index];
+    auto& shapes = states_[index].shapes;
     if (shapes.size() > kMaxShapesPerSection) shapes.clear();
     Shape& shape = shapes[Node::hash_of(key_)];
     if (shape.key == key_) return {nullptr, &shape};
@@ -130,43 +138,101 @@ class CudaPlan final : public ReplayState {
   /// The graph for this run of a section, which is captured now if its sizes and addresses have recurred.
   Found find_graph(Execution& execution, size_t index, int64_t dims_hash) {
     const Section& section = sections_[index];
-    if (!failures_[index].empty()) return {failures_[index].c_str()};
+    if (!states_[index].failure.empty()) return {states_[index].failure.c_str()};
     if (!section.is_capturable) return {"its section has too few steps to gain from a graph"};
     if (execution.has_missing_values()) return {"an earlier op failed"};
     const Found found = find_shape(execution, index, dims_hash);
     if (found.obstacle != nullptr) return found;
     Shape& shape = *found.shape;
-    std::vector<int64_t> bytes;
+    if (shape.bytes.empty()) shape.bytes = bytes_of_externals(execution, section);
     key_.clear();
     try {
+      place_outputs(execution, section, shape);
       for (size_t k = 0; k < section.externals.size(); ++k) {
-        const c10::Storage& storage = execution.ensure(section.externals[k].buffer);
-        bytes.push_back(static_cast<int64_t>(storage.nbytes()));
-        if (shape.watch.is_staged(k) && !shape.staging[k]) shape.staging[k] = allocate_backing(bytes.back());
-        key_.push_back(reinterpret_cast<int64_t>((shape.watch.is_staged(k) ? shape.staging[k] : storage).data()));
+        const char* own = window_of(execution, section.externals[k].buffer);
+        if (shape.watch.is_staged(k) && !shape.staging[k]) shape.staging[k] = allocate_backing(shape.bytes[k]);
+        key_.push_back(reinterpret_cast<int64_t>(shape.watch.is_staged(k) ? shape.staging[k].data() : own));
       }
     } catch (const c10::OutOfMemoryError&) {
-      release_cuda_graphs();
+      release_graphs();
       return {"memory ran out"};
     }
     key_.push_back(shape.id);
-    CachedGraph& cached = find_cuda_graph(key_);
-    const bool was_seen = std::exchange(cached.was_seen, true);
-    if (shape.watch.observe(c10::IntArrayRef(key_).slice(0, bytes.size()), bytes, was_seen))
-      shape.staging.resize(bytes.size());
+    CachedGraph& cached = find_graph_entry(key_);
+    const bool was_seen = cached.sightings++ > 0;
+    if (shape.watch.observe(c10::IntArrayRef(key_).slice(0, shape.bytes.size()), shape.bytes, was_seen,
+                            section.end - section.begin)) {
+      shape.staging.resize(shape.bytes.size());
+      shape.placements = {};
+    }
     if (!was_seen) return {"the addresses of its section's inputs and outputs are new"};
     if (cached.graph) return {nullptr, &shape, &cached};
-
-    exchange_staged(execution, section, shape);
-    failures_[index] = capture(execution, section, cached);
-    exchange_staged(execution, section, shape);
-    return cached.graph ? Found{nullptr, &shape, &cached} : Found{failures_[index].c_str()};
+    if (!states_[index].budget.allows(cached.sightings)) return {"its sizes and addresses recur too seldom"};
+    try {
+      cached.graph = capture(execution, section, shape);
+      states_[index].budget.note_capture();
+    } catch (const c10::OutOfMemoryError&) {
+      release_graphs();
+      states_[index].failure = "memory ran out while its section was captured";
+      return {states_[index].failure.c_str()};
+    } catch (const std::exception& error) {
+      // Capturing runs nothing, so the section can simply be run.
+      const std::string_view message = error.what();
+      if (dumping(DumpTopic::Fallback)) dump("capture failed", message);
+      states_[index].failure = c10::str("capturing its section failed: ", message.substr(0, message.find('\n')));
+      return {states_[index].failure.c_str()};
+    }
+    return {nullptr, &shape, &cached};
   }
 
-  static void replay(Execution& execution, const Section& section, Shape& shape, const CachedGraph& cached) {
+  std::vector<int64_t> bytes_of_externals(const Execution& execution, const Section& section) const {
+    const std::vector<int64_t> lengths = windows_.lengths(execution.trace(), execution.plan());
+    return c10::fmap(section.externals, [&](const Section::External& external) {
+      return external.buffer < std::ssize(lengths)
+                 ? lengths[external.buffer]
+                 : execution.plan().buffers[external.buffer].bytes.in(execution.values());
+    });
+  }
+
+  /// A staged output needs no address of its own, and one that the user keeps would take another's place for good.
+  static void place_outputs(Execution& execution, const Section& section, Shape& shape) {
+    std::vector<int64_t> bytes = shape.bytes;
+    for (size_t k = 0; k < bytes.size(); ++k) {
+      if (section.externals[k].has_contents || shape.watch.is_staged(k)) bytes[k] = 0;
+    }
+    std::vector<c10::Storage> outputs = shape.placements.allocate(bytes);
+    for (size_t k = 0; k < bytes.size(); ++k) {
+      if (outputs[k]) execution.storage(section.externals[k].buffer) = std::move(outputs[k]);
+    }
+  }
+
+  char* window_of(Execution& execution, int buffer) const {
+    return static_cast<char*>(execution.ensure(buffer).mutable_data()) + windows_.start(buffer);
+  }
+
+  /// Each staged external is replaced by a storage whose window is the staging memory.
+  std::shared_ptr<CapturedGraph> capture(Execution& execution, const Section& section, const Shape& shape) const {
+    std::vector<std::pair<int, c10::Storage>> replaced;
+    const auto restore = c10::make_scope_exit([&] {
+      for (auto& [buffer, own] : replaced) execution.storage(buffer) = std::move(own);
+    });
+    for (size_t k = 0; k < shape.staging.size(); ++k) {
+      if (!shape.staging[k]) continue;
+      const int buffer = section.externals[k].buffer;
+      c10::Storage& own = execution.storage(buffer);
+      char* base = static_cast<char*>(shape.staging[k].mutable_data()) - windows_.start(buffer);
+      c10::Storage shifted(c10::Storage::use_byte_size_t(), own.nbytes(), c10::DataPtr(base, own.device()));
+      replaced.emplace_back(buffer, std::exchange(own, std::move(shifted)));
+    }
+    std::shared_ptr<CapturedGraph> graph = gpu()->capture(execution, section);
+    ++stats().cuda_graphs_captured;
+    return graph;
+  }
+
+  void replay(Execution& execution, const Section& section, const Shape& shape, const CachedGraph& cached) const {
     const ProfilerRange range("braid::replay");
     copy_staged(execution, section, shape, /*inwards=*/true);
-    cached.replay();
+    cached.graph->replay();
     copy_staged(execution, section, shape, /*inwards=*/false);
     for (size_t step = section.begin; step < section.end; ++step) {
       for (const int buffer : execution.plan().steps[step].releases) execution.storage(buffer) = {};
@@ -174,66 +240,28 @@ class CudaPlan final : public ReplayState {
     ++stats().cuda_graphs_replayed;
   }
 
-  static void exchange_staged(Execution& execution, const Section& section, Shape& shape) {
-    for (size_t k = 0; k < shape.staging.size(); ++k) {
-      if (shape.staging[k]) std::swap(shape.staging[k], execution.storage(section.externals[k].buffer));
-    }
-  }
-
-  static void copy_staged(Execution& execution, const Section& section, Shape& shape, bool inwards) {
+  void copy_staged(Execution& execution, const Section& section, const Shape& shape, bool inwards) const {
     for (size_t k = 0; k < shape.staging.size(); ++k) {
       const Section::External& external = section.externals[k];
       if (!shape.staging[k] || !(inwards ? external.has_contents : external.is_written)) continue;
-      const c10::Storage& own = execution.storage(external.buffer);
-      const c10::Storage& fixed = shape.staging[k];
-      copy_async((inwards ? fixed : own).mutable_data(), (inwards ? own : fixed).data(),
-                 std::min(own.nbytes(), fixed.nbytes()));
+      void* own = window_of(execution, external.buffer);
+      void* fixed = shape.staging[k].mutable_data();
+      gpu()->copy(inwards ? fixed : own, inwards ? own : fixed, shape.bytes[k]);
     }
   }
 
-  /// Returns what went wrong, if anything. Capturing runs nothing, so after a failure the section can simply be run.
-  static std::string capture(Execution& execution, const Section& section, CachedGraph& cached) {
-    std::vector<bool> is_external(execution.plan().buffers.size());
-    for (const Section::External& external : section.externals) is_external[external.buffer] = true;
-    const c10::ArrayRef<PlanStep> steps =
-        c10::ArrayRef(execution.plan().steps).slice(section.begin, section.end - section.begin);
-    const auto release_temporaries = [&](const PlanStep& step) {
-      for (const int buffer : step.releases) {
-        if (!is_external[buffer]) execution.storage(buffer) = {};
-      }
-    };
-    const DefaultGeneratorScope generator;
-    std::string failure = "capturing its section failed";
-    const bool captured = cached.capture([&] {
-      for (const PlanStep& step : steps) {
-        try {
-          execution.run_step(step);
-        } catch (const std::exception& error) {
-          const std::string_view message = error.what();
-          failure += c10::str(": ", message.substr(0, message.find('\n')));
-          throw;
-        }
-        release_temporaries(step);
-      }
-    });
-    std::ranges::for_each(steps, release_temporaries);
-    return captured ? "" : failure;
-  }
-
   std::vector<Section> sections_;
-  std::vector<std::unordered_map<uint64_t, Shape>> shapes_;
-  /// By section, why its capture failed. It is not tried again.
-  std::vector<std::string> failures_;
+  std::vector<SectionState> states_;
+  Windows windows_;
   c10::Storage scalar_table_;
   std::vector<int64_t> uploaded_, key_;
 };
 
 }  // namespace
 
-void run_on_cuda(Execution& execution, std::unique_ptr<ReplayState>& state, c10::IntArrayRef dims,
-                 ExplainedRun* explained) {
-  if (!state) state = std::make_unique<CudaPlan>(execution);
-  static_cast<CudaPlan&>(*state).run(execution, dims, explained);
+void run_on_gpu(Execution& execution, std::unique_ptr<ReplayState>& state, ExplainedRun* explained) {
+  if (!state) state = std::make_unique<GpuPlan>(execution);
+  static_cast<GpuPlan&>(*state).run(execution, explained);
 }
 
 }  // namespace braid

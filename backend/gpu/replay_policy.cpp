@@ -1,5 +1,6 @@
-#include "backend/replay_policy.h"
+#include "backend/gpu/replay_policy.h"
 
+#include <algorithm>
 #include <map>
 
 namespace braid {
@@ -38,25 +39,30 @@ std::vector<Section> split_into_sections(const Plan& plan, const std::function<b
         if (use.writes) section.externals[place->second].is_written = true;
       }
     }
+    // Dead draws can be all that a section has.
+    section.is_capturable = section.is_capturable && !section.externals.empty();
   }
   return sections;
 }
 
-bool AddressWatch::observe(c10::IntArrayRef addresses, c10::IntArrayRef bytes, bool were_seen) {
+bool AddressWatch::observe(c10::IntArrayRef addresses, c10::IntArrayRef bytes, bool were_seen, size_t steps) {
   misses_ = were_seen ? 0 : misses_ + 1;
-  if (misses_ <= 1) has_moved_.assign(addresses.size(), false);
-  for (size_t k = 0; misses_ > 1 && k < addresses.size(); ++k)
-    has_moved_[k] = has_moved_[k] || addresses[k] != last_addresses_[k];
+  if (were_seen) return false;
+  if (misses_ == 1) moves_.assign(addresses.size(), 0);
+  for (size_t k = 0; misses_ > 1 && k < addresses.size(); ++k) moves_[k] += addresses[k] != last_addresses_[k] ? 1 : 0;
   last_addresses_.assign(addresses.begin(), addresses.end());
   if (misses_ < kMissesBeforeStaging) return false;
   misses_ = 0;
+  // Those that move now and then were mostly pushed by those that always do.
+  const int most_moves = *std::ranges::max_element(moves_);
+  std::vector<bool> wanted(addresses.size());
   int64_t staged_bytes = 0;
   for (size_t k = 0; k < addresses.size(); ++k) {
-    has_moved_[k] = has_moved_[k] || is_staged(k);
-    staged_bytes += has_moved_[k] ? bytes[k] : 0;
+    wanted[k] = is_staged(k) || 4 * moves_[k] > 3 * most_moves;
+    staged_bytes += wanted[k] ? bytes[k] : 0;
   }
-  if (staged_bytes > kMaxStagedBytes) return false;
-  is_staged_ = has_moved_;
+  if (staged_bytes > kMaxStagedBytes || std::cmp_greater(std::ranges::count(wanted, true), steps)) return false;
+  is_staged_ = std::move(wanted);
   return true;
 }
 

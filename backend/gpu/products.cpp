@@ -1,0 +1,62 @@
+#include "backend/gpu/products.h"
+
+#include <ATen/ops/full_like.h>
+
+#include <bit>
+#include <map>
+
+#include "backend/gpu/gpu.h"
+#include "lowering/stats.h"
+
+namespace braid {
+namespace {
+
+/// Products whose sizes are near, and alike in alignment, have one kind.
+MatrixProduct kind_of(MatrixProduct product) {
+  for (MatrixProduct::Matrix* matrix : {&product.a, &product.b, &product.d}) {
+    for (int64_t* size : {&matrix->rows, &matrix->columns, &matrix->leading_dimension})
+      *size = 2 * static_cast<int64_t>(std::bit_width(static_cast<uint64_t>(*size))) + (*size % 8 == 0 ? 1 : 0);
+  }
+  return product;
+}
+
+/// cuBLASLt does not promise it, and picks other kernels for other dtypes, sizes and layouts. So each kind of product
+/// is tried once, in a section's first run, which is never captured. The trial waits for the GPU.
+bool relu_keeps_nan(Gpu& gpu, MatrixProduct product, ProductAddresses addresses, const at::Tensor& bias,
+                    const at::Tensor& out) {
+  static auto& known = *new std::map<MatrixProduct, bool>;
+  const auto [entry, is_new] = known.try_emplace(kind_of(product), false);
+  if (is_new) {
+    const at::Tensor nans = at::full_like(bias, std::numeric_limits<double>::quiet_NaN());
+    addresses.bias = nans.const_data_ptr();
+    product.applies_relu = true;
+    entry->second = gpu.multiply(product, addresses) && out.isnan().all().item<bool>();
+  }
+  return entry->second;
+}
+
+}  // namespace
+
+bool is_plain_product(const Operator& op) {
+  const std::string& name = op.schema().name();
+  return op.is_declared() && (name == "aten::mm" || name == "aten::addmm" || name == "aten::bmm");
+}
+
+bool multiply_on(Gpu& gpu, c10::ArrayRef<c10::IValue> arguments, const at::Tensor& out, bool applies_relu,
+                 const Settings& settings) {
+  const bool has_bias = arguments.size() > 2;
+  if (has_bias && !(arguments[3].toScalar().equal(1) && arguments[4].toScalar().equal(1))) return false;
+  const at::Tensor bias = has_bias ? arguments[0].toTensor() : at::Tensor();
+  const at::Tensor& left = arguments[has_bias ? 1 : 0].toTensor();
+  const at::Tensor& right = arguments[has_bias ? 2 : 1].toTensor();
+  std::optional<MatrixProduct> product = describe_product(left, right, bias, out, settings);
+  if (!product) return false;
+  const ProductAddresses addresses = addresses_of(left, right, bias, out);
+  product->applies_relu = applies_relu && has_bias && relu_keeps_nan(gpu, *product, addresses, bias, out);
+  if (!gpu.multiply(*product, addresses)) return false;
+  if (applies_relu && !product->applies_relu) out.relu_();
+  ++stats().cublaslt_calls;
+  return true;
+}
+
+}  // namespace braid

@@ -1,0 +1,92 @@
+// A stand-in for the GPU, so that segments, replay and staging run on the host. Like a CUDA graph, its graphs keep the
+// addresses, sizes and builtin arguments of their capture, and hold no memory.
+
+#include <c10/core/CPUAllocator.h>
+#include <torch/library.h>
+
+#include <chrono>
+#include <cstring>
+
+#include "backend/gpu/gpu.h"
+#include "backend/recorder.h"
+#include "backend/recorder_lock.h"
+#include "tests/shim/caching_allocator.h"
+#include "tests/shim/host_cublas_lt.h"
+
+namespace braid {
+namespace {
+
+bool captures_fail = false;
+std::chrono::duration<double> time_in_replays{};
+
+class HostGraph final : public CapturedGraph {
+ public:
+  HostGraph(Execution& execution, const Section& section)
+      : trace_(execution.trace()),
+        plan_(execution.plan()),
+        section_(section),
+        values_(execution.values().vec()),
+        scalars_(execution.scalar_address()),
+        externals_(plan_.buffers.size()) {
+    for (const Section::External& external : section.externals) {
+      const c10::Storage& own = execution.storage(external.buffer);
+      externals_[external.buffer] = {c10::Storage::use_byte_size_t(), own.nbytes(), {own.mutable_data(), c10::kCPU}};
+    }
+  }
+
+  void replay() override {
+    const auto start = std::chrono::steady_clock::now();
+    {
+      Execution execution(trace_, plan_, values_, externals_);
+      execution.run_on(*gpu(), scalars_);
+      for (size_t index = section_.begin; index < section_.end; ++index) {
+        execution.run_step(plan_.steps[index]);
+        for (const int buffer : plan_.steps[index].releases) execution.storage(buffer) = {};
+      }
+    }
+    time_in_replays += std::chrono::steady_clock::now() - start;
+  }
+
+ private:
+  Trace trace_;
+  const Plan& plan_;
+  Section section_;
+  std::vector<int64_t> values_;
+  const int64_t* scalars_;
+  std::vector<c10::Storage> externals_;
+};
+
+class HostGpu final : public Gpu {
+ public:
+  void copy(void* to, const void* from, size_t bytes) override {
+    if (bytes > 0) std::memcpy(to, from, bytes);
+  }
+  std::shared_ptr<CapturedGraph> capture(Execution& execution, const Section& section) override {
+    TORCH_CHECK(!captures_fail, "the stand-in was told to refuse");
+    return std::make_shared<HostGraph>(execution, section);
+  }
+  void release_graph_memory() override { empty_host_cache(); }
+  bool multiply(const MatrixProduct& product, const ProductAddresses& addresses) override {
+    return multiply_on_host(product, addresses);
+  }
+};
+
+/// The caller then chooses a codegen, which forgets every plan.
+void use_host_gpu(bool is_wanted) {
+  static HostGpu stand_in;
+  static c10::Allocator* const ordinary = c10::GetCPUAllocator();
+  const RecorderLock lock;
+  flush("the stand-in for the GPU is switched");
+  use_gpu(is_wanted ? &stand_in : nullptr);
+  c10::SetCPUAllocator(is_wanted ? &caching_host_allocator() : ordinary);
+}
+
+TORCH_LIBRARY(braid_shim, library) {
+  library.def("use_host_gpu", &use_host_gpu);
+  library.def("limit_memory", &limit_host_memory);
+  library.def("fail_captures", [](bool fail) { captures_fail = fail; });
+  library.def("seconds_in_replays", [] { return time_in_replays.count(); });
+}
+
+}  // namespace
+}  // namespace braid
