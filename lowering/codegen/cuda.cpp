@@ -4,9 +4,11 @@
 #include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAStream.h>
 
+#include <mutex>
 #include <unordered_map>
 
 #include "lowering/codegen/cuda_launcher.h"
+#include "lowering/codegen/idle_kernels.h"
 #include "lowering/codegen/kernel_cache.h"
 #include "lowering/codegen/nvrtc.h"
 #include "lowering/codegen/parallel_build.h"
@@ -15,9 +17,39 @@
 namespace braid {
 namespace {
 
+/// Libraries whose kernels are no longer wanted. The planner's thread leaves them here, since it has no CUDA context.
+class RetiredLibraries {
+ public:
+  static RetiredLibraries& instance() {
+    static auto& only = *new RetiredLibraries;  // leaked: a compile may outlive static destructors
+    return only;
+  }
+
+  void add(cudaLibrary_t library) {
+    const std::lock_guard lock(mutex_);
+    libraries_.push_back(library);
+  }
+
+  /// Assumes: no capture is under way. Their last launches may still be running.
+  void unload() {
+    const std::lock_guard lock(mutex_);
+    if (!libraries_.empty()) c10::cuda::getCurrentCUDAStream().synchronize();
+    for (cudaLibrary_t library : std::exchange(libraries_, {})) C10_CUDA_CHECK(cudaLibraryUnload(library));
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<cudaLibrary_t> libraries_;
+};
+
 struct Binary {
+  ~Binary() {
+    if (library != nullptr) RetiredLibraries::instance().add(library);
+  }
+
   std::string name, cubin;
-  /// Loaded at the first launch, by the thread that has the CUDA context.
+  /// Loaded at the first launch, which is never captured, by the thread that has the CUDA context.
+  cudaLibrary_t library = nullptr;
   cudaKernel_t kernel = nullptr;
 };
 
@@ -42,9 +74,10 @@ class CudaCodegen final : public CudaLauncher {
   void launch(const CudaEntry& entry, CudaLaunch& launch) const override {
     Binary& binary = *static_cast<Binary*>(entry.binary);
     if (binary.kernel == nullptr) {
-      cudaLibrary_t library = nullptr;
-      C10_CUDA_CHECK(cudaLibraryLoadData(&library, binary.cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0));
-      C10_CUDA_CHECK(cudaLibraryGetKernel(&binary.kernel, library, binary.name.c_str()));
+      RetiredLibraries::instance().unload();
+      C10_CUDA_CHECK(
+          cudaLibraryLoadData(&binary.library, binary.cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0));
+      C10_CUDA_CHECK(cudaLibraryGetKernel(&binary.kernel, binary.library, binary.name.c_str()));
     }
     c10::SmallVector<void*, 32> parameters;
     for (size_t k = 0; k < (launch.is_batch ? 1 : launch.words.size()); ++k) parameters.push_back(&launch.words[k]);
@@ -57,12 +90,20 @@ class CudaCodegen final : public CudaLauncher {
     const int architecture = 10 * gpu->major + gpu->minor;
     const std::string toolchain = kernel_cache::key(nvrtc_toolchain(architecture), kCudaPrelude);
     std::unordered_map<Binary*, const std::string*> wanted;
+    ++builds_;
     for (CudaEntry* entry : entries) {
       const std::string key = kernel_cache::key(toolchain, entry->text);
-      Binary& binary = binaries_.try_emplace(key, Binary{key, ""}).first->second;
+      Known& known = known_[key];
+      if (!known.library) known.library = std::make_shared<Binary>();
+      known.last_build = builds_;
+      Binary& binary = *known.library;
       entry->binary = &binary;
-      if (binary.cubin.empty()) wanted.emplace(&binary, &entry->text);
+      entry->hold = known.library;
+      if (!binary.cubin.empty()) continue;
+      binary.name = key;
+      wanted.emplace(&binary, &entry->text);
     }
+    erase_idle_kernels(known_, kMostIdleKernels);
     std::vector<std::pair<Binary*, const std::string*>> missing;
     for (const auto& [binary, text] : wanted) {
       if (dumping(DumpTopic::Kernel)) dump(binary->name, '\n' + *text);
@@ -79,7 +120,12 @@ class CudaCodegen final : public CudaLauncher {
   }
 
  private:
-  std::unordered_map<std::string, Binary> binaries_;
+  struct Known {
+    std::shared_ptr<Binary> library;
+    uint64_t last_build = 0;
+  };
+  std::unordered_map<std::string, Known> known_;
+  uint64_t builds_ = 0;
 };
 
 const bool cuda_is_registered = register_codegen("cuda", Target::Cuda, [] { return std::make_unique<CudaCodegen>(); });

@@ -18,6 +18,8 @@ struct CudaEntry {
   std::string text;
   bool has_barriers = false;
   void* binary = nullptr;
+  /// Keeps the binary loaded.
+  std::shared_ptr<void> hold = nullptr;
 };
 
 struct CudaLaunch {

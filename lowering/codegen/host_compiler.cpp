@@ -163,17 +163,6 @@ void HostCompiler::compile_all(const Sources& sources) {
     loaded_[sources[k].first] = std::move(kernels[k % batches.size()][k / batches.size()]);
 }
 
-/// Unloading happens here alone, so that dropping a plan never takes the dynamic loader's lock.
-void HostCompiler::unload_idle_kernels() {
-  std::vector<decltype(loaded_)::iterator> idle;
-  for (auto kernel = loaded_.begin(); kernel != loaded_.end(); ++kernel) {
-    if (!kernel->second.is_permanent && kernel->second.library.use_count() == 1) idle.push_back(kernel);
-  }
-  if (idle.size() <= most_idle_kernels_) return;
-  std::ranges::sort(idle, std::greater(), [](const auto& kernel) { return kernel->second.last_build; });
-  for (size_t k = most_idle_kernels_; k < idle.size(); ++k) loaded_.erase(idle[k]);
-}
-
 size_t HostCompiler::build(const std::vector<Job>& jobs) try {
   if (jobs.empty()) return 0;
   if (toolchain_.empty()) identify_toolchain();
@@ -198,10 +187,10 @@ size_t HostCompiler::build(const std::vector<Job>& jobs) try {
     Loaded& kernel = loaded_.at(keys[k]);
     *jobs[k].entry = kernel.entry;
     kernel.last_build = builds_;
-    kernel.is_permanent = kernel.is_permanent || jobs[k].hold == nullptr;
-    if (jobs[k].hold != nullptr) *jobs[k].hold = kernel.library;
+    *jobs[k].hold = kernel.library;
   }
-  unload_idle_kernels();
+  // Unloading happens here alone, so that dropping a plan never takes the dynamic loader's lock.
+  erase_idle_kernels(loaded_, most_idle_kernels_);
   return missing.size();
 } catch (const CompilerHung& error) {
   why_given_up_ = error.what();

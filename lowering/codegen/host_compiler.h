@@ -5,20 +5,22 @@
 #include <unordered_map>
 #include <vector>
 
+#include "lowering/codegen/idle_kernels.h"
+
 namespace braid {
 
 /// Builds generated C++ with the system compiler ($CXX, or c++) and loads it, through the kernel cache.
 class HostCompiler {
  public:
   /// Of the kernels that nothing holds, the last `most_idle_kernels` to be asked for stay loaded.
-  HostCompiler(std::string prelude, std::vector<std::string> flags, size_t most_idle_kernels = 512);
+  HostCompiler(std::string prelude, std::vector<std::string> flags, size_t most_idle_kernels = kMostIdleKernels);
 
   struct Job {
     /// Defines the extern "C" function that the macro KERNEL names.
     const std::string* source;
     void** entry;
-    /// Gets what keeps the entry loaded. If there is nowhere to put that, the entry stays loaded for good.
-    std::shared_ptr<void>* hold = nullptr;
+    /// Gets what keeps the entry loaded.
+    std::shared_ptr<void>* hold;
   };
   /// Fills in every job's entry, and returns how many sources were compiled. Throws if the compiler fails. One that
   /// has hung, or could not print its version, is not started again.
@@ -29,7 +31,6 @@ class HostCompiler {
     void* entry = nullptr;
     std::shared_ptr<void> library;
     uint64_t last_build = 0;
-    bool is_permanent = false;
   };
   using Sources = std::vector<std::pair<std::string, const std::string*>>;
 
@@ -37,7 +38,6 @@ class HostCompiler {
   void identify_toolchain();
   std::vector<Loaded> compile(const Sources& sources) const;
   void compile_all(const Sources& sources);
-  void unload_idle_kernels();
 
   std::string prelude_, toolchain_, why_given_up_;
   std::vector<std::string> flags_;

@@ -130,11 +130,38 @@ def test_a_long_training_step_replays_in_segments():
 
     steps = train(DEVICE, 20)
     losses = [next(steps) for _ in range(16)]
-    with counting() as counts:
-        losses += steps
+    before = torch.braid.stats()  # counting() would flush, and so move the cuts
+    losses += steps
+    counts = {name: total - before[name] for name, total in torch.braid.stats().items()}
     assert losses == pytest.approx(list(train(TARGET, 20)), rel=1e-6)
     assert counts["cuda_graphs_replayed"] == counts["graphs_run"] >= 4 * 3
     assert counts["cuda_graphs_captured"] == 0
+
+
+@pytest.mark.parametrize("habit", ["keeps its gradients", "copies its batches", "sums its losses"])
+def test_loops_that_hold_the_last_step_soon_replay_every_step(habit):
+    def train(device):
+        torch.manual_seed(0)
+        model = nn.Sequential(*[layer for _ in range(12) for layer in (nn.Linear(8, 8), nn.Tanh())]).to(device)
+        optimizer, batches, total = torch.optim.SGD(model.parameters(), 0.1), torch.randn(30, 4, 8), 0.0
+        x = batches[0].to(device)
+        for batch in batches:
+            if habit == "copies its batches":
+                x = batch.to(device)
+            if habit != "keeps its gradients":
+                optimizer.zero_grad()
+            out = model(x)
+            loss = (out - x).square().mean()
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            total = total + loss.detach() if habit == "sums its losses" else loss
+            yield total.item()
+
+    with counting() as counts:
+        losses = list(train(DEVICE))
+    assert losses == pytest.approx(list(train(TARGET)), rel=1e-4)
+    assert counts["cuda_graphs_replayed"] >= counts["graphs_run"] * 2 // 3
 
 
 def test_emptying_the_cache_releases_graphs_and_they_come_back():
@@ -158,6 +185,27 @@ def test_a_capture_that_fails_leaves_right_results_and_a_reason():
     finally:
         torch.ops.braid_shim.fail_captures(False)
     assert "capturing its section failed: the stand-in was told to refuse" in str(report)
+
+
+@pytest.mark.cpu_target
+def test_memory_that_only_graphs_need_is_released_before_anything_fails(native_codegen):
+    mebibyte = 1 << 20
+    x, weight = torch.ones(3 * mebibyte // 32, 32, device=DEVICE), torch.eye(32, device=DEVICE)
+    for _ in range(4):
+        layers(x, weight, 0.5)[0, 0].item()
+    torch.ops.braid_shim.limit_memory(4 * mebibyte)
+    try:
+        fits = torch.ones(14 * mebibyte, dtype=torch.int8, device=DEVICE) * 2
+        assert fits[-1].item() == 2
+        with pytest.raises(torch.OutOfMemoryError):
+            too_large = fits.float()
+            torch.braid.synchronize()
+        with pytest.raises(torch.OutOfMemoryError):
+            too_large[0].item()
+        assert fits[0].item() == 2
+    finally:
+        torch.ops.braid_shim.limit_memory(-1)
+    assert layers(x, weight, 0.5)[0, 0].item() == pytest.approx(0.9621, abs=1e-4)
 
 
 def test_explain_names_the_op_that_cannot_be_captured():

@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import sys
 
 import pytest
 import torch
@@ -53,7 +54,8 @@ def test_another_torch(library, other_torch):
 
 def test_another_torch_in_a_program_that_links_braid(library, other_torch, tmp_path):
     core = library.with_name("libbraid_core.so")
-    flags = [f"-Wl,--no-as-needed,--allow-shlib-undefined,-rpath,{core.parent}", core]
+    # conda's LibTorch needs the libstdc++ of its own prefix.
+    flags = [f"-Wl,--no-as-needed,--allow-shlib-undefined,-rpath,{core.parent}:{sys.prefix}/lib", core]
     program = compile_c("int main(void) { return 0; }", tmp_path / "program", *flags)
     process = subprocess.run(program, env={"LD_PRELOAD": other_torch}, capture_output=True, text=True, check=False)
     assert (process.returncode, process.stderr.count(OTHER_TORCH)) == (1, 1), process.stderr

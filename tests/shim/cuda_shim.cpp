@@ -50,7 +50,8 @@ class ShimCodegen final : public CudaLauncher {
     std::deque<std::string> sources;
     std::vector<HostCompiler::Job> jobs;
     jobs.reserve(entries.size());
-    for (CudaEntry* entry : entries) jobs.push_back({&sources.emplace_back(host_source(*entry)), &entry->binary});
+    for (CudaEntry* entry : entries)
+      jobs.push_back({&sources.emplace_back(host_source(*entry)), &entry->binary, &entry->hold});
     return compiler_.build(jobs);
   }
 

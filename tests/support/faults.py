@@ -178,6 +178,7 @@ def fork_while_compiling(started, released):
 
 def backward_on_fake_cuda():
     """Fake tensors take the engine's path for CUDA without a GPU."""
+    torch._C._ensureCUDADeviceGuardSet()  # from 2.13, the mode leaves this out when any accelerator is available
     with FakeTensorMode(), torch.autograd.set_multithreading_enabled(False):
         x = torch.ones(3, device="cuda", requires_grad=True)
         for differentiate in (torch.Tensor.backward, lambda loss: torch.autograd.grad(loss, x)):
