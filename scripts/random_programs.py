@@ -4,6 +4,7 @@ Program n comes from seed n, so `--seed n --count 1` repeats it. A failing progr
 """
 
 import argparse
+import contextlib
 import faulthandler
 import itertools
 import sys
@@ -12,7 +13,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
-from support.device import CODEGENS, DEFAULT_CODEGEN, stats, use_codegen
+from support.device import CODEGENS, DEFAULT_CODEGEN, on_a_gpu, stats, use_codegen
 from support.programs import failure_report, program_difference
 from support.random_programs import random_program
 
@@ -25,6 +26,7 @@ def parse_arguments() -> argparse.Namespace:
     length.add_argument("--count", type=int, default=1000, help="programs to run (default: %(default)s)")
     length.add_argument("--seconds", type=float, help="run for this long instead")
     parser.add_argument("--codegen", choices=CODEGENS, default=DEFAULT_CODEGEN)
+    parser.add_argument("--replay", action="store_true", help="repeat each as CUDA graphs, on a stand-in if need be")
     parser.add_argument("--seed", type=int, default=0, help="the first program's seed")
     parser.add_argument("--max-failures", type=int, default=1, help="stop after this many failing programs")
     parser.add_argument("--verbose", action="store_true", help="print each seed before it runs, to find a crash")
@@ -34,14 +36,12 @@ def parse_arguments() -> argparse.Namespace:
 def summary(programs: int, failures: int, seconds: float) -> str:
     totals = stats()
     fused, builtin = totals.get("ops_fused", 0), totals.get("ops_builtin", 0)
+    replays = totals.get("cuda_graphs_replayed", 0)
     share = f"{fused / (fused + builtin):.1%} of {fused + builtin} ops ran fused" if fused else "no op ran fused"
-    return f"# {programs} programs in {seconds:.0f} s, {failures} failed; {share}"
+    return f"# {programs} programs in {seconds:.0f} s, {failures} failed; {share}; {replays} graphs replayed"
 
 
-def main() -> int:
-    arguments = parse_arguments()
-    faulthandler.enable()
-    use_codegen(arguments.codegen)
+def run(arguments: argparse.Namespace) -> int:
     programs = failures = 0
     started = reported = time.monotonic()
     for seed in itertools.count(arguments.seed):
@@ -54,7 +54,7 @@ def main() -> int:
             reported = now
         if arguments.verbose:
             print(f"# seed {seed}", flush=True)
-        program = random_program(seed)
+        program = random_program(seed).until_replayed() if arguments.replay else random_program(seed)
         programs += 1
         if difference := program_difference(program):
             failures += 1
@@ -62,6 +62,14 @@ def main() -> int:
             print(failure_report(program, difference, arguments.codegen), flush=True)
     print(summary(programs, failures, time.monotonic() - started))
     return 1 if failures else 0
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    faulthandler.enable()
+    use_codegen(arguments.codegen)
+    with on_a_gpu(arguments.codegen) if arguments.replay else contextlib.nullcontext():
+        return run(arguments)
 
 
 if __name__ == "__main__":

@@ -2,11 +2,13 @@
 
 import pytest
 from support.counters import counting
+from support.device import DEFAULT_CODEGEN, on_a_gpu
 from support.programs import Program, failure_report, program_difference, shrink
 from support.random_programs import random_program
 
 PROGRAMS_INTERPRETED = 400
 PROGRAMS_COMPILED = 10
+PROGRAMS_REPLAYED = 40
 
 
 def test_random_programs_match_eager(codegen):
@@ -16,6 +18,16 @@ def test_random_programs_match_eager(codegen):
             if difference := program_difference(program):
                 pytest.fail(f"seed {seed}\n{failure_report(program, difference, codegen)}", pytrace=False)
     assert counts["ops_fused"] > counts["ops_builtin"]
+
+
+@pytest.mark.braid_only
+def test_random_programs_match_eager_when_replayed():
+    with on_a_gpu(), counting() as counts:
+        for seed in range(PROGRAMS_REPLAYED):
+            program = random_program(seed).until_replayed()
+            if difference := program_difference(program):
+                pytest.fail(f"seed {seed}\n{failure_report(program, difference, DEFAULT_CODEGEN)}", pytrace=False)
+    assert counts["cuda_graphs_replayed"] >= PROGRAMS_REPLAYED
 
 
 def test_shrinking_keeps_only_what_a_failure_needs():

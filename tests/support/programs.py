@@ -74,6 +74,10 @@ class Program:
             target=TARGET,
         )
 
+    def until_replayed(self) -> "Program":
+        """Takes its bindings in turn, often enough for a GPU to capture and replay each."""
+        return replace(self, bindings=self.bindings * 5)
+
     def without(self, index: int) -> "Program":
         """Removes a statement and all that use what it defines."""
         kept = list(self.statements[:index])
