@@ -80,7 +80,7 @@ void Execution::report_bad_index(te::IndexSource source, int64_t index) {
       const at::Tensor stand_in = tensor_on(allocate_backing(call.operands[k].storage_bytes()), call.operands[k], 0);
       return k == 0 ? stand_in : stand_in.fill_(std::cmp_equal(k, source.operand) ? index : 0);
     });
-    call.op->handle.callBoxed(stack_);
+    if (!call.op->name().ends_with("_backward")) call.op->handle.callBoxed(stack_);  // those may not check
     TORCH_CHECK_INDEX(false, "index ", index, " is out of range");
   } catch (...) {
     note_failure({source.position}, c10::str("aten::", call.op->name()));
@@ -129,7 +129,15 @@ void Execution::push_arguments(int position, c10::function_ref<at::Tensor(size_t
   }
 }
 
+bool Execution::is_lost(int position) {
+  if (!has_missing_values_) return false;
+  if (!error_flow_) error_flow_.emplace(trace_, earlier_errors_, failures_);
+  return error_flow_->is_lost[position];
+}
+
 void Execution::call_builtin(const Builtin& builtin) {
+  // Eager would never have reached it, and some of ATen's backward kernels trust indices that forward has checked.
+  if (is_lost(builtin.position)) return;
   const Trace::Entry& entry = trace_.entries[builtin.position];
   const Call& call = *entry.call;
   push_arguments(builtin.position, [&](size_t k) {
@@ -204,6 +212,7 @@ void Execution::note_failure(const std::vector<int>& positions, const std::strin
     for (const int other : plan_.absorbed.at(position)) failures_.emplace(other, std::current_exception());
   }
   stack_.clear();
+  error_flow_.reset();
   has_missing_values_ = true;
 }
 

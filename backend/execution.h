@@ -3,9 +3,10 @@
 #include <c10/util/FunctionRef.h>
 
 #include <exception>
-#include <map>
+#include <optional>
 #include <vector>
 
+#include "backend/error_flow.h"
 #include "backend/trace.h"
 #include "lowering/plan.h"
 
@@ -42,11 +43,14 @@ class Execution {
   c10::Storage& ensure(int buffer);
   c10::Storage& storage(int buffer) { return buffers_[buffer]; }
 
-  /// From now on, buffers that nothing has written are zeroed, so that they are safe as indices.
-  void expect_missing_values() { has_missing_values_ = true; }
+  /// Takes each slot's error. From now on, buffers that nothing has written are zeroed, so that they are safe as
+  /// indices.
+  void expect_missing_values(std::vector<std::exception_ptr> errors) {
+    has_missing_values_ = true;
+    earlier_errors_ = std::move(errors);
+  }
   bool has_missing_values() const { return has_missing_values_; }
-  /// By the position of the op in the trace.
-  const std::map<int, std::exception_ptr>& failures() const { return failures_; }
+  const Failures& failures() const { return failures_; }
   /// Set if an allocation failed, which the caller raises at once.
   const std::exception_ptr& out_of_memory() const { return out_of_memory_; }
 
@@ -57,6 +61,7 @@ class Execution {
   void launch(const KernelCall& call);
   void report_bad_index(te::IndexSource source, int64_t index);
   void push_arguments(int position, c10::function_ref<at::Tensor(size_t)> operand_at);
+  bool is_lost(int position);
   void call_builtin(const Builtin& builtin);
   void keep_result(const at::Tensor& result, const Layout& layout, int buffer);
   /// Whether a step that ran out of memory can be tried again.
@@ -72,7 +77,10 @@ class Execution {
   const int64_t* scalar_address_;
   Gpu* multiplier_ = nullptr;
   bool has_missing_values_ = false;
-  std::map<int, std::exception_ptr> failures_;
+  std::vector<std::exception_ptr> earlier_errors_;
+  Failures failures_;
+  /// Of the failures so far, once it is needed.
+  std::optional<ErrorFlow> error_flow_;
   std::exception_ptr out_of_memory_;
   torch::jit::Stack stack_;
 };

@@ -1,5 +1,6 @@
 #include "backend/run_trace.h"
 
+#include <ATen/core/functional.h>
 #include <ATen/record_function.h>
 #include <c10/util/ScopeExit.h>
 
@@ -33,32 +34,13 @@ void dump_trace(const Trace& trace) {
   dump("trace", text.str());
 }
 
-/// Whether the call fills its first operand's whole storage without reading it.
-bool replaces_storage(const Call& call, int64_t storage_bytes) {
-  const std::string& name = call.op->schema().name();
-  if (name != "aten::copy_" && name != "aten::fill_" && name != "aten::zero_") return false;
-  const Layout& layout = call.operands[0];
-  return layout.numel() * static_cast<int64_t>(c10::elementSize(layout.dtype)) == storage_bytes &&
-         layout.storage_bytes() == storage_bytes;
+std::vector<std::exception_ptr> errors_of(c10::ArrayRef<LazyBuffer*> buffers) {
+  return c10::fmap(buffers, [](const LazyBuffer* buffer) { return buffer->error; });
 }
 
-/// Passes errors along the recorded data flow, so that which tensors are lost does not depend on what was fused.
-void spread_errors(const Trace& trace, c10::ArrayRef<LazyBuffer*> buffers,
-                   const std::map<int, std::exception_ptr>& failures) {
-  for (int position = 0; position < std::ssize(trace.entries); ++position) {
-    const Trace::Entry& entry = trace.entries[position];
-    const c10::ArrayRef<Trace::Operand> operands = trace.operands_of(entry);
-    std::exception_ptr error;
-    for (size_t k = 0; k < operands.size() && !error; ++k) {
-      const LazyBuffer& buffer = *buffers[operands[k].slot];
-      if (k > 0 || !replaces_storage(*entry.call, buffer.bytes)) error = buffer.error;
-    }
-    if (!error && failures.contains(position)) error = failures.at(position);
-    for (size_t k = 0; k < operands.size(); ++k) {
-      if (entry.call->is_written[k]) buffers[operands[k].slot]->error = error;
-    }
-    for (size_t k = 0; k < entry.call->results.size(); ++k) buffers[entry.first_result + k]->error = error;
-  }
+void spread_errors(const Trace& trace, c10::ArrayRef<LazyBuffer*> buffers, const Failures& failures) {
+  const ErrorFlow flow(trace, errors_of(buffers), failures);
+  for (size_t slot = 0; slot < buffers.size(); ++slot) buffers[slot]->error = flow.by_slot[slot];
 }
 
 void run_plan(Execution& execution, GuardedPlan* planned, ExplainedRun* explained) {
@@ -92,7 +74,7 @@ std::exception_ptr plan_and_run(const Trace& trace, c10::ArrayRef<LazyBuffer*> b
   for (LazyBuffer* buffer : buffers) storages.push_back(std::move(buffer->backing));
   Execution execution(trace, plan, values, std::move(storages));
   if (std::ranges::any_of(buffers, [](const LazyBuffer* buffer) { return buffer->error != nullptr; }))
-    execution.expect_missing_values();
+    execution.expect_missing_values(errors_of(buffers));
   const auto return_storages = c10::make_scope_exit([&] {
     for (size_t slot = 0; slot < buffers.size(); ++slot)
       buffers[slot]->backing = std::move(execution.storage(plan.final_buffers[slot]));
@@ -120,7 +102,7 @@ void run_trace(const Trace& trace, c10::ArrayRef<LazyBuffer*> buffers, GraphPlan
   } catch (...) {
     // A failure outside any one step leaves it unknown what ran, so nothing that the trace writes may be read.
     error = std::current_exception();
-    std::map<int, std::exception_ptr> failures;
+    Failures failures;
     for (int position = 0; position < std::ssize(trace.entries); ++position) failures.emplace(position, error);
     spread_errors(trace, buffers, failures);
   }

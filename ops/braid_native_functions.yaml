@@ -168,6 +168,7 @@ fusible:
   - {op: linalg_vector_norm, shape: reduction, roles: {ord: Attribute}, foreach: [norm.Scalar]}
   - {op: mse_loss, shape: learned}
   - {op: mse_loss_backward, shape: learned}
+  - {op: nll_loss_forward, probe: false}
   - {op: nll_loss_backward, probe: false}
   - {op: logsumexp, shape: reduction}
   - {op: max.dim, shape: reduction}
@@ -194,6 +195,5 @@ builtin:
   - {op: addmm}
   - {op: bmm}
   - {op: baddbmm}
-  - {op: nll_loss_forward, probe: false}
   - {op: index_add, probe: false}
   - {op: _index_put_impl, in_place: _index_put_impl_, shape: index_put, probe: false}

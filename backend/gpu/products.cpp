@@ -1,5 +1,6 @@
 #include "backend/gpu/products.h"
 
+#include <ATen/ops/empty.h>
 #include <ATen/ops/full_like.h>
 
 #include <bit>
@@ -35,6 +36,17 @@ bool relu_keeps_nan(Gpu& gpu, MatrixProduct product, ProductAddresses addresses,
   return entry->second;
 }
 
+/// The matrix with zeros after its rows and columns, adjacent along the same axis.
+at::Tensor padded(const at::Tensor& matrix, int64_t rows, int64_t columns) {
+  if (matrix.size(0) == rows && matrix.size(1) == columns) return matrix;
+  if (matrix.stride(1) > matrix.stride(0) && matrix.size(0) > 1) return padded(matrix.t(), columns, rows).t();
+  at::Tensor result = at::empty({rows, columns}, matrix.options());
+  result.slice(0, matrix.size(0)).zero_();
+  result.slice(1, matrix.size(1)).zero_();
+  result.narrow(0, 0, matrix.size(0)).narrow(1, 0, matrix.size(1)).copy_(matrix);
+  return result;
+}
+
 }  // namespace
 
 bool is_plain_product(const Operator& op) {
@@ -49,12 +61,29 @@ bool multiply_on(Gpu& gpu, c10::ArrayRef<c10::IValue> arguments, const at::Tenso
   const at::Tensor bias = has_bias ? arguments[0].toTensor() : at::Tensor();
   const at::Tensor& left = arguments[has_bias ? 1 : 0].toTensor();
   const at::Tensor& right = arguments[has_bias ? 2 : 1].toTensor();
-  std::optional<MatrixProduct> product = describe_product(left, right, bias, out, settings);
-  if (!product) return false;
-  const ProductAddresses addresses = addresses_of(left, right, bias, out);
-  product->applies_relu = applies_relu && has_bias && relu_keeps_nan(gpu, *product, addresses, bias, out);
-  if (!gpu.multiply(*product, addresses)) return false;
-  if (applies_relu && !product->applies_relu) out.relu_();
+  const auto multiply = [&](const at::Tensor& a, const at::Tensor& b, const at::Tensor& c, const at::Tensor& d) {
+    std::optional<MatrixProduct> product = describe_product(a, b, c, d, settings);
+    if (!product) return false;
+    const ProductAddresses addresses = addresses_of(a, b, c, d);
+    product->applies_relu = applies_relu && has_bias && relu_keeps_nan(gpu, *product, addresses, c, d);
+    if (!gpu.multiply(*product, addresses)) return false;
+    if (applies_relu && !product->applies_relu) d.relu_();
+    return true;
+  };
+  const std::optional<MatrixProduct> as_given = describe_product(left, right, bias, out, settings);
+  if (const std::optional<ProductSizes> sizes =
+          as_given && out.dim() == 2 ? padding_that_pays(*as_given) : std::nullopt) {
+    const auto [rows, depth, columns] = *sizes;
+    const bool fits = out.sizes() == c10::IntArrayRef({rows, columns});
+    const at::Tensor result = fits ? out : at::empty({rows, columns}, out.options());
+    if (!multiply(padded(left, rows, depth), padded(right, depth, columns),
+                  has_bias ? padded(bias.unsqueeze(0), 1, columns).squeeze(0) : bias, result)) {
+      return false;
+    }
+    if (!fits) out.copy_(result.narrow(0, 0, out.size(0)).narrow(1, 0, out.size(1)));
+  } else if (!multiply(left, right, bias, out)) {
+    return false;
+  }
   ++stats().cublaslt_calls;
   return true;
 }

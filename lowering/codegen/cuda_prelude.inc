@@ -35,14 +35,21 @@ template <class T, class X> INLINE void encode(T& to, X x) { to = x; }
 INLINE bool decode(bool8 x) { return x.bits != 0; }
 INLINE void encode(bool8& to, bool x) { to.bits = x; }
 INLINE float decode(bfloat16 x) { return bit_cast<float>((unsigned)x.bits << 16); }
+// Converting a pair runs at several times the rate of converting one.
 #if __CUDA_ARCH__ >= 800
-INLINE void encode(bfloat16& to, float x) { asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(to.bits) : "f"(x)); }
-#else
-INLINE void encode(bfloat16& to, float x) {
-  const unsigned bits = bit_cast<unsigned>(x);
-  to.bits = x == x ? (bits + 0x7fff + (bits >> 16 & 1)) >> 16 : 0x7fc0;
+INLINE unsigned two_bfloat16(float high, float low) {
+  unsigned r;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(r) : "f"(high), "f"(low));
+  return r;
 }
+#else
+INLINE unsigned one_bfloat16(float x) {
+  const unsigned bits = bit_cast<unsigned>(x);
+  return x == x ? (bits + 0x7fff + (bits >> 16 & 1)) >> 16 : 0x7fc0;
+}
+INLINE unsigned two_bfloat16(float high, float low) { return one_bfloat16(high) << 16 | one_bfloat16(low); }
 #endif
+INLINE void encode(bfloat16& to, float x) { to.bits = two_bfloat16(0, x); }
 #ifdef __CUDA_ARCH__
 INLINE float decode(half16 x) { float r; asm("cvt.f32.f16 %0, %1;" : "=f"(r) : "h"(x.bits)); return r; }
 INLINE void encode(half16& to, float x) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(to.bits) : "f"(x)); }
@@ -50,10 +57,9 @@ INLINE void encode(half16& to, float x) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(to
 INLINE float decode(half16 x) { return bit_cast<_Float16>(x.bits); }
 INLINE void encode(half16& to, float x) { to.bits = bit_cast<unsigned short>((_Float16)x); }
 #endif
-template <class T, class V> INLINE V narrow(V x) {
-  FOR_LANES(V::kLanes) { T held; encode(held, x.at[l]); x.at[l] = decode(held); }
-  return x;
-}
+template <class T, class X> INLINE X rounded(T held, X x) { encode(held, x); return decode(held); }
+INLINE float rounded(bfloat16, float x) { return bit_cast<float>(two_bfloat16(x, 0)); }
+template <class T, class V> INLINE V narrow(V x) { FOR_LANES(V::kLanes) x.at[l] = rounded(T(), x.at[l]); return x; }
 
 // Memory. Adjacent lanes are always all real, and aligned for accesses of up to 128 bits.
 
@@ -101,6 +107,16 @@ template <class V, class T> INLINE void store_adjacent(T* p, V x, int) {
   FOR_LANES(V::kLanes) encode(packed.at[l], x.at[l]);
   typedef typename WordOf<sizeof(packed)>::type Word;
   *(Word*)p = bit_cast<Word>(packed);
+}
+template <class V> INLINE void store_adjacent(bfloat16* p, V x, int) {
+  if constexpr (V::kLanes == 1) {
+    store_one(p, x);
+  } else {
+    Packed<unsigned, V::kLanes / 2> pairs;
+    FOR_LANES(V::kLanes / 2) pairs.at[l] = two_bfloat16(x.at[2 * l + 1], x.at[2 * l]);
+    typedef typename WordOf<sizeof(pairs)>::type Word;
+    *(Word*)p = bit_cast<Word>(pairs);
+  }
 }
 template <class V, class T> INLINE void store_strided(T* p, V x, int lanes, i64 stride) {
   FOR_LANES(V::kLanes) if (l < lanes) encode(p[l * stride], x.at[l]);
@@ -171,6 +187,12 @@ template <class B, class V> INLINE V op_select(B condition, V a, V b) {
 #define FOLD(name) struct fold_##name { template <class V> static INLINE V apply(V a, V b) { return op_##name(a, b); } };
 FOLD(add) FOLD(mul) FOLD(min) FOLD(max)
 
+// Folds of one size share it, which keeps any kernel below the limit of 48 KiB.
+template <int kBytes> INLINE void* shared_memory() {
+  __shared__ i64 words[(kBytes + 7) / 8];
+  return words;
+}
+
 // Folds over the threads whose numbers differ only in the bits of kGroup. All of them get the result, and every
 // thread of the block must call it.
 template <class Fold, int kThreads, int kGroup, class V> INLINE V fold_threads(V x) {
@@ -182,16 +204,28 @@ template <class Fold, int kThreads, int kGroup, class V> INLINE V fold_threads(V
     x = Fold::apply(x, other);
   }
   if constexpr (kGroup >= 32) {
-    __shared__ typename V::Lane exchange[kThreads];
+    typedef typename V::Lane T;
     constexpr int kWarps = kGroup & ~31, kStep = kWarps & -kWarps;
-    FOR_LANES(V::kLanes) {
-      __syncthreads();
-      exchange[threadIdx.x] = x.at[l];
-      __syncthreads();
-      Vec<typename V::Lane, 1> total{exchange[threadIdx.x & ~kWarps]};
+    constexpr int kGroupsInWarp = kGroup & 31 ? kGroup & -kGroup : 32, kSlots = kThreads / 32 * kGroupsInWarp;
+    T* const exchange = (T*)shared_memory<sizeof(V) * kSlots>();
+    const unsigned first = threadIdx.x & ~kGroup;
+    const auto slot = [&](unsigned thread) { return thread / 32 * kGroupsInWarp + thread % kGroupsInWarp; };
+    __syncthreads();
+    if (!(threadIdx.x & kGroup & 31)) FOR_LANES(V::kLanes) exchange[l * kSlots + slot(threadIdx.x)] = x.at[l];
+    __syncthreads();
+    // With several lanes, reading them in every warp costs more than one more barrier.
+    if (V::kLanes == 1 || threadIdx.x == first) {
 #pragma unroll
-      for (int warp = kStep; warp <= kWarps; warp += kStep) total = Fold::apply(total, {exchange[(threadIdx.x & ~kWarps) | warp]});
-      x.at[l] = total.at[0];
+      for (int warp = 0; warp <= kWarps; warp += kStep) {
+        V other;
+        FOR_LANES(V::kLanes) other.at[l] = exchange[l * kSlots + slot(first | warp)];
+        x = warp == 0 ? other : Fold::apply(x, other);
+      }
+    }
+    if constexpr (V::kLanes > 1) {
+      if (threadIdx.x == first) FOR_LANES(V::kLanes) exchange[l * kSlots + slot(first)] = x.at[l];
+      __syncthreads();
+      FOR_LANES(V::kLanes) x.at[l] = exchange[l * kSlots + slot(first)];
     }
   }
   return x;
@@ -207,10 +241,17 @@ template <class V, class Fold> struct Accumulator {
     FOR_LANES(V::kLanes - 1) one = Fold::apply(one, {total.at[l + 1]});
     total = splat<V>(fold_threads<Fold, kThreads, kGroup>(one).at[0]);
   }
-  // Partial results cross between blocks in 8-byte slots, past the L1 cache.
-  template <int kCount> INLINE void save(i64* slots) const { FOR_LANES(kCount) *(T*)(slots + l) = total.at[l]; }
-  template <int kCount> INLINE void merge(const i64* slots, V saved) {
-    FOR_LANES(kCount) saved.at[l] = __ldcg((const T*)(slots + l));
+  // Partial results cross between blocks packed by group, since one block reads them all.
+  template <int kCount> INLINE void save(i64* area, unsigned group) const {
+    Packed<T, kCount> packed;
+    FOR_LANES(kCount) packed.at[l] = total.at[l];
+    typedef typename WordOf<sizeof(packed)>::type Word;
+    ((Word*)area)[group] = bit_cast<Word>(packed);
+  }
+  template <int kCount> INLINE void merge(const i64* area, unsigned group, V saved) {
+    typedef Packed<T, kCount> P;
+    const P packed = bit_cast<P>(((const typename WordOf<sizeof(P)>::type*)area)[group]);
+    FOR_LANES(kCount) saved.at[l] = packed.at[l];
     add(saved);
   }
 };
@@ -219,7 +260,7 @@ template <class V> INLINE V first_lanes(V x, int lanes, V rest) {
   return x;
 }
 
-// True in whichever split of a block finishes last. It resets the counter for the next kernel.
+// True in whichever split of a block finishes last, which then sees what the others wrote. It resets the counter for the next kernel.
 INLINE bool finishes_last(unsigned* counters, Place place) {
   __shared__ bool last;
   __threadfence();

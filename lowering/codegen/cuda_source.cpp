@@ -157,6 +157,11 @@ class CudaWriter {
     }
     can_split_ = passes_.count == 1 && !passes_.reductions(kernel_, 0).empty() &&
                  inner > inner_threads_ * kUnitsPerSplit * 2 && outer * inner_threads_ < kBusyThreads;
+    // One block reads all the partial results of its columns, so narrow and deep blocks leave it the least to do.
+    if (can_split_ && !in_rows_ && inner >= 1 << 10) {
+      if (lanes_.count > 1 && lanes_.step == 1) outer_threads_ = std::min(outer_threads_, kWarp / 4);
+      inner_threads_ = kLargestBlock / outer_threads_;
+    }
   }
 
   int64_t saved_lanes() const { return in_rows_ ? 1 : lanes_.count; }
@@ -278,8 +283,8 @@ class CudaWriter {
   /// Each block saves its result; the last to finish folds them all, in a fixed order.
   void write_exchange(const std::vector<int>& reductions) {
     const auto slots = [&](const char* part, size_t k) {
-      return c10::str("partials + ((", part, " * place.blocks + place.block) * ", outer_threads_, " + group) * ",
-                      slots_per_group(), " + ", k * saved_lanes());
+      return c10::str("partials + (", part, " * place.blocks + place.block) * ", outer_threads_ * slots_per_group(),
+                      " + ", k * outer_threads_ * saved_lanes(), ", group");
     };
     out_.open("if (place.splits > 1)");
     for (size_t k = 0; k < reductions.size(); ++k) {

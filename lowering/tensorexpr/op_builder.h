@@ -46,6 +46,8 @@ class OpBuilder {
     int32_t operand;
     bool counts_from_end = false;
   };
+  /// The index as a Long, checked against the size of what it indexes. `operand` is as in Lookup.
+  Term checked(Term index, Sym limit, int32_t operand, bool counts_from_end = false);
   /// As `load`, but `axes` is ignored for the dimensions that are looked up.
   Term gather(View view, const AxisList& axes, c10::ArrayRef<Lookup> lookups);
   Term number(double value, DType dtype) { return {&scratch_, scratch_.constant(value, compute_type(dtype))}; }

@@ -10,6 +10,7 @@ const OperatorTable& operator_table() {
     add_normalization_operators(*rows);
     add_movement_operators(*rows);
     add_indexing_operators(*rows);
+    add_loss_operators(*rows);
     return rows;
   }();
   return table;

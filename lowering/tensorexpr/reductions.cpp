@@ -126,51 +126,6 @@ bool vector_norm(OpBuilder& op) {
   return order == std::numeric_limits<double>::infinity() && r.output(r.fold(Op::ReduceMax, abs(x)));
 }
 
-constexpr int64_t kLossNone = 0;
-constexpr int64_t kLossMean = 1;
-
-bool mse_loss(OpBuilder& op) {
-  const DType dtype = op.result_dtype();
-  const auto equal = [](const Sym& a, const Sym& b) { return same(a, b); };
-  if (op.is_number(0) || op.is_number(1) || compute_type(dtype) != dtype ||
-      !std::ranges::equal(op.view(0).sizes, op.view(1).sizes, equal)) {
-    return false;
-  }
-  op.set_domain(op.view(0).sizes);
-  const Term error = op.input(0, dtype) - op.input(1, dtype);
-  const int64_t reduction = op.constant(2).toInt();
-  Term loss = error * error;
-  if (reduction != kLossNone) loss = op.reduce(Op::ReduceSum, loss, op.all_axes());
-  op.output(0, reduction == kLossMean ? loss / op.size(op.count(op.all_axes()), dtype) : loss);
-  return true;
-}
-
-bool mse_loss_backward(OpBuilder& op) {
-  const DType dtype = op.result_dtype();
-  if (compute_type(dtype) != dtype || op.is_number(1)) return false;
-  op.set_domain(op.operation().results[0].sizes);
-  const Sym divisor = op.constant(3).toInt() == kLossMean ? product(op.view(1).sizes) : 1;
-  const Term scale = widen(2 / op.size(divisor, DType::Double), dtype);
-  op.output(0, scale * (op.input(1, dtype) - op.input(2, dtype)) * op.input(0, dtype));
-  return true;
-}
-
-/// A one-hot row as a comparison with the column's index. The forward op has already checked the targets.
-bool nll_loss_backward(OpBuilder& op) {
-  const View& self = op.view(1);
-  if (self.dim() != 2) return false;
-  const DType dtype = op.result_dtype();
-  op.set_domain(self.sizes);
-  const DType counter = at_most(self.sizes[1], INT32_MAX) ? DType::Int : DType::Long;
-  const Term target = widen(op.load(op.view(2), {0}), DType::Long);
-  Term gradient = widen(op.load(op.view(0), {0}), dtype);
-  if (op.constant(4).toInt() == kLossMean) gradient = cast(gradient / op.input(6, dtype), dtype);
-  if (op.has(3)) gradient = gradient * op.input(3, dtype);
-  const Term ignored{target.kernel, target.kernel->integer(op.constant(5).toInt(), DType::Long)};
-  op.output(0, select(eq(op.index({1}, counter), widen(target, counter)) & ne(target, ignored), -gradient, 0));
-  return true;
-}
-
 }  // namespace
 
 std::pair<Term, Term> moments(OpBuilder& op, const View& source, Term x, const AxisList& axes) {
@@ -216,9 +171,6 @@ void add_reduction_operators(OperatorTable& table) {
       {"var_mean.correction", variance<false, true>},
       {"std_mean.correction", variance<true, true>},
       {"linalg_vector_norm", vector_norm},
-      {"mse_loss", mse_loss},
-      {"mse_loss_backward", mse_loss_backward},
-      {"nll_loss_backward", nll_loss_backward},
   });
 }
 

@@ -85,6 +85,22 @@ def test_a_relu_keeps_nan_whether_or_not_the_epilogue_does(dtype):
     assert library_calls(lambda *xs: torch.addmm(*xs).relu(), operands) == 1
 
 
+@pytest.mark.parametrize(("left", "right"), [("rows", "rows"), ("rows", "columns"), ("columns", "rows")])
+def test_a_large_product_of_odd_sizes_is_padded_with_zeros(left, right):
+    """The stand-in has no algorithm for 1,501 columns, so only the padded product reaches it."""
+
+    def operands(device, dtype=torch.bfloat16):
+        sparse = small_integers("cpu", dtype, 1499, 1503) * (torch.arange(1503) % 50 == 2)
+        pair = [sparse.to(device), small_integers(device, dtype, 1503, 1501)]
+        return small_integers(device, dtype, 1501), LAYOUTS[left](pair[0]), LAYOUTS[right](pair[1])
+
+    ours = operands(DEVICE)
+    with counting() as counts:
+        result = torch.addmm(*ours)
+    assert torch.equal(result.cpu().float(), torch.addmm(*operands("cpu", torch.float32)))
+    assert counts["cublaslt_calls"] == 1
+
+
 def test_stricter_reductions_are_left_to_aten():
     torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
     try:

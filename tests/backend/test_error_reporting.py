@@ -93,6 +93,21 @@ def test_work_recorded_after_a_failing_op_survives():
 
 
 @pytest.mark.cpu_target
+@pytest.mark.parametrize("reduction", ["none", "sum", "mean"])
+@pytest.mark.parametrize("pixels", [(), (2, 2)], ids=["fused", "builtin"])
+def test_backward_never_runs_on_a_label_that_forward_refused(reduction, pixels):
+    def gradient(label):
+        x = noise(DEVICE, 2, 5, *pixels).requires_grad_()
+        F.cross_entropy(x, torch.full((2, *pixels), label).to(DEVICE), reduction=reduction).sum().backward()
+        return x.grad.cpu()
+
+    expected = gradient(1)
+    with pytest.raises(IndexError, match="10000000000"):
+        gradient(10**10)
+    torch.testing.assert_close(gradient(1), expected)
+
+
+@pytest.mark.cpu_target
 def test_checks_without_results_are_not_dropped():
     for _ in range(2):
         with pytest.raises(torch.linalg.LinAlgError):

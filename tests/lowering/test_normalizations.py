@@ -9,6 +9,7 @@ from support.compare import assert_matches_eager
 from support.counters import counting
 from support.data import dtype_name, integers, noise
 from support.device import DEVICE
+from support.explaining import table
 from torch.nn import functional as F
 
 
@@ -84,6 +85,37 @@ def test_softmax_of_extreme_and_masked_scores(codegen):
         return scaled, masked.softmax(1), masked.log_softmax(1), masked.logsumexp(1)
 
     assert_matches_eager(scenario, 1e-5)
+
+
+@pytest.mark.parametrize("reduction", ["none", "sum", "mean"])
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_nll_loss_looks_only_at_each_rows_class(codegen, reduction, is_weighted):
+    def scenario(device):
+        x = noise("cpu", 6, 19)
+        x[0, 0], x[1, 1], x[2], x[5, 4] = math.nan, math.inf, math.nan, -math.inf
+        x = x.to(device).requires_grad_()
+        weight = noise(device, 19).abs() if is_weighted else None
+        losses = [
+            F.nll_loss(x, torch.tensor(labels).to(device), weight, ignore_index=7, reduction=reduction)
+            for labels in ([3, 0, 7, 18, 7, 2], [7] * 6, [0, 0, 7, 0, 0, 0], [3, 0, 7, 18, 7, 4])
+        ]
+        return losses, torch.autograd.grad(losses[0].sum(), x)
+
+    assert_matches_eager(scenario, 1e-5)
+
+
+@pytest.mark.braid_only
+def test_cross_entropy_with_its_gradient_stores_no_log_probabilities():
+    x, labels = noise(DEVICE, 64, 500).requires_grad_(), integers(DEVICE, 500, 64)
+    for _ in range(2):
+        x.grad = None
+        with torch.braid.explain() as report:
+            loss = F.cross_entropy(x, labels)
+            loss.backward()
+    (graph,) = table(report, "Graphs")
+    kilobytes, unit = graph["moved"].split()
+    assert (graph["builtins"], unit) == ("0", "kB")
+    assert float(kilobytes) * 1000 < 3.2 * x.nbytes  # forward reads x; backward reads it and writes the gradient
 
 
 @pytest.mark.parametrize("name", ["softmax_rows", "log_softmax", "layer_norm", "rms_norm"])

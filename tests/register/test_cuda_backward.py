@@ -9,6 +9,7 @@ from support.fresh_process import output_of
 pytestmark = pytest.mark.braid_only
 
 
+@pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="this torch cannot even fake a CUDA tensor's gradient")
 def test_the_error_names_the_cause_and_the_cure():
     errors = output_of(run_forked(backward_on_fake_cuda)).splitlines()
     assert len(errors) == 2

@@ -19,7 +19,6 @@ static void (*thread_body)();
 
 static void __syncthreads() { swapcontext(&fibers[threadIdx.x], &scheduler); }
 static void __threadfence() {}
-template <class T> static T __ldcg(const T* p) { return *p; }
 template <class T> static T rsqrt(T x) { return 1 / sqrt(x); }
 static unsigned atomicInc(unsigned* counter, unsigned limit) {
   const unsigned old = *counter;

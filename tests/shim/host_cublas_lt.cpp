@@ -39,8 +39,8 @@ class HostCublasLt final : public CublasLt {
  private:
   /// The algorithm's words hold the alignments that it was chosen for.
   std::optional<cublasLtMatmulAlgo_t> choose(Descriptors& call, cublasLtMatmulPreference_t preference) override {
-    if (attribute_of<int64_t>(&cublasLtMatrixLayoutGetAttribute, &call.d, CUBLASLT_MATRIX_LAYOUT_ROWS) == 13)
-      return std::nullopt;
+    const auto rows = attribute_of<int64_t>(&cublasLtMatrixLayoutGetAttribute, &call.d, CUBLASLT_MATRIX_LAYOUT_ROWS);
+    if (rows == 13 || rows == 1501) return std::nullopt;
     const auto get = &cublasLtMatmulPreferenceGetAttribute;
     return cublasLtMatmulAlgo_t{{attribute_of<uint32_t>(get, preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES),
                                  attribute_of<uint32_t>(get, preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES),
