@@ -17,7 +17,7 @@ class CutPolicy {
   /// Memory that only the trace keeps alive.
   static constexpr int64_t kMaxOrphanBytes = int64_t{256} << 20;
   /// A GPU gets its work in segments, and runs each while the next is recorded.
-  static constexpr size_t kSegmentOps = 160;
+  static constexpr size_t kSegmentOps = 64;
   static constexpr int64_t kSegmentBytes = int64_t{1} << 30;
   static constexpr size_t kFewestSegmentOps = 24;
 
