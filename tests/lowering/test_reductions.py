@@ -148,3 +148,16 @@ def test_producers_fuse_into_their_reduction(codegen):
         distance = (x - y).abs().sum(1)
     torch.testing.assert_close(distance.cpu(), (x.cpu() - y.cpu()).abs().sum(1))
     assert (counts["kernels_launched"], counts["ops_builtin"]) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "columns"), [(torch.bfloat16, 136), (torch.float32, 3), (torch.float64, 24), (torch.int64, 37)], ids=str
+)
+def test_tall_columns_with_several_reductions(codegen, dtype, columns):
+    """On CUDA, blocks share such columns and exchange packed partial results of each type."""
+
+    def scenario(device):
+        x = (noise("cpu", 2100, columns) * 3).round().to(dtype).to(device)
+        return x.sum(0, dtype=torch.float64), x.amax(0), x.amin(0), (x > 11).any(0), x * 3
+
+    assert_matches_eager(scenario)
