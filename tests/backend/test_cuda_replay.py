@@ -134,7 +134,8 @@ def test_a_long_training_step_replays_in_segments():
     losses += steps
     counts = {name: total - before[name] for name, total in torch.braid.stats().items()}
     assert losses == pytest.approx(list(train(TARGET, 20)), rel=1e-6)
-    assert counts["cuda_graphs_replayed"] == counts["graphs_run"] >= 4 * 3
+    assert counts["graphs_run"] >= 4 * 5
+    assert counts["cuda_graphs_replayed"] >= counts["graphs_run"] - 4  # backward's last segment may be too short
     assert counts["cuda_graphs_captured"] == 0
 
 
