@@ -2,11 +2,13 @@
 
 #include <ATen/ops/empty.h>
 #include <ATen/ops/full_like.h>
+#include <ATen/record_function.h>
 
 #include <bit>
 #include <map>
 
 #include "backend/gpu/gpu.h"
+#include "backend/profiler_range.h"
 #include "lowering/stats.h"
 
 namespace braid {
@@ -64,6 +66,8 @@ bool multiply_on(Gpu& gpu, c10::ArrayRef<c10::IValue> arguments, const at::Tenso
   const auto multiply = [&](const at::Tensor& a, const at::Tensor& b, const at::Tensor& c, const at::Tensor& d) {
     std::optional<MatrixProduct> product = describe_product(a, b, c, d, settings);
     if (!product) return false;
+    RECORD_FUNCTION("braid::cublasLt", c10::ArrayRef<const c10::IValue>());
+    const ProfilerRange range("braid::cublasLt");
     const ProductAddresses addresses = addresses_of(a, b, c, d);
     product->applies_relu = applies_relu && has_bias && relu_keeps_nan(gpu, *product, addresses, c, d);
     if (!gpu.multiply(*product, addresses)) return false;

@@ -118,7 +118,7 @@ def test_a_repeated_op_runs_once(codegen):
         result = x @ x - (x @ x).t()
         values = result.cpu()
     flush = next(event for event in profile.events() if event.name == "braid::flush")
-    assert [event.name for event in flush.cpu_children].count("aten::mm") == 1
+    assert sum(event.name in ("aten::mm", "braid::cublasLt") for event in flush.cpu_children) == 1
     assert torch.equal(values, x.cpu() @ x.cpu() - (x.cpu() @ x.cpu()).t())
 
 
