@@ -1,19 +1,22 @@
 # What `cmake --install` and a wheel hold. In a wheel the prefix is the folder of the Python package.
 
 include(CMakePackageConfigHelpers)
+# Where pip keeps torch's CUDA libraries, seen from a package beside it. They must come before the Toolkit's: torch's
+# cuBLAS works only with its own cuBLASLt, and in a C++ app Braid is the first to load that.
+set(cuda_dirs ../nvidia/cu${torch_cuda}/lib ../nvidia/cuda_runtime/lib ../nvidia/cuda_nvrtc/lib ../nvidia/cublas/lib)
+list(TRANSFORM cuda_dirs PREPEND ${LibTorch_ROOT}/ OUTPUT_VARIABLE torch_dirs)
+list(PREPEND torch_dirs ${LibTorch_ROOT}/lib)
+set_target_properties(braid PROPERTIES BUILD_RPATH "${torch_dirs}")
 if(SKBUILD)
   set(library_dir .)
   set(config_dir cmake)
-  # Where pip and conda keep LibTorch and CUDA, seen from site-packages/torch_braid.
-  set(dependency_dirs ../torch/lib ../nvidia/cu${torch_cuda}/lib ../nvidia/cuda_runtime/lib ../nvidia/cuda_nvrtc/lib
-      ../nvidia/cublas/lib)
-  list(TRANSFORM dependency_dirs PREPEND $ORIGIN/)
-  set_target_properties(braid braid_loader PROPERTIES INSTALL_RPATH "$ORIGIN;${dependency_dirs}")
+  list(TRANSFORM cuda_dirs PREPEND $ORIGIN/)
+  set_target_properties(braid braid_loader PROPERTIES INSTALL_RPATH "$ORIGIN;$ORIGIN/../torch/lib;${cuda_dirs}")
   set(USUAL_LIBTORCH [[${CMAKE_CURRENT_LIST_DIR}/../../torch]])
 else()
   set(library_dir lib)
   set(config_dir lib/cmake/Braid)
-  set_target_properties(braid braid_loader PROPERTIES INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH ON)
+  set_target_properties(braid braid_loader PROPERTIES INSTALL_RPATH "$ORIGIN;${torch_dirs}" INSTALL_RPATH_USE_LINK_PATH ON)
   set(USUAL_LIBTORCH ${LibTorch_ROOT})
 endif()
 

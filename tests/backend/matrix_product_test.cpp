@@ -1,7 +1,10 @@
 #include "backend/gpu/matrix_product.h"
 
 #include <ATen/ops/empty.h>
+#include <dlfcn.h>
 #include <gtest/gtest.h>
+
+#include <filesystem>
 
 namespace braid {
 namespace {
@@ -30,6 +33,18 @@ TEST(ProductPadding, LeavesWhatItWouldNotSpeedUp) {
   EXPECT_FALSE(padding_of(matrix_of(4096, 64), matrix_of(64, 50257)));
   EXPECT_FALSE(padding_of(matrix_of(4096, 768, c10::kFloat), matrix_of(768, 50257, c10::kFloat)));
 }
+
+#if BRAID_WITH_CUDA
+std::filesystem::path folder_of_library_with(const char* symbol) {
+  Dl_info found{};
+  TORCH_CHECK(dladdr(dlsym(RTLD_DEFAULT, symbol), &found) != 0, "no library has ", symbol);
+  return std::filesystem::canonical(found.dli_fname).parent_path();
+}
+
+TEST(CublasLt, ComesFromTheSameReleaseAsTorchsCublas) {
+  EXPECT_EQ(folder_of_library_with("cublasLtCreate"), folder_of_library_with("cublasCreate_v2"));
+}
+#endif
 
 }  // namespace
 }  // namespace braid
