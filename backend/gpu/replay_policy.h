@@ -53,7 +53,7 @@ class CaptureBudget {
 
  private:
   static constexpr int64_t kReplaysPerCapture = 8;
-  static constexpr int64_t kFreeCaptures = 48;
+  static constexpr int64_t kFreeCaptures = 16;
   int64_t debt_ = 0;
 };
 

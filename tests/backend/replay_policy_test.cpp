@@ -65,7 +65,7 @@ TEST(CaptureBudget, AsksForMoreSightingsUntilCapturesAreRepaid) {
   EXPECT_FALSE(budget.allows(1));
   int captures = 0;
   for (; budget.allows(2) && captures < 1000; ++captures) budget.note_capture();
-  EXPECT_EQ(captures, 48);
+  EXPECT_EQ(captures, 16);
   EXPECT_TRUE(budget.allows(3));
   budget.note_replay();
   EXPECT_TRUE(budget.allows(2));
