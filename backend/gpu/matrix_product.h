@@ -15,6 +15,7 @@ struct MatrixProduct {
     /// Of the matrix as it is stored.
     int64_t rows = 0, columns = 0, leading_dimension = 0, batch_stride = 0;
     bool is_transposed = false;
+    // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads a defaulted comparison
     auto operator<=>(const Matrix&) const = default;
   };
   c10::ScalarType dtype = c10::kFloat;
@@ -22,6 +23,7 @@ struct MatrixProduct {
   int64_t batches = 1;
   Matrix a, b, d;
 
+  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads a defaulted comparison
   auto operator<=>(const MatrixProduct&) const = default;
 };
 
