@@ -5,7 +5,8 @@ include(CMakePackageConfigHelpers)
 # cuBLAS works only with its own cuBLASLt, and in a C++ app Braid is the first to load that.
 set(cuda_dirs ../nvidia/cu${torch_cuda}/lib ../nvidia/cuda_runtime/lib ../nvidia/cuda_nvrtc/lib ../nvidia/cublas/lib)
 list(TRANSFORM cuda_dirs PREPEND ${LibTorch_ROOT}/ OUTPUT_VARIABLE torch_dirs)
-list(PREPEND torch_dirs ${LibTorch_ROOT}/lib)
+# Not torch/lib: conda has only links there, and a LibTorch loaded through them does not find MKL.
+list(PREPEND torch_dirs ${LibTorch_LIBRARY_DIR})
 set_target_properties(braid PROPERTIES BUILD_RPATH "${torch_dirs}")
 if(SKBUILD)
   set(library_dir .)
