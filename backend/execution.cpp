@@ -1,10 +1,10 @@
 #include "backend/execution.h"
 
-#include <ATen/ScalarOps.h>
 #include <ATen/record_function.h>
 
 #include <bit>
 
+#include "backend/arguments.h"
 #include "backend/builtin_forms.h"
 #include "backend/generator.h"
 #include "backend/gpu/gpu.h"
@@ -21,9 +21,12 @@ constexpr size_t kMaxSpares = 16;
 /// The allocator serves blocks up to this size quickly, and without leaving gaps that matter.
 constexpr int64_t kSmallBytes = 32 << 10;
 
-c10::Scalar scalar_from(int64_t bits, c10::ScalarType dtype) {
-  if (c10::isFloatingType(dtype)) return std::bit_cast<double>(bits);
-  return dtype == c10::kBool ? c10::Scalar(bits != 0) : c10::Scalar(bits);
+int64_t table_entry(te::ScalarSource source, const Trace& trace) {
+  using enum te::ScalarSource::Form;
+  const int64_t bits = trace.scalars[source.index];
+  if (source.form == AsGiven) return bits;
+  const double number = source.form == ReciprocalOfLong ? static_cast<double>(bits) : std::bit_cast<double>(bits);
+  return std::bit_cast<int64_t>(1 / number);
 }
 
 }  // namespace
@@ -32,8 +35,14 @@ Execution::Execution(const Trace& trace, const Plan& plan, c10::IntArrayRef valu
     : trace_(trace), plan_(plan), values_(values), buffers_(std::move(storages)) {
   buffers_.resize(plan.buffers.size());
   scalars_.reserve(plan.scalar_table.size());
-  for (const int index : plan.scalar_table) scalars_.push_back(index < 0 ? 0 : trace.scalars[index]);
+  for (const auto& source : plan.scalar_table) scalars_.push_back(source ? table_entry(*source, trace) : 0);
   scalar_address_ = scalars_.data();
+}
+
+Execution Execution::again_on(std::vector<c10::Storage> storages) const {
+  Execution other(trace_, plan_, values_, std::move(storages));
+  if (multiplier_ != nullptr) other.run_on(*multiplier_, scalar_address_);
+  return other;
 }
 
 c10::Storage Execution::take_spare(int64_t bytes) {
@@ -55,7 +64,7 @@ c10::Storage& Execution::ensure(int buffer) {
   const int64_t bytes = plan_.buffers[buffer].bytes.in(values_);
   storage = take_spare(bytes);
   if (!storage) storage = allocate_backing(bytes);
-  if (has_missing_values_) tensor_on(storage, {c10::kByte, {bytes}, {1}}, 0).zero_();
+  if (has_missing_values_ || zeroes_new_buffers_) tensor_on(storage, {c10::kByte, {bytes}, {1}}, 0).zero_();
   return storage;
 }
 
@@ -76,56 +85,15 @@ void Execution::launch(const KernelCall& call) {
 void Execution::report_bad_index(te::IndexSource source, int64_t index) {
   const Call& call = *trace_.entries[source.position].call;
   try {
-    push_arguments(source.position, [&](size_t k) {
+    const auto stand_in_at = [&](size_t k) {
       const at::Tensor stand_in = tensor_on(allocate_backing(call.operands[k].storage_bytes()), call.operands[k], 0);
       return k == 0 ? stand_in : stand_in.fill_(std::cmp_equal(k, source.operand) ? index : 0);
-    });
+    };
+    rebuild_arguments(trace_, source.position, stand_in_at, stack_);
     if (!call.op->name().ends_with("_backward")) call.op->handle.callBoxed(stack_);  // those may not check
     TORCH_CHECK_INDEX(false, "index ", index, " is out of range");
   } catch (...) {
     note_failure({source.position}, c10::str("aten::", call.op->name()));
-  }
-}
-
-void Execution::push_arguments(int position, c10::function_ref<at::Tensor(size_t)> operand_at) {
-  using Kind = Argument::Kind;
-  const Trace::Entry& entry = trace_.entries[position];
-  const Call& call = *entry.call;
-  size_t operand = 0;
-  size_t scalar = entry.first_scalar;
-  const auto next_tensor = [&] { return operand_at(operand++); };
-  const auto list_of = [&](auto list, const Argument& argument) {
-    for (const bool present : argument.is_present)
-      list.push_back(present ? next_tensor() : typename decltype(list)::value_type());
-    return list;
-  };
-  stack_.clear();
-  for (const Argument& argument : call.arguments) {
-    switch (argument.kind) {
-      case Kind::Constant:
-        stack_.push_back(argument.constant);
-        break;
-      case Kind::Tensor:
-        stack_.emplace_back(next_tensor());
-        break;
-      case Kind::Tensors:
-        stack_.emplace_back(list_of(c10::List<at::Tensor>(), argument));
-        break;
-      case Kind::OptionalTensors:
-        stack_.emplace_back(list_of(c10::List<std::optional<at::Tensor>>(), argument));
-        break;
-      case Kind::Number:
-        stack_.emplace_back(scalar_from(trace_.scalars[scalar++], argument.dtype));
-        break;
-      case Kind::Generator:
-        stack_.push_back(call.is_random ? c10::IValue(trace_.generators[entry.generator]) : c10::IValue());
-        break;
-      case Kind::HostTensor:
-        stack_.emplace_back(at::detail::scalar_tensor_static(scalar_from(trace_.scalars[scalar++], argument.dtype),
-                                                             argument.dtype, c10::kCPU));
-        if (argument.is_wrapped_number) stack_.back().toTensor().unsafeGetTensorImpl()->set_wrapped_number(true);
-        break;
-    }
   }
 }
 
@@ -140,9 +108,11 @@ void Execution::call_builtin(const Builtin& builtin) {
   if (is_lost(builtin.position)) return;
   const Trace::Entry& entry = trace_.entries[builtin.position];
   const Call& call = *entry.call;
-  push_arguments(builtin.position, [&](size_t k) {
+  const auto operand_at = [&](size_t k) {
     return tensor_on(ensure(builtin.operands[k]), call.operands[k], trace_.operands[entry.first_operand + k].offset);
-  });
+  };
+  rebuild_arguments(trace_, builtin.position, operand_at, stack_);
+  if (!call.op->effects.dropout_state_on_host.empty() && !is_captured_) move_arguments_to_host(entry);
   // Boxing drops the arguments before it reads a returned tuple of references to them.
   const torch::jit::Stack keep_alive = call.writes && call.returns.size() > 1 ? stack_ : torch::jit::Stack();
   const c10::OperatorHandle* out = builtin.results.size() == 1 ? out_form(*call.op) : nullptr;
@@ -157,12 +127,38 @@ void Execution::call_builtin(const Builtin& builtin) {
   } else {
     spares_.clear();
     call.is_random ? call_random_op(call.op->handle, stack_) : call.op->handle.callBoxed(stack_);
-    for (size_t k = 0; k < call.returns.size(); ++k) {
-      if (call.returns[k].kind != Return::Kind::Fresh) continue;
-      keep_result(stack_[k].toTensor(), call.results[call.returns[k].index], builtin.results[call.returns[k].index]);
-    }
+    keep_results(builtin);
   }
   stack_.clear();
+}
+
+/// Assumes: the op takes no list of tensors.
+void Execution::move_arguments_to_host(const Trace::Entry& entry) {
+  const Trace::Operand* operand = trace_.operands_of(entry).data();
+  for (size_t i = 0; i < stack_.size(); ++i) {
+    if (entry.call->arguments[i].kind != Argument::Kind::Tensor) continue;
+    const int slot = operand++->slot;
+    if (reads_on_host(*entry.call->op, stack_, i)) stack_[i] = on_host(stack_[i].toTensor(), host_numbers_.at(slot));
+  }
+}
+
+void Execution::keep_results(const Builtin& builtin) {
+  const Trace::Entry& entry = trace_.entries[builtin.position];
+  const Call& call = *entry.call;
+  for (size_t k = 0; k < call.returns.size(); ++k) {
+    if (call.returns[k].kind != Return::Kind::Fresh) continue;
+    const at::Tensor& result = stack_[k].toTensor();
+    const size_t index = call.returns[k].index;
+    const bool is_dropout_state = call.op->effects.is_attention && call.results[index].sizes.empty();
+    if (is_dropout_state) {
+      if (!call.is_random) {  // without dropout, nothing has written it and nothing will read it
+        ensure(builtin.results[index]);
+        continue;
+      }
+      host_numbers_.note(trace_, entry.first_result + static_cast<int>(index), host_number_in(result));
+    }
+    keep_result(result, call.results[index], builtin.results[index]);
+  }
 }
 
 /// Adopts the result's memory if it is laid out as was promised when the op was recorded, and copies it otherwise.
@@ -230,13 +226,24 @@ void Execution::run(size_t begin, size_t end) {
         for (const int half_written : builtin.results) buffers_[half_written] = {};
       }
     }
-    for (const int buffer : step.releases) {
-      c10::Storage released = std::move(buffers_[buffer]);
-      // CUDA's allocator does the same, and repeats its addresses, on which replay depends.
-      if (released && released.unique() && released.nbytes() > kSmallBytes && gpu() == nullptr &&
-          spares_.size() < kMaxSpares)
-        spares_.push_back(std::move(released));
-    }
+    release_buffers(step);
+  }
+}
+
+void Execution::run_or_throw(size_t begin, size_t end) {
+  for (size_t index = begin; index < end; ++index) {
+    run_step(plan_.steps[index]);
+    release_buffers(plan_.steps[index]);
+  }
+}
+
+void Execution::release_buffers(const PlanStep& step) {
+  for (const int buffer : step.releases) {
+    c10::Storage released = std::move(buffers_[buffer]);
+    // CUDA's allocator does the same, and repeats its addresses, on which replay depends.
+    if (released && released.unique() && released.nbytes() > kSmallBytes && gpu() == nullptr &&
+        spares_.size() < kMaxSpares)
+      spares_.push_back(std::move(released));
   }
 }
 

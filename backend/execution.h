@@ -1,12 +1,11 @@
 #pragma once
 
-#include <c10/util/FunctionRef.h>
-
 #include <exception>
 #include <optional>
 #include <vector>
 
 #include "backend/error_flow.h"
+#include "backend/host_numbers.h"
 #include "backend/trace.h"
 #include "lowering/plan.h"
 
@@ -20,6 +19,9 @@ class Execution {
  public:
   /// `storages` has the backing storage of each of the trace's slots that has one.
   Execution(const Trace& trace, const Plan& plan, c10::IntArrayRef values, std::vector<c10::Storage> storages);
+
+  /// Another run of the same plan, with the same sizes and scalars, on these storages by buffer.
+  Execution again_on(std::vector<c10::Storage> storages) const;
 
   const Trace& trace() const { return trace_; }
   const Plan& plan() const { return plan_; }
@@ -36,12 +38,25 @@ class Execution {
 
   /// Runs steps, catching their failures and releasing buffers after their last use.
   void run(size_t begin, size_t end);
+  /// The same, but the first failure is thrown.
+  void run_or_throw(size_t begin, size_t end);
+
   /// Runs one step and lets it throw. A builtin whose result already has a buffer writes into it.
   void run_step(const PlanStep& step);
+  void release_buffers(const PlanStep& step);
+
+  /// From now on, what no step writes is the same in every run.
+  void zero_new_buffers() { zeroes_new_buffers_ = true; }
+
+  /// From now on its launches go into a CUDA graph, and run nothing.
+  void expect_capture() { is_captured_ = true; }
+
+  HostNumbers& host_numbers() { return host_numbers_; }
 
   /// Allocates the buffer if it has no storage yet.
   c10::Storage& ensure(int buffer);
   c10::Storage& storage(int buffer) { return buffers_[buffer]; }
+  const std::vector<c10::Storage>& storages() const { return buffers_; }
 
   /// Takes each slot's error. From now on, buffers that nothing has written are zeroed, so that they are safe as
   /// indices.
@@ -60,9 +75,10 @@ class Execution {
   c10::Storage take_spare(int64_t bytes);
   void launch(const KernelCall& call);
   void report_bad_index(te::IndexSource source, int64_t index);
-  void push_arguments(int position, c10::function_ref<at::Tensor(size_t)> operand_at);
   bool is_lost(int position);
   void call_builtin(const Builtin& builtin);
+  void move_arguments_to_host(const Trace::Entry& entry);
+  void keep_results(const Builtin& builtin);
   void keep_result(const at::Tensor& result, const Layout& layout, int buffer);
   /// Whether a step that ran out of memory can be tried again.
   bool can_repeat(const PlanStep& step) const;
@@ -76,7 +92,8 @@ class Execution {
   std::vector<int64_t> scalars_;
   const int64_t* scalar_address_;
   Gpu* multiplier_ = nullptr;
-  bool has_missing_values_ = false;
+  bool is_captured_ = false, zeroes_new_buffers_ = false, has_missing_values_ = false;
+  HostNumbers host_numbers_;
   std::vector<std::exception_ptr> earlier_errors_;
   Failures failures_;
   /// Of the failures so far, once it is needed.

@@ -9,12 +9,6 @@
 namespace braid {
 namespace {
 
-at::Generator new_backing_generator() {
-  if (on_cuda()) at::globalContext().lazyInitDevice(c10::kCUDA);
-  return on_cuda() ? at::detail::getCUDAHooks().getNewGenerator(backing_device_index())
-                   : at::detail::createCPUGenerator();
-}
-
 class BraidGenerator final : public c10::GeneratorImpl {
  public:
   explicit BraidGenerator(at::Generator backing)
@@ -52,6 +46,12 @@ void swap_states(at::Generator& first, at::Generator second) {
 }
 
 }  // namespace
+
+at::Generator new_backing_generator() {
+  if (on_cuda()) at::globalContext().lazyInitDevice(c10::kCUDA);
+  return on_cuda() ? at::detail::getCUDAHooks().getNewGenerator(backing_device_index())
+                   : at::detail::createCPUGenerator();
+}
 
 at::Generator new_generator() { return at::make_generator<BraidGenerator>(new_backing_generator()); }
 

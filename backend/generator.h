@@ -5,6 +5,8 @@
 
 namespace braid {
 
+at::Generator new_backing_generator();
+
 /// A braid generator wraps one of the backing device. Reading or setting its state first runs the pending draws.
 at::Generator new_generator();
 const at::Generator& default_generator();

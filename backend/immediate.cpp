@@ -8,6 +8,7 @@
 #include "backend/generator.h"
 #include "backend/gpu/gpu.h"
 #include "backend/gpu/graph_cache.h"
+#include "backend/host_numbers.h"
 #include "backend/target.h"
 #include "lowering/stats.h"
 
@@ -115,13 +116,20 @@ class Translation {
     return adopt_storage(memory);
   }
 
-  at::Tensor to_braid(at::Tensor result) {
+  at::Tensor moved_to_device(const at::Tensor& host_result) {
+    const BackingScope scope;
+    at::Tensor braid = to_braid(host_result.to(backing_device(), host_result.scalar_type(), /*non_blocking=*/true));
+    buffer_of(*braid.unsafeGetTensorImpl()).host_number = host_number_in(host_result);
+    return braid;
+  }
+
+  at::Tensor to_braid(const at::Tensor& result) {
     if (!result.defined()) return result;
     check_is_dense(result, op_);
     for (const Pair& pair : pairs_) {
       if (pair.backing.is_same(result) && (pair.is_written || !pair.braid.is_privateuseone())) return pair.braid;
     }
-    if (op_.effects.is_attention) result = result.to(backing_device(), result.scalar_type(), /*non_blocking=*/true);
+    if (op_.effects.is_attention && result.device() != backing_device()) return moved_to_device(result);
     if (result.device() != backing_device()) return result;
     at::Tensor braid = tensor_like(result, braid_storage_for(result.storage()));
     pairs_.push_back({braid, result, result.storage(), result.storage().nbytes(), false});
@@ -179,7 +187,7 @@ void run_at_once(const Operator& op, torch::jit::Stack& stack) {
   const ExplainedImmediateOp explained(op);
   Translation translation(op);
   torch::jit::Stack backing;
-  {
+  run_in_callers_order([&] {
     // A custom op may be Python that expects the thread's state.
     std::optional<BackingScope> scope;
     if (is_aten) scope.emplace();
@@ -187,6 +195,8 @@ void run_at_once(const Operator& op, torch::jit::Stack& stack) {
       const bool wants_default = is_random && arguments[i].isNone() && schema.arguments()[i].name() == "generator";
       backing.push_back(wants_default ? backing_generator(nullptr)
                                       : translation.to_backing(arguments[i], writes_argument(op, arguments, i)));
+      if (reads_on_host(op, arguments, i) && arguments[i].toTensor().is_privateuseone())
+        backing[i] = on_host(backing[i].toTensor(), buffer_of(*arguments[i].unsafeToTensorImpl()).host_number);
     }
     use_backing_devices(backing);
     if (is_aten && !is_random && !schema.is_mutable() && op.effects.unannounced_writes.empty() && gpu() != nullptr) {
@@ -195,7 +205,7 @@ void run_at_once(const Operator& op, torch::jit::Stack& stack) {
     } else {
       is_random ? call_random_op(op.handle, backing) : op.handle.callBoxed(backing);
     }
-  }
+  });
   translation.update_written();
   torch::jit::drop(stack, schema.arguments().size());
   for (const c10::IValue& result : backing) stack.push_back(translation.to_braid(result));

@@ -45,6 +45,7 @@ LazyBuffer& buffer_at(const void* token) {
 }  // namespace
 
 c10::DataPtr allocate_lazy(size_t bytes) {
+  settle_backing_device();
   const c10::Device device = braid_device();
   const RecorderLock lock;
   // NOLINTNEXTLINE(performance-no-int-to-ptr)

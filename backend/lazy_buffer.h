@@ -3,6 +3,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <exception>
+#include <optional>
 
 #include "ops/layout.h"
 
@@ -15,6 +16,8 @@ struct LazyBuffer {
   c10::Storage backing;
   /// Set if computing the contents failed. Reading them raises it.
   std::exception_ptr error;
+  /// Its contents, if a builtin gave them on the host and nothing has written them since: see host_numbers.h.
+  std::optional<int64_t> host_number;
   /// Its number in the open trace, or -1.
   int slot = -1;
   /// Its storage is gone; the open trace, which still needs it, deletes it.

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <memory>
 #include <optional>
+#include <unordered_set>
 
 #include "backend/size_pattern.h"
 #include "backend/trace.h"
@@ -28,6 +29,9 @@ struct GuardedPlan {
   /// Never reused, unlike the address.
   int64_t id = 0;
   std::shared_ptr<PlanHistory> history = {};
+  /// PlanCheck's: the forms of run in which the plan agreed with the builtins, and whether it ever did not.
+  std::unordered_set<uint64_t> passed_checks = {};
+  bool failed_check = false;
 };
 
 /// The same for the traces of one graph, whatever their sizes.

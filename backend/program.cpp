@@ -212,6 +212,7 @@ void CapturedProgram::execute(at::TensorList inputs, const std::vector<c10::Stor
     for (LazyBuffer& buffer : scratch_) {
       buffer.backing = {};
       buffer.error = nullptr;
+      buffer.host_number.reset();
     }
   });
   Trace& trace = linked_.trace;

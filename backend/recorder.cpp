@@ -81,6 +81,7 @@ class Recorder {
   c10::Storage materialize(LazyBuffer& buffer, Intent intent, const char* reason) {
     settle(buffer, intent, reason);
     if (intent == Intent::Replace) buffer.error = nullptr;
+    if (intent != Intent::Read) buffer.host_number.reset();
     if (buffer.error) std::rethrow_exception(buffer.error);
     if (!buffer.backing) {
       const BackingScope scope;
@@ -335,6 +336,7 @@ void install_fork_handlers() {
   pthread_atfork(&RecorderLock::acquire, &RecorderLock::release, [] {
     RecorderLock::release();
     reset_planner_after_fork();
+    note_fork();
   });
 }
 

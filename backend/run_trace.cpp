@@ -6,6 +6,7 @@
 
 #include <sstream>
 
+#include "backend/check/plan_check.h"
 #include "backend/execution.h"
 #include "backend/explain_run.h"
 #include "backend/gpu/gpu.h"
@@ -49,6 +50,15 @@ void run_plan(Execution& execution, GuardedPlan* planned, ExplainedRun* explaine
   explained != nullptr ? explained->run_steps(execution, 0, steps) : execution.run(0, steps);
 }
 
+void count_run(const Plan& plan, bool is_planned) {
+  Stats& totals = stats();
+  ++totals.graphs_run;
+  totals.graphs_unplanned += is_planned ? 0 : 1;
+  totals.ops_fused += plan.fused_ops;
+  totals.ops_builtin += plan.builtin_ops;
+  totals.kernels_launched += plan.kernels;
+}
+
 /// Returns the error of an allocation that failed.
 std::exception_ptr plan_and_run(const Trace& trace, c10::ArrayRef<LazyBuffer*> buffers, GraphPlans& plans,
                                 Codegen& codegen, const std::shared_ptr<const void>& keep_alive) {
@@ -66,8 +76,16 @@ std::exception_ptr plan_and_run(const Trace& trace, c10::ArrayRef<LazyBuffer*> b
   GuardedPlan* planned = nullptr;
   for (int k = 0; k < lookups && planned == nullptr; ++k)
     planned = plans.find(trace, dims, values, codegen, keep_alive);
-  const Plan as_recorded = planned == nullptr ? plan_as_recorded(trace) : Plan();
-  const Plan& plan = planned != nullptr ? planned->plan : as_recorded;
+  if (planned != nullptr && planned->failed_check) planned = nullptr;
+
+  // A plan that is due for its check does not run until it has had it.
+  std::unique_ptr<PlanCheck> check;
+  if (planned != nullptr && is_checking() && PlanCheck::is_due(trace, *planned)) {
+    const auto inputs = c10::fmap(buffers, [](const LazyBuffer* buffer) { return buffer->backing; });
+    check = PlanCheck::prepare(trace, *std::exchange(planned, nullptr), values, inputs);
+  }
+  const Plan as_recorded = planned == nullptr && !check ? plan_as_recorded(trace) : Plan();
+  const Plan& plan = planned != nullptr ? planned->plan : check ? check->reference_plan() : as_recorded;
 
   std::vector<c10::Storage> storages;
   storages.reserve(plan.buffers.size());
@@ -75,20 +93,22 @@ std::exception_ptr plan_and_run(const Trace& trace, c10::ArrayRef<LazyBuffer*> b
   Execution execution(trace, plan, values, std::move(storages));
   if (std::ranges::any_of(buffers, [](const LazyBuffer* buffer) { return buffer->error != nullptr; }))
     execution.expect_missing_values(errors_of(buffers));
+  for (int slot = 0; slot < std::ssize(buffers); ++slot) {
+    if (buffers[slot]->host_number) execution.host_numbers().note(trace, slot, buffers[slot]->host_number);
+  }
   const auto return_storages = c10::make_scope_exit([&] {
-    for (size_t slot = 0; slot < buffers.size(); ++slot)
+    for (int slot = 0; slot < std::ssize(buffers); ++slot) {
       buffers[slot]->backing = std::move(execution.storage(plan.final_buffers[slot]));
+      buffers[slot]->host_number = execution.host_numbers().at(slot);
+    }
   });
+  if (check) execution.zero_new_buffers();
   run_plan(execution, planned, explained.get());
+  const bool has_passed_check = check && check->compare_with(execution);
   if (explained) explained->finish(execution, planned, dims, values);
   if (execution.has_missing_values()) spread_errors(trace, buffers, execution.failures());
 
-  Stats& totals = stats();
-  ++totals.graphs_run;
-  totals.graphs_unplanned += planned == nullptr ? 1 : 0;
-  totals.ops_fused += plan.fused_ops;
-  totals.ops_builtin += plan.builtin_ops;
-  totals.kernels_launched += plan.kernels;
+  count_run(has_passed_check ? check->checked_plan() : plan, planned != nullptr || has_passed_check);
   return execution.out_of_memory();
 }
 

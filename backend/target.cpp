@@ -2,6 +2,7 @@
 
 #include <ATen/Context.h>
 #include <c10/core/CPUAllocator.h>
+#include <c10/core/Event.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <sys/mman.h>
 
@@ -22,12 +23,18 @@ void ask_for_huge_pages(const c10::Storage& storage) {
     madvise(start, bytes - bytes % kHugePage, MADV_HUGEPAGE);
 }
 
+bool is_forked = false;
+
+void check_not_forked() {
+  TORCH_CHECK(!is_in_bad_fork(),
+              "braid: a forked process cannot use CUDA. Start processes that need braid tensors with 'spawn', and keep "
+              "the tensors of a DataLoader's workers on the CPU");
+}
+
 c10::Stream backing_stream() {
-  static const c10::Stream stream = [] {
-    at::globalContext().lazyInitDevice(c10::kCUDA);
-    return c10::impl::VirtualGuardImpl(c10::kCUDA).getDefaultStream(backing_device());
-  }();
-  return stream;
+  check_not_forked();
+  at::globalContext().lazyInitDevice(c10::kCUDA);
+  return c10::impl::VirtualGuardImpl(c10::kCUDA).getDefaultStream(backing_device());
 }
 
 }  // namespace
@@ -57,6 +64,31 @@ c10::Storage allocate_backing(int64_t bytes) {
 
 void wait_for_backing_device() {
   if (on_cuda()) backing_stream().synchronize();
+}
+
+void settle_backing_device() {
+  check_not_forked();
+  keep_backing_device();
+}
+
+void note_fork() { is_forked = true; }
+bool is_in_bad_fork() { return is_forked && on_cuda(); }
+
+void order_after(const c10::Stream& earlier, const c10::Stream& later) {
+  if (earlier == later) return;
+  c10::Event event(earlier.device_type());
+  event.record(earlier);
+  event.block(later);
+}
+
+void run_in_callers_order(c10::function_ref<void()> work) {
+  if (!on_cuda()) return work();
+  const c10::Stream ours = backing_stream();
+  const c10::Stream callers = c10::impl::VirtualGuardImpl(c10::kCUDA).getStream(ours.device());
+  const c10::StreamGuard guard(ours);
+  order_after(callers, ours);
+  work();
+  order_after(ours, callers);
 }
 
 BackingScope::BackingScope()

@@ -2,6 +2,15 @@
 
 namespace braid {
 
+bool Trace::writes_in_place(int slot) const {
+  for (const Entry& entry : entries) {
+    for (size_t k = 0; entry.call->writes && k < entry.call->operands.size(); ++k) {
+      if (entry.call->is_written[k] && operands_of(entry)[k].slot == slot) return true;
+    }
+  }
+  return false;
+}
+
 void Trace::collect_dims(std::vector<int64_t>& dims) const {
   dims.clear();
   for (const Slot& slot : slots) dims.push_back(slot.bytes);

@@ -33,6 +33,9 @@ struct Trace {
   c10::ArrayRef<Operand> operands_of(const Entry& entry) const {
     return {operands.data() + entry.first_operand, entry.call->operands.size()};
   }
+  /// Whether any op has the slot as an operand that it writes.
+  bool writes_in_place(int slot) const;
+
   /// Every size, stride and offset: the slots' bytes, then for each entry its call's dims and its operands' offsets.
   void collect_dims(std::vector<int64_t>& dims) const;
   /// Keeps the memory.

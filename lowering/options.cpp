@@ -14,7 +14,8 @@
 namespace braid {
 namespace {
 
-std::atomic<int8_t> chosen_device{-1};
+std::atomic<int8_t> chosen_device{0};
+std::atomic<bool> is_choice_final{false};
 
 std::string variable(const char* name, const std::string& fallback) {
   const std::string value = c10::utils::get_env(name).value_or("");
@@ -44,6 +45,7 @@ Options read_options() {
   result.compile = static_cast<CompileMode>(
       choose("BRAID_COMPILE", variable("BRAID_COMPILE", "background"), {"background", "sync", "off"}));
   result.codegen = variable("BRAID_CODEGEN", result.target == Target::Cuda ? "cuda" : "cpu");
+  result.check = choose("BRAID_CHECK", variable("BRAID_CHECK", "0"), {"0", "1"}) == 1;
   const std::string caches = variable("XDG_CACHE_HOME", variable("HOME", ".") + "/.cache");
   result.cache_dir = std::filesystem::absolute(variable("BRAID_CACHE_DIR", caches + "/braid"));
   std::istringstream topics(variable("BRAID_DUMP", ""));
@@ -60,17 +62,15 @@ const Options& options() {
   return instance;
 }
 
-int8_t backing_device_index() {
-  if (chosen_device < 0) chosen_device = 0;
-  return chosen_device;
-}
+int8_t backing_device_index() { return chosen_device; }
 
 void choose_backing_device(int8_t index) {
-  int8_t current = -1;
-  TORCH_CHECK(chosen_device.compare_exchange_strong(current, index) || current == index,
-              "braid: this process already uses GPU ", static_cast<int>(current),
-              "; call torch.braid.set_device before the first braid tensor is made");
+  TORCH_CHECK(!is_choice_final || index == chosen_device, "braid: this process already uses GPU ",
+              static_cast<int>(chosen_device), "; call torch.braid.set_device before the first braid tensor is made");
+  chosen_device = index;
 }
+
+void keep_backing_device() { is_choice_final.store(true, std::memory_order_relaxed); }
 
 void dump(std::string_view title, std::string_view text) { std::cerr << c10::str("[braid] ", title, ": ", text, '\n'); }
 

@@ -18,15 +18,20 @@ struct Options {
   std::string codegen;
   std::filesystem::path cache_dir;
   unsigned dump_topics = 0;
+  bool check = false;
 };
 
 /// Reads the environment on first use. Throws on a bad value, listing the good ones.
 const Options& options();
 
-/// The GPU that backs the device. The first call fixes it.
+/// The GPU that backs the device.
 int8_t backing_device_index();
-/// Throws once another GPU is in use.
+
+/// Throws once another GPU holds a braid tensor.
 void choose_backing_device(int8_t index);
+
+/// Makes the choice final.
+void keep_backing_device();
 
 inline bool dumping(DumpTopic topic) { return (options().dump_topics >> static_cast<unsigned>(topic) & 1U) != 0; }
 

@@ -34,7 +34,7 @@ constexpr std::array kPasses{
 std::vector<KernelCall::Traffic> traffic_of(const te::Kernel& kernel) {
   std::vector<KernelCall::Traffic> traffic;
   const auto add = [&](const te::Access& access, bool writes) {
-    traffic.push_back({access.buffer, writes, {static_cast<int64_t>(c10::elementSize(access.dtype))}});
+    traffic.push_back({access.buffer, access.dtype, writes, {static_cast<int64_t>(c10::elementSize(access.dtype))}});
     for (size_t axis = 0; axis < kernel.axes.size(); ++axis) {
       if (access.moves_along(axis) || access.is_gathered())
         traffic.back().byte_factors.push_back(kernel.axes[axis].size);
@@ -47,7 +47,7 @@ std::vector<KernelCall::Traffic> traffic_of(const te::Kernel& kernel) {
   return traffic;
 }
 
-KernelCall call_of(te::Kernel kernel, Codegen& codegen, std::vector<int>& scalar_table) {
+KernelCall call_of(te::Kernel kernel, Codegen& codegen, std::vector<std::optional<te::ScalarSource>>& scalar_table) {
   KernelCall call;
   kernel = te::order_loops(std::move(kernel));
   call.traffic = traffic_of(kernel);
@@ -56,7 +56,8 @@ KernelCall call_of(te::Kernel kernel, Codegen& codegen, std::vector<int>& scalar
     if (expr.op != te::Op::Scalar && expr.op != te::Op::Bound) continue;
     if (expr.op == te::Op::Bound)
       call.checks.push_back({std::bit_cast<te::IndexSource>(expr.payload), scalar_table.size()});
-    scalar_table.push_back(expr.op == te::Op::Scalar ? static_cast<int>(expr.payload) : -1);
+    scalar_table.push_back(expr.op == te::Op::Scalar ? std::optional(std::bit_cast<te::ScalarSource>(expr.payload))
+                                                     : std::nullopt);
     expr.payload = static_cast<int64_t>(scalar_table.size() - 1 - call.first_scalar);
   }
   kernel = codegen.prepare(std::move(kernel));
@@ -183,7 +184,8 @@ Plan assemble_plan(Procedure procedure, Codegen* codegen) {
   return plan;
 }
 
-Plan make_plan(Graph graph, Codegen& codegen, Target target) {
+Plan make_plan(Graph graph, Codegen& codegen, Target running) {
+  const Target target = codegen.lowers_for(running);
   merge_duplicates(graph);
   if (codegen.wants_epilogues()) attach_epilogues(graph);
   Procedure procedure = decompose(graph, target);

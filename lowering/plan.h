@@ -19,6 +19,7 @@ struct KernelCall {
   /// One load or store. Its bytes stay a list of factors, because their product would cost tape time in every run.
   struct Traffic {
     int buffer;
+    c10::ScalarType dtype;
     bool writes;
     Syms byte_factors;
   };
@@ -51,15 +52,15 @@ struct Plan {
   std::vector<Buffer> buffers;
   std::vector<int> final_buffers;
   std::vector<PlanStep> steps;
-  /// The scalar of the run that goes into each entry of the table that kernels read, or -1 for a check.
-  std::vector<int> scalar_table;
+  /// What goes into each entry of the table that kernels read. A check's entry has none, and starts as 0.
+  std::vector<std::optional<te::ScalarSource>> scalar_table;
   /// By an op's position, the other ops whose work it does.
   std::map<int, std::vector<int>> absorbed = {};
   int64_t fused_ops = 0, builtin_ops = 0, kernels = 0;
 };
 
 /// Fuses the graph and builds its kernels. The caller's Tape::Scope collects the guards.
-Plan make_plan(Graph graph, Codegen& codegen, Target target);
+Plan make_plan(Graph graph, Codegen& codegen, Target running);
 
 /// Turns a procedure into a plan, with no further optimisation. Only a procedure with kernels needs a codegen.
 Plan assemble_plan(Procedure procedure, Codegen* codegen);

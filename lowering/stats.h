@@ -19,7 +19,9 @@ namespace braid {
   _(kernels_launched)             \
   _(cuda_graphs_captured)         \
   _(cuda_graphs_replayed)         \
-  _(cublaslt_calls)
+  _(cublaslt_calls)               \
+  _(checks_passed)                \
+  _(checks_failed)
 
 /// The running totals of torch.braid.stats(); docs/reference.md says what each counts.
 struct Stats {

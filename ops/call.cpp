@@ -30,6 +30,11 @@ bool writes_argument(const Operator& op, c10::ArrayRef<c10::IValue> stack, size_
   return !training || stack[*training].toBool();
 }
 
+bool reads_on_host(const Operator& op, c10::ArrayRef<c10::IValue> stack, size_t argument) {
+  return std::ranges::count(op.effects.dropout_state_on_host, argument) > 0 &&
+         stack[op.schema().argumentIndexWithName("dropout_p").value()].toDouble() != 0;
+}
+
 bool draws_random_numbers(const Operator& op, c10::ArrayRef<c10::IValue> stack) {
   if (!op.effects.is_random) return false;
   const std::optional<int> dropout = op.schema().argumentIndexWithName("dropout_p");

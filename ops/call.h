@@ -59,6 +59,9 @@ struct Call {
 
 /// Whether the call writes to an argument, by its schema or by the effects table.
 bool writes_argument(const Operator& op, c10::ArrayRef<c10::IValue> stack, size_t argument);
+/// Whether the call reads that argument on the host, unless a CUDA graph is being captured.
+bool reads_on_host(const Operator& op, c10::ArrayRef<c10::IValue> stack, size_t argument);
+
 bool draws_random_numbers(const Operator& op, c10::ArrayRef<c10::IValue> stack);
 
 }  // namespace braid

@@ -13,9 +13,13 @@ constexpr auto kRunAtOnce = std::to_array<std::string_view>(
      "_ctc_loss_backward", "from_file", "histogram", "_histogramdd_bin_edges", "_unique", "linalg_eig",
      "linalg_eigvals", "_linalg_eigvals", "_fill_mem_eff_dropout_mask_"});
 
-constexpr auto kTakeHostTensors = std::to_array<std::string_view>(
-    {"index", "_index_put_impl_", "index_put_", "_unsafe_index", "_ctc_loss", "_ctc_loss_backward", "_cudnn_ctc_loss",
-     "_cudnn_rnn", "_cudnn_rnn_backward", "_fused_adam_", "_fused_adamw_", "_fused_sgd_", "_fused_adagrad_"});
+constexpr auto kTakeHostTensors =
+    std::to_array<std::string_view>({"index", "_index_put_impl_", "index_put_", "_unsafe_index", "_ctc_loss",
+                                     "_ctc_loss_backward", "_cudnn_ctc_loss", "_cudnn_rnn", "_cudnn_rnn_backward",
+                                     "_fused_adam_", "_fused_adamw_", "_fused_sgd_", "_fused_adagrad_", "bernoulli_"});
+
+constexpr auto kReadDropoutStateOnHost = std::to_array<std::string_view>(
+    {"_scaled_dot_product_efficient_attention_backward", "_efficient_attention_backward"});
 
 constexpr auto kWriteRunningStatistics = std::to_array<std::string_view>(
     {"native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm", "batch_norm_update_stats", "batch_norm_gather_stats",
@@ -81,11 +85,12 @@ Effects effects_of(const c10::OperatorHandle& op) {
                          op.hasTag(at::Tag::data_dependent_output) ||
                          (op.hasTag(at::Tag::dynamic_output_shape) && !effects.masks_set_sizes) ||
                          (schema.returns().empty() && !schema.is_mutable());
-  if (among(kWriteRunningStatistics)) {
-    for (const char* argument : {"running_mean", "running_var"}) {
-      effects.unannounced_writes.push_back(schema.argumentIndexWithName(argument).value());
-    }
-  }
+  const auto positions_of = [&](const char* first, const char* second) {
+    return std::vector<size_t>{static_cast<size_t>(schema.argumentIndexWithName(first).value()),
+                               static_cast<size_t>(schema.argumentIndexWithName(second).value())};
+  };
+  if (among(kWriteRunningStatistics)) effects.unannounced_writes = positions_of("running_mean", "running_var");
+  if (among(kReadDropoutStateOnHost)) effects.dropout_state_on_host = positions_of("philox_seed", "philox_offset");
   return effects;
 }
 

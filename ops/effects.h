@@ -14,12 +14,14 @@ struct Effects {
   bool masks_set_sizes = false;
   /// It draws from a generator, unless it has a dropout probability and that is zero.
   bool is_random = false;
-  /// Its results other than tensors depend on metadata alone, and its small host results belong on the device.
+  /// Its results other than tensors depend on metadata alone, and its host results belong on the device.
   bool is_attention = false;
   /// It takes host tensors beside device tensors, as indexing does.
   bool takes_host_tensors = false;
   /// A CUDA graph can hold it: it never waits for the device.
   bool is_capturable = false;
+  /// Arguments that it reads on the host, if it has dropout and no CUDA graph is being captured.
+  std::vector<size_t> dropout_state_on_host;
   /// Arguments that it writes without saying so, when its `training` argument is true or absent.
   std::vector<size_t> unannounced_writes;
 };

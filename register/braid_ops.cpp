@@ -1,5 +1,6 @@
 // torch.ops.braid: all that Python calls. Users call torch.braid instead.
 
+#include "backend/check/checking.h"
 #include "backend/generator.h"
 #include "backend/planner.h"
 #include "backend/recorder.h"
@@ -23,9 +24,11 @@ c10::Dict<std::string, int64_t> counters() {
 void register_braid_ops() {
   auto& library = *new torch::Library(torch::Library::DEF, "braid", std::nullopt, __FILE__, __LINE__);
   library.def("_target", [] { return std::string(on_cuda() ? "cuda" : "cpu"); });
+  library.def("_is_in_bad_fork", &is_in_bad_fork);
   library.def("_stats", &counters);
   library.def("_default_generator", [] { return default_generator(); });
   library.def("_use_codegen", [](const std::string& name) { use_codegen(name); });
+  library.def("_set_checking", &set_checking);
   library.def("_wait_for_compiles", &wait_for_planner);
 }
 

@@ -18,9 +18,9 @@ bool is_same_view(const at::Tensor& a, const at::Tensor& b) {
 }
 
 /// A copy from pageable memory has taken its values when it returns, so it need not wait for the GPU. Pinned memory is
-/// read later, which is what the caller of a non-blocking copy agreed to.
-bool may_skip_waiting(const at::Tensor& source, bool non_blocking) {
-  return on_cuda() && source.is_cpu() && (non_blocking || !source.is_pinned());
+/// read later.
+bool may_skip_waiting(const at::Tensor& source) {
+  return on_cuda() && source.is_cpu() && !at::detail::getCUDAHooks().isPinnedPtr(source.const_data_ptr());
 }
 
 at::Tensor copy_from(const at::Tensor& source, const at::Tensor& destination, bool non_blocking) {
@@ -38,8 +38,10 @@ at::Tensor copy_from(const at::Tensor& source, const at::Tensor& destination, bo
   const at::Tensor from = backing_tensor(source, Intent::Read, "a tensor is copied off the device");
   const at::Tensor to = backing_tensor(destination, replaces_all ? Intent::Replace : Intent::Write,
                                        "a tensor in use is overwritten from another device");
-  const BackingScope scope;
-  to.copy_(from, non_blocking || may_skip_waiting(from, non_blocking));
+  run_in_callers_order([&] {
+    const BackingScope scope;
+    to.copy_(from, non_blocking || may_skip_waiting(from));
+  });
   return destination;
 }
 

@@ -106,9 +106,7 @@ class Hooks final : public at::PrivateUse1HooksInterface {
   bool isBuilt() const override { return true; }
   bool isAvailable() const override { return true; }
   bool hasPrimaryContext(c10::DeviceIndex /*device*/) const override { return true; }
-  void init() const override {
-    if (on_cuda()) at::globalContext().lazyInitDevice(c10::kCUDA);
-  }
+  void init() const override {}
   c10::DeviceIndex deviceCount() const override { return device_guard().deviceCount(); }
   c10::DeviceIndex getCurrentDevice() const override { return device_guard().getDevice().index(); }
   void setCurrentDevice(c10::DeviceIndex index) const override { device_guard().setDevice({kBraid, index}); }
@@ -120,10 +118,10 @@ class Hooks final : public at::PrivateUse1HooksInterface {
   at::Generator getNewGenerator(c10::DeviceIndex /*device*/) const override { return new_generator(); }
   c10::Device getDeviceFromPtr(void* /*data*/) const override { return braid_device(); }
   bool isPinnedPtr(const void* data) const override {
-    return on_cuda() ? at::detail::getCUDAHooks().isPinnedPtr(data) : PretendPinnedAllocator::instance().contains(data);
+    return at::globalContext().isPinnedPtr(data, c10::kCUDA) || PretendPinnedAllocator::instance().contains(data);
   }
   c10::Allocator* getPinnedMemoryAllocator() const override {
-    return on_cuda() ? at::detail::getCUDAHooks().getPinnedMemoryAllocator() : &PretendPinnedAllocator::instance();
+    return on_cuda() ? at::globalContext().getPinnedMemoryAllocator(c10::kCUDA) : &PretendPinnedAllocator::instance();
   }
   void resizePrivateUse1Bytes(const c10::Storage& storage, size_t bytes) const override {
     resize_storage(storage, bytes);
@@ -137,6 +135,9 @@ void register_device() {
   c10::SetAllocator(kBraid, new LazyAllocator);
   c10::impl::registerDeviceGuard(kBraid, &device_guard());
   at::RegisterPrivateUse1HooksInterface(new Hooks);
+  // Until then is_pinned() is false without asking, also for what torch.empty(pin_memory=True) takes straight from
+  // CUDA.
+  at::globalContext().lazyInitDevice(kBraid);
   if (registers_for_cuda()) at::setHostAllocator(kBraid, at::getHostAllocator(c10::kCUDA));
 }
 

@@ -15,7 +15,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from support.device import CODEGENS, DEFAULT_CODEGEN, on_a_gpu, stats, use_codegen
 from support.programs import failure_report, program_difference
-from support.random_programs import random_program
+from support.random_programs import LARGE, SMALL, random_program
 
 SECONDS_BETWEEN_REPORTS = 30
 
@@ -27,6 +27,7 @@ def parse_arguments() -> argparse.Namespace:
     length.add_argument("--seconds", type=float, help="run for this long instead")
     parser.add_argument("--codegen", choices=CODEGENS, default=DEFAULT_CODEGEN)
     parser.add_argument("--replay", action="store_true", help="repeat each as CUDA graphs, on a stand-in if need be")
+    parser.add_argument("--large", action="store_true", help="use sizes that reach vectors, tiles and split reductions")
     parser.add_argument("--seed", type=int, default=0, help="the first program's seed")
     parser.add_argument("--max-failures", type=int, default=1, help="stop after this many failing programs")
     parser.add_argument("--verbose", action="store_true", help="print each seed before it runs, to find a crash")
@@ -54,7 +55,9 @@ def run(arguments: argparse.Namespace) -> int:
             reported = now
         if arguments.verbose:
             print(f"# seed {seed}", flush=True)
-        program = random_program(seed).until_replayed() if arguments.replay else random_program(seed)
+        program = random_program(seed, LARGE if arguments.large else SMALL)
+        if arguments.replay:
+            program = program.until_replayed()
         programs += 1
         if difference := program_difference(program):
             failures += 1

@@ -1,10 +1,13 @@
 find_package(GTest REQUIRED)
 
-add_library(braid_cuda_shim SHARED shim/cuda_shim.cpp shim/host_gpu.cpp shim/host_cublas_lt.cpp shim/caching_allocator.cpp)
+add_subdirectory(null_cuda)
+
+file(GLOB SHIM_SOURCES CONFIGURE_DEPENDS shim/*.cpp)
+add_library(braid_cuda_shim SHARED ${SHIM_SOURCES})
 target_link_libraries(braid_cuda_shim PRIVATE Braid::braid $<$<BOOL:${BRAID_WITH_CUDA}>:CUDA::cublasLt>)
 target_compile_definitions(braid_cuda_shim PRIVATE BRAID_CUDA_ON_HOST="${CMAKE_CURRENT_SOURCE_DIR}/shim/cuda_on_host.inc")
 set_target_properties(braid_cuda_shim PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} UNITY_BUILD ON
-                      BUILD_RPATH "${torch_dirs}")
+                      UNITY_BUILD_BATCH_SIZE 0 BUILD_RPATH "${torch_dirs}")
 
 file(GLOB_RECURSE TEST_SOURCES CONFIGURE_DEPENDS *_test.cpp)
 add_executable(braid_tests ${TEST_SOURCES})

@@ -1,12 +1,11 @@
 #include "backend/cuda/cuda_gpu.h"
 
 #include <ATen/cuda/CUDAContextLight.h>
-#include <ATen/cuda/CUDAEvent.h>
 #include <ATen/cuda/CUDAGraph.h>
 #include <ATen/cuda/Exceptions.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAGuard.h>
-#include <c10/util/ScopeExit.h>
+#include <c10/util/env.h>
 
 #include "backend/cuda/cublas_lt.h"
 #include "backend/generator.h"
@@ -22,12 +21,6 @@ struct CudaGraph final : CapturedGraph {
   at::cuda::CUDAGraph graph;
 };
 
-void order_after(const c10::cuda::CUDAStream& earlier, const c10::cuda::CUDAStream& later) {
-  at::cuda::CUDAEvent event;
-  event.record(earlier);
-  event.block(later);
-}
-
 std::exception_ptr error_of(c10::function_ref<void()> work) {
   try {
     work();
@@ -38,12 +31,49 @@ std::exception_ptr error_of(c10::function_ref<void()> work) {
   }
 }
 
+/// Other threads stay free to allocate and to wait for their own streams.
+constexpr cudaStreamCaptureMode kCaptureMode = cudaStreamCaptureModeThreadLocal;
+
+/// PyTorch's pool would hand the same stream to the program in time, and a capture would take in the program's work.
+c10::cuda::CUDAStream new_stream() {
+  cudaStream_t stream = nullptr;
+  C10_CUDA_CHECK(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, /*priority=*/0));
+  return c10::cuda::getStreamFromExternal(stream, backing_device_index());
+}
+
+bool is_capturing_soundly(cudaStream_t stream) {
+  cudaStreamCaptureStatus status{};
+  C10_CUDA_CHECK(cudaStreamIsCapturing(stream, &status));
+  return status == cudaStreamCaptureStatusActive;
+}
+
+/// When CUDA rejects a capture, CUDAGraph::capture_end throws before it has taken the allocators and the generator out
+/// of it. So a failed capture is ended behind its back, and it gets to end one that is sound.
+void restart_with_a_harmless_step(cudaStream_t stream, const c10::Storage& scratch) {
+  cudaGraph_t abandoned = nullptr;
+  if (cudaStreamEndCapture(stream, &abandoned) == cudaSuccess) C10_CUDA_CHECK(cudaGraphDestroy(abandoned));
+  cudaGetLastError();
+  C10_CUDA_CHECK(cudaStreamBeginCapture(stream, kCaptureMode));
+  C10_CUDA_CHECK(cudaMemsetAsync(scratch.mutable_data(), 0, 1, stream));  // an empty graph draws a warning
+}
+
+/// ATen keeps a workspace for each stream that it has multiplied on. One from a capture lies in the graphs' pool, and
+/// would keep its whole segment for good. Once released it is a temporary like any other.
+void release_blas_workspaces(cudaStream_t stream) {
+  for (auto* workspaces :
+       {&at::cuda::cublas_handle_stream_to_workspace(), &at::cuda::cublaslt_handle_stream_to_workspace()}) {
+    const std::unique_lock lock(workspaces->mutex);
+    std::erase_if(workspaces->map, [&](const auto& entry) { return std::get<1>(entry.first) == stream; });
+  }
+}
+
 /// Its handle and workspace are its own, so one serves uncaptured runs and every graph.
 class DeviceCublasLt final : public CublasLt {
  public:
-  DeviceCublasLt() : CublasLt(workspace_bytes()), workspace_(allocate_backing(workspace_bytes())) {
-    TORCH_CUDABLAS_CHECK(cublasLtCreate(&handle_));
-  }
+  DeviceCublasLt() : CublasLt(workspace_bytes()) { TORCH_CUDABLAS_CHECK(cublasLtCreate(&handle_)); }
+
+  /// It may have been cut from a large segment, which it keeps. Assumes: no graph is left.
+  void release_workspace() { workspace_ = {}; }
 
  private:
   /// The sizes that NVIDIA recommends.
@@ -59,6 +89,7 @@ class DeviceCublasLt final : public CublasLt {
 
   cublasStatus_t launch(Descriptors& call, const cublasLtMatmulAlgo_t& algorithm, const void* alpha, const void* beta,
                         const ProductAddresses& at) override {
+    if (!workspace_) workspace_ = allocate_backing(workspace_bytes());
     return cublasLtMatmul(handle_, &call.operation, alpha, at.a, &call.a, at.b, &call.b, beta, at.d, &call.d, at.d,
                           &call.d, &algorithm, workspace_.mutable_data(), workspace_.nbytes(),
                           c10::cuda::getCurrentCUDAStream());
@@ -74,31 +105,32 @@ class CudaGpu final : public Gpu {
     C10_CUDA_CHECK(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, c10::cuda::getCurrentCUDAStream()));
   }
 
-  std::shared_ptr<CapturedGraph> capture(Execution& execution, const Section& section) override {
-    std::vector<bool> is_external(execution.plan().buffers.size());
-    for (const Section::External& external : section.externals) is_external[external.buffer] = true;
-    const c10::ArrayRef<PlanStep> steps =
-        c10::ArrayRef(execution.plan().steps).slice(section.begin, section.end - section.begin);
-    const auto release_temporaries = [&](const PlanStep& step) {
-      for (const int buffer : step.releases) {
-        if (!is_external[buffer]) execution.storage(buffer) = {};
-      }
+  /// Without its cache the allocator calls cudaMalloc for each temporary, which no capture allows.
+  bool can_capture() const override { return allocator::isEnabled() && !caching_is_off_; }
+
+  std::shared_ptr<CapturedGraph> capture(const Execution& execution, const Section& section) override {
+    const auto launch = [&] {
+      Execution recorded = execution.again_on(execution.storages());
+      recorded.expect_capture();
+      recorded.run_or_throw(section.begin, section.end);
     };
-    const auto release_all = c10::make_scope_exit([&] { std::ranges::for_each(steps, release_temporaries); });
-    return record([&] {
-      for (const PlanStep& step : steps) {
-        execution.run_step(step);
-        release_temporaries(step);
+    // The pool cannot use what the allocator cached for uncaptured runs, and a capture cannot free that.
+    if (pool_owner_) {
+      try {
+        return record(launch);
+      } catch (const c10::OutOfMemoryError&) {  // NOLINT(bugprone-empty-catch): tried again below
       }
-    });
+    }
+    allocator::emptyCache();
+    return record(launch);
   }
 
   void release_graph_memory() override {
     pool_owner_.reset();
+    if (cublas_lt_) cublas_lt_->release_workspace();
     allocator::emptyCache();
   }
 
-  /// A section's first run is never captured, and so neither is the making of the handle.
   bool multiply(const MatrixProduct& product, const ProductAddresses& addresses) override {
     if (!cublas_lt_) cublas_lt_.emplace();
     return cublas_lt_->multiply(product, addresses);
@@ -106,11 +138,10 @@ class CudaGpu final : public Gpu {
 
  private:
   std::shared_ptr<CudaGraph> record(c10::function_ref<void()> launch) {
-    static const c10::cuda::CUDAStream side = c10::cuda::getStreamFromPool();
+    static const c10::cuda::CUDAStream side = new_stream();
     const c10::cuda::CUDAStream main = c10::cuda::getCurrentCUDAStream();
-    // The pool cannot use what the allocator cached for the temporaries of uncaptured runs.
-    if (!pool_owner_) allocator::emptyCache();
     const c10::MempoolId_t pool = pool_owner_ ? pool_owner_->graph.pool() : at::cuda::graph_pool_handle();
+    const c10::Storage scratch = allocate_backing(1);
     // Beginning a capture writes the generator state that graphs still running read.
     order_after(main, side);
     auto captured = std::make_shared<CudaGraph>();
@@ -118,30 +149,22 @@ class CudaGpu final : public Gpu {
     {
       const DefaultGeneratorScope generator;
       const c10::cuda::CUDAStreamGuard guard(side);
-      captured->graph.capture_begin(pool, cudaStreamCaptureModeThreadLocal);
-      error = error_of(launch);
-      if (const std::exception_ptr spoiled = error_of([&] { captured->graph.capture_end(); })) {
-        recover_from_spoiled_capture(pool);
-        if (!error) error = spoiled;
-      }
+      captured->graph.capture_begin(pool, kCaptureMode);
+      error = error_of([&] {
+        launch();
+        TORCH_CHECK(is_capturing_soundly(side), "an illegal call has spoiled the capture");
+      });
+      if (error) restart_with_a_harmless_step(side, scratch);
+      captured->graph.capture_end();
     }
+    release_blas_workspaces(side);
     order_after(side, main);
     if (error) std::rethrow_exception(error);
     if (!pool_owner_) pool_owner_ = captured;
     return captured;
   }
 
-  /// When CUDA rejects a capture, some releases of PyTorch leave the allocator and the generator in it. Only a capture
-  /// that ends well lets the generator go. Its one step is never run.
-  static void recover_from_spoiled_capture(c10::MempoolId_t pool) {
-    error_of([&] { allocator::endAllocateToPool(backing_device_index(), pool); });
-    const c10::Storage byte = allocate_backing(1);
-    at::cuda::CUDAGraph harmless;
-    harmless.capture_begin(at::cuda::graph_pool_handle(), cudaStreamCaptureModeThreadLocal);
-    C10_CUDA_CHECK(cudaMemsetAsync(byte.mutable_data(), 0, 1, c10::cuda::getCurrentCUDAStream()));
-    harmless.capture_end();
-  }
-
+  const bool caching_is_off_ = c10::utils::check_env("PYTORCH_NO_CUDA_MEMORY_CACHING").value_or(false);
   /// All graphs take their temporaries from one pool. Nothing in it outlives a replay, so they may run in any order,
   /// and it grows only to the needs of the largest. A pool ends with its last graph, so one is held here.
   std::shared_ptr<CudaGraph> pool_owner_;

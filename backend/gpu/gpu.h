@@ -22,9 +22,13 @@ class Gpu {
 
   /// In order with the other work. The source may be host memory, which is read before this returns.
   virtual void copy(void* to, const void* from, size_t bytes) = 0;
+  /// Whether it can have graphs at all.
+  virtual bool can_capture() const { return true; }
+
   /// Records the section's steps with today's addresses, sizes and builtin arguments, and runs nothing. Throws if it
-  /// cannot.
-  virtual std::shared_ptr<CapturedGraph> capture(Execution& execution, const Section& section) = 0;
+  /// cannot, and leaves no trace of the attempt.
+  /// Assumes: this thread has just run the same steps, so that libraries have their handles and plans for it.
+  virtual std::shared_ptr<CapturedGraph> capture(const Execution& execution, const Section& section) = 0;
   /// Gives back the memory of the temporaries, once no graph is left.
   virtual void release_graph_memory() = 0;
   /// Returns false, with nothing run, if the library has no algorithm for it.

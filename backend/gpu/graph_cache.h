@@ -1,5 +1,6 @@
 #pragma once
 
+#include <c10/core/Storage.h>
 #include <c10/util/Exception.h>
 
 #include <memory>
@@ -15,6 +16,9 @@ struct CachedGraph {
   int64_t sightings = 0;
   int64_t last_used = 0;
   std::shared_ptr<CapturedGraph> graph;
+  /// By external, the fixed place that it is copied through, if any. The entries of a shape share and own these.
+  std::shared_ptr<std::vector<c10::Storage>> staging;
+  bool has_passed_check = false;
 };
 
 /// The entry for a key, new if need be. It is valid until the next call of either function.

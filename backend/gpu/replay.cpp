@@ -1,10 +1,11 @@
 #include "backend/gpu/replay.h"
 
 #include <ATen/core/functional.h>
-#include <c10/util/ScopeExit.h>
 
 #include <unordered_map>
 
+#include "backend/check/checking.h"
+#include "backend/check/replay_check.h"
 #include "backend/explain_run.h"
 #include "backend/generator.h"
 #include "backend/gpu/gpu.h"
@@ -55,7 +56,8 @@ struct Shape {
   std::vector<int64_t> bytes;
   Placements placements;
   AddressWatch watch;
-  std::vector<c10::Storage> staging;
+  /// It ends with the graphs that use it.
+  std::weak_ptr<std::vector<c10::Storage>> staging;
 
   static inline int64_t next_id = 0;
 };
@@ -63,8 +65,10 @@ struct Shape {
 struct SectionState {
   std::unordered_map<uint64_t, Shape> shapes;
   CaptureBudget budget;
-  /// Why its capture failed. It is not tried again.
+  CaptureRetries retries;
+  /// Why its latest capture failed.
   std::string failure;
+  bool failed_check = false;
 };
 
 class GpuPlan final : public ReplayState {
@@ -78,19 +82,7 @@ class GpuPlan final : public ReplayState {
   void run(Execution& execution, ExplainedRun* explained) {
     execution.run_on(*gpu(), upload(execution.scalars()));
     const auto dims_hash = static_cast<int64_t>(windows_.find(execution.trace(), execution.plan()));
-    for (size_t k = 0; k < sections_.size(); ++k) {
-      const Section& section = sections_[k];
-      const Found found = find_graph(execution, k, dims_hash);
-      if (explained != nullptr) {
-        explained->run_steps(execution, section.begin, section.end);
-        if (found.obstacle != nullptr) explain_obstacle(execution, section, found.obstacle, *explained);
-      } else if (found.obstacle != nullptr) {
-        execution.run(section.begin, section.end);
-      } else {
-        replay(execution, section, *found.shape, *found.graph);
-        states_[k].budget.note_replay();
-      }
-    }
+    for (size_t index = 0; index < sections_.size(); ++index) run_section(execution, index, dims_hash, explained);
   }
 
  private:
@@ -98,8 +90,32 @@ class GpuPlan final : public ReplayState {
   struct Found {
     Obstacle obstacle = nullptr;
     Shape* shape = nullptr;
-    CachedGraph* graph = nullptr;
+    /// Valid until a step runs, since running out of memory empties the cache.
+    CachedGraph* cached = nullptr;
   };
+
+  void run_section(Execution& execution, size_t index, int64_t dims_hash, ExplainedRun* explained) {
+    const Section& section = sections_[index];
+    const auto launch_steps = [&] {
+      explained != nullptr ? explained->run_steps(execution, section.begin, section.end)
+                           : execution.run(section.begin, section.end);
+    };
+    Found found = find_graph(execution, index, dims_hash);
+    if (found.obstacle != nullptr) {
+      launch_steps();
+    } else if (!found.cached->graph) {
+      // Libraries keep their handles and plans for each thread, and making them would spoil a capture. So the steps
+      // run first, which also gives the GPU work for as long as the capture takes.
+      const CachedGraph wanted = *found.cached;
+      const Execution on_fixed_addresses = with_fixed_addresses(execution, section, *wanted.staging);
+      launch_steps();
+      if (!execution.has_missing_values()) found.obstacle = capture(on_fixed_addresses, index, wanted);
+    } else if (explained != nullptr || !replay_checked(execution, index, *found.shape, *found.cached)) {
+      launch_steps();
+    }
+    if (explained != nullptr && found.obstacle != nullptr)
+      explain_obstacle(execution, section, found.obstacle, *explained);
+  }
 
   /// Scalars reach kernels through device memory, so a graph serves all their values.
   const int64_t* upload(const std::vector<int64_t>& scalars) {
@@ -135,23 +151,29 @@ class GpuPlan final : public ReplayState {
     return {"the sizes, or the numbers passed to its section's builtins, are new"};
   }
 
-  /// The graph for this run of a section, which is captured now if its sizes and addresses have recurred.
+  /// The entry for this run of a section, if it has a graph or its sizes and addresses have recurred enough for one.
   Found find_graph(Execution& execution, size_t index, int64_t dims_hash) {
     const Section& section = sections_[index];
-    if (!states_[index].failure.empty()) return {states_[index].failure.c_str()};
+    SectionState& state = states_[index];
     if (!section.is_capturable) return {"its section has too few steps to gain from a graph"};
+    if (!gpu()->can_capture()) return {"the allocator's cache is off"};
+    if (state.failed_check) return {"a graph of its section failed BRAID_CHECK"};
     if (execution.has_missing_values()) return {"an earlier op failed"};
     const Found found = find_shape(execution, index, dims_hash);
     if (found.obstacle != nullptr) return found;
     Shape& shape = *found.shape;
     if (shape.bytes.empty()) shape.bytes = bytes_of_externals(execution, section);
+
+    std::shared_ptr<std::vector<c10::Storage>> staging = shape.staging.lock();
+    if (!staging) shape.staging = staging = std::make_shared<std::vector<c10::Storage>>(shape.bytes.size());
     key_.clear();
     try {
       place_outputs(execution, section, shape);
       for (size_t k = 0; k < section.externals.size(); ++k) {
         const char* own = window_of(execution, section.externals[k].buffer);
-        if (shape.watch.is_staged(k) && !shape.staging[k]) shape.staging[k] = allocate_backing(shape.bytes[k]);
-        key_.push_back(reinterpret_cast<int64_t>(shape.watch.is_staged(k) ? shape.staging[k].data() : own));
+        c10::Storage& fixed = (*staging)[k];
+        if (shape.watch.is_staged(k) && !fixed) fixed = allocate_backing(shape.bytes[k]);
+        key_.push_back(reinterpret_cast<int64_t>(fixed ? fixed.data() : own));
       }
     } catch (const c10::OutOfMemoryError&) {
       release_graphs();
@@ -159,29 +181,16 @@ class GpuPlan final : public ReplayState {
     }
     key_.push_back(shape.id);
     CachedGraph& cached = find_graph_entry(key_);
+    cached.staging = std::move(staging);
     const bool was_seen = cached.sightings++ > 0;
     if (shape.watch.observe(c10::IntArrayRef(key_).slice(0, shape.bytes.size()), shape.bytes, was_seen,
                             section.end - section.begin)) {
-      shape.staging.resize(shape.bytes.size());
       shape.placements = {};
     }
     if (!was_seen) return {"the addresses of its section's inputs and outputs are new"};
     if (cached.graph) return {nullptr, &shape, &cached};
-    if (!states_[index].budget.allows(cached.sightings)) return {"its sizes and addresses recur too seldom"};
-    try {
-      cached.graph = capture(execution, section, shape);
-      states_[index].budget.note_capture();
-    } catch (const c10::OutOfMemoryError&) {
-      release_graphs();
-      states_[index].failure = "memory ran out while its section was captured";
-      return {states_[index].failure.c_str()};
-    } catch (const std::exception& error) {
-      // Capturing runs nothing, so the section can simply be run.
-      const std::string_view message = error.what();
-      if (dumping(DumpTopic::Fallback)) dump("capture failed", message);
-      states_[index].failure = c10::str("capturing its section failed: ", message.substr(0, message.find('\n')));
-      return {states_[index].failure.c_str()};
-    }
+    if (state.retries.must_wait()) return {state.failure.c_str()};
+    if (!state.budget.allows(cached.sightings)) return {"its sizes and addresses recur too seldom"};
     return {nullptr, &shape, &cached};
   }
 
@@ -210,42 +219,71 @@ class GpuPlan final : public ReplayState {
     return static_cast<char*>(execution.ensure(buffer).mutable_data()) + windows_.start(buffer);
   }
 
-  /// Each staged external is replaced by a storage whose window is the staging memory.
-  std::shared_ptr<CapturedGraph> capture(Execution& execution, const Section& section, const Shape& shape) const {
-    std::vector<std::pair<int, c10::Storage>> replaced;
-    const auto restore = c10::make_scope_exit([&] {
-      for (auto& [buffer, own] : replaced) execution.storage(buffer) = std::move(own);
-    });
-    for (size_t k = 0; k < shape.staging.size(); ++k) {
-      if (!shape.staging[k]) continue;
+  /// A run on the section's externals alone. Each staged one is replaced by a storage whose window is its fixed place.
+  Execution with_fixed_addresses(Execution& execution, const Section& section,
+                                 const std::vector<c10::Storage>& staging) const {
+    std::vector<c10::Storage> externals(execution.plan().buffers.size());
+    for (size_t k = 0; k < staging.size(); ++k) {
       const int buffer = section.externals[k].buffer;
-      c10::Storage& own = execution.storage(buffer);
-      char* base = static_cast<char*>(shape.staging[k].mutable_data()) - windows_.start(buffer);
-      c10::Storage shifted(c10::Storage::use_byte_size_t(), own.nbytes(), c10::DataPtr(base, own.device()));
-      replaced.emplace_back(buffer, std::exchange(own, std::move(shifted)));
+      c10::Storage& storage = externals[buffer] = execution.storage(buffer);
+      if (!staging[k]) continue;
+      char* base = static_cast<char*>(staging[k].mutable_data()) - windows_.start(buffer);
+      storage = {c10::Storage::use_byte_size_t(), storage.nbytes(), c10::DataPtr(base, storage.device())};
     }
-    std::shared_ptr<CapturedGraph> graph = gpu()->capture(execution, section);
-    ++stats().cuda_graphs_captured;
-    return graph;
+    return execution.again_on(std::move(externals));
+  }
+
+  /// Returns why it failed, or null.
+  Obstacle capture(const Execution& execution, size_t index, CachedGraph wanted) {
+    SectionState& state = states_[index];
+    try {
+      wanted.graph = gpu()->capture(execution, sections_[index]);
+      CachedGraph& cached = find_graph_entry(wanted.key);
+      wanted.last_used = cached.last_used;
+      cached = std::move(wanted);
+      state.budget.note_capture();
+      ++stats().cuda_graphs_captured;
+      return nullptr;
+    } catch (const c10::OutOfMemoryError&) {
+      release_graphs();
+      state.failure = "memory ran out while its section was captured";
+    } catch (const std::exception& error) {
+      const std::string_view message = error.what();
+      if (dumping(DumpTopic::Fallback)) dump("capture failed", message);
+      state.failure = c10::str("capturing its section failed: ", message.substr(0, message.find('\n')));
+    }
+    state.retries.note_failure();
+    return state.failure.c_str();
+  }
+
+  /// Returns false if the section has not run.
+  bool replay_checked(Execution& execution, size_t index, const Shape& shape, CachedGraph& cached) {
+    const auto run_graph = [&] { replay(execution, sections_[index], shape, cached); };
+    states_[index].budget.note_replay();
+    if (!is_checking() || cached.has_passed_check) return run_graph(), true;
+    const ReplayVerdict verdict = check_replay(execution, sections_[index], run_graph);
+    cached.has_passed_check = verdict == ReplayVerdict::Passed;
+    states_[index].failed_check = verdict == ReplayVerdict::Failed;
+    return verdict != ReplayVerdict::NotRun;
   }
 
   void replay(Execution& execution, const Section& section, const Shape& shape, const CachedGraph& cached) const {
     const ProfilerRange range("braid::replay");
-    copy_staged(execution, section, shape, /*inwards=*/true);
+    copy_staged(execution, section, shape, *cached.staging, /*inwards=*/true);
     cached.graph->replay();
-    copy_staged(execution, section, shape, /*inwards=*/false);
-    for (size_t step = section.begin; step < section.end; ++step) {
-      for (const int buffer : execution.plan().steps[step].releases) execution.storage(buffer) = {};
-    }
+    copy_staged(execution, section, shape, *cached.staging, /*inwards=*/false);
+    for (size_t step = section.begin; step < section.end; ++step)
+      execution.release_buffers(execution.plan().steps[step]);
     ++stats().cuda_graphs_replayed;
   }
 
-  void copy_staged(Execution& execution, const Section& section, const Shape& shape, bool inwards) const {
-    for (size_t k = 0; k < shape.staging.size(); ++k) {
+  void copy_staged(Execution& execution, const Section& section, const Shape& shape,
+                   const std::vector<c10::Storage>& staging, bool inwards) const {
+    for (size_t k = 0; k < staging.size(); ++k) {
       const Section::External& external = section.externals[k];
-      if (!shape.staging[k] || !(inwards ? external.has_contents : external.is_written)) continue;
+      if (!staging[k] || !(inwards ? external.has_contents : external.is_written)) continue;
       void* own = window_of(execution, external.buffer);
-      void* fixed = shape.staging[k].mutable_data();
+      void* fixed = staging[k].mutable_data();
       gpu()->copy(inwards ? fixed : own, inwards ? own : fixed, shape.bytes[k]);
     }
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <utility>
 #include <vector>
 
 #include "lowering/plan.h"
@@ -55,6 +56,20 @@ class CaptureBudget {
   static constexpr int64_t kReplaysPerCapture = 8;
   static constexpr int64_t kFreeCaptures = 16;
   int64_t debt_ = 0;
+};
+
+/// A capture can fail for a passing cause, such as a lack of memory or another thread's call. So it is tried again,
+/// after twice as many runs each time.
+class CaptureRetries {
+ public:
+  static constexpr int64_t kFirstWait = 4;
+
+  /// Notes a run of the section.
+  bool must_wait() { return runs_to_wait_ > 0 && runs_to_wait_-- > 0; }
+  void note_failure() { runs_to_wait_ = std::exchange(next_wait_, 2 * next_wait_); }
+
+ private:
+  int64_t runs_to_wait_ = 0, next_wait_ = kFirstWait;
 };
 
 }  // namespace braid

@@ -43,6 +43,10 @@ class Codegen {
  public:
   virtual ~Codegen() = default;
 
+  /// Whose roundings and thresholds its kernels get. Only a test lowers for another target than the one that it runs
+  /// on.
+  virtual Target lowers_for(Target running) const { return running; }
+
   /// A chance to rewrite the kernel before its parameters are fixed, such as by expanding intrinsics.
   virtual te::Kernel prepare(te::Kernel kernel) { return kernel; }
   /// Runs inside the plan's Tape::Scope, so it may guard on sizes.

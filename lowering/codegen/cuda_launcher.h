@@ -31,6 +31,7 @@ struct CudaLaunch {
 
 class CudaLauncher : public Codegen {
  public:
+  Target lowers_for(Target /*running*/) const final { return Target::Cuda; }
   te::Kernel prepare(te::Kernel kernel) final { return prepare_for_cuda(kernel); }
   std::unique_ptr<Executable> generate(const te::Kernel& kernel) final;
   bool wants_epilogues() const override { return true; }

@@ -25,7 +25,11 @@ struct Lanes {
 };
 
 bool can_pack(const te::Kernel& kernel, int axis, int64_t count) {
-  const auto aligned = [&](Sym elements) { return decide_at_most(elements % count, 0); };
+  // A flip's strides are negative, and so are their remainders.
+  const auto aligned = [&](Sym elements) {
+    const Sym rest = elements % count;
+    return decide_at_most(rest * rest, 0);
+  };
   return aligned(kernel.axes[axis].size) && std::ranges::all_of(kernel.accesses, [&](const te::Access& access) {
            if (access.buffer < 0 || !access.strides[axis].is(1)) return true;
            for (int other = 0; other < std::ssize(kernel.axes); ++other) {
@@ -76,9 +80,11 @@ te::Kernel tile_transpose(te::Kernel kernel) {
   return kernel;
 }
 
-bool fits_32_bits(const te::Kernel& kernel) {
+/// Whether unsigned 32-bit integers hold every index, and every size that the kernel is given.
+bool fits_32_bits(const te::Kernel& kernel, const std::vector<Sym>& parameters) {
   Sym largest = kernel.count(false) * kernel.count(true);
   bool fits = decide_at_most(largest, 1 << 30);
+  for (const Sym& size : parameters) fits = fits && at_most(0, size) && decide_at_most(size, INT32_MAX);
   for (const te::Access& access : kernel.accesses) {
     Sym reach = 0;
     for (size_t axis = 0; axis < kernel.axes.size(); ++axis) {
@@ -184,7 +190,7 @@ class CudaWriter {
       text += c10::str(", ", types[k], is_private ? " __restrict__ " : " ", names[k]);
     }
     text += c10::str(") {\n  VECTOR_TYPES(", lanes_.count, ");\n  typedef unsigned",
-                     fits_32_bits(kernel_) ? "" : " long long", " Index;\n");
+                     fits_32_bits(kernel_, out_.sizes()) ? "" : " long long", " Index;\n");
     for (size_t k = 0; k < out_.sizes().size(); ++k) text += c10::str("  const Index n", k, " = size", k, ";\n");
     return text;
   }

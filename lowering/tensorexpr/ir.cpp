@@ -158,7 +158,10 @@ std::ostream& operator<<(std::ostream& out, const Kernel& kernel) {
     out << "  v" << id << ": " << expr.type << " = " << traits(expr.op).name;
     for (const int operand : expr.operands()) out << " v" << operand;
     if (expr.op == Op::Constant) out << ' ' << expr.constant_value();
-    if (expr.op == Op::Scalar) out << ' ' << expr.payload;
+    if (expr.op == Op::Scalar) {
+      const auto source = std::bit_cast<ScalarSource>(expr.payload);
+      out << (source.form == ScalarSource::Form::AsGiven ? " " : " 1/") << source.index;
+    }
     if (expr.op == Op::Size) out << ' ' << kernel.sizes[expr.payload];
     if (expr.op == Op::Narrow) out << ' ' << static_cast<DType>(expr.payload);
     if (expr.has_access()) out << ' ' << show(expr.payload);

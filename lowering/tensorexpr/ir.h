@@ -63,7 +63,7 @@ struct Expr {
   Op op = Op::Constant;
   DType type = DType::Undefined;
   std::array<int, 3> args{-1, -1, -1};
-  /// Constant: the value, as the bits of a double if the type is floating. Scalar: its index in the run's scalars.
+  /// Constant: the value, as the bits of a double if the type is floating. Scalar: a ScalarSource.
   /// Size: an index into Kernel::sizes. Load, Gather and Index: one into Kernel::accesses. Narrow: the dtype.
   /// Bound: an IndexSource. For a codegen, both it and a Scalar's are entries of the kernel's scalar table.
   int64_t payload = 0;
@@ -73,6 +73,13 @@ struct Expr {
   bool has_access() const { return reads_memory() || op == Op::Index; }
   double constant_value() const;
   bool operator==(const Expr&) const = default;
+};
+
+/// One of the run's scalars, or its reciprocal in double. The host computes that, since most GPUs are slow at doubles.
+struct ScalarSource {
+  enum class Form : int32_t { AsGiven, ReciprocalOfLong, ReciprocalOfDouble };
+  int32_t index;
+  Form form = Form::AsGiven;
 };
 
 /// Which tensor of which recorded op holds an index.

@@ -115,9 +115,20 @@ Term OpBuilder::input(size_t argument, DType dtype) {
   if (const auto* tensor = std::get_if<View>(&input)) return widen(load(*tensor), dtype);
   if (const auto* scalar = std::get_if<ScalarRef>(&input)) {
     const DType type = c10::isFloatingType(scalar->dtype) ? DType::Double : DType::Long;
-    return widen({&scratch_, scratch_.add({Op::Scalar, type, {-1, -1, -1}, scalar->index})}, dtype);
+    return widen({&scratch_,
+                  scratch_.add({Op::Scalar, type, {-1, -1, -1}, std::bit_cast<int64_t>(ScalarSource{scalar->index})})},
+                 dtype);
   }
   return number(constant(argument).toScalar().toDouble(), dtype);
+}
+
+Term OpBuilder::reciprocal(size_t argument, DType dtype) {
+  using enum ScalarSource::Form;
+  const auto* scalar = std::get_if<ScalarRef>(&operation_.arguments[argument]);
+  if (scalar == nullptr) return number(1 / constant(argument).toScalar().toDouble(), dtype);
+  const ScalarSource source{scalar->index, c10::isFloatingType(scalar->dtype) ? ReciprocalOfDouble : ReciprocalOfLong};
+  return widen({&scratch_, scratch_.add({Op::Scalar, DType::Double, {-1, -1, -1}, std::bit_cast<int64_t>(source)})},
+               dtype);
 }
 
 Term OpBuilder::index(const AxisList& axes, DType type) {

@@ -37,6 +37,8 @@ class OpBuilder {
 
   /// A tensor or a number, converted to the compute type of `dtype` without rounding to `dtype` itself.
   Term input(size_t argument, DType dtype);
+  /// One over a number, taken in double and then converted as by `input`.
+  Term reciprocal(size_t argument, DType dtype);
   Term load(const View& view, const AxisList& axes);
   Term load(const View& view) { return load(view, rightmost(view)); }
   /// A dimension whose index is computed. `operand` numbers the tensor that holds it, among the op's tensors.

@@ -64,6 +64,12 @@ Term add_scaled(Args x, Term base, Term addend, Term alpha) {
   return x.is_reduced_precision() && !x.op.on_cuda() ? base + x.step(addend * alpha) : fma(addend, alpha, base);
 }
 
+/// CUDA multiplies by a number's reciprocal. A plain division takes that in double and then rounds it.
+Term true_divide(Args x) {
+  return x.op.on_cuda() && x.op.is_number(1) ? x[0] * x.op.reciprocal(1, x[0].type()) : x[0] / x.factor(1);
+}
+
+/// The quotient that a rounding mode starts from. On CUDA these round the number before they take its reciprocal.
 Term divide(Args x) { return x.op.on_cuda() && x.op.is_number(1) ? x[0] * (1 / x[1]) : x[0] / x.factor(1); }
 
 Term remainder(Term a, Term b) {
@@ -91,7 +97,7 @@ std::optional<Term> floor_divide(Args x) {
 }
 
 std::optional<Term> divide_rounding(Args x) {
-  if (!x.op.has(2)) return x.is_floating() ? std::optional(divide(x)) : std::nullopt;
+  if (!x.op.has(2)) return x.is_floating() ? std::optional(true_divide(x)) : std::nullopt;
   if (x.op.constant(2).toStringRef() == "floor") return floor_divide(x);
   if (x.is_reduced_precision() || may_divide_by_zero(x)) return std::nullopt;
   return x.is_floating() ? apply(Op::Trunc, divide(x)) : x[0] / x[1];
@@ -229,7 +235,7 @@ void add_pointwise_operators(OperatorTable& table) {
        Common,
        BRAID_FORMULA(add_scaled(x, x.rounded_on_cpu(1), x.rounded_on_cpu(0), -x.rounded_on_cpu(2)))},
       {{"mul.Tensor", "mul.Scalar"}, Common, BRAID_FORMULA(x.rounded_on_cpu(0) * x.factor(1))},
-      {{"div.Tensor", "div.Scalar"}, ToFloat, BRAID_FORMULA(divide(x))},
+      {{"div.Tensor", "div.Scalar"}, ToFloat, BRAID_FORMULA(true_divide(x))},
       {{"div.Tensor_mode"}, Common, divide_rounding},
       {{"floor_divide"}, Common, floor_divide},
       {{"remainder.Tensor", "remainder.Scalar"},

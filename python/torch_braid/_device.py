@@ -104,6 +104,8 @@ def stats() -> dict[str, int]:
 
 def _lazy_init() -> None:
     """Without this, PyTorch never counts the device as initialized, and torch.accelerator.synchronize does nothing."""
+    if target() == "cuda" and not _is_in_bad_fork():
+        torch.cuda.init()  # or torch.cuda would report no memory in use, and not know what a fork breaks
 
 
 def is_available() -> bool:
@@ -164,7 +166,7 @@ def _generator() -> torch.Generator:
 
 
 def _is_in_bad_fork() -> bool:
-    return target() == "cuda" and torch.cuda._is_in_bad_fork()
+    return bool(torch.ops.braid._is_in_bad_fork())
 
 
 def manual_seed(seed: int) -> None:

@@ -8,7 +8,7 @@ import torch
 from support.compare import assert_no_differences, layout_difference, to_host
 from support.counters import counting
 from support.data import dtype_name
-from support.device import DEVICE, TARGET
+from support.device import DEVICE, TARGET, as_reference
 from support.pointwise_table import BUILTINS, DTYPES, FAMILIES, INTEGER_BUILTINS, evaluate, operands
 
 # Which of 0 and -0 these return is left open by IEEE 754 or varies with eager's instruction set.
@@ -21,7 +21,7 @@ def eager_results(expressions, dtype, step=1):
     """The results of the expressions that eager accepts for this dtype."""
     names, results = operands(dtype, TARGET, step), {}
     for expression in expressions:
-        with contextlib.suppress(RuntimeError, TypeError):
+        with contextlib.suppress(RuntimeError, TypeError), as_reference():
             results[expression] = evaluate(expression, names).cpu()
     return results
 

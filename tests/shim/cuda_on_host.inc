@@ -1,8 +1,6 @@
 // Enough of CUDA to run generated kernels on the host. The blocks of a grid run one after another, and the threads of
 // a block are fibers that take turns at each barrier.
 #include <math.h>
-#include <stdlib.h>
-#include <ucontext.h>
 
 #define __device__
 #define __global__
@@ -12,12 +10,16 @@
 #define __shared__ static
 
 static struct { unsigned x, y; } threadIdx, blockIdx, gridDim;
-constexpr unsigned kMaxThreads = 1024, kStackBytes = 64 << 10;
-static ucontext_t scheduler, fibers[kMaxThreads];
-static bool has_returned[kMaxThreads];
-static void (*thread_body)();
+constexpr unsigned kMaxThreads = 1024;
 
-static void __syncthreads() { swapcontext(&fibers[threadIdx.x], &scheduler); }
+// The functions of fibers.h.
+struct Fibers {
+  bool (*run_block)(unsigned threads, void (*body)(), unsigned* thread_index);
+  void (*wait_at_barrier)();
+};
+static Fibers fibers;
+
+static void __syncthreads() { fibers.wait_at_barrier(); }
 static void __threadfence() {}
 template <class T> static T rsqrt(T x) { return 1 / sqrt(x); }
 static unsigned atomicInc(unsigned* counter, unsigned limit) {
@@ -35,27 +37,6 @@ template <class T> static T __shfl_xor_sync(unsigned, T value, int bit) {
   return value;
 }
 
-// Returns false if some threads left the kernel while others waited at a barrier.
-static bool run_block(unsigned threads) {
-  static char* const stacks = (char*)malloc(kMaxThreads * kStackBytes);
-  for (unsigned t = 0; t < threads; ++t) {
-    getcontext(&fibers[t]);
-    fibers[t].uc_stack = {stacks + t * kStackBytes, 0, kStackBytes};
-    fibers[t].uc_link = &scheduler;
-    makecontext(&fibers[t], [] { thread_body(); has_returned[threadIdx.x] = true; }, 0);
-    has_returned[t] = false;
-  }
-  for (;;) {
-    unsigned returned = 0;
-    for (unsigned t = threads; t-- > 0;) {
-      threadIdx.x = t;
-      swapcontext(&scheduler, &fibers[t]);
-      returned += has_returned[t];
-    }
-    if (returned > 0) return returned == threads;
-  }
-}
-
 template <class T> static T take(const long long*& words) {
   T value;
   __builtin_memcpy(&value, words, sizeof(T));
@@ -70,11 +51,11 @@ static bool run_grid(void (*kernel)(Parameters...), const long long* words, cons
   struct Call { Call(Parameters... values) { current(values...); } };
   current = kernel;
   arguments = words;
-  thread_body = [] { const long long* next = arguments; Call{take<Parameters>(next)...}; };
+  void (*const thread_body)() = [] { const long long* next = arguments; Call{take<Parameters>(next)...}; };
   gridDim = {geometry[0], geometry[1]};
   for (blockIdx.y = 0; blockIdx.y < gridDim.y; ++blockIdx.y) {
     for (blockIdx.x = 0; blockIdx.x < gridDim.x; ++blockIdx.x) {
-      if (has_barriers && !run_block(geometry[2])) return false;
+      if (has_barriers && !fibers.run_block(geometry[2], thread_body, &threadIdx.x)) return false;
       for (threadIdx.x = 0; !has_barriers && threadIdx.x < geometry[2]; ++threadIdx.x) thread_body();
     }
   }

@@ -1,4 +1,5 @@
-// The codegen "cuda-shim", for tests: it runs the source and the launches of the "cuda" codegen on the host.
+// The codegen "cuda-shim", for tests: it lowers for CUDA, and runs the source and the launches of the "cuda" codegen on
+// the host.
 
 #include <c10/util/StringUtil.h>
 
@@ -8,11 +9,22 @@
 
 #include "lowering/codegen/cuda_launcher.h"
 #include "lowering/codegen/host_compiler.h"
+#include "tests/shim/fibers.h"
 
 namespace braid {
 namespace {
 
-using ShimEntry = bool (*)(const int64_t* arguments, const unsigned* geometry);
+// An H100's.
+constexpr int64_t kMultiprocessors = 132;
+constexpr unsigned kMostBlocksAcross = INT32_MAX, kMostBlocksDown = 65535;
+constexpr size_t kMostParameterBytes = 4096;
+
+/// As cuda_on_host.inc declares it.
+struct Fibers {
+  decltype(&run_block_of_fibers) run_block = &run_block_of_fibers;
+  decltype(&wait_at_barrier) wait = &wait_at_barrier;
+};
+using ShimEntry = bool (*)(const int64_t* arguments, const unsigned* geometry, Fibers fibers);
 
 std::string prelude() {
   std::ostringstream text;
@@ -27,13 +39,13 @@ std::string host_source(const CudaEntry& entry) {
   const std::string name = "KERNEL";
   std::string text = entry.text;
   text.replace(text.find(name), name.size(), "GLOBAL");
-  return c10::str(text, "extern \"C\" bool KERNEL(const i64* words, const unsigned* geometry) {\n",
-                  "  return run_grid(GLOBAL, words, geometry, ", entry.has_barriers, ");\n}\n");
+  return c10::str(text, "extern \"C\" bool KERNEL(const i64* words, const unsigned* geometry, Fibers given) {\n",
+                  "  fibers = given;\n", "  return run_grid(GLOBAL, words, geometry, ", entry.has_barriers, ");\n}\n");
 }
 
 class ShimCodegen final : public CudaLauncher {
  public:
-  int64_t multiprocessors() const override { return 8; }
+  int64_t multiprocessors() const override { return kMultiprocessors; }
 
   char* workspace() const override {
     static std::vector<int64_t> memory(kCudaWorkspaceBytes / sizeof(int64_t));
@@ -41,8 +53,12 @@ class ShimCodegen final : public CudaLauncher {
   }
 
   void launch(const CudaEntry& entry, CudaLaunch& launch) const override {
+    const auto within = [](unsigned size, unsigned limit) { return size > 0 && size <= limit; };
+    TORCH_CHECK(within(launch.blocks, kMostBlocksAcross) && within(launch.splits, kMostBlocksDown) &&
+                    within(launch.threads, kMostThreads) && launch.words.size_in_bytes() <= kMostParameterBytes,
+                "a GPU would refuse to launch\n", entry.text);
     const std::array geometry{launch.blocks, launch.splits, launch.threads};
-    TORCH_CHECK(reinterpret_cast<ShimEntry>(entry.binary)(launch.words.data(), geometry.data()),
+    TORCH_CHECK(reinterpret_cast<ShimEntry>(entry.binary)(launch.words.data(), geometry.data(), Fibers()),
                 "threads diverge at a barrier in\n", entry.text);
   }
 

@@ -21,7 +21,7 @@ std::chrono::duration<double> time_in_replays{};
 
 class HostGraph final : public CapturedGraph {
  public:
-  HostGraph(Execution& execution, const Section& section)
+  HostGraph(const Execution& execution, const Section& section)
       : trace_(execution.trace()),
         plan_(execution.plan()),
         section_(section),
@@ -29,7 +29,7 @@ class HostGraph final : public CapturedGraph {
         scalars_(execution.scalar_address()),
         externals_(plan_.buffers.size()) {
     for (const Section::External& external : section.externals) {
-      const c10::Storage& own = execution.storage(external.buffer);
+      const c10::Storage& own = execution.storages()[external.buffer];
       externals_[external.buffer] = {c10::Storage::use_byte_size_t(), own.nbytes(), {own.mutable_data(), c10::kCPU}};
     }
   }
@@ -39,10 +39,7 @@ class HostGraph final : public CapturedGraph {
     {
       Execution execution(trace_, plan_, values_, externals_);
       execution.run_on(*gpu(), scalars_);
-      for (size_t index = section_.begin; index < section_.end; ++index) {
-        execution.run_step(plan_.steps[index]);
-        for (const int buffer : plan_.steps[index].releases) execution.storage(buffer) = {};
-      }
+      execution.run_or_throw(section_.begin, section_.end);
     }
     time_in_replays += std::chrono::steady_clock::now() - start;
   }
@@ -61,7 +58,7 @@ class HostGpu final : public Gpu {
   void copy(void* to, const void* from, size_t bytes) override {
     if (bytes > 0) std::memcpy(to, from, bytes);
   }
-  std::shared_ptr<CapturedGraph> capture(Execution& execution, const Section& section) override {
+  std::shared_ptr<CapturedGraph> capture(const Execution& execution, const Section& section) override {
     TORCH_CHECK(!captures_fail, "the stand-in was told to refuse");
     return std::make_shared<HostGraph>(execution, section);
   }

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-from support.device import DEVICE, TARGET
+from support.device import DEVICE, TARGET, as_reference
 
 
 def to_host(tensor: torch.Tensor) -> torch.Tensor:
@@ -91,7 +91,8 @@ def assert_matches_eager(scenario: Callable[[str], Any], tolerance: float = 0, b
     reference = "cpu" if backward else TARGET
     if reference != TARGET:
         tolerance = max(10 * tolerance, 1e-5)
-    expected = tree_leaves(scenario(reference))
+    with as_reference():
+        expected = tree_leaves(scenario(reference))
     actual = tree_leaves(scenario(DEVICE))
     differences = {}
     for index, (ours, eagers) in enumerate(zip(actual, expected, strict=True)):

@@ -8,8 +8,11 @@ import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import torch
+
+from support.cuda_rounding import CudaRounding
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 DEVICE = os.environ.get("TEST_DEVICE", "braid")
@@ -31,12 +34,22 @@ def load_shim() -> None:
     torch.ops.load_library(str(Path(torch_braid.library_path()).with_name("libbraid_cuda_shim.so")))
 
 
+_codegen_in_use = DEFAULT_CODEGEN
+
+
 def use_codegen(name: str) -> None:
+    global _codegen_in_use
     if DEVICE != "braid":
         return
     if name == "cuda-shim":
         load_shim()
     torch.ops.braid._use_codegen(name)
+    _codegen_in_use = name
+
+
+def as_reference() -> contextlib.AbstractContextManager[Any]:
+    """Makes eager on the target round as the codegen in use should. The shim runs on the CPU, but lowers for CUDA."""
+    return CudaRounding() if _codegen_in_use == "cuda-shim" else contextlib.nullcontext()
 
 
 @contextlib.contextmanager

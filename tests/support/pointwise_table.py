@@ -5,6 +5,8 @@ import math
 import torch
 from torch.nn import functional
 
+from support.cuda_rounding import host_number
+
 DTYPES = (
     *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
     *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
@@ -46,7 +48,19 @@ TENSOR_OPERANDS = {
 SCALAR_OPERANDS = {
     EXACT: [
         *("x + 3", "x + 0.1", "x + True", "x - 3", "2 - x", "0.1 - x", "x * 3", "x * 0.1", "x * -0.0", "x * inf"),
-        *("x / 3", "x / 0.1", "3 / x", "x // 3", "x // -0.3", "x % 3", "x % -0.3", "x.fmod(3)", "x.add(3, alpha=2)"),
+        *(
+            "x / 3",
+            "x / 0.1",
+            "x / 1e-3",
+            "x // 1e-3",
+            "3 / x",
+            "x // 3",
+            "x // -0.3",
+            "x % 3",
+            "x % -0.3",
+            "x.fmod(3)",
+            "x.add(3, alpha=2)",
+        ),
         *("x == 3", "x != 0", "x < 0.1", "x <= 3", "x > nan", "x >= 1", "x & 6", "x | 1", "x ^ 5", "x << 2", "x >> 1"),
         *("x.clamp(1, 5)", "x.clamp(5, 1)", "x.clamp(min=0.5)", "x.clamp_max(2)", "x.pow(0)", "x.pow(1)", "x.pow(2)"),
         *("torch.where(mask, x, 2)", "torch.where(mask, 0.1, x)", "x.masked_fill(mask, 1)"),
@@ -130,7 +144,7 @@ def operands(dtype, device, step=1):
     return {
         **{name: tensor.repeat_interleave(step).to(device)[::step] for name, tensor in tensors.items()},
         "n": values[9].to(device),
-        "host": torch.tensor(0.3, dtype=torch.float64),
+        "host": host_number(0.3),
         "new": lambda tensor: tensor.clone() if step == 1 else tensor.repeat_interleave(step)[::step],
         **{"torch": torch, "aten": torch.ops.aten, "F": functional, "nan": math.nan, "inf": math.inf},
     }

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from support.compare import layout_difference, to_host, value_difference
-from support.device import DEVICE, TARGET, synchronize
+from support.device import DEVICE, TARGET, as_reference, synchronize
 
 # What changes between runs of one structure: sizes a, b and c, an offset o, a float s and an int k.
 Binding = dict[str, float]
@@ -20,7 +20,7 @@ Binding = dict[str, float]
 def data(device: str, shape: Any, dtype: torch.dtype, seed: int, offset: int) -> torch.Tensor:
     """Small values with ties among them, at an offset in their storage."""
     flat = torch.randint(-30, 31, (offset + math.prod(shape),), generator=torch.Generator().manual_seed(seed))
-    flat = flat / 10 if dtype.is_floating_point else flat > 0 if dtype == torch.bool else flat
+    flat = flat / torch.tensor(10) if dtype.is_floating_point else flat > 0 if dtype == torch.bool else flat
     return flat.to(dtype).to(device)[offset:].view(shape)
 
 
@@ -64,7 +64,8 @@ class Program:
         preamble = f'torch.ops.braid._use_codegen("{codegen}")  # and run with BRAID_COMPILE=sync\n'
         if codegen == "cuda-shim":
             shim = 'str(torch_braid.library_path()).replace("libbraid.so", "libbraid_cuda_shim.so")'
-            preamble = f"torch.ops.load_library({shim})\n{preamble}"
+            caveat = "# The shim rounds as CUDA does, so a difference in the last bit needs support.cuda_rounding."
+            preamble = f"{caveat}\ntorch.ops.load_library({shim})\n{preamble}"
         return SCRIPT.format(
             preamble=preamble,
             data=inspect.getsource(data),
@@ -76,7 +77,7 @@ class Program:
 
     def until_replayed(self) -> "Program":
         """Takes its bindings in turn, often enough for a GPU to capture and replay each."""
-        return replace(self, bindings=self.bindings * 5)
+        return replace(self, bindings=self.bindings * 6)
 
     def without(self, index: int) -> "Program":
         """Removes a statement and all that use what it defines."""
@@ -103,7 +104,8 @@ def program_difference(program: Program) -> str | None:
     scope: dict[str, Any] = {"torch": torch, "data": data}
     exec(program.function_source(), scope)
     for binding in program.bindings:
-        expected = list(read_all(scope["program"], TARGET, binding))
+        with as_reference():
+            expected = list(read_all(scope["program"], TARGET, binding))
         try:
             actual = list(read_all(scope["program"], DEVICE, binding))
         except Exception as error:

@@ -5,6 +5,7 @@ generator also keeps, per storage, a bound on how far a correct backend may be f
 op contributes; from then on the storage feeds continuous ops only, and reads of it carry the bound as their tolerance.
 """
 
+import contextlib
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,8 +18,29 @@ from support.programs import Binding, Program, data
 FLOATS = ("float32", "float32", "float32", "float64", "float16", "bfloat16")
 DTYPES = (*FLOATS, "float32", "int64", "int32", "int16", "int8", "uint8", "bool")
 LARGEST_VALUE = 1e4  # Nothing overflows float16, and no NaN can make the error bounds meaningless.
-LARGEST_TENSOR = 20_000
 ULPS = 8
+
+
+@dataclass(frozen=True)
+class Scale:
+    """How large a program's tensors are."""
+
+    largest_tensor: int
+    most_statements: int
+    # Values for a and b, in either order, and for c. Without any they are small.
+    sizes: tuple[tuple[int, int, int], ...] = ()
+
+
+SMALL = Scale(largest_tensor=20_000, most_statements=36)
+# On CUDA, vectors start at 2^14 points, wide vectors and tiled transposes at 2^18, and splits at long, few reductions.
+LARGE = Scale(
+    largest_tensor=1 << 20,
+    most_statements=20,
+    sizes=(
+        *((128, 256, 2), (129, 257, 2), (132, 260, 3), (64, 520, 8), (33, 1028, 4), (48, 48, 16)),
+        *((512, 528, 1), (3, 20011, 2), (4099, 16, 3), (8, 8192, 5), (40000, 1, 2)),
+    ),
+)
 
 
 @dataclass(frozen=True)
@@ -35,6 +57,7 @@ class Rule:
     sums: bool = False  # Errors add up over many elements.
     multiplies: bool = False  # Errors grow with the other operand.
     floats_only: bool = False
+    grows: bool = False  # The result may be far larger than the operands.
 
 
 def rules(*templates: str, **traits: bool) -> list[Rule]:
@@ -81,7 +104,7 @@ COPIES = [
     *rules("torch.stack([{x}, -{x}], {d})", "{x}.flip({d})", "{x}.flip({order})", "{x}.roll(k, {d}) + {x}"),
     *rules("{x}.roll((1, -o), ({d}, {e})) - {y}", "torch.nn.functional.pad({x}, (o, 1), value=k)[..., 1:] * s"),
     *rules("torch.nn.functional.pad({x}, (1, 0, k, o)).abs()", "({x} + {y}).abs() - ({x} + {y})"),
-    *rules(f"{{x}}.index_select({{d}}, {PLACES})", f"{{x}}.transpose(0, {{d}})[{PLACES} - 1]"),
+    *rules(f"{{x}}.index_select({{d}}, {PLACES})", f"{{x}}.transpose(0, {{d}})[{PLACES} - 1]", grows=True),
     *rules("{x}.gather({d}, {x}.argmax({d}, keepdim=True))", "{x}.gather({d}, ({x} > {y}).long())", continuous=False),
 ]
 REDUCTIONS = [
@@ -90,7 +113,7 @@ REDUCTIONS = [
     *rules("{x}.sum({d})", "{x}.sum({d}, keepdim=True)", "{x}.sum(({d}, {e}))", "{x}.sum()", inexact=True, sums=True),
     *rules("{x}.mean({d})", "{x} - {x}.mean({d}, keepdim=True)", inexact=True),
     *rules("{x}.softmax({d})", "{x}.log_softmax({d})", inexact=True),
-    *rules("{x} @ {x}.transpose(-1, -2)", inexact=True, sums=True, multiplies=True, floats_only=True),
+    *rules("{x} @ {x}.transpose(-1, -2)", inexact=True, sums=True, multiplies=True, floats_only=True, grows=True),
 ]
 WRITES = [
     *rules("{x}.add_({y})", "{x}.sub_({y}, alpha=2)", "{x}.add_(k)", "{x}.mul_(s)", "{x}.neg_()", "{x}.clamp_(0, k)"),
@@ -101,6 +124,7 @@ WRITES = [
     *rules("{x}.masked_fill_({y} > 0, k)", "{x}.copy_({y} > 0)", "{x}.copy_({y}.long())", continuous=False),
     *rules("{x}.tanh_()", inexact=True),
 ]
+LARGE_SHAPES = ("(a, b)", "(a, b)", "(b, a)", "(a * b,)", "(c, a, b)", "(a, c, b)", "(a, b, c)")
 SLICES = (":", ":", "1:", ":-1", "::2", "1::2", "o:", "o::3", ":1", "0")
 
 
@@ -129,12 +153,21 @@ def broadcasts_to(source: torch.Tensor, target: torch.Tensor) -> bool:
 class EagerRun:
     """The program so far under one binding. Dropped tensors stay, so that no storage's id is used twice."""
 
-    def __init__(self, binding: Binding) -> None:
+    def __init__(self, binding: Binding, largest_tensor: int) -> None:
+        self.largest_tensor = largest_tensor
         self.scope: dict[str, Any] = {"torch": torch, "data": data, "device": "cpu", **binding}
         self.errors: dict[int, float] = {}
 
     def error(self, name: str) -> float:
         return self.errors.get(storage_id(self.scope[name]), 0.0)
+
+    def fits_in_memory(self, code: Any, inputs: list[str], output: str) -> bool:
+        """Sizes a statement's result without computing it, since an outer product of two long axes is huge."""
+        scope = {**self.scope, "device": "meta", **{name: self.scope[name].to("meta") for name in inputs}}
+        with contextlib.suppress(RuntimeError, IndexError, TypeError, ValueError):
+            exec(code, scope)
+            return bool(scope[output].numel() <= self.largest_tensor)
+        return False
 
     def attempt(self, code: Any, rule: Rule, inputs: list[str], output: str) -> float | None:
         """Runs a statement and returns its output's error bound, or None if the statement does not qualify."""
@@ -142,13 +175,15 @@ class EagerRun:
         inherited = sum(map(self.error, inputs))
         if (inherited and not rule.continuous) or (rule.floats_only and not tensors[0].is_floating_point()):
             return None
+        if rule.grows and not self.fits_in_memory(code, inputs, output):
+            return None
         scale = max([1.0, *map(magnitude, tensors)]) if inherited or rule.inexact else 0.0
         try:
             exec(code, self.scope)
         except (RuntimeError, IndexError, TypeError, ValueError):
             return None
         result = self.scope[output]
-        if result.numel() > LARGEST_TENSOR or not (size := magnitude(result)) <= LARGEST_VALUE:
+        if result.numel() > self.largest_tensor or not (size := magnitude(result)) <= LARGEST_VALUE:
             return None
         if not result.is_floating_point():
             return None if inherited else 0.0
@@ -168,10 +203,11 @@ class EagerRun:
 
 
 class ProgramGenerator:
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, scale: Scale) -> None:
         self.random = random.Random(seed)
+        self.scale = scale
         self.bindings = tuple(self.binding() for _ in range(self.random.choice((2, 2, 2, 3))))
-        self.runs = [EagerRun(binding) for binding in self.bindings]
+        self.runs = [EagerRun(binding, scale.largest_tensor) for binding in self.bindings]
         self.statements: list[str] = []
         self.live: list[str] = []
         self.defined = 0
@@ -179,7 +215,10 @@ class ProgramGenerator:
     def binding(self) -> Binding:
         choice = self.random.choice
         sizes = {name: choice((2, 3, 3, 4, 5, 6, 7, 8)) for name in "abc"}
-        if self.random.random() < 0.4:  # The sizes that plans guard on, and those around a vector's width.
+        if self.scale.sizes:
+            first, second, third = choice(self.scale.sizes)
+            sizes = {**dict(zip(self.random.sample("ab", 2), (first, second), strict=True)), "c": third}
+        elif self.random.random() < 0.4:  # The sizes that plans guard on, and those around a vector's width.
             sizes[choice("abc")] = choice((0, 1, 1, 1, 16, 17, 33, 70))
         # These floats are exact in bfloat16: eager's loops differ among themselves on when to round a scalar.
         return {**sizes, "o": choice((0, 1, 2, 3)), "s": choice((0.5, -1.5, 2.0, 0.75, -3.0)), "k": choice((1, 2, 3))}
@@ -196,7 +235,9 @@ class ProgramGenerator:
             lambda: self.read(self.pick()): 0.7,
         }
         self.new_input()
-        for step in self.random.choices(list(steps), list(steps.values()), k=self.random.randint(6, 36)):
+        for step in self.random.choices(
+            list(steps), list(steps.values()), k=self.random.randint(6, self.scale.most_statements)
+        ):
             step()
         for name in self.random.sample(self.live, len(self.live)):
             self.read(name)
@@ -207,6 +248,8 @@ class ProgramGenerator:
         return self.random.choice(self.live[-2:] if self.random.random() < 0.6 else self.live)
 
     def new_input(self, shape: str | None = None) -> str:
+        if shape is None and self.scale.sizes:
+            shape = self.random.choice(LARGE_SHAPES)
         shape = shape or f"({', '.join(self.random.choices('aabc', k=self.random.choice((1, 2, 2, 2, 3))))},)"
         name = f"t{self.defined}"
         statement = f"{name} = data(device, {shape}, torch.{self.random.choice(DTYPES)}, {self.defined}, o)"
@@ -277,5 +320,5 @@ class ProgramGenerator:
         self.statements.append(f'yield "{name}", {name}, {tolerance:.2g}')
 
 
-def random_program(seed: int) -> Program:
-    return ProgramGenerator(seed).generate()
+def random_program(seed: int, scale: Scale = SMALL) -> Program:
+    return ProgramGenerator(seed, scale).generate()

@@ -1,0 +1,97 @@
+#include "backend/check/checking.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "backend/check/agreement.h"
+#include "backend/target.h"
+#include "lowering/stats.h"
+
+namespace braid {
+namespace {
+
+std::atomic<bool>& checking() {
+  static std::atomic<bool> is_on{options().check};
+  return is_on;
+}
+
+}  // namespace
+
+bool is_checking() { return checking().load(std::memory_order_relaxed); }
+void set_checking(bool is_wanted) { checking() = is_wanted; }
+
+void report_mismatch(const Trace& trace, const std::set<int>& positions, std::string_view what,
+                     std::string_view difference, std::string_view remedy) {
+  std::vector<std::string> names;
+  for (const int position : positions) {
+    std::string name = trace.entries[position].call->op->name();
+    if (std::ranges::count(names, name) == 0) names.push_back(std::move(name));
+  }
+  ++stats().checks_failed;
+  TORCH_WARN("braid: BRAID_CHECK found a mismatch in ", what, " for ", c10::Join(", ", names), ": ", difference, ". ",
+             remedy);
+}
+
+void report_no_memory_to_check() {
+  TORCH_WARN_ONCE("braid: BRAID_CHECK lacks the memory to check a graph, which runs without its plan or its replay");
+}
+
+std::vector<Output> outputs_of(const Trace& trace, const PlanStep& step) {
+  std::vector<Output> outputs;
+  if (const auto* kernel = std::get_if<KernelCall>(&step.action)) {
+    for (const KernelCall::Traffic& traffic : kernel->traffic) {
+      if (traffic.writes) outputs.push_back({traffic.buffer, traffic.dtype});
+    }
+    return outputs;
+  }
+  const auto& builtin = std::get<Builtin>(step.action);
+  const Call& call = *trace.entries[builtin.position].call;
+  for (size_t k = 0; k < builtin.operands.size(); ++k) {
+    if (builtin.written[k]) outputs.push_back({builtin.operands[k], call.operands[k].dtype});
+  }
+  for (size_t k = 0; k < builtin.results.size(); ++k)
+    outputs.push_back({builtin.results[k], call.results[k].dtype, k == 0 || call.op->is_declared()});
+  return outputs;
+}
+
+std::set<int> positions_of(const Plan& plan, const PlanStep& step) {
+  const auto* kernel = std::get_if<KernelCall>(&step.action);
+  std::set<int> positions;
+  for (const int position :
+       kernel != nullptr ? kernel->positions : std::vector{std::get<Builtin>(step.action).position}) {
+    positions.insert(position);
+    if (const auto others = plan.absorbed.find(position); others != plan.absorbed.end())
+      positions.insert(others->second.begin(), others->second.end());
+  }
+  return positions;
+}
+
+bool may_use_tf32(const Trace& trace, const PlanStep& step) {
+  return std::holds_alternative<Builtin>(step.action) &&
+         trace.settings.matmul_and_convolution[0] == at::Float32Precision::TF32;
+}
+
+c10::Storage copy_of(const c10::Storage& storage) {
+  const auto bytes = static_cast<int64_t>(storage.nbytes());
+  c10::Storage copy = allocate_backing(bytes);
+  elements_of(copy, bytes, c10::kByte).copy_(elements_of(storage, bytes, c10::kByte));
+  return copy;
+}
+
+GeneratorStates::GeneratorStates(const Trace& trace) {
+  for (at::Generator generator : trace.generators) {
+    if (std::ranges::any_of(states_, [&](const auto& known) { return known.first == generator; })) continue;
+    const std::lock_guard lock(generator.mutex());
+    states_.emplace_back(generator, generator.get_state());
+  }
+}
+
+void GeneratorStates::restore() const {
+  for (const auto& [known, state] : states_) {
+    at::Generator generator = known;
+    const std::lock_guard lock(generator.mutex());
+    generator.set_state(state);
+  }
+}
+
+}  // namespace braid
