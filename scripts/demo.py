@@ -7,12 +7,14 @@ import argparse
 import multiprocessing
 import sys
 import time
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch.utils.data import DataLoader, RandomSampler
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 MODEL = "distilbert/distilgpt2"
@@ -27,6 +29,7 @@ MODEL_FILES = [
 PROMPT = "The ropemaker of Harrow Quay"
 BATCH_SIZE = 2
 SEQUENCE_LENGTH = 64
+LOADER_WORKERS = 2
 LOSS_TOLERANCE = 1e-4
 
 
@@ -41,6 +44,7 @@ class Job:
 class Run:
     losses: list[float]
     step_seconds: list[float]
+    step_counts: list[dict[str, int]]  # How Braid's counters grew in each step.
     tokens: list[int]
     generation_seconds: float
     target: str = ""
@@ -76,33 +80,40 @@ def load_model(folder: str | None) -> tuple[Any, Any]:
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    no_dropout: dict[str, Any] = {"resid_pdrop": 0.0, "embd_pdrop": 0.0, "attn_pdrop": 0.0}
     if folder:
-        model = transformers.GPT2LMHeadModel.from_pretrained(folder, **no_dropout)
+        model = transformers.GPT2LMHeadModel.from_pretrained(folder)
         return model, transformers.AutoTokenizer.from_pretrained(folder)
     torch.manual_seed(0)
     sizes: dict[str, Any] = {"vocab_size": 256, "n_embd": 128, "n_layer": 2, "n_head": 4}
-    config = transformers.GPT2Config(bos_token_id=0, eos_token_id=0, **sizes, **no_dropout)
+    config = transformers.GPT2Config(bos_token_id=0, eos_token_id=0, **sizes)
     return transformers.GPT2LMHeadModel(config), ByteTokenizer()
 
 
-def fine_tune(model: Any, corpus: torch.Tensor, job: Job, device: str) -> tuple[list[float], list[float]]:
+def counters(device: str) -> dict[str, int]:
+    return dict(torch.get_device_module(device).stats()) if device == "braid" else {}
+
+
+def fine_tune(model: Any, corpus: torch.Tensor, job: Job, device: str) -> Iterator[tuple[float, float, dict[str, int]]]:
+    """Yields each step's loss, seconds and growth of the counters."""
     # Higher rates magnify rounding differences between any two implementations past the tolerance.
     optimizer = torch.optim.AdamW(model.train().parameters(), lr=2e-5 if job.model_folder else 1e-3)
-    windows = corpus.unfold(0, SEQUENCE_LENGTH, 1)
-    generator = torch.Generator().manual_seed(0)
-    losses, seconds = [], []
-    for step in range(1, job.steps + 1):
-        started = time.perf_counter()
-        batch = windows[torch.randint(len(windows), (BATCH_SIZE,), generator=generator)].to(device)
-        loss = model(input_ids=batch, labels=batch).loss
+    windows: Any = corpus.unfold(0, SEQUENCE_LENGTH, 1)
+    torch.manual_seed(0)  # Braid draws the same dropout as eager from the same seed.
+    sampler = RandomSampler(windows, replacement=True, num_samples=job.steps * BATCH_SIZE)
+    loader = DataLoader(
+        windows, BATCH_SIZE, sampler=sampler, num_workers=LOADER_WORKERS, multiprocessing_context="fork"
+    )
+    for step, batch in enumerate(loader, 1):
+        started, before = time.perf_counter(), counters(device)
+        tokens = batch.to(device)
+        loss = model(input_ids=tokens, labels=tokens).loss
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()
-        losses.append(loss.item())
-        seconds.append(time.perf_counter() - started)
-        print(f"  step {step:2}/{job.steps}  loss {losses[-1]:.5f}  {seconds[-1] * 1000:6.0f} ms", flush=True)
-    return losses, seconds
+        value = loss.item()
+        seconds = time.perf_counter() - started
+        print(f"  step {step:2}/{job.steps}  loss {value:.5f}  {seconds * 1000:6.0f} ms", flush=True)
+        yield value, seconds, {name: total - before[name] for name, total in counters(device).items()}
 
 
 def run_on(device: str, job: Job) -> Run:
@@ -110,7 +121,7 @@ def run_on(device: str, job: Job) -> Run:
     model, tokenizer = load_model(job.model_folder)
     model.to(device)
     corpus = torch.tensor(tokenizer.encode((REPOSITORY / "examples" / "demo_text.txt").read_text(encoding="utf-8")))
-    losses, step_seconds = fine_tune(model, corpus, job, device)
+    losses, step_seconds, step_counts = map(list, zip(*fine_tune(model, corpus, job, device), strict=True))
 
     started = time.perf_counter()
     prompt = torch.tensor([tokenizer.encode(PROMPT)], device=device)
@@ -120,7 +131,7 @@ def run_on(device: str, job: Job) -> Run:
     tokens = output[0].tolist()
     generation_seconds = time.perf_counter() - started
     print(f"  generated: {tokenizer.decode(tokens)!r}", flush=True)
-    return Run(losses, step_seconds, tokens, generation_seconds)
+    return Run(losses, step_seconds, step_counts, tokens, generation_seconds)
 
 
 def run_on_braid(job: Job) -> Run:
@@ -165,6 +176,11 @@ def report(braid: Run, eager: Run) -> bool:
         f"Of {braid.stats['ops_recorded']:,} recorded ops, {braid.stats['ops_fused']:,} ran fused, in "
         f"{braid.stats['kernels_launched']:,} kernel launches, and {braid.stats['ops_builtin']:,} as builtins."
     )
+    if braid.target == "cuda":
+        last = braid.step_counts[-1]
+        print(
+            f"The last step ran {last['graphs_run']} graphs, and replayed {last['cuda_graphs_replayed']} CUDA graphs."
+        )
     return losses_agree and tokens_agree
 
 

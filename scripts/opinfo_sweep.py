@@ -18,6 +18,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from support import opinfo
+from support.device import TARGET
 from support.workers import WorkerDied, Workers
 
 DTYPES = ["float32", "float64", "bfloat16", "float16", "int64", "bool", "complex64"]
@@ -32,6 +33,12 @@ KNOWN_EXCEPTIONS = {
     "nn.functional.linear_cross_entropy.chunked* *float16": "PyTorch picks its accumulator by the device's name",
     "jiterator_*": "PyTorch's jiterator accepts CUDA tensors only",
 }
+if TARGET == "cuda":
+    KNOWN_EXCEPTIONS |= {
+        "fft.* float16": 'ATen takes float16 transforms only on a device named "cuda"',
+        "masked_fill float32": "a mask on another device raises eager's error in other words",
+        "nn.functional.scaled_dot_product_attention *": "the CPU is the reference for gradients, and has second ones",
+    }
 
 
 @dataclass

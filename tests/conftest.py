@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+import torch
 
 sys.path.insert(0, str(Path(__file__).resolve().parent))
 pytest.register_assert_rewrite("support")
@@ -17,12 +18,21 @@ if "BRAID_CACHE_DIR" not in os.environ:
     os.environ["BRAID_CACHE_DIR"] = tempfile.mkdtemp(prefix="braid-test-cache-")
     atexit.register(shutil.rmtree, os.environ["BRAID_CACHE_DIR"], ignore_errors=True)
 
+from support import null_cuda  # noqa: E402
+from support.compare import ignoring_values  # noqa: E402
 from support.device import CODEGENS, DEFAULT_CODEGEN, DEVICE, TARGET, use_codegen  # noqa: E402
+
+# Kernels compute nothing on the double. Tests that compare with eager still check errors, layouts and counters there.
+if null_cuda.IS_LOADED:
+    torch.testing.assert_close = ignoring_values(torch.testing.assert_close)
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "braid_only: has no meaning when the tests run on eager PyTorch")
     config.addinivalue_line("markers", "cpu_target: holds on the CPU target only")
+    config.addinivalue_line("markers", "cuda_target: holds on the CUDA target only, on a GPU or on the double")
+    config.addinivalue_line("markers", "needs_values: depends on what kernels compute, so not for the double of CUDA")
+    config.addinivalue_line("markers", "needs_double: uses the controls of the double of CUDA")
 
 
 def pytest_report_header():
@@ -34,6 +44,12 @@ def pytest_runtest_setup(item):
         pytest.skip("needs the braid device")
     if item.get_closest_marker("cpu_target") and TARGET != "cpu":
         pytest.skip("needs the CPU target")
+    if item.get_closest_marker("cuda_target") and TARGET != "cuda":
+        pytest.skip("needs the CUDA target")
+    if item.get_closest_marker("needs_values") and null_cuda.IS_LOADED:
+        pytest.skip("needs computed values")
+    if item.get_closest_marker("needs_double") and not null_cuda.IS_LOADED:
+        pytest.skip("needs the double of CUDA: see scripts/on_null_cuda")
 
 
 def switched_to(name):
@@ -52,3 +68,9 @@ def codegen(request):
 def native_codegen():
     """Runs the test under the codegen that users get, which is the only one fast enough for large tensors."""
     yield from switched_to(TARGET)
+
+
+@pytest.fixture
+def cuda_codegen():
+    """Runs the test on the kernels that a GPU gets: on the CPU target, through the shim."""
+    yield from switched_to("cuda" if TARGET == "cuda" else "cuda-shim")

@@ -15,6 +15,9 @@ namespace {
 constexpr int kTrials = 4;
 /// How many times further than the nudged trials an element may be off.
 constexpr double kSlack = 4;
+/// Nudges can cancel by chance. So for each this many elements that the trials moved past the tolerance, one that they
+/// did not move may be off too.
+constexpr int64_t kUnstablePerExcuse = 100;
 /// Elements are compared in float64, this many at a time, which bounds the memory that a comparison takes.
 constexpr int64_t kChunk = 1 << 22;
 constexpr int64_t kSampleSize = 4096;
@@ -79,31 +82,35 @@ class Comparison {
 
   std::optional<std::string> describe_differences() const {
     int64_t wrong = 0;
+    int64_t unstable = 0;
     int64_t first = 0;
     for (int64_t start = 0; start < expected_.numel(); start += kChunk) {
-      const at::Tensor is_wrong = wrong_in_chunk(start);
+      const auto [is_wrong, is_unstable] = judge_chunk(start);
+      unstable += is_unstable.sum().item<int64_t>();
       const auto count = is_wrong.sum().item<int64_t>();
       if (wrong == 0 && count > 0) first = start + is_wrong.to(c10::kByte).argmax().item<int64_t>();
       wrong += count;
     }
-    if (wrong == 0) return std::nullopt;
+    if (wrong <= unstable / kUnstablePerExcuse) return std::nullopt;
     return c10::str(std::setprecision(std::numeric_limits<float>::max_digits10), wrong, " of ", expected_.numel(),
                     " values differ; element ", first, " is ", actual_[first].item(), " and should be ",
                     expected_[first].item());
   }
 
  private:
-  at::Tensor wrong_in_chunk(int64_t start) const {
+  /// Which elements are wrong, and which the trials moved past the tolerance.
+  std::pair<at::Tensor, at::Tensor> judge_chunk(int64_t start) const {
     const auto chunk = [&](const at::Tensor& values) { return values.slice(0, start, start + kChunk); };
     const at::Tensor expected = chunk(expected_);
-    if (!precision_) {
-      at::Tensor is_wrong = chunk(actual_) != expected;
-      for (const at::Tensor& trial : trials_) is_wrong.logical_and_(chunk(trial) == expected);
-      return is_wrong;
-    }
-    at::Tensor allowed = expected.to(c10::kDouble).abs().nan_to_num_(0, 0) * precision_->tolerance;
-    for (const at::Tensor& trial : trials_) allowed = allowed.maximum(distance(chunk(trial), expected) * kSlack);
-    return distance(chunk(actual_), expected) > allowed + allowed_everywhere_;
+    const auto distance_of = [&](const at::Tensor& values) {
+      return precision_ ? distance(chunk(values), expected) : (chunk(values) != expected).to(c10::kDouble);
+    };
+    const at::Tensor tolerance =
+        expected.to(c10::kDouble).abs().nan_to_num_(0, 0) * (precision_ ? precision_->tolerance : 0) +
+        allowed_everywhere_;
+    at::Tensor moved = tolerance.new_zeros(tolerance.sizes());
+    for (const at::Tensor& trial : trials_) moved = moved.maximum(distance_of(trial));
+    return {distance_of(actual_) > tolerance + moved * kSlack, moved > tolerance};
   }
 
   at::Tensor actual_, expected_;
@@ -122,9 +129,9 @@ Nudge::Nudge(int trial) : generator_(new_backing_generator()), direction_(trial 
 at::Tensor Nudge::operator()(const at::Tensor& tensor) {
   const std::optional<Precision> precision = precision_of(tensor.scalar_type());
   if (!precision) return tensor;
-  const at::Tensor coin = at::empty(tensor.sizes(), tensor.options()).bernoulli_(0.5, generator_);
-  const double step = direction_ * precision->nudge;
-  const at::Tensor moved = tensor * coin.mul_(2 * step).add_(1 - step);
+  // From half a nudge to one and a half, either way. Nudges of one size would often cancel exactly.
+  const at::Tensor draw = at::empty(tensor.sizes(), tensor.options()).uniform_(-1, 1, generator_);
+  const at::Tensor moved = tensor.addcmul(tensor, draw.add(draw.sign(), 0.5), direction_ * precision->nudge);
   return moved.where(moved.isfinite(), tensor);
 }
 

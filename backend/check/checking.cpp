@@ -18,7 +18,7 @@ std::atomic<bool>& checking() {
 }  // namespace
 
 bool is_checking() { return checking().load(std::memory_order_relaxed); }
-void set_checking(bool is_wanted) { checking() = is_wanted; }
+bool set_checking(bool is_wanted) { return checking().exchange(is_wanted); }
 
 void report_mismatch(const Trace& trace, const std::set<int>& positions, std::string_view what,
                      std::string_view difference, std::string_view remedy) {

@@ -10,8 +10,8 @@
 namespace braid {
 
 bool is_checking();
-/// For the doctor, which checks whatever BRAID_CHECK says.
-void set_checking(bool is_wanted);
+/// For the doctor, which checks whatever BRAID_CHECK says. Returns the earlier state.
+bool set_checking(bool is_wanted);
 
 /// Counts the mismatch and warns of it. `positions` are the ops that may be at fault.
 void report_mismatch(const Trace& trace, const std::set<int>& positions, std::string_view what,

@@ -19,8 +19,11 @@ class SectionRuns {
   SectionRuns(Execution& execution, const Section& section)
       : execution_(execution), section_(section), generators_(execution.trace()) {
     before_.resize(execution.plan().buffers.size());
-    for (const Section::External& external : section.externals)
+    for (const Section::External& external : section.externals) {
       before_[external.buffer] = execution.storage(external.buffer);
+      // An output's place may still hold the right values from the last run, which would hide a missing write.
+      if (!external.has_contents) all_of_storage(before_[external.buffer], c10::kByte).zero_();
+    }
     before_ = with_outputs_copied();
   }
 

@@ -47,14 +47,28 @@ bool is_capturing_soundly(cudaStream_t stream) {
   return status == cudaStreamCaptureStatusActive;
 }
 
-/// When CUDA rejects a capture, CUDAGraph::capture_end throws before it has taken the allocators and the generator out
-/// of it. So a failed capture is ended behind its back, and it gets to end one that is sound.
-void restart_with_a_harmless_step(cudaStream_t stream, const c10::Storage& scratch) {
-  cudaGraph_t abandoned = nullptr;
-  if (cudaStreamEndCapture(stream, &abandoned) == cudaSuccess) C10_CUDA_CHECK(cudaGraphDestroy(abandoned));
+/// Ends the stream's capture, if it has one, behind PyTorch's back.
+void drop_capture(cudaStream_t stream) {
+  cudaGraph_t dropped = nullptr;
+  if (cudaStreamEndCapture(stream, &dropped) == cudaSuccess) C10_CUDA_CHECK(cudaGraphDestroy(dropped));
   cudaGetLastError();
-  C10_CUDA_CHECK(cudaStreamBeginCapture(stream, kCaptureMode));
-  C10_CUDA_CHECK(cudaMemsetAsync(scratch.mutable_data(), 0, 1, stream));  // an empty graph draws a warning
+}
+
+/// When CUDA rejects a capture, CUDAGraph::capture_end throws before it has taken the allocators and the generator out
+/// of it. So it is given an empty capture to end instead.
+void abandon(at::cuda::CUDAGraph& graph, cudaStream_t stream) {
+  struct : c10::WarningHandler {
+    void process(const c10::Warning& /*that_the_graph_is_empty*/) override {}
+  } silence;
+  const c10::WarningUtils::WarningHandlerGuard guard(&silence);
+  // Another thread that synchronizes the device spoils even this one.
+  constexpr int kAttempts = 8;
+  for (int attempt = 0; attempt < kAttempts; ++attempt) {
+    drop_capture(stream);
+    C10_CUDA_CHECK(cudaStreamBeginCapture(stream, kCaptureMode));
+    if (!error_of([&] { graph.capture_end(); })) return;
+  }
+  drop_capture(stream);
 }
 
 /// ATen keeps a workspace for each stream that it has multiplied on. One from a capture lies in the graphs' pool, and
@@ -141,7 +155,6 @@ class CudaGpu final : public Gpu {
     static const c10::cuda::CUDAStream side = new_stream();
     const c10::cuda::CUDAStream main = c10::cuda::getCurrentCUDAStream();
     const c10::MempoolId_t pool = pool_owner_ ? pool_owner_->graph.pool() : at::cuda::graph_pool_handle();
-    const c10::Storage scratch = allocate_backing(1);
     // Beginning a capture writes the generator state that graphs still running read.
     order_after(main, side);
     auto captured = std::make_shared<CudaGraph>();
@@ -153,9 +166,9 @@ class CudaGpu final : public Gpu {
       error = error_of([&] {
         launch();
         TORCH_CHECK(is_capturing_soundly(side), "an illegal call has spoiled the capture");
+        captured->graph.capture_end();
       });
-      if (error) restart_with_a_harmless_step(side, scratch);
-      captured->graph.capture_end();
+      if (error) abandon(captured->graph, side);
     }
     release_blas_workspaces(side);
     order_after(side, main);

@@ -248,7 +248,9 @@ class CudaWriter {
       out_.line("#pragma unroll");
       out_.open("for (Index trip = 0; trip < ", trips, "; ++trip)");
       out_.line("const Index step = member + trip * ", inner_threads_, ";");
-      out_.line("if (step >= ", inner_units_.hint(), ") break;");
+      // Reductions of whole tensors differ only in length, so those of an optimizer's gradients can share a launch.
+      out_.line("if (step >= ", outer_units_.is(1) ? out_.parameter(inner_units_) : out_.size(inner_units_),
+                ") break;");
     } else {
       out_.line("#pragma unroll ", kernel_.exprs.size() * lanes_.count <= 160   ? 4
                                    : kernel_.exprs.size() * lanes_.count <= 400 ? 2

@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 import torch_braid
+from torch_braid._mechanisms import MECHANISMS, try_mechanism
 
 _COMPILER_TIMEOUT_SECONDS = 10
 
@@ -29,7 +30,9 @@ def _why_this_target(built_with_cuda: bool) -> str:
         return f"{torch.cuda.get_device_name()} was found"
     if torch.version.cuda is None:
         return "this torch has no CUDA"
-    return "no CUDA driver or GPU was found" if built_with_cuda else "Braid was built without CUDA"
+    if built_with_cuda:
+        return "no CUDA driver or GPU was found"
+    return f"Braid was built without CUDA, which must be 12.8 or later in torch ({torch.version.cuda}) and the Toolkit"
 
 
 def _host_compiler() -> str:
@@ -82,6 +85,19 @@ def _self_test() -> tuple[bool, str]:
     return False, "a training step matches eager's, but nothing was fused"
 
 
+def _try_mechanisms() -> bool:
+    """Print a line for each. A fault inside a kernel ends CUDA for the process, and so fails all later ones."""
+    all_work = True
+    for mechanism in MECHANISMS:
+        try:
+            works, outcome = try_mechanism(mechanism)
+        except Exception as error:
+            works, outcome = False, _first_line(error)
+        _show("mechanism", f"{mechanism.name:<14}{'passed' if works else 'FAILED'}: {_first_line(outcome)}")
+        all_work &= works
+    return all_work
+
+
 def main() -> int:
     """Print the report. Return 0 if Braid loads, gives right results and fuses."""
     _show("python", f"{platform.python_version()} on {platform.system()} {platform.machine()}")
@@ -111,4 +127,6 @@ def main() -> int:
     for warning in caught:
         _show("warning", _first_line(warning.message))
     _show("self-test", f"{'passed' if passed else 'FAILED'}: {outcome}")
+    if target == "cuda" and os.environ.get("BRAID_COMPILE") != "off":
+        passed &= _try_mechanisms()
     return 0 if passed else 1

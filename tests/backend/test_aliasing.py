@@ -58,7 +58,7 @@ def test_writes_that_depend_on_loop_order_are_refused():
         x[:1].expand(3).mul_(2)
     with pytest.raises(RuntimeError, match="single memory location"):
         x[1:].add_(x[:-1])
-    assert torch.equal(x.cpu(), noise("cpu", 6) + 1)
+    torch.testing.assert_close(x.cpu(), noise("cpu", 6) + 1, rtol=0, atol=0)
 
 
 def test_views_record_nothing():

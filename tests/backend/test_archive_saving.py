@@ -363,6 +363,7 @@ WITHOUT_BRAID = """
 """
 
 
+@pytest.mark.needs_values
 def test_models_run_in_a_process_without_braid(tmp_path):
     import torchvision
     import transformers as hf
@@ -389,6 +390,7 @@ def test_models_run_in_a_process_without_braid(tmp_path):
     assert output_of(run_source(WITHOUT_BRAID, *(tmp_path / name for name in models))) == "3"
 
 
+@pytest.mark.needs_values
 def test_the_cpp_example_gives_pythons_logits(tmp_path, monkeypatch, native_codegen):
     import torch_braid
 

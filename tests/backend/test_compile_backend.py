@@ -124,6 +124,7 @@ def test_writes_to_inputs_that_may_overlap():
         torch.testing.assert_close((actual, ours), (expected, plain))
 
 
+@pytest.mark.needs_values
 def test_graph_breaks_and_sizes_from_data():
     def function(x):
         y = x[x > 0] * 2
@@ -137,6 +138,7 @@ def test_graph_breaks_and_sizes_from_data():
                 assert_holds(fast(torch.tensor(values, dtype=torch.float32, device="braid")), expected)
 
 
+@pytest.mark.needs_values
 def test_a_custom_op_runs_at_every_call():
     calls = []
 

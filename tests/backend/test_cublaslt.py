@@ -97,7 +97,7 @@ def test_a_large_product_of_odd_sizes_is_padded_with_zeros(left, right):
     ours = operands(DEVICE)
     with counting() as counts:
         result = torch.addmm(*ours)
-    assert torch.equal(result.cpu().float(), torch.addmm(*operands("cpu", torch.float32)))
+    torch.testing.assert_close(result.cpu().float(), torch.addmm(*operands("cpu", torch.float32)), rtol=0, atol=0)
     assert counts["cublaslt_calls"] == 1
 
 

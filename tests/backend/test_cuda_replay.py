@@ -5,12 +5,12 @@ Without a GPU these run on its stand-in.
 
 import pytest
 import torch
+from support.compare import assert_holds
 from support.counters import counting
 from support.device import DEVICE, TARGET, on_a_gpu
 from torch import nn
 
 pytestmark = pytest.mark.braid_only
-needs_cuda = pytest.mark.skipif(TARGET != "cuda", reason="needs the CUDA target")
 CLOSE = {"rtol": 1e-4, "atol": 1e-3}
 
 
@@ -133,7 +133,7 @@ def test_a_long_training_step_replays_in_segments():
     before = torch.braid.stats()  # counting() would flush, and so move the cuts
     losses += steps
     counts = {name: total - before[name] for name, total in torch.braid.stats().items()}
-    assert losses == pytest.approx(list(train(TARGET, 20)), rel=1e-6)
+    torch.testing.assert_close(losses, list(train("cpu", 20)), rtol=1e-6, atol=0)
     assert counts["graphs_run"] >= 4 * 5
     assert counts["cuda_graphs_replayed"] >= counts["graphs_run"] - 4  # backward's last segment may be too short
     assert counts["cuda_graphs_captured"] == 0
@@ -161,7 +161,7 @@ def test_loops_that_hold_the_last_step_soon_replay_every_step(habit):
 
     with counting() as counts:
         losses = list(train(DEVICE))
-    assert losses == pytest.approx(list(train(TARGET)), rel=1e-4)
+    torch.testing.assert_close(losses, list(train("cpu")), rtol=1e-4, atol=0)
     assert counts["cuda_graphs_replayed"] >= counts["graphs_run"] * 2 // 3
 
 
@@ -217,8 +217,7 @@ def test_explain_names_the_op_that_cannot_be_captured():
     assert any("sort" in line and "not known to be safe in a CUDA graph" in line for line in str(report).splitlines())
 
 
-@needs_cuda
-def test_an_optimizer_takes_a_few_launches_for_all_parameters():
+def test_an_optimizer_takes_a_few_launches_for_all_parameters(cuda_codegen):
     parameters = [torch.nn.Parameter(torch.ones(100 + k, device=DEVICE)) for k in range(40)]
     optimizer = torch.optim.AdamW(parameters)
     for _ in range(2):
@@ -230,7 +229,7 @@ def test_an_optimizer_takes_a_few_launches_for_all_parameters():
     assert counts["kernels_launched"] <= 6
 
 
-@needs_cuda
+@pytest.mark.cuda_target
 def test_the_process_goes_on_after_running_out_of_memory():
     good = torch.ones(4, device=DEVICE) * 2
     with pytest.raises(torch.OutOfMemoryError):
@@ -238,4 +237,4 @@ def test_the_process_goes_on_after_running_out_of_memory():
         torch.braid.synchronize()
     with pytest.raises(torch.OutOfMemoryError):
         huge[0].item()
-    assert (good + 1).tolist() == [3] * 4
+    assert_holds(good + 1, [3] * 4)

@@ -16,6 +16,7 @@ def explain_script(folder, source, *arguments, **variables):
     return run_python(*command, **variables)
 
 
+@pytest.mark.needs_values
 def test_a_script_runs_as_main_and_a_graph_that_runs_once_is_fused(tmp_path):
     (tmp_path / "beside.py").write_text("SCALE = 3")
     source = """\

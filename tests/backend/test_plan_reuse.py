@@ -68,7 +68,7 @@ def test_an_intermediate_kept_only_on_a_later_run_is_computed():
         result = doubled + 1
         if not keep:
             del doubled
-        assert torch.equal(result.cpu(), x.cpu() * 2 + 1)
+        torch.testing.assert_close(result.cpu(), x.cpu() * 2 + 1, rtol=0, atol=0)
     assert torch.equal(doubled.cpu(), x.cpu() * 2)
 
 

@@ -102,7 +102,7 @@ def test_a_program_repeats_its_function(name):
     function = FUNCTIONS[name]
     program = torch.braid.trace(function, random(4, 3))
     for x in (random(4, 3), random(3, 4, 3)[2]):
-        expected = function(x.to(TARGET))
+        expected = function(x.to("cpu" if name == "gradient" else TARGET))  # plain CUDA tensors have no backward here
         torch.testing.assert_close(program(x), expected, check_device=False, check_stride=True)
 
 
@@ -233,7 +233,7 @@ def test_what_cannot_be_repeated_is_refused(function, message):
     x = on_braid(1, 2)
     with pytest.raises(RuntimeError, match=message):
         torch.braid.trace(function, x)
-    assert (x + 1).tolist() == [2, 3]
+    assert_holds(x + 1, [2, 3])
     assert torch.is_grad_enabled()
 
 
@@ -496,6 +496,7 @@ def test_inference_mode():
     assert_holds(x, [2, 3])
 
 
+@pytest.mark.needs_values
 def test_threads_share_a_program():
     program = torch.braid.trace(lambda x: x * 2, on_braid(0))
     base = torch.arange(4.0).to("braid")

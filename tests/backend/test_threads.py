@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 import torch
 from support.compare import assert_holds
 from support.data import noise
@@ -13,6 +14,7 @@ def on_another_thread(function):
         return pool.submit(function).result(timeout=120)
 
 
+@pytest.mark.needs_values
 def test_pending_values_pass_between_threads():
     counter = torch.zeros(3, device=DEVICE) + 4
     snapshot = counter * 10
@@ -23,6 +25,7 @@ def test_pending_values_pass_between_threads():
     assert_holds(counter, [-5] * 3)
 
 
+@pytest.mark.needs_values
 def test_threads_record_and_read_at_the_same_time():
     shared = torch.ones(16, device=DEVICE) * 2
 
@@ -47,4 +50,4 @@ def test_threads_run_backward_at_the_same_time():
 
     with ThreadPoolExecutor(3) as pool:
         for seed, result in enumerate(pool.map(gradient, range(9), timeout=240)):
-            assert torch.equal(result, noise("cpu", 20, seed=seed) * 2)
+            torch.testing.assert_close(result, noise("cpu", 20, seed=seed) * 2, rtol=0, atol=0)

@@ -9,7 +9,9 @@ import pytest
 import torch
 from support import jit
 from support.archives import bytes_written_by, to_device, write_archive
+from support.compare import assert_holds
 from support.counters import counting
+from support.device import TARGET
 from torch import Tensor, nn
 
 pytestmark = [pytest.mark.braid_only, pytest.mark.filterwarnings("ignore:.*torch.jit.*:DeprecationWarning")]
@@ -56,10 +58,11 @@ def test_a_scripted_module_keeps_its_results_methods_and_weights(reload):
     loaded = reload(jit.script(model))
     counts = assert_same_on_braid(loaded, model, x)
     assert (counts["ops_immediate"], counts["graphs_run"]) == (0, 1)
-    assert counts["ops_fused"] >= 4
+    assert counts["ops_fused"] >= (4 if TARGET == "cpu" else 3)  # on CUDA the ReLU is its product's epilogue
     torch.testing.assert_close(loaded(x.to("braid"), scale=0.5)[0].cpu(), model(x, scale=0.5)[0])
     assert_same_on_braid(loaded.first, model.first, x)
-    assert [loaded.count().item(), loaded.count().item()] == [1, 2]
+    assert_holds(loaded.count(), 1)
+    assert_holds(loaded.count(), 2)
     assert loaded.state_dict().keys() == model.state_dict().keys()
     assert loaded.first.weight.data_ptr() == loaded.second.weight.data_ptr()
 
@@ -84,6 +87,7 @@ def steps_to_one(n: Tensor) -> Tensor:
     return steps
 
 
+@pytest.mark.needs_values
 def test_control_flow_reads_values(reload):
     loaded = reload(jit.script(steps_to_one))
     assert assert_same_on_braid(loaded, steps_to_one, torch.tensor([1, 6, 8]))["ops_fused"] > 0
@@ -120,6 +124,7 @@ def test_every_device_in_scripted_code_becomes_braid(reload):
     assert_same_on_braid(reload(jit.script(Factories())), Factories(), torch.randn(3))
 
 
+@pytest.mark.needs_values
 def test_code_written_for_cuda_runs_and_can_ask_for_the_host(reload):
     def for_cuda(x: Tensor) -> tuple[Tensor, Tensor]:
         y = x.cuda() + torch.ones(2, device="cuda:1")
@@ -161,6 +166,7 @@ class Packed(nn.Module):
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
 @pytest.mark.parametrize("traced", [False, True])
+@pytest.mark.needs_values
 def test_lengths_of_packed_sequences_go_to_the_host(reload, traced):
     model, inputs = Packed(), (torch.randn(4, 3, 2), torch.tensor([2, 4, 3]))
     assert_same_on_braid(reload(jit.trace(model, inputs) if traced else jit.script(model)), model, *inputs)

@@ -43,7 +43,7 @@ def test_matmul_runs_as_a_builtin_between_two_kernels(codegen):
     x = integers(DEVICE, 5, 6, 6).float()
     with counting() as counts:
         result = layer(x)
-    assert torch.equal(result.cpu(), layer(x.cpu()))
+    torch.testing.assert_close(result.cpu(), layer(x.cpu()), rtol=0, atol=0)
     assert (counts["kernels_launched"], counts["ops_fused"], counts["ops_builtin"]) == (2, 4, 1)
 
 

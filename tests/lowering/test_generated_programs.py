@@ -4,11 +4,12 @@ import pytest
 from support.counters import counting
 from support.device import DEFAULT_CODEGEN, on_a_gpu
 from support.programs import Program, failure_report, program_difference, shrink
-from support.random_programs import random_program
+from support.random_programs import LARGE, random_program
 
 PROGRAMS_INTERPRETED = 400
 PROGRAMS_COMPILED = 10
 PROGRAMS_REPLAYED = 40
+LARGE_PROGRAMS = 40
 
 
 def test_random_programs_match_eager(codegen):
@@ -17,6 +18,16 @@ def test_random_programs_match_eager(codegen):
             program = random_program(seed)
             if difference := program_difference(program):
                 pytest.fail(f"seed {seed}\n{failure_report(program, difference, codegen)}", pytrace=False)
+    assert counts["ops_fused"] > counts["ops_builtin"]
+
+
+@pytest.mark.braid_only
+def test_large_random_programs_match_when_lowered_for_cuda(cuda_codegen):
+    with counting() as counts:
+        for seed in range(LARGE_PROGRAMS):
+            program = random_program(seed, LARGE)
+            if difference := program_difference(program):
+                pytest.fail(f"seed {seed}\n{failure_report(program, difference, cuda_codegen)}", pytrace=False)
     assert counts["ops_fused"] > counts["ops_builtin"]
 
 

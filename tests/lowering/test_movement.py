@@ -69,6 +69,7 @@ def test_a_lookup_sees_its_source_before_a_write_to_it(codegen):
 
 
 @pytest.mark.parametrize("by_mask", [False, True])
+@pytest.mark.needs_values
 def test_puts_of_changing_sizes_match_eager(by_mask):
     def program(device):
         x = noise(device, 9, 4)

@@ -101,7 +101,7 @@ def test_nll_loss_looks_only_at_each_rows_class(codegen, reduction, is_weighted)
         ]
         return losses, torch.autograd.grad(losses[0].sum(), x)
 
-    assert_matches_eager(scenario, 1e-5)
+    assert_matches_eager(scenario, 1e-5, backward=True)
 
 
 @pytest.mark.braid_only
@@ -122,6 +122,7 @@ def test_cross_entropy_with_its_gradient_stores_no_log_probabilities():
 def test_row_layers_run_as_one_kernel(name):
     x, weight, bias = noise(DEVICE, 6, 40), noise(DEVICE, 40, seed=1), noise(DEVICE, 40, seed=2)
     layer = LAYERS[name][0]
+    layer(x, weight, bias)  # CUDA's rms_norm has no shape rule, so its first call runs at once
     with counting() as counts:
         result = layer(x * 2, weight, bias) + 1
     torch.testing.assert_close(result.cpu(), layer(x.cpu() * 2, weight.cpu(), bias.cpu()) + 1)

@@ -125,6 +125,7 @@ def test_variance_survives_a_large_mean(codegen):
     assert_as_accurate_as_eager(scenario, torch.float32)
 
 
+@pytest.mark.needs_values
 def test_long_float_sum_does_not_drift(native_codegen):
     """A single running float32 total would be off by several percent here."""
     total = torch.full((8_000_000,), 0.1).to(DEVICE).sum()

@@ -25,6 +25,7 @@ def test_a_host_scalar_operand_is_taken_at_the_call():
     assert_holds(scaled, [2, 2])
 
 
+@pytest.mark.needs_values
 def test_a_host_copy_shares_nothing_with_its_source():
     x = torch.ones(2, device=DEVICE) + 1
     first, second = x.to("cpu", copy=True), x.to("cpu", copy=True)
@@ -67,6 +68,7 @@ def test_to_returns_its_input_when_nothing_changes():
 
 
 @pytest.mark.skipif(TARGET != "cuda", reason="needs the CUDA target")
+@pytest.mark.needs_values
 def test_copies_to_and_from_cuda():
     source = torch.arange(3.0, device="cuda")
     doubled = source.to(DEVICE) * 2
@@ -77,6 +79,7 @@ def test_copies_to_and_from_cuda():
     assert_holds(doubled, [1, 3, 5])
 
 
+@pytest.mark.needs_values
 def test_python_numbers_keep_their_type_and_precision():
     assert (torch.tensor(2**62, device=DEVICE) + 1).item() == 2**62 + 1
     assert (torch.tensor(0.1, dtype=torch.float64, device=DEVICE) * 3).item() == 0.1 * 3

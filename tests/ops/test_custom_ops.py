@@ -1,5 +1,6 @@
 """Ops defined through torch.library know nothing of Braid."""
 
+import pytest
 import torch
 from support.compare import assert_holds
 from support.device import DEVICE, TARGET
@@ -35,6 +36,7 @@ def test_op_for_all_devices_with_a_gradient():
     assert_holds(x.grad, [12, 27])
 
 
+@pytest.mark.needs_values
 def test_op_for_the_backing_device_may_size_its_result_by_data():
     x = torch.arange(4.0, device=DEVICE)
     assert_holds(positives(x - 1) * 2, [2, 4])

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from support import null_cuda
 from support.compare import assert_matches_eager
 from support.data import integers, noise
 
@@ -110,5 +111,7 @@ SCENARIOS = [
 
 @pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda scenario: scenario.__name__)
 def test_matches_eager(scenario):
+    if scenario is sizes_from_data and null_cuda.IS_LOADED:
+        pytest.skip("needs computed values")
     assert_matches_eager(scenario, 1e-5)
     assert_matches_eager(scenario, 1e-5)

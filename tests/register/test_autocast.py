@@ -49,6 +49,7 @@ def test_gradients_arrive_in_the_parameters_dtype():
 
 
 @pytest.mark.parametrize("fused", [False, True])
+@pytest.mark.needs_values
 def test_grad_scaler_skips_an_overflowing_step_and_rescales(fused):
     weight = nn.Parameter(torch.zeros(2, device=DEVICE))
     optimizer = torch.optim.SGD([weight], lr=1, fused=fused)

@@ -59,6 +59,7 @@ def test_version_counts_match_eager():
     assert versions(DEVICE) == versions("cpu")
 
 
+@pytest.mark.needs_values
 def test_hooks_may_read_and_replace_gradients():
     x, seen = torch.tensor([1.0, 2.0], device=DEVICE, requires_grad=True), []
     y = x * 3
@@ -95,6 +96,7 @@ def test_custom_function():
     assert_holds(x.grad, [2, 0])
 
 
+@pytest.mark.needs_values
 def test_backward_crosses_devices():
     x = torch.tensor([1.0, 2.0], requires_grad=True)
     ((x * 2).to(DEVICE).square().cpu() * 3).sum().backward()

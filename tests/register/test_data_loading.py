@@ -15,7 +15,7 @@ def test_pinned_memory_round_trip():
     assert torch.empty(3, pin_memory=True).is_pinned()
     result = (pinned.to(DEVICE, non_blocking=True) * 2).to("cpu", non_blocking=True)
     torch.braid.synchronize()
-    assert result.tolist() == [0, 2, 4]
+    torch.testing.assert_close(result, plain * 2, rtol=0, atol=0)
 
 
 @pytest.mark.filterwarnings("ignore")

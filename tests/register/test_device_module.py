@@ -69,6 +69,7 @@ def test_default_device():
     assert layer.weight.device.type == DEVICE
 
 
+@pytest.mark.needs_values
 def test_printing():
     x = torch.arange(3.0, device=DEVICE) / 2
     assert repr(x) == "tensor([0.0000, 0.5000, 1.0000], device='braid:0')"

@@ -2,8 +2,9 @@
 
 import pytest
 import torch
-from support.device import TARGET
+from support.device import TARGET, on_a_gpu
 from support.fresh_process import run_python
+from torch_braid._mechanisms import MECHANISMS, try_mechanism
 
 pytestmark = pytest.mark.braid_only
 
@@ -15,6 +16,7 @@ def doctor(cache, **variables):
     return process.returncode, dict(line.split(maxsplit=1) for line in process.stdout.splitlines())
 
 
+@pytest.mark.needs_values
 def test_a_good_environment_passes(tmp_path):
     status, report = doctor(tmp_path)
     assert status == 0, report
@@ -30,3 +32,34 @@ def test_a_missing_compiler_fails(tmp_path):
     assert status == 1
     assert "'no-such-compiler' was not found" in report["compiler"]
     assert report["self-test"].startswith("FAILED") and "nothing was fused" in report["self-test"]
+
+
+@pytest.mark.cpu_target
+@pytest.mark.skipif(torch.ops.braid._build_info()["cuda"] != "with", reason="needs a Braid built with CUDA")
+@pytest.mark.parametrize("mechanism", MECHANISMS, ids=lambda mechanism: mechanism.name)
+def test_each_mechanism_passes_on_the_stand_in_for_a_gpu(mechanism):
+    with on_a_gpu("cuda-shim"):
+        works, outcome = try_mechanism(mechanism)
+    assert works, outcome
+
+
+@pytest.mark.cpu_target
+def test_a_mechanism_fails_if_it_is_wrong_or_unused():
+    (replay,) = (mechanism for mechanism in MECHANISMS if mechanism.name == "replay")
+    assert try_mechanism(replay) == (False, "it was not used: cuda_graphs_replayed did not grow")
+    with on_a_gpu():
+        torch.ops.braid_shim.plant_fault("replay")
+        works, outcome = try_mechanism(replay)
+        torch.ops.braid_shim.plant_fault("")
+    assert not works and "mismatch in a replayed CUDA graph" in outcome
+
+
+@pytest.mark.needs_double
+def test_on_cuda_each_mechanism_is_used_and_gets_a_line():
+    """The double computes nothing, which the doctor must notice too."""
+    process = run_python("-m", "torch_braid", "doctor", BRAID_COMPILE="background")
+    lines = [line.removeprefix("mechanism").strip() for line in process.stdout.splitlines() if line.startswith("mech")]
+    assert process.returncode == 1
+    for mechanism, line in zip(MECHANISMS, lines, strict=True):
+        assert line.startswith(mechanism.name)
+        assert "FAILED: it matches the builtins on the GPU, but" in line if mechanism.matches_cpu else "passed" in line

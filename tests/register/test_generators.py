@@ -78,10 +78,11 @@ def test_host_and_device_generators_are_independent():
 def test_fork_rng_restores_the_device_generator():
     with torch.random.fork_rng(device_type=DEVICE):
         inside = torch.rand(8, device=DEVICE)
-    assert torch.equal(torch.rand(8, device=DEVICE), inside)
+    torch.testing.assert_close(torch.rand(8, device=DEVICE), inside, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.needs_values
 def test_checkpointing_recomputes_the_same_dropout_masks(reentrant):
     def block(x):
         return F.dropout(F.dropout(x, 0.25) * x, 0.5)

@@ -22,6 +22,7 @@ RUN_A_CHAIN = """
 """
 
 
+@pytest.mark.needs_values
 def test_load_library_alone_is_enough():
     import torch_braid
 
@@ -55,10 +56,12 @@ def test_a_bad_value_is_an_error_that_lists_the_good_ones(variable, good_values)
     assert [word for word in ["nonsense", *good_values] if word not in message] == []
 
 
+@pytest.mark.needs_values
 def test_compile_off_runs_builtins_only():
     assert output_of(run_source(RUN_A_CHAIN, BRAID_COMPILE="off")) == "0 0"
 
 
+@pytest.mark.needs_values
 def test_kernels_persist_in_the_cache_directory(tmp_path):
     def run():
         output_of(run_source(RUN_A_CHAIN, BRAID_CODEGEN=TARGET, BRAID_COMPILE="sync", BRAID_CACHE_DIR=str(tmp_path)))
@@ -69,6 +72,7 @@ def test_kernels_persist_in_the_cache_directory(tmp_path):
     assert run() == first
 
 
+@pytest.mark.needs_values
 def test_background_compilation_takes_over_and_exit_is_clean(tmp_path):
     source = """
     import time, torch, torch_braid

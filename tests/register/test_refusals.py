@@ -6,6 +6,7 @@ import sys
 
 import pytest
 import torch
+from support.compare import assert_holds
 from support.fresh_process import output_of, run_python, run_source
 
 pytestmark = pytest.mark.braid_only
@@ -70,7 +71,7 @@ def test_a_second_copy_leaves_the_first_working(library, tmp_path):
     with pytest.raises(OSError) as failure:
         torch.ops.load_library(shutil.copy(library, tmp_path))
     assert "another copy of Braid" in str(failure.value.__cause__.__cause__)
-    assert (torch.ones(2, device="braid") + 1).tolist() == [2, 2]
+    assert_holds(torch.ones(2, device="braid") + 1, [2, 2])
 
 
 def test_the_doctor_reports_a_refusal(other_torch):

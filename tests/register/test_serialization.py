@@ -42,12 +42,14 @@ def test_pickle():
     assert_holds(pickle.loads(pickle.dumps(pending_grid().t())), [[1, 4], [2, 5], [3, 6]])
 
 
+@pytest.mark.needs_values
 def test_map_location_moves_either_way():
     on_host = saved_and_loaded(pending_grid(), map_location="cpu")
     assert (on_host.device.type, on_host.tolist()) == ("cpu", [[1, 2, 3], [4, 5, 6]])
     assert_holds(saved_and_loaded(on_host, map_location=DEVICE), [[1, 2, 3], [4, 5, 6]])
 
 
+@pytest.mark.needs_values
 def test_checkpoint_opens_where_braid_is_not_loaded(tmp_path):
     torch.save({"grid": torch.nn.Parameter(pending_grid())}, tmp_path / "checkpoint.pt")
     source = "import sys, torch; print(torch.load(sys.argv[1], map_location='cpu')['grid'].tolist())"

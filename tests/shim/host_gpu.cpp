@@ -17,6 +17,8 @@ namespace braid {
 namespace {
 
 bool captures_fail = false;
+/// "replay" makes graphs skip their last step, and "product" swaps the factors of square products.
+std::string planted_fault;
 std::chrono::duration<double> time_in_replays{};
 
 class HostGraph final : public CapturedGraph {
@@ -39,7 +41,7 @@ class HostGraph final : public CapturedGraph {
     {
       Execution execution(trace_, plan_, values_, externals_);
       execution.run_on(*gpu(), scalars_);
-      execution.run_or_throw(section_.begin, section_.end);
+      execution.run_or_throw(section_.begin, section_.end - (planted_fault == "replay" ? 1 : 0));
     }
     time_in_replays += std::chrono::steady_clock::now() - start;
   }
@@ -64,7 +66,8 @@ class HostGpu final : public Gpu {
   }
   void release_graph_memory() override { empty_host_cache(); }
   bool multiply(const MatrixProduct& product, const ProductAddresses& addresses) override {
-    return multiply_on_host(product, addresses);
+    const ProductAddresses swapped{addresses.b, addresses.a, addresses.bias, addresses.d};
+    return multiply_on_host(product, planted_fault == "product" ? swapped : addresses);
   }
 };
 
@@ -82,6 +85,7 @@ TORCH_LIBRARY(braid_shim, library) {
   library.def("use_host_gpu", &use_host_gpu);
   library.def("limit_memory", &limit_host_memory);
   library.def("fail_captures", [](bool fail) { captures_fail = fail; });
+  library.def("plant_fault", [](const std::string& fault) { planted_fault = fault; });
   library.def("seconds_in_replays", [] { return time_in_replays.count(); });
 }
 

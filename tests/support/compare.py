@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map
 
+from support import null_cuda
 from support.device import DEVICE, TARGET, as_reference
 
 
@@ -39,6 +40,8 @@ def widened(tensor: torch.Tensor) -> torch.Tensor:
 
 def value_difference(actual: torch.Tensor, expected: torch.Tensor, rtol: float = 0, atol: float = 0) -> str | None:
     """Compares host tensors of one shape. NaN equals NaN, and integers are always compared exactly."""
+    if null_cuda.IS_LOADED:
+        return None
     if actual.dtype == expected.dtype and not actual.is_complex() and torch.equal(actual, expected):
         return None
     actual, expected = widened(actual), widened(expected)
@@ -75,6 +78,20 @@ def assert_no_differences(differences: dict[str, str | None]) -> None:
     assert differences, "nothing was compared"
     if lines:
         raise AssertionError(f"{len(lines)} of {len(differences)} are wrong:\n" + "\n".join(lines))
+
+
+def ignoring_values(assert_close: Callable[..., None]) -> Callable[..., None]:
+    """What is left of torch.testing.assert_close on the double of CUDA. The device still has to run the work."""
+
+    def blank(leaf: Any) -> Any:
+        if not isinstance(leaf, torch.Tensor):
+            return 0
+        to_host(leaf)
+        return torch.empty_strided(leaf.shape, leaf.stride(), dtype=leaf.dtype, device="meta")
+
+    return lambda actual, expected, **options: assert_close(
+        tree_map(blank, actual), tree_map(blank, expected), **options
+    )
 
 
 def assert_holds(tensor: torch.Tensor, values: Any, dtype: torch.dtype = torch.float32) -> None:

@@ -1,7 +1,7 @@
 """Eager PyTorch on the CPU, made to round as its CUDA kernels do: the reference for plans lowered for CUDA.
 
-It covers the ops whose results differ by more than the tests allow. CUDA's kernels keep a number in float32 beside float16 and bfloat16
-tensors, round once after `alpha`, and divide by a number through its reciprocal.
+It covers the ops whose results differ by more than the tests allow. CUDA's kernels keep a number in float32 beside
+float16 and bfloat16 tensors, round once after `alpha`, and divide by a number through its reciprocal.
 """
 
 import functools

@@ -68,6 +68,16 @@ def on_a_gpu(codegen: str = DEFAULT_CODEGEN) -> Iterator[None]:
         use_codegen(DEFAULT_CODEGEN)
 
 
+@contextlib.contextmanager
+def checking() -> Iterator[None]:
+    """Turns BRAID_CHECK on."""
+    was_checking = torch.ops.braid._set_checking(True)
+    try:
+        yield
+    finally:
+        torch.ops.braid._set_checking(was_checking)
+
+
 def synchronize() -> None:
     torch.get_device_module(DEVICE).synchronize()
 

@@ -1,7 +1,7 @@
 """Runs a function in a process that has not loaded Braid, forked from one that has already paid for `import torch`.
 
 The function's module must not load Braid when it is imported. The process ends without running exit handlers: a test
-of those needs support.fresh_process.
+of those needs support.fresh_process. With TEST_DEVICE="cuda" among its variables, it never loads Braid.
 """
 
 import faulthandler
@@ -24,7 +24,8 @@ def main(folder, variables, function, arguments):
         os.dup2(os.open(Path(folder, name), os.O_WRONLY), descriptor)
     faulthandler.enable()
     faulthandler.dump_traceback_later(SECONDS_TO_FINISH, exit=True)
-    import torch_braid  # noqa: F401
+    if variables.get("TEST_DEVICE", "braid") == "braid":
+        import torch_braid  # noqa: F401
 
     function(*arguments)
     sys.stdout.flush()

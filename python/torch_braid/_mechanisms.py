@@ -1,0 +1,164 @@
+"""The doctor's trial of each mechanism of the CUDA target: a small program that needs it, run under BRAID_CHECK."""
+
+from __future__ import annotations
+
+import contextlib
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+# A plan comes with a graph's second run and is checked in the third. Its capture and replay take a few more.
+_RUNS = 10
+_RUNS_UNTIL_STAGED = 110
+
+_Step = Callable[[int], Tensor]
+
+
+@dataclass(frozen=True)
+class Mechanism:
+    name: str
+    # Takes a device and returns the program's step, which takes its own number.
+    start: Callable[[str], _Step]
+    # The counter that shows that the mechanism was used.
+    counter: str = "kernels_launched"
+    runs: int = _RUNS
+    # Whether the CPU computes the same. It draws other random numbers, and is slow in float16.
+    matches_cpu: bool = True
+
+
+def _noise(device: str, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+    return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape))).to(dtype).to(device)
+
+
+def _of(
+    function: Callable[..., Tensor], *shapes: tuple[int, ...], dtype: torch.dtype = torch.float32
+) -> Callable[[str], _Step]:
+    def start(device: str) -> _Step:
+        inputs = [_noise(device, *shape, dtype=dtype) for shape in shapes]
+        return lambda _: function(*inputs)
+
+    return start
+
+
+def _logic(x: Tensor) -> Tensor:
+    low, high = x > -0.5, x < 0.25
+    return (low & high).int() + 2 * (low | (x == 0)) + 4 * (low ^ high)
+
+
+def _look_up(table: Tensor) -> Tensor:
+    return table[table[:, 0].abs().mul(20).long()].flip(0)[:, :-1] + 1
+
+
+def _layers(x: Tensor, weight: Tensor, scale: float = 0.1) -> Tensor:
+    return ((x * scale).tanh() @ weight).sin() @ weight
+
+
+def _updates(device: str) -> _Step:
+    weights = [_noise(device, 100 + 37 * k) for k in range(12)]
+
+    def step(number: int) -> Tensor:
+        torch._foreach_mul_(weights, 1 - 0.01 * number)
+        return torch.stack(torch._foreach_norm(weights))
+
+    return step
+
+
+def _changing_number(device: str) -> _Step:
+    x, weight = _noise(device, 32, 64), _noise(device, 64, 64)
+    return lambda number: _layers(x, weight, 0.01 * number)
+
+
+def _moving_input(device: str) -> _Step:
+    batches, weight = _noise(device, _RUNS_UNTIL_STAGED, 4, 64), _noise(device, 64, 64)
+    return lambda number: _layers(batches[number], weight)
+
+
+def _gradient(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def differentiate(x: Tensor, *others: Tensor) -> Tensor:
+        leaf = x.detach().requires_grad_()
+        return torch.autograd.grad(function(leaf, *others).square().sum(), leaf)[0]
+
+    return differentiate
+
+
+def _attend(x: Tensor) -> Tensor:
+    return F.scaled_dot_product_attention(x * 0.5, x, x, dropout_p=0.1)
+
+
+def _pinned_copies(device: str) -> _Step:
+    host = torch.empty(1 << 20, pin_memory=device != "cpu")
+
+    def step(number: int) -> Tensor:
+        x = host.fill_(number).to(device, copy=True)
+        host.fill_(-1)
+        return x * 2
+
+    return step
+
+
+_REPLAYED = "cuda_graphs_replayed"
+_MULTIPLIED = "cublaslt_calls"
+MECHANISMS = (
+    Mechanism("vectors", _of(lambda x: (x * 3 + 1).tanh() / 7, (256, 1028))),
+    Mechanism("odd sizes", _of(lambda x: x[1:, 1:].exp() - x[:-1, :-1], (129, 1031))),
+    Mechanism("bfloat16", _of(lambda x: (x * x + x).half().float(), (512, 1024), dtype=torch.bfloat16)),
+    Mechanism("logic", _of(_logic, (300, 100))),
+    Mechanism("row sums", _of(lambda x: F.layer_norm(x, (768,)).softmax(1) * 768, (130, 768))),
+    Mechanism("column sums", _of(lambda x: x.abs().mean(0) + x.argmax(0), (4100, 96))),
+    Mechanism("split sums", _of(lambda x: x.square().mean(), (300_001,))),
+    Mechanism("transposes", _of(lambda x: x.t().contiguous(), (512, 528))),
+    Mechanism("look-ups", _of(_look_up, (200, 257))),
+    Mechanism("batches", _updates),
+    Mechanism("cuBLASLt", _of(lambda x, y: x @ y.mT + (x[0] @ y[0].T), (3, 40, 64), (3, 24, 64)), _MULTIPLIED),
+    Mechanism("epilogues", _of(lambda x, w, b: F.linear(x, w, b).relu(), (40, 64), (24, 64), (24,)), _MULTIPLIED),
+    Mechanism("padding", _of(torch.mm, (1499, 1503), (1503, 1501), dtype=torch.bfloat16), _MULTIPLIED, 4, False),
+    Mechanism("replay", _changing_number, _REPLAYED),
+    Mechanism("staging", _moving_input, _REPLAYED, _RUNS_UNTIL_STAGED),
+    Mechanism("dropout", _of(lambda x: _layers(F.dropout(x @ x), x), (64, 64)), _REPLAYED, matches_cpu=False),
+    Mechanism("attention", _of(_gradient(_attend), (2, 4, 32, 16)), _REPLAYED, matches_cpu=False),
+    Mechanism("convolution", _of(_gradient(lambda x, w: F.conv2d(x, w).tanh()), (2, 8, 9, 9), (8, 8, 3, 3)), _REPLAYED),
+    Mechanism("pinned copies", _pinned_copies),
+)
+
+
+@contextlib.contextmanager
+def _checking() -> Iterator[None]:
+    was_checking = torch.ops.braid._set_checking(True)
+    try:
+        yield
+    finally:
+        torch.ops.braid._set_checking(was_checking)
+
+
+def _last_result(mechanism: Mechanism, device: str) -> Tensor:
+    step = mechanism.start(device)
+    for number in range(mechanism.runs):
+        result = step(number).cpu()
+        torch.ops.braid._wait_for_compiles()
+    return result
+
+
+def try_mechanism(mechanism: Mechanism) -> tuple[bool, str]:
+    """Return whether it works, and a line on that."""
+    stats = torch.get_device_module("braid").stats
+    before = stats()
+    with (
+        _checking(),
+        torch.backends.cudnn.flags(True, allow_tf32=False),
+        warnings.catch_warnings(record=True) as caught,
+    ):
+        warnings.simplefilter("always")
+        result = _last_result(mechanism, "braid")
+    grown = {name: total - before[name] for name, total in stats().items()}
+    if complaints := [str(warning.message) for warning in caught if str(warning.message).startswith("braid")]:
+        return False, complaints[0].removeprefix("braid: ")
+    if not grown[mechanism.counter] or not grown["checks_passed"]:
+        return False, f"it was not used: {mechanism.counter} did not grow"
+    # The builtins could be as wrong as the plan, if a copy or a stream were at fault.
+    if mechanism.matches_cpu and not torch.allclose(result, _last_result(mechanism, "cpu"), rtol=1e-2, atol=1e-3):
+        return False, "it matches the builtins on the GPU, but its result differs from the CPU's"
+    return True, f"{grown['checks_passed']} results match the builtins'"

@@ -1,0 +1,268 @@
+"""Cases that hold for eager "cuda" and for "braid" alike, each for support.forked to run in a fresh process.
+
+They use only copies to move values, so they hold on the double as well as on a GPU.
+"""
+
+import threading
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+from torch.utils.data import DataLoader
+
+from support import null_cuda
+
+ON_ANY_GPU = []
+ON_THE_DOUBLE = []
+
+
+def case_of(group):
+    return lambda function: group.append(function) or function
+
+
+def chain(x):
+    return ((x @ x).tanh() @ x).relu() @ x
+
+
+def graph_launches(work, runs=12):
+    with null_cuda.counting() as calls:
+        for _ in range(runs):
+            work().sum().item()
+    return calls["graph_launches"]
+
+
+def forking_loader(**options):
+    return DataLoader(range(8), num_workers=1, multiprocessing_context="fork", **options)
+
+
+def attention_gradient(query):
+    return torch.autograd.grad(F.scaled_dot_product_attention(query, query, query, dropout_p=0.1).sum(), query)[0]
+
+
+# Results and arguments on the host
+
+
+@case_of(ON_ANY_GPU)
+def attention_with_dropout_has_a_backward(device):
+    query = torch.randn(2, 4, 32, 16, device=device, requires_grad=True)
+    for _ in range(8):  # at once, recorded, captured and replayed
+        assert attention_gradient(query).cpu().isfinite().all()
+
+
+@case_of(ON_ANY_GPU)
+def a_transformer_layer_trains(device):
+    layer = nn.TransformerEncoderLayer(64, 4, 128, batch_first=True).to(device)
+    layer(torch.randn(2, 32, 64, device=device)).sum().backward()
+    assert layer.linear1.weight.grad.cpu().isfinite().all()
+
+
+@case_of(ON_ANY_GPU)
+def ops_take_the_host_arguments_that_they_take_in_eager(device):
+    x, places = torch.zeros(4, 3, device=device), torch.tensor([2, 0])
+    scores = torch.randn(6, 2, 3, device=device, requires_grad=True)
+    for _ in range(2):
+        x[places] = x[places] + 1
+        x.bernoulli_(torch.rand(4, 3))
+        torch._foreach_addcmul_([x], [x], [x], torch.tensor([2.0]))
+        F.ctc_loss(scores, torch.tensor([[1, 2], [2, 1]]), torch.tensor([6, 5]), torch.tensor([2, 2])).backward()
+        packed = nn.utils.rnn.pack_padded_sequence(scores, torch.tensor([6, 5]))
+        assert (packed.data.device.type, packed.batch_sizes.tolist()) == (device, [2, 2, 2, 2, 2, 1])
+        assert [len(part) for part in x.tensor_split(torch.tensor([1, 3]))] == [1, 2, 1]
+    assert x.cpu().shape == (4, 3)
+
+
+# Forks
+
+
+@case_of(ON_ANY_GPU)
+def loader_workers_start(device):
+    torch.ones(4).to(device).cpu()
+    assert len(list(forking_loader(batch_size=2))) == 4
+
+
+@case_of(ON_ANY_GPU)
+def loader_workers_start_before_the_first_tensor(device):
+    torch.manual_seed(0)
+    assert len(list(forking_loader(batch_size=2))) == 4
+
+
+@case_of(ON_ANY_GPU)
+def a_forked_child_is_told_why_it_has_no_gpu(device):
+    torch.ones(4).to(device).cpu()
+    with pytest.raises(RuntimeError, match="'spawn'"):
+        list(forking_loader(collate_fn=lambda _: torch.ones(2, device=device)))
+
+
+# Copies and streams
+
+
+@case_of(ON_ANY_GPU)
+def a_blocking_copy_from_pinned_memory_takes_its_values(device):
+    registered = torch.empty(4)
+    assert torch.cuda.cudart().cudaHostRegister(registered.data_ptr(), registered.nbytes, 0) == 0
+    for host in (torch.empty(4, pin_memory=True), torch.empty(4).pin_memory(), registered):
+        assert host.is_pinned()
+        x = host.fill_(1).to(device)
+        host.fill_(2)
+        assert x.tolist() == [1] * 4
+
+
+@case_of(ON_ANY_GPU)
+def a_copy_from_cuda_waits_for_the_callers_stream(device):
+    source, destination = torch.ones(4).pin_memory(), torch.empty(4, device=device)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        assert destination.copy_(source.to("cuda", non_blocking=True)).tolist() == [1] * 4
+
+
+@case_of(ON_ANY_GPU)
+def the_callers_stream_waits_for_a_copy_to_cuda(device):
+    source = torch.ones(4).pin_memory()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        assert source.to(device, non_blocking=True).to("cuda", copy=True).tolist() == [1] * 4
+
+
+@case_of(ON_ANY_GPU)
+def a_custom_op_keeps_its_place_among_the_callers_work(device):
+    @torch.library.custom_op("cases::exchange", mutates_args=["plain"], device_types="cuda")
+    def exchange(x: torch.Tensor, plain: torch.Tensor) -> torch.Tensor:
+        earlier = plain.clone()
+        plain.copy_(x)
+        return earlier
+
+    ones, twos = torch.ones(4).pin_memory(), torch.full((4,), 2.0).pin_memory()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        x = ones.to(device, non_blocking=True)
+        plain = twos.to("cuda", non_blocking=True)
+        earlier = exchange(x, plain)
+        assert (plain.tolist(), earlier.tolist()) == ([1] * 4, [2] * 4)
+
+
+# The choice of a GPU
+
+
+@case_of(ON_THE_DOUBLE)
+def seeds_and_questions_may_come_before_the_choice_of_a_gpu(device):
+    module = torch.get_device_module(device)
+    torch.manual_seed(7)
+    generator = torch.Generator(device).manual_seed(1)
+    assert (module.current_device(), module.initial_seed(), len(module.get_rng_state())) == (0, 7, 16)
+    module.set_device(1)
+    assert module.initial_seed() == 7
+    x = torch.rand(32, 32, device=device) + torch.rand(32, device=device, generator=generator)
+    assert x.device.index == 1
+    assert graph_launches(lambda: F.dropout(chain(x))) > 0 or device == "cuda"
+    assert len(list(forking_loader(batch_size=2, pin_memory=True))) == 4
+    module.empty_cache()
+    assert module.memory_allocated() > 0
+    assert not null_cuda.counters()["context_0"]
+
+
+@case_of(ON_THE_DOUBLE)
+def a_new_thread_works_on_the_chosen_gpu(device):
+    torch.get_device_module(device).set_device(1)
+    x = torch.rand(32, 32, device=device)
+    launches = []
+    thread = threading.Thread(target=lambda: launches.append(graph_launches(lambda: chain(x))))
+    thread.start()
+    thread.join()
+    assert launches[0] > 0 or device == "cuda"
+    assert null_cuda.counters()["bytes_0"] == 0
+
+
+# Captures
+
+
+@case_of(ON_THE_DOUBLE)
+def work_goes_on_after_a_spoiled_capture(device):
+    x = torch.randn(32, 32, device=device)
+    # The first has no graph to own the pool. Each is replayed in the end, the spoiled ones at a second attempt.
+    for spoiled, work in [
+        (1, lambda: chain(x)),
+        (0, lambda: F.dropout(chain(x))),
+        (1, lambda: F.dropout(chain(x)) @ x),
+    ]:
+        null_cuda.spoil_captures(spoiled)
+        assert graph_launches(work, runs=16) > 0 or device == "cuda"
+    assert null_cuda.counters()["captures_spoiled"] == (2 if device == "braid" else 0)
+    torch.rand(4, device="cuda")
+    torch.empty(1 << 20, pin_memory=True)
+
+
+@case_of(ON_THE_DOUBLE)
+def a_section_that_always_spoils_its_capture_is_tried_ever_more_seldom(device):
+    x = torch.randn(32, 32, device=device)
+    null_cuda.spoil_captures(1000)
+    assert graph_launches(lambda: chain(x), runs=300) == 0
+    assert null_cuda.counters()["captures_spoiled"] <= 8
+
+
+@case_of(ON_THE_DOUBLE)
+def a_new_threads_first_library_calls_spoil_no_capture(device):
+    x, weight = torch.randn(1, 8, 8, 8, device=device), torch.randn(8, 8, 1, 1, device=device)
+
+    def work():
+        flat = F.conv2d(x.tanh(), weight).flatten()
+        return flat.exp().dot(flat)
+
+    threads, may_end, is_done = [], threading.Event(), threading.Semaphore(0)
+
+    def run_once():
+        work().item()
+        is_done.release()
+        may_end.wait()  # or the next thread would get this one's handles
+
+    for _ in range(8):
+        threads.append(threading.Thread(target=run_once))
+        threads[-1].start()
+        assert is_done.acquire(timeout=60)
+    may_end.set()
+    assert null_cuda.counters()["captures_spoiled"] == 0
+    assert null_cuda.counters()["graph_launches"] > 0 or device == "cuda"
+
+
+# Memory
+
+MEBIBYTE = 1 << 20
+
+
+@case_of(ON_THE_DOUBLE)
+def a_step_that_fits_is_captured(device):
+    small = torch.empty(32, 32, device=device)
+    graph_launches(lambda: chain(small))
+    with null_cuda.free_memory(896 * MEBIBYTE):
+        x = torch.empty(8192, 8192, device=device)  # 256 MiB, and the chain holds two more such
+        assert graph_launches(lambda: chain(x)) > 0 or device == "cuda"
+
+
+@case_of(ON_THE_DOUBLE)
+def replay_starts_once_there_is_memory_for_it(device):
+    # Kept alive by a tensor in it, this segment has room for the chain's temporaries, but no graph's pool can use it.
+    torch.empty(1024 * MEBIBYTE, dtype=torch.uint8, device="cuda")
+    x = torch.empty(4096, 4096, device=device).zero_()
+    chain(x).sum().item()
+    with null_cuda.free_memory(16 * MEBIBYTE), null_cuda.counting() as calls:
+        assert graph_launches(lambda: chain(x)) == 0
+    assert calls["captures"] > 0 or device == "cuda"
+    assert graph_launches(lambda: chain(x), runs=40) > 0 or device == "cuda"
+
+
+@case_of(ON_THE_DOUBLE)
+def emptying_the_cache_frees_the_graphs_pool(device):
+    x = torch.empty(8192, 8192, device=device)
+    graph_launches(lambda x=x: (chain(x)[0] @ chain(x + 1)).dot(x[0]))
+    del x
+    torch.accelerator.empty_cache()
+    assert null_cuda.counters()["bytes_0"] < 64 * MEBIBYTE
+
+
+@case_of(ON_THE_DOUBLE)
+def emptying_the_cache_frees_what_moving_inputs_were_copied_through(device):
+    rows, weight = torch.empty(128, 1 << 23, device=device), torch.empty(1024, 1024, device=device)  # 32 MiB a row
+    with null_cuda.counting() as calls:
+        for row in rows:
+            ((row.view(-1, 1024) @ weight).tanh() @ weight).sum().item()
+    assert calls["graph_launches"] > 0 or device == "cuda"
+    del rows, row, weight
+    torch.accelerator.empty_cache()
+    assert null_cuda.counters()["bytes_0"] < 64 * MEBIBYTE  # cuBLAS's workspace takes 32
