@@ -47,6 +47,15 @@ bool is_capturing_soundly(cudaStream_t stream) {
   return status == cudaStreamCaptureStatusActive;
 }
 
+/// PyTorch warns of a graph with no nodes, which is no news to the program: steps on empty tensors make one.
+void end_capture(at::cuda::CUDAGraph& graph) {
+  struct : c10::WarningHandler {
+    void process(const c10::Warning& /*warning*/) override {}
+  } silence;
+  const c10::WarningUtils::WarningHandlerGuard guard(&silence);
+  graph.capture_end();
+}
+
 /// Ends the stream's capture, if it has one, behind PyTorch's back.
 void drop_capture(cudaStream_t stream) {
   cudaGraph_t dropped = nullptr;
@@ -57,16 +66,12 @@ void drop_capture(cudaStream_t stream) {
 /// When CUDA rejects a capture, CUDAGraph::capture_end throws before it has taken the allocators and the generator out
 /// of it. So it is given an empty capture to end instead.
 void abandon(at::cuda::CUDAGraph& graph, cudaStream_t stream) {
-  struct : c10::WarningHandler {
-    void process(const c10::Warning& /*that_the_graph_is_empty*/) override {}
-  } silence;
-  const c10::WarningUtils::WarningHandlerGuard guard(&silence);
   // Another thread that synchronizes the device spoils even this one.
   constexpr int kAttempts = 8;
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
     drop_capture(stream);
     C10_CUDA_CHECK(cudaStreamBeginCapture(stream, kCaptureMode));
-    if (!error_of([&] { graph.capture_end(); })) return;
+    if (!error_of([&] { end_capture(graph); })) return;
   }
   drop_capture(stream);
 }
@@ -166,7 +171,7 @@ class CudaGpu final : public Gpu {
       error = error_of([&] {
         launch();
         TORCH_CHECK(is_capturing_soundly(side), "an illegal call has spoiled the capture");
-        captured->graph.capture_end();
+        end_capture(captured->graph);
       });
       if (error) abandon(captured->graph, side);
     }

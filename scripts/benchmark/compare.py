@@ -66,6 +66,12 @@ def peak_mib(target: str) -> float:
     return torch.cuda.max_memory_reserved() / 2**20
 
 
+def wait_for_compiles() -> None:
+    import torch
+
+    torch.ops.braid._wait_for_compiles()
+
+
 def values_when_warm(run: Callable[[int], float]) -> list[float]:
     import torch
 
@@ -97,6 +103,8 @@ def worker(pipe: Connection, name: str, backend: str, args: argparse.Namespace, 
                 done += 1
             return elapsed / (done - first)
 
+        if backend.startswith("braid"):
+            wait_for_compiles()
         seconds_per_step(args.warmup)
         pipe.send({"cold": cold, "values": values[:CHECKED_STEPS]})
         while pipe.recv():
@@ -118,15 +126,28 @@ def report(pipe: Connection, deadline: float) -> dict[str, Any]:
 
 def reject_wrong(results: dict[str, dict[str, Any]], tolerance: float) -> None:
     if "error" in results["eager"]:
-        raise SystemExit(f"eager failed: {results['eager']['error']}")
+        for result in results.values():
+            result.setdefault("error", "eager failed, so there is nothing to compare with")
+        return
     for result in results.values():
         pairs = zip(result.get("values", []), results["eager"]["values"], strict=False)
         if not all(math.isclose(a, b, rel_tol=tolerance) for a, b in pairs):
             result["error"] = f"wrong result: {result['values']} for {results['eager']['values']}"
 
 
+def process_context(target: str) -> Any:
+    """On a GPU imports would take longer than the measurements, so they are made once. On the CPU they would count
+    towards every workload's peak memory."""
+    if target == "cpu":
+        return multiprocessing.get_context("spawn")
+    context = multiprocessing.get_context("forkserver")
+    models = [f"transformers.models.{model}.modeling_{model}" for model in ("gpt2", "llama", "bert")]
+    context.set_forkserver_preload(["torch", "torch._dynamo", "torchvision", *models])
+    return context
+
+
 def measure(name: str, args: argparse.Namespace, caches: str) -> dict[str, dict[str, Any]]:
-    context = multiprocessing.get_context("spawn")
+    context = process_context(args.target)
     pipes: dict[str, Connection] = {}
     processes: dict[str, Any] = {}
     results: dict[str, dict[str, Any]] = {}
@@ -204,7 +225,7 @@ def main() -> None:
             cold = statistics.geometric_mean(r[backend]["cold"] / r["eager"]["cold"] for r in rows)
             summary += f", {speed:.2f}x eager's speed, {cold:.2f}x its cold time"
         print(summary)
-    if any("error" in r for row in table.values() for b, r in row.items() if b.startswith("braid")):
+    if any("error" in r for row in table.values() for b, r in row.items() if b.startswith(("braid", "eager"))):
         raise SystemExit(1)
 
 

@@ -71,5 +71,16 @@ TEST(CaptureBudget, AsksForMoreSightingsUntilCapturesAreRepaid) {
   EXPECT_TRUE(budget.allows(2));
 }
 
+TEST(CaptureRetries, WaitTwiceAsLongAfterEachFailure) {
+  CaptureRetries retries;
+  EXPECT_FALSE(retries.must_wait());
+  for (const int64_t times : {1, 2, 4}) {
+    retries.note_failure();
+    int64_t waited = 0;
+    while (retries.must_wait()) ++waited;
+    EXPECT_EQ(waited, times * CaptureRetries::kFirstWait);
+  }
+}
+
 }  // namespace
 }  // namespace braid

@@ -394,8 +394,11 @@ def test_models_run_in_a_process_without_braid(tmp_path):
 def test_the_cpp_example_gives_pythons_logits(tmp_path, monkeypatch, native_codegen):
     import torch_braid
 
+    example = torch_braid.library_path().parent / "examples" / "load_resnet"
+    if not example.exists():
+        pytest.skip("the examples were not built")
+
     def run_example():
-        example = torch_braid.library_path().parent / "examples" / "load_resnet"
         return subprocess.run([example, tmp_path], capture_output=True, text=True, timeout=600, check=False)
 
     monkeypatch.setattr("sys.argv", ["load_resnet.py", str(tmp_path)])

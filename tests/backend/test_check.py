@@ -7,7 +7,7 @@ import pytest
 import torch
 from support.counters import counting
 from support.data import noise
-from support.device import DEFAULT_CODEGEN, DEVICE, checking, load_shim, on_a_gpu, use_codegen
+from support.device import BUILT_WITH_CUDA, DEFAULT_CODEGEN, DEVICE, checking, load_shim, on_a_gpu, use_codegen
 from support.fresh_process import output_of, run_source
 from support.ordinary import PROGRAMS
 from support.programs import program_difference
@@ -90,7 +90,7 @@ def test_without_the_check_the_planted_fault_shows(wrong_kernels):
 
 
 @pytest.mark.cpu_target
-@pytest.mark.skipif(torch.ops.braid._build_info()["cuda"] != "with", reason="needs a Braid built with CUDA")
+@pytest.mark.skipif(not BUILT_WITH_CUDA, reason="needs a Braid built with CUDA")
 def test_a_wrong_library_call_is_caught():
     x, weight = noise("cpu", 8, 8), noise("cpu", 8, 8, seed=1)
     with planted_on_the_gpu("product"):

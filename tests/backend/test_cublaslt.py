@@ -5,11 +5,9 @@ import itertools
 import pytest
 import torch
 from support.counters import counting
-from support.device import DEVICE, TARGET, on_a_gpu
+from support.device import BUILT_WITH_CUDA, DEVICE, TARGET, on_a_gpu
 
-pytestmark = pytest.mark.skipif(
-    DEVICE != "braid" or torch.ops.braid._build_info()["cuda"] != "with", reason="needs a Braid built with CUDA"
-)
+pytestmark = pytest.mark.skipif(not BUILT_WITH_CUDA, reason="needs a Braid built with CUDA")
 
 LAYOUTS = {
     "rows": lambda x: x,

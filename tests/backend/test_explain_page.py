@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import shutil
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from support.device import DEVICE, TARGET
 from support.explaining import column, page_of, table
 
 pytestmark = pytest.mark.braid_only
+needs_graphviz = pytest.mark.skipif(shutil.which("dot") is None, reason="needs Graphviz")
 
 MARKUP = """<img src=x onerror="go()">&amp; \\N\\ "]; x -> y [label=<b>"""
 
@@ -32,6 +34,7 @@ def altered(report, monkeypatch, **fields):
     return report
 
 
+@needs_graphviz
 def test_the_graph_is_drawn_and_the_page_needs_nothing_else(report, tmp_path):
     page = page_of(report, tmp_path)
     assert {"1. exp", "2. mm", "3. relu, mul", "float32[6, 5]", "float32[8, 5]"} <= set(page.drawn_text)
@@ -69,6 +72,7 @@ def test_names_from_the_users_code_stay_text(tmp_path):
     assert "img" not in page.tags and "\x1b" not in str(report)
 
 
+@needs_graphviz
 def test_names_stay_text_in_the_drawing(report, tmp_path, monkeypatch):
     plan = report._findings().plans[0]
     buffers = [dataclasses.replace(buffer, label=MARKUP) for buffer in plan.buffers]
@@ -78,6 +82,7 @@ def test_names_stay_text_in_the_drawing(report, tmp_path, monkeypatch):
     assert not {"img", "i"} & set(page.tags)
 
 
+@needs_graphviz
 def test_a_long_graph_is_drawn_where_it_is_slowest(report, tmp_path, monkeypatch):
     step = report._findings().plans[0].steps[1]
     steps = [dataclasses.replace(step, seconds=2.0 if 300 <= k < 420 else 1.0, writes=[]) for k in range(500)]

@@ -54,9 +54,9 @@ void null_cuda_spoil_captures(int how_many) {
   captures_to_spoil() = how_many;
 }
 
-void null_cuda_peek(size_t argument, void* to, size_t bytes) {
+void null_cuda_peek(const char* name_part, size_t argument, void* to, size_t bytes) {
   const std::lock_guard lock(mutex());
-  peek_at_next_launch(argument, to, bytes);
+  peek_at_next_launch(name_part, argument, to, bytes);
 }
 
 }  // extern "C"

@@ -37,7 +37,8 @@ struct Configuration {
 /// From the <<<...>>> of the launch that this thread is making.
 thread_local Configuration pushed_configuration;
 
-std::function<void(void** arguments)> peek;
+/// Returns true when it has seen its kernel.
+std::function<bool(const Kernel& kernel, void** arguments)> peek;
 
 /// Those that nvcc compiled, by the address of their host stub.
 std::unordered_map<const void*, Kernel>& registered_kernels() {
@@ -64,7 +65,7 @@ void launch(const void* function, const Configuration& configuration, void** arg
           cudaErrorInvalidConfiguration);
   require(shared_bytes <= kernel.most_shared_bytes, cudaErrorInvalidValue);
   require(stream.device == current_device(), cudaErrorInvalidResourceHandle);
-  if (peek) std::exchange(peek, nullptr)(arguments);
+  if (peek && peek(kernel, arguments)) peek = nullptr;
   std::vector<const void*> words;
   for (size_t k = 0; stream.capture && arguments != nullptr && k < kernel.parameter_bytes.size(); ++k) {
     const auto* first = static_cast<const void* const*>(arguments[k]);
@@ -88,8 +89,13 @@ Kernel* find_kernel(void* handle, const std::string& name) {
 
 }  // namespace
 
-void peek_at_next_launch(size_t argument, void* to, size_t bytes) {
-  peek = [=](void** arguments) { std::memcpy(to, arguments[argument], bytes); };
+void peek_at_next_launch(const std::string& name_part, size_t argument, void* to, size_t bytes) {
+  peek = [=](const Kernel& kernel, void** arguments) {
+    if (to == nullptr) return true;
+    if (kernel.name.find(name_part) == std::string::npos) return false;
+    std::memcpy(to, arguments[argument], bytes);
+    return true;
+  };
 }
 
 extern "C" {

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstdlib>
 #include <cstring>
+#include <sstream>
 
 #include "memory.h"
 
@@ -66,7 +68,16 @@ void forget_values_at(const void* address, size_t bytes) {
 void forget_values() { pages().clear(); }
 
 std::map<size_t, long>& answers() {
-  static auto& chosen = *new std::map<size_t, long>;
+  static auto& chosen = *[] {
+    auto* initial = new std::map<size_t, long>;
+    const char* variable = std::getenv("NULL_CUDA_ANSWERS");
+    std::istringstream pairs(variable != nullptr ? variable : "");
+    size_t bytes = 0;
+    char separator = 0;
+    for (long value = 0; pairs >> bytes >> separator >> value; pairs >> separator)
+      (*initial)[std::min(bytes, sizeof(long))] = value;
+    return initial;
+  }();
   return chosen;
 }
 

@@ -19,7 +19,7 @@ void forget_values_at(const void* address, size_t bytes);
 void forget_values();
 
 /// By a number of bytes, what the host gets from every read of just that many. Programs branch on what they read, and
-/// kernels compute nothing.
+/// kernels compute nothing. It starts as NULL_CUDA_ANSWERS has it, as in "1=1,4=4000".
 std::map<size_t, long>& answers();
 
 }  // namespace null_cuda

@@ -2,11 +2,13 @@
 
 import pytest
 import torch
-from support.device import TARGET, on_a_gpu
+from support.device import BUILT_WITH_CUDA, DEVICE, TARGET, on_a_gpu
 from support.fresh_process import run_python
-from torch_braid._mechanisms import MECHANISMS, try_mechanism
 
-pytestmark = pytest.mark.braid_only
+if DEVICE != "braid":
+    pytest.skip("needs the braid device", allow_module_level=True)
+
+from torch_braid._mechanisms import MECHANISMS, try_mechanism
 
 
 def doctor(cache, **variables):
@@ -35,7 +37,7 @@ def test_a_missing_compiler_fails(tmp_path):
 
 
 @pytest.mark.cpu_target
-@pytest.mark.skipif(torch.ops.braid._build_info()["cuda"] != "with", reason="needs a Braid built with CUDA")
+@pytest.mark.skipif(not BUILT_WITH_CUDA, reason="needs a Braid built with CUDA")
 @pytest.mark.parametrize("mechanism", MECHANISMS, ids=lambda mechanism: mechanism.name)
 def test_each_mechanism_passes_on_the_stand_in_for_a_gpu(mechanism):
     with on_a_gpu("cuda-shim"):

@@ -221,6 +221,20 @@ def a_new_threads_first_library_calls_spoil_no_capture(device):
     assert null_cuda.counters()["graph_launches"] > 0 or device == "cuda"
 
 
+@case_of(ON_THE_DOUBLE)
+def the_programs_own_graphs_and_streams_are_left_alone(device):
+    plain = torch.ones(32, 32, device="cuda")
+    with torch.cuda.stream(side := torch.cuda.Stream()):
+        chain(plain)  # cuBLAS's workspace for this stream is then outside the graph's pool
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=side):
+        torch.addmm(plain[0], chain(plain), plain)
+    x = torch.randn(32, 32, device=device)
+    graph_launches(lambda: chain(x).flatten().dot(x.flatten()))
+    torch.accelerator.empty_cache()
+    graph.replay()
+    torch.cuda.synchronize()
+
+
 # Memory
 
 MEBIBYTE = 1 << 20

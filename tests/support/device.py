@@ -23,6 +23,7 @@ if DEVICE == "braid":
     import torch_braid
 
 TARGET: str = torch.get_device_module(DEVICE).target() if DEVICE == "braid" else DEVICE
+BUILT_WITH_CUDA = DEVICE == "braid" and torch.ops.braid._build_info()["cuda"] == "with"
 CODEGENS = ("interp", "cpu", "cuda-shim") if (DEVICE, TARGET) == ("braid", "cpu") else (TARGET,)
 DEFAULT_CODEGEN = os.environ.get("BRAID_CODEGEN", CODEGENS[0])
 

@@ -85,8 +85,11 @@ def spoil_captures(count: int) -> None:
 
 
 @contextlib.contextmanager
-def peeking(argument: int, size: int) -> Iterator[ctypes.Array[ctypes.c_char]]:
-    """Yields a buffer that gets the first bytes of an argument of the next kernel, which the block must launch."""
+def peeking(argument: int, size: int, kernel: str = "") -> Iterator[ctypes.Array[ctypes.c_char]]:
+    """Yields a buffer that gets the first bytes of an argument of the next kernel with that text in its name."""
     buffer = ctypes.create_string_buffer(size)
-    _process.null_cuda_peek(ctypes.c_size_t(argument), buffer, ctypes.c_size_t(size))
-    yield buffer
+    _process.null_cuda_peek(kernel.encode(), ctypes.c_size_t(argument), buffer, ctypes.c_size_t(size))
+    try:
+        yield buffer
+    finally:
+        _process.null_cuda_peek(b"", ctypes.c_size_t(0), None, ctypes.c_size_t(0))
