@@ -98,10 +98,18 @@ def fine_tune(model: Any, corpus: torch.Tensor, job: Job, device: str) -> Iterat
     # Higher rates magnify rounding differences between any two implementations past the tolerance.
     optimizer = torch.optim.AdamW(model.train().parameters(), lr=2e-5 if job.model_folder else 1e-3)
     windows: Any = corpus.unfold(0, SEQUENCE_LENGTH, 1)
-    torch.manual_seed(0)  # Braid draws the same dropout as eager from the same seed.
-    sampler = RandomSampler(windows, replacement=True, num_samples=job.steps * BATCH_SIZE)
+    # Braid draws eager's dropout from the same seed. On the CPU eager shares its generator with the host, so the loader
+    # has one of its own.
+    torch.manual_seed(0)
+    shuffler = torch.Generator().manual_seed(0)
+    sampler = RandomSampler(windows, replacement=True, num_samples=job.steps * BATCH_SIZE, generator=shuffler)
     loader = DataLoader(
-        windows, BATCH_SIZE, sampler=sampler, num_workers=LOADER_WORKERS, multiprocessing_context="fork"
+        windows,
+        BATCH_SIZE,
+        sampler=sampler,
+        generator=shuffler,
+        num_workers=LOADER_WORKERS,
+        multiprocessing_context="fork",
     )
     for step, batch in enumerate(loader, 1):
         started, before = time.perf_counter(), counters(device)

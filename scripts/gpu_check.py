@@ -57,7 +57,9 @@ def all_stages(logs: Path, benchmark_arguments: list[str]) -> dict[str, Stage]:
             is_shown=True,
         ),
         "doctor": Stage("each CUDA mechanism", f"{python} -m torch_braid doctor", 35, is_shown=True),
-        "demo": Stage("the demo on a small model, beside eager", f"{python} scripts/demo.py --offline", 35),
+        "demo": Stage(
+            "the demo on a small model, beside eager", f"BRAID_COMPILE=sync {python} scripts/demo.py --offline", 35
+        ),
         "tests": Stage("the Python tests", f"{pytest} {in_parallel}", 120),
         "checked": Stage("the workloads under BRAID_CHECK", f"{python} scripts/check_workloads.py", 300),
         "random": Stage("large random programs", f"{python} scripts/random_programs.py --large --seconds 120", 180),
