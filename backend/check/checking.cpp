@@ -32,8 +32,9 @@ void report_mismatch(const Trace& trace, const std::set<int>& positions, std::st
              remedy);
 }
 
-void report_no_memory_to_check() {
-  TORCH_WARN_ONCE("braid: BRAID_CHECK lacks the memory to check a graph, which runs without its plan or its replay");
+void report_unchecked(const c10::Error& cause) {
+  TORCH_WARN_ONCE("braid: BRAID_CHECK could not check a graph, which ran without its plan or its replay: ",
+                  cause.msg());
 }
 
 std::vector<Output> outputs_of(const Trace& trace, const PlanStep& step) {

@@ -17,8 +17,8 @@ bool set_checking(bool is_wanted);
 void report_mismatch(const Trace& trace, const std::set<int>& positions, std::string_view what,
                      std::string_view difference, std::string_view remedy);
 
-/// Warns once. The run that was to be checked has given the builtins' results.
-void report_no_memory_to_check();
+/// Warns once that a check could not be made, as for lack of memory. What was to be checked has not been used.
+void report_unchecked(const c10::Error& cause);
 
 /// A buffer that a step writes.
 struct Output {

@@ -80,8 +80,8 @@ std::unique_ptr<PlanCheck> PlanCheck::prepare(const Trace& trace, GuardedPlan& p
                                               const std::vector<c10::Storage>& inputs) {
   try {
     return std::unique_ptr<PlanCheck>(new PlanCheck(trace, planned, values, inputs));
-  } catch (const c10::OutOfMemoryError&) {
-    report_no_memory_to_check();
+  } catch (const c10::Error& error) {
+    report_unchecked(error);
     return nullptr;
   }
 }
@@ -145,8 +145,8 @@ bool PlanCheck::compare_with(Execution& reference) {
   const auto restore = c10::make_scope_exit([&] { after_real_run.restore(); });
   try {
     planned_.failed_check = !run_beside(reference);
-  } catch (const c10::OutOfMemoryError&) {
-    report_no_memory_to_check();
+  } catch (const c10::Error& error) {
+    report_unchecked(error);
     return false;
   }
   if (planned_.failed_check) return false;

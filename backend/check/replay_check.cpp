@@ -97,16 +97,16 @@ ReplayVerdict check_replay(Execution& execution, const Section& section, c10::fu
   std::vector<c10::Storage> expected;
   try {
     expected = runs.emplace(execution, section).launch_one_by_one(nullptr);
-  } catch (const c10::OutOfMemoryError&) {
-    report_no_memory_to_check();
+  } catch (const c10::Error& error) {
+    report_unchecked(error);
     return ReplayVerdict::NotRun;
   }
   const std::vector<c10::Storage> replayed = execution.storages();  // the replay releases some
   replay();
   try {
     if (outputs_agree(execution, section, *runs, replayed, expected)) return ReplayVerdict::Passed;
-  } catch (const c10::OutOfMemoryError&) {
-    report_no_memory_to_check();
+  } catch (const c10::Error& error) {
+    report_unchecked(error);
   }
   for (const Section::External& external : section.externals) {
     if (!external.is_written) continue;

@@ -9,7 +9,7 @@ namespace braid {
 
 enum class ReplayVerdict : uint8_t {
   Passed,
-  /// Or the comparison ran out of memory. The outputs now hold the results of the steps instead.
+  /// Or the comparison could not be made. The outputs now hold the results of the steps instead.
   Failed,
   /// There was no memory for the copies. Nothing has run.
   NotRun,

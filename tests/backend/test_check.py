@@ -5,6 +5,7 @@ import itertools
 
 import pytest
 import torch
+from support import null_cuda
 from support.counters import counting
 from support.data import noise
 from support.device import BUILT_WITH_CUDA, DEFAULT_CODEGEN, DEVICE, checking, load_shim, on_a_gpu, use_codegen
@@ -184,3 +185,12 @@ def test_the_variable_turns_it_on():
         print(torch.braid.stats()["checks_passed"])
     """
     assert [output_of(run_source(source, BRAID_CHECK=value)) for value in "01"] == ["0", "1"]
+
+
+@pytest.mark.needs_double
+def test_without_memory_for_the_check_the_builtins_run():
+    x = torch.empty(1 << 26, device=DEVICE).zero_()
+    torch.braid.empty_cache()
+    with null_cuda.free_memory(x.nbytes // 2), counting() as counts, pytest.warns(UserWarning, match="could not check"):
+        x.mul_(2).add_(1)[0].item()
+    assert (counts["ops_builtin"], counts["ops_fused"], counts["checks_failed"]) == (2, 0, 0)
