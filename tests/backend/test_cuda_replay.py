@@ -135,7 +135,8 @@ def test_a_long_training_step_replays_in_segments():
     counts = {name: total - before[name] for name, total in torch.braid.stats().items()}
     torch.testing.assert_close(losses, list(train("cpu", 20)), rtol=1e-6, atol=0)
     assert counts["graphs_run"] >= 4 * 5
-    assert counts["cuda_graphs_replayed"] >= counts["graphs_run"] - 4  # backward's last segment may be too short
+    # Backward's last segment and the optimizer may have too few launches to gain from a graph.
+    assert counts["cuda_graphs_replayed"] >= counts["graphs_run"] - 4 * 2
     assert counts["cuda_graphs_captured"] == 0
 
 
@@ -159,10 +160,14 @@ def test_loops_that_hold_the_last_step_soon_replay_every_step(habit):
             total = total + loss.detach() if habit == "sums its losses" else loss
             yield total.item()
 
-    with counting() as counts:
-        losses = list(train(DEVICE))
+    steps = train(DEVICE)
+    losses = [next(steps) for _ in range(10)]
+    before = torch.braid.stats()
+    losses += steps
+    counts = {name: total - before[name] for name, total in torch.braid.stats().items()}
     torch.testing.assert_close(losses, list(train("cpu")), rtol=1e-4, atol=0)
-    assert counts["cuda_graphs_replayed"] >= counts["graphs_run"] * 2 // 3
+    assert counts["graphs_run"] >= 20 * 2
+    assert counts["cuda_graphs_replayed"] >= counts["graphs_run"] - 20  # the optimizer alone is too short for a graph
 
 
 def test_emptying_the_cache_releases_graphs_and_they_come_back():
