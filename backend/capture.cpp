@@ -7,6 +7,7 @@
 #include "backend/generator.h"
 #include "backend/recorder_lock.h"
 #include "backend/target.h"
+#include "ops/tensor_lists.h"
 
 namespace braid {
 namespace {
@@ -22,14 +23,6 @@ bool has_contents(const at::Tensor& tensor) {
   const RecorderLock lock;
   const LazyBuffer& buffer = buffer_of(*tensor.unsafeGetTensorImpl());
   return buffer.backing || buffer.slot >= 0;
-}
-
-template <class Visit>
-void for_each_tensor(c10::ArrayRef<c10::IValue> values, const Visit& visit) {
-  for (const c10::IValue& value : values) {
-    if (value.isTensor() && value.toTensor().defined()) visit(value.toTensor());
-    if (value.isList()) for_each_tensor(value.toListRef(), visit);
-  }
 }
 
 c10::ArrayRef<c10::IValue> arguments_of(const at::RecordFunction& op) {

@@ -10,6 +10,7 @@
 #include "backend/recorder_lock.h"
 #include "backend/target.h"
 #include "ops/shape_rules.h"
+#include "ops/tensor_lists.h"
 
 namespace braid {
 namespace {
@@ -32,21 +33,25 @@ std::optional<size_t> returned_argument(const c10::FunctionSchema& schema, size_
 
 template <class Make>
 Stack with_tensors_replaced(const Stack& arguments, const Make& make) {
-  const auto replace = [&](const c10::IValue& value) {
-    return value.isTensor() && value.toTensor().is_privateuseone() ? c10::IValue(make(Layout::of(value.toTensor())))
-                                                                   : value;
+  const auto replace = [&](const at::Tensor& tensor) {
+    return tensor.is_privateuseone() ? make(Layout::of(tensor)) : tensor;
   };
-  Stack replaced;
-  for (const c10::IValue& argument : arguments) {
-    if (!argument.isList()) {
-      replaced.push_back(replace(argument));
-      continue;
-    }
-    c10::impl::GenericList list(argument.toList().elementType());
-    for (const c10::IValue& element : argument.toListRef()) list.push_back(replace(element));
-    replaced.emplace_back(list);
+  return c10::fmap(arguments, [&](const c10::IValue& argument) { return map_tensors(argument, replace); });
+}
+
+/// Replaces the caller's lists with copies, of the types that C++ gives them. TorchScript may change a list that a Call
+/// would keep, and passes for a `Tensor?[]` either a list of tensors or one that IValue does not know as optional ones.
+void take_over_lists(const c10::FunctionSchema& schema, Stack& stack) {
+  const c10::TypePtr optional_tensor = c10::getTypePtr<std::optional<at::Tensor>>();
+  const size_t count = schema.arguments().size();
+  for (size_t i = 0; i < count; ++i) {
+    c10::IValue& argument = torch::jit::peek(stack, i, count);
+    if (!argument.isList()) continue;
+    c10::impl::GenericList copy = argument.toList().copy();
+    const auto formal = schema.arguments()[i].type()->cast<c10::ListType>();
+    if (formal && *formal->getElementType() == *optional_tensor) copy.unsafeSetElementType(optional_tensor);
+    argument = std::move(copy);
   }
-  return replaced;
 }
 
 /// The smallest layout that kernels treat alike: the same order of strides, with the same gaps and repeats.
@@ -125,14 +130,11 @@ std::vector<int64_t> rule_key(const Call& call) {
 }
 
 bool is_fresh(const at::Tensor& result, const Stack& others) {
-  const auto shares_storage = [&](const c10::IValue& value) {
-    return value.isTensor() && value.toTensor().defined() && &value.toTensor() != &result &&
-           value.toTensor().is_alias_of(result);
-  };
-  return result.is_privateuseone() && result.storage_offset() == 0 &&
-         std::ranges::none_of(others, [&](const c10::IValue& other) {
-           return other.isList() ? std::ranges::any_of(other.toListRef(), shares_storage) : shares_storage(other);
-         });
+  bool is_shared = false;
+  for_each_tensor(others, [&](const at::Tensor& other) {
+    is_shared = is_shared || (&other != &result && other.is_alias_of(result));
+  });
+  return result.is_privateuseone() && result.storage_offset() == 0 && !is_shared;
 }
 
 /// Fills in the call from a real run. It is recordable if its results were fresh tensors and nothing was resized.
@@ -225,6 +227,7 @@ void return_recorded(const Operator& op, Results& results, Stack& stack) {
 
 void call_slowly(const Signature& signature, Recorded outcome, Stack& stack) {
   const Operator& op = signature.op;
+  take_over_lists(op.schema(), stack);
   if (outcome == Recorded::No) return run_and_capture(op, stack);
   Stack arguments = torch::jit::last(stack, op.schema().arguments().size()).vec();
   use_backing_devices(arguments);

@@ -11,6 +11,7 @@
 #include "backend/host_numbers.h"
 #include "backend/target.h"
 #include "lowering/stats.h"
+#include "ops/tensor_lists.h"
 
 namespace braid {
 namespace {
@@ -37,14 +38,12 @@ class Translation {
   explicit Translation(const Operator& op) : op_(op), reason_(op.schema().name().c_str()) {}
 
   c10::IValue to_backing(const c10::IValue& value, bool is_written) {
-    if (value.isTensor()) return to_backing(value.toTensor(), is_written);
     if (value.isGenerator()) return backing_generator(value.toGenerator().unsafeGetGeneratorImpl());
-    return map_list(value, [&](const at::Tensor& tensor) { return to_backing(tensor, is_written); });
+    return map_tensors(value, [&](const at::Tensor& tensor) { return to_backing(tensor, is_written); });
   }
 
   c10::IValue to_braid(const c10::IValue& value) {
-    return value.isTensor() ? to_braid(value.toTensor())
-                            : map_list(value, [&](const at::Tensor& tensor) { return to_braid(tensor); });
+    return map_tensors(value, [&](const at::Tensor& tensor) { return to_braid(tensor); });
   }
 
   /// Gives written tensors the metadata that the op left their backing tensors with.
@@ -78,17 +77,7 @@ class Translation {
     bool is_written;
   };
 
-  template <class Convert>
-  static c10::IValue map_list(const c10::IValue& value, const Convert& convert) {
-    if (!value.isTensorList() && !value.isOptionalTensorList()) return value;
-    c10::impl::GenericList list(value.toList().elementType());
-    for (const c10::IValue& element : value.toListRef())
-      list.push_back(element.isTensor() ? c10::IValue(convert(element.toTensor())) : element);
-    return list;
-  }
-
   at::Tensor to_backing(const at::Tensor& tensor, bool is_written) {
-    if (!tensor.defined()) return tensor;
     if (!tensor.is_privateuseone()) {
       const bool is_number = tensor.is_cpu() && tensor.dim() == 0 && !is_written;
       TORCH_CHECK(is_number || op_.effects.takes_host_tensors,
@@ -124,7 +113,6 @@ class Translation {
   }
 
   at::Tensor to_braid(const at::Tensor& result) {
-    if (!result.defined()) return result;
     check_is_dense(result, op_);
     for (const Pair& pair : pairs_) {
       if (pair.backing.is_same(result) && (pair.is_written || !pair.braid.is_privateuseone())) return pair.braid;
@@ -176,11 +164,11 @@ void run_at_once(const Operator& op, torch::jit::Stack& stack) {
   for (const bool writes_only : {true, false}) {
     for (size_t i = 0; i < arguments.size(); ++i) {
       if (writes_argument(op, arguments, i) != writes_only) continue;
-      for (const c10::IValue& value : arguments[i].isList() ? arguments[i].toListRef() : arguments.slice(i, 1)) {
-        if (!value.isTensor() || !value.toTensor().is_privateuseone() || value.toTensor()._is_zerotensor()) continue;
-        materialize(buffer_of(*value.toTensor().unsafeGetTensorImpl()), writes_only ? Intent::Write : Intent::Read,
+      for_each_tensor(arguments[i], [&](const at::Tensor& tensor) {
+        if (!tensor.is_privateuseone() || tensor._is_zerotensor()) return;
+        materialize(buffer_of(*tensor.unsafeGetTensorImpl()), writes_only ? Intent::Write : Intent::Read,
                     schema.name().c_str());
-      }
+      });
     }
   }
 

@@ -8,22 +8,13 @@
 #include "backend/plan_cache.h"
 #include "backend/recorder_lock.h"
 #include "backend/target.h"
+#include "ops/tensor_lists.h"
 #include "register/registrations.h"
 
 namespace braid {
 namespace {
 
 using c10::ivalue::Future;
-
-/// Converts a tensor, or each one in a list of any depth.
-template <class Convert>
-c10::IValue map_tensors(const c10::IValue& value, const Convert& convert) {
-  if (value.isTensor()) return value.toTensor().defined() ? convert(value.toTensor()) : value.toTensor();
-  if (!value.isList()) return value;
-  c10::impl::GenericList list(value.toList().elementType());
-  for (const c10::IValue& element : value.toListRef()) list.push_back(map_tensors(element, convert));
-  return list;
-}
 
 /// The tensors that one collective works on. It keeps their storages alive, so no plan takes their memory for scratch.
 class Loan {
