@@ -1,5 +1,6 @@
 #include "backend/program.h"
 
+#include <ATen/TracerMode.h>
 #include <ATen/autocast_mode.h>
 #include <c10/util/ScopeExit.h>
 
@@ -298,6 +299,8 @@ void CapturedProgram::append_to(Capture& capture, at::TensorList inputs, const s
 }
 
 std::vector<at::Tensor> CapturedProgram::run(at::TensorList inputs) {
+  TORCH_CHECK(!at::tracer::impl::is_dispatch_enabled(),
+              "braid: torch.jit.trace cannot see the ops of a program. Trace the function itself, or save the program");
   std::vector<c10::Storage> fresh;
   fresh.reserve(fresh_slots_.size());
   for (const int slot : fresh_slots_) fresh.push_back(new_lazy_storage(recording_.trace.slots[slot].bytes));

@@ -1,9 +1,8 @@
 // What torch_braid/_archive.py calls.
 
-#include <torch/library.h>
-
 #include "backend/archive.h"
 #include "include/braid/archive.h"
+#include "register/registrations.h"
 
 namespace braid {
 namespace {
@@ -30,7 +29,7 @@ void load_boxed(const c10::OperatorHandle& /*op*/, torch::jit::Stack* stack) {
 
 }  // namespace
 
-TORCH_LIBRARY_FRAGMENT(braid, library) {
+void define_archive_ops(torch::Library& library) {
   library.def("_save_archive(Capsule program, str forward, str[] names, Tensor[] weights, str path) -> ()",
               torch::CppFunction::makeFromBoxedFunction<&save_boxed>());
   library.def("_load_archive(str path) -> Any", torch::CppFunction::makeFromBoxedFunction<&load_boxed>());

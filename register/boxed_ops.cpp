@@ -4,6 +4,7 @@
 #include "backend/immediate.h"
 #include "register/out_forms.h"
 #include "register/registrations.h"
+#include "register/tracers.h"
 
 namespace braid {
 namespace {
@@ -18,6 +19,7 @@ constexpr auto kAlsoWhole = std::to_array<std::string_view>(
 class BoxedKernel final : public c10::OperatorKernel {
  public:
   void operator()(const c10::OperatorHandle& handle, c10::DispatchKeySet /*keys*/, torch::jit::Stack* stack) {
+    if (decompose_for_tracer(handle, *stack)) return;
     std::call_once(once_, [&] {
       op_.emplace(handle);
       twin_ = functional_twin(handle.schema());

@@ -1,9 +1,9 @@
 // What `python -m torch_braid doctor` asks the library.
 
 #include <torch/headeronly/version.h>
-#include <torch/library.h>
 
 #include "lowering/options.h"
+#include "register/registrations.h"
 
 namespace braid {
 namespace {
@@ -20,6 +20,6 @@ c10::Dict<std::string, std::string> build_info() {
 
 }  // namespace
 
-TORCH_LIBRARY_FRAGMENT(braid, library) { library.def("_build_info", &build_info); }
+void define_build_info_ops(torch::Library& library) { library.def("_build_info", &build_info); }
 
 }  // namespace braid

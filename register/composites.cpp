@@ -10,12 +10,16 @@
 #include <ATen/ops/constant_pad_nd_native.h>
 #include <ATen/ops/dropout_native.h>
 #include <ATen/ops/empty_like.h>
+#include <ATen/ops/gru_cell_native.h>
+#include <ATen/ops/linear.h>
+#include <ATen/ops/lstm_cell_native.h>
 #include <ATen/ops/native_batch_norm.h>
 #include <ATen/ops/roll_native.h>
 
 #include "backend/lazy_buffer.h"
 #include "backend/target.h"
 #include "register/registrations.h"
+#include "register/tracers.h"
 
 namespace braid {
 namespace {
@@ -131,6 +135,40 @@ std::tuple<at::Tensor, at::Tensor> gru_cell(const at::Tensor& input, const at::T
   return {(state - candidate) * (x[1] + h[1]).sigmoid() + candidate, at::Tensor()};
 }
 
+/// Raises the errors of a call, unseen by the tracer. Nothing reads its results.
+template <class Call>
+void check_untraced(const Call& call) {
+  const at::tracer::impl::NoTracerDispatchMode untraced;
+  call();
+}
+
+// The tracer would record the fused cells by name, and neither the CPU nor ONNX has them.
+std::tuple<at::Tensor, at::Tensor> traceable_lstm_cell(const at::Tensor& input, at::TensorList state,
+                                                       const at::Tensor& input_weight, const at::Tensor& hidden_weight,
+                                                       const OptionalTensor& input_bias,
+                                                       const OptionalTensor& hidden_bias) {
+  const auto whole = [&] {
+    return at::native::lstm_cell(input, state, input_weight, hidden_weight, input_bias, hidden_bias);
+  };
+  if (!tracer_expects_parts()) return whole();
+  check_untraced(whole);
+  const auto results = lstm_cell(at::linear(input, input_weight), at::linear(state[0], hidden_weight), state[1],
+                                 input_bias, hidden_bias);
+  return {std::get<0>(results), std::get<1>(results)};
+}
+
+at::Tensor traceable_gru_cell(const at::Tensor& input, const at::Tensor& state, const at::Tensor& input_weight,
+                              const at::Tensor& hidden_weight, const OptionalTensor& input_bias,
+                              const OptionalTensor& hidden_bias) {
+  const auto whole = [&] {
+    return at::native::gru_cell(input, state, input_weight, hidden_weight, input_bias, hidden_bias);
+  };
+  if (!tracer_expects_parts()) return whole();
+  check_untraced(whole);
+  return std::get<0>(
+      gru_cell(at::linear(input, input_weight), at::linear(state, hidden_weight), state, input_bias, hidden_bias));
+}
+
 }  // namespace
 
 void register_composites() {
@@ -145,6 +183,8 @@ void register_composites() {
     aten.impl("_fused_sdp_choice", &choose_attention);
     aten.impl("_thnn_fused_lstm_cell", &lstm_cell);
     aten.impl("_thnn_fused_gru_cell", &gru_cell);
+    aten.impl("lstm_cell", &traceable_lstm_cell);
+    aten.impl("gru_cell", &traceable_gru_cell);
     if (registers_for_cuda()) {
       aten.impl("_scaled_dot_product_flash_attention_for_cpu", &cuda_flash_attention);
     } else {

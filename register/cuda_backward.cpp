@@ -49,7 +49,7 @@ void explain_cuda_backward() {
     torch::autograd::set_default_engine_stub(&ExplainingEngine<>::instance);
 }
 
-TORCH_LIBRARY_FRAGMENT(braid, library) {
+void define_cuda_backward_ops(torch::Library& library) {
   library.def("_cuda_backward_assert_and_message",
               [] { return std::tuple<std::string, std::string>(kEngineAssert, kCauseAndCure); });
 }

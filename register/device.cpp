@@ -124,6 +124,7 @@ class Hooks final : public at::PrivateUse1HooksInterface {
     return on_cuda() ? at::globalContext().getPinnedMemoryAllocator(c10::kCUDA) : &PretendPinnedAllocator::instance();
   }
   void resizePrivateUse1Bytes(const c10::Storage& storage, size_t bytes) const override {
+    const BackingScope scope;  // the copy of the contents is no op of the user's
     resize_storage(storage, bytes);
   }
 };

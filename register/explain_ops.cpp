@@ -1,10 +1,9 @@
 // The ops behind torch.braid.explain. An explanation goes to Python as dicts and lists, whose keys are the fields in
 // python/torch_braid/_explain_data.py.
 
-#include <torch/library.h>
-
 #include "backend/explain.h"
 #include "backend/recorder.h"
+#include "register/registrations.h"
 
 namespace braid {
 namespace {
@@ -107,7 +106,7 @@ void explanation_kernel(const c10::OperatorHandle& /*op*/, torch::jit::Stack* st
 
 }  // namespace
 
-TORCH_LIBRARY_FRAGMENT(braid, library) {
+void define_explain_ops(torch::Library& library) {
   library.def("_start_explaining", [](std::vector<std::string> internal, std::vector<std::string> libraries) {
     return start_explaining({std::move(internal), std::move(libraries)});
   });

@@ -1,5 +1,6 @@
 #include "backend/first_call.h"
 #include "register/registrations.h"
+#include "register/tracers.h"
 
 namespace braid {
 namespace {
@@ -20,6 +21,7 @@ class ForeachKernel final : public c10::OperatorKernel {
   }
 
   void operator()(const c10::OperatorHandle& handle, c10::DispatchKeySet /*keys*/, torch::jit::Stack* stack) {
+    if (decompose_for_tracer(handle, *stack)) return;
     const c10::ArrayRef<c10::IValue> arguments = torch::jit::last(*stack, handle.schema().arguments().size());
     const size_t count = arguments[0].toListRef().size();
     TORCH_CHECK(count > 0, "Tensor list must have at least one tensor.");

@@ -32,6 +32,13 @@ bool initialize() {
   register_distributed();
   explain_cuda_backward();
   register_braid_ops();
+  auto& own = *new torch::Library(torch::Library::FRAGMENT, "braid", std::nullopt, __FILE__, __LINE__);
+  define_archive_ops(own);
+  define_build_info_ops(own);
+  define_cuda_backward_ops(own);
+  define_explain_ops(own);
+  define_program_ops(own);
+  hide_own_ops();  // after all of them are defined
   register_python_module();
   return true;
 }

@@ -98,7 +98,7 @@ void define(torch::Library& library, const std::string& name, const char* signat
 
 }  // namespace
 
-TORCH_LIBRARY_FRAGMENT(braid, library) {
+void define_program_ops(torch::Library& library) {
   define<begin_capture>(library, "_begin_capture", "(Tensor[] inputs, bool is_strict) -> (Capsule?, Tensor[])");
   define<stop_capture>(library, "_stop_capture", "(Capsule capture) -> ()");
   define<finish_capture>(library, "_finish_capture",

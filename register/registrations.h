@@ -27,6 +27,13 @@ void register_autocast();
 void register_distributed();
 void explain_cuda_backward();
 void register_braid_ops();
+/// The rest of torch.ops.braid.
+void define_archive_ops(torch::Library& library);
+void define_build_info_ops(torch::Library& library);
+void define_cuda_backward_ops(torch::Library& library);
+void define_explain_ops(torch::Library& library);
+void define_program_ops(torch::Library& library);
+void hide_own_ops();
 void register_python_module();
 
 /// False for an op that only decomposes on the backing device. Taking it over would lose its gradient.
