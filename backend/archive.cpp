@@ -18,7 +18,7 @@ std::string plain_forward(const Recording& recording) {
     parameters += c10::str(", input", k, ": Tensor");
     inputs += c10::str("input", k, ", ");
   }
-  for (size_t k = 0; k < recording.outputs.size(); ++k) outputs += c10::str(k == 0 ? "" : ", ", "outputs[", k, "]");
+  for (size_t k = 0; k < recording.result_count; ++k) outputs += c10::str(k == 0 ? "" : ", ", "outputs[", k, "]");
   return c10::str("def forward(self", parameters, "):\n  outputs = self._run(annotate(List[Tensor], [", inputs,
                   "]))\n  return (", outputs, ")\n");
 }

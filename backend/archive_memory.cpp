@@ -93,7 +93,7 @@ ArchiveMemory::ArchiveMemory(const Recording& recording, const NamedTensors& nam
       if (entry.call->is_written[k]) is_written_[operands[k].slot] = true;
     }
   }
-  for (const Recording::Output& output : recording.outputs) add_access(output.place);
+  for (const Recording::Output& output : recording.results()) add_access(output.place);
   for (int slot = 0; slot < std::ssize(regions_); ++slot) add_inputs(slot);
   for (int slot = 0; slot < std::ssize(regions_); ++slot) add_weights(slot, names);
   // With no tensor to follow, an empty one goes where map_location and `to` send it.
@@ -149,14 +149,14 @@ void ArchiveMemory::add_weights(int slot, const NamedTensors& names) {
     if (captured.place.slot == slot) held.push_back(&captured);
   }
   if (held.empty() || accesses_[slot].empty()) return;
-  const at::Tensor& first = held[0]->tensor;
+  const at::Tensor& first = held[0]->current();
   const auto shift_of = [](const Recording::Captured& each) {
-    return (each.tensor.storage_offset() - each.place.offset) * width_of(each.place.layout.dtype);
+    return (each.current().storage_offset() - each.place.offset) * width_of(each.place.layout.dtype);
   };
   const int64_t shift = shift_of(*held[0]);
   for (const Recording::Captured* each : held) {
-    TORCH_CHECK(is_plain_braid_tensor(each->tensor) && Layout::of(each->tensor) == each->place.layout &&
-                    each->tensor.is_alias_of(first) && shift_of(*each) == shift,
+    TORCH_CHECK(is_plain_braid_tensor(each->current()) && Layout::of(each->current()) == each->place.layout &&
+                    each->current().is_alias_of(first) && shift_of(*each) == shift,
                 "a weight's device, dtype, size or place in memory has changed since it was traced");
   }
 
@@ -178,8 +178,9 @@ void ArchiveMemory::add_weights(int slot, const NamedTensors& names) {
   if (std::ranges::all_of(accesses_[slot], is_covered)) {
     for (const Recording::Captured* each : chosen) {
       const auto named =
-          std::ranges::find_if(names, [&](const auto& pair) { return pair.second.is_same(each->tensor); });
-      add_weight(each->place, each->tensor, named == names.end() ? "" : named->first, each->tensor.requires_grad());
+          std::ranges::find_if(names, [&](const auto& pair) { return pair.second.is_same(each->current()); });
+      add_weight(each->place, each->current(), named == names.end() ? "" : named->first,
+                 each->current().requires_grad());
     }
     return;
   }

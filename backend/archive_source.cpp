@@ -72,7 +72,7 @@ class SourceWriter {
       }
     }
     std::vector<std::string> outputs;
-    for (const Recording::Output& output : recording_.outputs) {
+    for (const Recording::Output& output : recording_.results()) {
       outputs.push_back(output.same_as_input >= 0    ? c10::str("inputs[", output.same_as_input, "]")
                         : output.same_as_output >= 0 ? outputs[output.same_as_output]
                                                      : memory_.tensor_at(output.place, /*is_written=*/false));

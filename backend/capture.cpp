@@ -1,6 +1,7 @@
 #include "backend/capture.h"
 
 #include <ATen/autocast_mode.h>
+#include <torch/csrc/autograd/functions/accumulate_grad.h>
 
 #include <algorithm>
 
@@ -69,7 +70,7 @@ Capture::Capture(at::TensorList inputs, Mode mode)
   observer_ = at::addThreadLocalCallback(at::RecordFunctionCallback(&before_op, &after_op)
                                              .needsInputs(true)
                                              .needsOutputs(true)
-                                             .scopes({at::RecordScope::FUNCTION}));
+                                             .scopes({at::RecordScope::FUNCTION, at::RecordScope::BACKWARD_FUNCTION}));
   current_ = this;
 }
 
@@ -84,6 +85,7 @@ void Capture::stop() {
 // Kernels see storages and the views that composite ops make. Only an observer sees the user's own tensors.
 std::unique_ptr<at::ObserverContext> Capture::before_op(const at::RecordFunction& op) {
   Capture* capture = current_;
+  if (capture != nullptr && op.scope() == at::RecordScope::BACKWARD_FUNCTION) capture->note_backward(op);
   if (capture == nullptr || !std::string_view(op.name()).starts_with("aten::") || !op.operator_name()) return nullptr;
   if (capture->depth_++ == 0) {
     for_each_tensor(arguments_of(op), [&](const at::Tensor& tensor) { capture->note_argument(tensor); });
@@ -105,7 +107,29 @@ bool Capture::is_new(const at::Tensor& tensor) {
   return seen_.try_emplace(tensor.unsafeGetTensorImpl(), tensor.getIntrusivePtr()).second;
 }
 
-void Capture::note_result(const at::Tensor& tensor) { is_new(tensor); }
+void Capture::note_result(const at::Tensor& tensor) {
+  if (is_new(tensor)) made_.insert(tensor.unsafeGetTensorImpl());
+}
+
+bool Capture::is_outside_leaf(const at::Tensor& tensor) const {
+  if (mode_ != Mode::Strict || !is_plain_braid_tensor(tensor) || !tensor.is_leaf()) return false;
+  const auto is_it = [&](const at::Tensor& input) { return input.is_same(tensor); };
+  const bool is_older = tensor.storage().nbytes() == 0 || is_external(token_of(tensor.storage()));
+  return is_older && !made_.contains(tensor.unsafeGetTensorImpl()) && std::ranges::none_of(inputs_, is_it);
+}
+
+void Capture::note_leaf(const at::Tensor& tensor, const LeafUse& use, bool is_fully_seen) {
+  if (is_outside_leaf(tensor)) leaves_.note(tensor, use, is_fully_seen);
+}
+
+void Capture::note_backward(const at::RecordFunction& step) {
+  ran_backward_ = true;
+  const auto node = torch::autograd::get_current_node();
+  const auto* accumulation = dynamic_cast<const torch::autograd::AccumulateGrad*>(node.get());
+  // The engine also reports each node that it visits, under a longer name, whether or not it then runs it.
+  if (accumulation != nullptr && node->name() == step.name() && is_outside_leaf(accumulation->variable))
+    leaves_.note_accumulation(accumulation->variable);
+}
 
 void Capture::note_argument(const at::Tensor& tensor) {
   if (refusal_ || tensor.unsafeGetTensorImpl()->is_wrapped_number() || !is_new(tensor)) return;
@@ -113,6 +137,7 @@ void Capture::note_argument(const at::Tensor& tensor) {
   if (is_plain_braid_tensor(tensor)) {
     outsider.token = token_of(tensor.storage());
     outsider.version = version_of(tensor);
+    if (tensor.requires_grad()) note_leaf(tensor, {});
     if (outsider.token != nullptr && !is_external(outsider.token)) {
       if (!slots_.contains(outsider.token) && has_contents(tensor)) note_refusal("uses the work of another thread");
       return;
@@ -269,8 +294,72 @@ void Capture::bind_bare_storages(at::TensorList known) {
   for (const auto& [slot, tensor] : bare) recording_.captured.push_back({tensor, place_of(tensor)});
 }
 
-std::shared_ptr<CapturedProgram> Capture::finish(at::TensorList outputs, at::TensorList known) {
+std::vector<bool> Capture::written_slots() const {
+  const Trace& trace = recording_.trace;
+  std::vector<bool> is_written(trace.slots.size());
+  for (const Trace::Entry& entry : trace.entries) {
+    for (size_t k = 0; k < entry.call->operands.size(); ++k) {
+      if (entry.call->is_written[k]) is_written[trace.operands_of(entry)[k].slot] = true;
+    }
+  }
+  return is_written;
+}
+
+/// The gradients that the function left follow its results among the outputs, in the order of the leaves.
+void Capture::bind_gradients(c10::ArrayRef<LeafWatch::Leaf> leaves) {
+  std::unordered_map<const c10::TensorImpl*, size_t> used_by_ops;
+  std::map<int, int> tensors_on_slot;
+  for (const Place& input : recording_.inputs) ++tensors_on_slot[input.slot];
+  for (size_t k = 0; k < recording_.captured.size(); ++k) {
+    const Recording::Captured& captured = recording_.captured[k];
+    ++tensors_on_slot[captured.place.slot];
+    if (storages_.contains(captured.place.slot)) used_by_ops.emplace(captured.tensor.unsafeGetTensorImpl(), k);
+  }
+  const std::vector<bool> is_written = written_slots();
+  size_t next_output = recording_.result_count;
+  for (const LeafWatch::Leaf& leaf : leaves) {
+    GradientEffect effect{leaf.tensor, leaf.use};
+    effect.assigns = leaf.has_new_gradient() || leaf.is_cleared();
+    if (leaf.has_new_gradient()) effect.output = static_cast<int>(next_output++);
+    if (const auto used = used_by_ops.find(leaf.found.unsafeGetTensorImpl()); used != used_by_ops.end()) {
+      Recording::Captured& gradient = recording_.captured[used->second];
+      gradient.owner = leaf.tensor;
+      effect.captured = used->second;
+      effect.may_be_missing = (leaf.use.accumulates || leaf.use.clears_first) && !leaf.use.reads_first &&
+                              tensors_on_slot[gradient.place.slot] == 1;
+    } else if (effect.assigns) {
+      const auto slot = slots_.find(token_of(leaf.tensor.storage()));
+      effect.found = fate_of_found_gradient(leaf, slot != slots_.end() && is_written[slot->second]);
+    } else {
+      continue;
+    }
+    recording_.gradients.push_back(std::move(effect));
+  }
+}
+
+/// Which gradients backward computes depends on the flags. That only matters if it stores them or trains with them.
+void Capture::bind_requires_grad() {
+  const std::vector<bool> is_written = written_slots();
+  const bool accumulates = std::ranges::any_of(recording_.gradients, &LeafUse::accumulates, &GradientEffect::use);
+  const bool trains = ran_backward_ && std::ranges::any_of(recording_.captured, [&](const auto& captured) {
+                        return captured.tensor.requires_grad() && is_written[captured.place.slot];
+                      });
+  if (!accumulates && !trains) return;
+  for (Recording::Captured& captured : recording_.captured) {
+    if (!leaves_.sets_requires_grad(captured.tensor)) captured.requires_grad = captured.tensor.requires_grad();
+  }
+}
+
+std::shared_ptr<CapturedProgram> Capture::finish(at::TensorList results, at::TensorList known) {
   stop();
+  recording_.result_count = results.size();
+  const std::vector<LeafWatch::Leaf> leaves = leaves_.survivors();
+  std::vector<at::Tensor> outputs = results.vec();
+  std::vector<at::Tensor> known_and_gradients = known.vec();
+  for (const LeafWatch::Leaf& leaf : leaves) {
+    if (leaf.has_new_gradient()) outputs.push_back(leaf.tensor.grad());
+    if (leaf.found.defined()) known_and_gradients.push_back(leaf.found);
+  }
   for (size_t k = 0; k < outputs.size(); ++k) {
     if (is_plain_braid_tensor(outputs[k])) {
       note_argument(outputs[k]);
@@ -282,7 +371,9 @@ std::shared_ptr<CapturedProgram> Capture::finish(at::TensorList outputs, at::Ten
     for (const at::Tensor& input : inputs_) recording_.inputs.push_back(place_of(input));
     bind_outsiders();
     for (size_t k = 0; k < outputs.size(); ++k) bind_output(outputs, k);
-    bind_bare_storages(known);
+    bind_bare_storages(known_and_gradients);
+    bind_gradients(leaves);
+    bind_requires_grad();
   }
   raise_refusal();
   if (refusal_) {

@@ -52,7 +52,7 @@ class Capture {
   void stop();
   /// Null if the run cannot be repeated, which a strict capture raises. `known` are tensors that the function may have
   /// used through an alias that no op made, such as `.data`.
-  std::shared_ptr<CapturedProgram> finish(at::TensorList outputs, at::TensorList known = {});
+  std::shared_ptr<CapturedProgram> finish(at::TensorList results, at::TensorList known = {});
 
   /// Holds a table that owns calls which are appended.
   void keep(const std::shared_ptr<CallTable>& table);
@@ -66,6 +66,9 @@ class Capture {
   /// The function hands a tensor to an op, or gets one from it.
   void note_argument(const at::Tensor& tensor);
   void note_result(const at::Tensor& tensor);
+  /// The function does something with a leaf that no op shows. Any tensor but a leaf from outside it is ignored.
+  /// `is_fully_seen` promises, before the function begins, to note each access to the gradient.
+  void note_leaf(const at::Tensor& tensor, const LeafUse& use, bool is_fully_seen = false);
   /// The function addresses the storage from its start.
   void pin(const c10::Storage& storage);
 
@@ -86,6 +89,8 @@ class Capture {
   static std::unique_ptr<at::ObserverContext> before_op(const at::RecordFunction& op);
   static void after_op(const at::RecordFunction& op, at::ObserverContext* context);
 
+  void note_backward(const at::RecordFunction& step);
+  bool is_outside_leaf(const at::Tensor& tensor) const;
   /// For where nothing may be thrown: `finish` reports it.
   void note_refusal(const std::string& what);
   void raise_refusal() const;
@@ -97,6 +102,9 @@ class Capture {
   void bind_outsiders();
   void bind_output(at::TensorList outputs, size_t index);
   void bind_bare_storages(at::TensorList known);
+  std::vector<bool> written_slots() const;
+  void bind_gradients(c10::ArrayRef<LeafWatch::Leaf> leaves);
+  void bind_requires_grad();
 
   static inline thread_local Capture* current_ = nullptr;
 
@@ -115,6 +123,11 @@ class Capture {
   /// For each external slot that an op uses, its whole storage.
   std::map<int, at::Tensor> storages_;
   std::vector<Outsider> outsiders_;
+  /// Only a strict capture fills it: the callers of lenient ones keep autograd to themselves.
+  LeafWatch leaves_;
+  bool ran_backward_ = false;
+  /// The tensors that ops of the function made.
+  std::unordered_set<const c10::TensorImpl*> made_;
   /// Weak references keep the addresses from being used again.
   std::unordered_map<const c10::TensorImpl*, c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>> seen_;
 };

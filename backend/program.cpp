@@ -2,6 +2,7 @@
 
 #include <ATen/TracerMode.h>
 #include <ATen/autocast_mode.h>
+#include <ATen/core/grad_mode.h>
 #include <c10/util/ScopeExit.h>
 
 #include <algorithm>
@@ -130,7 +131,7 @@ CapturedProgram::CapturedProgram(Recording recording)
 }
 
 const at::Tensor& CapturedProgram::tensor_at(size_t index, at::TensorList inputs) const {
-  return index < inputs.size() ? inputs[index] : recording_.captured[index - inputs.size()].tensor;
+  return index < inputs.size() ? inputs[index] : recording_.captured[index - inputs.size()].current();
 }
 
 const Place& CapturedProgram::place_at(size_t index) const {
@@ -139,7 +140,10 @@ const Place& CapturedProgram::place_at(size_t index) const {
 }
 
 std::string CapturedProgram::name_at(size_t index) const {
-  return index < recording_.inputs.size() ? c10::str("input ", index) : "a parameter or other tensor that it holds";
+  const size_t count = recording_.inputs.size();
+  if (index < count) return c10::str("input ", index);
+  return recording_.captured[index - count].owner.defined() ? "a gradient"
+                                                            : "a parameter or other tensor that it holds";
 }
 
 /// How many bytes further into its storage the tensor lies than the traced one did.
@@ -189,6 +193,15 @@ std::optional<std::string> CapturedProgram::why_not(at::TensorList inputs) const
     const Layout& layout = place_at(index).layout;
     if (!is_plain_braid_tensor(tensor) || !has_layout(tensor, layout))
       return c10::str(name_at(index), " was traced as ", describe(layout), ", and is ", describe(tensor));
+  }
+  for (const Recording::Captured& captured : recording_.captured) {
+    if (!captured.requires_grad || *captured.requires_grad == captured.tensor.requires_grad()) continue;
+    return c10::str("requires_grad was turned ", *captured.requires_grad ? "off" : "on", " for a tensor of size ",
+                    captured.tensor.sizes(), " since its backward was traced");
+  }
+  for (const GradientEffect& effect : recording_.gradients) {
+    if (effect.found != GradientEffect::Found::Used || effect.may_be_missing || effect.leaf.grad().defined()) continue;
+    return c10::str("it reads the gradient of a tensor of size ", effect.leaf.sizes(), ", which has none now");
   }
   for (const External& external : externals_) {
     if (std::optional<std::string> reason = why_not_placed(external, inputs)) return reason;
@@ -298,9 +311,7 @@ void CapturedProgram::append_to(Capture& capture, at::TensorList inputs, const s
   }
 }
 
-std::vector<at::Tensor> CapturedProgram::run(at::TensorList inputs) {
-  TORCH_CHECK(!at::tracer::impl::is_dispatch_enabled(),
-              "braid: torch.jit.trace cannot see the ops of a program. Trace the function itself, or save the program");
+std::vector<at::Tensor> CapturedProgram::run_ops(at::TensorList inputs) {
   std::vector<c10::Storage> fresh;
   fresh.reserve(fresh_slots_.size());
   for (const int slot : fresh_slots_) fresh.push_back(new_lazy_storage(recording_.trace.slots[slot].bytes));
@@ -315,6 +326,51 @@ std::vector<at::Tensor> CapturedProgram::run(at::TensorList inputs) {
   if (!recording_.trace.entries.empty()) execute(inputs, fresh);
   std::vector<at::Tensor> outputs = make_outputs(inputs, fresh);
   for (size_t k = 0; capture != nullptr && k < outputs.size(); ++k) capture->note_result(outputs[k]);
+  return outputs;
+}
+
+void CapturedProgram::prepare_gradients() {
+  using Found = GradientEffect::Found;
+  for (const GradientEffect& effect : recording_.gradients) {
+    if (Capture* capture = Capture::current()) capture->note_leaf(effect.leaf, effect.use);
+    at::Tensor& gradient = effect.leaf.mutable_grad();
+    if (effect.found == Found::Used && !gradient.defined()) {
+      const auto& [slot, layout, offset] = recording_.captured[effect.captured].place;
+      // Adding to -0 changes no number, not even -0.
+      gradient = tensor_on(new_lazy_storage(recording_.trace.slots[slot].bytes), layout, offset).fill_(-0.0);
+    }
+    if (effect.found == Found::DroppedWithWarning && gradient.defined() && !has_warned_.exchange(true)) {
+      TORCH_WARN(
+          "braid: this program replaces the gradients that it finds, and does not add to them, because there were none "
+          "when its backward was traced. Set them to None before each call, or trace it while they exist");
+    }
+    // Freed before the run, as the function would, so that the new gradient can take its memory.
+    if (effect.found == Found::Dropped || effect.found == Found::DroppedWithWarning) gradient.reset();
+  }
+}
+
+void CapturedProgram::assign_gradients(at::TensorList outputs) const {
+  for (const GradientEffect& effect : recording_.gradients) {
+    if (!effect.assigns) continue;
+    at::Tensor& gradient = effect.leaf.mutable_grad();
+    if (effect.output < 0) {
+      gradient.reset();
+    } else if (effect.found == GradientEffect::Found::AddedTo && gradient.defined()) {
+      const at::NoGradGuard no_grad;
+      gradient.add_(outputs[effect.output]);
+    } else {
+      gradient = outputs[effect.output];
+    }
+  }
+}
+
+std::vector<at::Tensor> CapturedProgram::run(at::TensorList inputs) {
+  TORCH_CHECK(!at::tracer::impl::is_dispatch_enabled(),
+              "braid: torch.jit.trace cannot see the ops of a program. Trace the function itself, or save the program");
+  prepare_gradients();
+  std::vector<at::Tensor> outputs = run_ops(inputs);
+  assign_gradients(outputs);
+  outputs.resize(recording_.result_count);
   return outputs;
 }
 

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "backend/gradients.h"
 #include "backend/recorder.h"
 #include "backend/trace.h"
 
@@ -23,9 +25,16 @@ struct Place {
 struct Recording {
   /// A tensor that the function used without getting it as an input: a parameter, a buffer or a constant.
   struct Captured {
+    /// What a call works on: the present gradient of `owner` if there is one, and otherwise `tensor`.
+    const at::Tensor& current() const { return owner.defined() && owner.grad().defined() ? owner.grad() : tensor; }
+
     /// The user's own tensor, so that updates to it are seen.
     at::Tensor tensor;
     Place place;
+    /// The leaf whose gradient it was, if any.
+    at::Tensor owner = {};
+    /// Set if the function's ops depend on it.
+    std::optional<bool> requires_grad = {};
   };
   struct Output {
     Place place;
@@ -40,13 +49,18 @@ struct Recording {
     at::Tensor tensor, copy;
   };
 
+  c10::ArrayRef<Output> results() const { return c10::ArrayRef(outputs).slice(0, result_count); }
+
   /// Each slot with `is_input` has at least one input or captured tensor on it, and ops may reach any part of its
   /// storage. Any other slot starts without contents: it is an op's result, or came from `empty`. Slots that no op
   /// touches come last.
   Trace trace;
   std::vector<Place> inputs;
   std::vector<Captured> captured;
+  /// The function's results, and then the gradients that it leaves.
   std::vector<Output> outputs;
+  size_t result_count = 0;
+  std::vector<GradientEffect> gradients;
   std::vector<Foreign> foreign;
   /// Slots that were addressed from the start of their storage, so that their tensors cannot move within it.
   std::vector<int> pinned_slots;
@@ -104,6 +118,9 @@ class CapturedProgram {
   int64_t shift_of(size_t index, at::TensorList inputs) const;
   std::optional<std::string> why_not_placed(const External& external, at::TensorList inputs) const;
   std::optional<std::string> why_not_apart(at::TensorList inputs) const;
+  void prepare_gradients();
+  void assign_gradients(at::TensorList outputs) const;
+  std::vector<at::Tensor> run_ops(at::TensorList inputs);
   void execute(at::TensorList inputs, const std::vector<c10::Storage>& fresh);
   std::vector<at::Tensor> make_outputs(at::TensorList inputs, const std::vector<c10::Storage>& fresh) const;
   void append_to(Capture& capture, at::TensorList inputs, const std::vector<c10::Storage>& fresh) const;
@@ -117,6 +134,7 @@ class CapturedProgram {
   /// The trace's operands on external slots: the position and the element size of each.
   std::vector<std::pair<uint32_t, int64_t>> external_operands_;
   bool writes_externals_ = false;
+  std::atomic<bool> has_warned_ = false;
 
   // Under the recorder's lock.
   LinkedTrace linked_;

@@ -50,19 +50,46 @@ torch::jit::Stack stop_capture(const torch::jit::Stack& arguments) {
   return {};
 }
 
-/// Returns the program, if there is one, and the tensors that it holds.
+/// Before the function begins. `is_fully_seen` promises a call of `note_leaf` for each access to their gradients.
+torch::jit::Stack watch_leaves(const torch::jit::Stack& arguments) {
+  for (const at::Tensor& leaf : arguments[1].toTensorVector())
+    held_by<CaptureHandle>(arguments[0]).capture.note_leaf(leaf, {}, arguments[2].toBool());
+  return {};
+}
+
+torch::jit::Stack note_leaf(const torch::jit::Stack& arguments) {
+  const std::string_view access = arguments[2].toStringView();
+  const LeafUse use{.reads_first = access == "read",
+                    .clears_first = access == "clear",
+                    .accesses = access != "requires_grad",
+                    .sets_requires_grad = access == "requires_grad"};
+  held_by<CaptureHandle>(arguments[0]).capture.note_leaf(arguments[1].toTensor(), use);
+  return {};
+}
+
+/// Returns the program, if there is one, the tensors that it holds, and the leaves whose gradients it follows.
 torch::jit::Stack finish_capture(const torch::jit::Stack& arguments) {
   const std::shared_ptr<CapturedProgram> program =
       held_by<CaptureHandle>(arguments[0]).capture.finish(arguments[1].toTensorVector(), arguments[2].toTensorVector());
+  if (!program) return {c10::IValue(), Tensors(), Tensors()};
   Tensors held;
-  if (!program) return {c10::IValue(), held};
   for (const Recording::Captured& captured : program->recording().captured) held.push_back(captured.tensor);
   for (const Recording::Foreign& foreign : program->recording().foreign) held.push_back(foreign.tensor);
-  return {new_capsule<ProgramHandle>(program), held};
+  return {new_capsule<ProgramHandle>(program), held,
+          c10::fmap(program->recording().gradients, [](const GradientEffect& effect) { return effect.leaf; })};
 }
 
+struct KeptWarnings final : c10::WarningHandler {
+  void process(const c10::Warning& warning) override { messages.push_back(warning.msg()); }
+  std::vector<std::string> messages;
+};
+
+/// Returns the results and any warnings, which torch.ops would print and not give to Python's filters.
 torch::jit::Stack call_program(const torch::jit::Stack& arguments) {
-  return {Program(held_by<ProgramHandle>(arguments[0]).program)(arguments[1].toTensorVector())};
+  KeptWarnings warnings;
+  const c10::WarningUtils::WarningHandlerGuard keeping(&warnings);
+  Tensors results = Program(held_by<ProgramHandle>(arguments[0]).program)(arguments[1].toTensorVector());
+  return {std::move(results), warnings.messages.empty() ? c10::IValue() : c10::IValue(warnings.messages)};
 }
 
 torch::jit::Stack new_program_cache(const torch::jit::Stack& /*arguments*/) { return {new_capsule<ProgramCache>()}; }
@@ -100,10 +127,16 @@ void define(torch::Library& library, const std::string& name, const char* signat
 
 void define_program_ops(torch::Library& library) {
   define<begin_capture>(library, "_begin_capture", "(Tensor[] inputs, bool is_strict) -> (Capsule?, Tensor[])");
+  define<watch_leaves>(library, "_watch_leaves", "(Capsule capture, Tensor[] leaves, bool is_fully_seen) -> ()");
+  define<note_leaf>(library, "_note_leaf", "(Capsule capture, Tensor leaf, str access) -> ()");
   define<stop_capture>(library, "_stop_capture", "(Capsule capture) -> ()");
   define<finish_capture>(library, "_finish_capture",
-                         "(Capsule capture, Tensor[] outputs, Tensor[] known) -> (Capsule?, Tensor[])");
-  define<call_program>(library, "_call_program", "(Capsule program, Tensor[] inputs) -> Tensor[]");
+                         "(Capsule capture, Tensor[] outputs, Tensor[] known) -> (Capsule?, Tensor[], Tensor[])");
+  define<call_program>(library, "_call_program", "(Capsule program, Tensor[] inputs) -> (Tensor[], str[]?)");
+  // The kernel of a definition runs at autograd's key, before any dispatch mode could see the call.
+  library.impl("_call_program", c10::DispatchKey::Autograd, torch::CppFunction::makeFallthrough());
+  library.impl("_call_program", c10::DispatchKey::CompositeExplicitAutograd,
+               torch::CppFunction::makeFromBoxedFunction<&boxed<call_program>>());
   define<new_program_cache>(library, "_new_program_cache", "() -> Capsule");
   define<call_cached_program>(library, "_call_cached_program",
                               "(Capsule cache, Tensor[] tensors, Scalar[] numbers) -> (Tensor[]?, Scalar[], bool)");

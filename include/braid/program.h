@@ -29,8 +29,8 @@ class Program {
 };
 
 /// Runs `function` once, without autograd, and returns what it did on the braid device. The program holds the other
-/// tensors that the function used, and sees later updates to them. Throws a c10::Error at anything that cannot be
-/// repeated, such as a read of a value.
+/// tensors that the function used, and sees later updates to them. If the function runs backward, each call updates
+/// the leaves' gradients. Throws a c10::Error at anything that cannot be repeated, such as a read of a value.
 Program trace(const std::function<std::vector<at::Tensor>(at::TensorList)>& function, at::TensorList inputs);
 
 }  // namespace braid

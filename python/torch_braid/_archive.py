@@ -30,11 +30,11 @@ def _numbered(leaves: list[object]) -> list[object]:
     return [Placeholder(next(count)) if leaf is _Tensor else leaf for leaf in leaves]
 
 
-def _named_weights(modules: list[nn.Module], names: list[str]) -> dict[str, torch.Tensor]:
+def _named_weights(modules: list[tuple[nn.Module, str]]) -> dict[str, torch.Tensor]:
     """Name tensors as in their outermost module, after that module's own name if there are several."""
-    inner = {id(child) for module in modules for child in module.children()}
+    inner = {id(child) for module, _ in modules for child in module.children()}
     roots: dict[str, nn.Module] = {}
-    for module, name in zip(modules, names, strict=True):
+    for module, name in modules:
         if id(module) not in inner:
             stem = re.sub(r"\W+", "_", name).strip("_")
             roots[f"{stem}_{len(roots)}" if stem in roots else stem] = module
@@ -50,5 +50,5 @@ def _named_weights(modules: list[nn.Module], names: list[str]) -> dict[str, torc
 def save(program: Program, path: str | os.PathLike[str]) -> None:
     args, kwargs = program._input_spec.unflatten(_numbered(program._input_leaves))
     forward = forward_source(args, kwargs, program._output_spec.unflatten(_numbered(program._output_leaves)))
-    weights = _named_weights(program._watch._modules, program._watch._names)
+    weights = _named_weights(program._watch.modules)
     torch.ops.braid._save_archive(program._handle, forward, list(weights), list(weights.values()), os.fspath(path))

@@ -1,120 +1,108 @@
-"""Notices when a traced function would no longer find the tensors and modules that it was traced with."""
+"""Finds the Python objects that a traced function can reach, and which of them its code can read."""
 
 from __future__ import annotations
 
-import dis
-import functools
-import operator
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
-from types import CodeType, FunctionType, MethodType, ModuleType
-from typing import Any, NamedTuple
+from types import FunctionType
+from typing import Any
 
 import torch
 from torch import nn
 
-_MISSING = object()
-_WITHOUT_REFERENCES = (type(None), int, float, str, bytes, type, ModuleType)
+from torch_braid._references import MISSING, REGISTRIES, Kind, Reference, is_a, names_in, references_of
+
+_WITHOUT_REFERENCES = (type(None), int, float, str, bytes)
+_CONTAINERS = (dict, list, tuple, deque, set, frozenset)
+# A larger container is taken for data, such as a vocabulary, which would cost too much to compare at each call.
+MAX_WATCHED_ITEMS = 256
+FORWARD_HOOKS = ("_forward_pre_hooks", "_forward_hooks")
+BACKWARD_HOOKS = ("_backward_pre_hooks", "_backward_hooks")
+# What Python and nn.Module read for code that never names it.
+_IMPLICIT_NAMES = (
+    *("forward", *REGISTRIES, *FORWARD_HOOKS, "__call__", "__wrapped__", "__enter__", "__exit__", "__bool__"),
+    *("__getattr__", "__getattribute__", "__getitem__", "__contains__", "__iter__", "__next__", "__len__"),
+)
 
 
-class _Attributes:
-    """An object's attributes, as items."""
+class Roots:
+    """Stands, in a closure, for the objects that another closure began from."""
 
-    def __init__(self, owner: object) -> None:
-        self._owner = owner
-
-    def __getitem__(self, name: str) -> object:
-        try:
-            return getattr(self._owner, name)
-        except (AttributeError, ValueError):  # an empty cell raises the second
-            return _MISSING
+    def __init__(self, roots: dict[str, object]) -> None:
+        self.roots = roots
 
 
-class _Reference(NamedTuple):
-    """`holder[key]` was `value`. The name is for errors."""
-
-    holder: Any
-    key: Any
-    value: Any
-    name: str
-
-    def holds(self) -> bool:
-        try:
-            return self.holder[self.key] is self.value
-        except LookupError:
-            return False
-
-
-def _is_a(value: object, kinds: type | tuple[type, ...]) -> bool:
-    """Unlike isinstance, this wakes no proxy or lazy import."""
-    return issubclass(type(value), kinds)
-
-
-@functools.lru_cache(maxsize=1024)
-def _global_names(code: CodeType) -> frozenset[str]:
-    names = frozenset(step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
-    return names.union(*(_global_names(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
-
-
-def _references_of(owner: Any, name: str) -> Iterator[_Reference]:
-    def attribute(source: object, key: str, shown: str) -> _Reference:
-        holder = _Attributes(source)
-        return _Reference(holder, key, holder[key], shown)
-
-    if _is_a(owner, torch.Tensor):
-        if owner.is_leaf:
-            yield attribute(owner, "grad", f"{name}.grad")
-    elif _is_a(owner, dict):
-        for key, value in list(dict.items(owner)):
-            yield _Reference(owner, key, value, f"{name}.{key}" if isinstance(key, str | int) else f"{name}[...]")
-    elif _is_a(owner, (list, tuple, deque)):
-        yield from (_Reference(owner, k, value, f"{name}[{k}]") for k, value in enumerate(owner))
-    elif _is_a(owner, FunctionType):
-        for variable, cell in zip(owner.__code__.co_freevars, owner.__closure__ or (), strict=True):
-            yield attribute(cell, "cell_contents", variable)
-        yield from (attribute(owner, key, f"{name}.{key}") for key in ("__defaults__", "__kwdefaults__"))
-        if not owner.__globals__.get("__name__", "").startswith("torch."):
-            for key in sorted(_global_names(owner.__code__) & owner.__globals__.keys()):
-                yield _Reference(owner.__globals__, key, owner.__globals__[key], key)
-    elif _is_a(owner, MethodType):
-        yield from (attribute(owner, key, "self") for key in ("__self__", "__func__"))
-    elif _is_a(owner, functools.partial):
-        yield from (attribute(owner, key, f"{name}.{key}") for key in ("func", "args", "keywords"))
-    elif type(owner).__dictoffset__ != 0:
-        attributes = object.__getattribute__(owner, "__dict__")
-        for key, value in list(attributes.items()):
-            is_registry = key in ("_parameters", "_buffers", "_modules")
-            yield _Reference(attributes, key, value, name if is_registry else f"{name}.{key}")
-        if _is_a(owner, nn.Module):
-            yield attribute(type(owner), "forward", name)
+def is_data(owner: Any) -> bool:
+    return is_a(owner, _CONTAINERS) and len(owner) > MAX_WATCHED_ITEMS
 
 
 class Closure:
-    """The tensors and modules that can be reached from some objects, and the references that lead to them."""
+    """The objects that can be reached from some roots, and the references that lead to them.
+
+    An attribute can be read if some function that can be read names it. Nothing is run to find out.
+    """
 
     def __init__(self, roots: dict[str, object]) -> None:
+        self.roots = roots
         self.tensors: list[torch.Tensor] = []
-        self._modules: list[tuple[nn.Module, str]] = []
+        self.modules: list[tuple[nn.Module, str]] = []
+        # The attributes that are named, the objects that can be read, and the references by which they can.
+        self.names: set[str] = set(_IMPLICIT_NAMES)
+        self.readable: list[tuple[Any, str]] = []
+        self.readable_references: list[Reference] = []
         # By the id of a value, the references to it, each with the id of its owner.
-        self._incoming: dict[int, list[tuple[_Reference, int]]] = defaultdict(list)
-        self._roots = roots
-        seen = {id(root) for root in roots.values()}
-        queue = deque((root, name) for name, root in roots.items())
-        while queue:
-            owner, name = queue.popleft()
-            if _is_a(owner, torch.Tensor):
-                self.tensors.append(owner)  # type: ignore[arg-type]
-            elif _is_a(owner, nn.Module):
-                self._modules.append((owner, name))  # type: ignore[arg-type]
+        self._incoming: dict[int, list[tuple[Reference, int]]] = defaultdict(list)
+        self._seen = {id(root): root for root in roots.values()}
+        self._queue = deque((root, name) for name, root in roots.items())
+        # Tensors and modules can be found without a name too, as by `vars`.
+        for reference, owner in self._walk_readable():
+            self._follow(reference, owner)
+        for owner, name in self._visits():
             for reference in _references_of(owner, name):
-                if reference.value is _MISSING or _is_a(reference.value, _WITHOUT_REFERENCES):
-                    continue
-                self._incoming[id(reference.value)].append((reference, id(owner)))
-                if id(reference.value) not in seen:
-                    seen.add(id(reference.value))
-                    queue.append((reference.value, reference.name))
+                if reference.kind is not Kind.SHARED or reference.key in self.names:
+                    self._follow(reference, id(owner))
 
-    def _references_to(self, values: Iterable[object]) -> list[_Reference]:
+    def _visits(self) -> Iterator[tuple[Any, str]]:
+        while self._queue:
+            owner, name = self._queue.popleft()
+            if is_a(owner, torch.Tensor):
+                self.tensors.append(owner)  # type: ignore[arg-type]
+            elif is_a(owner, nn.Module):
+                self.modules.append((owner, name))  # type: ignore[arg-type]
+            yield owner, name
+
+    def _follow(self, reference: Reference, owner: int) -> None:
+        value = reference.value
+        if value is MISSING or is_a(value, _WITHOUT_REFERENCES):
+            return
+        self._incoming[id(value)].append((reference, owner))
+        if id(value) not in self._seen:
+            self._seen[id(value)] = value
+            self._queue.append((value, reference.name))
+
+    def _walk_readable(self) -> list[tuple[Reference, int]]:
+        """Return the references that are left over: attributes that nothing names, and the items of data."""
+        unnamed: dict[str, list[tuple[Reference, int]]] = defaultdict(list)
+        left_over = []
+        for owner, name in self._visits():
+            self.readable.append((owner, name))
+            found = [(reference, id(owner)) for reference in _references_of(owner, name)]
+            if is_a(owner, FunctionType):
+                for new_name in sorted(names_in(owner.__code__)[1] - self.names):
+                    self.names.add(new_name)
+                    found += unnamed.pop(new_name, ())
+            for reference, source in found:
+                if reference.kind in (Kind.ATTRIBUTE, Kind.SHARED) and reference.key not in self.names:
+                    unnamed[reference.key].append((reference, source))
+                elif is_data(owner) and not is_a(reference.value, nn.Module):
+                    left_over.append((reference, source))
+                else:
+                    self.readable_references.append(reference)
+                    self._follow(reference, source)
+        return left_over + [pair for pairs in unnamed.values() for pair in pairs if pair[0].kind is Kind.ATTRIBUTE]
+
+    def references_to(self, values: Iterable[object]) -> list[Reference]:
+        """Every reference on a path from the roots to one of the values."""
         references = []
         pending = [id(value) for value in values]
         seen = set(pending)
@@ -126,58 +114,15 @@ class Closure:
                     pending.append(owner)
         return references
 
-    def name_of_new_tensor(self) -> str | None:
-        """Name a braid tensor, other than a gradient, that can be reached now and could not at first."""
-        later = Closure(self._roots)
-        old = {id(tensor) for tensor in self.tensors}
-        for tensor in later.tensors:
-            if id(tensor) not in old and tensor.device.type == "braid":
-                references = [reference for reference, _ in later._incoming[id(tensor)]]
-                if all(reference.key != "grad" for reference in references):
-                    return references[0].name
-        return None
+    def reaches(self, value: object) -> bool:
+        return id(value) in self._seen
 
-    def watch(self, used: list[torch.Tensor]) -> Watch:
-        """After the trace, return a watch on the modules and on the tensors that the function used."""
-        references = self._references_to(used)
-        for reference in references:
-            if not reference.holds():
-                raise RuntimeError(
-                    f"braid: this function cannot be traced, because it replaces {reference.name}, which it also "
-                    "reads. Update it in place, or pass it in and return its next value"
-                )
-        references += filter(_Reference.holds, self._references_to(module for module, _ in self._modules))
-        return Watch(list({id(reference): reference for reference in references}.values()), self._modules)
+    def name_of(self, value: object) -> str:
+        references = self._incoming.get(id(value))
+        return references[0][0].name if references else "a tensor"
 
 
-class Watch:
-    """Checks references, and each module's mode and count of submodules."""
-
-    def __init__(self, references: list[_Reference], modules: list[tuple[nn.Module, str]]) -> None:
-        self._references = references
-        self._holders = [reference.holder for reference in references]
-        self._keys = [reference.key for reference in references]
-        self._values = [reference.value for reference in references]
-        self._modules = [module for module, _ in modules]
-        self._names = [name for _, name in modules]
-        self._children = [module._modules for module in self._modules]
-        self._modes, self._counts = self._read_modules()
-
-    def _read_modules(self) -> tuple[list[bool], list[int]]:
-        return [module.training for module in self._modules], list(map(len, self._children))
-
-    def change(self) -> str | None:
-        """Say what has changed since the trace, if anything has."""
-        try:
-            holds = all(map(operator.is_, map(operator.getitem, self._holders, self._keys), self._values))
-        except LookupError:
-            holds = False
-        if not holds:
-            return next(f"{reference.name} was replaced" for reference in self._references if not reference.holds())
-        modes, counts = self._read_modules()
-        if modes == self._modes and counts == self._counts:
-            return None
-        k = next(k for k in range(len(modes)) if (modes[k], counts[k]) != (self._modes[k], self._counts[k]))
-        if modes[k] == self._modes[k]:
-            return f"the submodules of {self._names[k]} have changed"
-        return f"{self._names[k]} was switched to {'train' if modes[k] else 'eval'}()"
+def _references_of(owner: Any, name: str) -> Iterator[Reference]:
+    if not is_a(owner, Roots):
+        return references_of(owner, name)
+    return (Reference(None, None, root, f"{name}.{key}", Kind.FIXED) for key, root in owner.roots.items())

@@ -91,7 +91,7 @@ class _Graph:
         finally:
             torch.ops.braid._stop_capture(capture)
         outputs = [result for result in results if _is_on_braid(result)]
-        program, _ = torch.ops.braid._finish_capture(capture, outputs, [])
+        program, _, _ = torch.ops.braid._finish_capture(capture, outputs, [])
         sources = _sources_of(results, args)
         if program is None or sources is None:
             self._can_be_captured = False

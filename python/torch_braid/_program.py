@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import importlib
 import numbers
@@ -13,7 +14,9 @@ from typing import Any, NoReturn
 import torch
 from torch.utils import _pytree as pytree
 
-from torch_braid._closure import Closure, Watch
+from torch_braid._closure import Closure
+from torch_braid._leaf_access import LeafAccess
+from torch_braid._watch import Watch, random_states, state_changed_by_trace
 
 # Values that cannot change, and that their type and repr identify.
 _CONSTANTS = (
@@ -85,23 +88,21 @@ class Program:
         )
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        self._check_closure()
+        self._watch.check()
         is_plain = self._takes_only_tensors and not kwargs and all(isinstance(arg, torch.Tensor) for arg in args)
-        outputs = _call_program(self._handle, args if is_plain else self._tensors_of(args, kwargs))
+        outputs, messages = _call_program(self._handle, args if is_plain else self._tensors_of(args, kwargs))
+        for message in messages or ():
+            warnings.warn(message, stacklevel=2)
         leaves = _with_tensors(self._output_leaves, outputs)
         return leaves[0] if self._output_spec.is_leaf() else self._output_spec.unflatten(leaves)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a TorchScript archive with the present weights, which torch.jit.load runs without Braid."""
-        self._check_closure()
+        self._watch.check()
         importlib.import_module("torch_braid._archive").save(self, path)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("braid: a program cannot be pickled or copied. Use its save method, or trace again")
-
-    def _check_closure(self) -> None:
-        if change := self._watch.change():
-            raise RuntimeError(f"braid: this program is out of date, because {change}. Trace it again")
 
     def _tensors_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[torch.Tensor]:
         leaves, spec = _flatten_call(args, kwargs)
@@ -121,18 +122,24 @@ def trace(fn: Callable[..., Any], /, *inputs: Any, **keywords: Any) -> Program:
     """Run `fn(*inputs, **keywords)` once, without autograd, and return a program that repeats its ops.
 
     The program takes tensors with the same dtypes, sizes and strides, and the same other arguments. It sees later
-    updates to parameters and to other braid tensors that `fn` used. Whatever it could not repeat, such as a read of a
-    value, raises an error here.
+    updates to parameters and to other braid tensors that `fn` used, and updates `.grad` if `fn` runs backward. Whatever
+    it could not repeat, such as a read of a value, raises an error here.
     """
     leaves, spec = _flatten_call(inputs, keywords)
     _check_leaves(leaves, "take", lambda leaf: callable(leaf) or isinstance(leaf, torch.Generator))
     input_leaves = _without_tensors(leaves)
     closure = Closure({"self" if isinstance(fn, torch.nn.Module) else "fn": fn, "arguments": input_leaves})
+    known = [tensor for tensor in closure.tensors if type(tensor) in (torch.Tensor, torch.nn.Parameter)]
+    # A function mode turns off the fast paths of attention, so a function that only infers gets none.
+    sees_leaves = "backward" in closure.names
+    host_random = random_states()
     with torch.no_grad():
         capture, stand_ins = torch.ops.braid._begin_capture(_tensors_in(leaves), True)
         try:
+            torch.ops.braid._watch_leaves(capture, [tensor for tensor in known if tensor.requires_grad], sees_leaves)
             args, kwargs = spec.unflatten(_with_tensors(input_leaves, stand_ins))
-            result = fn(*args, **kwargs)
+            with LeafAccess(capture) if sees_leaves else contextlib.nullcontext():
+                result = fn(*args, **kwargs)
         finally:
             torch.ops.braid._stop_capture(capture)
         after, spec_after = _flatten_call(args, kwargs)
@@ -145,14 +152,12 @@ def trace(fn: Callable[..., Any], /, *inputs: Any, **keywords: Any) -> Program:
             )
         outputs, output_spec = pytree.tree_flatten(result)
         _check_leaves(outputs, "return")
-        known = [tensor for tensor in closure.tensors if type(tensor) in (torch.Tensor, torch.nn.Parameter)]
-        handle, used = torch.ops.braid._finish_capture(capture, _tensors_in(outputs), known)
-    watch = closure.watch(used)
-    # It may be a harmless cache, or state that a second run would read: one run cannot tell.
-    if name := closure.name_of_new_tensor():
-        warnings.warn(
-            f"braid: the traced function stored a new tensor in {name}, which its program will neither read nor "
-            "update. If that is state, such as an optimizer's, run the function once before tracing it",
-            stacklevel=2,
-        )
+        handle, used, followed = torch.ops.braid._finish_capture(capture, _tensors_in(outputs), known)
+    later = Closure(closure.roots)
+    watch = Watch(closure, later, used, followed, runs_backward=sees_leaves or bool(followed))
+    changes = list(state_changed_by_trace(closure, later))
+    if random_states()[: len(host_random)] != host_random:
+        changes.append("drew random numbers in Python or NumPy, and its program will use the same ones at each call")
+    for change in changes:
+        warnings.warn(f"braid: the traced function {change}", stacklevel=2)
     return Program(handle, (input_leaves, spec), (_without_tensors(outputs), output_spec), watch)

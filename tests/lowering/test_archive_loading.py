@@ -11,7 +11,7 @@ from support import jit
 from support.archives import bytes_written_by, to_device, write_archive
 from support.compare import assert_holds
 from support.counters import counting
-from support.device import TARGET
+from support.device import DEFAULT_CODEGEN, TARGET, use_codegen
 from torch import Tensor, nn
 
 pytestmark = [pytest.mark.braid_only, pytest.mark.filterwarnings("ignore:.*torch.jit.*:DeprecationWarning")]
@@ -228,3 +228,42 @@ def test_an_archive_from_a_later_pytorch(tmp_path):
         torch.braid.load(write_archive(tmp_path / "a.pt", 99, "x: Tensor", "return x"))
     with pytest.raises(ValueError, match="Unknown builtin op: aten::op_of_the_future"):
         torch.braid.load(write_archive(tmp_path / "b.pt", 10, "x: Tensor", "return torch.op_of_the_future(x)"))
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ("return x[i]",),
+        ("return x[:, i]",),
+        ("return x[i, i]",),
+        ("return torch.index(x, [i])",),
+        ("y = x.clone()", "y[i] = x[0]", "return y"),
+        ("y = x.clone()", "y[:, i] += 1", "return y"),
+        ("return torch.index_put(x, annotate(List[Optional[Tensor]], [i]), x[0], True)",),
+    ],
+    ids=" ".join,
+)
+@pytest.mark.parametrize("inference", [False, True])
+def test_indexing_by_tensors_as_a_first_call(tmp_path, lines, inference):
+    path = write_archive(tmp_path / "model.pt", 10, "x: Tensor, i: Tensor", *lines)
+    use_codegen(DEFAULT_CODEGEN)  # forgets the signatures that Python's calls taught
+    with torch.inference_mode(inference):
+        counts = assert_same_on_braid(torch.braid.load(path), jit.load(path), torch.randn(4, 4), torch.tensor([1, 3]))
+    assert counts["ops_immediate"] == 0
+
+
+def test_a_call_does_not_keep_a_list_that_the_script_changes(tmp_path):
+    lines = ("size = [2]", "y = torch.max_pool2d_with_indices(x, size)[0]", "size[0] = 1", "return y")
+    path = write_archive(tmp_path / "model.pt", 10, "x: Tensor", *lines)
+    use_codegen(DEFAULT_CODEGEN)
+    with torch.inference_mode():  # or else autograd would pass on a copy
+        assert_same_on_braid(torch.braid.load(path), jit.load(path), torch.randn(1, 4, 4))
+
+
+def test_a_custom_op_gets_backing_tensors_in_a_scripts_list(tmp_path):
+    with torch.library._scoped_library("braid_lists_test", "DEF") as library:
+        library.define("total(Tensor?[] terms) -> Tensor")
+        library.impl("total", lambda terms: sum(x for x in terms if x.device.type == TARGET), TARGET.upper())
+        line = "return ops.braid_lists_test.total(annotate(List[Optional[Tensor]], [x, x + 1]))"
+        loaded = torch.braid.load(write_archive(tmp_path / "model.pt", 10, "x: Tensor", line))
+        assert_holds(loaded(torch.ones(2).to("braid")), [3, 3])

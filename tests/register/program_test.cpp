@@ -1,5 +1,6 @@
 #include "include/braid/program.h"
 
+#include <ATen/core/grad_mode.h>
 #include <ATen/ops/full.h>
 #include <gtest/gtest.h>
 
@@ -24,6 +25,42 @@ TEST(TracedProgram, RunsFusedWithoutRecordingAndSeesUpdates) {
   EXPECT_EQ(program({x})[0].item<float>(), 124);
   EXPECT_EQ(braid::stats().ops_recorded, recorded);
   EXPECT_GE(braid::stats().ops_fused, fused + 3);
+}
+
+/// A program for the gradient of `sum(weight * x)`, which is `x`.
+braid::Program trace_backward(const at::Tensor& weight, bool clears) {
+  const auto function = [&](at::TensorList x) {
+    if (clears) weight.mutable_grad().reset();
+    const at::AutoGradMode with_autograd(true);
+    x[0].mul(weight).sum().backward();
+    return std::vector<at::Tensor>();
+  };
+  return braid::trace(function, {filled_on_braid(1, 1)});
+}
+
+TEST(TracedProgram, ReplacesAGradientThatItsFunctionClears) {
+  const at::Tensor weight = filled_on_braid(1, 2).requires_grad_();
+  const braid::Program program = trace_backward(weight, /*clears=*/true);
+  for (const float x : {3.0F, 5.0F}) {
+    EXPECT_TRUE(program({filled_on_braid(1, x)}).empty());
+    EXPECT_EQ(weight.grad().item<float>(), x);
+  }
+  weight.requires_grad_(false);
+  EXPECT_THROW(program({filled_on_braid(1, 7)}), c10::Error);
+  EXPECT_EQ(weight.grad().item<float>(), 5);
+}
+
+TEST(TracedProgram, AddsToThePresentGradientIfItWasTracedWithOne) {
+  const at::Tensor weight = filled_on_braid(1, 2).requires_grad_();
+  weight.mutable_grad() = filled_on_braid(1, 10);
+  const braid::Program program = trace_backward(weight, /*clears=*/false);
+  program({filled_on_braid(1, 3)});
+  EXPECT_EQ(weight.grad().item<float>(), 14);
+  weight.mutable_grad().reset();
+  for (const float total : {3.0F, 6.0F}) {
+    program({filled_on_braid(1, 3)});
+    EXPECT_EQ(weight.grad().item<float>(), total);
+  }
 }
 
 TEST(TracedProgram, RefusesReadsAndOtherInputs) {
