@@ -123,8 +123,9 @@ std::optional<RuleCheck> probe(const Operator& op, const Stack& arguments) {
   }
 }
 
-std::vector<int64_t> rule_key(const Call& call) {
+std::vector<int64_t> rule_key(const Call& call, const Signature& signature) {
   std::vector<int64_t> key = call.structure();
+  key.push_back(static_cast<int64_t>(signature.ranges));
   for (const Layout& layout : call.operands) miniature(layout).append_dims(key);
   return key;
 }
@@ -240,7 +241,7 @@ void call_slowly(const Signature& signature, Recorded outcome, Stack& stack) {
   if (op.declared.shape_rule != nullptr && call.is_recordable) {
     const BackingScope scope;
     predicted = apply_rule(op, arguments);
-    key = rule_key(call);
+    key = rule_key(call, signature);
     check = find_rule_check(key);
     const bool is_small =
         std::ranges::all_of(call.operands, [](const Layout& layout) { return layout.sizes.size() <= kMaxProbedRank; });

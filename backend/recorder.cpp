@@ -14,6 +14,7 @@
 #include "backend/recorder_lock.h"
 #include "backend/run_trace.h"
 #include "backend/target.h"
+#include "lowering/codegen/subnormals.h"
 #include "lowering/stats.h"
 
 namespace braid {
@@ -116,11 +117,13 @@ class Recorder {
   void set_codegen(Codegen& codegen) { codegen_ = &codegen; }
 
  private:
-  /// Of the flags, only the default dtype bears on fusible ops, which are most of the ops.
+  /// Of the flags, only the default dtype and the treatment of subnormals bear on fusible ops, which are most of the
+  /// ops.
   bool settings_changed(bool is_builtin) const {
     if (trace_.entries.empty()) return false;
     return is_builtin ? trace_.settings != Settings::current()
-                      : trace_.settings.default_dtype != c10::get_default_dtype_as_scalartype();
+                      : trace_.settings.default_dtype != c10::get_default_dtype_as_scalartype() ||
+                            trace_.settings.subnormals != subnormal_mode();
   }
 
   Codegen& codegen() {

@@ -1,6 +1,7 @@
 #include "backend/settings.h"
 
 #include "backend/target.h"
+#include "lowering/codegen/subnormals.h"
 
 namespace braid {
 namespace {
@@ -20,6 +21,7 @@ Settings Settings::current() {
            context.float32Precision(precision_backend(), kPrecisionOps[1])},
           context.allowFP16ReductionCuBLAS(),
           context.allowBF16ReductionCuBLAS(),
+          subnormal_mode(),
           context.allowFP16AccumulationCuBLAS(),
           context.deterministicAlgorithms(),
           context.deterministicAlgorithmsWarnOnly(),
@@ -34,6 +36,7 @@ int64_t Settings::code() const {
   for (const at::Float32Precision precision : matmul_and_convolution) code = 8 * code + static_cast<int64_t>(precision);
   for (const Reduction reduction : {half_reduction, bfloat16_reduction})
     code = 8 * code + static_cast<int64_t>(reduction);
+  code = code * 2 * kSubnormalBits + subnormals;
   for (const bool flag :
        {half_accumulation, deterministic, warn_only, cudnn, cudnn_benchmark, cudnn_deterministic, onednn}) {
     code = 2 * code + (flag ? 1 : 0);
@@ -55,6 +58,7 @@ void Settings::apply() const {
                                       half_reduction != Reduction::DisallowReducedPrecisionDisallowSplitK);
   context.setAllowBF16ReductionCuBLAS(bfloat16_reduction == Reduction::AllowReducedPrecisionWithSplitK,
                                       bfloat16_reduction != Reduction::DisallowReducedPrecisionDisallowSplitK);
+  set_subnormal_mode(subnormals);
   context.setAllowFP16AccumulationCuBLAS(half_accumulation);
   context.setDeterministicAlgorithms(deterministic, warn_only);
   context.setUserEnabledCuDNN(cudnn);

@@ -18,6 +18,8 @@ struct Settings {
   c10::ScalarType default_dtype = c10::kFloat;
   std::array<at::Float32Precision, 2> matmul_and_convolution{};
   at::CuBLASReductionOption half_reduction{}, bfloat16_reduction{};
+  /// This one belongs to the thread.
+  unsigned subnormals = 0;
   bool half_accumulation = false;
   bool deterministic = false, warn_only = false;
   bool cudnn = false, cudnn_benchmark = false, cudnn_deterministic = false, onednn = false;

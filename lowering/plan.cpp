@@ -156,6 +156,12 @@ void attribute_ops(Plan& plan, const Graph& graph) {
     }
     call->name = c10::str("braid::fused(", c10::Join(", ", parts), ")");
   }
+  for (const PlanStep& step : plan.steps) {
+    // Their last bits differ, and a tensor has one value.
+    const auto* builtin = std::get_if<Builtin>(&step.action);
+    TORCH_INTERNAL_ASSERT(builtin == nullptr || !fused.contains(builtin->position), names[builtin->position],
+                          " is both a builtin and part of a kernel");
+  }
   plan.fused_ops = std::ssize(fused);
   for (const Operation& op : graph.operations) {
     if (op.absorbed.empty()) continue;

@@ -4,6 +4,8 @@
 #include <c10/util/overflows.h>
 
 #include <algorithm>
+#include <cfloat>
+#include <cmath>
 
 namespace braid {
 namespace {
@@ -12,6 +14,19 @@ template <class T>
 bool fits(const c10::Scalar& number) {
   if (std::is_unsigned_v<T> && number.toDouble() < 0) return false;
   return number.isFloatingPoint() ? !c10::overflows<T>(number.toDouble()) : !c10::overflows<T>(number.toLong());
+}
+
+/// Eager checks a number's sign, and whether it or its negation fits a dtype. So all that lie between two of these, on
+/// one side of zero, pass the same checks. A call whose number is in a new range is a new signature, which eager tries.
+constexpr auto kRangeEnds = std::to_array<double>({0, INT8_MAX, -INT8_MIN, UINT8_MAX, INT16_MAX, -INT16_MIN,
+                                                   /* float16 */ 65504, INT32_MAX, 0x1p31, 0x1p63 - 1024, 0x1p63,
+                                                   /* bfloat16 */ 0x1.fep127, FLT_MAX, DBL_MAX});
+
+int64_t range_of(double number) {
+  if (std::isnan(number)) return INT8_MAX;
+  const int64_t range =
+      std::ranges::find_if(kRangeEnds, [&](double end) { return std::abs(number) <= end; }) - kRangeEnds.begin();
+  return number < 0 ? -range : range;
 }
 
 /// Only these travel as a Long or a Double.
@@ -66,6 +81,14 @@ bool Signature::wraps_to_zero(const c10::Scalar& number) const {
   return static_cast<uint64_t>(number.toLong()) << (64 - bits) == 0;
 }
 
+void Signature::add_scalar(const c10::Scalar& number) {
+  scalars.push_back(bits_of(number));
+  is_recordable = is_recordable && !wraps_to_zero(number);
+  if (!op.declared.is_fusible) return;  // a builtin makes its own checks
+  words.push_back(range_of(number.toDouble()));
+  ranges = ranges << 8 | static_cast<uint8_t>(words.back());
+}
+
 void Signature::encode(const c10::Scalar& number) {
   if (number.isComplex()) {
     const c10::complex<double> value = number.toComplexDouble();
@@ -77,8 +100,8 @@ void Signature::encode(const c10::Scalar& number) {
     words.append({kPinned, static_cast<int64_t>(number.type()), bits_of(number)});
   } else {
     words.append({kNumber, static_cast<int64_t>(number.type())});
-    scalars.push_back(bits_of(number));
-    is_recordable = is_recordable && fits_first_operand(number) && !wraps_to_zero(number);
+    add_scalar(number);
+    is_recordable = is_recordable && fits_first_operand(number);
   }
 }
 
@@ -96,8 +119,7 @@ void Signature::encode_foreign(const at::Tensor& tensor) {
                              : dtype == c10::kLong ? c10::Scalar(*static_cast<const int64_t*>(data))
                                                    : tensor.item();
   words.append({kHostTensor, static_cast<int64_t>(dtype), tensor.unsafeGetTensorImpl()->is_wrapped_number() ? 1 : 0});
-  scalars.push_back(bits_of(number));
-  is_recordable = is_recordable && !wraps_to_zero(number);
+  add_scalar(number);
 }
 
 void Signature::encode_element(const at::Tensor& tensor) {

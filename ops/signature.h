@@ -37,6 +37,8 @@ class Signature {
   c10::SmallVector<c10::TensorImpl*, 8> tensors;
   c10::SmallVector<int64_t, 4> scalars;
   c10::GeneratorImpl* generator = nullptr;
+  /// The ranges of its scalars, folded into one word. Eager's checks cannot tell numbers of one range apart.
+  uint64_t ranges = 0;
   bool is_recordable = true;
   /// It is one tensor's share of a _foreach_ op.
   bool is_of_list = false;
@@ -95,6 +97,7 @@ class Signature {
   }
   void encode(const c10::List<std::optional<at::Tensor>>& list) { encode(c10::IValue(list)); }
 
+  void add_scalar(const c10::Scalar& number);
   bool fits_first_operand(const c10::Scalar& number) const;
   bool wraps_to_zero(const c10::Scalar& number) const;
 

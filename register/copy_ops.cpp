@@ -9,6 +9,7 @@
 #include "ops/to_copy.h"
 #include "register/record_call.h"
 #include "register/registrations.h"
+#include "register/storage_ops.h"
 
 namespace braid {
 namespace {
@@ -56,6 +57,7 @@ at::Tensor to_copy(const at::Tensor& self, std::optional<c10::ScalarType> dtype,
   if (ToCopy::can_be_recorded(self, {dtype, layout, device, pin_memory, non_blocking, format})) {
     return record_call<at::Tensor>(ToCopy::op(), self, dtype, layout, device, pin_memory, non_blocking, format);
   }
+  const OverwrittenTensors by_the_copy;
   return at::native::_to_copy(self, dtype, layout, device, pin_memory, non_blocking && on_cuda(), format);
 }
 

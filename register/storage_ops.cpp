@@ -4,6 +4,7 @@
 
 #include <ATen/EmptyTensor.h>
 #include <ATen/native/Resize.h>
+#include <ATen/native/ResizeCommon.h>
 #include <ATen/native/TensorFactories.h>
 #include <ATen/ops/_reshape_alias_native.h>
 #include <ATen/ops/as_strided_native.h>
@@ -29,19 +30,32 @@ void check_options(std::optional<c10::Device> device, std::optional<bool> pin_me
   TORCH_CHECK(!pin_memory.value_or(false), "Only dense CPU tensors can be pinned");
 }
 
+thread_local bool new_tensors_are_overwritten = false;
+
+bool fills_new_memory() {
+  const at::Context& context = at::globalContext();
+  return context.deterministicAlgorithms() && context.deterministicFillUninitializedMemory();
+}
+
+at::Tensor filled_if_asked(at::Tensor tensor) {
+  if (fills_new_memory() && !new_tensors_are_overwritten) at::native::fill_empty_deterministic_(tensor);
+  return tensor;
+}
+
 at::Tensor empty(c10::IntArrayRef size, std::optional<c10::ScalarType> dtype, std::optional<c10::Layout> /*layout*/,
                  std::optional<c10::Device> device, std::optional<bool> pin_memory,
                  std::optional<c10::MemoryFormat> format) {
   check_options(device, pin_memory);
-  return at::detail::empty_generic(size, c10::GetAllocator(kBraid), kKeys, c10::dtype_or_default(dtype), format);
+  return filled_if_asked(
+      at::detail::empty_generic(size, c10::GetAllocator(kBraid), kKeys, c10::dtype_or_default(dtype), format));
 }
 
 at::Tensor empty_strided(c10::IntArrayRef size, c10::IntArrayRef stride, std::optional<c10::ScalarType> dtype,
                          std::optional<c10::Layout> /*layout*/, std::optional<c10::Device> device,
                          std::optional<bool> pin_memory) {
   check_options(device, pin_memory);
-  return at::detail::empty_strided_generic(size, stride, c10::GetAllocator(kBraid), kKeys,
-                                           c10::dtype_or_default(dtype));
+  return filled_if_asked(
+      at::detail::empty_strided_generic(size, stride, c10::GetAllocator(kBraid), kKeys, c10::dtype_or_default(dtype)));
 }
 
 /// Autograd's stand-in for a gradient of zeros, which has no memory.
@@ -62,11 +76,13 @@ void grow_to_fit(const at::Tensor& self, c10::IntArrayRef size, c10::IntArrayRef
 const at::Tensor& resize_(const at::Tensor& self, c10::IntArrayRef size, std::optional<c10::MemoryFormat> format) {
   TORCH_CHECK(format != c10::MemoryFormat::Preserve, "Unsupported memory format ", *format);
   c10::TensorImpl& impl = *self.unsafeGetTensorImpl();
+  const auto old_bytes = static_cast<int64_t>(self.storage().nbytes());
   if (self.sizes() != size) {
     grow_to_fit(self, size, c10::contiguous_strides(size), self.storage_offset());
     impl.set_sizes_contiguous(size);
   }
   if (format) impl.empty_tensor_restride(*format);
+  if (fills_new_memory()) at::native::fill_resize_deterministic_(self, old_bytes);
   return self;
 }
 
@@ -94,6 +110,9 @@ bool has_compatible_shallow_copy_type(const at::Tensor& self, const at::Tensor& 
 void record_stream(at::Tensor& /*self*/, c10::Stream /*stream*/) {}
 
 }  // namespace
+
+OverwrittenTensors::OverwrittenTensors() : outer_(std::exchange(new_tensors_are_overwritten, true)) {}
+OverwrittenTensors::~OverwrittenTensors() { new_tensors_are_overwritten = outer_; }
 
 void resize_storage(const c10::Storage& storage, size_t bytes) {
   TORCH_CHECK(storage.resizable(), "Trying to resize storage that is not resizable");

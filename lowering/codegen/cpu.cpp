@@ -7,6 +7,7 @@
 #include "lowering/codegen/codegen.h"
 #include "lowering/codegen/cpu_source.h"
 #include "lowering/codegen/host_compiler.h"
+#include "lowering/codegen/subnormals.h"
 #include "lowering/tensorexpr/rewrite.h"
 #include "lowering/tensorexpr/term.h"
 
@@ -15,6 +16,17 @@ namespace {
 
 /// Below this many simple instructions, waking another thread costs more than it saves.
 constexpr int64_t kCostPerThread = 100'000;
+
+/// Every thread treats subnormals as the caller does, or an element's value would depend on which one computed it.
+template <class Work>
+void share_out(int64_t count, int64_t grain, const Work& work) {
+  at::parallel_for(0, count, grain, [&, callers_mode = subnormal_mode()](int64_t begin, int64_t end) {
+    const unsigned own_mode = subnormal_mode();
+    set_subnormal_mode(callers_mode);
+    work(begin, end);
+    set_subnormal_mode(own_mode);
+  });
+}
 
 class CpuKernel final : public Executable {
  public:
@@ -36,12 +48,12 @@ class CpuKernel final : public Executable {
     const int64_t splits = items < 4 * threads ? std::min(threads, source_.max_splits.in(launch.values)) : 1;
     if (threads == 1) return call(0, items, 0, 1, nullptr);
     if (splits == 1) {
-      return at::parallel_for(0, items, (items + threads - 1) / threads,
-                              [&](int64_t begin, int64_t end) { call(begin, end, 0, 1, nullptr); });
+      return share_out(items, (items + threads - 1) / threads,
+                       [&](int64_t begin, int64_t end) { call(begin, end, 0, 1, nullptr); });
     }
     const c10::DataPtr memory = c10::GetCPUAllocator()->allocate(items * splits * source_.partial_bytes);
     auto* partials = static_cast<char*>(memory.get());
-    at::parallel_for(0, splits, 1, [&](int64_t begin, int64_t end) {
+    share_out(splits, 1, [&](int64_t begin, int64_t end) {
       for (int64_t split = begin; split < end; ++split) call(0, items, split, splits, partials);
     });
     call(0, items, splits, splits, partials);
@@ -56,13 +68,10 @@ class CpuKernel final : public Executable {
 /// The instruction set is the one that ATen chose for its own kernels, so ATEN_CPU_CAPABILITY steers both.
 std::vector<std::string> compiler_flags() {
   std::vector<std::string> flags{
-      "-O2", "-fno-tree-vectorize", "-fno-math-errno", "-fno-trapping-math", "-fno-exceptions", "-lm"};
-#if defined(__x86_64__)
-  flags.emplace_back("-lmvec");
+      "-O2", "-fno-tree-vectorize", "-fno-math-errno", "-fno-trapping-math", "-fno-exceptions", "-lm", "-lmvec"};
   const std::string capability = at::get_cpu_capability();
   if (capability.starts_with("AVX")) flags.insert(flags.end(), {"-march=haswell"});
   if (capability == "AVX512") flags.insert(flags.end(), {"-march=skylake-avx512", "-mprefer-vector-width=512"});
-#endif
   return flags;
 }
 
@@ -87,7 +96,8 @@ te::Kernel skip_long_before_byte(const te::Kernel& kernel) {
 class CpuCodegen final : public Codegen {
  public:
   te::Kernel prepare(te::Kernel kernel) override {
-    return te::expand_intrinsics(skip_long_before_byte(kernel), {te::Op::Sigmoid, te::Op::Rsqrt});
+    kernel = te::expand_intrinsics(skip_long_before_byte(kernel), {te::Op::Sigmoid, te::Op::Rsqrt});
+    return te::move_as_bits(std::move(kernel), {c10::kHalf, c10::kBFloat16});
   }
 
   std::unique_ptr<Executable> generate(const te::Kernel& kernel) override {

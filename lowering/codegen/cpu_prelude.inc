@@ -159,6 +159,7 @@ template <class T, class V> INLINE Like<V, Raw<T>> encode(V x) {
   else if constexpr (kSame<T, bool8>) return shorten<R>(x & 1);
   else return shorten<R>(x);
 }
+template <class T, class V> INLINE Like<V, int> bits(V x) { return widen(encode<T>(x)); }
 template <class R, class T> __attribute__((noinline, cold)) static R gather_some(const T* p, Index lanes, Index stride) {
   R raw{};
   for (Index l = 0; l < lanes; ++l) raw[l] = bit_cast<Lane<R>>(p[l * stride]);
@@ -284,34 +285,6 @@ template <class V> INLINE V op_fma(V a, V b, V c) {
 INSTRUCTION(sqrt, "vsqrt", "") INSTRUCTION(rint, ROUND, "$8, ") INSTRUCTION(floor, ROUND, "$9, ")
 INSTRUCTION(ceil, ROUND, "$10, ") INSTRUCTION(trunc, ROUND, "$11, ")
 
-// Vector math comes from glibc's libmvec, which has all of these from 2.35 on. Elsewhere each lane calls libm.
-#define BY_LANE(name, parameters, lane_arguments) \
-  template <class V> INLINE V op_##name parameters { \
-    FOR_LANES(V) a[l] = kIsFloat<V> ? __builtin_##name##f lane_arguments : __builtin_##name lane_arguments; \
-    return a; \
-  }
-#define VARIANT1(name, T, N, symbol) \
-  extern "C" __attribute__((const)) Vec<T, N> symbol(Vec<T, N>); \
-  INLINE Vec<T, N> op_##name(Vec<T, N> a) { return symbol(a); }
-#define VARIANT2(name, T, N, symbol) \
-  extern "C" __attribute__((const)) Vec<T, N> symbol(Vec<T, N>, Vec<T, N>); \
-  INLINE Vec<T, N> op_##name(Vec<T, N> a, Vec<T, N> b) { return symbol(a, b); }
-#if !defined(__x86_64__) || __GLIBC__ * 100 + __GLIBC_MINOR__ < 235
-#define VARIANTS(define, v, name)
-#elif defined(__AVX512F__)
-#define VARIANTS(define, v, name) \
-  define(name, float, 16, _ZGVeN16##v##_##name##f) define(name, float, 8, _ZGVdN8##v##_##name##f) define(name, double, 8, _ZGVeN8##v##_##name)
-#elif defined(__AVX2__)
-#define VARIANTS(define, v, name) \
-  define(name, float, 8, _ZGVdN8##v##_##name##f) define(name, float, 4, _ZGVbN4##v##_##name##f) define(name, double, 4, _ZGVdN4##v##_##name)
-#else
-#define VARIANTS(define, v, name) define(name, float, 4, _ZGVbN4##v##_##name##f) define(name, double, 2, _ZGVbN2##v##_##name)
-#endif
-#define MATH1(name) BY_LANE(name, (V a), (a[l])) VARIANTS(VARIANT1, v, name)
-#define MATH2(name) BY_LANE(name, (V a, V b), (a[l], b[l])) VARIANTS(VARIANT2, vv, name)
-MATH1(exp) MATH1(exp2) MATH1(expm1) MATH1(log) MATH1(log2) MATH1(log10) MATH1(log1p) MATH1(sin) MATH1(cos) MATH1(tan)
-MATH1(asin) MATH1(acos) MATH1(atan) MATH1(sinh) MATH1(cosh) MATH1(tanh) MATH1(erf) MATH1(erfc) MATH2(pow) MATH2(atan2)
-
 // Reductions
 
 #define FOLD(name) struct fold_##name { template <class V> INLINE V apply(V a, V b) { return op_##name(a, b); } };
@@ -334,6 +307,14 @@ template <class V> INLINE V first_lanes(V x, Index lanes, V rest) {
 
 template <class V> INLINE V lanes_from(V x, Index first, V rest) {
   return __builtin_expect(first == 0, 1) ? x : iota<MaskOf<V>>() < (int)first ? rest : x;
+}
+
+// Moves a running sum into `settled`, and leaves in its place what that addition rounded away.
+template <class V> INLINE void settle(V& running, V& settled) {
+  const V sum = settled + running, taken = sum - settled;
+  const V rest = (settled - (sum - taken)) + (running - taken);
+  running = rest == rest ? rest : V{};  // beside an infinity it is NaN
+  settled = sum;
 }
 
 template <class V, class Fold, bool kInDouble = false> struct Accumulator {

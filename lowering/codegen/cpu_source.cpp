@@ -128,6 +128,7 @@ class CpuWriter {
       declare_tile("item");
     }
     out_.compute(everything);
+    if (kernel_.reduces()) out_.line("Index additions = 0;");
     for (int sweep = 0; sweep < passes_.count; ++sweep) write_sweep(sweep, partial_bytes);
     write_outer_stores();
     out_.close();
@@ -147,14 +148,24 @@ class CpuWriter {
     if (lane_axis_ >= 0) out_.bind_axis(lane_axis_, tail_ == Tail::StepsBack ? "least(j, length - kLanes)" : "j");
   }
 
-  std::string accumulator_type(int id) const {
-    constexpr int64_t kShortRow = 512;
+  /// Whether a plain running sum in each lane would be less accurate than eager's.
+  bool is_long_sum(int id, te::DType type) const {
+    constexpr int64_t kShortRow = 256;
     constexpr int64_t kShortColumn = 32;
     const Sym terms = kernel_.count(true);
     const bool is_short =
         terms.is_constant() && terms.hint() <= (in_rows_ && reduced_axes_.empty() ? kShortRow : kShortColumn);
-    return out_.accumulator_type(
-        id, kernel_.exprs[id].op == te::Op::ReduceSum && kernel_.exprs[id].type == te::DType::Float && !is_short);
+    return kernel_.exprs[id].op == te::Op::ReduceSum && kernel_.exprs[id].type == type && !is_short;
+  }
+
+  std::string accumulator_type(int id) const { return out_.accumulator_type(id, is_long_sum(id, te::DType::Float)); }
+
+  /// Long sums of doubles have no wider type to go to.
+  void write_settling(const std::vector<int>& sums, const std::string& used) {
+    if (sums.empty()) return;
+    out_.open("if (++additions % ", kAdditionsPerSettling, " == 0) for (Index k = 0; k < ", used, "; ++k)");
+    for (const int id : sums) out_.line("settle(a", id, "[k].total, settled", id, "[k]);");
+    out_.close();
   }
 
   std::string accumulator(int id) const { return c10::str('a', id, in_rows_ ? "[0]" : "[slot]"); }
@@ -189,9 +200,15 @@ class CpuWriter {
     const std::vector<int> reductions = passes_.reductions(kernel_, sweep);
     const std::vector<int> roots = out_.sweep_roots(passes_, sweep);
     const std::string used = in_rows_ ? "1" : "(tile_end - tile_begin + kLanes - 1) / kLanes";
+    const std::string slots = in_rows_ ? "1" : c10::str(tile_, " / kLanes");
+    std::vector<int> settled_sums;
     for (const int id : reductions) {
-      out_.line(accumulator_type(id), " a", id, '[', in_rows_ ? "1" : c10::str(tile_, " / kLanes"), "];");
+      out_.line(accumulator_type(id), " a", id, '[', slots, "];");
       out_.line("for (Index k = 0; k < ", used, "; ++k) a", id, "[k].start(", out_.identity(id), ");");
+      if (!is_long_sum(id, te::DType::Double)) continue;
+      settled_sums.push_back(id);
+      out_.line("Double settled", id, '[', slots, "];");
+      out_.line("for (Index k = 0; k < ", used, "; ++k) settled", id, "[k] = Double{};");
     }
     const std::vector<int> to_keep = worth_keeping(sweep);
     for (const int id : to_keep)
@@ -219,8 +236,12 @@ class CpuWriter {
       out_.line(accumulator(id), ".add(", value, ");");
     }
     if (sweep == passes_.count - 1) out_.store(true);
+    if (in_rows_) write_settling(settled_sums, used);
     out_.close();
+    if (!in_rows_) write_settling(settled_sums, used);
     out_.close();
+    for (const int id : settled_sums)
+      out_.line("for (Index k = 0; k < ", used, "; ++k) a", id, "[k].add(settled", id, "[k]);");
     if (can_split_) write_exchange(reductions, used, partial_bytes);
     if (in_rows_) finish_reductions(reductions, "all_lanes");
   }

@@ -60,6 +60,11 @@ INLINE void encode(half16& to, float x) { to.bits = bit_cast<unsigned short>((_F
 template <class T, class X> INLINE X rounded(T held, X x) { encode(held, x); return decode(held); }
 INLINE float rounded(bfloat16, float x) { return bit_cast<float>(two_bfloat16(x, 0)); }
 template <class T, class V> INLINE V narrow(V x) { FOR_LANES(V::kLanes) x.at[l] = rounded(T(), x.at[l]); return x; }
+template <class T, int N> INLINE Vec<int, N> bits(Vec<float, N> x) {
+  Vec<int, N> r;
+  FOR_LANES(N) { T held; encode(held, x.at[l]); r.at[l] = held.bits; }
+  return r;
+}
 
 // Memory. Adjacent lanes are always all real, and aligned for accesses of up to 128 bits.
 
@@ -229,6 +234,16 @@ template <class Fold, int kThreads, int kGroup, class V> INLINE V fold_threads(V
     }
   }
   return x;
+}
+
+// Moves a running sum into `settled`, and leaves in its place what that addition rounded away.
+template <class V> INLINE void settle(V& running, V& settled) {
+  FOR_LANES(V::kLanes) {
+    const auto sum = settled.at[l] + running.at[l], taken = sum - settled.at[l];
+    const auto rest = (settled.at[l] - (sum - taken)) + (running.at[l] - taken);
+    running.at[l] = rest == rest ? rest : 0;  // beside an infinity it is NaN
+    settled.at[l] = sum;
+  }
 }
 
 template <class V, class Fold> struct Accumulator {

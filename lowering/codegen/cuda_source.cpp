@@ -236,6 +236,13 @@ class CudaWriter {
     out_.close();
   }
 
+  std::vector<int> float_sums(std::vector<int> reductions) const {
+    std::erase_if(reductions, [&](int id) {
+      return kernel_.exprs[id].op != te::Op::ReduceSum || !c10::isFloatingType(kernel_.exprs[id].type);
+    });
+    return reductions;
+  }
+
   void write_sweep(int sweep) {
     const std::vector<int> reductions = passes_.reductions(kernel_, sweep);
     const std::vector<int> roots = out_.sweep_roots(passes_, sweep);
@@ -243,6 +250,10 @@ class CudaWriter {
     out_.compute(roots);
     const int64_t trips = (inner_units_.hint() + inner_threads_ - 1) / inner_threads_;
     const bool is_short = inner_units_.is_constant() && trips <= 8 && !can_split_;
+    const std::vector<int> settled_sums =
+        inner_units_.is_constant() && trips <= kAdditionsPerSettling ? std::vector<int>() : float_sums(reductions);
+    for (const int id : settled_sums) out_.line(kernel_.exprs[id].type, " settled", id, "{};");
+    if (!settled_sums.empty()) out_.line("unsigned additions", sweep, " = 0;");
     if (is_short) {
       // Unrolled whole, the sweeps share their loads and keep a row in registers.
       out_.line("#pragma unroll");
@@ -271,7 +282,13 @@ class CudaWriter {
       out_.store(true);
       out_.close();
     }
+    if (!settled_sums.empty()) {
+      out_.open("if (++additions", sweep, " % ", kAdditionsPerSettling, " == 0)");
+      for (const int id : settled_sums) out_.line("settle(a", id, ".total, settled", id, ");");
+      out_.close();
+    }
     out_.close();
+    for (const int id : settled_sums) out_.line('a', id, ".add(settled", id, ");");
     fold_threads(reductions);
     if (can_split_) write_exchange(reductions);
     for (const int id : reductions) {
@@ -324,7 +341,8 @@ class CudaWriter {
 }  // namespace
 
 te::Kernel prepare_for_cuda(const te::Kernel& kernel) {
-  return tile_transpose(te::expand_intrinsics(kernel, {te::Op::Sigmoid}));
+  return tile_transpose(
+      te::move_as_bits(te::expand_intrinsics(kernel, {te::Op::Sigmoid}), {c10::kHalf, c10::kBFloat16}));
 }
 
 CudaSource print_cuda_source(const te::Kernel& kernel) { return CudaWriter(kernel).write(); }

@@ -165,6 +165,25 @@ Number convert(Number x, DType from, DType to) {
   return with_memory_type(to, [&]<class T>(T) { return number(value_as<T>(x, from)); });
 }
 
+/// The dtype that a value of this type has in memory of that dtype.
+DType moved_as(DType dtype, DType type) {
+  if (type == te::compute_type(dtype)) return dtype;
+  return dtype == DType::Float ? DType::Int : DType::Short;
+}
+
+Number bits_in_memory(Number x, DType dtype) {
+  const auto value = static_cast<float>(x.real);
+  if (dtype == DType::Float) return number(std::bit_cast<int32_t>(value));
+  return number(dtype == DType::Half ? c10::Half(value).x : c10::BFloat16(value).x);
+}
+
+/// What rounding takes from `a + b`, or 0 if that is not finite.
+double lost_in_sum(double a, double b) {
+  const double sum = a + b;
+  if (!std::isfinite(sum)) return 0;
+  return std::abs(a) >= std::abs(b) ? a - sum + b : b - sum + a;
+}
+
 class Evaluation {
  public:
   Evaluation(const te::Kernel& kernel, const Launch& launch)
@@ -201,15 +220,20 @@ class Evaluation {
       return kernel_.exprs[id].type == DType::Float ? DType::Double : kernel_.exprs[id].type;
     };
     for (const int id : reductions) values_[id] = value_of(te::identity_of(kernel_.exprs[id]));
+    std::vector<double> lost(values_.size());
     for_each_point(true, [&] {
       evaluate(sweep, true);
       for (const int id : reductions) {
-        values_[id] =
-            apply(kernel_.exprs[id].op, accumulator_type(id), values_[id], values_[kernel_.exprs[id].args[0]]);
+        const Number term = values_[kernel_.exprs[id].args[0]];
+        if (kernel_.exprs[id].op == Op::ReduceSum) lost[id] += lost_in_sum(values_[id].real, term.real);
+        values_[id] = apply(kernel_.exprs[id].op, accumulator_type(id), values_[id], term);
       }
       if (sweep == passes_.count - 1) store(true);
     });
-    for (const int id : reductions) values_[id] = convert(values_[id], accumulator_type(id), kernel_.exprs[id].type);
+    for (const int id : reductions) {
+      if (lost[id] != 0) values_[id].real += lost[id];
+      values_[id] = convert(values_[id], accumulator_type(id), kernel_.exprs[id].type);
+    }
   }
 
   void evaluate(int sweeps_done, bool inside_sweep) {
@@ -242,7 +266,7 @@ class Evaluation {
         return number(kernel_.accesses[expr.payload].offset.in(launch_.values) + element_of(expr.payload));
       case Op::Load:
       case Op::Gather:
-        return with_memory_type(kernel_.accesses[expr.payload].dtype, [&]<class T>(T) {
+        return with_memory_type(moved_as(kernel_.accesses[expr.payload].dtype, expr.type), [&]<class T>(T) {
           const int64_t element = element_of(expr.payload) + operand(0).whole;
           return number(c10::load(static_cast<const T*>(pointers_[expr.payload]) + element));
         });
@@ -254,6 +278,8 @@ class Evaluation {
         return convert(operand(0), operand_type, expr.type);
       case Op::Narrow:
         return convert(operand(0), operand_type, static_cast<DType>(expr.payload));
+      case Op::Bits:
+        return bits_in_memory(operand(0), static_cast<DType>(expr.payload));
       case Op::Select:
         return operand(operand(0).whole != 0 ? 1 : 2);
       default:
@@ -268,9 +294,9 @@ class Evaluation {
     for (const te::Store& store : kernel_.stores) {
       const te::Access& access = kernel_.accesses[store.access];
       if (kernel_.moves_along_reduced(access) != inside_sweep) continue;
-      with_memory_type(access.dtype, [&]<class T>(T) {
-        static_cast<T*>(pointers_[store.access])[element_of(store.access)] =
-            value_as<T>(values_[store.value], access.dtype);
+      const DType dtype = moved_as(access.dtype, kernel_.exprs[store.value].type);
+      with_memory_type(dtype, [&]<class T>(T) {
+        static_cast<T*>(pointers_[store.access])[element_of(store.access)] = value_as<T>(values_[store.value], dtype);
       });
     }
   }
@@ -295,7 +321,10 @@ class InterpretedKernel final : public Executable {
 
 class Interpreter final : public Codegen {
  public:
-  te::Kernel prepare(te::Kernel kernel) override { return te::expand_intrinsics(kernel, {Op::Sigmoid, Op::Rsqrt}); }
+  te::Kernel prepare(te::Kernel kernel) override {
+    return te::move_as_bits(te::expand_intrinsics(kernel, {Op::Sigmoid, Op::Rsqrt}),
+                            {c10::kHalf, c10::kBFloat16, c10::kFloat});
+  }
   std::unique_ptr<Executable> generate(const te::Kernel& kernel) override {
     if (dumping(DumpTopic::Kernel)) dump("interp", c10::str(kernel));
     return std::make_unique<InterpretedKernel>(kernel);

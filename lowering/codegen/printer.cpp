@@ -92,11 +92,16 @@ std::string Printer::position(const te::Access& access) {
   return sum;
 }
 
-std::string Printer::transfer(const char* verb, int64_t access_index, const std::string& value,
+std::string Printer::pointer(int64_t access, DType type) const {
+  const bool as_bits = type != te::compute_type(kernel_.accesses[access].dtype);
+  return c10::str(as_bits ? "(unsigned short*)p" : "p", access);
+}
+
+std::string Printer::transfer(const char* verb, int64_t access_index, DType type, const std::string& value,
                               const std::string& shift) {
   const te::Access& access = kernel_.accesses[access_index];
   const std::string start =
-      c10::str('<', te::compute_type(access.dtype), ">(p", access_index, " + (", position(access), ')', shift, value);
+      c10::str('<', type, ">(", pointer(access_index, type), " + (", position(access), ')', shift, value);
   if (lane_axis_ < 0 || !access.moves_along(lane_axis_)) return c10::str(verb, "_one", start, ')');
   const Sym stride = access.strides[lane_axis_] * lane_step_;
   if (stride.is(1)) return c10::str(verb, "_adjacent", start, ", lanes)");
@@ -105,10 +110,11 @@ std::string Printer::transfer(const char* verb, int64_t access_index, const std:
 
 std::string Printer::spell_gather(const te::Expr& gather) {
   const int shift = gather.args[0];
-  if (!differs_by_lane_[shift]) return transfer("load", gather.payload, "", c10::str(" + first_lane(v", shift, ')'));
+  if (!differs_by_lane_[shift])
+    return transfer("load", gather.payload, gather.type, "", c10::str(" + first_lane(v", shift, ')'));
   const te::Access& access = kernel_.accesses[gather.payload];
-  return c10::str("load_gathered<", gather.type, ">(p", gather.payload, " + (", position(access), "), lanes, ",
-                  size(access.strides[lane_axis_] * lane_step_), ", v", shift, ')');
+  return c10::str("load_gathered<", gather.type, ">(", pointer(gather.payload, gather.type), " + (", position(access),
+                  "), lanes, ", size(access.strides[lane_axis_] * lane_step_), ", v", shift, ')');
 }
 
 std::string Printer::spell(const te::Expr& expr) {
@@ -120,7 +126,7 @@ std::string Printer::spell(const te::Expr& expr) {
     case Op::Size:
       return c10::str("splat<Long>((i64)", size(kernel_.sizes[expr.payload]), ')');
     case Op::Load:
-      return transfer("load", expr.payload, "");
+      return transfer("load", expr.payload, expr.type, "");
     case Op::Gather:
       return spell_gather(expr);
     case Op::Bound:
@@ -135,7 +141,9 @@ std::string Printer::spell(const te::Expr& expr) {
     case Op::Cast:
       return c10::str("convert<", expr.type, ">(v", expr.args[0], ')');
     case Op::Narrow:
-      return c10::str("narrow<", memory_type(static_cast<DType>(expr.payload)), ">(v", expr.args[0], ')');
+    case Op::Bits:
+      return c10::str(te::traits(expr.op).spelling, '<', memory_type(static_cast<DType>(expr.payload)), ">(v",
+                      expr.args[0], ')');
     default:
       return c10::str("op_", te::traits(expr.op).spelling, "(v", c10::Join(", v", expr.operands()), ')');
   }
@@ -184,7 +192,7 @@ void Printer::store(bool inside_sweep) {
     // Storing rounds anyway.
     const te::Expr& value = kernel_.exprs[store.value];
     const bool rounds_twice = value.op == Op::Narrow && static_cast<DType>(value.payload) == access.dtype;
-    line(transfer("store", store.access, c10::str(", v", rounds_twice ? value.args[0] : store.value)), ";");
+    line(transfer("store", store.access, value.type, c10::str(", v", rounds_twice ? value.args[0] : store.value)), ";");
   }
 }
 

@@ -10,6 +10,9 @@
 
 namespace braid {
 
+/// A long sum settles its running total after this many additions, so that its error does not grow with its length.
+constexpr int64_t kAdditionsPerSettling = 32;
+
 /// Spells a kernel's expressions as C++ statements on short vectors, for the CPU and for CUDA. The two preludes
 /// define the same names, and the caller writes the loops. The statements use:
 ///   i<axis>  the index of lane 0      lanes  how many lanes are real      p<access>  pointers
@@ -64,7 +67,10 @@ class Printer {
   };
   std::string spell(const te::Expr& expr);
   std::string position(const te::Access& access);
-  std::string transfer(const char* verb, int64_t access, const std::string& value, const std::string& shift = "");
+  /// Assumes: only floats of two bytes travel as their bits.
+  std::string pointer(int64_t access, te::DType type) const;
+  std::string transfer(const char* verb, int64_t access, te::DType type, const std::string& value,
+                       const std::string& shift = "");
   std::string spell_gather(const te::Expr& gather);
 
   const te::Kernel& kernel_;

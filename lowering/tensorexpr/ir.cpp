@@ -163,7 +163,7 @@ std::ostream& operator<<(std::ostream& out, const Kernel& kernel) {
       out << (source.form == ScalarSource::Form::AsGiven ? " " : " 1/") << source.index;
     }
     if (expr.op == Op::Size) out << ' ' << kernel.sizes[expr.payload];
-    if (expr.op == Op::Narrow) out << ' ' << static_cast<DType>(expr.payload);
+    if (expr.op == Op::Narrow || expr.op == Op::Bits) out << ' ' << static_cast<DType>(expr.payload);
     if (expr.has_access()) out << ' ' << show(expr.payload);
     out << '\n';
   }

@@ -38,6 +38,7 @@ bool is_supported(DType dtype);
   _(Tan, tan, 1, 30) _(Asin, asin, 1, 30) _(Acos, acos, 1, 30) _(Atan, atan, 1, 30) \
   _(Atan2, atan2, 2, 40) _(Sinh, sinh, 1, 30) _(Cosh, cosh, 1, 30) _(Tanh, tanh, 1, 24) \
   _(Erf, erf, 1, 24) _(Erfc, erfc, 1, 40) _(Gather, gather, 1, 4) _(Bound, bound, 3, 3) \
+  _(Bits, bits, 1, 2) \
   _(ReduceSum, add, 1, 1) _(ReduceProd, mul, 1, 1) _(ReduceMin, min, 1, 1) _(ReduceMax, max, 1, 1)
 // clang-format on
 
@@ -45,6 +46,8 @@ bool is_supported(DType dtype);
 /// operand over all the reduced axes of its kernel. Gather loads the element that lies its operand past its access's.
 /// Bound is its first operand if that is at least the second and below the third. Otherwise it is 0, and it asserts on
 /// a GPU, or on the CPU leaves the bad value in the kernel's scalar table.
+/// Bits is its operand as the payload's dtype holds it in memory, in an Int. An Int that is loaded from or stored to
+/// floats is their bits too. Only a codegen that calls `move_as_bits` meets either.
 enum class Op : uint8_t {
 #define BRAID_ENUMERATE(name, spelling, arity, cost) name,
   BRAID_FOR_EACH_OP(BRAID_ENUMERATE)
@@ -64,7 +67,7 @@ struct Expr {
   DType type = DType::Undefined;
   std::array<int, 3> args{-1, -1, -1};
   /// Constant: the value, as the bits of a double if the type is floating. Scalar: a ScalarSource.
-  /// Size: an index into Kernel::sizes. Load, Gather and Index: one into Kernel::accesses. Narrow: the dtype.
+  /// Size: an index into Kernel::sizes. Load, Gather and Index: one into Kernel::accesses. Narrow and Bits: the dtype.
   /// Bound: an IndexSource. For a codegen, both it and a Scalar's are entries of the kernel's scalar table.
   int64_t payload = 0;
 

@@ -1,5 +1,6 @@
 #include <c10/core/WrapDimMinimal.h>
 
+#include "lowering/tensorexpr/moments.h"
 #include "lowering/tensorexpr/operators.h"
 
 namespace braid::te {
@@ -41,11 +42,17 @@ AxisList trailing_axes(OpBuilder& op, size_t tensor_argument, size_t shape_argum
 
 Term scaled(OpBuilder& op, Term x, size_t weight) { return op.has(weight) ? x * op.input(weight, x.type()) : x; }
 
+/// The mean and the biased variance, in the type of x.
+std::pair<Term, Term> mean_and_variance(OpBuilder& op, const View& source, Term x, const AxisList& axes) {
+  const Moments found = moments(op, source, x, axes, Spread::OfNorms);
+  return {widen(found.mean, x.type()), widen(found.variance(op.size(op.count(axes), found.mean.type())), x.type())};
+}
+
 bool layer_norm(OpBuilder& op) {
   const AxisList axes = trailing_axes(op, 0, 1);
   const Term x = op.load(op.view(0));
-  const auto [mean, squares] = moments(op, op.view(0), x, axes);
-  const Term rstd = rsqrt(squares / op.size(op.count(axes), x.type()) + op.input(4, x.type()));
+  const auto [mean, variance] = mean_and_variance(op, op.view(0), x, axes);
+  const Term rstd = rsqrt(variance + op.input(4, x.type()));
   op.output(1, mean);
   op.output(2, rstd);
   const Term y = scaled(op, (x - mean) * rstd, 2);
@@ -116,15 +123,18 @@ bool batch_norm(OpBuilder& op) {
   const Term x = op.load(op.view(0));
   const Term count = op.size(op.count(channel.others), channel.type);
   const bool training = op.constant(5).toBool();
-  const auto [mean, spread] = training ? moments(op, op.view(0), x, channel.others) : std::pair(channel[3], channel[4]);
-  const Term invstd = rsqrt((training ? spread / count : spread) + op.input(7, channel.type));
+  const auto [mean, variance] =
+      training ? mean_and_variance(op, op.view(0), x, channel.others) : std::pair(channel[3], channel[4]);
+  const Term padded = variance + op.input(7, channel.type);
+  // Without an epsilon, training gives a flat channel a scale of zero.
+  const Term invstd = training ? select(eq(padded, 0), 0, rsqrt(padded)) : rsqrt(padded);
   const auto blend = [&](size_t running, Term value) {
     const Term momentum = op.input(6, channel.type);
     if (training && op.has(running))
       op.store(op.view(running), momentum * value + (1 - momentum) * channel[running], {1});
   };
   blend(3, mean);
-  blend(4, spread / (count - 1));
+  blend(4, variance * (count / (count - 1)));
   op.output(1, mean, {1});
   op.output(2, invstd, {1});
   const Term center = op.keep(mean, {1});
@@ -185,8 +195,8 @@ bool group_norm(OpBuilder& op) {
   if (op.view(0).dim() < 2) return false;
   const Groups groups(op, 0, 6);
   const Term x = groups.each_element(0);
-  const auto [mean, squares] = moments(op, groups.split(op.view(0), 1), x, groups.within);
-  const Term rstd = rsqrt(squares / op.size(op.count(groups.within), x.type()) + op.input(7, x.type()));
+  const auto [mean, variance] = mean_and_variance(op, groups.split(op.view(0), 1), x, groups.within);
+  const Term rstd = rsqrt(variance + op.input(7, x.type()));
   op.output(1, mean, {0, 1});
   op.output(2, rstd, {0, 1});
   const Term center = op.keep(mean, {0, 1});

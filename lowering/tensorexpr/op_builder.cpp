@@ -38,6 +38,10 @@ bool OpBuilder::is_number(size_t argument) const {
   return !std::holds_alternative<View>(operation_.arguments[argument]);
 }
 
+bool OpBuilder::takes_tensor(size_t argument) const {
+  return c10::TensorType::get()->isSubtypeOf(*operation_.schema->arguments()[argument].type());
+}
+
 bool OpBuilder::wants(size_t result) const {
   return operation_.results[result].buffer >= 0 && !operation_.results[result].empty();
 }

@@ -24,6 +24,8 @@ class OpBuilder {
   /// Arguments are numbered as in the op's schema.
   bool has(size_t argument) const;
   bool is_number(size_t argument) const;
+  /// Whether the schema has a tensor there, though the call may have passed a number.
+  bool takes_tensor(size_t argument) const;
   const View& view(size_t argument) const { return std::get<View>(operation_.arguments[argument]); }
   const c10::IValue& constant(size_t argument) const { return std::get<c10::IValue>(operation_.arguments[argument]); }
   bool wants(size_t result) const;
@@ -31,6 +33,8 @@ class OpBuilder {
 
   /// Starts a formula. Terms of an earlier one become invalid.
   void set_domain(c10::ArrayRef<Sym> sizes);
+  /// Later stages take only this many indices of the axis. Terms stay valid.
+  void resize_axis(int64_t axis, Sym size) { scratch_.axes[axis].size = size; }
   AxisList all_axes() const;
   AxisList axes_except(const AxisList& excluded) const;
   Sym count(const AxisList& axes) const;

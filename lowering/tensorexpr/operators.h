@@ -22,7 +22,4 @@ void add_movement_operators(OperatorTable& table);
 void add_indexing_operators(OperatorTable& table);
 void add_loss_operators(OperatorTable& table);
 
-/// The mean and the sum of squared deviations from it.
-std::pair<Term, Term> moments(OpBuilder& op, const View& source, Term x, const AxisList& axes);
-
 }  // namespace braid::te

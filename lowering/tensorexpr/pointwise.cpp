@@ -18,14 +18,18 @@ class Operands {
  public:
   Operands(OpBuilder& op, DType dtype) : op(op), dtype_(dtype) {}
 
-  /// Tensors are rounded to the dtype. Numbers keep the precision of its compute type, as in most eager kernels.
-  Term operator[](size_t i) const { return op.is_number(i) && is_floating() ? op.input(i, dtype_) : rounded(i); }
+  /// Tensors are rounded to the dtype, and on the CPU so are numbers in their place. Other numbers keep the precision
+  /// of its compute type, as in most eager kernels.
+  Term operator[](size_t i) const {
+    const bool stays_precise = op.is_number(i) && (op.on_cuda() || !op.takes_tensor(i));
+    return stays_precise && is_floating() ? op.input(i, dtype_) : rounded(i);
+  }
   Term rounded(size_t i) const { return cast(op.input(i, dtype_), dtype_); }
   /// A number that the CPU's kernel rounds to the dtype and CUDA's does not.
   Term rounded_on_cpu(size_t i) const { return op.on_cuda() ? (*this)[i] : rounded(i); }
   /// The CPU's mul and div keep the precision of any second operand that has one element.
   Term factor(size_t i) const {
-    const bool single = !op.is_number(i) && product(op.view(i).sizes).is(1);
+    const bool single = op.is_number(i) || product(op.view(i).sizes).is(1);
     return single && !op.on_cuda() && is_floating() ? op.input(i, dtype_) : (*this)[i];
   }
   /// An intermediate that the CPU's kernel holds in the dtype.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "lowering/tensorexpr/moments.h"
 #include "lowering/tensorexpr/operators.h"
 
 namespace braid::te {
@@ -58,7 +59,8 @@ bool fold_truth(OpBuilder& op) {
   return r.output(r.fold(kReduction, op.input(0, DType::Bool)));
 }
 
-/// The index is that of the first extreme, or of the first NaN.
+/// The index is that of the first extreme, or of the first NaN. Other elements offer the last index, so that the result
+/// is in range whatever the comparison finds.
 template <Op kReduction>
 bool extreme_with_index(OpBuilder& op) {
   const Reduction r(op);
@@ -66,7 +68,7 @@ bool extreme_with_index(OpBuilder& op) {
   const Term extreme = r.fold(kReduction, x);
   const DType counter = at_most(op.count(r.axes), INT32_MAX) ? DType::Int : DType::Long;
   const Term candidate =
-      select(eq(x, extreme) | ne(x, x), op.index(r.axes, counter), op.size(op.count(r.axes), counter));
+      select(eq(x, extreme) | ne(x, x), op.index(r.axes, counter), op.size(op.count(r.axes) - 1, counter));
   const size_t index_result = op.operation().results.size() - 1;
   if (index_result > 0) r.output(extreme);
   return r.output(r.fold(Op::ReduceMin, candidate), index_result);
@@ -82,8 +84,12 @@ bool matrix_vector_product(OpBuilder& op) {
   op.set_domain({left.sizes[1], left.sizes[0], right.sizes[1]});
   Term sum = op.reduce(Op::ReduceSum, op.load(left, {1, 0}) * op.load(right, {0, 2}), {0});
   if (kFirstMatrix > 0) {
-    const Term beta = op.input(3, DType::Float);
-    sum = sum * op.input(4, DType::Float) + select(eq(beta, 0), 0, op.input(0, DType::Float) * beta);
+    // A factor of zero hides NaN too.
+    const auto scaled = [&](Term term, size_t factor_argument) {
+      const Term factor = op.input(factor_argument, DType::Float);
+      return select(eq(factor, 0), 0, term * factor);
+    };
+    sum = scaled(sum, 4) + scaled(op.input(0, DType::Float), 3);
   }
   op.output(0, sum);
   return true;
@@ -108,11 +114,11 @@ bool mean(OpBuilder& op) {
 template <bool kTakeRoot, bool kWithMean>
 bool variance(OpBuilder& op) {
   const Reduction r(op);
-  const auto [average, squares] = moments(op, op.view(0), r.operand(), r.axes);
-  const Term correction = op.has(2) ? op.input(2, squares.type()) : squares.constant(1);
-  const Term value = squares / max(r.count(squares) - correction, 0);
-  if (kWithMean) r.output(average, 1);
-  return r.output(kTakeRoot ? sqrt(value) : value);
+  const Moments found = moments(op, op.view(0), r.operand(), r.axes, Spread::Any);
+  const Term correction = op.has(2) ? op.input(2, found.mean.type()) : found.mean.constant(1);
+  const Term degrees = max(r.count(found.mean) - correction, 0);
+  if (kWithMean) r.output(found.mean, 1);
+  return r.output(kTakeRoot ? found.deviation(degrees) : found.variance(degrees));
 }
 
 bool vector_norm(OpBuilder& op) {
@@ -127,23 +133,6 @@ bool vector_norm(OpBuilder& op) {
 }
 
 }  // namespace
-
-std::pair<Term, Term> moments(OpBuilder& op, const View& source, Term x, const AxisList& axes) {
-  // Short rows are swept twice while they are in cache. Anything else is read once: sums in double of the distance
-  // from the first element lose nothing that a float could hold.
-  constexpr int64_t kCachedRow = 1 << 14;
-  const bool in_rows = std::ranges::any_of(axes, [&](int64_t d) { return source.strides[d].is(1); });
-  if (x.type() == DType::Double || (in_rows && op.count(axes).hint() <= kCachedRow)) {
-    const Term average = op.reduce(Op::ReduceSum, x, axes) / op.size(op.count(axes), x.type());
-    return {average, op.reduce(Op::ReduceSum, (x - average) * (x - average), axes)};
-  }
-  const Term origin = widen(op.first(x, axes), DType::Double);
-  const Term distance = widen(x, DType::Double) - origin;
-  const Term sum = op.reduce(Op::ReduceSum, distance, axes);
-  const Term squares = op.reduce(Op::ReduceSum, distance * distance, axes);
-  const Term shift = sum / op.size(op.count(axes), DType::Double);
-  return {widen(origin + shift, x.type()), widen(max(squares - sum * shift, 0), x.type())};
-}
 
 void add_reduction_operators(OperatorTable& table) {
   table.insert({

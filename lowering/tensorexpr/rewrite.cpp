@@ -33,6 +33,27 @@ bool merge_two_axes(Kernel& kernel) {
   return false;
 }
 
+/// For each expression that can be an unchanged element of this dtype, adds one that gives its bits. Others get -1.
+std::vector<int> add_moved_bits(Kernel& kernel, DType dtype) {
+  std::vector<int> moved(kernel.exprs.size(), -1);
+  const auto payload = static_cast<int64_t>(dtype);
+  const auto bits_of = [&](int id) {
+    return moved[id] >= 0 ? moved[id] : kernel.add({Op::Bits, DType::Int, {id, -1, -1}, payload});
+  };
+  for (size_t id = 0; id < moved.size(); ++id) {
+    const Expr expr = kernel.exprs[id];
+    const auto [first, second, third] = expr.args;
+    if (expr.reads_memory() && kernel.accesses[expr.payload].dtype == dtype) {
+      moved[id] = kernel.add({expr.op, DType::Int, expr.args, expr.payload});
+    } else if (expr.op == Op::Narrow && expr.payload == payload) {
+      moved[id] = moved[first];
+    } else if (expr.op == Op::Select && (moved[second] >= 0 || moved[third] >= 0)) {
+      moved[id] = kernel.add({Op::Select, DType::Int, {first, bits_of(second), bits_of(third)}});
+    }
+  }
+  return moved;
+}
+
 }  // namespace
 
 Kernel with_same_axes(const Kernel& kernel) {
@@ -133,6 +154,21 @@ Kernel expand_intrinsics(const Kernel& kernel, c10::ArrayRef<Op> missing) {
   };
   Import{.replace = expand}.stores(result, kernel);
   return result;
+}
+
+Kernel move_as_bits(Kernel kernel, c10::ArrayRef<DType> dtypes) {
+  for (const DType dtype : dtypes) {
+    const auto has_dtype = [&](const Store& store) { return kernel.accesses[store.access].dtype == dtype; };
+    if (std::ranges::none_of(kernel.stores, has_dtype)) continue;
+    const std::vector<int> moved = add_moved_bits(kernel, dtype);
+    for (Store& store : kernel.stores) {
+      if (has_dtype(store) && moved[store.value] >= 0) store.value = moved[store.value];
+    }
+    Kernel needed = with_same_axes(kernel);
+    Import{}.stores(needed, kernel);
+    kernel = std::move(needed);
+  }
+  return kernel;
 }
 
 }  // namespace braid::te

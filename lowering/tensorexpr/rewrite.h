@@ -42,4 +42,8 @@ Kernel unroll_axis(const Kernel& kernel, size_t axis);
 /// Rewrites the intrinsics that a codegen lacks in terms of simpler ones.
 Kernel expand_intrinsics(const Kernel& kernel, c10::ArrayRef<Op> missing);
 
+/// Has floats of these dtypes that are only loaded, selected and stored travel as their bits. A conversion would
+/// rewrite the payload of a NaN, and programs keep other data in such tensors.
+Kernel move_as_bits(Kernel kernel, c10::ArrayRef<DType> dtypes);
+
 }  // namespace braid::te

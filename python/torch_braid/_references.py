@@ -125,7 +125,10 @@ def _of_function(function: FunctionType, name: str) -> Iterator[Reference]:
 
 def _of_class(owner: type) -> Iterator[Reference]:
     # What nn.Module's own methods read is watched by hand, and a tensor's state is the program's concern.
-    if owner not in (nn.Module, torch.Tensor) and _package(vars(owner).get("__module__")) not in sys.stdlib_module_names:
+    if (
+        owner not in (nn.Module, torch.Tensor)
+        and _package(vars(owner).get("__module__")) not in sys.stdlib_module_names
+    ):
         for key, value in list(vars(owner).items()):
             yield Reference(vars(owner), key, value, f"{owner.__name__}.{key}", Kind.SHARED)
         yield from (Reference(None, None, base, base.__name__, Kind.FIXED) for base in owner.__bases__)

@@ -140,7 +140,9 @@ def _refusals(closure: Closure, leaves: list[torch.Tensor], runs_backward: bool)
         elif is_a(owner, torch.optim.Optimizer) and "step" in closure.names:
             for when in ("pre", "post"):
                 yield from _hook_checks(vars(owner).get(f"_optimizer_step_{when}_hooks"), name)
-                yield from _hook_checks(vars(optimizer_globals).get(f"_global_optimizer_{when}_hooks"), "all optimizers")
+                yield from _hook_checks(
+                    vars(optimizer_globals).get(f"_global_optimizer_{when}_hooks"), "all optimizers"
+                )
     for key in hook_names if closure.modules else ():
         yield from _hook_checks(vars(module_globals).get(f"_global{key}"), "all modules")
     if runs_backward and leaves:

@@ -1,0 +1,169 @@
+// The transcendentals of generated CPU source, which follow cpu_prelude.inc.
+//
+// A plan may compute one element in several kernels, and all must agree. So a lane's result depends on that lane's
+// operands alone: not on its neighbours, its place or the number of lanes.
+//
+// Most come from glibc's libmvec, whose last bits differ between widths, so only the widest form is called. It takes
+// overflows and the edges of a domain lane by lane, at ten to thirty times the cost. Ordinary data is full of those
+// (masked scores, zeros, negative bases), so they are answered here and never reach it.
+
+template <class T> using Register = Vec<T, kVectorBytes / sizeof(T)>;
+template <class V> using BitsOf = Like<V, Lane<MaskOf<V>>>;
+template <class V> INLINE V constant(double x) { return splat<V>(x); }
+constexpr double kInfinity = __builtin_inf(), kNan = __builtin_nan("");
+
+template <class V> INLINE Vec<Lane<V>, 2 * kLanesOf<V>> joined(V low, V high) {
+  if constexpr (kLanesOf<V> == 2) return __builtin_shufflevector(low, high, 0, 1, 2, 3);
+  else if constexpr (kLanesOf<V> == 4) return __builtin_shufflevector(low, high, 0, 1, 2, 3, 4, 5, 6, 7);
+  else return __builtin_shufflevector(low, high, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+}
+
+// Gives op_<name> for every width from whole_<name>, which takes whole registers. The lanes of a vector that is wider
+// than a register are all equal.
+#define AT_ANY_WIDTH(name) \
+  template <class V, class... Rest> INLINE V op_##name(V a, Rest... rest) { \
+    if constexpr (sizeof(V) == kVectorBytes) return whole_##name(a, rest...); \
+    else if constexpr (sizeof(V) < kVectorBytes) return half_of<0>(whole_##name(joined(a, a), joined(rest, rest)...)); \
+    else return splat<V>(whole_##name(half_of<0>(a), half_of<0>(rest)...)[0]); \
+  }
+
+// The library. libmvec has all of these from glibc 2.35 on. Before that each lane calls libm.
+
+#if __GLIBC__ * 100 + __GLIBC_MINOR__ >= 235
+#if defined(__AVX512F__)
+#define SYMBOL(T, operands, name) SYMBOL_##T("_ZGVeN16", "_ZGVeN8", #operands "_" #name)
+#elif defined(__AVX2__)
+#define SYMBOL(T, operands, name) SYMBOL_##T("_ZGVdN8", "_ZGVdN4", #operands "_" #name)
+#else
+#define SYMBOL(T, operands, name) SYMBOL_##T("_ZGVbN4", "_ZGVbN2", #operands "_" #name)
+#endif
+#define SYMBOL_float(floats, doubles, rest) asm(floats rest "f")
+#define SYMBOL_double(floats, doubles, rest) asm(doubles rest)
+#define UNARY(T, name) __attribute__((const)) Register<T> library_##name(Register<T>) SYMBOL(T, v, name);
+#define BINARY(T, name) __attribute__((const)) Register<T> library_##name(Register<T>, Register<T>) SYMBOL(T, vv, name);
+#else
+// Under other names, so that the compiler does not evaluate a constant with other roundings.
+#define SYMBOL_float(name) asm(#name "f")
+#define SYMBOL_double(name) asm(#name)
+#define UNARY(T, name) \
+  T one_##name(T) SYMBOL_##T(name); \
+  INLINE Register<T> library_##name(Register<T> a) { FOR_LANES(Register<T>) a[l] = one_##name(a[l]); return a; }
+#define BINARY(T, name) \
+  T one_##name(T, T) SYMBOL_##T(name); \
+  INLINE Register<T> library_##name(Register<T> a, Register<T> b) { FOR_LANES(Register<T>) a[l] = one_##name(a[l], b[l]); return a; }
+#endif
+#define IMPORT(arity, name) arity(float, name) arity(double, name)
+#define AS_IT_IS(arity, name) \
+  IMPORT(arity, name) \
+  template <class... V> INLINE auto whole_##name(V... operands) { return library_##name(operands...); } \
+  AT_ANY_WIDTH(name)
+AS_IT_IS(UNARY, sin) AS_IT_IS(UNARY, cos) AS_IT_IS(UNARY, tan) AS_IT_IS(UNARY, asin) AS_IT_IS(UNARY, acos)
+AS_IT_IS(UNARY, atan) AS_IT_IS(UNARY, sinh) AS_IT_IS(UNARY, cosh) AS_IT_IS(UNARY, tanh) AS_IT_IS(UNARY, erf)
+AS_IT_IS(BINARY, atan2)
+
+// Exponentials
+
+template <class V> INLINE V multiply_add(V a, V b, V c) {
+  if constexpr (kIsRegister<V>) return op_fma(a, b, c);
+  else return a * b + c;
+}
+
+template <class V> struct Format {
+  static constexpr int kFractionBits = kIsFloat<V> ? 23 : 52;
+  // Powers of two beyond these round to zero and to infinity.
+  static constexpr double kLowestPower = kIsFloat<V> ? -150.5 : -1075.5, kHighestPower = kIsFloat<V> ? 129 : 1025;
+  // Adding this rounds to a whole number, and leaves that number in the low bits.
+  static constexpr double kRounder = 1.5 * (1ll << kFractionBits);
+  // For |r| <= ln(2) / 2, the terms of e^r's series after this one add up to less than a tenth of an ulp.
+  static constexpr int kLastTerm = kIsFloat<V> ? 7 : 13;
+};
+constexpr double kLn2 = 0.6931471805599453;
+
+constexpr double factorial(int k) { return k < 2 ? 1 : k * factorial(k - 1); }
+template <int k, class V> INLINE V series_from(V r) {
+  constexpr double kCoefficient = 1 / factorial(k);
+  if constexpr (k == Format<V>::kLastTerm) return constant<V>(kCoefficient);
+  else return multiply_add(series_from<k + 1>(r), r, constant<V>(kCoefficient));
+}
+
+// e^r * 2^n, where `rounded` is n + kRounder.
+template <class V> INLINE V scaled_exp(V r, V n, V rounded) {
+  V value = series_from<0>(r);
+#if defined(__AVX512F__)
+  if constexpr (kIsFloat<V>) asm("vscalefps %2, %1, %0" : "=v"(value) : "v"(value), "v"(n));
+  else asm("vscalefpd %2, %1, %0" : "=v"(value) : "v"(value), "v"(n));
+  return value;
+#else
+  // In two factors, since 2^n itself may be out of range. The first product is exact.
+  const BitsOf<V> half_n = (BitsOf<V>)rounded << (Format<V>::kFractionBits - 1), one = (BitsOf<V>)constant<V>(1);
+  const BitsOf<V> first = half_n & (BitsOf<V>)constant<V>(-kInfinity);
+  return value * (V)(one + first) * (V)(one + half_n + half_n - first);
+#endif
+}
+
+// Keeps NaN. Lanes that vanish compute e^0 instead, since processors are slow to underflow too.
+template <bool kIsNatural, class V> INLINE V exponential(V x) {
+  constexpr double kUnit = kIsNatural ? kLn2 : 1;
+  const auto vanishes = x < constant<V>(Format<V>::kLowestPower * kUnit);
+  const V highest = constant<V>(Format<V>::kHighestPower * kUnit), rounder = constant<V>(Format<V>::kRounder);
+  x = vanishes ? V{} : highest < x ? highest : x;
+  const V rounded = kIsNatural ? multiply_add(x, constant<V>(1 / kLn2), rounder) : x + rounder;
+  const V n = rounded - rounder;
+  // ln(2) in two parts, the first so short that its product with n is exact.
+  constexpr double kLn2High = 45426.0 / 65536, kLn2Low = 1.4286068203094173e-6;
+  const V r = kIsNatural ? multiply_add(n, constant<V>(-kLn2Low), multiply_add(n, constant<V>(-kLn2High), x))
+                         : (x - n) * constant<V>(kLn2);
+  return vanishes ? V{} : scaled_exp(r, n, rounded);
+}
+template <class V> INLINE V whole_exp(V x) { return exponential<true>(x); }
+template <class V> INLINE V whole_exp2(V x) { return exponential<false>(x); }
+AT_ANY_WIDTH(exp) AT_ANY_WIDTH(exp2)
+
+// Functions that level off
+
+IMPORT(UNARY, expm1) IMPORT(UNARY, erfc)
+template <class V> INLINE V whole_expm1(V x) {
+  const V rounds_to_minus_one = constant<V>(-40);
+  return library_expm1(x < rounds_to_minus_one ? rounds_to_minus_one : x);
+}
+template <class V> INLINE V whole_erfc(V x) {
+  const auto vanishes = x > constant<V>(kIsFloat<V> ? 10.1 : 27.3);
+  const V value = library_erfc(vanishes ? V{} : x);
+  return vanishes ? V{} : value;
+}
+AT_ANY_WIDTH(expm1) AT_ANY_WIDTH(erfc)
+
+// Logarithms, which are -inf at their pole and NaN below it
+
+#define LOGARITHM(name, pole) \
+  IMPORT(UNARY, name) \
+  template <class V> INLINE V whole_##name(V x) { \
+    const V value = library_##name(x > pole ? x : constant<V>(1)); \
+    return x > pole ? value : x == pole ? constant<V>(-kInfinity) : constant<V>(kNan); \
+  } \
+  AT_ANY_WIDTH(name)
+LOGARITHM(log, 0) LOGARITHM(log2, 0) LOGARITHM(log10, 0) LOGARITHM(log1p, -1)
+
+// Powers
+
+BINARY(double, pow)
+// Both take a positive base. For floats, the exponent of 2 has all the bits that it needs in double.
+INLINE Register<double> positive_power(Register<double> base, Register<double> exponent) { return library_pow(base, exponent); }
+INLINE Register<float> positive_power(Register<float> base, Register<float> exponent) {
+  typedef Vec<float, kLanesOf<Register<double>>> Half;
+  const auto in_double = [](Half x, Half y) {
+    return __builtin_convertvector(whole_exp2(convert<Register<double>>(y) * library_log2(convert<Register<double>>(x))), Half);
+  };
+  return joined(in_double(half_of<0>(base), half_of<0>(exponent)), in_double(half_of<1>(base), half_of<1>(exponent)));
+}
+template <class V> __attribute__((noinline, const)) static V whole_pow(V base, V exponent) {
+  const V one = constant<V>(1), infinity = constant<V>(kInfinity), size = op_abs(base);
+  V value = positive_power(size == 0 ? one : size, exponent);
+  value = size == 0 ? (exponent > 0 ? V{} : exponent < 0 ? infinity : exponent) : value;
+  value = (exponent == 0) | (base == 1) | ((base == -1) & (op_abs(exponent) == infinity)) ? one : value;
+  const auto is_whole = op_trunc(exponent) == exponent;
+  const V half = exponent * constant<V>(0.5);
+  value = is_whole & (op_trunc(half) != half) ? op_copysign(value, base) : value;
+  return (base < 0) & (size < infinity) & ~is_whole ? constant<V>(kNan) : value;
+}
+AT_ANY_WIDTH(pow)
