@@ -97,15 +97,18 @@ void Execution::report_bad_index(te::IndexSource source, int64_t index) {
   }
 }
 
-bool Execution::is_lost(int position) {
-  if (!has_missing_values_) return false;
-  if (!error_flow_) error_flow_.emplace(trace_, earlier_errors_, failures_);
-  return error_flow_->is_lost[position];
+const ErrorFlow& Execution::error_flow() {
+  if (error_flow_) return *error_flow_;
+  std::vector<bool> is_builtin(trace_.entries.size());
+  for (const PlanStep& step : plan_.steps) {
+    if (const auto* builtin = std::get_if<Builtin>(&step.action)) is_builtin[builtin->position] = true;
+  }
+  return error_flow_.emplace(trace_, earlier_damage_, failures_, is_builtin);
 }
 
 void Execution::call_builtin(const Builtin& builtin) {
   // Eager would never have reached it, and some of ATen's backward kernels trust indices that forward has checked.
-  if (is_lost(builtin.position)) return;
+  if (has_missing_values_ && error_flow().is_lost[builtin.position]) return;
   const Trace::Entry& entry = trace_.entries[builtin.position];
   const Call& call = *entry.call;
   const auto operand_at = [&](size_t k) {
@@ -192,10 +195,11 @@ bool Execution::can_repeat(const PlanStep& step) const {
 }
 
 void Execution::note_failure(const std::vector<int>& positions, const std::string& name) {
+  const auto fault = std::make_shared<Fault>(std::current_exception());
   try {
     throw;
   } catch (const c10::OutOfMemoryError&) {
-    if (!out_of_memory_) out_of_memory_ = std::current_exception();
+    out_of_memory_ ? Fault::join(out_of_memory_, fault) : void(out_of_memory_ = fault);
     release_graphs();
   } catch (c10::Error& error) {
     error.add_context(
@@ -203,9 +207,9 @@ void Execution::note_failure(const std::vector<int>& positions, const std::strin
   } catch (...) {  // NOLINT(bugprone-empty-catch): kept below like the others
   }
   for (const int position : positions) {
-    failures_.emplace(position, std::current_exception());
+    failures_.emplace(position, fault);
     if (!plan_.absorbed.contains(position)) continue;
-    for (const int other : plan_.absorbed.at(position)) failures_.emplace(other, std::current_exception());
+    for (const int other : plan_.absorbed.at(position)) failures_.emplace(other, fault);
   }
   stack_.clear();
   error_flow_.reset();

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <exception>
 #include <optional>
 #include <vector>
 
@@ -13,8 +12,8 @@ namespace braid {
 
 class Gpu;
 
-/// One run of a plan on one trace. A step that fails does not stop the run: zeros stand in for its results, and the
-/// recorder later marks whatever depended on them.
+/// One run of a plan on one trace. A step that fails does not stop the run. Builtins that depend on it are skipped,
+/// and for kernels zeros stand in for its results.
 class Execution {
  public:
   /// `storages` has the backing storage of each of the trace's slots that has one.
@@ -58,16 +57,18 @@ class Execution {
   c10::Storage& storage(int buffer) { return buffers_[buffer]; }
   const std::vector<c10::Storage>& storages() const { return buffers_; }
 
-  /// Takes each slot's error. From now on, buffers that nothing has written are zeroed, so that they are safe as
+  /// Takes each slot's damage. From now on, buffers that nothing has written are zeroed, so that they are safe as
   /// indices.
-  void expect_missing_values(std::vector<std::exception_ptr> errors) {
+  void expect_missing_values(std::vector<Damage> earlier) {
     has_missing_values_ = true;
-    earlier_errors_ = std::move(errors);
+    earlier_damage_ = std::move(earlier);
   }
   bool has_missing_values() const { return has_missing_values_; }
   const Failures& failures() const { return failures_; }
+  /// Of the failures so far.
+  const ErrorFlow& error_flow();
   /// Set if an allocation failed, which the caller raises at once.
-  const std::exception_ptr& out_of_memory() const { return out_of_memory_; }
+  const std::shared_ptr<Fault>& out_of_memory() const { return out_of_memory_; }
 
  private:
   /// Memory of this size that an earlier step is done with, or null. A miss frees all such memory, so that keeping it
@@ -75,7 +76,6 @@ class Execution {
   c10::Storage take_spare(int64_t bytes);
   void launch(const KernelCall& call);
   void report_bad_index(te::IndexSource source, int64_t index);
-  bool is_lost(int position);
   void call_builtin(const Builtin& builtin);
   void move_arguments_to_host(const Trace::Entry& entry);
   void keep_results(const Builtin& builtin);
@@ -94,11 +94,10 @@ class Execution {
   Gpu* multiplier_ = nullptr;
   bool is_captured_ = false, zeroes_new_buffers_ = false, has_missing_values_ = false;
   HostNumbers host_numbers_;
-  std::vector<std::exception_ptr> earlier_errors_;
+  std::vector<Damage> earlier_damage_;
   Failures failures_;
-  /// Of the failures so far, once it is needed.
   std::optional<ErrorFlow> error_flow_;
-  std::exception_ptr out_of_memory_;
+  std::shared_ptr<Fault> out_of_memory_;
   torch::jit::Stack stack_;
 };
 

@@ -2,9 +2,9 @@
 
 #include <ATen/core/Tensor.h>
 
-#include <exception>
 #include <optional>
 
+#include "backend/fault.h"
 #include "ops/layout.h"
 
 namespace braid {
@@ -14,8 +14,8 @@ struct LazyBuffer {
   int64_t bytes = 0;
   /// Null while the contents are pending or were never written.
   c10::Storage backing;
-  /// Set if computing the contents failed. Reading them raises it.
-  std::exception_ptr error;
+  /// Set if an op that was to write it failed, or depended on one that did.
+  Damage damage;
   /// Its contents, if a builtin gave them on the host and nothing has written them since: see host_numbers.h.
   std::optional<int64_t> host_number;
   /// Its number in the open trace, or -1.

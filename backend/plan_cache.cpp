@@ -1,7 +1,5 @@
 #include "backend/plan_cache.h"
 
-#include <c10/util/hash.h>
-
 namespace braid {
 namespace {
 
@@ -46,6 +44,7 @@ GuardedPlan* GraphPlans::find(const Trace& trace, c10::IntArrayRef dims, std::ve
   ++misses_;
   if (job_) {
     job_->mark_wanted();
+    if (!is_sync && job_->was_left_behind()) plan_in_background(job_);
   } else if (is_sync || misses_ >= int64_t{2} << std::clamp<int64_t>(plans_made_ - kPromptPlans, 0, 32)) {
     misses_ = 1;
     ++started_plans;
@@ -55,16 +54,6 @@ GuardedPlan* GraphPlans::find(const Trace& trace, c10::IntArrayRef dims, std::ve
   if (!is_sync || !job_->is_finished()) return nullptr;
   collect_job();
   return match(dims, values);
-}
-
-TraceTrie::Vertex* TraceTrie::find_or_add(Vertex* from, const Node* node, const Wiring& wiring) {
-  size_t hash = c10::hash_combine(std::hash<Vertex*>()(from) * 0x9e3779b97f4a7c15, node->hash());
-  for (const int32_t wire : wiring) hash = (hash ^ static_cast<size_t>(wire)) * 0x100000001b3;
-  Vertex*& child = edges_[hash];
-  if (child == nullptr || child->parent != from || child->node != node || child->wiring != wiring) {
-    child = &vertices_.emplace_back(Vertex{from, node, wiring});
-  }
-  return from->last_child = child;
 }
 
 }  // namespace braid

@@ -216,12 +216,14 @@ void PlanJob::finish_unless_interrupted() {
 
 std::unique_ptr<GuardedPlan> PlanJob::take() {
   if (error_.empty()) return std::move(result_);
+  ++stats().graphs_failed;
   if (dumping(DumpTopic::Fallback)) dump("graph not compiled", error_);
   TORCH_WARN_ONCE("braid: a graph could not be compiled and runs unfused, with the same results: ", error_);
   return nullptr;
 }
 
 void plan_in_background(const std::shared_ptr<PlanJob>& job) {
+  job->mark_queued();
   if (foreground_compiles != nullptr) return job->finish();
   Planner& state = *planner();
   const std::lock_guard lock(state.mutex);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <atomic>
 #include <chrono>
 #include <memory>
@@ -84,6 +86,10 @@ class PlanJob {
   void mark_wanted() { last_wanted_ = Clock::now(); }
   Clock::time_point last_wanted() const { return last_wanted_; }
 
+  /// A forked child has none of its parent's queue, so a job that waited there must be handed over again.
+  void mark_queued() { queued_in_ = getpid(); }
+  bool was_left_behind() const { return queued_in_ != getpid(); }
+
  private:
   /// Returns why the plan is needed.
   std::string update_history(std::vector<int64_t> dims);
@@ -93,6 +99,7 @@ class PlanJob {
   Codegen& codegen_;
   std::shared_ptr<const void> keep_alive_;
   std::string error_;
+  pid_t queued_in_ = 0;
   std::atomic<bool> is_finished_{false};
   std::atomic<Clock::time_point> last_wanted_;
 };

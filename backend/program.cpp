@@ -225,7 +225,7 @@ void CapturedProgram::execute(at::TensorList inputs, const std::vector<c10::Stor
   const auto release = c10::make_scope_exit([&] {
     for (LazyBuffer& buffer : scratch_) {
       buffer.backing = {};
-      buffer.error = nullptr;
+      buffer.damage = {};
       buffer.host_number.reset();
     }
   });
@@ -240,7 +240,7 @@ void CapturedProgram::execute(at::TensorList inputs, const std::vector<c10::Stor
     }
     // A run takes each slot's memory out of its buffer, and one storage may be on several slots that are only read.
     LazyBuffer& copy = scratch_[external.slot];
-    std::tie(copy.bytes, copy.backing, copy.error) = std::tie(buffer.bytes, buffer.backing, buffer.error);
+    std::tie(copy.bytes, copy.backing, copy.damage) = std::tie(buffer.bytes, buffer.backing, buffer.damage);
   }
   for (const auto& [position, element_size] : external_operands_) {
     const Trace::Operand& traced = recording_.trace.operands[position];

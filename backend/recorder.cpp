@@ -4,16 +4,20 @@
 #include <c10/util/ScopeExit.h>
 #include <pthread.h>
 #include <torch/csrc/autograd/graph_task.h>
+#ifdef _OPENMP
+#include <omp.h>
+#endif
 
 #include "backend/capture.h"
 #include "backend/cut_policy.h"
 #include "backend/generator.h"
 #include "backend/gpu/gpu.h"
 #include "backend/gpu/graph_cache.h"
-#include "backend/plan_cache.h"
 #include "backend/recorder_lock.h"
-#include "backend/run_trace.h"
+#include "backend/signals.h"
 #include "backend/target.h"
+#include "backend/trace_runner.h"
+#include "backend/trace_trie.h"
 #include "lowering/codegen/subnormals.h"
 #include "lowering/stats.h"
 
@@ -25,10 +29,19 @@ constexpr size_t kMaxCalls = 1 << 15;
 constexpr size_t kMaxVertices = 1 << 18;
 constexpr size_t kMaxGraphOperands = 1 << 20;
 constexpr int64_t kMaxPlans = 1 << 12;
+/// Short enough for Ctrl-C to feel prompt, and long beside the wait for the GIL.
+constexpr auto kRunBetweenPauses = std::chrono::milliseconds(100);
+
+/// Whether a caller is ready for `Paused`. It must then hold no lock but the recorder's.
+enum class Pauses : bool { No, Yes };
+/// Thrown to unwind to where the lock can be let go, with the trace half run.
+struct Paused {};
 
 class Recorder {
  public:
   Recorded record(const Signature& signature, Results& results, const Call*& call) {
+    if (runner_.is_running()) [[unlikely]]
+      finish_run(Pauses::Yes);
     call = calls_->find(signature.words);
     if (call == nullptr) return Recorded::Unknown;
     if (!call->is_recordable || (call->writes && overlaps_itself(*call, signature))) return Recorded::No;
@@ -44,7 +57,7 @@ class Recorder {
     const char* reason = settings_changed(next.is_builtin) ? "PyTorch's settings changed" : cuts_.reason_to_cut(next);
     if (reason != nullptr) {
       const std::shared_ptr<CallTable> before = calls_;
-      flush(reason);
+      flush(reason, Pauses::Yes);
       if (calls_ != before) call = calls_->add(*call, signature.words);
     }
     if (trace_.entries.empty()) begin_trace();
@@ -54,20 +67,23 @@ class Recorder {
     return Recorded::Yes;
   }
 
-  void flush(const char* reason) {
-    const auto reset = c10::make_scope_exit([&] { end_trace(); });
-    if (trace_.entries.empty()) return;
-    const Capture::Pause pause;
-    if (dumping(DumpTopic::Flush)) dump("flush", c10::str(trace_.entries.size(), " ops, because ", reason));
-    trace_.flush_reason = reason;
-    for (size_t slot = 0; slot < buffers_.size(); ++slot) trace_.slots[slot].is_live = !buffers_[slot]->is_orphan;
-    run_trace(trace_, buffers_, plans_at(*position_, trace_), codegen(), calls_);
+  void flush(const char* reason, Pauses pauses = Pauses::No) {
+    if (trace_.entries.empty()) return end_trace();
+    if (!runner_.is_running()) {
+      if (dumping(DumpTopic::Flush)) dump("flush", c10::str(trace_.entries.size(), " ops, because ", reason));
+      trace_.flush_reason = reason;
+      for (size_t slot = 0; slot < buffers_.size(); ++slot) trace_.slots[slot].is_live = !buffers_[slot]->is_orphan;
+      runner_.start(trace_, buffers_, graph_at(*position_, trace_), codegen(), calls_);
+    }
+    finish_run(pauses);
   }
 
   void run_linked(LinkedTrace& linked, c10::ArrayRef<LazyBuffer*> buffers) {
+    if (runner_.is_running()) finish_run(Pauses::No);
     if (!linked.trace.generators.empty() && has_random_ops()) flush("a program draws random numbers");
     if (linked.table != calls_) link(linked);
-    run_trace(linked.trace, buffers, *linked.plans, codegen(), calls_);
+    runner_.start(linked.trace, buffers, *linked.graph, codegen(), calls_);
+    runner_.resume(std::nullopt);
   }
 
   const Call* intern(const Call& call, c10::IntArrayRef words) {
@@ -75,15 +91,20 @@ class Recorder {
     return known != nullptr && known->is_recordable ? known : calls_->add(call, words);
   }
 
-  void settle(const LazyBuffer& buffer, Intent intent, const char* reason) {
-    if (buffer.slot >= 0 && (intent != Intent::Read || is_written_[buffer.slot])) flush(reason);
+  void settle(const LazyBuffer& buffer, Intent intent, const char* reason, Pauses pauses) {
+    if (buffer.slot >= 0 && (intent != Intent::Read || is_written_[buffer.slot] || runner_.is_running()))
+      flush(reason, pauses);
   }
 
   c10::Storage materialize(LazyBuffer& buffer, Intent intent, const char* reason) {
-    settle(buffer, intent, reason);
-    if (intent == Intent::Replace) buffer.error = nullptr;
+    settle(buffer, intent, reason, Pauses::Yes);
+    if (intent == Intent::Replace) buffer.damage = {};
     if (intent != Intent::Read) buffer.host_number.reset();
-    if (buffer.error) std::rethrow_exception(buffer.error);
+    if (buffer.damage.blocks_reads()) {
+      // Eager would not have reached what was recorded before the user learns of the fault, so that must meet it first.
+      if (!buffer.damage.fault->is_delivered()) flush("an error is raised", Pauses::Yes);
+      buffer.damage.fault->raise();
+    }
     if (!buffer.backing) {
       const BackingScope scope;
       buffer.backing = retrying_without_graphs([&] { return allocate_backing(buffer.bytes); });
@@ -117,6 +138,20 @@ class Recorder {
   void set_codegen(Codegen& codegen) { codegen_ = &codegen; }
 
  private:
+  void finish_run(Pauses pauses) {
+    const auto reset = c10::make_scope_exit([&] {
+      if (!runner_.is_running()) end_trace();
+    });
+    const Capture::Pause pause;
+    bool may_pause = pauses == Pauses::Yes && gpu() == nullptr && RecorderLock::is_outermost();
+    while (true) {
+      runner_.resume(may_pause ? PauseTime(std::chrono::steady_clock::now() + kRunBetweenPauses) : std::nullopt);
+      if (!runner_.is_running()) return;
+      if (can_handle_signals()) throw Paused();
+      may_pause = false;
+    }
+  }
+
   /// Of the flags, only the default dtype and the treatment of subnormals bear on fusible ops, which are most of the
   /// ops.
   bool settings_changed(bool is_builtin) const {
@@ -147,15 +182,15 @@ class Recorder {
       for (const Trace::Operand& operand : trace.operands_of(entry)) wiring.push_back(wire(trace, operand.slot));
       vertex = trie_.step(vertex, calls.back()->node, wiring);
     }
-    linked.plans = &plans_at(*vertex, trace);
+    linked.graph = &graph_at(*vertex, trace);
     for (size_t k = 0; k < calls.size(); ++k) trace.entries[k].call = calls[k];
     linked.table = calls_;
   }
 
-  GraphPlans& plans_at(TraceTrie::Vertex& end, const Trace& trace) {
+  PhasedGraph& graph_at(TraceTrie::Vertex& end, const Trace& trace) {
     std::vector<bool> liveness(trace.slots.size());
     for (size_t slot = 0; slot < liveness.size(); ++slot) liveness[slot] = trace.slots[slot].is_live;
-    const auto [graph, is_new] = end.plans.try_emplace(std::move(liveness));
+    const auto [graph, is_new] = end.graphs.try_emplace(std::move(liveness), trace, /*guards_writes=*/!on_cuda());
     if (is_new) graph_operands_ += trace.operands.size() + trace.slots.size();
     return graph->second;
   }
@@ -182,7 +217,7 @@ class Recorder {
     buffer.slot = static_cast<int>(buffers_.size());
     buffers_.push_back(&buffer);
     is_written_.push_back(is_written);
-    trace_.slots.push_back({buffer.bytes, buffer.backing || buffer.error});
+    trace_.slots.push_back({buffer.bytes, buffer.backing || buffer.damage.fault});
   }
 
   void append(const Call& call, const Signature& signature, c10::ArrayRef<LazyBuffer*> operands,
@@ -220,6 +255,8 @@ class Recorder {
   std::vector<bool> is_written_;
   std::shared_ptr<CallTable> calls_ = std::make_shared<CallTable>();
   TraceTrie trie_;
+  /// While it is paused, it runs `trace_`.
+  TraceRunner runner_;
   TraceTrie::Vertex* position_ = trie_.root();
   /// Of all graphs in the trie. Graphs that share their vertices still have a size pattern and plans each.
   size_t graph_operands_ = 0;
@@ -231,6 +268,28 @@ class Recorder {
 Recorder& recorder() {
   static Recorder& instance = *new Recorder;  // leaked: tensors outlive static destructors
   return instance;
+}
+
+/// Calls `use` with the lock held, again after each pause of a run.
+template <typename Use>
+auto with_pauses(const Use& use) {
+  while (true) {
+    try {
+      const RecorderLock lock;
+      return use();
+    } catch (const Paused&) {  // NOLINT(bugprone-empty-catch): what the handlers raise is not its consequence
+    }
+    handle_signals();
+  }
+}
+
+/// OpenMP's threads are missing in a forked child, whose first parallel op would wait for them for ever. Ended here,
+/// they start again in each process when it needs them.
+void prepare_to_fork() {
+  RecorderLock::acquire();
+#ifdef _OPENMP
+  omp_pause_resource_all(omp_pause_soft);
+#endif
 }
 
 }  // namespace
@@ -263,14 +322,13 @@ Recorded try_record(const Signature& signature, Results& results) {
   static_cast<void>(backward_stays_here);
   Capture* capture = Capture::current();
   const Call* call = nullptr;
-  {
-    const RecorderLock lock;
-    const Recorded outcome = recorder().record(signature, results, call);
-    if (outcome != Recorded::Yes || capture == nullptr) return outcome;
-    capture->keep(recorder().shared_calls());
-  }
-  capture->append(*call, signature, results);
-  return Recorded::Yes;
+  const Recorded outcome = with_pauses([&] {
+    const Recorded recorded = recorder().record(signature, results, call);
+    if (recorded == Recorded::Yes && capture != nullptr) capture->keep(recorder().shared_calls());
+    return recorded;
+  });
+  if (outcome == Recorded::Yes && capture != nullptr) capture->append(*call, signature, results);
+  return outcome;
 }
 
 std::pair<const Call*, std::shared_ptr<CallTable>> intern_call(const Call& call, c10::IntArrayRef words) {
@@ -285,7 +343,7 @@ void run_linked(LinkedTrace& linked, c10::ArrayRef<LazyBuffer*> buffers) {
 
 void settle(const LazyBuffer& buffer, Intent intent, const char* reason) {
   const RecorderLock lock;
-  recorder().settle(buffer, intent, reason);
+  recorder().settle(buffer, intent, reason, Pauses::No);
 }
 
 void learn_call(Call call, c10::IntArrayRef words) {
@@ -307,8 +365,7 @@ void learn_rule_check(std::vector<int64_t> structure, RuleCheck check) {
 }
 
 void flush(const char* reason) {
-  const RecorderLock lock;
-  recorder().flush(reason);
+  with_pauses([&] { recorder().flush(reason, Pauses::Yes); });
 }
 
 void flush_random_ops() {
@@ -318,8 +375,7 @@ void flush_random_ops() {
 }
 
 c10::Storage materialize(LazyBuffer& buffer, Intent intent, const char* reason) {
-  const RecorderLock lock;
-  return recorder().materialize(buffer, intent, reason);
+  return with_pauses([&] { return recorder().materialize(buffer, intent, reason); });
 }
 
 void release_buffer(LazyBuffer* buffer) noexcept {
@@ -336,7 +392,7 @@ void use_codegen(const std::string& name) {
 }
 
 void install_fork_handlers() {
-  pthread_atfork(&RecorderLock::acquire, &RecorderLock::release, [] {
+  pthread_atfork(&prepare_to_fork, &RecorderLock::release, [] {
     RecorderLock::release();
     reset_planner_after_fork();
     note_fork();

@@ -11,7 +11,7 @@
 /// that can take the GIL.
 namespace braid {
 
-class GraphPlans;
+class PhasedGraph;
 
 using Results = c10::SmallVector<c10::IValue, 3>;
 
@@ -37,13 +37,14 @@ std::pair<const Call*, std::shared_ptr<CallTable>> intern_call(const Call& call,
 std::optional<RuleCheck> find_rule_check(const std::vector<int64_t>& structure);
 void learn_rule_check(std::vector<int64_t> structure, RuleCheck check);
 
-/// Runs everything that is pending. It does not wait for a GPU.
+/// Runs everything that is pending. It does not wait for a GPU. Like `try_record` and `materialize`, it throws what a
+/// signal's handler raises meanwhile, and the rest of the work then runs when the device is next used.
 void flush(const char* reason);
 void flush_random_ops();
 
 enum class Intent : uint8_t { Read, Write, Replace };
 /// The buffer's real memory, after running the trace if that has any bearing on the intent. Unless the contents are
-/// to be replaced, it raises the error that computing them met.
+/// to be replaced, it raises the fault that damaged them.
 c10::Storage materialize(LazyBuffer& buffer, Intent intent, const char* reason);
 
 /// Runs the open trace if that has any bearing on the intent.
@@ -54,7 +55,7 @@ struct LinkedTrace {
   Trace trace;
   /// The table that its calls are from. The plans are valid for as long as that is the recorder's.
   std::shared_ptr<CallTable> table;
-  GraphPlans* plans = nullptr;
+  PhasedGraph* graph = nullptr;
 };
 /// Runs the trace beside the open one. The buffers must be settled.
 void run_linked(LinkedTrace& linked, c10::ArrayRef<LazyBuffer*> buffers);

@@ -24,6 +24,8 @@ class RecorderLock {
     mutex_.unlock();
     function();
   }
+  /// Whether letting go once releases the lock.
+  static bool is_outermost() { return depth_ == 1; }
   /// For work that may take the GIL. The caller holds the lock, and calls `function` when it lets go for good.
   static void call_after_release(void (*function)()) { after_release_ = function; }
 

@@ -13,6 +13,7 @@ namespace braid {
   _(graphs_run)                   \
   _(graphs_unplanned)             \
   _(graphs_lowered)               \
+  _(graphs_failed)                \
   _(graphs_compiled)              \
   _(kernels_compiled)             \
   _(kernels_loaded)               \

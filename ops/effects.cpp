@@ -25,6 +25,31 @@ constexpr auto kWriteRunningStatistics = std::to_array<std::string_view>(
     {"native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm", "batch_norm_update_stats", "batch_norm_gather_stats",
      "batch_norm_gather_stats_with_counts"});
 
+constexpr auto kCheckIndices = std::to_array<std::string_view>(
+    {"index", "gather", "embedding", "index_select", "nll_loss_forward", "nll_loss_backward"});
+
+/// An op that is missing here costs a little fusion, and nothing else.
+constexpr auto kTakeAnyValues = std::to_array<std::string_view>({"mm",
+                                                                 "addmm",
+                                                                 "bmm",
+                                                                 "baddbmm",
+                                                                 "addmv",
+                                                                 "dot",
+                                                                 "convolution",
+                                                                 "convolution_backward",
+                                                                 "_adaptive_avg_pool2d",
+                                                                 "_adaptive_avg_pool2d_backward",
+                                                                 "avg_pool2d",
+                                                                 "avg_pool2d_backward",
+                                                                 "max_pool2d_with_indices",
+                                                                 "max_pool2d_with_indices_backward",
+                                                                 "native_dropout",
+                                                                 "normal_",
+                                                                 "uniform_",
+                                                                 "arange",
+                                                                 "cumsum",
+                                                                 "constant_pad_nd"});
+
 constexpr auto kCapturable = std::to_array<std::string_view>({"_adaptive_avg_pool2d",
                                                               "_adaptive_avg_pool2d_backward",
                                                               "_addmm_activation",
@@ -80,6 +105,9 @@ Effects effects_of(const c10::OperatorHandle& op) {
   effects.is_attention = name.starts_with("_scaled_dot_product_");
   effects.is_random = op.hasTag(at::Tag::nondeterministic_seeded) && !name.ends_with("_backward");
   effects.takes_host_tensors = among(kTakeHostTensors);
+  effects.checks_indices = among(kCheckIndices);
+  effects.takes_any_values = among(kTakeAnyValues) || effects.is_attention || op.hasTag(at::Tag::pointwise) ||
+                             (name == "bernoulli_" && schema.overload_name() == "float");
   effects.is_capturable = among(kCapturable) || effects.is_attention || op.hasTag(at::Tag::pointwise);
   effects.runs_at_once = among(kRunAtOnce) || name.starts_with("_nested_") ||
                          op.hasTag(at::Tag::data_dependent_output) ||

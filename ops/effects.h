@@ -18,6 +18,10 @@ struct Effects {
   bool is_attention = false;
   /// It takes host tensors beside device tensors, as indexing does.
   bool takes_host_tensors = false;
+  /// For a fusible op: it raises on an index that is out of range.
+  bool checks_indices = false;
+  /// For any other op: it is known to raise on no value in its tensors.
+  bool takes_any_values = false;
   /// A CUDA graph can hold it: it never waits for the device.
   bool is_capturable = false;
   /// Arguments that it reads on the host, if it has dropout and no CUDA graph is being captured.

@@ -176,7 +176,7 @@ bool PlanCheck::run_beside(Execution& reference) {
     for (const Output& output : outputs_of(trace_, step)) unverified[output.buffer] = suspects;
     try {
       beside.run_step(step);
-      if (!beside.failures().empty()) std::rethrow_exception(beside.failures().begin()->second);
+      if (!beside.failures().empty()) std::rethrow_exception(beside.failures().begin()->second->error());
     } catch (const c10::OutOfMemoryError&) {
       throw;
     } catch (const c10::Error& error) {

@@ -29,6 +29,9 @@ def _install(module: ModuleType) -> None:
     torch._register_device_module("braid", module)
     torch.utils.generate_methods_for_privateuse1_backend()
     _install_compile_backend()
+    # A long flush calls this now and then. Running any Python lets the handlers of pending signals run.
+    torch.library.define("braid::_handle_signals", "() -> ()")
+    torch.library.impl("braid::_handle_signals", "CPU", lambda: None)
     # Recent Transformers swap in kernels from the Hub by default, and raise on a device that has none.
     os.environ.setdefault("USE_HUB_KERNELS", "NO")
     # A bad BRAID_ variable cannot be raised from here; the first use of the device raises it.
