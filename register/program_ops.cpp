@@ -116,8 +116,10 @@ void boxed(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
 }
 
 template <torch::jit::Stack (*kBody)(const torch::jit::Stack&)>
-void define(torch::Library& library, const std::string& name, const char* signature) {
-  library.def((name + signature).c_str(), torch::CppFunction::makeFromBoxedFunction<&boxed<kBody>>());
+void define(torch::Library& library, const std::string& name, const char* signature,
+            c10::DispatchKey kernel_key = c10::DispatchKey::CompositeImplicitAutograd) {
+  library.def((name + signature).c_str());
+  library.impl(name.c_str(), kernel_key, torch::CppFunction::makeFromBoxedFunction<&boxed<kBody>>());
   // In inference mode these keys would come first, and replace the tensors with copies.
   for (const c10::DispatchKey key : {c10::DispatchKey::Conjugate, c10::DispatchKey::Negative})
     library.impl(name.c_str(), key, torch::CppFunction::makeFallthrough());
@@ -132,11 +134,10 @@ void define_program_ops(torch::Library& library) {
   define<stop_capture>(library, "_stop_capture", "(Capsule capture) -> ()");
   define<finish_capture>(library, "_finish_capture",
                          "(Capsule capture, Tensor[] outputs, Tensor[] known) -> (Capsule?, Tensor[], Tensor[])");
-  define<call_program>(library, "_call_program", "(Capsule program, Tensor[] inputs) -> (Tensor[], str[]?)");
-  // The kernel of a definition runs at autograd's key, before any dispatch mode could see the call.
+  // A dispatch mode sees this call, as it would not if the op were an implicit composite.
+  define<call_program>(library, "_call_program", "(Capsule program, Tensor[] inputs) -> (Tensor[], str[]?)",
+                       c10::DispatchKey::CompositeExplicitAutograd);
   library.impl("_call_program", c10::DispatchKey::Autograd, torch::CppFunction::makeFallthrough());
-  library.impl("_call_program", c10::DispatchKey::CompositeExplicitAutograd,
-               torch::CppFunction::makeFromBoxedFunction<&boxed<call_program>>());
   define<new_program_cache>(library, "_new_program_cache", "() -> Capsule");
   define<call_cached_program>(library, "_call_cached_program",
                               "(Capsule cache, Tensor[] tensors, Scalar[] numbers) -> (Tensor[]?, Scalar[], bool)");

@@ -32,6 +32,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "cpu_target: holds on the CPU target only")
     config.addinivalue_line("markers", "cuda_target: holds on the CUDA target only, on a GPU or on the double")
     config.addinivalue_line("markers", "needs_values: depends on what kernels compute, so not for the double of CUDA")
+    config.addinivalue_line("markers", "fails_to_plan: makes the planning of a graph fail on purpose")
     config.addinivalue_line("markers", "needs_double: uses the controls of the double of CUDA")
 
 
@@ -50,6 +51,18 @@ def pytest_runtest_setup(item):
         pytest.skip("needs computed values")
     if item.get_closest_marker("needs_double") and not null_cuda.IS_LOADED:
         pytest.skip("needs the double of CUDA: see scripts/on_null_cuda")
+
+
+@pytest.fixture(autouse=True)
+def every_graph_is_planned(request):
+    """A graph that fails to plan runs as builtins, and its test would compare those with eager and pass."""
+
+    def failed_graphs():
+        return torch.braid.stats()["graphs_failed"] if DEVICE == "braid" else 0
+
+    before = failed_graphs()
+    yield
+    assert failed_graphs() == before or request.node.get_closest_marker("fails_to_plan"), "a graph could not be planned"
 
 
 def switched_to(name):

@@ -149,12 +149,11 @@ LOGARITHM(log, 0) LOGARITHM(log2, 0) LOGARITHM(log10, 0) LOGARITHM(log1p, -1)
 BINARY(double, pow)
 // Both take a positive base. For floats, the exponent of 2 has all the bits that it needs in double.
 INLINE Register<double> positive_power(Register<double> base, Register<double> exponent) { return library_pow(base, exponent); }
+template <class Half> INLINE Half power_in_double(Half base, Half exponent) {
+  return __builtin_convertvector(whole_exp2(convert<Register<double>>(exponent) * library_log2(convert<Register<double>>(base))), Half);
+}
 INLINE Register<float> positive_power(Register<float> base, Register<float> exponent) {
-  typedef Vec<float, kLanesOf<Register<double>>> Half;
-  const auto in_double = [](Half x, Half y) {
-    return __builtin_convertvector(whole_exp2(convert<Register<double>>(y) * library_log2(convert<Register<double>>(x))), Half);
-  };
-  return joined(in_double(half_of<0>(base), half_of<0>(exponent)), in_double(half_of<1>(base), half_of<1>(exponent)));
+  return joined(power_in_double(half_of<0>(base), half_of<0>(exponent)), power_in_double(half_of<1>(base), half_of<1>(exponent)));
 }
 template <class V> __attribute__((noinline, const)) static V whole_pow(V base, V exponent) {
   const V one = constant<V>(1), infinity = constant<V>(kInfinity), size = op_abs(base);

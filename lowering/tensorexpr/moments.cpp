@@ -41,8 +41,10 @@ struct Sweep {
     // Of equal elements, only the rounding of the sums is left.
     const double noise = 8 * (sum.type() == DType::Float ? std::numeric_limits<float>::epsilon()
                                                          : std::numeric_limits<double>::epsilon());
-    result = {centre + shift * unit, select(eq(total, kInfinite), total, select(squares <= total * noise, 0, squares)),
-              unit};
+    // Squares that overflow make the spread infinite, and an infinite element makes it NaN.
+    const Term unbounded = select(eq(abs(sum), kInfinite), squares, total);
+    result = {centre + shift * unit,
+              select(eq(total, kInfinite), unbounded, select(squares <= total * noise, 0, squares)), unit};
   }
 
   Moments result;

@@ -151,7 +151,8 @@ def _of_instance(owner: Any, name: str) -> Iterator[Reference]:
     attributes = own_attributes(owner)
     for key, value in list((attributes or {}).items()):
         yield Reference(attributes, key, value, name if key in REGISTRIES else f"{name}.{key}", Kind.ATTRIBUTE)
-    yield from (attribute(owner, key, f"{name}.{key}", Kind.ATTRIBUTE) for key in _slots_of(type(owner)))
+    owners_class: type = type(owner)
+    yield from (attribute(owner, key, f"{name}.{key}", Kind.ATTRIBUTE) for key in _slots_of(owners_class))
     if type(owner).__module__ != "builtins":
         yield Reference(None, None, type(owner), type(owner).__name__, Kind.FIXED)
 

@@ -97,7 +97,8 @@ class _Checks:
 
     def pass_unchanged(self) -> bool:
         try:
-            holds = all(map(operator.is_, map(operator.getitem, self._holders, self._keys), self._values))
+            current: Iterator[Any] = map(operator.getitem, self._holders, self._keys)  # type: ignore[arg-type]
+            holds = all(map(operator.is_, current, self._values))
         except LookupError:
             return False
         if not holds or any(self._empty) or list(map(len, self._filled)) != self._sizes:
@@ -149,6 +150,10 @@ def _refusals(closure: Closure, leaves: list[torch.Tensor], runs_backward: bool)
         yield _probe(functools.partial(_hooks_of_tensors, leaves), "the hooks of a parameter have changed", True)
 
 
+def _awaits_a_gradient(owner: Any) -> bool:
+    return is_a(owner, torch.Tensor) and owner.is_leaf and owner.requires_grad and owner.grad is None
+
+
 def _is_small_array(value: Any) -> bool:
     numpy = sys.modules.get("numpy")
     return numpy is not None and type(value) is numpy.ndarray and value.nbytes <= _MAX_WATCHED_BYTES
@@ -169,9 +174,8 @@ def _warnings(closure: Closure, followed: set[int]) -> Iterator[_Check]:
             yield _probe(functools.partial(frozenset, owner), change, False)
         elif _is_small_array(owner):
             yield _probe(owner.tobytes, change, False)
-        elif is_a(owner, torch.Tensor) and "grad" in names and id(owner) not in followed:
-            if owner.is_leaf and owner.requires_grad and owner.grad is None:
-                yield _Item(attribute(owner, "grad", name), f"{name} has gained a gradient", False)
+        elif "grad" in names and id(owner) not in followed and _awaits_a_gradient(owner):
+            yield _Item(attribute(owner, "grad", name), f"{name} has gained a gradient", False)
         if (attributes := own_attributes(owner)) is not None:
             yield _Size(attributes, len(attributes), f"{name} has a new attribute", False, names - attributes.keys())
 
@@ -204,10 +208,10 @@ def state_changed_by_trace(before: Closure, after: Closure) -> Iterator[str]:
             )
             break
     for reference in before.readable_references:
-        if is_a(reference.value, numbers.Number) and not reference.holds():
-            if not _is_equal(reference.value, reference.current()):
-                yield f"changed {reference.name}, which its program will not do again. Keep state in a braid tensor"
-                break
+        is_replaced_number = is_a(reference.value, numbers.Number) and not reference.holds()
+        if is_replaced_number and not _is_equal(reference.value, reference.current()):
+            yield f"changed {reference.name}, which its program will not do again. Keep state in a braid tensor"
+            break
 
 
 class Watch(Roots):

@@ -14,7 +14,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from support import jit, opinfo
-from support.device import DEFAULT_CODEGEN, TARGET, use_codegen
+from support.device import DEFAULT_CODEGEN, TARGET, seed_generators, use_codegen
 
 WAYS = ("Python", "TorchScript", "torch.jit.trace")
 
@@ -49,6 +49,12 @@ def traced_on(device: str, check: opinfo.Check, originals: list[torch.Tensor]) -
     return jit.trace(function, inputs, check_trace=False)
 
 
+def fills_several_outs(graph: torch.Graph) -> bool:
+    """PyTorch's interpreter corrupts the heap at such a call, as of linalg.lu(x, out=(p, l, u)), without Braid too."""
+    schemas = [torch._C.parse_schema(node.schema()) for node in graph.nodes() if node.schema() != "(no schema)"]
+    return any(sum(argument.is_out for argument in schema.arguments) > 1 for schema in schemas)
+
+
 def calls_of(check: opinfo.Check, path: Path) -> Iterator[tuple[str, Callable[[opinfo.Placer], Any]]]:
     yield "Python", check.call
     if check.forward:
@@ -60,9 +66,13 @@ def calls_of(check: opinfo.Check, path: Path) -> Iterator[tuple[str, Callable[[o
         on_target = traced_on(TARGET, check, originals)
     except Exception:
         return  # Eager does not run this form, or the tracer does not take it.
+    if fills_several_outs(on_target.graph):
+        return
 
     def under_the_tracer(place: opinfo.Placer) -> Any:
-        return traced_on(place.device, check, originals)(*place(originals))
+        traced = traced_on(place.device, check, originals)
+        seed_generators(place.device, 0)  # OpInfo's random ops reseed, and put back only the host's generator.
+        return traced(*place(originals))
 
     @functools.cache
     def loaded_on(device: str) -> Any:

@@ -1,0 +1,104 @@
+"""Holds the result of one ATen op to eager's own error against float64, on any values."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from support.compare import largest_finite, value_difference
+
+TIMES_EAGERS_ERROR = 4
+# What is allowed besides, where eager happens to be exact. Float64 is its own reference, so eager always is there.
+ULPS = {torch.float16: 2, torch.bfloat16: 2, torch.float32: 8, torch.float64: 64}
+
+# These subtract terms as large as their operands, so a small result has the operands' absolute error.
+CANCELLING = frozenset({"gelu", "lerp", "addcmul", "addcdiv", "elu", "mish", "hardswish"})
+# A large mean is no excuse for these results, although rounding the inputs would move them far. Each has the size
+# below which its error is absolute.
+STEADY_RESULTS = {
+    **{(name, 0): 0.0 for name in ("var", "std", "var_mean", "std_mean")},
+    **{(name, 0): 1.0 for name in ("native_layer_norm", "native_group_norm", "native_batch_norm")},
+}
+
+Call = Callable[[Callable[[torch.Tensor], torch.Tensor]], Any]
+"""Runs an op on the host, having passed each floating operand through the given function."""
+
+
+def name_of(op: Any) -> str:
+    return str(op.overloadpacket.__name__).removesuffix("_")
+
+
+def call_of(op: Any, arguments: Any, keywords: Any) -> Call:
+    def call(convert: Callable[[torch.Tensor], torch.Tensor]) -> Any:
+        def converted(tensor: torch.Tensor) -> torch.Tensor:
+            return convert(tensor) if tensor.is_floating_point() else tensor
+
+        dtype = convert(torch.zeros(())).dtype
+        values, named = tree_map_only(torch.Tensor, converted, (arguments, keywords))
+        if dtype == torch.float64:
+            values, named = tree_map_only(torch.dtype, lambda _: dtype, (values, named))
+        return op(*values, **named)
+
+    return call
+
+
+def in_float64(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.to(torch.float64, copy=True)
+
+
+def beyond(ours: torch.Tensor, eager: torch.Tensor, exact: torch.Tensor, allowed: torch.Tensor | float) -> str | None:
+    """Where eager has overflowed or made a NaN that float64 does not, it sets no standard."""
+    rounded = exact.to(ours.dtype)
+    same = (ours == eager) | (ours == rounded) | (ours.isnan() & (eager.isnan() | exact.isnan()))
+    excused = ~eager.isfinite() & rounded.isfinite()
+    wrong = ~(same | excused | ((ours.double() - exact).abs() <= allowed))
+    if not wrong.any():
+        return None
+    index = tuple(wrong.nonzero()[0].tolist())
+    return (
+        f"{int(wrong.sum())} of {wrong.numel()} values are less accurate than eager's; at {index}: "
+        f"{ours[index].item()!r}, eager has {eager[index].item()!r}, float64 {exact[index].item()!r}"
+    )
+
+
+def pointwise_difference(
+    name: str, ours: torch.Tensor, eager: torch.Tensor, call: Call, operands: Sequence[torch.Tensor]
+) -> str | None:
+    exact, limits = call(in_float64), torch.finfo(ours.dtype)
+    size = exact.abs()
+    if name in CANCELLING or name.endswith("_backward"):
+        size = sum((operand.double().abs().nan_to_num(0, 0) for operand in operands), size)
+    eagers_error = (eager.double() - exact).abs().nan_to_num(0, 0)
+    # A function may give zero for a subnormal result, as eager's sigmoid does.
+    allowed = TIMES_EAGERS_ERROR * eagers_error + ULPS[ours.dtype] * limits.eps * size.nan_to_num(0, 0) + limits.tiny
+    return beyond(ours, eager, exact, allowed)
+
+
+def jiggled(tensor: torch.Tensor) -> torch.Tensor:
+    """Moves each value by about one rounding of the type in which its dtype is summed."""
+    eps = torch.finfo(torch.promote_types(tensor.dtype, torch.float32)).eps
+    signs = torch.randint(2, tensor.shape, generator=torch.Generator().manual_seed(tensor.numel())) * 2 - 1
+    return tensor.double() * (1 + eps * signs.double())
+
+
+def reduction_difference(name: str, ours: Any, eager: Any, call: Call) -> str | None:
+    """For an op whose sums may be reordered. Errors count against the largest of a result's values."""
+    results = zip(*map(tree_leaves, (ours, eager, call(in_float64))), strict=True)
+    for index, (actual, expected, exact) in enumerate(results):
+        if expected is None:
+            continue
+        if not expected.is_floating_point():
+            if difference := value_difference(actual, expected):
+                return f"result {index}: {difference}"
+            continue
+        limits, floor = torch.finfo(expected.dtype), STEADY_RESULTS.get((name, index))
+        rounding = limits.eps * max(largest_finite(exact.to(expected.dtype)), floor or 0, limits.tiny)
+        allowed = TIMES_EAGERS_ERROR * largest_finite(expected.double() - exact) + ULPS[expected.dtype] * rounding
+        difference = beyond(actual, expected, exact, allowed)
+        if difference and floor is None:  # Terms that cancel leave their roundings, in whatever order they are summed.
+            sensitivity = largest_finite(tree_leaves(call(jiggled))[index] - exact)
+            difference = beyond(actual, expected, exact, allowed + ULPS[torch.float32] * sensitivity)
+        if difference:
+            return f"result {index}: {difference}"
+    return None
