@@ -1,6 +1,6 @@
 """Runs random programs on hostile values, with gradients and changing numbers, against an exact reference.
 
-Program n comes from seed n. With BRAID_COMPILE=background, each is repeated across the run at which its plan takes over.
+Program n comes from seed n. With BRAID_COMPILE=background, each is repeated until its plan has taken over.
 """
 
 import argparse

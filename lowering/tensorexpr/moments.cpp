@@ -42,7 +42,7 @@ struct Sweep {
     const double noise = 8 * (sum.type() == DType::Float ? std::numeric_limits<float>::epsilon()
                                                          : std::numeric_limits<double>::epsilon());
     // Squares that overflow make the spread infinite, and an infinite element makes it NaN.
-    const Term unbounded = select(eq(abs(sum), kInfinite), squares, total);
+    const Term unbounded = select(abs(sum) < kInfinite, total, squares);
     result = {centre + shift * unit,
               select(eq(total, kInfinite), unbounded, select(squares <= total * noise, 0, squares)), unit};
   }

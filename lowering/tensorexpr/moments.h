@@ -17,7 +17,7 @@ struct Moments {
 
 /// How large and how small a spread must come out right.
 enum class Spread : uint8_t {
-  /// Any whose squares add up within the elements' type, as in eager's norms.
+  /// Any whose squares add up within the elements' type, as in eager's norms, apart from batch norm on the CPU.
   OfNorms,
   /// Any that the elements can have, as in eager's `std` on the CPU.
   Any,

@@ -118,23 +118,29 @@ struct Channels {
   AxisList others;
 };
 
+/// The mean in the type of x, and the biased variance. On the CPU eager sums a batch in double, so the variance may be
+/// wider than x, and beyond its range.
+std::pair<Term, Term> batch_statistics(OpBuilder& op, Term x, const AxisList& axes) {
+  const Moments found = moments(op, op.view(0), x, axes, op.on_cuda() ? Spread::OfNorms : Spread::Any);
+  return {widen(found.mean, x.type()), found.variance(op.size(op.count(axes), found.mean.type()))};
+}
+
 bool batch_norm(OpBuilder& op) {
   const Channels channel(op, 0);
   const Term x = op.load(op.view(0));
   const Term count = op.size(op.count(channel.others), channel.type);
   const bool training = op.constant(5).toBool();
-  const auto [mean, variance] =
-      training ? mean_and_variance(op, op.view(0), x, channel.others) : std::pair(channel[3], channel[4]);
-  const Term padded = variance + op.input(7, channel.type);
+  const auto [mean, variance] = training ? batch_statistics(op, x, channel.others) : std::pair(channel[3], channel[4]);
+  const Term padded = variance + op.input(7, variance.type());
   // Without an epsilon, training gives a flat channel a scale of zero.
-  const Term invstd = training ? select(eq(padded, 0), 0, rsqrt(padded)) : rsqrt(padded);
+  const Term invstd = widen(training ? select(eq(padded, 0), 0, rsqrt(padded)) : rsqrt(padded), channel.type);
   const auto blend = [&](size_t running, Term value) {
     const Term momentum = op.input(6, channel.type);
     if (training && op.has(running))
       op.store(op.view(running), momentum * value + (1 - momentum) * channel[running], {1});
   };
   blend(3, mean);
-  blend(4, variance * (count / (count - 1)));
+  blend(4, widen(variance, channel.type) * (count / (count - 1)));
   op.output(1, mean, {1});
   op.output(2, invstd, {1});
   const Term center = op.keep(mean, {1});

@@ -26,8 +26,9 @@ def test_a_tensor_too_large_for_any_machine_spoils_only_what_depends_on_it():
     assert_holds(small + 1, [2] * 3)
 
 
-def test_ctrl_c_in_a_flush_loses_nothing():
-    assert output_of(run_forked(faults.interrupt_a_flush, BRAID_COMPILE="off")) == "interrupted"
+@pytest.mark.parametrize("mode", ["off", "sync"])
+def test_ctrl_c_does_not_wait_for_a_flush_and_loses_nothing(mode):
+    assert output_of(run_forked(faults.interrupt_a_flush, BRAID_CODEGEN="cpu", BRAID_COMPILE=mode)) == "interrupted"
 
 
 def test_fork_with_work_pending_and_a_compile_running(tmp_path):
@@ -37,6 +38,16 @@ def test_fork_with_work_pending_and_a_compile_running(tmp_path):
     compiler = faults.write_compiler(tmp_path / "c++", script)
     process = run_forked(faults.fork_while_compiling, *flags, CXX=compiler, **variables)
     assert output_of(process) == "fused, 1 compiled, 0 loaded"
+
+
+def test_a_child_fuses_a_graph_whose_plan_was_queued_at_the_fork():
+    process = run_forked(faults.fork_with_a_plan_queued, BRAID_CODEGEN="cpu", BRAID_COMPILE="background")
+    assert "fused" in output_of(process).split()
+
+
+@pytest.mark.parametrize("mode", ["off", "sync"])
+def test_a_child_runs_the_parents_pending_work_without_its_threads(mode):
+    output_of(run_forked(faults.fork_with_threaded_work_pending, BRAID_CODEGEN="cpu", BRAID_COMPILE=mode))
 
 
 def test_exit_with_work_pending_stops_the_compiler_and_cleans_up(tmp_path):

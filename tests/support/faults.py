@@ -1,11 +1,13 @@
 """Programs that meet a fault, each in a process of its own. Importing this does not load Braid."""
 
 import contextlib
+import functools
 import os
 import resource
 import shutil
 import signal
 import time
+import traceback
 from pathlib import Path
 
 import pytest
@@ -87,25 +89,25 @@ def interrupt_a_wait_for_the_planner(started):
 
 
 def interrupt_a_flush():
-    """A timer stands in for the key, and fires until it has come in the middle of a flush."""
+    """A timer stands in for the key. The flush grows until the signal has been handled before its end."""
     torch.set_num_threads(1)
     signal.signal(signal.SIGALRM, signal.default_int_handler)
-    swap = torch.eye(128).flip(0).to("braid")
-    start = torch.arange(128.0 * 128).view(128, 128)
-    for _ in range(50):
-        x, count = start.to("braid"), torch.zeros(1, device="braid")
-        for _ in range(200):
+    swap, start = torch.eye(512).flip(0).to("braid"), torch.arange(512.0 * 512).view(512, 512)
+    (swap @ swap).cpu()  # the first call of its kind
+    for products in (100, 400, 1600):
+        x, count = start.to("braid"), torch.zeros(1).to("braid")
+        for _ in range(products):
             x = swap @ x
             count += 1
         flushes = torch.braid.stats()["graphs_run"]
         with pytest.raises(KeyboardInterrupt):
-            signal.setitimer(signal.ITIMER_REAL, 0.002)
+            signal.setitimer(signal.ITIMER_REAL, 0.02)
             x.cpu()
             time.sleep(60)
-        was_flushing = torch.braid.stats()["graphs_run"] > flushes
+        has_ended = torch.braid.stats()["graphs_run"] > flushes
         assert torch.equal(x.cpu(), start)
-        assert count.item() == 200
-        if was_flushing:
+        assert count.item() == products
+        if not has_ended:
             return print("interrupted")
 
 
@@ -134,18 +136,22 @@ def run_out_of_memory():
         mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
         if buffers is not None:
             resource.setrlimit(resource.RLIMIT_AS, (mapped + int(buffers * 4 * elements), unlimited[1]))
+        has_raised = False
         try:
             torch.braid.synchronize()
         except RuntimeError as error:
             assert "can't allocate memory" in str(error)
+            has_raised = True
         resource.setrlimit(resource.RLIMIT_AS, unlimited)
         for tensor, values in zip(results, expected, strict=True):
             try:
-                assert ends(tensor) == values
-                right += 1
+                was_skipped = has_raised and tensor is results[2] and ends(tensor) == [1] * 4  # the write to x
+                assert was_skipped or ends(tensor) == values
+                right += not was_skipped
             except RuntimeError as error:
                 assert buffers is not None and "can't allocate memory" in str(error)
                 raised += 1
+                has_raised = True
         del results, tensor
     print(right, raised)
 
@@ -157,23 +163,64 @@ def fork_while_compiling(started, released):
         run_graph(0)
     wait_until(started.exists)
     pending = torch.ones(3, device="braid") * 5
-    child = os.fork()
-    if child == 0:
-        status = 1
-        try:
-            assert pending.add_(1).tolist() == [6] * 3
-            torch.use_deterministic_algorithms(True)  # waits for plans
-            for index in [0, 1] * 4:
-                run_graph(index)
-            status = 0
-        finally:
-            os._exit(status)
-    assert os.waitpid(child, 0)[1] == 0
+
+    def go_on_alone():
+        assert pending.add_(1).tolist() == [6] * 3
+        torch.use_deterministic_algorithms(True)  # waits for plans
+        for index in [0, 1] * 4:
+            run_graph(index)
+
+    run_in_a_child(go_on_alone)
     assert pending.tolist() == [5] * 3
     released.touch()
     torch.ops.braid._wait_for_compiles()
     run_graph(0)
     print_outcome()
+
+
+def run_in_a_child(function):
+    """Forks, and fails if the child fails or hangs."""
+    if (child := os.fork()) == 0:
+        status = 1
+        try:
+            signal.alarm(60)
+            function()
+            status = 0
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(status)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def fork_with_threaded_work_pending():
+    """OpenMP's threads exist in the parent and not in the child, and the pending work would use them."""
+    torch.set_num_threads(2)
+    x = torch.ones(1 << 20).to("braid")
+    torch.nn.functional.dropout(x).sum().item()
+    for read in (torch.Tensor.item, lambda _: torch.manual_seed(1), lambda total: (x + total).sum().item()):
+        pending = torch.nn.functional.dropout(x).sum()
+        run_in_a_child(functools.partial(read, pending))
+        assert pending.item() == pytest.approx(x.numel(), rel=0.01)
+    assert torch.get_num_threads() == 2
+
+
+def fork_with_a_plan_queued():
+    """With every core taken a job waits a moment in the queue. It may start before the fork, so each graph is a try."""
+    torch.set_num_threads(os.cpu_count())
+
+    def go_on(index):
+        fused = torch.braid.stats()["ops_fused"]
+        for _ in range(2):
+            run_graph(index)
+            torch.ops.braid._wait_for_compiles()
+        print("fused" if torch.braid.stats()["ops_fused"] > fused else "unfused", flush=True)
+
+    for index in range(len(GRAPHS)):
+        for _ in range(2):
+            run_graph(index)
+        run_in_a_child(functools.partial(go_on, index))
+        torch.ops.braid._wait_for_compiles()
 
 
 def backward_on_fake_cuda():

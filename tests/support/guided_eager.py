@@ -29,6 +29,11 @@ EXACT_POINTWISE = frozenset(
     {"add", "sub", "rsub", "mul", "div", "neg", "abs", "sgn", "sign", "relu", "threshold_backward", "floor", "clone"}
     | {"maximum", "minimum", "clamp", "clamp_min", "where", "masked_fill", "reciprocal"}
 )
+UNTAGGED_POINTWISE = frozenset(
+    f"{name}{part}"
+    for name in ("elu", "gelu", "leaky_relu", "mish", "softplus", "softshrink")
+    for part in ("", "_backward")
+)
 # The first call may run at once, and in the background a graph is planned when it comes for the second time.
 RUNS_UNTIL_FUSED = 4
 
@@ -43,8 +48,7 @@ def counter(name: str) -> int:
 
 
 def is_inexact_pointwise(op: Any, result: Any) -> bool:
-    is_pointwise = torch.Tag.pointwise in op.tags or name_of(op).endswith("_backward")
-    is_pointwise = is_pointwise and name_of(op) not in {"select_backward", "slice_backward"}
+    is_pointwise = torch.Tag.pointwise in op.tags or name_of(op) in UNTAGGED_POINTWISE
     return is_pointwise and name_of(op) not in EXACT_POINTWISE and result.is_floating_point()
 
 
@@ -59,7 +63,7 @@ class Witness(TorchDispatchMode):
         ran_at_once = counter("ops_immediate")
         result = op(*arguments, **(keywords or {}))
         if name_of(op) in REORDERED:
-            self.notes.append((op, result))
+            self.notes.append((op, tree_map_only(torch.Tensor, torch.clone, result)))
         elif is_inexact_pointwise(op, result):
             self.notes.append((op, counter("ops_immediate") == ran_at_once))
         return result
@@ -85,7 +89,6 @@ class GuidedEager(TorchDispatchMode):
     def __init__(self, witness: Witness, was_fused: bool) -> None:
         super().__init__()
         self.notes, self.was_fused = witness.notes, was_fused
-        self.results: list[Any] = []  # held as the witness holds them, since autograd reuses what nobody holds
 
     def next_note(self, op: Any) -> Any:
         seen, note = self.notes.popleft()
@@ -99,7 +102,6 @@ class GuidedEager(TorchDispatchMode):
         if name in REORDERED:
             ours = tree_map_only(torch.Tensor, to_host, self.next_note(op))
             difference = reduction_difference(name, ours, result, call)
-            self.results.append(result)
         elif is_inexact_pointwise(op, result) and self.next_note(op) and self.was_fused:
             ours = from_its_own_kernel(op, before, keywords, result.shape)
             operands = [leaf for leaf in before if isinstance(leaf, torch.Tensor)]

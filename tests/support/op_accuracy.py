@@ -20,6 +20,8 @@ STEADY_RESULTS = {
     **{(name, 0): 0.0 for name in ("var", "std", "var_mean", "std_mean")},
     **{(name, 0): 1.0 for name in ("native_layer_norm", "native_group_norm", "native_batch_norm")},
 }
+# Beside an infinity, eager has inf for some of these and NaN for others, by its way of summing. Either will do.
+MEANS_OF_MOMENTS = {(name, 1) for name, _ in STEADY_RESULTS}
 
 Call = Callable[[Callable[[torch.Tensor], torch.Tensor]], Any]
 """Runs an op on the host, having passed each floating operand through the given function."""
@@ -95,8 +97,12 @@ def reduction_difference(name: str, ours: Any, eager: Any, call: Call) -> str | 
         limits, floor = torch.finfo(expected.dtype), STEADY_RESULTS.get((name, index))
         rounding = limits.eps * max(largest_finite(exact.to(expected.dtype)), floor or 0, limits.tiny)
         allowed = TIMES_EAGERS_ERROR * largest_finite(expected.double() - exact) + ULPS[expected.dtype] * rounding
+        if (name, index) in MEANS_OF_MOMENTS:
+            actual = actual.where(actual.isfinite() | exact.isfinite(), expected)
         difference = beyond(actual, expected, exact, allowed)
-        if difference and floor is None:  # Terms that cancel leave their roundings, in whatever order they are summed.
+        # Terms that cancel leave their roundings, in whatever order they are summed. In float64 they are in the
+        # reference too.
+        if difference and (floor is None or expected.dtype == torch.float64):
             sensitivity = largest_finite(tree_leaves(call(jiggled))[index] - exact)
             difference = beyond(actual, expected, exact, allowed + ULPS[torch.float32] * sensitivity)
         if difference:
