@@ -5,7 +5,6 @@ Program n comes from seed n. With BRAID_COMPILE=background, each is repeated unt
 
 import argparse
 import faulthandler
-import os
 import sys
 import time
 from pathlib import Path
@@ -13,7 +12,6 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from support.device import CODEGENS, TARGET, stats, use_codegen
-from support.guided_eager import RUNS_UNTIL_FUSED
 from support.hostile_programs import failures_of, hostile_program
 
 
@@ -32,11 +30,10 @@ def main() -> int:
         sys.exit("The reference is eager on the host, so this needs BRAID_TARGET=cpu.")
     faulthandler.enable()
     use_codegen(arguments.codegen)
-    repeats = RUNS_UNTIL_FUSED if os.environ["BRAID_COMPILE"] == "background" else 1
     seeds, failed, started = range(arguments.seed, arguments.seed + arguments.count), 0, time.monotonic()
     for first in range(0, len(seeds), arguments.batch):
         programs = [hostile_program(seed) for seed in seeds[first : first + arguments.batch]]
-        for seed, report in failures_of(programs, repeats).items():
+        for seed, report in failures_of(programs).items():
             failed += 1
             print(f"# Seed {seed} fails under {arguments.codegen}.\n{report}\n", flush=True)
     totals = stats()

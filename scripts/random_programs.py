@@ -39,7 +39,8 @@ def summary(programs: int, failures: int, seconds: float) -> str:
     fused, builtin = totals.get("ops_fused", 0), totals.get("ops_builtin", 0)
     replays = totals.get("cuda_graphs_replayed", 0)
     share = f"{fused / (fused + builtin):.1%} of {fused + builtin} ops ran fused" if fused else "no op ran fused"
-    return f"# {programs} programs in {seconds:.0f} s, {failures} failed; {share}; {replays} graphs replayed"
+    graphs = f"{replays} graphs replayed, {totals.get('graphs_failed', 0)} could not be planned"
+    return f"# {programs} programs in {seconds:.0f} s, {failures} failed; {share}; {graphs}"
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -64,7 +65,7 @@ def run(arguments: argparse.Namespace) -> int:
             print(f"# Seed {seed} fails under {arguments.codegen}.", flush=True)
             print(failure_report(program, difference, arguments.codegen), flush=True)
     print(summary(programs, failures, time.monotonic() - started))
-    return 1 if failures else 0
+    return 1 if failures or stats().get("graphs_failed") else 0
 
 
 def main() -> int:

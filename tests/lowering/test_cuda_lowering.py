@@ -38,3 +38,17 @@ def test_dividing_by_a_number_multiplies_by_its_reciprocal_in_double(divisor):
         quotient = x.to(DEVICE) / divisor
     torch.testing.assert_close(quotient.cpu(), x * (1 / divisor), rtol=0, atol=0)
     assert counts["ops_fused"] == 1
+
+
+def test_moments_and_long_sums_of_floats_use_no_doubles():
+    """Most cards run float64 at a sixty-fourth of the speed."""
+
+    def sources(x):
+        for _ in range(2):
+            with torch.braid.explain() as report:
+                results = [x.sum(), x.std(0), x.var(1), x.std(), torch.nn.functional.layer_norm(x, x.shape[1:])]
+        assert all(result.dtype == x.dtype for result in results)
+        return "".join(kernel.source for plan in report._findings().plans for kernel in plan.kernels)
+
+    assert "Double" in sources(noise(DEVICE, 40, 20_000, dtype=torch.float64))
+    assert "Double" not in sources(noise(DEVICE, 40, 20_000))

@@ -1,8 +1,10 @@
-"""A quick seeded run of the random programs; scripts/random_programs.py runs more."""
+"""A quick seeded run of the random programs; scripts/random_programs.py and hostile_programs.py run more."""
 
 import pytest
 from support.counters import counting
-from support.device import DEFAULT_CODEGEN, on_a_gpu
+from support.device import DEFAULT_CODEGEN, REPOSITORY, SHIPPED_SETUPS, on_a_gpu
+from support.fresh_process import output_of, run_python
+from support.hostile_programs import failures_of, hostile_program
 from support.programs import Program, failure_report, program_difference, shrink
 from support.random_programs import LARGE, random_program
 
@@ -10,6 +12,7 @@ PROGRAMS_INTERPRETED = 400
 PROGRAMS_COMPILED = 10
 PROGRAMS_REPLAYED = 40
 LARGE_PROGRAMS = 40
+HOSTILE_PROGRAMS = 40
 
 
 def test_random_programs_match_eager(codegen):
@@ -39,6 +42,25 @@ def test_random_programs_match_eager_when_replayed():
             if difference := program_difference(program):
                 pytest.fail(f"seed {seed}\n{failure_report(program, difference, DEFAULT_CODEGEN)}", pytrace=False)
     assert counts["cuda_graphs_replayed"] >= PROGRAMS_REPLAYED
+
+
+@pytest.mark.braid_only
+@pytest.mark.cpu_target
+def test_hostile_programs_match_their_reference(codegen):
+    with counting() as counts:
+        failures = failures_of([hostile_program(seed) for seed in range(HOSTILE_PROGRAMS)])
+    assert not failures, "\n\n".join(failures.values())
+    assert counts["ops_fused"] > 10 * counts["ops_builtin"]
+
+
+@pytest.mark.braid_only
+@pytest.mark.cpu_target
+@pytest.mark.parametrize("setup", SHIPPED_SETUPS)
+@pytest.mark.parametrize(("script", "count"), [("random_programs.py", 6), ("hostile_programs.py", 20)])
+def test_programs_match_as_users_run_them(script, count, setup):
+    arguments = ("--codegen", "cpu", "--seed", 1000, "--count", count)
+    output = output_of(run_python(REPOSITORY / "scripts" / script, *arguments, **SHIPPED_SETUPS[setup]))
+    assert " 0 failed" in output and "no op ran fused" not in output
 
 
 def test_shrinking_keeps_only_what_a_failure_needs():

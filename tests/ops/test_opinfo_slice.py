@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from support.device import DEFAULT_CODEGEN, REPOSITORY
+from support.device import DEFAULT_CODEGEN, REPOSITORY, SHIPPED_SETUPS
 from support.fresh_process import output_of, run_python
 from support.workers import WorkerDied, Workers
 
@@ -13,6 +13,16 @@ def test_seeded_slice_matches_eager():
     entries = 250 if DEFAULT_CODEGEN == "interp" else 40
     sweep = REPOSITORY / "scripts" / "opinfo_sweep.py"
     output = output_of(run_python(sweep, "--slice", entries, "--samples", 3, "--seed", 0, "--jobs", 1))
+    assert "| OpInfo | float32 |" in output
+
+
+@pytest.mark.braid_only
+@pytest.mark.cpu_target
+@pytest.mark.parametrize("setup", SHIPPED_SETUPS)
+def test_seeded_slice_matches_eager_as_users_run_it(setup):
+    pytest.importorskip("expecttest")
+    arguments = ("--slice", 20, "--samples", 1, "--seed", 1, "--jobs", 1, "--dtypes", "float32", "bfloat16")
+    output = output_of(run_python(REPOSITORY / "scripts" / "opinfo_sweep.py", *arguments, **SHIPPED_SETUPS[setup]))
     assert "| OpInfo | float32 |" in output
 
 

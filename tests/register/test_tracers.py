@@ -82,6 +82,16 @@ def test_a_traced_model_runs_on_the_cpu(name):
     torch.testing.assert_close(traced.cpu()(*inputs), reference(*inputs))
 
 
+def test_the_onnx_exporter_keeps_a_convolution():
+    """Writing the file needs the onnx package, so this stops at the exporter's graph."""
+    from torch.onnx._internal.torchscript_exporter.utils import _model_to_graph
+
+    make, size = MODELS["convolution"]
+    graph = _model_to_graph(make().eval().to(DEVICE), (torch.randn(size).to(DEVICE),))[0]
+    convolution = graph.findNode("onnx::Conv")
+    assert convolution.inputsAt(0) is next(graph.inputs())
+
+
 def test_a_traced_cell_checks_its_arguments():
     cell = nn.GRUCell(3, 4).to(DEVICE)
     with pytest.raises(RuntimeError, match="batch size"):

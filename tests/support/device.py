@@ -26,6 +26,13 @@ TARGET: str = torch.get_device_module(DEVICE).target() if DEVICE == "braid" else
 BUILT_WITH_CUDA = DEVICE == "braid" and torch.ops.braid._build_info()["cuda"] == "with"
 CODEGENS = ("interp", "cpu", "cuda-shim") if (DEVICE, TARGET) == ("braid", "cpu") else (TARGET,)
 DEFAULT_CODEGEN = os.environ.get("BRAID_CODEGEN", CODEGENS[0])
+IN_BACKGROUND = os.environ.get("BRAID_COMPILE") == "background"
+# The first call may run at once, and in the background a graph is planned when it comes for the second time.
+RUNS_UNTIL_FUSED = 4
+# The variables of the processes in which the sweeps run as users do, with each instruction set that this processor has.
+SHIPPED_SETUPS = {"background": {"BRAID_CODEGEN": "cpu", "BRAID_COMPILE": "background"}}
+if torch.backends.cpu.get_cpu_capability() == "AVX512":
+    SHIPPED_SETUPS["avx2"] = {"BRAID_CODEGEN": "cpu", "BRAID_COMPILE": "sync", "ATEN_CPU_CAPABILITY": "avx2"}
 
 # Gradients are compared with the CPU's, which TF32 convolutions would miss by 1e-3.
 torch.backends.cudnn.allow_tf32 = False
@@ -81,6 +88,14 @@ def checking() -> Iterator[None]:
 
 def synchronize() -> None:
     torch.get_device_module(DEVICE).synchronize()
+
+
+def until_plans_take_over(runs: int) -> Iterator[int]:
+    """Counts so many runs. In background mode it waits for the planner after each, and goes on until it is in use."""
+    for run in range(max(runs, RUNS_UNTIL_FUSED) if IN_BACKGROUND else runs):
+        yield run + 1
+        if IN_BACKGROUND:
+            torch.ops.braid._wait_for_compiles()
 
 
 def stats() -> dict[str, int]:

@@ -16,7 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from support.compare import to_host
-from support.device import DEVICE
+from support.device import DEVICE, until_plans_take_over
 from support.op_accuracy import call_of, name_of, pointwise_difference, reduction_difference
 
 REORDERED = frozenset(
@@ -34,8 +34,6 @@ UNTAGGED_POINTWISE = frozenset(
     for name in ("elu", "gelu", "leaky_relu", "mish", "softplus", "softshrink")
     for part in ("", "_backward")
 )
-# The first call may run at once, and in the background a graph is planned when it comes for the second time.
-RUNS_UNTIL_FUSED = 4
 
 
 class Inaccurate(Exception):
@@ -74,12 +72,11 @@ def from_its_own_kernel(op: Any, arguments: Any, keywords: Any, shape: torch.Siz
         return tensor.expand(shape).flatten().contiguous().to(DEVICE)
 
     with _disable_current_modes():
-        for _ in range(RUNS_UNTIL_FUSED):
+        for _ in until_plans_take_over(2):  # The first call may run at once.
             operands, fused = tree_map_only(torch.Tensor, flat, arguments), counter("ops_fused")
             result = to_host(op(*operands, **keywords))
             if counter("ops_fused") > fused:
                 break
-            torch.ops.braid._wait_for_compiles()
     return result.view(shape)
 
 

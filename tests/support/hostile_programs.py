@@ -12,7 +12,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from support.compare import layout_difference, to_host, value_difference
-from support.device import DEVICE, as_reference
+from support.device import DEVICE, as_reference, until_plans_take_over
 from support.guided_eager import GuidedEager, Inaccurate, Witness, counter
 from support.hostile_values import KINDS, hostile
 
@@ -149,21 +149,17 @@ class Attempt:
         return None
 
 
-def failures_of(programs: list[HostileProgram], repeats: int = 1) -> dict[int, str]:
-    """Runs the programs side by side, so that one run of the compiler serves them all. Returns reports by seed.
-
-    Each set of numbers is run `repeats` times, with a wait for the planner after each.
-    """
+def failures_of(programs: list[HostileProgram]) -> dict[int, str]:
+    """Runs the programs side by side, so that one run of the compiler serves them all. Returns reports by seed."""
     failures: dict[int, str] = {}
     inputs = [program.inputs(DEVICE) for program in programs]
     for run in range(len(programs[0].runs)):
-        for _ in range(repeats):
+        for _ in until_plans_take_over(1):
             fused = counter("ops_fused")
             attempts = [Attempt(one, given, one.runs[run]) for one, given in zip(programs, inputs, strict=True)]
             for attempt in attempts:
                 attempt.read()
             was_fused = counter("ops_fused") > fused
-            torch.ops.braid._wait_for_compiles()
             for attempt in attempts:
                 if attempt.program.seed not in failures and (difference := attempt.difference(was_fused)):
                     failures[attempt.program.seed] = f"{attempt.program}\n# With {attempt.numbers}: {difference}"

@@ -17,7 +17,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
 from support.compare import accuracy_difference, largest_finite, layout_difference, to_host, value_difference
-from support.device import DEVICE, TARGET, seed_generators, synchronize
+from support.device import DEVICE, TARGET, seed_generators, stats, synchronize, until_plans_take_over
 
 UNINITIALISED = re.compile(r"(new_)?empty(_like|_strided|_permuted)?|resize_(as_)?")
 HOST_ARGUMENTS = {"tensor_split"}  # Ops whose further arguments must stay on the CPU.
@@ -151,9 +151,9 @@ def discard_deferred_errors() -> None:
 
 
 def check_difference(check: Check, expected: list[Any], dtype: torch.dtype) -> str | None:
-    """Runs twice, since an op may run at once the first time and be recorded only the second."""
+    """Runs at least twice, since an op may run at once the first time and be recorded only the second."""
     strides = TARGET == "cpu" or not check.forward
-    for attempt in ("first run", "second run"):
+    for attempt in until_plans_take_over(2):
         try:
             actual = evaluate(check.call, DEVICE)
             difference = results_difference(actual, expected, strides, False, dtype)
@@ -165,7 +165,7 @@ def check_difference(check: Check, expected: list[Any], dtype: torch.dtype) -> s
             discard_deferred_errors()
             difference = f"raised {describe(error)}"
         if difference:
-            return f"{check.label}, {attempt}: {difference}"
+            return f"{check.label}, run {attempt}: {difference}"
     return None
 
 
@@ -303,9 +303,10 @@ def entry_names() -> list[str]:
 def check_entry(name: str, dtype_name: str, limit: int | None, seed: int) -> tuple[int, str | None]:
     """Returns how many checks eager could run, and the first failure. Error inputs go with float32."""
     warnings.simplefilter("ignore")
+    discard_deferred_errors()
     entry, dtype = database()[name], getattr(torch, dtype_name)
     checks = module_checks if name.startswith("module.") else op_checks
-    count = 0
+    count, failed_graphs = 0, stats().get("graphs_failed")
     for check in checks(entry, dtype, limit, seed):
         try:
             expected = evaluate(check.call, "cpu" if check.forward else TARGET)
@@ -323,4 +324,5 @@ def check_entry(name: str, dtype_name: str, limit: int | None, seed: int) -> tup
             count += 1
             if difference := error_difference(check, pattern, eager_error):
                 return count, difference
-    return count, None
+    discard_deferred_errors()
+    return count, None if stats().get("graphs_failed") == failed_graphs else "a graph could not be planned"

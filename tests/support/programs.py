@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from support.compare import layout_difference, to_host, value_difference
-from support.device import DEVICE, TARGET, as_reference, synchronize
+from support.device import DEVICE, TARGET, as_reference, synchronize, until_plans_take_over
 
 # What changes between runs of one structure: sizes a, b and c, an offset o, a float s and an int k.
 Binding = dict[str, float]
@@ -103,7 +103,7 @@ def program_difference(program: Program) -> str | None:
     """Says how the device under test departs from eager. Raises if eager itself rejects the program."""
     scope: dict[str, Any] = {"torch": torch, "data": data}
     exec(program.function_source(), scope)
-    for binding in program.bindings:
+    for binding in (binding for binding in program.bindings for _ in until_plans_take_over(1)):
         with as_reference():
             expected = list(read_all(scope["program"], TARGET, binding))
         try:
