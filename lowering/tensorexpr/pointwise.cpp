@@ -64,9 +64,8 @@ std::optional<Term> binary(Args x) {
   return apply(kOp, x.rounded(0), x.rounded(1));
 }
 
-Term add_scaled(Args x, Term base, Term addend, Term alpha) {
-  return x.is_reduced_precision() && !x.op.on_cuda() ? base + x.step(addend * alpha) : fma(addend, alpha, base);
-}
+/// Rounds once, as CUDA and the CPU's vector loop do.
+Term add_scaled(Term base, Term addend, Term alpha) { return fma(addend, alpha, base); }
 
 /// CUDA multiplies by a number's reciprocal. A plain division takes that in double and then rounds it.
 Term true_divide(Args x) {
@@ -174,7 +173,8 @@ Term elu_backward(Args x) {
   const Term v = x[5];
   const Term negative = x[1] * x[2];
   const Term slope = x.op.constant(4).toBool() ? v + negative : negative * exp(v * x[3]);
-  return select(v <= 0, x[0] * x[3] * slope, x[0] * x[2]);
+  // Eager's vector loop on the CPU passes a NaN on, and its CUDA kernel does not.
+  return select(x.op.on_cuda() ? v <= 0 : ~(v > 0), x[0] * x[3] * slope, x[0] * x[2]);
 }
 
 Term softplus_backward(Args x) {
@@ -231,13 +231,13 @@ void add_pointwise_operators(OperatorTable& table) {
       // Arithmetic
       {{"add.Tensor", "add.Scalar"},
        Common,
-       BRAID_FORMULA(add_scaled(x, x.rounded_on_cpu(0), x.rounded_on_cpu(1), x.rounded_on_cpu(2)))},
+       BRAID_FORMULA(add_scaled(x.rounded_on_cpu(0), x.rounded_on_cpu(1), x.rounded_on_cpu(2)))},
       {{"sub.Tensor", "sub.Scalar"},
        Common,
-       BRAID_FORMULA(add_scaled(x, x.rounded_on_cpu(0), x.rounded_on_cpu(1), -x.rounded_on_cpu(2)))},
+       BRAID_FORMULA(add_scaled(x.rounded_on_cpu(0), x.rounded_on_cpu(1), -x.rounded_on_cpu(2)))},
       {{"rsub.Tensor", "rsub.Scalar"},
        Common,
-       BRAID_FORMULA(add_scaled(x, x.rounded_on_cpu(1), x.rounded_on_cpu(0), -x.rounded_on_cpu(2)))},
+       BRAID_FORMULA(add_scaled(x.rounded_on_cpu(1), x.rounded_on_cpu(0), -x.rounded_on_cpu(2)))},
       {{"mul.Tensor", "mul.Scalar"}, Common, BRAID_FORMULA(x.rounded_on_cpu(0) * x.factor(1))},
       {{"div.Tensor", "div.Scalar"}, ToFloat, BRAID_FORMULA(true_divide(x))},
       {{"div.Tensor_mode"}, Common, divide_rounding},

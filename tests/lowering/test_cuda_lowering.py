@@ -48,7 +48,7 @@ def test_moments_and_long_sums_of_floats_use_no_doubles():
             with torch.braid.explain() as report:
                 results = [x.sum(), x.std(0), x.var(1), x.std(), torch.nn.functional.layer_norm(x, x.shape[1:])]
         assert all(result.dtype == x.dtype for result in results)
-        return "".join(kernel.source for plan in report._findings().plans for kernel in plan.kernels)
+        return "".join(step.source for plan in report._findings().plans for step in plan.steps)
 
     assert "Double" in sources(noise(DEVICE, 40, 20_000, dtype=torch.float64))
     assert "Double" not in sources(noise(DEVICE, 40, 20_000))

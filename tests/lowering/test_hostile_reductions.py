@@ -6,7 +6,7 @@ import pytest
 import torch
 from support.compare import assert_no_differences, to_host, value_difference
 from support.counters import counting
-from support.data import noise
+from support.data import dtype_name, noise
 from support.device import DEVICE, as_reference
 from support.guided_eager import GuidedEager, Inaccurate, Witness
 from support.hostile_values import KINDS, hostile

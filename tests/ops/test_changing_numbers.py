@@ -107,3 +107,13 @@ def test_deterministic_mode_fills_new_memory(dtype):
         assert_matches_eager(scenario)
     finally:
         torch.use_deterministic_algorithms(False)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=dtype_name)
+def test_alpha_rounds_once_in_whole_vectors(native_codegen, dtype):
+    def scenario(device):
+        x, y = noise(device, 2, 1024, dtype=dtype)
+        return [torch.add(x, y, alpha=5), torch.sub(x, y, alpha=3), torch.rsub(x, y, alpha=7)]
+
+    for _ in range(2):
+        assert_matches_eager(scenario)

@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from support.compare import to_host
 from support.device import DEVICE, until_plans_take_over
-from support.op_accuracy import call_of, name_of, pointwise_difference, reduction_difference
+from support.op_accuracy import name_of, pointwise_difference, reduction_difference
 
 REORDERED = frozenset(
     {"sum", "mean", "prod", "var", "std", "var_mean", "std_mean", "logsumexp", "linalg_vector_norm", "mm", "addmm"}
@@ -45,7 +45,9 @@ def counter(name: str) -> int:
     return int(torch.get_device_module(DEVICE).stats()[name])
 
 
-def is_inexact_pointwise(op: Any, result: Any) -> bool:
+def is_inexact_pointwise(op: Any, keywords: Any, result: Any) -> bool:
+    if name_of(op) == "add" and "alpha" in (keywords or {}):  # Eager's vector loop rounds once, and its tail twice.
+        return bool(result.dtype == torch.bfloat16)
     is_pointwise = torch.Tag.pointwise in op.tags or name_of(op) in UNTAGGED_POINTWISE
     return is_pointwise and name_of(op) not in EXACT_POINTWISE and result.is_floating_point()
 
@@ -62,7 +64,7 @@ class Witness(TorchDispatchMode):
         result = op(*arguments, **(keywords or {}))
         if name_of(op) in REORDERED:
             self.notes.append((op, tree_map_only(torch.Tensor, torch.clone, result)))
-        elif is_inexact_pointwise(op, result):
+        elif is_inexact_pointwise(op, keywords, result):
             self.notes.append((op, counter("ops_immediate") == ran_at_once))
         return result
 
@@ -95,14 +97,13 @@ class GuidedEager(TorchDispatchMode):
     def __torch_dispatch__(self, op: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         keywords, name = keywords or {}, name_of(op)
         before = tree_map_only(torch.Tensor, torch.clone, arguments) if op._schema.is_mutable else arguments
-        result, call = op(*arguments, **keywords), call_of(op, before, keywords)
+        result = op(*arguments, **keywords)
         if name in REORDERED:
             ours = tree_map_only(torch.Tensor, to_host, self.next_note(op))
-            difference = reduction_difference(name, ours, result, call)
-        elif is_inexact_pointwise(op, result) and self.next_note(op) and self.was_fused:
+            difference = reduction_difference(op, before, keywords, ours, result)
+        elif is_inexact_pointwise(op, keywords, result) and self.next_note(op) and self.was_fused:
             ours = from_its_own_kernel(op, before, keywords, result.shape)
-            operands = [leaf for leaf in before if isinstance(leaf, torch.Tensor)]
-            difference = pointwise_difference(name, ours, result, call, operands)
+            difference = pointwise_difference(op, before, keywords, ours, result)
         else:
             return result
         if difference:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -13,7 +14,7 @@ TIMES_EAGERS_ERROR = 4
 ULPS = {torch.float16: 2, torch.bfloat16: 2, torch.float32: 8, torch.float64: 64}
 
 # These subtract terms as large as their operands, so a small result has the operands' absolute error.
-CANCELLING = frozenset({"gelu", "lerp", "addcmul", "addcdiv", "elu", "mish", "hardswish"})
+CANCELLING = frozenset({"gelu", "lerp", "addcmul", "addcdiv", "add", "elu", "mish", "hardswish"})
 # A large mean is no excuse for these results, although rounding the inputs would move them far. Each has the size
 # below which its error is absolute.
 STEADY_RESULTS = {
@@ -64,10 +65,11 @@ def beyond(ours: torch.Tensor, eager: torch.Tensor, exact: torch.Tensor, allowed
     )
 
 
-def pointwise_difference(
-    name: str, ours: torch.Tensor, eager: torch.Tensor, call: Call, operands: Sequence[torch.Tensor]
-) -> str | None:
-    exact, limits = call(in_float64), torch.finfo(ours.dtype)
+def pointwise_difference(op: Any, arguments: Any, keywords: Any, ours: torch.Tensor, eager: torch.Tensor) -> str | None:
+    name, exact, limits = name_of(op), call_of(op, arguments, keywords)(in_float64), torch.finfo(ours.dtype)
+    operands = [argument for argument in arguments if isinstance(argument, torch.Tensor)]
+    if name == "elu_backward":  # At a NaN, eager's vector loop has NaN and its tail a number.
+        ours = ours.where(~operands[1].isnan(), eager)
     size = exact.abs()
     if name in CANCELLING or name.endswith("_backward"):
         size = sum((operand.double().abs().nan_to_num(0, 0) for operand in operands), size)
@@ -84,9 +86,22 @@ def jiggled(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.double() * (1 + eps * signs.double())
 
 
-def reduction_difference(name: str, ours: Any, eager: Any, call: Call) -> str | None:
+def exact_spread(
+    name: str, x: torch.Tensor, dim: Sequence[int] | None = None, correction: float = 1, keepdim: bool = False
+) -> torch.Tensor:
+    """In extended precision, since the error of eager's float64 moments grows with their length."""
+    with numpy.errstate(all="ignore"):
+        values = x.double().numpy(force=True).astype(numpy.longdouble)
+        axis = tuple(dim) if dim else None
+        spread = getattr(values, name)(axis, ddof=correction, keepdims=keepdim)
+        return torch.tensor(numpy.asarray(spread, numpy.float64))
+
+
+def reduction_difference(op: Any, arguments: Any, keywords: Any, ours: Any, eager: Any) -> str | None:
     """For an op whose sums may be reordered. Errors count against the largest of a result's values."""
-    results = zip(*map(tree_leaves, (ours, eager, call(in_float64))), strict=True)
+    name, call = name_of(op), call_of(op, arguments, keywords)
+    truth = exact_spread(name, *arguments, **keywords) if name in ("var", "std") else call(in_float64)
+    results = zip(*map(tree_leaves, (ours, eager, truth)), strict=True)
     for index, (actual, expected, exact) in enumerate(results):
         if expected is None:
             continue
