@@ -80,15 +80,15 @@ template <class V> struct Format {
 constexpr double kLn2 = 0.6931471805599453;
 
 constexpr double factorial(int k) { return k < 2 ? 1 : k * factorial(k - 1); }
-template <int k, class V> INLINE V series_from(V r) {
+template <int k, int kLastTerm, class V> INLINE V series_from(V r) {
   constexpr double kCoefficient = 1 / factorial(k);
-  if constexpr (k == Format<V>::kLastTerm) return constant<V>(kCoefficient);
-  else return multiply_add(series_from<k + 1>(r), r, constant<V>(kCoefficient));
+  if constexpr (k == kLastTerm) return constant<V>(kCoefficient);
+  else return multiply_add(series_from<k + 1, kLastTerm>(r), r, constant<V>(kCoefficient));
 }
 
 // e^r * 2^n, where `rounded` is n + kRounder.
 template <class V> INLINE V scaled_exp(V r, V n, V rounded) {
-  V value = series_from<0>(r);
+  V value = series_from<0, Format<V>::kLastTerm>(r);
 #if defined(__AVX512F__)
   if constexpr (kIsFloat<V>) asm("vscalefps %2, %1, %0" : "=v"(value) : "v"(value), "v"(n));
   else asm("vscalefpd %2, %1, %0" : "=v"(value) : "v"(value), "v"(n));
@@ -147,22 +147,57 @@ LOGARITHM(log, 0) LOGARITHM(log2, 0) LOGARITHM(log10, 0) LOGARITHM(log1p, -1)
 // Powers
 
 BINARY(double, pow)
-// Both take a positive base. For floats, the exponent of 2 has all the bits that it needs in double.
+// Both take a base that is positive and finite.
 INLINE Register<double> positive_power(Register<double> base, Register<double> exponent) { return library_pow(base, exponent); }
+
+// Floats go through double, where 2^(exponent * log2(base)) has bits to spare and stays in range. So short series do,
+// within 0.6 ulp, and a power that is a float comes out exactly. libmvec's powf gathers from tables, and is slower.
+template <int k, class V> INLINE V atanh_series_from(V square) {
+  constexpr int kLastTerm = 11;
+  const V coefficient = constant<V>(2 / kLn2 / k);
+  if constexpr (k == kLastTerm) return coefficient;
+  else return multiply_add(atanh_series_from<k + 2>(square), square, coefficient);
+}
+template <class V> INLINE V short_log2(V x) {
+  // x is m * 2^e with m between sqrt(1/2) and sqrt(2), and ln(m) is 2 atanh(s).
+  constexpr int kShift = Format<V>::kFractionBits, kExponentBias = 1023;
+  const V one = constant<V>(1), rounder = constant<V>(Format<V>::kRounder);
+  const BitsOf<V> lowest_m = (BitsOf<V>)constant<V>(0.7071067811865476), bits = (BitsOf<V>)x + ((BitsOf<V>)one - lowest_m);
+  const V e = (V)(bits >> kShift | (BitsOf<V>)rounder) - (rounder + kExponentBias);
+  const V m = (V)((bits & ((1ll << kShift) - 1)) + lowest_m), s = (m - one) / (m + one);
+  return multiply_add(s, atanh_series_from<1>(s * s), e);
+}
+template <class V> INLINE V short_exp2(V x) {
+  constexpr int kLastTerm = 8;
+  const V beyond_floats = constant<V>(160), rounder = constant<V>(Format<V>::kRounder);
+  x = beyond_floats < x ? beyond_floats : x;
+  x = -beyond_floats > x ? -beyond_floats : x;
+  const V rounded = x + rounder, r = (x - (rounded - rounder)) * constant<V>(kLn2);
+  return series_from<0, kLastTerm>(r) * (V)(((BitsOf<V>)rounded << Format<V>::kFractionBits) + (BitsOf<V>)constant<V>(1));
+}
 template <class Half> INLINE Half power_in_double(Half base, Half exponent) {
-  return __builtin_convertvector(whole_exp2(convert<Register<double>>(exponent) * library_log2(convert<Register<double>>(base))), Half);
+  return __builtin_convertvector(short_exp2(convert<Register<double>>(exponent) * short_log2(convert<Register<double>>(base))), Half);
 }
 INLINE Register<float> positive_power(Register<float> base, Register<float> exponent) {
   return joined(power_in_double(half_of<0>(base), half_of<0>(exponent)), power_in_double(half_of<1>(base), half_of<1>(exponent)));
 }
-template <class V> __attribute__((noinline, const)) static V whole_pow(V base, V exponent) {
+
+// Gives positive_power's bits in the lanes that whole_pow calls plain.
+template <class V> __attribute__((noinline, const)) static V any_power(V base, V exponent) {
   const V one = constant<V>(1), infinity = constant<V>(kInfinity), size = op_abs(base);
-  V value = positive_power(size == 0 ? one : size, exponent);
-  value = size == 0 ? (exponent > 0 ? V{} : exponent < 0 ? infinity : exponent) : value;
+  const auto is_in_range = (size > 0) & (size < infinity);
+  const V inverse = size == 0 ? infinity : size == infinity ? V{} : size;
+  const V limit = exponent > 0 ? size : exponent < 0 ? inverse : exponent;
+  V value = positive_power(is_in_range ? size : one, exponent);
+  value = is_in_range ? value : limit;
   value = (exponent == 0) | (base == 1) | ((base == -1) & (op_abs(exponent) == infinity)) ? one : value;
   const auto is_whole = op_trunc(exponent) == exponent;
   const V half = exponent * constant<V>(0.5);
   value = is_whole & (op_trunc(half) != half) ? op_copysign(value, base) : value;
   return (base < 0) & (size < infinity) & ~is_whole ? constant<V>(kNan) : value;
+}
+template <class V> __attribute__((noinline, const)) static V whole_pow(V base, V exponent) {
+  const auto is_plain = (base > 0) & (base + op_abs(exponent) < constant<V>(kInfinity));
+  return any_lane(~is_plain) ? any_power(base, exponent) : positive_power(base, exponent);
 }
 AT_ANY_WIDTH(pow)

@@ -64,6 +64,9 @@ template <class M> INLINE bool any_lane(M mask) {
   if constexpr (sizeof(M) == 16) return __builtin_ia32_movmskps((Vec<float, 4>)mask);
   if constexpr (sizeof(M) == 32) return __builtin_ia32_movmskps256((Vec<float, 8>)mask);
 #endif
+#if defined(__AVX512F__)
+  if constexpr (sizeof(M) == 64) return __builtin_ia32_cvtd2mask512((Vec<int, 16>)mask);
+#endif
   Lane<M> any = 0;
   FOR_LANES(M) any |= mask[l];
   return any;
