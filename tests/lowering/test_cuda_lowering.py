@@ -48,7 +48,8 @@ def test_moments_and_long_sums_of_floats_use_no_doubles():
             with torch.braid.explain() as report:
                 results = [x.sum(), x.std(0), x.var(1), x.std(), torch.nn.functional.layer_norm(x, x.shape[1:])]
         assert all(result.dtype == x.dtype for result in results)
-        return "".join(step.source for plan in report._findings().plans for step in plan.steps)
+        lines = [line for plan in report._findings().plans for step in plan.steps for line in step.source.splitlines()]
+        return "".join(line for line in lines if "scalars[" not in line)  # Numbers such as eps arrive as doubles.
 
     assert "Double" in sources(noise(DEVICE, 40, 20_000, dtype=torch.float64))
     assert "Double" not in sources(noise(DEVICE, 40, 20_000))

@@ -80,9 +80,11 @@ def test_reductions_and_norms_are_as_accurate_as_eagers(codegen, lines, dtype):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=dtype_name)
 def test_a_flat_row_normalises_to_zero(codegen, width, value, dtype):
     x = torch.full((3, width), value, dtype=dtype).to(DEVICE)
-    for _ in range(2):
-        rows = [REDUCTIONS[name](x, 1) for name in ("layer_norm", "group_norm", "batch_norm")]
-        assert not any(to_host(row).any() for row in rows)
+    for _ in range(2):  # The first batch norm of a shape is eager's, which misses the zero.
+        with counting() as counts:
+            rows = [REDUCTIONS[name](x, 1) for name in ("layer_norm", "group_norm", "batch_norm")]
+    assert counts["ops_builtin"] == counts["ops_immediate"] == 0
+    assert not any(to_host(row).any() for row in rows)
 
 
 @pytest.mark.parametrize("scale", [1e20, 1e-25])
