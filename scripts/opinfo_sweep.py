@@ -17,7 +17,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
-from support import opinfo
+from support import null_cuda, opinfo
 from support.device import TARGET
 from support.workers import WorkerDied, Workers
 
@@ -39,6 +39,18 @@ if TARGET == "cuda":
         "masked_fill float32": "a mask on another device raises eager's error in other words",
         "nn.functional.scaled_dot_product_attention *": "the CPU is the reference for gradients, and has second ones",
     }
+if null_cuda.IS_LOADED:
+    STEERED_BY_VALUES = (
+        "matrix_exp *",
+        "mode *",
+        "normal *",
+        "prod *",
+        "repeat_interleave *",
+        "linalg.eig *",
+        "linalg.eigvals *",
+    )
+    KNOWN_EXCEPTIONS |= dict.fromkeys(STEERED_BY_VALUES, "it branches on values, which the double does not compute")
+    KNOWN_EXCEPTIONS["nn.functional.interpolate.*"] = "an archive computes the output's size on the device"
 
 
 @dataclass

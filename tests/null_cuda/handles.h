@@ -4,7 +4,7 @@
 
 #include "api.h"
 
-/// What cuBLAS, cuDNN, cuFFT and cuSOLVER have in common.
+/// What cuBLAS, cuDNN, cuFFT, cuSOLVER and cuSPARSE have in common.
 namespace null_cuda {
 
 struct Handle {

@@ -5,7 +5,7 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
-from support import jit
+from support import jit, null_cuda
 from support.compare import assert_holds, to_host
 from support.device import DEFAULT_CODEGEN, DEVICE, TARGET, use_codegen
 from torch import nn
@@ -62,6 +62,8 @@ MODELS = {
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 @pytest.mark.parametrize("name", MODELS)
 def test_a_traced_model_follows_its_input(name):
+    if name == "sized by data" and null_cuda.IS_LOADED:
+        pytest.skip("needs computed values")
     make, size = MODELS[name]
     reference = make().eval()
     model = copy.deepcopy(reference).to(DEVICE)
