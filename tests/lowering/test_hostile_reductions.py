@@ -50,7 +50,7 @@ def differences_on(kind, shape, dim, dtype):
             results[name] = with_gradient(reduce, ours, dim, our_weights)
     for name, reduce in REDUCTIONS.items():
         try:
-            with as_reference(), GuidedEager(witnesses[name], was_fused=True):
+            with as_reference(), GuidedEager(witnesses[name]):
                 expected = with_gradient(reduce, x, dim, weights)
             pairs = zip(results[name], expected, strict=True)
             yield name, next(filter(None, (value_difference(to_host(a), b.detach()) for a, b in pairs)), None)

@@ -8,7 +8,6 @@ its accuracy, and goes on with Braid's bits for it. All other ops must then give
   it, so its plan was free to compute it several times, at any width, and must have had these bits every time.
 """
 
-from collections import deque
 from typing import Any
 
 import torch
@@ -57,7 +56,7 @@ class Witness(TorchDispatchMode):
 
     def __init__(self) -> None:
         super().__init__()
-        self.notes: deque[tuple[Any, Any]] = deque()
+        self.notes: list[tuple[Any, Any]] = []
 
     def __torch_dispatch__(self, op: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         ran_at_once = counter("ops_immediate")
@@ -83,14 +82,19 @@ def from_its_own_kernel(op: Any, arguments: Any, keywords: Any, shape: torch.Siz
 
 
 class GuidedEager(TorchDispatchMode):
-    """Runs on the host what `witness` saw. Before a plan takes over, pointwise ops keep eager's bits."""
+    """Runs on the host what `witness` saw. Pointwise ops keep eager's bits unless a plan ran them.
 
-    def __init__(self, witness: Witness, was_fused: bool) -> None:
+    `planned` has the places, among the witness's notes, of the ops that a plan ran. By default it ran them all.
+    """
+
+    def __init__(self, witness: Witness, planned: range | None = None) -> None:
         super().__init__()
-        self.notes, self.was_fused = witness.notes, was_fused
+        self.notes, self.place = witness.notes, -1
+        self.planned = range(len(self.notes)) if planned is None else planned
 
     def next_note(self, op: Any) -> Any:
-        seen, note = self.notes.popleft()
+        self.place += 1
+        seen, note = self.notes[self.place]
         assert seen is op, f"Braid's run had {seen} where eager has {op}"
         return note
 
@@ -101,7 +105,7 @@ class GuidedEager(TorchDispatchMode):
         if name in REORDERED:
             ours = tree_map_only(torch.Tensor, to_host, self.next_note(op))
             difference = reduction_difference(op, before, keywords, ours, result)
-        elif is_inexact_pointwise(op, keywords, result) and self.next_note(op) and self.was_fused:
+        elif is_inexact_pointwise(op, keywords, result) and self.next_note(op) and self.place in self.planned:
             ours = from_its_own_kernel(op, before, keywords, result.shape)
             difference = pointwise_difference(op, before, keywords, ours, result)
         else:

@@ -12,7 +12,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from support.compare import layout_difference, to_host, value_difference
-from support.device import DEVICE, as_reference, until_plans_take_over
+from support.device import DEVICE, IN_BACKGROUND, as_reference, until_plans_take_over
 from support.guided_eager import GuidedEager, Inaccurate, Witness, counter
 from support.hostile_values import KINDS, hostile
 
@@ -130,7 +130,16 @@ class Attempt:
         except RuntimeError as error:
             self.error = error
 
-    def difference(self, was_fused: bool) -> str | None:
+    def difference(self, was_fused: bool, was_unplanned: bool) -> str | None:
+        """A run takes several graphs. Where only some had their plan, it may begin or end anywhere in this program."""
+        count = len(self.witness.notes)
+        spans = [range(count if was_fused else 0)]
+        if was_fused and was_unplanned:
+            spans += [range(end) for end in range(count)] + [range(start, count) for start in range(1, count)]
+        difference = self.difference_if_planned(spans[0])
+        return difference if difference and all(map(self.difference_if_planned, spans[1:])) else None
+
+    def difference_if_planned(self, planned: range) -> str | None:
         inputs = self.program.inputs("cpu")
         try:
             self.program.run(inputs, self.numbers)
@@ -139,7 +148,7 @@ class Attempt:
         if self.error:
             return f"raised, as eager does not: {self.error}"
         try:
-            with as_reference(), GuidedEager(self.witness, was_fused):
+            with as_reference(), GuidedEager(self.witness, planned):
                 expected = self.program.run(inputs, self.numbers)
         except Inaccurate as error:
             return str(error)
@@ -155,12 +164,15 @@ def failures_of(programs: list[HostileProgram]) -> dict[int, str]:
     inputs = [program.inputs(DEVICE) for program in programs]
     for run in range(len(programs[0].runs)):
         for _ in until_plans_take_over(1):
-            fused = counter("ops_fused")
+            fused, unplanned = counter("ops_fused"), counter("graphs_unplanned")
             attempts = [Attempt(one, given, one.runs[run]) for one, given in zip(programs, inputs, strict=True)]
             for attempt in attempts:
                 attempt.read()
             was_fused = counter("ops_fused") > fused
+            was_unplanned = IN_BACKGROUND and counter("graphs_unplanned") > unplanned
             for attempt in attempts:
-                if attempt.program.seed not in failures and (difference := attempt.difference(was_fused)):
+                if attempt.program.seed in failures:
+                    continue
+                if difference := attempt.difference(was_fused, was_unplanned):
                     failures[attempt.program.seed] = f"{attempt.program}\n# With {attempt.numbers}: {difference}"
     return failures

@@ -97,10 +97,25 @@ def exact_spread(
         return torch.tensor(numpy.asarray(spread, numpy.float64))
 
 
+def exact_length(
+    x: torch.Tensor, _order: float = 2, dim: Sequence[int] | None = None, keepdim: bool = False
+) -> torch.Tensor:
+    """The 2-norm in extended precision, for the same reason."""
+    with numpy.errstate(all="ignore"):
+        squares = x.double().numpy(force=True).astype(numpy.longdouble) ** 2
+        length = numpy.sqrt(squares.sum(tuple(dim) if dim else None, keepdims=keepdim))
+        return torch.tensor(numpy.asarray(length, numpy.float64))
+
+
 def reduction_difference(op: Any, arguments: Any, keywords: Any, ours: Any, eager: Any) -> str | None:
     """For an op whose sums may be reordered. Errors count against the largest of a result's values."""
     name, call = name_of(op), call_of(op, arguments, keywords)
-    truth = exact_spread(name, *arguments, **keywords) if name in ("var", "std") else call(in_float64)
+    if name in ("var", "std"):
+        truth = exact_spread(name, *arguments, **keywords)
+    elif name == "linalg_vector_norm" and arguments[1:2] in ((), (2,)) and not keywords:
+        truth = exact_length(*arguments)
+    else:
+        truth = call(in_float64)
     results = zip(*map(tree_leaves, (ours, eager, truth)), strict=True)
     for index, (actual, expected, exact) in enumerate(results):
         if expected is None:
