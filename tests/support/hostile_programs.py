@@ -131,15 +131,6 @@ class Attempt:
             self.error = error
 
     def difference(self, was_fused: bool, was_unplanned: bool) -> str | None:
-        """A run takes several graphs. Where only some had their plan, it may begin or end anywhere in this program."""
-        count = len(self.witness.notes)
-        spans = [range(count if was_fused else 0)]
-        if was_fused and was_unplanned:
-            spans += [range(end) for end in range(count)] + [range(start, count) for start in range(1, count)]
-        difference = self.difference_if_planned(spans[0])
-        return difference if difference and all(map(self.difference_if_planned, spans[1:])) else None
-
-    def difference_if_planned(self, planned: range) -> str | None:
         inputs = self.program.inputs("cpu")
         try:
             self.program.run(inputs, self.numbers)
@@ -147,6 +138,16 @@ class Attempt:
             return None if self.error else f"no error, where eager raises: {error}"
         if self.error:
             return f"raised, as eager does not: {self.error}"
+        count = len(self.witness.notes)
+        difference = self.difference_if_planned(inputs, range(count if was_fused else 0))
+        if difference and was_fused and was_unplanned:
+            # Only some of the run's graphs had their plan, which may begin or end anywhere in this program.
+            spans = [range(end) for end in range(count)] + [range(start, count) for start in range(1, count)]
+            if any(self.difference_if_planned(inputs, span) is None for span in spans):
+                return None
+        return difference
+
+    def difference_if_planned(self, inputs: list[torch.Tensor], planned: range) -> str | None:
         try:
             with as_reference(), GuidedEager(self.witness, planned):
                 expected = self.program.run(inputs, self.numbers)

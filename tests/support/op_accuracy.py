@@ -1,6 +1,7 @@
 """Holds the result of one ATen op to eager's own error against float64, on any values."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy
@@ -86,25 +87,26 @@ def jiggled(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.double() * (1 + eps * signs.double())
 
 
+def in_extended_precision(
+    reduce: Callable[..., Any], x: torch.Tensor, dim: Sequence[int] | None, keepdim: bool
+) -> torch.Tensor:
+    """Runs a NumPy reduction, since the error of eager's float64 moments and norms grows with their length."""
+    with numpy.errstate(all="ignore"):
+        values = x.double().numpy(force=True).astype(numpy.longdouble)
+        result = reduce(values, axis=tuple(dim) if dim else None, keepdims=keepdim)
+        return torch.tensor(numpy.asarray(result, numpy.float64))
+
+
 def exact_spread(
     name: str, x: torch.Tensor, dim: Sequence[int] | None = None, correction: float = 1, keepdim: bool = False
 ) -> torch.Tensor:
-    """In extended precision, since the error of eager's float64 moments grows with their length."""
-    with numpy.errstate(all="ignore"):
-        values = x.double().numpy(force=True).astype(numpy.longdouble)
-        axis = tuple(dim) if dim else None
-        spread = getattr(values, name)(axis, ddof=correction, keepdims=keepdim)
-        return torch.tensor(numpy.asarray(spread, numpy.float64))
+    return in_extended_precision(partial(getattr(numpy, name), ddof=correction), x, dim, keepdim)
 
 
 def exact_length(
     x: torch.Tensor, _order: float = 2, dim: Sequence[int] | None = None, keepdim: bool = False
 ) -> torch.Tensor:
-    """The 2-norm in extended precision, for the same reason."""
-    with numpy.errstate(all="ignore"):
-        squares = x.double().numpy(force=True).astype(numpy.longdouble) ** 2
-        length = numpy.sqrt(squares.sum(tuple(dim) if dim else None, keepdims=keepdim))
-        return torch.tensor(numpy.asarray(length, numpy.float64))
+    return in_extended_precision(lambda values, **along: numpy.sqrt((values**2).sum(**along)), x, dim, keepdim)
 
 
 def reduction_difference(op: Any, arguments: Any, keywords: Any, ours: Any, eager: Any) -> str | None:
