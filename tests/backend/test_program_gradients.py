@@ -8,7 +8,7 @@ from support.compare import assert_holds
 from support.counters import counting
 from torch import nn
 
-pytestmark = [pytest.mark.braid_only, pytest.mark.filterwarnings("error:braid")]
+pytestmark = [pytest.mark.braid_only, pytest.mark.filterwarnings("error:braid"), pytest.mark.usefixtures("codegen")]
 
 
 class Trainer:

@@ -11,7 +11,7 @@ import torch
 from support.compare import assert_holds
 from torch import nn
 
-pytestmark = [pytest.mark.braid_only, pytest.mark.filterwarnings("error:braid")]
+pytestmark = [pytest.mark.braid_only, pytest.mark.filterwarnings("error:braid"), pytest.mark.usefixtures("codegen")]
 
 GAIN = 1.0
 settings = types.ModuleType("settings")

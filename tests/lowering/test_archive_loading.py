@@ -244,9 +244,9 @@ def test_an_archive_from_a_later_pytorch(tmp_path):
     ids=" ".join,
 )
 @pytest.mark.parametrize("inference", [False, True])
-def test_indexing_by_tensors_as_a_first_call(tmp_path, lines, inference):
+def test_indexing_by_tensors_as_a_first_call(codegen, tmp_path, lines, inference):
     path = write_archive(tmp_path / "model.pt", 10, "x: Tensor, i: Tensor", *lines)
-    use_codegen(DEFAULT_CODEGEN)  # forgets the signatures that Python's calls taught
+    use_codegen(codegen)  # forgets the signatures that Python's calls taught
     with torch.inference_mode(inference):
         counts = assert_same_on_braid(torch.braid.load(path), jit.load(path), torch.randn(4, 4), torch.tensor([1, 3]))
     assert counts["ops_immediate"] == 0

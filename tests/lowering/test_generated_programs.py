@@ -14,7 +14,7 @@ PROGRAMS_REPLAYED = 40
 LARGE_PROGRAMS = 40
 HOSTILE_PROGRAMS = 40
 # In background mode, the hostile programs from here on have runs in which only some graphs have their plan.
-SHIPPED_SEED = 6020
+PARTLY_PLANNED_SEED = 6020
 
 
 def test_random_programs_match_eager(codegen):
@@ -58,9 +58,16 @@ def test_hostile_programs_match_their_reference(codegen):
 @pytest.mark.braid_only
 @pytest.mark.cpu_target
 @pytest.mark.parametrize("setup", SHIPPED_SETUPS)
-@pytest.mark.parametrize(("script", "count"), [("random_programs.py", 6), ("hostile_programs.py", 20)])
-def test_programs_match_as_users_run_them(script, count, setup):
-    arguments = ("--codegen", "cpu", "--seed", SHIPPED_SEED, "--count", count)
+@pytest.mark.parametrize(
+    ("script", "seed", "count"),
+    [
+        ("random_programs.py", 1000, 6),
+        ("hostile_programs.py", 1000, 20),
+        ("hostile_programs.py", PARTLY_PLANNED_SEED, 20),
+    ],
+)
+def test_programs_match_as_users_run_them(script, seed, count, setup):
+    arguments = ("--codegen", "cpu", "--seed", seed, "--count", count)
     output = output_of(run_python(REPOSITORY / "scripts" / script, *arguments, **SHIPPED_SETUPS[setup]))
     assert " 0 failed" in output and "no op ran fused" not in output
 

@@ -35,7 +35,7 @@ CHECKED = {
 
 
 @pytest.mark.parametrize("name", CHECKED)
-def test_a_number_that_eager_refuses_raises_after_one_that_it_takes(name):
+def test_a_number_that_eager_refuses_raises_after_one_that_it_takes(codegen, name):
     call, good, bad = CHECKED[name]
     with pytest.raises((RuntimeError, ValueError)) as eager:
         call(noise("cpu", 4, 9), bad)
@@ -97,7 +97,7 @@ def test_an_op_flushes_subnormals_if_that_was_asked_at_its_call(native_codegen):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.int32, torch.bool], ids=dtype_name)
-def test_deterministic_mode_fills_new_memory(dtype):
+def test_deterministic_mode_fills_new_memory(codegen, dtype):
     def scenario(device):
         grown = torch.zeros(2, dtype=dtype).to(device).resize_(5)
         return torch.empty(4, dtype=dtype, device=device), torch.empty_like(grown), grown

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from support import jit, null_cuda
 from support.compare import assert_holds, to_host
-from support.device import DEFAULT_CODEGEN, DEVICE, TARGET, use_codegen
+from support.device import DEVICE, TARGET
 from torch import nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -17,8 +17,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::t
 
 
 @pytest.fixture(autouse=True)
-def first_calls():
-    use_codegen(DEFAULT_CODEGEN)  # forgets every signature
+def first_calls(codegen):
+    """Choosing a codegen forgets every signature."""
 
 
 class Calling(nn.Module):
