@@ -23,19 +23,19 @@ add_custom_command(
           ${PROJECT_SOURCE_DIR}/ops/braid_native_functions.yaml ${GENERATED}
   DEPENDS scripts/generate_nodes.py ops/braid_native_functions.yaml
   VERBATIM)
-file(READ lowering/codegen/cpu_prelude.inc CPU_PRELUDE)
-file(READ lowering/codegen/cpu_math.inc CPU_MATH)
-file(READ lowering/codegen/cuda_prelude.inc CUDA_PRELUDE)
+file(READ lowering/codegen/cpu/cpu_prelude.inc CPU_PRELUDE)
+file(READ lowering/codegen/cpu/cpu_math.inc CPU_MATH)
+file(READ lowering/codegen/cuda/cuda_prelude.inc CUDA_PRELUDE)
 configure_file(lowering/codegen/preludes.cpp.in ${GENERATED}/lowering/preludes.cpp @ONLY)
 file(READ python/torch_braid/_device.py DEVICE_MODULE)
-configure_file(register/python_module.cpp.in ${GENERATED}/register/python_module.cpp @ONLY)
+configure_file(register/api/python_module.cpp.in ${GENERATED}/register/python_module.cpp @ONLY)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS
-             lowering/codegen/cpu_prelude.inc lowering/codegen/cpu_math.inc lowering/codegen/cuda_prelude.inc
+             lowering/codegen/cpu/cpu_prelude.inc lowering/codegen/cpu/cpu_math.inc lowering/codegen/cuda/cuda_prelude.inc
              python/torch_braid/_device.py)
 
 file(GLOB_RECURSE SOURCES CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} lowering/*.cpp ops/*.cpp backend/*.cpp register/*.cpp)
 if(NOT BRAID_WITH_CUDA)
-  list(FILTER SOURCES EXCLUDE REGEX "^backend/cuda/|codegen/(cuda|nvrtc)\\.cpp$")
+  list(FILTER SOURCES EXCLUDE REGEX "^backend/cuda/native/|codegen/cuda/(cuda|nvrtc)\\.cpp$")
 endif()
 
 # libbraid.so checks the process and loads libbraid_core.so, which is the target `braid`.

@@ -24,7 +24,7 @@ endif()
 install(TARGETS braid braid_loader braid_codegen EXPORT Braid LIBRARY DESTINATION ${library_dir})
 install(DIRECTORY include/braid DESTINATION include)
 install(DIRECTORY lowering DESTINATION include/braid/unstable FILES_MATCHING PATTERN *.h
-        PATTERN passes EXCLUDE PATTERN torchscript EXCLUDE)
+        PATTERN passes EXCLUDE PATTERN plan EXCLUDE PATTERN torchscript EXCLUDE)
 
 install(EXPORT Braid NAMESPACE Braid:: FILE BraidTargets.cmake DESTINATION ${config_dir})
 configure_file(cmake/BraidConfig.cmake.in package/BraidConfig.cmake @ONLY)

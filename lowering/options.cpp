@@ -29,14 +29,14 @@ unsigned choose(const char* name, const std::string& value, const std::vector<st
   return found - choices.begin();
 }
 
-Target read_target() {
+TargetKind read_target() {
   const std::string wanted = variable("BRAID_TARGET", "auto");
   choose("BRAID_TARGET", wanted, {"auto", "cpu", "cuda"});
-  if (wanted == "cpu") return Target::Cpu;
+  if (wanted == "cpu") return TargetKind::Cpu;
   const bool usable = BRAID_WITH_CUDA && at::detail::getCUDAHooks().hasCUDA();
   TORCH_CHECK(usable || wanted == "auto", "braid: BRAID_TARGET is 'cuda', but ",
               BRAID_WITH_CUDA ? "no CUDA driver or GPU was found" : "this Braid was built without CUDA");
-  return usable ? Target::Cuda : Target::Cpu;
+  return usable ? TargetKind::Cuda : TargetKind::Cpu;
 }
 
 Options read_options() {
@@ -44,7 +44,7 @@ Options read_options() {
   result.target = read_target();
   result.compile = static_cast<CompileMode>(
       choose("BRAID_COMPILE", variable("BRAID_COMPILE", "background"), {"background", "sync", "off"}));
-  result.codegen = variable("BRAID_CODEGEN", result.target == Target::Cuda ? "cuda" : "cpu");
+  result.codegen = variable("BRAID_CODEGEN", result.target == TargetKind::Cuda ? "cuda" : "cpu");
   result.check = choose("BRAID_CHECK", variable("BRAID_CHECK", "0"), {"0", "1"}) == 1;
   const std::string caches = variable("XDG_CACHE_HOME", variable("HOME", ".") + "/.cache");
   result.cache_dir = std::filesystem::absolute(variable("BRAID_CACHE_DIR", caches + "/braid"));

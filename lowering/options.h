@@ -7,13 +7,13 @@
 
 namespace braid {
 
-enum class Target : uint8_t { Cpu, Cuda };
+enum class TargetKind : uint8_t { Cpu, Cuda };
 enum class CompileMode : uint8_t { Background, Sync, Off };
 enum class DumpTopic : uint8_t { Graph, Passes, Kernel, Fallback, Flush };
 
 /// The BRAID_* environment variables.
 struct Options {
-  Target target = Target::Cpu;
+  TargetKind target = TargetKind::Cpu;
   CompileMode compile = CompileMode::Background;
   std::string codegen;
   std::filesystem::path cache_dir;

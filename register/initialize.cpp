@@ -1,8 +1,8 @@
 #include <unistd.h>
 
-#include "backend/planner.h"
-#include "backend/recorder.h"
-#include "backend/target.h"
+#include "backend/plan/planner.h"
+#include "backend/record/recorder.h"
+#include "backend/target/target.h"
 #include "register/registrations.h"
 
 namespace braid {

@@ -293,8 +293,8 @@ def write_kernels(entries: list[Entry]) -> str:
         if e.is_fusible
     )
     return (
-        f'{BANNER}#include "ops/generated_nodes.h"\n#include "register/out_forms.h"\n'
-        '#include "register/record_call.h"\n'
+        f'{BANNER}#include "ops/generated_nodes.h"\n#include "register/aten/out_forms.h"\n'
+        '#include "register/aten/record_call.h"\n'
         '#include "register/registrations.h"\n\n'
         f"namespace braid {{\nnamespace {{\n\n{kernels}\n}}\n\n"
         f"void register_declared_ops(torch::Library& aten) {{\n{registrations}}}\n\n"

@@ -46,7 +46,8 @@ def all_stages(logs: Path, benchmark_arguments: list[str]) -> dict[str, Stage]:
     # Without the allocator's cache every tensor is an allocation, so an access past its end is seen. Nothing can be
     # captured then.
     sanitizer = "PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 --kernel-name kns=braid_"
-    kernel_tests = " ".join(f"tests/lowering/test_{name}.py" for name in ("cuda_lowering", "reductions", "movement"))
+    kernel_tests = "tests/lowering/codegen/test_cuda_lowering.py tests/lowering/tensorexpr/test_reductions.py"
+    kernel_tests += " tests/lowering/tensorexpr/test_movement.py"
     kernel_tests += " tests/lowering/test_generated_programs.py -k 'not replayed'"
     return {
         "build": Stage("the library alone", "BRAID_BUILD_TESTS=OFF scripts/build braid", 120),

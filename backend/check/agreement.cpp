@@ -6,8 +6,8 @@
 #include <iomanip>
 #include <limits>
 
-#include "backend/generator.h"
-#include "backend/lazy_buffer.h"
+#include "backend/record/generator.h"
+#include "backend/storage/lazy_buffer.h"
 
 namespace braid {
 namespace {

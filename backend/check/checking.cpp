@@ -4,7 +4,7 @@
 #include <atomic>
 
 #include "backend/check/agreement.h"
-#include "backend/target.h"
+#include "backend/target/target.h"
 #include "lowering/stats.h"
 
 namespace braid {

@@ -3,8 +3,8 @@
 #include <set>
 #include <string>
 
-#include "backend/trace.h"
-#include "lowering/plan.h"
+#include "backend/trace/trace.h"
+#include "lowering/plan/plan.h"
 
 /// What the two checks of BRAID_CHECK share. docs/checking.md describes them.
 namespace braid {

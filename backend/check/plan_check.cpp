@@ -2,11 +2,11 @@
 
 #include <c10/util/ScopeExit.h>
 
-#include "backend/arguments.h"
-#include "backend/gpu/gpu.h"
-#include "backend/lazy_buffer.h"
-#include "backend/lower_trace.h"
-#include "backend/target.h"
+#include "backend/cuda/replay/gpu.h"
+#include "backend/execute/arguments.h"
+#include "backend/plan/lower_trace.h"
+#include "backend/storage/lazy_buffer.h"
+#include "backend/target/target.h"
 #include "lowering/stats.h"
 
 namespace braid {

@@ -2,8 +2,8 @@
 
 #include "backend/check/agreement.h"
 #include "backend/check/checking.h"
-#include "backend/execution.h"
-#include "backend/planner.h"
+#include "backend/execute/execution.h"
+#include "backend/plan/planner.h"
 
 namespace braid {
 

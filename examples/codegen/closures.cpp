@@ -122,10 +122,10 @@ class Closures final : public braid::Codegen {
   }
 
  private:
-  static Codegen& cpu() { return braid::find_codegen("cpu", braid::Target::Cpu); }
+  static Codegen& cpu() { return braid::find_codegen("cpu", braid::TargetKind::Cpu); }
 };
 
 const bool is_registered =
-    braid::register_codegen("closures", braid::Target::Cpu, [] { return std::make_unique<Closures>(); });
+    braid::register_codegen("closures", braid::TargetKind::Cpu, [] { return std::make_unique<Closures>(); });
 
 }  // namespace

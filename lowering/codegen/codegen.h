@@ -45,7 +45,7 @@ class Codegen {
 
   /// Whose roundings and thresholds its kernels get. Only a test lowers for another target than the one that it runs
   /// on.
-  virtual Target lowers_for(Target running) const { return running; }
+  virtual TargetKind lowers_for(TargetKind running) const { return running; }
 
   /// A chance to rewrite the kernel before its parameters are fixed, such as by expanding intrinsics.
   virtual te::Kernel prepare(te::Kernel kernel) { return kernel; }
@@ -61,9 +61,9 @@ class Codegen {
 };
 
 /// Returns true, so that it can initialise a static.
-bool register_codegen(const std::string& name, Target target, std::function<std::unique_ptr<Codegen>()> make);
+bool register_codegen(const std::string& name, TargetKind target, std::function<std::unique_ptr<Codegen>()> make);
 
 /// The one instance of a codegen. Throws for an unknown name, or one of the other target, listing the good ones.
-Codegen& find_codegen(const std::string& name, Target target);
+Codegen& find_codegen(const std::string& name, TargetKind target);
 
 }  // namespace braid

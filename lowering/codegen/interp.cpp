@@ -332,7 +332,7 @@ class Interpreter final : public Codegen {
 };
 
 const bool interp_is_registered =
-    register_codegen("interp", Target::Cpu, [] { return std::make_unique<Interpreter>(); });
+    register_codegen("interp", TargetKind::Cpu, [] { return std::make_unique<Interpreter>(); });
 
 }  // namespace
 }  // namespace braid

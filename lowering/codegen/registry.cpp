@@ -10,7 +10,7 @@ namespace {
 
 struct Registry {
   struct Entry {
-    Target target;
+    TargetKind target;
     std::function<std::unique_ptr<Codegen>()> make;
     std::unique_ptr<Codegen> instance;
   };
@@ -25,14 +25,14 @@ Registry& registry() {
 
 }  // namespace
 
-bool register_codegen(const std::string& name, Target target, std::function<std::unique_ptr<Codegen>()> make) {
+bool register_codegen(const std::string& name, TargetKind target, std::function<std::unique_ptr<Codegen>()> make) {
   const std::lock_guard lock(registry().mutex);
   const bool is_new = registry().entries.try_emplace(name, Registry::Entry{target, std::move(make), nullptr}).second;
   TORCH_CHECK(is_new, "braid: a codegen named '", name, "' is already registered");
   return true;
 }
 
-Codegen& find_codegen(const std::string& name, Target target) {
+Codegen& find_codegen(const std::string& name, TargetKind target) {
   const std::lock_guard lock(registry().mutex);
   std::vector<std::string> known;
   for (auto& [entry_name, entry] : registry().entries) {
@@ -43,7 +43,7 @@ Codegen& find_codegen(const std::string& name, Target target) {
     return *entry.instance;
   }
   TORCH_CHECK_VALUE(false, "braid: BRAID_CODEGEN is '", name, "'; valid values on the ",
-                    target == Target::Cuda ? "cuda" : "cpu", " target: ", c10::Join(", ", known));
+                    target == TargetKind::Cuda ? "cuda" : "cpu", " target: ", c10::Join(", ", known));
 }
 
 }  // namespace braid

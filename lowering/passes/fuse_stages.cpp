@@ -19,7 +19,7 @@ constexpr size_t kMaxSiblingsTried = 4;
 /// depend on each other, so merging any of them cannot close a cycle.
 class Fuser {
  public:
-  Fuser(size_t buffers, Target target) : target_(target), users_(buffers) {}
+  Fuser(size_t buffers, TargetKind target) : target_(target), users_(buffers) {}
 
   void add(Step step, size_t index) {
     const std::vector<size_t> before = predecessors(step);
@@ -113,7 +113,7 @@ class Fuser {
 
   void close(size_t id) { closed_.emplace_back(id, take(id)); }
 
-  Target target_;
+  TargetKind target_;
   int builtins_ = 0;
   /// Keyed by the index of the kernel's last stage.
   std::map<size_t, Open> open_;
@@ -123,7 +123,7 @@ class Fuser {
 
 }  // namespace
 
-void fuse_stages(Procedure& procedure, Target target) {
+void fuse_stages(Procedure& procedure, TargetKind target) {
   Fuser fuser(procedure.buffers.size(), target);
   for (size_t index = 0; index < procedure.steps.size(); ++index) fuser.add(std::move(procedure.steps[index]), index);
   procedure.steps = fuser.finish();

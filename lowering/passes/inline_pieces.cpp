@@ -82,8 +82,8 @@ std::optional<Parts> substitute_pieces(Parts waiting, const Parts& pieces, Sym b
 
 class PieceInliner {
  public:
-  PieceInliner(Procedure& procedure, Target target)
-      : procedure_(procedure), users_(procedure), large_bytes_(target == Target::Cuda ? 8 << 20 : 256 << 10) {}
+  PieceInliner(Procedure& procedure, TargetKind target)
+      : procedure_(procedure), users_(procedure), large_bytes_(target == TargetKind::Cuda ? 8 << 20 : 256 << 10) {}
 
   /// Acts when the step is the last to write a buffer that is written in pieces.
   void inline_step(size_t index) {
@@ -192,7 +192,7 @@ class PieceInliner {
 
 }  // namespace
 
-void inline_pieces(Procedure& procedure, Target target) {
+void inline_pieces(Procedure& procedure, TargetKind target) {
   PieceInliner inliner(procedure, target);
   for (size_t index = 0; index < procedure.steps.size(); ++index) inliner.inline_step(index);
   inliner.finish();

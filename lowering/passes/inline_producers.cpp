@@ -21,8 +21,8 @@ std::optional<Kernel> substitute_all(const Kernel& producer, std::optional<Kerne
 
 class Inliner {
  public:
-  Inliner(Procedure& procedure, Target target)
-      : procedure_(procedure), recompute_limit_(target == Target::Cuda ? 100 : 36), users_(procedure) {
+  Inliner(Procedure& procedure, TargetKind target)
+      : procedure_(procedure), recompute_limit_(target == TargetKind::Cuda ? 100 : 36), users_(procedure) {
     size_t builtins = 0;
     for (size_t index = 0; index < procedure.steps.size(); ++index) {
       builtins += std::holds_alternative<Builtin>(procedure.steps[index]) ? 1 : 0;
@@ -89,7 +89,7 @@ class Inliner {
 
 }  // namespace
 
-void inline_producers(Procedure& procedure, Target target) {
+void inline_producers(Procedure& procedure, TargetKind target) {
   Inliner inliner(procedure, target);
   for (size_t index = 0; index < procedure.steps.size(); ++index) inliner.inline_step(index);
 }

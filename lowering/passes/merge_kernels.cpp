@@ -133,8 +133,8 @@ bool is_piece(const Kernel& kernel, size_t access) {
 }
 
 /// A kernel with several sweeps keeps each row on one thread or block, so it needs many rows or little work.
-bool can_sweep_again(const Kernel& kernel, Target target) {
-  const bool on_cuda = target == Target::Cuda;
+bool can_sweep_again(const Kernel& kernel, TargetKind target) {
+  const bool on_cuda = target == TargetKind::Cuda;
   if (decide_at_most(kernel.count(true) * kernel.count(false), on_cuda ? 1 << 14 : 1 << 11)) return true;
   if (!te::reduces_rows(kernel)) return false;
   return decide_at_most(kernel.count(true), 1 << 14) || !decide_at_most(kernel.count(false), on_cuda ? 127 : 7);
@@ -142,7 +142,7 @@ bool can_sweep_again(const Kernel& kernel, Target target) {
 
 }  // namespace
 
-std::optional<Kernel> merge_kernels(Kernel first, Kernel second, Target target) {
+std::optional<Kernel> merge_kernels(Kernel first, Kernel second, TargetKind target) {
   const auto links = links_between(first, second);
   const bool first_rows = te::reduces_rows(first);
   const bool second_rows = te::reduces_rows(second);

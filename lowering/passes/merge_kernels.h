@@ -8,6 +8,6 @@
 namespace braid {
 
 /// One kernel that does what `first` and then `second` do, if they can share a loop nest that is no slower.
-std::optional<te::Kernel> merge_kernels(te::Kernel first, te::Kernel second, Target target);
+std::optional<te::Kernel> merge_kernels(te::Kernel first, te::Kernel second, TargetKind target);
 
 }  // namespace braid

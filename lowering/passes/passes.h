@@ -3,7 +3,7 @@
 #include "lowering/options.h"
 #include "lowering/passes/procedure.h"
 
-/// lowering/plan.cpp lists these in order. Each keeps the final contents of every live buffer.
+/// lowering/plan/plan.cpp lists these in order. Each keeps the final contents of every live buffer.
 namespace braid {
 
 /// Drops each op that repeats a recent one on the same contents, unless a tensor still holds its result.
@@ -14,32 +14,32 @@ void merge_duplicates(Graph& graph);
 void attach_epilogues(Graph& graph);
 
 /// Turns each operation that has a row in the operator table into stages, and every other into a builtin.
-Procedure decompose(const Graph& graph, Target target);
+Procedure decompose(const Graph& graph, TargetKind target);
 
 /// Gives a new buffer to each stage that replaces the whole of a buffer made in this graph, so that in-place chains
 /// on temporaries can be inlined. Inputs keep their buffers: parameters are updated where they are.
-void rename_overwrites(Procedure& procedure, Target target);
+void rename_overwrites(Procedure& procedure, TargetKind target);
 
 /// Removes stores that nothing reads, and kernels that are left without any.
-void drop_dead_stores(Procedure& procedure, Target target);
+void drop_dead_stores(Procedure& procedure, TargetKind target);
 
 /// Computes a pointwise stage inside its readers where that is cheaper than a trip through memory.
 /// Assumes: one store for each kernel.
-void inline_producers(Procedure& procedure, Target target);
+void inline_producers(Procedure& procedure, TargetKind target);
 
 /// Does the same for a buffer that is written in pieces, as by cat, roll and pad. Its readers are cut at the seams, so
 /// that no kernel needs a mask. Assumes: one store for each kernel.
-void inline_pieces(Procedure& procedure, Target target);
+void inline_pieces(Procedure& procedure, TargetKind target);
 
 /// Assumes: one store for each kernel.
 /// Guarantees: a kernel reads a buffer that it writes only at the very elements that it writes.
-void separate_overlaps(Procedure& procedure, Target target);
+void separate_overlaps(Procedure& procedure, TargetKind target);
 
 /// Merges stages that can share a loop nest, passing values between them in registers.
-void fuse_stages(Procedure& procedure, Target target);
+void fuse_stages(Procedure& procedure, TargetKind target);
 
 /// Copies a small operand that a kernel reads many times with a stride between its lanes, as in pairwise distances, so
 /// that the lanes are adjacent.
-void repack_operands(Procedure& procedure, Target target);
+void repack_operands(Procedure& procedure, TargetKind target);
 
 }  // namespace braid

@@ -2,7 +2,7 @@
 
 namespace braid {
 
-void rename_overwrites(Procedure& procedure, Target /*target*/) {
+void rename_overwrites(Procedure& procedure, TargetKind /*target*/) {
   Renaming renaming(procedure);
   std::vector<bool> written(procedure.buffers.size());
   for (Step& step : procedure.steps) {

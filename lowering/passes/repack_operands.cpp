@@ -36,7 +36,7 @@ te::Kernel repack(te::Kernel& kernel, te::Access& access, size_t lanes, Procedur
 
 }  // namespace
 
-void repack_operands(Procedure& procedure, Target target) {
+void repack_operands(Procedure& procedure, TargetKind target) {
   std::vector<Step> steps;
   for (Step& step : procedure.steps) {
     auto* kernel = std::get_if<te::Kernel>(&step);

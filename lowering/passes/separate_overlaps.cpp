@@ -67,7 +67,7 @@ std::optional<std::vector<Kernel>> copy_the_rest(const Kernel& stage, Sym bytes,
 
 }  // namespace
 
-void separate_overlaps(Procedure& procedure, Target /*target*/) {
+void separate_overlaps(Procedure& procedure, TargetKind /*target*/) {
   Renaming renaming(procedure);
   std::vector<Step> steps;
   for (Step& step : procedure.steps) {

@@ -19,7 +19,7 @@ from torch_braid._explain_tables import as_text
 
 
 def _prefixes(folders: Iterable[str]) -> list[str]:
-    """Spell folders as backend/explain_line.cpp spells file names."""
+    """Spell folders as backend/explain/explain_line.cpp spells file names."""
     return [os.path.join(folder, "").encode(errors="backslashreplace").decode() for folder in folders]
 
 

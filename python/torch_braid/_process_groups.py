@@ -1,6 +1,6 @@
 """Makes process groups as if the backing device were the accelerator, and lets them serve the braid device too.
 
-The collectives themselves are in register/distributed.cpp.
+The collectives themselves are in register/device/distributed.cpp.
 """
 
 import functools

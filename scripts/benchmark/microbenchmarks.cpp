@@ -8,8 +8,8 @@
 
 #include <functional>
 
-#include "backend/planner.h"
-#include "backend/target.h"
+#include "backend/plan/planner.h"
+#include "backend/target/target.h"
 
 namespace {
 

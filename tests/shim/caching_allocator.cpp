@@ -5,7 +5,7 @@
 
 #include <mutex>
 
-#include "backend/gpu/block_pool.h"
+#include "backend/cuda/replay/block_pool.h"
 
 namespace braid {
 namespace {

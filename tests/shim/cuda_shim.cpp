@@ -7,8 +7,8 @@
 #include <fstream>
 #include <sstream>
 
-#include "lowering/codegen/cuda_launcher.h"
-#include "lowering/codegen/host_compiler.h"
+#include "lowering/codegen/build/host_compiler.h"
+#include "lowering/codegen/cuda/cuda_launcher.h"
 #include "tests/shim/fibers.h"
 
 namespace braid {
@@ -76,7 +76,7 @@ class ShimCodegen final : public CudaLauncher {
   HostCompiler compiler_{prelude(), {"-O0", "-fsanitize=alignment", "-fsanitize-undefined-trap-on-error", "-lm"}};
 };
 
-const bool registered = register_codegen("cuda-shim", Target::Cpu, [] { return std::make_unique<ShimCodegen>(); });
+const bool registered = register_codegen("cuda-shim", TargetKind::Cpu, [] { return std::make_unique<ShimCodegen>(); });
 
 }  // namespace
 }  // namespace braid

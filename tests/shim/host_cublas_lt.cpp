@@ -3,7 +3,7 @@
 #if BRAID_WITH_CUDA
 #include <ATen/ops/from_blob.h>
 
-#include "backend/cuda/cublas_lt.h"
+#include "backend/cuda/native/cublas_lt.h"
 
 namespace braid {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/gpu/matrix_product.h"
+#include "backend/cuda/products/matrix_product.h"
 
 namespace braid {
 

@@ -7,9 +7,9 @@
 #include <chrono>
 #include <cstring>
 
-#include "backend/gpu/gpu.h"
-#include "backend/recorder.h"
-#include "backend/recorder_lock.h"
+#include "backend/cuda/replay/gpu.h"
+#include "backend/record/recorder.h"
+#include "backend/storage/recorder_lock.h"
 #include "tests/shim/caching_allocator.h"
 #include "tests/shim/host_cublas_lt.h"
 

@@ -20,11 +20,11 @@ class PlantedFault final : public Codegen {
   size_t build(c10::ArrayRef<Executable*> executables) override { return sound().build(executables); }
 
  private:
-  static Codegen& sound() { return find_codegen("cpu", Target::Cpu); }
+  static Codegen& sound() { return find_codegen("cpu", TargetKind::Cpu); }
 };
 
 const bool planted_fault_is_registered =
-    register_codegen("planted-fault", Target::Cpu, [] { return std::make_unique<PlantedFault>(); });
+    register_codegen("planted-fault", TargetKind::Cpu, [] { return std::make_unique<PlantedFault>(); });
 
 }  // namespace
 }  // namespace braid

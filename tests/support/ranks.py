@@ -1,4 +1,4 @@
-"""What each of two ranks does in tests/register/test_distributed.py. Importing this does not load Braid."""
+"""What each of two ranks does in tests/register/device/test_distributed.py. Importing this does not load Braid."""
 
 import contextlib
 import copy

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cublasLt.h>
+
+#include <map>
+
+#include "backend/cuda/products/matrix_product.h"
+
+namespace braid {
+
+/// Matrix products through cuBLASLt, with the descriptors and the algorithm of each kept. Describing needs no GPU, so
+/// the tests replace only the two calls that do.
+class CublasLt {
+ public:
+  /// C is D, with a factor of zero.
+  struct Descriptors {
+    cublasLtMatmulDescOpaque_t operation;
+    cublasLtMatrixLayoutOpaque_t a, b, d;
+  };
+
+  explicit CublasLt(uint64_t workspace_bytes) : workspace_bytes_(workspace_bytes) {}
+  virtual ~CublasLt() = default;
+
+  /// Returns false, with nothing run, if there is no algorithm for it.
+  bool multiply(const MatrixProduct& product, const ProductAddresses& addresses);
+
+ private:
+  /// In bytes, of A, B, D and the bias.
+  using Alignments = std::array<uint32_t, 4>;
+  struct Choice {
+    Descriptors descriptors;
+    std::optional<cublasLtMatmulAlgo_t> algorithm;
+  };
+
+  virtual std::optional<cublasLtMatmulAlgo_t> choose(Descriptors& call, cublasLtMatmulPreference_t preference) = 0;
+  virtual cublasStatus_t launch(Descriptors& call, const cublasLtMatmulAlgo_t& algorithm, const void* alpha,
+                                const void* beta, const ProductAddresses& at) = 0;
+
+  Choice& find_choice(const MatrixProduct& product, const ProductAddresses& addresses);
+
+  uint64_t workspace_bytes_;
+  std::map<std::pair<MatrixProduct, Alignments>, Choice> choices_;
+};
+
+}  // namespace braid

@@ -1,0 +1,199 @@
+#include "backend/cuda/native/cuda_gpu.h"
+
+#include <ATen/cuda/CUDAContextLight.h>
+#include <ATen/cuda/CUDAGraph.h>
+#include <ATen/cuda/Exceptions.h>
+#include <c10/cuda/CUDACachingAllocator.h>
+#include <c10/cuda/CUDAGuard.h>
+#include <c10/util/env.h>
+
+#include "backend/cuda/native/cublas_lt.h"
+#include "backend/record/generator.h"
+#include "backend/target/target.h"
+
+namespace braid {
+namespace {
+
+namespace allocator = c10::cuda::CUDACachingAllocator;
+
+struct CudaGraph final : CapturedGraph {
+  void replay() override { graph.replay(); }
+  at::cuda::CUDAGraph graph;
+};
+
+std::exception_ptr error_of(c10::function_ref<void()> work) {
+  try {
+    work();
+    return nullptr;
+  } catch (const std::exception&) {
+    cudaGetLastError();
+    return std::current_exception();
+  }
+}
+
+/// Other threads stay free to allocate and to wait for their own streams.
+constexpr cudaStreamCaptureMode kCaptureMode = cudaStreamCaptureModeThreadLocal;
+
+/// PyTorch's pool would hand the same stream to the program in time, and a capture would take in the program's work.
+c10::cuda::CUDAStream new_stream() {
+  cudaStream_t stream = nullptr;
+  C10_CUDA_CHECK(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, /*priority=*/0));
+  return c10::cuda::getStreamFromExternal(stream, backing_device_index());
+}
+
+bool is_capturing_soundly(cudaStream_t stream) {
+  cudaStreamCaptureStatus status{};
+  C10_CUDA_CHECK(cudaStreamIsCapturing(stream, &status));
+  return status == cudaStreamCaptureStatusActive;
+}
+
+/// PyTorch warns of a graph with no nodes, which is no news to the program: steps on empty tensors make one.
+void end_capture(at::cuda::CUDAGraph& graph) {
+  struct : c10::WarningHandler {
+    void process(const c10::Warning& /*warning*/) override {}
+  } silence;
+  const c10::WarningUtils::WarningHandlerGuard guard(&silence);
+  graph.capture_end();
+}
+
+/// Ends the stream's capture, if it has one, behind PyTorch's back.
+void drop_capture(cudaStream_t stream) {
+  cudaGraph_t dropped = nullptr;
+  if (cudaStreamEndCapture(stream, &dropped) == cudaSuccess) C10_CUDA_CHECK(cudaGraphDestroy(dropped));
+  cudaGetLastError();
+}
+
+/// When CUDA rejects a capture, CUDAGraph::capture_end throws before it has taken the allocators and the generator out
+/// of it. So it is given an empty capture to end instead.
+void abandon(at::cuda::CUDAGraph& graph, cudaStream_t stream) {
+  // Another thread that synchronizes the device spoils even this one.
+  constexpr int kAttempts = 8;
+  for (int attempt = 0; attempt < kAttempts; ++attempt) {
+    drop_capture(stream);
+    C10_CUDA_CHECK(cudaStreamBeginCapture(stream, kCaptureMode));
+    if (!error_of([&] { end_capture(graph); })) return;
+  }
+  drop_capture(stream);
+}
+
+/// ATen keeps a workspace for each stream that it has multiplied on. One from a capture lies in the graphs' pool, and
+/// would keep its whole segment for good. Once released it is a temporary like any other.
+void release_blas_workspaces(cudaStream_t stream) {
+  for (auto* workspaces :
+       {&at::cuda::cublas_handle_stream_to_workspace(), &at::cuda::cublaslt_handle_stream_to_workspace()}) {
+    const std::unique_lock lock(workspaces->mutex);
+    std::erase_if(workspaces->map, [&](const auto& entry) { return std::get<1>(entry.first) == stream; });
+  }
+}
+
+/// Its handle and workspace are its own, so one serves uncaptured runs and every graph.
+class DeviceCublasLt final : public CublasLt {
+ public:
+  DeviceCublasLt() : CublasLt(workspace_bytes()) { TORCH_CUDABLAS_CHECK(cublasLtCreate(&handle_)); }
+
+  /// It may have been cut from a large segment, which it keeps. Assumes: no graph is left.
+  void release_workspace() { workspace_ = {}; }
+
+ private:
+  /// The sizes that NVIDIA recommends.
+  static int64_t workspace_bytes() { return at::cuda::getCurrentDeviceProperties()->major >= 9 ? 32 << 20 : 4 << 20; }
+
+  std::optional<cublasLtMatmulAlgo_t> choose(Descriptors& call, cublasLtMatmulPreference_t preference) override {
+    cublasLtMatmulHeuristicResult_t best{};
+    int found = 0;
+    const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(handle_, &call.operation, &call.a, &call.b, &call.d,
+                                                                 &call.d, preference, 1, &best, &found);
+    return status == CUBLAS_STATUS_SUCCESS && found > 0 ? std::optional(best.algo) : std::nullopt;
+  }
+
+  cublasStatus_t launch(Descriptors& call, const cublasLtMatmulAlgo_t& algorithm, const void* alpha, const void* beta,
+                        const ProductAddresses& at) override {
+    if (!workspace_) workspace_ = allocate_backing(workspace_bytes());
+    return cublasLtMatmul(handle_, &call.operation, alpha, at.a, &call.a, at.b, &call.b, beta, at.d, &call.d, at.d,
+                          &call.d, &algorithm, workspace_.mutable_data(), workspace_.nbytes(),
+                          c10::cuda::getCurrentCUDAStream());
+  }
+
+  cublasLtHandle_t handle_ = nullptr;
+  c10::Storage workspace_;
+};
+
+class CudaGpu final : public Gpu {
+ public:
+  void copy(void* to, const void* from, size_t bytes) override {
+    C10_CUDA_CHECK(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, c10::cuda::getCurrentCUDAStream()));
+  }
+
+  /// Without its cache the allocator calls cudaMalloc for each temporary, which no capture allows.
+  bool can_capture() const override { return allocator::isEnabled() && !caching_is_off_; }
+
+  std::shared_ptr<CapturedGraph> capture(const Execution& execution, const Section& section) override {
+    const auto launch = [&] {
+      Execution recorded = execution.again_on(execution.storages());
+      recorded.expect_capture();
+      recorded.run_or_throw(section.begin, section.end);
+    };
+    // The pool cannot use what the allocator cached for uncaptured runs, and a capture cannot free that.
+    if (pool_owner_) {
+      try {
+        return record(launch);
+      } catch (const c10::OutOfMemoryError&) {  // NOLINT(bugprone-empty-catch): tried again below
+      }
+    }
+    allocator::emptyCache();
+    return record(launch);
+  }
+
+  void release_graph_memory() override {
+    pool_owner_.reset();
+    if (cublas_lt_) cublas_lt_->release_workspace();
+    allocator::emptyCache();
+  }
+
+  bool multiply(const MatrixProduct& product, const ProductAddresses& addresses) override {
+    if (!cublas_lt_) cublas_lt_.emplace();
+    return cublas_lt_->multiply(product, addresses);
+  }
+
+ private:
+  std::shared_ptr<CudaGraph> record(c10::function_ref<void()> launch) {
+    static const c10::cuda::CUDAStream side = new_stream();
+    const c10::cuda::CUDAStream main = c10::cuda::getCurrentCUDAStream();
+    const c10::MempoolId_t pool = pool_owner_ ? pool_owner_->graph.pool() : at::cuda::graph_pool_handle();
+    // Beginning a capture writes the generator state that graphs still running read.
+    order_after(main, side);
+    auto captured = std::make_shared<CudaGraph>();
+    std::exception_ptr error;
+    {
+      const DefaultGeneratorScope generator;
+      const c10::cuda::CUDAStreamGuard guard(side);
+      captured->graph.capture_begin(pool, kCaptureMode);
+      error = error_of([&] {
+        launch();
+        TORCH_CHECK(is_capturing_soundly(side), "an illegal call has spoiled the capture");
+        end_capture(captured->graph);
+      });
+      if (error) abandon(captured->graph, side);
+    }
+    release_blas_workspaces(side);
+    order_after(side, main);
+    if (error) std::rethrow_exception(error);
+    if (!pool_owner_) pool_owner_ = captured;
+    return captured;
+  }
+
+  const bool caching_is_off_ = c10::utils::check_env("PYTORCH_NO_CUDA_MEMORY_CACHING").value_or(false);
+  /// All graphs take their temporaries from one pool. Nothing in it outlives a replay, so they may run in any order,
+  /// and it grows only to the needs of the largest. A pool ends with its last graph, so one is held here.
+  std::shared_ptr<CudaGraph> pool_owner_;
+  std::optional<DeviceCublasLt> cublas_lt_;
+};
+
+}  // namespace
+
+Gpu& cuda_gpu() {
+  static CudaGpu& instance = *new CudaGpu;  // leaked: CUDA is gone by the time of static destructors
+  return instance;
+}
+
+}  // namespace braid

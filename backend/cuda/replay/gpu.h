@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+
+#include "backend/cuda/products/matrix_product.h"
+#include "backend/cuda/replay/replay_policy.h"
+#include "backend/execute/execution.h"
+
+namespace braid {
+
+class CapturedGraph {
+ public:
+  virtual ~CapturedGraph() = default;
+  virtual void replay() = 0;
+};
+
+/// What plans ask of a GPU beyond kernels and builtins. The tests have one that runs on the host, so nothing in this
+/// folder calls CUDA. Every call is made under the recorder's lock.
+class Gpu {
+ public:
+  virtual ~Gpu() = default;
+
+  /// In order with the other work. The source may be host memory, which is read before this returns.
+  virtual void copy(void* to, const void* from, size_t bytes) = 0;
+  /// Whether it can have graphs at all.
+  virtual bool can_capture() const { return true; }
+
+  /// Records the section's steps with today's addresses, sizes and builtin arguments, and runs nothing. Throws if it
+  /// cannot, and leaves no trace of the attempt.
+  /// Assumes: this thread has just run the same steps, so that libraries have their handles and plans for it.
+  virtual std::shared_ptr<CapturedGraph> capture(const Execution& execution, const Section& section) = 0;
+  /// Gives back the memory of the temporaries, once no graph is left.
+  virtual void release_graph_memory() = 0;
+  /// Returns false, with nothing run, if the library has no algorithm for it.
+  virtual bool multiply(const MatrixProduct& product, const ProductAddresses& addresses) = 0;
+};
+
+/// Null on the CPU target.
+Gpu* gpu();
+/// For the tests' stand-in. No plan may exist that ran without it, or that ran with an earlier one.
+void use_gpu(Gpu* replacement);
+
+}  // namespace braid

@@ -1,0 +1,69 @@
+#include "backend/cuda/replay/replay_policy.h"
+
+#include <algorithm>
+#include <map>
+
+namespace braid {
+namespace {
+
+/// Launching a graph costs about as much as launching this many kernels.
+constexpr size_t kFewestCapturedSteps = 3;
+
+}  // namespace
+
+std::vector<Section> split_into_sections(const Plan& plan, const std::function<bool(const Builtin&)>& is_capturable) {
+  std::vector<Section> sections;
+  std::vector<size_t> first_use(plan.buffers.size(), SIZE_MAX);
+  std::vector<size_t> last_use(plan.buffers.size());
+  for (size_t index = 0; index < plan.steps.size(); ++index) {
+    const auto* builtin = std::get_if<Builtin>(&plan.steps[index].action);
+    const bool capturable = builtin == nullptr || is_capturable(*builtin);
+    if (sections.empty() || sections.back().is_capturable != capturable)
+      sections.push_back({index, index, capturable, {}});
+    ++sections.back().end;
+    for (const BufferUse& use : plan.steps[index].uses) {
+      first_use[use.buffer] = std::min(first_use[use.buffer], index);
+      last_use[use.buffer] = index;
+    }
+  }
+  for (Section& section : sections) {
+    section.is_capturable = section.is_capturable && section.end - section.begin >= kFewestCapturedSteps;
+    std::map<int, size_t> places;
+    for (size_t index = section.begin; section.is_capturable && index < section.end; ++index) {
+      for (const BufferUse& use : plan.steps[index].uses) {
+        const Buffer& buffer = plan.buffers[use.buffer];
+        const bool has_contents = buffer.is_input || first_use[use.buffer] < section.begin;
+        if (!has_contents && !buffer.is_live && last_use[use.buffer] < section.end) continue;
+        const auto [place, is_new] = places.try_emplace(use.buffer, section.externals.size());
+        if (is_new) section.externals.push_back({use.buffer, has_contents, false});
+        if (use.writes) section.externals[place->second].is_written = true;
+      }
+    }
+    // Dead draws can be all that a section has.
+    section.is_capturable = section.is_capturable && !section.externals.empty();
+  }
+  return sections;
+}
+
+bool AddressWatch::observe(c10::IntArrayRef addresses, c10::IntArrayRef bytes, bool were_seen, size_t steps) {
+  misses_ = were_seen ? 0 : misses_ + 1;
+  if (were_seen) return false;
+  if (misses_ == 1) moves_.assign(addresses.size(), 0);
+  for (size_t k = 0; misses_ > 1 && k < addresses.size(); ++k) moves_[k] += addresses[k] != last_addresses_[k] ? 1 : 0;
+  last_addresses_.assign(addresses.begin(), addresses.end());
+  if (misses_ < kMissesBeforeStaging) return false;
+  misses_ = 0;
+  // Those that move now and then were mostly pushed by those that always do.
+  const int most_moves = *std::ranges::max_element(moves_);
+  std::vector<bool> wanted(addresses.size());
+  int64_t staged_bytes = 0;
+  for (size_t k = 0; k < addresses.size(); ++k) {
+    wanted[k] = is_staged(k) || 4 * moves_[k] > 3 * most_moves;
+    staged_bytes += wanted[k] ? bytes[k] : 0;
+  }
+  if (staged_bytes > kMaxStagedBytes || std::cmp_greater(std::ranges::count(wanted, true), steps)) return false;
+  is_staged_ = std::move(wanted);
+  return true;
+}
+
+}  // namespace braid

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <functional>
+#include <utility>
+#include <vector>
+
+#include "lowering/plan/plan.h"
+
+/// The decisions of CUDA graph replay, with no CUDA call, so that they are tested on any machine.
+namespace braid {
+
+/// Consecutive steps of a plan that are replayed as one graph, or that cannot be.
+struct Section {
+  size_t begin = 0, end = 0;
+  bool is_capturable = false;
+  /// Buffers that exist before the section or after it. Outputs are allocated for each run, so
+  /// a replay never overwrites what the user still holds. All other buffers live in the graphs' shared pool.
+  struct External {
+    int buffer;
+    bool has_contents, is_written;
+  };
+  std::vector<External> externals;
+};
+
+std::vector<Section> split_into_sections(const Plan& plan, const std::function<bool(const Builtin&)>& is_capturable);
+
+/// A graph bakes in the addresses of its externals, so a section keeps a graph for each set of addresses that recurs.
+/// Externals that never settle are staged instead: copied to and from a fixed place around each replay.
+class AddressWatch {
+ public:
+  /// A plan can serve every layer of a model in one step, each with its own addresses.
+  static constexpr int kMissesBeforeStaging = 96;
+  static constexpr int64_t kMaxStagedBytes = int64_t{64} << 20;
+
+  /// Notes a run, and whether these addresses were seen before. Returns true if that changes what is staged.
+  /// A copy costs about a launch, so no more are staged than the section has steps.
+  bool observe(c10::IntArrayRef addresses, c10::IntArrayRef bytes, bool were_seen, size_t steps);
+  bool is_staged(size_t external) const { return external < is_staged_.size() && is_staged_[external]; }
+
+ private:
+  std::vector<int64_t> last_addresses_;
+  std::vector<int> moves_;
+  std::vector<bool> is_staged_;
+  int misses_ = 0;
+};
+
+/// Sizes that depend on data recur by chance, and a capture costs as much as several replays save. The more captures
+/// of a section are not yet repaid, the more often the next must have been seen.
+class CaptureBudget {
+ public:
+  bool allows(int64_t sightings) const { return sightings >= 2 + debt_ / (kReplaysPerCapture * kFreeCaptures); }
+  void note_capture() { debt_ += kReplaysPerCapture; }
+  void note_replay() { debt_ = std::max<int64_t>(debt_ - 1, 0); }
+
+ private:
+  static constexpr int64_t kReplaysPerCapture = 8;
+  static constexpr int64_t kFreeCaptures = 16;
+  int64_t debt_ = 0;
+};
+
+/// A capture can fail for a passing cause, such as a lack of memory or another thread's call. So it is tried again,
+/// after twice as many runs each time.
+class CaptureRetries {
+ public:
+  static constexpr int64_t kFirstWait = 4;
+
+  /// Notes a run of the section.
+  bool must_wait() { return runs_to_wait_ > 0 && runs_to_wait_-- > 0; }
+  void note_failure() { runs_to_wait_ = std::exchange(next_wait_, 2 * next_wait_); }
+
+ private:
+  int64_t runs_to_wait_ = 0, next_wait_ = kFirstWait;
+};
+
+}  // namespace braid

@@ -1,0 +1,104 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "backend/trace/error_flow.h"
+#include "backend/trace/host_numbers.h"
+#include "backend/trace/trace.h"
+#include "lowering/plan/plan.h"
+
+namespace braid {
+
+class Gpu;
+
+/// One run of a plan on one trace. A step that fails does not stop the run. Builtins that depend on it are skipped,
+/// and for kernels zeros stand in for its results.
+class Execution {
+ public:
+  /// `storages` has the backing storage of each of the trace's slots that has one.
+  Execution(const Trace& trace, const Plan& plan, c10::IntArrayRef values, std::vector<c10::Storage> storages);
+
+  /// Another run of the same plan, with the same sizes and scalars, on these storages by buffer.
+  Execution again_on(std::vector<c10::Storage> storages) const;
+
+  const Trace& trace() const { return trace_; }
+  const Plan& plan() const { return plan_; }
+  c10::IntArrayRef values() const { return values_; }
+
+  /// The kernels' scalars, on the host.
+  const std::vector<int64_t>& scalars() const { return scalars_; }
+  /// From now on kernels read them at this address instead, and matrix products go to the GPU's own library.
+  void run_on(Gpu& gpu, const int64_t* scalars) {
+    multiplier_ = &gpu;
+    scalar_address_ = scalars;
+  }
+  const int64_t* scalar_address() const { return scalar_address_; }
+
+  /// Runs steps, catching their failures and releasing buffers after their last use.
+  void run(size_t begin, size_t end);
+  /// The same, but the first failure is thrown.
+  void run_or_throw(size_t begin, size_t end);
+
+  /// Runs one step and lets it throw. A builtin whose result already has a buffer writes into it.
+  void run_step(const PlanStep& step);
+  void release_buffers(const PlanStep& step);
+
+  /// From now on, what no step writes is the same in every run.
+  void zero_new_buffers() { zeroes_new_buffers_ = true; }
+
+  /// From now on its launches go into a CUDA graph, and run nothing.
+  void expect_capture() { is_captured_ = true; }
+
+  HostNumbers& host_numbers() { return host_numbers_; }
+
+  /// Allocates the buffer if it has no storage yet.
+  c10::Storage& ensure(int buffer);
+  c10::Storage& storage(int buffer) { return buffers_[buffer]; }
+  const std::vector<c10::Storage>& storages() const { return buffers_; }
+
+  /// Takes each slot's damage. From now on, buffers that nothing has written are zeroed, so that they are safe as
+  /// indices.
+  void expect_missing_values(std::vector<Damage> earlier) {
+    has_missing_values_ = true;
+    earlier_damage_ = std::move(earlier);
+  }
+  bool has_missing_values() const { return has_missing_values_; }
+  const Failures& failures() const { return failures_; }
+  /// Of the failures so far.
+  const ErrorFlow& error_flow();
+  /// Set if an allocation failed, which the caller raises at once.
+  const std::shared_ptr<Fault>& out_of_memory() const { return out_of_memory_; }
+
+ private:
+  /// Memory of this size that an earlier step is done with, or null. A miss frees all such memory, so that keeping it
+  /// never raises the peak.
+  c10::Storage take_spare(int64_t bytes);
+  void launch(const KernelCall& call);
+  void report_bad_index(te::IndexSource source, int64_t index);
+  void call_builtin(const Builtin& builtin);
+  void move_arguments_to_host(const Trace::Entry& entry);
+  void keep_results(const Builtin& builtin);
+  void keep_result(const at::Tensor& result, const Layout& layout, int buffer);
+  /// Whether a step that ran out of memory can be tried again.
+  bool can_repeat(const PlanStep& step) const;
+  /// Takes the exception that is being handled.
+  void note_failure(const std::vector<int>& positions, const std::string& name);
+
+  const Trace& trace_;
+  const Plan& plan_;
+  c10::IntArrayRef values_;
+  std::vector<c10::Storage> buffers_, spares_;
+  std::vector<int64_t> scalars_;
+  const int64_t* scalar_address_;
+  Gpu* multiplier_ = nullptr;
+  bool is_captured_ = false, zeroes_new_buffers_ = false, has_missing_values_ = false;
+  HostNumbers host_numbers_;
+  std::vector<Damage> earlier_damage_;
+  Failures failures_;
+  std::optional<ErrorFlow> error_flow_;
+  std::shared_ptr<Fault> out_of_memory_;
+  torch::jit::Stack stack_;
+};
+
+}  // namespace braid

@@ -1,0 +1,175 @@
+#include "backend/explain/explain.h"
+
+#include <functional>
+#include <numeric>
+
+#include "backend/explain/explain_plan.h"
+#include "backend/record/recorder.h"
+#include "backend/storage/recorder_lock.h"
+#include "backend/target/target.h"
+
+namespace braid {
+namespace {
+
+std::string why_unplanned(const Trace& trace) {
+  if (options().compile == CompileMode::Off) return "BRAID_COMPILE is off";
+  const std::optional<std::string> failure = planning_failure(trace);
+  return failure ? "its graph could not be compiled: " + *failure
+                 : "its graph has needed so many plans that the next one waits until these sizes recur";
+}
+
+const char* why_at_once(const Operator& op) {
+  if (!op.schema().name().starts_with("aten::")) return "it is a custom op";
+  return op.effects.runs_at_once || op.effects.masks_set_sizes
+             ? "it cannot be deferred"
+             : "its sizes are new, or it cannot be deferred with these arguments";
+}
+
+/// Adds to the total of a key, which loses its line once there are too many.
+template <class Key>
+void add_at_place(std::map<Key, Explanation::Total>& totals, Key key, double seconds) {
+  if (totals.size() >= Explanation::kMaxPlaces && !totals.contains(key)) key.line = {{"<other lines>"}, {}};
+  totals[std::move(key)].add(seconds);
+}
+
+/// One open explanation.
+class Collector {
+ public:
+  explicit Collector(CodeFolders folders) : folders_(std::move(folders)) {}
+
+  Explanation& explanation() { return explanation_; }
+  const CodeFolders& folders() const { return folders_; }
+
+  /// Returns the place of the run's plan in the explanation.
+  int add_run(const RunMeasures& run, double seconds) {
+    const int place = find_or_describe(run);
+    if (place == Explanation::kUnlisted) {
+      explanation_.unlisted_runs.add(seconds);
+      for (const Compile& compile : run.compiles) explanation_.unlisted_compiles.add(compile.seconds);
+      return place;
+    }
+    Explanation::Plan& plan = explanation_.plans[place];
+    ++plan.runs;
+    plan.sizes_vary = plan.sizes_vary || Node::hash_of(run.dims) != plan.first_dims;
+    plan.compiles.insert(plan.compiles.end(), run.compiles.begin(), run.compiles.end());
+    for (size_t k = 0; k < plan.steps.size(); ++k) {
+      plan.steps[k].seconds += run.steps[k].seconds;
+      plan.steps[k].bytes += bytes_moved(run.trace, run.plan, run.plan.steps[k], run.values);
+      if (!run.steps[k].obstacle.empty()) ++plan.steps[k].uncaptured[run.steps[k].obstacle];
+    }
+    return place;
+  }
+
+ private:
+  int find_or_describe(const RunMeasures& run) {
+    const std::pair key(graph_hash(run.trace), run.planned != nullptr ? run.planned->id : 0);
+    if (const auto known = places_.find(key); known != places_.end()) return known->second;
+    if (places_.size() >= Explanation::kMaxPlans || plan_bytes_ >= Explanation::kMaxPlanBytes)
+      return Explanation::kUnlisted;
+    Explanation::Plan& plan = explanation_.plans.emplace_back(describe_plan(run.trace, run.plan, run.values));
+    plan.graph = graphs_.try_emplace(key.first, static_cast<int>(graphs_.size()) + 1).first->second;
+    plan.first_dims = Node::hash_of(run.dims);
+    if (run.planned == nullptr) plan.why_unplanned = why_unplanned(run.trace);
+    plan_bytes_ += size_in_bytes(plan);
+    return places_[key] = static_cast<int>(explanation_.plans.size()) - 1;
+  }
+
+  CodeFolders folders_;
+  Explanation explanation_;
+  /// By graph hash and plan id.
+  std::map<std::pair<uint64_t, int64_t>, int> places_;
+  std::map<uint64_t, int> graphs_;
+  size_t plan_bytes_ = 0;
+};
+
+/// Guarded by the RecorderLock.
+std::map<int64_t, Collector>& collectors() {
+  static auto& instance = *new std::map<int64_t, Collector>;  // leaked: threads may flush during exit
+  return instance;
+}
+
+Collector& collector_numbered(int64_t number) {
+  const auto found = collectors().find(number);
+  TORCH_CHECK(found != collectors().end(), "braid: explanation ", number, " is not open");
+  return found->second;
+}
+
+/// An addition to an explanation that waits for the Python line, which cannot be read under the lock.
+struct AwaitingLine {
+  int64_t number;
+  std::function<void(Explanation&, UserLine)> add;
+};
+thread_local std::vector<AwaitingLine> awaiting_line;
+
+void add_with_line() {
+  const std::vector<AwaitingLine> additions = std::exchange(awaiting_line, {});
+  const std::vector<SourceLine> stack = python_stack();
+  const RecorderLock lock;
+  for (const AwaitingLine& addition : additions) {
+    const auto open = collectors().find(addition.number);
+    if (open == collectors().end()) continue;
+    addition.add(open->second.explanation(), find_user_line(stack, open->second.folders()));
+  }
+}
+
+void await_line(AwaitingLine addition) {
+  awaiting_line.push_back(std::move(addition));
+  RecorderLock::call_after_release(&add_with_line);
+}
+
+}  // namespace
+
+int64_t start_explaining(CodeFolders folders) {
+  static int64_t last_number = 0;
+  const RecorderLock lock;
+  flush("an explain block begins");
+  // Or its graphs would run unplanned, and beside a compiler.
+  wait_for_planner();
+  collectors().try_emplace(++last_number, std::move(folders));
+  detail::is_explaining = true;
+  return last_number;
+}
+
+Explanation read_explanation(int64_t number) {
+  const RecorderLock lock;
+  return collector_numbered(number).explanation();
+}
+
+Explanation stop_explaining(int64_t number) {
+  const RecorderLock lock;
+  Explanation explanation = std::move(collector_numbered(number).explanation());
+  collectors().erase(number);
+  detail::is_explaining = !collectors().empty();
+  return explanation;
+}
+
+void explain_flush(const RunMeasures& run) {
+  const double seconds = std::transform_reduce(run.steps.begin(), run.steps.end(), 0.0, std::plus(),
+                                               [](const RunMeasures::Step& step) { return step.seconds; });
+  for (auto& [number, collector] : collectors()) {
+    await_line({number, [seconds, reason = std::string(run.trace.flush_reason), plan = collector.add_run(run, seconds)](
+                            Explanation& explanation, UserLine line) {
+                  add_at_place(explanation.flushes, {std::move(line), reason, plan}, seconds);
+                }});
+  }
+}
+
+void ExplainedImmediateOp::start(const Operator& op) {
+  wait_for_backing_device();
+  op_ = &op;
+  start_ = std::chrono::steady_clock::now();
+}
+
+void ExplainedImmediateOp::report() const {
+  wait_for_backing_device();
+  const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
+  const RecorderLock lock;
+  for (const auto& [number, collector] : collectors()) {
+    await_line(
+        {number, [seconds, name = op_->name(), reason = why_at_once(*op_)](Explanation& explanation, UserLine line) {
+           add_at_place(explanation.immediate_ops, {std::move(line), name, reason}, seconds);
+         }});
+  }
+}
+
+}  // namespace braid

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+
+#include "backend/explain/explain_report.h"
+
+/// The explanations that are being collected. The trace belongs to the process, so each sees the work of all threads.
+namespace braid {
+
+namespace detail {
+inline std::atomic<bool> is_explaining{false};
+}
+inline bool is_explaining() { return detail::is_explaining.load(std::memory_order_relaxed); }
+
+/// Runs pending work and waits for the planner, then starts to collect. Returns the explanation's number.
+int64_t start_explaining(CodeFolders folders);
+/// A copy of what has been collected so far.
+Explanation read_explanation(int64_t number);
+/// Work that is still pending is left out.
+Explanation stop_explaining(int64_t number);
+
+/// What was measured in one flush.
+struct RunMeasures {
+  struct Step {
+    double seconds = 0;
+    /// Why no CUDA graph holds it. Empty if one does, or if the target has none.
+    std::string obstacle;
+  };
+  const Trace& trace;
+  const Plan& plan;
+  /// Null if the trace ran as recorded.
+  const GuardedPlan* planned;
+  c10::IntArrayRef dims, values;
+  c10::ArrayRef<Step> steps;
+  c10::ArrayRef<Compile> compiles;
+};
+
+/// Adds a flush to every open explanation. The caller holds the RecorderLock.
+void explain_flush(const RunMeasures& run);
+
+/// Lasts while an op runs at once, from after any flush that it forced, and adds it to every open explanation.
+class ExplainedImmediateOp {
+ public:
+  explicit ExplainedImmediateOp(const Operator& op) {
+    if (is_explaining()) start(op);
+  }
+  ExplainedImmediateOp(const ExplainedImmediateOp&) = delete;
+  ExplainedImmediateOp& operator=(const ExplainedImmediateOp&) = delete;
+
+  /// For an op that did not throw.
+  void finish() const {
+    if (op_ != nullptr) report();
+  }
+
+ private:
+  void start(const Operator& op);
+  void report() const;
+
+  const Operator* op_ = nullptr;
+  std::chrono::steady_clock::time_point start_;
+};
+
+}  // namespace braid

@@ -1,0 +1,106 @@
+#include "backend/explain/explain_plan.h"
+
+#include <ATen/core/functional.h>
+
+#include <algorithm>
+#include <set>
+
+namespace braid {
+namespace {
+
+std::string shape_text(const Layout& layout) {
+  if (!layout.defined()) return "None";
+  return c10::str(c10::getDtypeNames(layout.dtype).first, c10::IntArrayRef(layout.sizes));
+}
+
+Explanation::Op describe_op(const Call& call) {
+  const std::string results = c10::Join(", ", c10::fmap(call.results, shape_text));
+  return {call.op->name(), c10::str('(', c10::Join(", ", c10::fmap(call.operands, shape_text)), ')',
+                                    results.empty() ? "" : " -> ", results)};
+}
+
+/// A buffer goes by the shape of the first tensor that the trace has on it.
+std::vector<Explanation::Buffer> describe_buffers(const Trace& trace, const Plan& plan, c10::IntArrayRef values) {
+  std::vector<Explanation::Buffer> buffers;
+  for (const Buffer& buffer : plan.buffers)
+    buffers.push_back({c10::str(buffer.bytes.in(values), " bytes"), buffer.is_input, buffer.is_live});
+  const auto label = [&](size_t slot, const Layout& layout) {
+    buffers[plan.final_buffers[slot]].label = buffers[slot].label = shape_text(layout);
+  };
+  for (auto entry = trace.entries.rbegin(); entry != trace.entries.rend(); ++entry) {
+    const Call& call = *entry->call;
+    for (size_t k = 0; k < call.operands.size(); ++k) label(trace.operands_of(*entry)[k].slot, call.operands[k]);
+    for (size_t k = 0; k < call.results.size(); ++k) label(entry->first_result + k, call.results[k]);
+  }
+  return buffers;
+}
+
+Explanation::Step describe_step(const PlanStep& step) {
+  Explanation::Step described{};
+  if (const auto* kernel = std::get_if<KernelCall>(&step.action)) {
+    const std::set<int> ops(kernel->positions.begin(), kernel->positions.end());
+    described = {.is_kernel = true,
+                 .ops = {ops.begin(), ops.end()},
+                 .source = kernel->executable->source(),
+                 .launches = kernel->executable->launches()};
+  } else {
+    const auto& builtin = std::get<Builtin>(step.action);
+    described = {.is_kernel = false, .ops = {builtin.position}, .refusal = builtin.refusal};
+  }
+  for (const BufferUse& use : step.uses) {
+    std::vector<int64_t>& list = use.writes ? described.writes : described.reads;
+    if (std::ranges::find(list, use.buffer) == list.end()) list.push_back(use.buffer);
+  }
+  return described;
+}
+
+/// Broadcast elements count once.
+int64_t distinct_bytes(const Layout& layout) {
+  if (!layout.defined()) return 0;
+  auto bytes = static_cast<int64_t>(c10::elementSize(layout.dtype));
+  for (size_t d = 0; d < layout.sizes.size(); ++d)
+    bytes *= layout.strides[d] == 0 ? std::min<int64_t>(layout.sizes[d], 1) : layout.sizes[d];
+  return bytes;
+}
+
+}  // namespace
+
+Explanation::Plan describe_plan(const Trace& trace, const Plan& plan, c10::IntArrayRef values) {
+  Explanation::Plan described;
+  for (const Trace::Entry& entry : trace.entries) described.ops.push_back(describe_op(*entry.call));
+  described.buffers = describe_buffers(trace, plan, values);
+  described.steps = c10::fmap(plan.steps, describe_step);
+  return described;
+}
+
+size_t size_in_bytes(const Explanation::Plan& plan) {
+  size_t bytes = 0;
+  for (const Explanation::Op& op : plan.ops) bytes += sizeof(op) + op.name.size() + op.signature.size();
+  for (const Explanation::Buffer& buffer : plan.buffers) bytes += sizeof(buffer) + buffer.label.size();
+  for (const Explanation::Step& step : plan.steps) {
+    bytes += sizeof(step) + step.source.size() +
+             sizeof(int64_t) * (step.ops.size() + step.reads.size() + step.writes.size());
+  }
+  return bytes;
+}
+
+int64_t bytes_moved(const Trace& trace, const Plan& plan, const PlanStep& step, c10::IntArrayRef values) {
+  int64_t total = 0;
+  if (const auto* builtin = std::get_if<Builtin>(&step.action)) {
+    const Call& call = *trace.entries[builtin->position].call;
+    for (size_t k = 0; k < call.operands.size(); ++k)
+      total += distinct_bytes(call.operands[k]) * (call.is_written[k] ? 2 : 1);
+    for (const Layout& result : call.results) total += distinct_bytes(result);
+    return total;
+  }
+  std::map<std::pair<int, bool>, int64_t> by_buffer;
+  for (const KernelCall::Traffic& traffic : std::get<KernelCall>(step.action).traffic) {
+    int64_t bytes = 1;
+    for (const Sym& factor : traffic.byte_factors) bytes *= factor.in(values);
+    by_buffer[{traffic.buffer, traffic.writes}] += bytes;
+  }
+  for (const auto& [use, bytes] : by_buffer) total += std::min(bytes, plan.buffers[use.first].bytes.in(values));
+  return total;
+}
+
+}  // namespace braid

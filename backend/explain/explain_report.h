@@ -1,0 +1,74 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "backend/explain/explain_line.h"
+#include "backend/plan/planner.h"
+
+namespace braid {
+
+/// What torch.braid.explain collects. It is all text and totals, so it outlives the plans and keeps no tensor alive.
+/// python/torch_braid/_explain_data.py says what the fields mean.
+struct Explanation {
+  /// Past these limits, further plans and places are only added up.
+  static constexpr size_t kMaxPlans = 1024;
+  static constexpr size_t kMaxPlanBytes = size_t{64} << 20;
+  static constexpr size_t kMaxPlaces = 4096;
+  /// Stands for all the plans past the limits.
+  static constexpr int kUnlisted = -1;
+
+  struct Total {
+    int64_t count = 0;
+    double seconds = 0;
+    void add(double more_seconds) { ++count, seconds += more_seconds; }
+  };
+  struct Op {
+    std::string name, signature;
+  };
+  struct Buffer {
+    std::string label;
+    bool is_input, is_live;
+  };
+  struct Step {
+    bool is_kernel;
+    std::vector<int64_t> ops, reads = {}, writes = {};
+    std::string refusal = {}, source = {};
+    int64_t launches = 0;
+    double seconds = 0;
+    int64_t bytes = 0;
+    std::map<std::string, int64_t> uncaptured = {};
+  };
+  struct Plan {
+    int graph = 0;
+    std::string why_unplanned;
+    std::vector<Op> ops;
+    std::vector<Buffer> buffers;
+    std::vector<Step> steps;
+    std::vector<Compile> compiles;
+    int64_t runs = 0;
+    uint64_t first_dims = 0;
+    bool sizes_vary = false;
+  };
+  struct Flush {
+    UserLine line;
+    std::string reason;
+    int plan;
+    // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads a defaulted comparison
+    auto operator<=>(const Flush&) const = default;
+  };
+  struct ImmediateOp {
+    UserLine line;
+    std::string name, reason;
+    // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads a defaulted comparison
+    auto operator<=>(const ImmediateOp&) const = default;
+  };
+
+  std::vector<Plan> plans;
+  std::map<Flush, Total> flushes;
+  std::map<ImmediateOp, Total> immediate_ops;
+  Total unlisted_runs, unlisted_compiles;
+};
+
+}  // namespace braid

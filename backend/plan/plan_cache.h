@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "backend/plan/planner.h"
+
+namespace braid {
+
+/// The plans of one graph: one structure with one set of live storages.
+class GraphPlans {
+ public:
+  /// A plan that serves these dims, with `values` filled in for it, or null. A miss may start making one.
+  GuardedPlan* find(const Trace& trace, c10::IntArrayRef dims, std::vector<int64_t>& values, Codegen& codegen,
+                    const std::shared_ptr<const void>& keep_alive);
+
+ private:
+  GuardedPlan* match(c10::IntArrayRef dims, std::vector<int64_t>& values) const;
+  void collect_job();
+
+  std::optional<SizePattern> seen_;
+  std::vector<std::unique_ptr<GuardedPlan>> plans_;
+  std::shared_ptr<PlanJob> job_;
+  int64_t misses_ = 0, plans_made_ = 0;
+  bool cannot_be_planned_ = false;
+};
+
+/// From now on, a plan takes over at a fixed run of its graph, as it does under deterministic algorithms.
+void take_plans_at_fixed_runs();
+
+/// Unlike the count of plans made, this does not depend on how long they take.
+int64_t plans_started();
+
+}  // namespace braid

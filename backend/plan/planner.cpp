@@ -1,0 +1,263 @@
+#include "backend/plan/planner.h"
+
+#include <ATen/Parallel.h>
+#include <pthread.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+#include <unordered_map>
+
+#include "backend/plan/lower_trace.h"
+#include "backend/target/profiler_range.h"
+#include "backend/target/target.h"
+#include "lowering/codegen/build/parallel_build.h"
+#include "lowering/stats.h"
+
+namespace braid {
+
+struct PlanHistory {
+  SizePattern pattern;
+  std::vector<int64_t> dims;
+};
+
+namespace {
+
+/// Low enough to favour the program, high enough to get work done beside spinning OpenMP threads.
+constexpr int kPlannerNiceness = 3;
+/// Where the program's threads fill every core, a compile stalls them at their barriers. So while the program keeps
+/// running graphs, a job first waits for about as long as a compile takes, and a short program pays for none.
+constexpr auto kPatience = std::chrono::milliseconds(750);
+constexpr auto kIdleAfter = std::chrono::milliseconds(60);
+constexpr size_t kMaxFailuresKept = 4096;
+constexpr size_t kMaxFailureLength = 1024;
+
+/// Those of this thread's ForegroundPlanning.
+thread_local std::vector<Compile>* foreground_compiles = nullptr;
+
+struct Planner {
+  /// Held while a plan is made: codegens are not reentrant.
+  std::mutex making;
+  std::mutex mutex;
+  std::condition_variable changed;
+  std::vector<std::weak_ptr<PlanJob>> waiting;
+  std::thread thread;
+  bool is_busy = false, is_stopped = false;
+  /// By graph hash.
+  std::unordered_map<uint64_t, std::weak_ptr<PlanHistory>> histories;
+  std::unordered_map<uint64_t, std::string> failures;
+
+  /// Since when some job has been waiting, and how many threads wait for the planner.
+  PlanJob::Clock::time_point first_wanted;
+  int waiters = 0;
+  bool shares_cores = false;
+
+  PlanJob::Clock::time_point earliest_start() const {
+    PlanJob::Clock::time_point last_wanted;
+    for (const std::weak_ptr<PlanJob>& entry : waiting) {
+      if (const std::shared_ptr<PlanJob> job = entry.lock()) last_wanted = std::max(last_wanted, job->last_wanted());
+    }
+    return std::min(first_wanted + kPatience, last_wanted + kIdleAfter);
+  }
+
+  std::shared_ptr<PlanJob> next_job() {
+    std::unique_lock lock(mutex);
+    is_busy = false;
+    changed.notify_all();
+    changed.wait(lock, [&] { return is_stopped || !waiting.empty(); });
+    while (!is_stopped && shares_cores && waiters == 0 && PlanJob::Clock::now() < earliest_start())
+      changed.wait_until(lock, earliest_start());
+    if (is_stopped) return nullptr;
+    const auto best = std::ranges::max_element(waiting, {}, [](const std::weak_ptr<PlanJob>& entry) {
+      const std::shared_ptr<PlanJob> job = entry.lock();
+      return job ? job->last_wanted() : PlanJob::Clock::time_point::max();
+    });
+    std::shared_ptr<PlanJob> job = best->lock();
+    waiting.erase(best);
+    is_busy = true;
+    return job;
+  }
+
+  void work() {
+    pthread_setname_np(pthread_self(), "braid-planner");
+    setpriority(PRIO_PROCESS, gettid(), getpriority(PRIO_PROCESS, gettid()) + kPlannerNiceness);
+    while (!builds_are_cancelled()) {
+      if (const std::shared_ptr<PlanJob> job = next_job()) job->finish();
+    }
+  }
+};
+
+Planner*& planner() {
+  static auto* instance = new Planner;
+  return instance;
+}
+
+/// Names the first operand whose sizes differ from those in `before`, which is laid out as Trace::collect_dims has it.
+std::string describe_size_change(const Trace& trace, c10::IntArrayRef before) {
+  size_t next = trace.slots.size();
+  for (const Trace::Entry& entry : trace.entries) {
+    size_t place = next;
+    for (const auto* layouts : {&entry.call->operands, &entry.call->results}) {
+      for (const Layout& layout : *layouts) {
+        const c10::IntArrayRef now = layout.sizes;
+        const c10::IntArrayRef earlier = before.slice(place, now.size());
+        if (earlier != now) return c10::str(earlier, " to ", now, " in ", entry.call->op->name());
+        place += 2 * now.size();
+      }
+    }
+    next += entry.call->dims.size() + entry.call->operands.size();
+  }
+  return "strides, offsets or the size of a storage differ";
+}
+
+void note_outcome(const Trace& trace, const std::string& error) {
+  Planner& state = *planner();
+  const std::lock_guard lock(state.mutex);
+  state.failures.erase(graph_hash(trace));
+  if (error.empty()) return;
+  if (state.failures.size() >= kMaxFailuresKept) state.failures.clear();
+  // A cut at a space leaves the characters of UTF-8 whole.
+  const size_t length = error.size() > kMaxFailureLength ? error.rfind(' ', kMaxFailureLength) : error.size();
+  state.failures[graph_hash(trace)] = error.substr(0, length);
+}
+
+}  // namespace
+
+uint64_t graph_hash(const Trace& trace) {
+  std::vector<int64_t> words;
+  for (const Trace::Entry& entry : trace.entries) words.push_back(static_cast<int64_t>(entry.call->node->hash()));
+  for (const Trace::Operand& operand : trace.operands) words.push_back(operand.slot);
+  for (const Trace::Slot& slot : trace.slots) words.push_back((slot.is_input ? 2 : 0) + (slot.is_live ? 1 : 0));
+  return Node::hash_of(words);
+}
+
+std::optional<std::string> planning_failure(const Trace& trace) {
+  Planner& state = *planner();
+  const std::lock_guard lock(state.mutex);
+  const auto found = state.failures.find(graph_hash(trace));
+  return found == state.failures.end() ? std::nullopt : std::optional(found->second);
+}
+
+ForegroundPlanning::ForegroundPlanning() : outer_(std::exchange(foreground_compiles, &compiles_)) {}
+
+ForegroundPlanning::~ForegroundPlanning() { foreground_compiles = outer_; }
+
+PlanJob::PlanJob(Trace trace, SizePattern pattern, Codegen& codegen, std::shared_ptr<const void> keep_alive)
+    : trace_(std::move(trace)),
+      result_(new GuardedPlan{std::move(pattern)}),
+      codegen_(codegen),
+      keep_alive_(std::move(keep_alive)) {
+  static std::atomic<int64_t> last_id{0};
+  result_->id = ++last_id;
+  trace_.generators.clear();
+  mark_wanted();
+}
+
+std::string PlanJob::update_history(std::vector<int64_t> dims) {
+  Planner& state = *planner();
+  const std::lock_guard lock(state.mutex);
+  std::erase_if(state.histories, [](const auto& entry) { return entry.second.expired(); });
+  std::weak_ptr<PlanHistory>& known = state.histories[graph_hash(trace_)];
+  const std::shared_ptr<PlanHistory> history = result_->history = known.lock();
+  if (!history) {
+    known = result_->history = std::make_shared<PlanHistory>(PlanHistory{result_->pattern, std::move(dims)});
+    return "new graph";
+  }
+  // Patterns only loosen, so if the latest one fits, only a plan's guards can have refused these sizes.
+  const std::string change = describe_size_change(trace_, history->dims);
+  const char* cause = history->pattern.matches(dims) ? "guard failed: " : "sizes changed: ";
+  *history = {result_->pattern, std::move(dims)};
+  return cause + change;
+}
+
+void PlanJob::finish() {
+  std::unique_lock lock(planner()->making, std::defer_lock);
+  while (!is_finished_ && !lock.try_lock()) {
+    if (build_is_interrupted()) return;
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  if (is_finished_) return;
+  const auto start = std::chrono::steady_clock::now();
+  const int64_t kernels_before = stats().kernels_compiled;
+  std::string cause;
+  try {
+    TORCH_CHECK(!builds_are_cancelled(), "this process was forked while a graph was being compiled");
+    const ProfilerRange range("braid::compile");
+    std::vector<int64_t> dims;
+    trace_.collect_dims(dims);
+    cause = update_history(dims);
+    const Tape::Scope scope(result_->tape);
+    result_->plan =
+        make_plan(lower_trace(trace_, result_->pattern.symbolize(dims, result_->tape)), codegen_, options().target);
+  } catch (const BuildInterrupted&) {
+    result_.reset(new GuardedPlan{std::move(result_->pattern)});
+    return;
+  } catch (const c10::Error& error) {
+    error_ = error.msg();
+  } catch (const std::exception& error) {
+    error_ = error.what();
+  }
+  note_outcome(trace_, error_);
+  if (foreground_compiles != nullptr) {
+    const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+    foreground_compiles->push_back({cause, time.count(), stats().kernels_compiled - kernels_before, !error_.empty()});
+  }
+  is_finished_ = true;
+}
+
+void PlanJob::finish_unless_interrupted() {
+  const InterruptWatch watch;
+  finish();
+}
+
+std::unique_ptr<GuardedPlan> PlanJob::take() {
+  if (error_.empty()) return std::move(result_);
+  ++stats().graphs_failed;
+  if (dumping(DumpTopic::Fallback)) dump("graph not compiled", error_);
+  TORCH_WARN_ONCE("braid: a graph could not be compiled and runs unfused, with the same results: ", error_);
+  return nullptr;
+}
+
+void plan_in_background(const std::shared_ptr<PlanJob>& job) {
+  job->mark_queued();
+  if (foreground_compiles != nullptr) return job->finish();
+  Planner& state = *planner();
+  const std::lock_guard lock(state.mutex);
+  if (builds_are_cancelled()) return;
+  if (state.waiting.empty() && !state.is_busy) state.first_wanted = job->last_wanted();
+  state.shares_cores = !on_cuda() && std::cmp_greater_equal(at::get_num_threads(), std::thread::hardware_concurrency());
+  state.waiting.push_back(job);
+  if (!state.thread.joinable()) state.thread = std::thread([&state] { state.work(); });
+  state.changed.notify_all();
+}
+
+void wait_for_planner() {
+  Planner& state = *planner();
+  std::unique_lock lock(state.mutex);
+  ++state.waiters;
+  state.changed.notify_all();
+  state.changed.wait(lock, [&] { return state.is_stopped || (!state.is_busy && state.waiting.empty()); });
+  --state.waiters;
+}
+
+void stop_planner() {
+  Planner& state = *planner();
+  {
+    const std::lock_guard lock(state.mutex);
+    cancel_builds();
+    state.is_stopped = true;
+  }
+  state.changed.notify_all();
+  if (state.thread.joinable()) state.thread.join();
+}
+
+void reset_planner_after_fork() {
+  if (planner()->is_busy) cancel_builds();
+  planner() = new Planner;
+}
+
+}  // namespace braid

@@ -1,0 +1,117 @@
+#pragma once
+
+#include <unistd.h>
+
+#include <atomic>
+#include <chrono>
+#include <memory>
+#include <optional>
+#include <unordered_set>
+
+#include "backend/plan/size_pattern.h"
+#include "backend/trace/trace.h"
+#include "lowering/plan/plan.h"
+
+namespace braid {
+
+/// What the CUDA target keeps with a plan between runs.
+struct ReplayState {
+  virtual ~ReplayState() = default;
+};
+
+/// What a graph's latest plan was made for. Its plans share it, so it ends with the last of them.
+struct PlanHistory;
+
+/// A plan with the sizes that it serves.
+struct GuardedPlan {
+  SizePattern pattern;
+  Tape tape = {};
+  Plan plan = {};
+  std::unique_ptr<ReplayState> replay = {};
+  /// Never reused, unlike the address.
+  int64_t id = 0;
+  std::shared_ptr<PlanHistory> history = {};
+  /// PlanCheck's: the forms of run in which the plan agreed with the builtins, and whether it ever did not.
+  std::unordered_set<uint64_t> passed_checks = {};
+  bool failed_check = false;
+};
+
+/// The same for the traces of one graph, whatever their sizes.
+uint64_t graph_hash(const Trace& trace);
+
+/// The error of the last attempt to plan this graph, if it failed.
+std::optional<std::string> planning_failure(const Trace& trace);
+
+/// One attempt to make a plan.
+struct Compile {
+  std::string cause;
+  double seconds = 0;
+  /// Those that no cache had.
+  int64_t kernels = 0;
+  bool failed = false;
+};
+
+/// While one exists, its thread finishes each job itself instead of handing it to the planner's, and lists them here.
+class ForegroundPlanning {
+ public:
+  ForegroundPlanning();
+  ForegroundPlanning(const ForegroundPlanning&) = delete;
+  ForegroundPlanning& operator=(const ForegroundPlanning&) = delete;
+  ~ForegroundPlanning();
+
+  const std::vector<Compile>& compiles() const { return compiles_; }
+
+ private:
+  std::vector<Compile> compiles_;
+  std::vector<Compile>* outer_;
+};
+
+/// The making of one plan.
+class PlanJob {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  /// `keep_alive` owns the calls and nodes that the trace points to.
+  PlanJob(Trace trace, SizePattern pattern, Codegen& codegen, std::shared_ptr<const void> keep_alive);
+
+  /// Makes the plan on this thread, or waits if another thread already is.
+  void finish();
+  /// The same, but Ctrl-C ends the wait, and may leave the job unfinished.
+  void finish_unless_interrupted();
+  bool is_finished() const { return is_finished_; }
+  /// Null if the plan could not be made, of which the first failure warns.
+  std::unique_ptr<GuardedPlan> take();
+
+  /// Of the waiting jobs, the one whose graph ran last goes first.
+  void mark_wanted() { last_wanted_ = Clock::now(); }
+  Clock::time_point last_wanted() const { return last_wanted_; }
+
+  /// A forked child has none of its parent's queue, so a job that waited there must be handed over again.
+  void mark_queued() { queued_in_ = getpid(); }
+  bool was_left_behind() const { return queued_in_ != getpid(); }
+
+ private:
+  /// Returns why the plan is needed.
+  std::string update_history(std::vector<int64_t> dims);
+
+  Trace trace_;
+  std::unique_ptr<GuardedPlan> result_;
+  Codegen& codegen_;
+  std::shared_ptr<const void> keep_alive_;
+  std::string error_;
+  pid_t queued_in_ = 0;
+  std::atomic<bool> is_finished_{false};
+  std::atomic<Clock::time_point> last_wanted_;
+};
+
+/// Hands the job to the planner's thread, which runs at low priority. It is dropped if its owner lets go first.
+void plan_in_background(const std::shared_ptr<PlanJob>& job);
+
+/// Waits until the planner's thread has nothing to do.
+void wait_for_planner();
+/// Ends the planner's thread, before the process tears down what it uses.
+void stop_planner();
+/// The thread is gone in a forked child. If it was at work, it may have left locks taken, and the child makes no plans.
+void reset_planner_after_fork();
+
+}  // namespace braid

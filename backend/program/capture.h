@@ -1,0 +1,140 @@
+#pragma once
+
+#include <ATen/record_function.h>
+
+#include <map>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "backend/program/program.h"
+
+namespace braid {
+
+/// Watches one thread while a function runs there as usual, and keeps a trace of its own of all the ops, whether they
+/// were deferred or ran at once.
+class Capture {
+ public:
+  enum class Mode : uint8_t {
+    /// What cannot be repeated raises an error where it happens.
+    Strict,
+    /// It only ends the capture, and the function goes on.
+    Lenient,
+  };
+  struct Operand {
+    const c10::Storage* storage;
+    int64_t offset;
+  };
+
+  /// Hides Braid's own work from the thread's capture.
+  class Pause {
+   public:
+    Pause() : paused_(std::exchange(current_, nullptr)) {}
+    Pause(const Pause&) = delete;
+    Pause& operator=(const Pause&) = delete;
+    ~Pause() { current_ = paused_; }
+
+   private:
+    Capture* paused_;
+  };
+
+  Capture(at::TensorList inputs, Mode mode);
+  Capture(const Capture&) = delete;
+  Capture& operator=(const Capture&) = delete;
+  ~Capture() { stop(); }
+
+  static Capture* current() { return current_; }
+
+  /// What to call the function with. A strict capture gives aliases, by which it tells an input from the same tensor
+  /// reached in another way.
+  const std::vector<at::Tensor>& inputs() const { return inputs_; }
+
+  /// Ends the watch, on the thread that began it.
+  void stop();
+  /// Null if the run cannot be repeated, which a strict capture raises. `known` are tensors that the function may have
+  /// used through an alias that no op made, such as `.data`.
+  std::shared_ptr<CapturedProgram> finish(at::TensorList results, at::TensorList known = {});
+
+  /// Holds a table that owns calls which are appended.
+  void keep(const std::shared_ptr<CallTable>& table);
+  /// `results` are the storages of the call's fresh results.
+  void append(const Call& call, c10::ArrayRef<Operand> operands, c10::IntArrayRef scalars,
+              const at::Generator* generator, c10::ArrayRef<const c10::Storage*> results);
+  void append(const Call& call, const Signature& signature, c10::ArrayRef<c10::IValue> returned);
+  /// A braid copy of another device's tensor, which the program will hold. It must not be written.
+  at::Tensor constant_of(const at::Tensor& foreign);
+
+  /// The function hands a tensor to an op, or gets one from it.
+  void note_argument(const at::Tensor& tensor);
+  void note_result(const at::Tensor& tensor);
+  /// The function does something with a leaf that no op shows. Any tensor but a leaf from outside it is ignored.
+  /// `is_fully_seen` promises, before the function begins, to note each access to the gradient.
+  void note_leaf(const at::Tensor& tensor, const LeafUse& use, bool is_fully_seen = false);
+  /// The function addresses the storage from its start.
+  void pin(const c10::Storage& storage);
+
+  /// `what` completes "it ...".
+  void refuse(const std::string& what);
+
+ private:
+  /// A tensor that no op of the function made, as it was when first used.
+  struct Outsider {
+    c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl> tensor;
+    Layout layout;
+    int64_t offset = 0;
+    const void* token = nullptr;
+    std::optional<int64_t> version;
+    at::Tensor foreign_copy;
+  };
+
+  static std::unique_ptr<at::ObserverContext> before_op(const at::RecordFunction& op);
+  static void after_op(const at::RecordFunction& op, at::ObserverContext* context);
+
+  void note_backward(const at::RecordFunction& step);
+  bool is_outside_leaf(const at::Tensor& tensor) const;
+  /// For where nothing may be thrown: `finish` reports it.
+  void note_refusal(const std::string& what);
+  void raise_refusal() const;
+  bool is_new(const at::Tensor& tensor);
+  bool is_external(const void* token) const;
+  int add_slot(const c10::Storage& storage, bool is_input);
+  int slot_of(const c10::Storage& storage);
+  Place place_of(const at::Tensor& tensor);
+  void bind_outsiders();
+  void bind_output(at::TensorList outputs, size_t index);
+  void bind_bare_storages(at::TensorList known);
+  std::vector<bool> written_slots() const;
+  void bind_gradients(c10::ArrayRef<LeafWatch::Leaf> leaves);
+  void bind_requires_grad();
+
+  static inline thread_local Capture* current_ = nullptr;
+
+  Mode mode_;
+  std::vector<at::Tensor> inputs_;
+  Recording recording_;
+  std::optional<std::string> refusal_;
+  std::optional<at::CallbackHandle> observer_;
+  /// How many ATen ops are in progress. Only the outermost are the function's own.
+  int depth_ = 0;
+  bool had_grad_mode_;
+  /// Tokens only grow, so a storage with a smaller one is older than the capture.
+  const void* first_token_;
+  std::unordered_map<const void*, int> slots_;
+  std::unordered_set<const void*> constants_, pinned_;
+  /// For each external slot that an op uses, its whole storage.
+  std::map<int, at::Tensor> storages_;
+  std::vector<Outsider> outsiders_;
+  /// Only a strict capture fills it: the callers of lenient ones keep autograd to themselves.
+  LeafWatch leaves_;
+  bool ran_backward_ = false;
+  /// The tensors that ops of the function made.
+  std::unordered_set<const c10::TensorImpl*> made_;
+  /// Weak references keep the addresses from being used again.
+  std::unordered_map<const c10::TensorImpl*, c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>> seen_;
+};
+
+/// Tells the thread's capture, if it has one, of something that a program could not repeat.
+inline void refuse_capture(const char* what) {
+  if (Capture* capture = Capture::current()) capture->refuse(what);
+}
+
+}  // namespace braid

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <c10/util/flat_hash_map.h>
+
+#include <deque>
+#include <map>
+
+#include "backend/plan/phases.h"
+
+namespace braid {
+
+/// The traces seen so far, sharing their prefixes. Following a known trace builds nothing.
+class TraceTrie {
+ public:
+  /// For each operand, its slot and whether that has contents from before the trace.
+  using Wiring = c10::SmallVector<int32_t, 6>;
+
+  struct Vertex {
+    const Vertex* parent = nullptr;
+    const Node* node = nullptr;
+    Wiring wiring;
+    Vertex* last_child = nullptr;
+    /// For the traces that end here, by which slots are live.
+    std::map<std::vector<bool>, PhasedGraph> graphs;
+  };
+
+  Vertex* root() { return &vertices_.front(); }
+  Vertex* step(Vertex* from, const Node* node, const Wiring& wiring) {
+    Vertex* expected = from->last_child;
+    return expected != nullptr && expected->node == node && expected->wiring == wiring
+               ? expected
+               : find_or_add(from, node, wiring);
+  }
+  size_t size() const { return vertices_.size(); }
+
+ private:
+  Vertex* find_or_add(Vertex* from, const Node* node, const Wiring& wiring);
+
+  std::deque<Vertex> vertices_{1};
+  ska::flat_hash_map<size_t, Vertex*> edges_;
+};
+
+}  // namespace braid

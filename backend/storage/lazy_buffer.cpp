@@ -1,0 +1,109 @@
+#include "backend/storage/lazy_buffer.h"
+
+#include <ATen/EmptyTensor.h>
+
+#include "backend/record/recorder.h"
+#include "backend/storage/recorder_lock.h"
+#include "backend/target/target.h"
+
+namespace braid {
+namespace {
+
+/// Tokens are taken in turn from the 2^62 addresses above this one, which no process can map.
+constexpr uint64_t kFirstToken = uint64_t{1} << 62;
+constexpr uint64_t kTokenAlignment = 512;
+
+// All under the recorder's lock.
+uint64_t next_token = 0;
+LazyBytes total_bytes{0, 0};
+
+LazyBuffer& ring() {
+  static LazyBuffer& head = *new LazyBuffer;
+  return head;
+}
+
+void delete_lazy(void* context) {
+  auto* buffer = static_cast<LazyBuffer*>(context);
+  const RecorderLock lock;
+  total_bytes.current -= buffer->bytes;
+  buffer->previous->next = buffer->next;
+  buffer->next->previous = buffer->previous;
+  release_buffer(buffer);
+}
+
+/// PyTorch pickles a storage through a tensor made from its bare address.
+LazyBuffer& buffer_at(const void* token) {
+  const RecorderLock lock;
+  for (LazyBuffer* buffer = ring().next; buffer != &ring(); buffer = buffer->next) {
+    if (buffer->token == token) return *buffer;
+  }
+  TORCH_CHECK(false,
+              "braid: this memory was not allocated by Braid. A slice of a storage, or a tensor made from a raw "
+              "pointer, cannot live on the braid device");
+}
+
+}  // namespace
+
+c10::DataPtr allocate_lazy(size_t bytes) {
+  settle_backing_device();
+  const c10::Device device = braid_device();
+  const RecorderLock lock;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  void* token = bytes == 0 ? nullptr : reinterpret_cast<void*>(kFirstToken + next_token % kFirstToken);
+  next_token += (bytes / kTokenAlignment + 1) * kTokenAlignment;
+  auto* buffer =
+      new LazyBuffer{.bytes = static_cast<int64_t>(bytes), .token = token, .previous = &ring(), .next = ring().next};
+  ring().next = buffer->next->previous = buffer;
+  total_bytes.current += buffer->bytes;
+  total_bytes.peak = std::max(total_bytes.peak, total_bytes.current);
+  return {token, buffer, &delete_lazy, device};
+}
+
+LazyBuffer& buffer_of(const c10::StorageImpl& storage) {
+  auto* buffer = storage.data_ptr().cast_context<LazyBuffer>(&delete_lazy);
+  return buffer != nullptr ? *buffer : buffer_at(storage.data());
+}
+
+c10::Storage new_lazy_storage(int64_t bytes) {
+  static c10::Allocator* const allocator = c10::GetAllocator(kBraid);
+  return {c10::Storage::use_byte_size_t(), static_cast<size_t>(bytes), allocate_lazy(bytes), allocator,
+          /*resizable=*/true};
+}
+
+c10::Storage adopt_storage(const c10::Storage& backing) {
+  c10::Storage storage = new_lazy_storage(static_cast<int64_t>(backing.nbytes()));
+  buffer_of(*storage.unsafeGetStorageImpl()).backing = backing;
+  return storage;
+}
+
+void check_fits_storage(const c10::TensorImpl& tensor, int64_t storage_bytes) {
+  const size_t needed =
+      at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize(), tensor.storage_offset());
+  TORCH_CHECK(std::cmp_less_equal(needed, storage_bytes), "braid: a tensor of size ", tensor.sizes(),
+              " does not fit in its storage of ", storage_bytes, " bytes");
+}
+
+at::Tensor tensor_on(c10::Storage storage, const Layout& layout, int64_t offset) {
+  const c10::DeviceType device = storage.device_type();
+  const c10::DispatchKey key = device == kBraid       ? c10::DispatchKey::PrivateUse1
+                               : device == c10::kCUDA ? c10::DispatchKey::CUDA
+                                                      : c10::DispatchKey::CPU;
+  auto impl = c10::make_intrusive<c10::TensorImpl>(std::move(storage), c10::DispatchKeySet(key),
+                                                   c10::scalarTypeToTypeMeta(layout.dtype));
+  impl->set_sizes_and_strides(c10::IntArrayRef(layout.sizes), c10::IntArrayRef(layout.strides), offset);
+  if (layout.is_conj) impl->_set_conj(true);
+  if (layout.is_neg) impl->_set_neg(true);
+  return at::Tensor(std::move(impl));
+}
+
+LazyBytes lazy_bytes() {
+  const RecorderLock lock;
+  return total_bytes;
+}
+
+void reset_peak_lazy_bytes() {
+  const RecorderLock lock;
+  total_bytes.peak = total_bytes.current;
+}
+
+}  // namespace braid

@@ -1,0 +1,81 @@
+#include "backend/target/settings.h"
+
+#include "backend/target/target.h"
+#include "lowering/codegen/cpu/subnormals.h"
+
+namespace braid {
+namespace {
+
+using Reduction = at::CuBLASReductionOption;
+
+constexpr std::array kPrecisionOps{at::Float32Op::MATMUL, at::Float32Op::CONV};
+
+at::Float32Backend precision_backend() { return on_cuda() ? at::Float32Backend::CUDA : at::Float32Backend::MKLDNN; }
+
+}  // namespace
+
+Settings Settings::current() {
+  const at::Context& context = at::globalContext();
+  return {c10::get_default_dtype_as_scalartype(),
+          {context.float32Precision(precision_backend(), kPrecisionOps[0]),
+           context.float32Precision(precision_backend(), kPrecisionOps[1])},
+          context.allowFP16ReductionCuBLAS(),
+          context.allowBF16ReductionCuBLAS(),
+          subnormal_mode(),
+          context.allowFP16AccumulationCuBLAS(),
+          context.deterministicAlgorithms(),
+          context.deterministicAlgorithmsWarnOnly(),
+          context.userEnabledCuDNN(),
+          context.benchmarkCuDNN(),
+          context.deterministicCuDNN(),
+          context.userEnabledMkldnn()};
+}
+
+int64_t Settings::code() const {
+  auto code = static_cast<int64_t>(default_dtype);
+  for (const at::Float32Precision precision : matmul_and_convolution) code = 8 * code + static_cast<int64_t>(precision);
+  for (const Reduction reduction : {half_reduction, bfloat16_reduction})
+    code = 8 * code + static_cast<int64_t>(reduction);
+  code = code * 2 * kSubnormalBits + subnormals;
+  for (const bool flag :
+       {half_accumulation, deterministic, warn_only, cudnn, cudnn_benchmark, cudnn_deterministic, onednn}) {
+    code = 2 * code + (flag ? 1 : 0);
+  }
+  return code;
+}
+
+void Settings::apply() const {
+  at::Context& context = at::globalContext();
+  c10::set_default_dtype(c10::scalarTypeToTypeMeta(default_dtype));
+  for (size_t k = 0; k < kPrecisionOps.size(); ++k) {
+    const at::Float32Precision wanted = matmul_and_convolution[k];
+    if (context.float32Precision(precision_backend(), kPrecisionOps[k]) == wanted) continue;
+    // cuBLAS refuses to run while the older matmul flag disagrees with the newer one, and only this call sets both.
+    if (on_cuda() && k == 0) context.setAllowTF32CuBLAS(wanted == at::Float32Precision::TF32);
+    context.setFloat32Precision(precision_backend(), kPrecisionOps[k], wanted);
+  }
+  context.setAllowFP16ReductionCuBLAS(half_reduction == Reduction::AllowReducedPrecisionWithSplitK,
+                                      half_reduction != Reduction::DisallowReducedPrecisionDisallowSplitK);
+  context.setAllowBF16ReductionCuBLAS(bfloat16_reduction == Reduction::AllowReducedPrecisionWithSplitK,
+                                      bfloat16_reduction != Reduction::DisallowReducedPrecisionDisallowSplitK);
+  set_subnormal_mode(subnormals);
+  context.setAllowFP16AccumulationCuBLAS(half_accumulation);
+  context.setDeterministicAlgorithms(deterministic, warn_only);
+  context.setUserEnabledCuDNN(cudnn);
+  context.setBenchmarkCuDNN(cudnn_benchmark);
+  context.setDeterministicCuDNN(cudnn_deterministic);
+  context.setUserEnabledMkldnn(onednn);
+}
+
+SettingsScope::SettingsScope(const Settings& recorded) {
+  const Settings now = Settings::current();
+  if (now == recorded) return;
+  users_ = now;
+  recorded.apply();
+}
+
+SettingsScope::~SettingsScope() {
+  if (users_) users_->apply();
+}
+
+}  // namespace braid

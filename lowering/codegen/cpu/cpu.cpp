@@ -1,0 +1,120 @@
+// The "cpu" codegen: vectorised C++ from the system compiler, run on ATen's thread pool.
+
+#include <ATen/Parallel.h>
+#include <ATen/Version.h>
+#include <c10/core/CPUAllocator.h>
+
+#include "lowering/codegen/build/host_compiler.h"
+#include "lowering/codegen/codegen.h"
+#include "lowering/codegen/cpu/cpu_source.h"
+#include "lowering/codegen/cpu/subnormals.h"
+#include "lowering/tensorexpr/rewrite.h"
+#include "lowering/tensorexpr/term.h"
+
+namespace braid {
+namespace {
+
+/// Below this many simple instructions, waking another thread costs more than it saves.
+constexpr int64_t kCostPerThread = 100'000;
+
+/// Every thread treats subnormals as the caller does, or an element's value would depend on which one computed it.
+template <class Work>
+void share_out(int64_t count, int64_t grain, const Work& work) {
+  at::parallel_for(0, count, grain, [&, callers_mode = subnormal_mode()](int64_t begin, int64_t end) {
+    const unsigned own_mode = subnormal_mode();
+    set_subnormal_mode(callers_mode);
+    work(begin, end);
+    set_subnormal_mode(own_mode);
+  });
+}
+
+class CpuKernel final : public Executable {
+ public:
+  explicit CpuKernel(CpuSource source) : source_(std::move(source)) {}
+
+  HostCompiler::Job job() { return {&source_.text, &entry_, &library_}; }
+  std::string source() const override { return source_.text; }
+
+  void run(const Launch& launch) const override {
+    c10::SmallVector<int64_t, 8> sizes;
+    for (const Sym& size : source_.sizes) sizes.push_back(size.in(launch.values));
+    const auto call = [&](int64_t begin, int64_t end, int64_t split, int64_t splits, char* partials) {
+      reinterpret_cast<CpuEntry>(entry_)(launch.pointers.data(), sizes.data(), launch.scalars, begin, end, split,
+                                         splits, partials);
+    };
+    const int64_t items = source_.items.in(launch.values);
+    const int64_t worth = source_.points.in(launch.values) * source_.cost / kCostPerThread;
+    const int64_t threads = worth < 2 ? 1 : std::min<int64_t>(worth, at::get_num_threads());
+    const int64_t splits = items < 4 * threads ? std::min(threads, source_.max_splits.in(launch.values)) : 1;
+    if (threads == 1) return call(0, items, 0, 1, nullptr);
+    if (splits == 1) {
+      return share_out(items, (items + threads - 1) / threads,
+                       [&](int64_t begin, int64_t end) { call(begin, end, 0, 1, nullptr); });
+    }
+    const c10::DataPtr memory = c10::GetCPUAllocator()->allocate(items * splits * source_.partial_bytes);
+    auto* partials = static_cast<char*>(memory.get());
+    share_out(splits, 1, [&](int64_t begin, int64_t end) {
+      for (int64_t split = begin; split < end; ++split) call(0, items, split, splits, partials);
+    });
+    call(0, items, splits, splits, partials);
+  }
+
+ private:
+  CpuSource source_;
+  void* entry_ = nullptr;
+  std::shared_ptr<void> library_;
+};
+
+/// The instruction set is the one that ATen chose for its own kernels, so ATEN_CPU_CAPABILITY steers both.
+std::vector<std::string> compiler_flags() {
+  std::vector<std::string> flags{
+      "-O2", "-fno-tree-vectorize", "-fno-math-errno", "-fno-trapping-math", "-fno-exceptions", "-lm", "-lmvec"};
+  const std::string capability = at::get_cpu_capability();
+  if (capability.starts_with("AVX")) flags.insert(flags.end(), {"-march=haswell"});
+  if (capability == "AVX512") flags.insert(flags.end(), {"-march=skylake-avx512", "-mprefer-vector-width=512"});
+  return flags;
+}
+
+/// Eager takes a Float to a byte through a Long. A Float too large for an Int is a multiple of 256, and x86 turns it
+/// into one too, so an Int gives the same byte with twice the lanes.
+te::Kernel skip_long_before_byte(const te::Kernel& kernel) {
+  te::Kernel result = te::with_same_axes(kernel);
+  const auto cast_source = [&](int id, te::DType from) {
+    const int source = id >= 0 && result.exprs[id].op == te::Op::Cast ? result.exprs[id].args[0] : -1;
+    return source >= 0 && result.exprs[source].type == from ? source : -1;
+  };
+  const auto shorten = [&](const te::Expr& expr) -> std::optional<int> {
+    if (expr.op != te::Op::Narrow || static_cast<te::DType>(expr.payload) != c10::kByte) return std::nullopt;
+    const int real = cast_source(cast_source(expr.args[0], c10::kLong), c10::kFloat);
+    if (real < 0) return std::nullopt;
+    return te::cast(te::widen({&result, real}, c10::kInt), c10::kByte).id;
+  };
+  te::Import{.replace = shorten}.stores(result, kernel);
+  return result;
+}
+
+class CpuCodegen final : public Codegen {
+ public:
+  te::Kernel prepare(te::Kernel kernel) override {
+    kernel = te::expand_intrinsics(skip_long_before_byte(kernel), {te::Op::Sigmoid, te::Op::Rsqrt});
+    return te::move_as_bits(std::move(kernel), {c10::kHalf, c10::kBFloat16});
+  }
+
+  std::unique_ptr<Executable> generate(const te::Kernel& kernel) override {
+    return std::make_unique<CpuKernel>(print_cpu_source(kernel));
+  }
+
+  size_t build(c10::ArrayRef<Executable*> executables) override {
+    std::vector<HostCompiler::Job> jobs;
+    for (Executable* executable : executables) jobs.push_back(static_cast<CpuKernel*>(executable)->job());
+    return compiler_.build(jobs);
+  }
+
+ private:
+  HostCompiler compiler_{kCpuPrelude, compiler_flags()};
+};
+
+const bool cpu_is_registered = register_codegen("cpu", TargetKind::Cpu, [] { return std::make_unique<CpuCodegen>(); });
+
+}  // namespace
+}  // namespace braid

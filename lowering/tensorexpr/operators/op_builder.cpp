@@ -1,0 +1,209 @@
+#include "lowering/tensorexpr/operators/op_builder.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "lowering/tensorexpr/rewrite.h"
+#include "lowering/tensorexpr/schedule.h"
+
+namespace braid::te {
+namespace {
+
+bool contains(const AxisList& axes, int64_t axis) { return std::find(axes.begin(), axes.end(), axis) != axes.end(); }
+
+Op combiner_of(Op reduction) {
+  switch (reduction) {
+    case Op::ReduceSum:
+      return Op::Add;
+    case Op::ReduceProd:
+      return Op::Mul;
+    case Op::ReduceMin:
+      return Op::Min;
+    default:
+      return Op::Max;
+  }
+}
+
+}  // namespace
+
+OpBuilder::OpBuilder(const Operation& operation, std::vector<Buffer>& buffers, TargetKind target)
+    : operation_(operation), buffers_(buffers), target_(target) {}
+
+bool OpBuilder::has(size_t argument) const {
+  const auto* value = std::get_if<c10::IValue>(&operation_.arguments[argument]);
+  return value == nullptr || !value->isNone();
+}
+
+bool OpBuilder::is_number(size_t argument) const {
+  return !std::holds_alternative<View>(operation_.arguments[argument]);
+}
+
+bool OpBuilder::takes_tensor(size_t argument) const {
+  return c10::TensorType::get()->isSubtypeOf(*operation_.schema->arguments()[argument].type());
+}
+
+bool OpBuilder::wants(size_t result) const {
+  return operation_.results[result].buffer >= 0 && !operation_.results[result].empty();
+}
+
+void OpBuilder::set_domain(c10::ArrayRef<Sym> sizes) {
+  scratch_ = {};
+  for (const Sym& size : sizes) scratch_.axes.push_back({size});
+}
+
+AxisList OpBuilder::all_axes() const { return axes_except({}); }
+
+AxisList OpBuilder::axes_except(const AxisList& excluded) const {
+  AxisList axes;
+  for (int64_t axis = 0; axis < std::ssize(scratch_.axes); ++axis) {
+    if (!contains(excluded, axis)) axes.push_back(axis);
+  }
+  return axes;
+}
+
+Sym OpBuilder::count(const AxisList& axes) const {
+  Sym result = 1;
+  for (const int64_t axis : axes) result = result * scratch_.axes[axis].size;
+  return result;
+}
+
+AxisList OpBuilder::rightmost(const View& view) const {
+  AxisList axes;
+  for (int64_t d = 0; d < view.dim(); ++d) axes.push_back(std::ssize(scratch_.axes) - view.dim() + d);
+  return axes;
+}
+
+Access OpBuilder::access_of(const View& view, const AxisList& axes) const {
+  Access access{view.buffer, view.dtype, view.offset, Syms(scratch_.axes.size())};
+  for (int64_t d = 0; d < view.dim(); ++d) {
+    if (view.sizes[d].is(1)) continue;
+    TORCH_INTERNAL_ASSERT(same(view.sizes[d], scratch_.axes.at(axes[d]).size), operation_.name,
+                          " misplaces an operand");
+    access.strides[axes[d]] = view.strides[d];
+  }
+  return access;
+}
+
+Term OpBuilder::load(const View& view, const AxisList& axes) {
+  const int access = scratch_.add_access(access_of(view, axes));
+  return {&scratch_, scratch_.add({Op::Load, compute_type(view.dtype), {-1, -1, -1}, access})};
+}
+
+Term OpBuilder::checked(Term index, Sym limit, int32_t operand, bool counts_from_end) {
+  const Term high = size(limit, DType::Long);
+  const Term low = counts_from_end ? -high : high.constant(0);
+  const auto source = std::bit_cast<int64_t>(IndexSource{operation_.position, operand});
+  Term place = widen(index, DType::Long);
+  place.id = scratch_.add({Op::Bound, DType::Long, {place.id, low.id, high.id}, source});
+  return counts_from_end ? select(place < 0, place + high, place) : place;
+}
+
+Term OpBuilder::gather(View view, const AxisList& axes, c10::ArrayRef<Lookup> lookups) {
+  std::optional<Term> shift;
+  for (const Lookup& lookup : lookups) {
+    const Sym limit = std::exchange(view.sizes[lookup.dim], 1);
+    const Term place = checked(lookup.index, limit, lookup.operand, lookup.counts_from_end) *
+                       size(view.strides[lookup.dim], DType::Long);
+    shift = shift ? *shift + place : place;
+  }
+  Access access = access_of(view, axes);
+  const Sym first_stride = view.strides[lookups[0].dim];
+  access.gather_step = lookups.size() == 1 && !first_stride.is(0) ? first_stride : 1;
+  return {
+      &scratch_,
+      scratch_.add({Op::Gather, compute_type(view.dtype), {shift.value().id, -1, -1}, scratch_.add_access(access)})};
+}
+
+Term OpBuilder::input(size_t argument, DType dtype) {
+  const Input& input = operation_.arguments[argument];
+  if (const auto* tensor = std::get_if<View>(&input)) return widen(load(*tensor), dtype);
+  if (const auto* scalar = std::get_if<ScalarRef>(&input)) {
+    const DType type = c10::isFloatingType(scalar->dtype) ? DType::Double : DType::Long;
+    return widen({&scratch_,
+                  scratch_.add({Op::Scalar, type, {-1, -1, -1}, std::bit_cast<int64_t>(ScalarSource{scalar->index})})},
+                 dtype);
+  }
+  return number(constant(argument).toScalar().toDouble(), dtype);
+}
+
+Term OpBuilder::reciprocal(size_t argument, DType dtype) {
+  using enum ScalarSource::Form;
+  const auto* scalar = std::get_if<ScalarRef>(&operation_.arguments[argument]);
+  if (scalar == nullptr) return number(1 / constant(argument).toScalar().toDouble(), dtype);
+  const ScalarSource source{scalar->index, c10::isFloatingType(scalar->dtype) ? ReciprocalOfDouble : ReciprocalOfLong};
+  return widen({&scratch_, scratch_.add({Op::Scalar, DType::Double, {-1, -1, -1}, std::bit_cast<int64_t>(source)})},
+               dtype);
+}
+
+Term OpBuilder::index(const AxisList& axes, DType type) {
+  Access access{-1, DType::Long, 0, Syms(scratch_.axes.size())};
+  Sym stride = 1;
+  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
+    if (!scratch_.axes[*axis].size.is(1)) access.strides[*axis] = stride;
+    stride = stride * scratch_.axes[*axis].size;
+  }
+  return {&scratch_, scratch_.add({Op::Index, type, {-1, -1, -1}, scratch_.add_access(access)})};
+}
+
+Term OpBuilder::pinned(Term term, int64_t axis, int64_t index) {
+  const Kernel source = scratch_;
+  const Import import{.remap = [&](const Access& access) { return pin_axis(access, axis, index); }};
+  return {&scratch_, import.expressions(scratch_, source, term.id)[term.id]};
+}
+
+Term OpBuilder::first(Term term, const AxisList& axes) {
+  for (const int64_t axis : axes) term = pinned(term, axis, 0);
+  return term;
+}
+
+Term OpBuilder::reduce(Op op, Term term, const AxisList& axes) {
+  if (!is_tiny({count(axes)})) return through_temporary(term, axes, op);
+  // A short reduction is written out, which makes it pointwise work that fuses with anything.
+  for (const int64_t axis : axes) {
+    Term folded = pinned(term, axis, 0);
+    for (int64_t index = 1; index < scratch_.axes[axis].size.hint(); ++index) {
+      folded = apply(combiner_of(op), folded, pinned(term, axis, index));
+    }
+    term = folded;
+  }
+  if (op == Op::ReduceSum && term.is_floating()) term = term + 0;  // eager's sums start from +0
+  return through_temporary(term, axes, std::nullopt);
+}
+
+Term OpBuilder::through_temporary(Term term, const AxisList& dropped, std::optional<Op> reduction) {
+  Access temporary{static_cast<int>(buffers_.size()), term.type(), 0, Syms(scratch_.axes.size())};
+  Sym elements = 1;
+  for (int64_t axis = std::ssize(scratch_.axes); axis-- > 0;) {
+    if (contains(dropped, axis) || scratch_.axes[axis].size.is(1)) continue;
+    temporary.strides[axis] = elements;
+    elements = elements * scratch_.axes[axis].size;
+  }
+  buffers_.push_back({elements * static_cast<int64_t>(c10::elementSize(term.type()))});
+  add_stage(temporary, term, reduction ? dropped : AxisList(), reduction, false);
+  return {&scratch_, scratch_.add({Op::Load, term.type(), {-1, -1, -1}, scratch_.add_access(temporary)})};
+}
+
+void OpBuilder::store(const View& view, Term term, const AxisList& axes, bool is_piece) {
+  add_stage(access_of(view, axes), cast(term, view.dtype), {}, std::nullopt, is_piece);
+}
+
+void OpBuilder::output(size_t result, Term term, const AxisList& axes) {
+  if (wants(result)) store(operation_.results[result], term, axes);
+}
+
+void OpBuilder::add_stage(const Access& destination, Term term, const AxisList& reduced, std::optional<Op> reduction,
+                          bool is_piece) {
+  Kernel stage;
+  stage.axes = scratch_.axes;
+  stage.positions = {operation_.position};
+  for (size_t axis = 0; axis < stage.axes.size(); ++axis) {
+    stage.axes[axis].reduced = contains(reduced, static_cast<int64_t>(axis)) && !stage.axes[axis].size.is(1);
+    if (!stage.axes[axis].reduced && !destination.moves_along(axis)) stage.axes[axis].size = 1;
+  }
+  int value = Import{}.expressions(stage, scratch_, term.id)[term.id];
+  if (reduction) value = stage.add({*reduction, term.type(), {value, -1, -1}});
+  stage.stores.push_back({stage.add_access(destination), value, is_piece});
+  stages_.push_back(normalize(stage));
+}
+
+}  // namespace braid::te

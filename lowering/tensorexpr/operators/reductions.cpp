@@ -1,0 +1,166 @@
+#include <c10/core/WrapDimMinimal.h>
+
+#include <algorithm>
+
+#include "lowering/tensorexpr/operators/moments.h"
+#include "lowering/tensorexpr/operators/operators.h"
+
+namespace braid::te {
+namespace {
+
+/// The shape of a reduction of argument 0, read from the schema's `dim` and `keepdim`.
+class Reduction {
+ public:
+  explicit Reduction(OpBuilder& op) : op_(op) {
+    const View& self = op.view(0);
+    op.set_domain(self.sizes);
+    const std::optional<int> dim = op.operation().schema->argumentIndexWithName("dim");
+    if (dim && op.has(*dim) && self.dim() > 0) {
+      const c10::IValue& value = op.constant(*dim);
+      for (const int64_t d : value.isInt() ? std::vector{value.toInt()} : value.toIntVector()) {
+        axes.push_back(c10::maybe_wrap_dim(d, self.dim()));
+      }
+    }
+    if (axes.empty()) axes = op.all_axes();
+  }
+
+  /// The operand as eager converts it: to the result's dtype, summed in that dtype's compute type.
+  Term operand(size_t result = 0) const {
+    const DType dtype = op_.operation().results[op_.wants(result) ? result : 1].dtype;
+    return cast(op_.input(0, dtype), dtype);
+  }
+  Term count(Term like) const { return op_.size(op_.count(axes), like.type()); }
+  Term fold(Op reduction, Term x) const {
+    if (x.type() != DType::Bool) return op_.reduce(reduction, x, axes);
+    const bool any = reduction == Op::ReduceSum || reduction == Op::ReduceMax;
+    return ne(op_.reduce(any ? Op::ReduceMax : Op::ReduceMin, widen(x, DType::Int), axes), 0);
+  }
+  bool output(Term value, size_t result = 0) const {
+    const bool keeps_dims = op_.operation().results[result].dim() == op_.view(0).dim();
+    op_.output(result, value, keeps_dims ? op_.all_axes() : op_.axes_except(axes));
+    return true;
+  }
+
+  AxisList axes;
+
+ private:
+  OpBuilder& op_;
+};
+
+template <Op kReduction>
+bool fold(OpBuilder& op) {
+  const Reduction r(op);
+  return r.output(r.fold(kReduction, r.operand()));
+}
+
+template <Op kReduction>
+bool fold_truth(OpBuilder& op) {
+  const Reduction r(op);
+  return r.output(r.fold(kReduction, op.input(0, DType::Bool)));
+}
+
+/// The index is that of the first extreme, or of the first NaN. Other elements offer the last index, so that the result
+/// is in range whatever the comparison finds.
+template <Op kReduction>
+bool extreme_with_index(OpBuilder& op) {
+  const Reduction r(op);
+  const Term x = op.load(op.view(0));
+  const Term extreme = r.fold(kReduction, x);
+  const DType counter = at_most(op.count(r.axes), INT32_MAX) ? DType::Int : DType::Long;
+  const Term candidate =
+      select(eq(x, extreme) | ne(x, x), op.index(r.axes, counter), op.size(op.count(r.axes) - 1, counter));
+  const size_t index_result = op.operation().results.size() - 1;
+  if (index_result > 0) r.output(extreme);
+  return r.output(r.fold(Op::ReduceMin, candidate), index_result);
+}
+
+/// A product with one row or column is a sum over a matrix that is read once. The CPU's BLAS is slow at those.
+template <size_t kFirstMatrix>
+bool matrix_vector_product(OpBuilder& op) {
+  const View& left = op.view(kFirstMatrix);
+  const View& right = op.view(kFirstMatrix + 1);
+  if (op.on_cuda() || op.result_dtype() != DType::Float || !(left.sizes[0].is(1) || right.sizes[1].is(1))) return false;
+  if (kFirstMatrix > 0 && op.is_number(0)) return false;
+  op.set_domain({left.sizes[1], left.sizes[0], right.sizes[1]});
+  Term sum = op.reduce(Op::ReduceSum, op.load(left, {1, 0}) * op.load(right, {0, 2}), {0});
+  if (kFirstMatrix > 0) {
+    // A factor of zero hides NaN too.
+    const auto scaled = [&](Term term, size_t factor_argument) {
+      const Term factor = op.input(factor_argument, DType::Float);
+      return select(eq(factor, 0), 0, term * factor);
+    };
+    sum = scaled(sum, 4) + scaled(op.input(0, DType::Float), 3);
+  }
+  op.output(0, sum);
+  return true;
+}
+
+bool logsumexp(OpBuilder& op) {
+  if (compute_type(op.result_dtype()) != op.result_dtype()) return false;
+  const Reduction r(op);
+  const Term x = r.operand();
+  const Term largest = r.fold(Op::ReduceMax, x);
+  const Term shift = select(eq(abs(largest), std::numeric_limits<double>::infinity()), 0, largest);
+  return r.output(log(r.fold(Op::ReduceSum, exp(x - shift))) + shift);
+}
+
+bool mean(OpBuilder& op) {
+  const Reduction r(op);
+  const Term x = r.operand();
+  const Term sum = r.fold(Op::ReduceSum, x);
+  return r.output(op.on_cuda() ? sum * (1 / r.count(x)) : sum / r.count(x));
+}
+
+template <bool kTakeRoot, bool kWithMean>
+bool variance(OpBuilder& op) {
+  const Reduction r(op);
+  const Moments found = moments(op, op.view(0), r.operand(), r.axes, Spread::Any);
+  const Term correction = op.has(2) ? op.input(2, found.mean.type()) : found.mean.constant(1);
+  const Term degrees = max(r.count(found.mean) - correction, 0);
+  if (kWithMean) r.output(found.mean, 1);
+  return r.output(kTakeRoot ? found.deviation(degrees) : found.variance(degrees));
+}
+
+bool vector_norm(OpBuilder& op) {
+  const auto* known = std::get_if<c10::IValue>(&op.operation().arguments[1]);
+  if (known == nullptr) return false;
+  const double order = known->toScalar().toDouble();
+  const Reduction r(op);
+  const Term x = r.operand();
+  if (order == 1 || op.count(r.axes).is(1)) return order != 0 && r.output(r.fold(Op::ReduceSum, abs(x)));
+  if (order == 2) return r.output(sqrt(r.fold(Op::ReduceSum, x * x)));
+  return order == std::numeric_limits<double>::infinity() && r.output(r.fold(Op::ReduceMax, abs(x)));
+}
+
+}  // namespace
+
+void add_reduction_operators(OperatorTable& table) {
+  table.insert({
+      {"sum.dim_IntList", fold<Op::ReduceSum>},
+      {"prod", fold<Op::ReduceProd>},
+      {"prod.dim_int", fold<Op::ReduceProd>},
+      {"max", fold<Op::ReduceMax>},
+      {"amax", fold<Op::ReduceMax>},
+      {"min", fold<Op::ReduceMin>},
+      {"amin", fold<Op::ReduceMin>},
+      {"max.dim", extreme_with_index<Op::ReduceMax>},
+      {"argmax", extreme_with_index<Op::ReduceMax>},
+      {"min.dim", extreme_with_index<Op::ReduceMin>},
+      {"argmin", extreme_with_index<Op::ReduceMin>},
+      {"mm", matrix_vector_product<0>},
+      {"addmm", matrix_vector_product<1>},
+      {"any", fold_truth<Op::ReduceMax>},
+      {"any.dim", fold_truth<Op::ReduceMax>},
+      {"all", fold_truth<Op::ReduceMin>},
+      {"all.dim", fold_truth<Op::ReduceMin>},
+      {"mean.dim", mean},
+      {"logsumexp", logsumexp},
+      {"var.correction", variance<false, false>},
+      {"std.correction", variance<true, false>},
+      {"var_mean.correction", variance<false, true>},
+      {"std_mean.correction", variance<true, true>},
+      {"linalg_vector_norm", vector_norm},
+  });
+}
+
+}  // namespace braid::te

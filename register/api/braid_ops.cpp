@@ -1,0 +1,35 @@
+// torch.ops.braid: all that Python calls. Users call torch.braid instead.
+
+#include "backend/check/checking.h"
+#include "backend/plan/planner.h"
+#include "backend/record/generator.h"
+#include "backend/record/recorder.h"
+#include "backend/target/target.h"
+#include "lowering/stats.h"
+#include "register/registrations.h"
+
+namespace braid {
+namespace {
+
+c10::Dict<std::string, int64_t> counters() {
+  c10::Dict<std::string, int64_t> result;
+#define BRAID_READ_COUNTER(name) result.insert(#name, stats().name.load());
+  BRAID_FOR_EACH_COUNTER(BRAID_READ_COUNTER)
+#undef BRAID_READ_COUNTER
+  return result;
+}
+
+}  // namespace
+
+void register_braid_ops() {
+  auto& library = *new torch::Library(torch::Library::DEF, "braid", std::nullopt, __FILE__, __LINE__);
+  library.def("_target", [] { return std::string(on_cuda() ? "cuda" : "cpu"); });
+  library.def("_is_in_bad_fork", &is_in_bad_fork);
+  library.def("_stats", &counters);
+  library.def("_default_generator", [] { return default_generator(); });
+  library.def("_use_codegen", [](const std::string& name) { use_codegen(name); });
+  library.def("_set_checking", &set_checking);
+  library.def("_wait_for_compiles", &wait_for_planner);
+}
+
+}  // namespace braid

@@ -1,0 +1,120 @@
+// The ops behind torch.braid.explain. An explanation goes to Python as dicts and lists, whose keys are the fields in
+// python/torch_braid/_explain_data.py.
+
+#include "backend/explain/explain.h"
+#include "backend/record/recorder.h"
+#include "register/registrations.h"
+
+namespace braid {
+namespace {
+
+c10::IValue python_record(std::initializer_list<std::pair<const char*, c10::IValue>> fields) {
+  c10::impl::GenericDict record(c10::StringType::get(), c10::AnyType::get());
+  for (const auto& [name, value] : fields) record.insert(name, value);
+  return record;
+}
+
+template <class Items>
+c10::IValue python_list(const Items& items);
+
+c10::IValue to_python(const SourceLine& line) {
+  return line.file.empty() ? c10::IValue() : python_record({{"file", line.file}, {"number", line.number}});
+}
+
+c10::IValue to_python(const Explanation::Total& total) {
+  return python_record({{"count", total.count}, {"seconds", total.seconds}});
+}
+
+c10::IValue to_python(const Explanation::Op& op) {
+  return python_record({{"name", op.name}, {"signature", op.signature}});
+}
+
+c10::IValue to_python(const Explanation::Buffer& buffer) {
+  return python_record({{"label", buffer.label}, {"is_input", buffer.is_input}, {"is_live", buffer.is_live}});
+}
+
+c10::IValue to_python(const Explanation::Step& step) {
+  c10::Dict<std::string, int64_t> uncaptured;
+  for (const auto& [obstacle, runs] : step.uncaptured) uncaptured.insert(obstacle, runs);
+  return python_record({{"is_kernel", step.is_kernel},
+                        {"ops", step.ops},
+                        {"reads", step.reads},
+                        {"writes", step.writes},
+                        {"refusal", step.refusal},
+                        {"source", step.source},
+                        {"launches", step.launches},
+                        {"seconds", step.seconds},
+                        {"bytes", step.bytes},
+                        {"uncaptured", uncaptured}});
+}
+
+c10::IValue to_python(const Compile& compile) {
+  return python_record({{"cause", compile.cause},
+                        {"seconds", compile.seconds},
+                        {"kernels", compile.kernels},
+                        {"failed", compile.failed}});
+}
+
+c10::IValue to_python(const Explanation::Plan& plan) {
+  return python_record({{"graph", plan.graph},
+                        {"why_unplanned", plan.why_unplanned},
+                        {"ops", python_list(plan.ops)},
+                        {"buffers", python_list(plan.buffers)},
+                        {"steps", python_list(plan.steps)},
+                        {"compiles", python_list(plan.compiles)},
+                        {"runs", plan.runs},
+                        {"sizes_vary", plan.sizes_vary}});
+}
+
+c10::IValue to_python(const std::pair<const Explanation::Flush, Explanation::Total>& entry) {
+  const auto& [forced, total] = entry;
+  return python_record({{"line", to_python(forced.line.line)},
+                        {"caller", to_python(forced.line.caller)},
+                        {"reason", forced.reason},
+                        {"plan", forced.plan == Explanation::kUnlisted ? c10::IValue() : forced.plan},
+                        {"total", to_python(total)}});
+}
+
+c10::IValue to_python(const std::pair<const Explanation::ImmediateOp, Explanation::Total>& entry) {
+  const auto& [op, total] = entry;
+  return python_record({{"line", to_python(op.line.line)},
+                        {"caller", to_python(op.line.caller)},
+                        {"name", op.name},
+                        {"reason", op.reason},
+                        {"total", to_python(total)}});
+}
+
+c10::IValue to_python(const Explanation& explanation) {
+  return python_record({{"plans", python_list(explanation.plans)},
+                        {"flushes", python_list(explanation.flushes)},
+                        {"immediate_ops", python_list(explanation.immediate_ops)},
+                        {"unlisted_runs", to_python(explanation.unlisted_runs)},
+                        {"unlisted_compiles", to_python(explanation.unlisted_compiles)}});
+}
+
+template <class Items>
+c10::IValue python_list(const Items& items) {
+  c10::impl::GenericList list(c10::AnyType::get());
+  for (const auto& item : items) list.push_back(to_python(item));
+  return list;
+}
+
+template <Explanation (*kGet)(int64_t)>
+void explanation_kernel(const c10::OperatorHandle& /*op*/, torch::jit::Stack* stack) {
+  stack->back() = to_python(kGet(stack->back().toInt()));
+}
+
+}  // namespace
+
+void define_explain_ops(torch::Library& library) {
+  library.def("_start_explaining", [](std::vector<std::string> internal, std::vector<std::string> libraries) {
+    return start_explaining({std::move(internal), std::move(libraries)});
+  });
+  library.def("_read_explanation(int number) -> Any",
+              torch::CppFunction::makeFromBoxedFunction<&explanation_kernel<&read_explanation>>());
+  library.def("_stop_explaining(int number) -> Any",
+              torch::CppFunction::makeFromBoxedFunction<&explanation_kernel<&stop_explaining>>());
+  library.def("_flush_for_explanation", [] { flush("the explain block ends"); });
+}
+
+}  // namespace braid

@@ -1,0 +1,72 @@
+#include <algorithm>
+
+#include "backend/record/first_call.h"
+#include "backend/record/immediate.h"
+#include "register/aten/out_forms.h"
+#include "register/aten/tracers.h"
+#include "register/registrations.h"
+
+namespace braid {
+namespace {
+
+using c10::DispatchKey;
+
+/// Composites that branch on the device, or are worth recording whole.
+constexpr auto kAlsoWhole = std::to_array<std::string_view>(
+    {"aten::convolution", "aten::convolution_backward", "aten::_convolution", "aten::_linalg_check_errors",
+     "aten::linalg_lstsq", "aten::index_put_", "aten::mode.values", "aten::conj_physical_"});
+
+class BoxedKernel final : public c10::OperatorKernel {
+ public:
+  void operator()(const c10::OperatorHandle& handle, c10::DispatchKeySet /*keys*/, torch::jit::Stack* stack) {
+    if (decompose_for_tracer(handle, *stack)) return;
+    std::call_once(once_, [&] {
+      op_.emplace(handle);
+      twin_ = functional_twin(handle.schema());
+    });
+    if (twin_ != nullptr && record_out_form(*twin_, *stack)) return;
+    if (op_->effects.runs_at_once) return run_at_once(*op_, *stack);
+    Signature signature(*op_);
+    for (const c10::IValue& argument : torch::jit::last(*stack, handle.schema().arguments().size()))
+      signature.add(argument);
+    Results results;
+    const Recorded outcome = try_record(signature, results);
+    outcome == Recorded::Yes ? return_recorded(*op_, results, *stack) : call_slowly(signature, outcome, *stack);
+  }
+
+ private:
+  std::once_flag once_;
+  std::optional<Operator> op_;
+  const Operator* twin_ = nullptr;
+};
+
+void fallback(const c10::OperatorHandle& handle, torch::jit::Stack* stack) { run_at_once(Operator(handle), *stack); }
+
+bool has_backing_kernel(const c10::OperatorHandle& op) {
+  return op.hasKernelForDispatchKey(registers_for_cuda() ? DispatchKey::CUDA : DispatchKey::CPU);
+}
+
+}  // namespace
+
+bool is_kernel_op(const char* name) {
+  const c10::OperatorHandle op =
+      c10::Dispatcher::singleton().findSchema(torch::jit::parseName(c10::str("aten::", name))).value();
+  return has_backing_kernel(op) || !op.hasKernelForDispatchKey(DispatchKey::CompositeImplicitAutograd);
+}
+
+void register_boxed_ops(torch::Library& aten) {
+  c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
+  for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
+    const std::optional<c10::OperatorHandle> op = dispatcher.findSchema(name);
+    // A _foreach_ op that is left alone loops over ops that fuse.
+    if (!op || !name.name.starts_with("aten::") || name.name.starts_with("aten::_foreach_")) continue;
+    const bool is_whole = std::ranges::count(kAlsoWhole, c10::toString(name)) > 0;
+    if (op->hasKernelForDispatchKey(DispatchKey::PrivateUse1) || !(is_whole || has_backing_kernel(*op))) continue;
+    aten.impl(c10::toString(name).c_str(), torch::CppFunction::makeFromBoxedFunctor(std::make_unique<BoxedKernel>()));
+  }
+  for (const DispatchKey key : {DispatchKey::PrivateUse1, DispatchKey::NestedTensorPrivateUse1}) {
+    library_for("_", key).fallback(torch::CppFunction::makeFromBoxedFunction<&fallback>());
+  }
+}
+
+}  // namespace braid

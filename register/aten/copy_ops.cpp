@@ -1,0 +1,84 @@
+// Copies within the device, which are recorded, and to and from other devices, which happen at the call.
+
+#include <ATen/ops/_local_scalar_dense.h>
+#include <ATen/ops/_to_copy_native.h>
+
+#include "backend/program/capture.h"
+#include "backend/record/immediate.h"
+#include "backend/target/target.h"
+#include "ops/to_copy.h"
+#include "register/aten/record_call.h"
+#include "register/aten/storage_ops.h"
+#include "register/registrations.h"
+
+namespace braid {
+namespace {
+
+bool is_same_view(const at::Tensor& a, const at::Tensor& b) {
+  return a.is_alias_of(b) && a.storage_offset() == b.storage_offset() && Layout::of(a) == Layout::of(b);
+}
+
+/// A copy from pageable memory has taken its values when it returns, so it need not wait for the GPU. Pinned memory is
+/// read later.
+bool may_skip_waiting(const at::Tensor& source) {
+  return on_cuda() && source.is_cpu() && !at::detail::getCUDAHooks().isPinnedPtr(source.const_data_ptr());
+}
+
+at::Tensor copy_from(const at::Tensor& source, const at::Tensor& destination, bool non_blocking) {
+  if (source.is_privateuseone() && destination.is_privateuseone()) {
+    // `x[i] += y` ends by copying a view onto itself.
+    if (!is_same_view(source, destination)) record_call<const at::Tensor&>(CopyInto::op(), destination, source, false);
+    return destination;
+  }
+  if (Capture* capture = Capture::current()) {
+    if (destination.is_privateuseone()) return copy_from(capture->constant_of(source), destination, false);
+    capture->refuse("reads a value, by copying a tensor off the device");
+  }
+  const bool replaces_all =
+      destination.is_non_overlapping_and_dense() && destination.nbytes() == destination.storage().nbytes();
+  const at::Tensor from = backing_tensor(source, Intent::Read, "a tensor is copied off the device");
+  const at::Tensor to = backing_tensor(destination, replaces_all ? Intent::Replace : Intent::Write,
+                                       "a tensor in use is overwritten from another device");
+  run_in_callers_order([&] {
+    const BackingScope scope;
+    to.copy_(from, non_blocking || may_skip_waiting(from));
+  });
+  return destination;
+}
+
+at::Tensor copy_from_and_resize(const at::Tensor& source, const at::Tensor& destination) {
+  destination.resize_as_(source);
+  return copy_from(source, destination, false);
+}
+
+at::Tensor to_copy(const at::Tensor& self, std::optional<c10::ScalarType> dtype, std::optional<c10::Layout> layout,
+                   std::optional<c10::Device> device, std::optional<bool> pin_memory, bool non_blocking,
+                   std::optional<c10::MemoryFormat> format) {
+  if (ToCopy::can_be_recorded(self, {dtype, layout, device, pin_memory, non_blocking, format})) {
+    return record_call<at::Tensor>(ToCopy::op(), self, dtype, layout, device, pin_memory, non_blocking, format);
+  }
+  const OverwrittenTensors by_the_copy;
+  return at::native::_to_copy(self, dtype, layout, device, pin_memory, non_blocking && on_cuda(), format);
+}
+
+c10::Scalar local_scalar_dense(const at::Tensor& self) {
+  refuse_capture("reads a value, as item() or an `if` on a tensor does");
+  const at::Tensor backing = backing_tensor(self, Intent::Read, "a value is read");
+  const BackingScope scope;
+  return at::_local_scalar_dense(backing);
+}
+
+}  // namespace
+
+void register_copy_ops(torch::Library& aten) {
+  aten.impl("_copy_from", &copy_from);
+  aten.impl("_copy_from_and_resize", &copy_from_and_resize);
+  aten.impl("_to_copy", &to_copy);
+  aten.impl("_local_scalar_dense", &local_scalar_dense);
+  // The fallbacks of these keys resolve their bit with a copy, which would come back here without end.
+  for (const c10::DispatchKey key : {c10::DispatchKey::Conjugate, c10::DispatchKey::Negative}) {
+    library_for("aten", key).impl("_copy_from", torch::CppFunction::makeFallthrough());
+  }
+}
+
+}  // namespace braid

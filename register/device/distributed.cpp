@@ -1,0 +1,212 @@
+// Collectives on braid tensors. The process group's own backend, such as Gloo or NCCL, gets the backing tensors.
+
+#include <algorithm>
+#include <torch/csrc/distributed/c10d/Work.hpp>
+#include <torch/csrc/distributed/c10d/reducer_timer.hpp>
+
+#include "backend/plan/plan_cache.h"
+#include "backend/record/immediate.h"
+#include "backend/storage/recorder_lock.h"
+#include "backend/target/target.h"
+#include "ops/tensor_lists.h"
+#include "register/registrations.h"
+
+namespace braid {
+namespace {
+
+using c10::ivalue::Future;
+
+/// The tensors that one collective works on. It keeps their storages alive, so no plan takes their memory for scratch.
+class Loan {
+ public:
+  at::Tensor lend(const at::Tensor& tensor, bool is_written, const char* op) {
+    TORCH_CHECK(tensor.is_privateuseone(),
+                "Expected all tensors to be on the same device, but found at least two devices, ", braid_device(),
+                " and ", tensor.device(), "! (in ", op, ")");
+    // Asking to write takes the storage out of the open trace, so a later tensor's flush cannot move this one.
+    at::Tensor backing = backing_tensor(tensor, Intent::Write, op);
+    const bool is_part = tensor.nbytes() < tensor.storage().nbytes();
+    lent_.push_back({tensor, backing, tensor.storage(), is_written && is_part});
+    return backing;
+  }
+
+  /// A backend returns the tensors that it was given, views of them, or new ones.
+  c10::IValue to_braid(const c10::IValue& value) const {
+    return map_tensors(value, [&](const at::Tensor& result) {
+      if (result.device() != backing_device()) return result;
+      const auto same = std::ranges::find_if(lent_, [&](const Lent& lent) { return lent.backing.is_same(result); });
+      return same != lent_.end() ? same->braid
+                                 : tensor_on(storage_for(result), Layout::of(result), result.storage_offset());
+    });
+  }
+
+  /// A write to the rest of a storage can move it to new memory while the collective still fills its part of the old.
+  /// This brings that part over, once the collective is done.
+  void settle() {
+    const RecorderLock lock;
+    if (std::exchange(is_settled_, true)) return;
+    for (const Lent& lent : lent_) {
+      const LazyBuffer& buffer = buffer_of(*lent.storage.unsafeGetStorageImpl());
+      const c10::Storage& before = lent.backing.storage();
+      const bool has_moved = buffer.backing && !buffer.backing.is_alias_of(before);
+      if (!lent.is_written_part || !has_moved || buffer.backing.nbytes() < before.nbytes()) continue;
+      tensor_on(buffer.backing, Layout::of(lent.backing), lent.backing.storage_offset()).copy_(lent.backing);
+    }
+  }
+
+ private:
+  struct Lent {
+    at::Tensor braid, backing;
+    c10::Storage storage;
+    bool is_written_part;
+  };
+
+  c10::Storage storage_for(const at::Tensor& result) const {
+    for (const Lent& lent : lent_) {
+      if (lent.backing.is_alias_of(result)) return lent.storage;
+    }
+    return adopt_storage(result.storage());
+  }
+
+  std::vector<Lent> lent_;
+  bool is_settled_ = false;
+};
+
+/// The backend's work, with braid tensors for results. Each way to learn that it is done settles the loan and, on
+/// CUDA, makes Braid's stream wait. Nothing blocks under the recorder's lock.
+class BraidWork final : public c10d::Work {
+ public:
+  BraidWork(c10::intrusive_ptr<c10d::Work> work, std::shared_ptr<Loan> loan, bool is_async)
+      : Work(/*rank=*/-1, work->retrieveOpType()),
+        work_(std::move(work)),
+        loan_(std::move(loan)),
+        is_async_(is_async) {}
+
+  bool wait(std::chrono::milliseconds timeout) override {
+    // What was recorded since the call is the work that the caller meant to overlap with it.
+    if (is_async_) flush("a collective is awaited");
+    const BackingScope scope;
+    const bool is_done = work_->wait(timeout);
+    if (is_done) finished();
+    return is_done;
+  }
+  void synchronize() override {
+    const BackingScope scope;
+    work_->synchronize();
+    finished();
+  }
+  void blockCurrentStream() override {
+    const BackingScope scope;
+    work_->blockCurrentStream();
+    if (on_cuda()) loan_->settle();
+  }
+  bool isCompleted() override {
+    const BackingScope scope;
+    const bool is_done = work_->isCompleted();
+    if (is_done) loan_->settle();
+    return is_done;
+  }
+
+  std::vector<at::Tensor> result() override {
+    std::vector<at::Tensor> tensors;
+    {
+      const BackingScope scope;
+      tensors = work_->result();
+    }
+    return loan_->to_braid(tensors).toTensorVector();
+  }
+
+  c10::intrusive_ptr<Future> getFuture() override {
+    const c10::intrusive_ptr<Future> backends = work_->getFuture();
+    auto ours = c10::make_intrusive<Future>(backends->elementType());
+    backends->addCallback([ours, loan = loan_](Future& done) {
+      c10::IValue value;
+      try {
+        {
+          const BackingScope scope;
+          done.waitAndThrow();
+          loan->settle();
+        }
+        value = loan->to_braid(done.value());
+      } catch (...) {
+        return ours->setError(std::current_exception());
+      }
+      ours->markCompleted(std::move(value));
+    });
+    return ours;
+  }
+
+  bool isSuccess() const override { return work_->isSuccess(); }
+  std::exception_ptr exception() const override { return work_->exception(); }
+  int sourceRank() const override { return work_->sourceRank(); }
+  void abort() override { work_->abort(); }
+  c10::intrusive_ptr<Future> getFutureResult() override { return work_->getFutureResult(); }
+  float getDuration() const override { return work_->getDuration(); }
+  uint64_t getSequencenumber() const override { return work_->getSequencenumber(); }
+
+ private:
+  void finished() {
+    loan_->settle();
+    Work::synchronize();  // leaves c10d's registry of unfinished work
+  }
+
+  c10::intrusive_ptr<c10d::Work> work_;
+  std::shared_ptr<Loan> loan_;
+  bool is_async_;
+};
+
+void run_collective(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+  if (!keys.has(c10::DispatchKey::PrivateUse1)) {
+    return op.redispatchBoxed(keys.remove(c10::DispatchKey::BackendSelect), stack);
+  }
+  take_plans_at_fixed_runs();
+  const c10::FunctionSchema& schema = op.schema();
+  const auto loan = std::make_shared<Loan>();
+  bool is_async = true;
+  {
+    const BackingScope scope;
+    c10::IValue* value = &torch::jit::peek(*stack, 0, schema.arguments().size());
+    for (const c10::Argument& argument : schema.arguments()) {
+      if (argument.name() == "async_op") is_async = value->toBool();
+      // These schemas do not mark what they write.
+      const bool is_written = schema.name() != "c10d::send" && !argument.name().starts_with("input");
+      *value = map_tensors(
+          *value, [&](const at::Tensor& tensor) { return loan->lend(tensor, is_written, schema.name().c_str()); });
+      ++value;
+    }
+    op.redispatchBoxed(c10::DispatchKeySet(on_cuda() ? c10::DispatchKey::CUDA : c10::DispatchKey::CPU), stack);
+  }
+  for (size_t k = 0; k < schema.returns().size(); ++k) {
+    c10::IValue& result = torch::jit::peek(*stack, k, schema.returns().size());
+    if (!result.isCustomClass()) {
+      result = loan->to_braid(result);
+    } else if (auto work = result.toCustomClass<c10d::Work>()) {  // NCCL has none for a call on the caller's stream
+      result = c10::intrusive_ptr<c10d::Work>(c10::make_intrusive<BraidWork>(std::move(work), loan, is_async));
+    }
+  }
+}
+
+/// For DistributedDataParallel's statistics. A timing event would cut the trace, so these are the host's times.
+class HostTimer final : public c10d::Timer {
+ public:
+  std::optional<int64_t> measureDifference(Event start, Event end) override {
+    const std::optional<int64_t> from = getTimestamp(start);
+    const std::optional<int64_t> to = getTimestamp(end);
+    return from && to && *to >= *from ? std::optional(*to - *from) : std::nullopt;
+  }
+};
+
+}  // namespace
+
+void register_distributed() {
+  // c10d has its own PrivateUse1 kernels, which a second registration would override with a warning.
+  torch::Library& library = library_for("c10d", c10::DispatchKey::BackendSelect);
+  c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
+  for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
+    if (!name.name.starts_with("c10d::")) continue;
+    library.impl(c10::toString(name).c_str(), torch::CppFunction::makeFromBoxedFunction<&run_collective>());
+  }
+  c10d::TimerRegistry()->Register(kBraid, [](c10::Device /*device*/) { return std::make_unique<HostTimer>(); });
+}
+
+}  // namespace braid
