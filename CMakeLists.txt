@@ -26,7 +26,8 @@ add_custom_command(
 file(READ lowering/codegen/cpu/cpu_prelude.inc CPU_PRELUDE)
 file(READ lowering/codegen/cpu/cpu_math.inc CPU_MATH)
 file(READ lowering/codegen/cuda/cuda_prelude.inc CUDA_PRELUDE)
-configure_file(lowering/codegen/preludes.cpp.in ${GENERATED}/lowering/preludes.cpp @ONLY)
+configure_file(lowering/codegen/cpu/cpu_prelude.cpp.in ${GENERATED}/lowering/cpu_prelude.cpp @ONLY)
+configure_file(lowering/codegen/cuda/cuda_prelude.cpp.in ${GENERATED}/lowering/cuda_prelude.cpp @ONLY)
 file(READ python/torch_braid/_device.py DEVICE_MODULE)
 configure_file(register/api/python_module.cpp.in ${GENERATED}/register/python_module.cpp @ONLY)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS
@@ -35,7 +36,7 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS
 
 file(GLOB_RECURSE SOURCES CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} lowering/*.cpp ops/*.cpp backend/*.cpp register/*.cpp)
 if(NOT BRAID_WITH_CUDA)
-  list(FILTER SOURCES EXCLUDE REGEX "^backend/cuda/native/|codegen/cuda/(cuda|nvrtc)\\.cpp$")
+  list(FILTER SOURCES EXCLUDE REGEX "^backend/cuda/(native/|cuda_target)|codegen/cuda/(cuda|nvrtc)\\.cpp$")
 endif()
 
 # libbraid.so checks the process and loads libbraid_core.so, which is the target `braid`.
@@ -48,7 +49,8 @@ target_link_libraries(braid_loader PRIVATE Braid::libtorch ${CMAKE_DL_LIBS})
 target_link_options(braid_loader PRIVATE LINKER:--no-as-needed LINKER:-Bsymbolic-functions)
 
 add_library(braid SHARED ${SOURCES} ${GENERATED}/ops/generated_nodes.cpp ${GENERATED}/register/generated_kernels.cpp
-            ${GENERATED}/lowering/preludes.cpp ${GENERATED}/register/python_module.cpp)
+            ${GENERATED}/lowering/cpu_prelude.cpp ${GENERATED}/lowering/cuda_prelude.cpp
+            ${GENERATED}/register/python_module.cpp)
 add_library(Braid::braid ALIAS braid)
 # Most of a file's compile time goes to LibTorch's headers, so the files of a folder are compiled as one.
 set_target_properties(braid PROPERTIES OUTPUT_NAME braid_core UNITY_BUILD ON UNITY_BUILD_MODE GROUP)

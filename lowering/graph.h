@@ -7,40 +7,64 @@
 #include <variant>
 #include <vector>
 
-#include "lowering/view.h"
+#include "lowering/routine.h"
 
 namespace braid {
 
-/// A number that is bound at each run: an index into the run's scalars.
-struct ScalarRef {
-  int index;
-  c10::ScalarType dtype;
+/// One of a call's operands, by its number.
+struct TensorRef {
+  int operand;
 };
 
-using Input = std::variant<c10::IValue, View, std::vector<View>, ScalarRef>;
+struct TensorListRef {
+  /// -1 stands for a missing element.
+  std::vector<int> operands;
+  bool has_optional_elements;
+};
 
-/// One recorded op that survived the TorchScript passes.
+/// A number that is bound at each run: an index into the run's scalars.
+struct ScalarRef {
+  /// How the op was given it, which bears on type promotion. The 2 in `x + 2` arrives as a wrapped number.
+  enum class Form : uint8_t { Number, HostTensor, WrappedNumber };
+  int index;
+  c10::ScalarType dtype;
+  Form form = Form::Number;
+};
+
+/// An index into the run's generators.
+struct GeneratorRef {
+  int index;
+};
+
+/// An argument that no plan may depend on, such as a list of sizes. Each run takes it from the op that it recorded.
+struct AttributeRef {
+  int position, argument;
+};
+
+/// One argument of an op. An IValue is the same in every run.
+using Input = std::variant<c10::IValue, TensorRef, TensorListRef, ScalarRef, GeneratorRef, AttributeRef>;
+
+/// One op of the TorchScript graph, with the views that its edges stand for.
 struct Operation {
-  /// Its place in the trace, by which a plan calls it as a builtin.
+  /// Its place in the trace.
   int position = 0;
+  /// The overload that was recorded, as in "add_.Tensor".
   std::string recorded_name;
-  /// The functional overload that it lowered to, as in "add.Tensor". Empty if it can only be a builtin.
+  /// The functional overload that it lowered to, as in "add.Tensor", and its schema. Only declared ops have them.
   std::string name;
   const c10::FunctionSchema* schema = nullptr;
   std::vector<Input> arguments;
-  /// Where each return value goes; a buffer of -1 stands for an undefined tensor.
+  std::vector<Operand> operands;
+  /// Where each return value goes. One that is undefined or unused has no buffer.
   std::vector<View> results;
+  /// Its one result is its first operand.
+  bool is_in_place = false;
   /// The dtype that eager's type promotion gives the operands.
   c10::ScalarType promoted = c10::ScalarType::Undefined;
-
-  /// The buffers of the op as it was recorded: one for each tensor operand and each fresh result.
-  std::vector<int> operand_buffers, result_buffers;
-  std::vector<bool> operand_written;
-
   /// The positions of other recorded ops whose work it does too.
-  std::vector<int> absorbed = {};
-  /// It is an addmm that also applies a ReLU.
-  bool applies_relu = false;
+  std::vector<int> absorbed;
+  /// Set if a pattern has given it to a library.
+  std::shared_ptr<const Routine> library_routine;
 };
 
 struct Buffer {

@@ -43,7 +43,10 @@ Tape::Scope::~Scope() { active_tape = previous_; }
 Sym Tape::record(const Entry& entry, int64_t hint) {
   const auto [found, is_new] = known_.try_emplace(
       {entry.op, entry.a.entry_, entry.a.hint_, entry.b.entry_, entry.b.hint_}, static_cast<int32_t>(entries_.size()));
-  if (is_new) entries_.push_back(entry);
+  if (is_new) {
+    entries_.push_back(entry);
+    hints_.push_back(hint);
+  }
   Sym result(hint);
   result.entry_ = found->second;
   return result;
@@ -59,6 +62,15 @@ Sym Tape::apply(Op op, Sym a, Sym b) {
   return active_tape->record({op, a, b}, *hint);
 }
 
+Sym Tape::decode(int64_t code) {
+  if (code >= 0) return code;
+  TORCH_INTERNAL_ASSERT(active_tape, "a symbol outside a Tape::Scope");
+  const auto entry = static_cast<int32_t>(-1 - code);
+  Sym result(active_tape->hints_.at(entry));
+  result.entry_ = entry;
+  return result;
+}
+
 bool Tape::evaluate(c10::IntArrayRef symbols, std::vector<int64_t>& values) const {
   values.clear();
   for (const Entry& entry : entries_) {
@@ -70,11 +82,35 @@ bool Tape::evaluate(c10::IntArrayRef symbols, std::vector<int64_t>& values) cons
   return true;
 }
 
-Sym operator+(Sym a, Sym b) { return a.is(0) ? b : b.is(0) ? a : Tape::apply(Op::Add, a, b); }
-Sym operator-(Sym a, Sym b) { return b.is(0) ? a : a.identical(b) ? 0 : Tape::apply(Op::Sub, a, b); }
-Sym operator*(Sym a, Sym b) { return a.is(1) || b.is(0) ? b : b.is(1) || a.is(0) ? a : Tape::apply(Op::Mul, a, b); }
-Sym operator/(Sym a, Sym b) { return b.is(1) || a.is(0) ? a : a.identical(b) ? 1 : Tape::apply(Op::Div, a, b); }
-Sym operator%(Sym a, Sym b) { return b.is(1) || a.is(0) || a.identical(b) ? 0 : Tape::apply(Op::Mod, a, b); }
+Sym operator+(Sym a, Sym b) {
+  if (a.is(0)) return b;
+  if (b.is(0)) return a;
+  return Tape::apply(Op::Add, a, b);
+}
+
+Sym operator-(Sym a, Sym b) {
+  if (b.is(0)) return a;
+  if (a.identical(b)) return 0;
+  return Tape::apply(Op::Sub, a, b);
+}
+
+Sym operator*(Sym a, Sym b) {
+  if (a.is(0) || b.is(0)) return 0;
+  if (a.is(1)) return b;
+  if (b.is(1)) return a;
+  return Tape::apply(Op::Mul, a, b);
+}
+
+Sym operator/(Sym a, Sym b) {
+  if (b.is(1) || a.is(0)) return a;
+  if (a.identical(b)) return 1;
+  return Tape::apply(Op::Div, a, b);
+}
+
+Sym operator%(Sym a, Sym b) {
+  if (b.is(1) || a.is(0) || a.identical(b)) return 0;
+  return Tape::apply(Op::Mod, a, b);
+}
 
 Sym product(c10::ArrayRef<Sym> factors) {
   Sym result = 1;

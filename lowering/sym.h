@@ -26,6 +26,10 @@ class Sym {
   /// The value in one run, given what Tape::evaluate produced.
   int64_t in(c10::IntArrayRef values) const { return entry_ < 0 ? hint_ : values[entry_]; }
 
+  /// As one integer, for the attributes of TorchScript's nodes: a constant is itself, and entry k is -1 - k.
+  /// Assumes: it is no negative constant.
+  int64_t encode() const { return is_constant() ? hint_ : -1 - entry_; }
+
  private:
   friend class Tape;
   friend std::ostream& operator<<(std::ostream& out, const Sym& sym);
@@ -70,6 +74,8 @@ class Tape {
 
   Sym symbol(int64_t index, int64_t hint);
   static Sym apply(Op op, Sym a, Sym b);
+  /// Undoes Sym::encode, on the active tape.
+  static Sym decode(int64_t code);
 
   /// Fills `values` for Sym::in. Returns false if a guard fails.
   bool evaluate(c10::IntArrayRef symbols, std::vector<int64_t>& values) const;
@@ -82,6 +88,8 @@ class Tape {
   Sym record(const Entry& entry, int64_t hint);
 
   std::vector<Entry> entries_;
+  /// By entry.
+  std::vector<int64_t> hints_;
   std::map<std::tuple<Op, int32_t, int64_t, int32_t, int64_t>, int32_t> known_;
 };
 

@@ -8,11 +8,19 @@
 #   probe     false if running the op on tiny tensors of ones could fail where the real call would not
 #   roles     what a number in an argument means, where the default is wrong: see Role in ops/operator.h
 
+# Nodes of the TorchScript graph that are no ATen op. lowering/torchscript/script_graph.h shows them in use.
 non_native:
-  - func: strided_read(Tensor storage, int view) -> Tensor
-  - func: scatter_write(Tensor? storage, Tensor value, int view) -> Tensor
-  - func: scalar_input(int scalar, bool as_tensor) -> Scalar
-  - func: expand(Tensor value, Tensor like) -> Tensor
+  # What a buffer holds before the graph runs.
+  - func: storage(int buffer) -> Tensor
+  - func: strided_read(Tensor storage, int[] view) -> Tensor
+  # The storage after an in-place op has put its result there.
+  - func: scatter_write(Tensor storage, Tensor value, int buffer) -> Tensor
+  # The storage after the op with this result has written to it in some other way.
+  - func: written_by(Tensor storage, Tensor result, int buffer) -> Tensor
+  # What is bound at each run: see lowering/graph.h.
+  - func: scalar_input(int index, ScalarType dtype, int form) -> Scalar
+  - func: generator_input(int index) -> Generator
+  - func: attribute_input(int op, int argument) -> Scalar
 
 # Ops with a row in lowering/tensorexpr's operator table.
 fusible:

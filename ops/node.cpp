@@ -1,5 +1,6 @@
 #include "ops/node.h"
 
+#include <algorithm>
 #include <sstream>
 
 namespace braid {
@@ -21,18 +22,17 @@ std::string Node::ToString() const {
   return text.str();
 }
 
-Node::Values BoxedNode::Lower(GraphBuilder& builder, const Values& arguments) const {
+const c10::IValue& Node::attribute(std::string_view name) const {
+  const auto found = std::ranges::find(parts_.attributes, name, &std::pair<std::string, c10::IValue>::first);
+  TORCH_INTERNAL_ASSERT(found != parts_.attributes.end(), parts_.name, " has no attribute ", name);
+  return found->second;
+}
+
+Node::Values BoxedNode::Lower(GraphBuilder& builder, Operands operand) const {
   const c10::FunctionSchema& schema = *parts().schema;
-  Values positional;
-  GraphBuilder::Keywords keywords;
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    if (schema.arguments()[i].kwarg_only()) {
-      keywords.emplace_back(schema.arguments()[i].name(), arguments[i]);
-    } else {
-      positional.push_back(arguments[i]);
-    }
-  }
-  return builder.builtin(schema, positional, keywords, /*fusible=*/false);
+  Values arguments;
+  for (size_t i = 0; i < schema.arguments().size(); ++i) arguments.push_back(operand(i));
+  return builder.opaque(schema, arguments);
 }
 
 }  // namespace braid

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <ATen/core/ivalue.h>
+#include <c10/util/FunctionRef.h>
 
 #include <string>
 #include <utility>
@@ -25,6 +26,8 @@ struct NodeParts {
 class Node {
  public:
   using Values = GraphBuilder::Values;
+  /// Makes the value of one argument, by its number in the schema.
+  using Operands = c10::function_ref<GraphBuilder::Value(size_t)>;
 
   explicit Node(NodeParts parts);
   Node(const Node&) = delete;
@@ -36,12 +39,14 @@ class Node {
   bool CanBeReused(c10::IntArrayRef structure) const { return structure == c10::IntArrayRef(parts_.structure); }
   virtual std::string ToString() const;
 
-  /// Takes a value for each argument of the schema and returns one for each result. An in-place op lowers to its
-  /// functional form.
-  virtual Values Lower(GraphBuilder& builder, const Values& arguments) const = 0;
+  /// Adds the op to the graph, and returns a value for each result. A node has its own attributes, and asks for every
+  /// other argument. An in-place op lowers to its functional form.
+  virtual Values Lower(GraphBuilder& builder, Operands operand) const = 0;
 
  protected:
   const NodeParts& parts() const { return parts_; }
+  /// For the constructors of nodes with typed attributes.
+  const c10::IValue& attribute(std::string_view name) const;
 
  private:
   NodeParts parts_;
@@ -57,7 +62,7 @@ std::unique_ptr<Node> make_node(NodeParts parts) {
 class BoxedNode final : public Node {
  public:
   using Node::Node;
-  Values Lower(GraphBuilder& builder, const Values& arguments) const override;
+  Values Lower(GraphBuilder& builder, Operands operand) const override;
 };
 
 }  // namespace braid

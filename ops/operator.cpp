@@ -3,6 +3,20 @@
 #include "ops/shape_rules.h"
 
 namespace braid {
+namespace {
+
+std::optional<c10::OperatorHandle> find_out_form(const Operator& op) {
+  const c10::FunctionSchema& schema = op.schema();
+  const bool is_product = op.name() == "mm" || op.name() == "addmm" || op.name() == "bmm" || op.name() == "baddbmm";
+  if (!is_product && !op.handle.hasTag(at::Tag::pointwise)) return std::nullopt;
+  for (const std::string& overload : {std::string("out"), schema.overload_name() + "_out"}) {
+    const auto out = c10::Dispatcher::singleton().findSchema({schema.name(), overload});
+    if (out && out->hasKernelForDispatchKey(c10::DispatchKey::CPU) && is_out_form_of(out->schema(), schema)) return out;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
 
 Operator::Operator(const c10::OperatorHandle& op, Declaration declaration)
     : handle(op), declared(std::move(declaration)), effects(effects_of(op)) {
@@ -15,6 +29,7 @@ Operator::Operator(const char* name, const char* overload, Declaration declarati
     : Operator(c10::Dispatcher::singleton().findSchemaOrThrow(name, overload), std::move(declaration)) {
   TORCH_INTERNAL_ASSERT(declared.roles.size() == schema().arguments().size(), name,
                         " has another schema than Braid was built for");
+  out_form = find_out_form(*this);
 }
 
 std::string Operator::name() const {

@@ -49,6 +49,9 @@ struct Operator {
   c10::OperatorHandle handle;
   Declaration declared;
   Effects effects;
+  /// The `out=` overload if it really writes in place, as those of matrix products and pointwise ops do. Most others
+  /// compute elsewhere and copy.
+  std::optional<c10::OperatorHandle> out_form;
 };
 
 /// Whether a schema is another but for a last argument, `out`, which is its one result.

@@ -2,7 +2,6 @@
 
 #include <sstream>
 
-#include "ops/generated_nodes.h"
 #include "ops/shape_rules.h"
 
 namespace braid {
@@ -22,16 +21,14 @@ const Operator& ToCopy::op() {
   return instance;
 }
 
-ToCopy::ToCopy(NodeParts parts) : Node(std::move(parts)) {
-  for (const auto& [name, value] : this->parts().attributes) {
-    if (name == "dtype") options_.dtype = value.toOptional<c10::ScalarType>();
-    if (name == "layout") options_.layout = value.toOptional<c10::Layout>();
-    if (name == "device") options_.device = value.toOptional<c10::Device>();
-    if (name == "pin_memory") options_.pin_memory = value.toOptional<bool>();
-    if (name == "non_blocking") options_.non_blocking = value.toBool();
-    if (name == "memory_format") options_.memory_format = value.toOptional<c10::MemoryFormat>();
-  }
-}
+ToCopy::ToCopy(NodeParts parts)
+    : Node(std::move(parts)),
+      options_{attribute("dtype").toOptional<c10::ScalarType>(),
+               attribute("layout").toOptional<c10::Layout>(),
+               attribute("device").toOptional<c10::Device>(),
+               attribute("pin_memory").toOptional<bool>(),
+               attribute("non_blocking").toBool(),
+               attribute("memory_format").toOptional<c10::MemoryFormat>()} {}
 
 std::string ToCopy::ToString() const {
   std::ostringstream text;
@@ -50,11 +47,11 @@ std::string ToCopy::ToString() const {
   return text.str();
 }
 
-Node::Values ToCopy::Lower(GraphBuilder& builder, const Values& arguments) const {
-  GraphBuilder::Keywords keywords;
-  for (size_t i = 1; i < arguments.size(); ++i)
-    keywords.emplace_back(op().schema().arguments()[i].name(), arguments[i]);
-  return builder.builtin(op().schema(), {arguments[0]}, keywords, /*fusible=*/true);
+Node::Values ToCopy::Lower(GraphBuilder& builder, Operands operand) const {
+  return builder.builtin(op().schema(),
+                         {operand(0), builder.constant(options_.dtype), builder.constant(options_.layout),
+                          builder.constant(options_.device), builder.constant(options_.pin_memory),
+                          builder.constant(options_.non_blocking), builder.constant(options_.memory_format)});
 }
 
 const Operator& CopyInto::op() {
@@ -68,8 +65,9 @@ const Operator& CopyInto::op() {
   return instance;
 }
 
-Node::Values CopyInto::Lower(GraphBuilder& builder, const Values& arguments) const {
-  return nodes::Expand().Lower(builder, {arguments[1], arguments[0]});
+Node::Values CopyInto::Lower(GraphBuilder& builder, Operands operand) const {
+  const c10::OperatorHandle functional = c10::Dispatcher::singleton().findSchemaOrThrow("aten::copy", "");
+  return builder.builtin(functional.schema(), {operand(0), operand(1), operand(2)});
 }
 
 }  // namespace braid

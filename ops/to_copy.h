@@ -27,18 +27,18 @@ class ToCopy final : public Node {
 
   explicit ToCopy(NodeParts parts);
   std::string ToString() const override;
-  Values Lower(GraphBuilder& builder, const Values& arguments) const override;
+  Values Lower(GraphBuilder& builder, Operands operand) const override;
 
  private:
   Options options_;
 };
 
-/// aten::copy_ between braid tensors: the source, expanded to the destination, which the write then casts.
+/// aten::copy_ between braid tensors: the source, expanded to the destination and cast to its dtype.
 class CopyInto final : public Node {
  public:
   using Node::Node;
   static const Operator& op();
-  Values Lower(GraphBuilder& builder, const Values& arguments) const override;
+  Values Lower(GraphBuilder& builder, Operands operand) const override;
 };
 
 }  // namespace braid

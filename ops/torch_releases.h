@@ -13,6 +13,17 @@ inline bool asks_for_timing(c10::EventFlag flag) {
   return (static_cast<unsigned>(flag) & static_cast<unsigned>(kTimingEvent)) != 0;
 }
 
+/// Whether nothing else holds the storage, apart from a Python object of its own that nothing holds. In a release that
+/// cannot tell, such an object counts as a holder.
+template <class Storage>
+bool is_last_reference(const Storage& storage) {
+  const auto* python = storage.unsafeGetStorageImpl()->pyobj_slot();
+  if constexpr (requires { python->has_unique_reference(); }) {
+    if (storage.use_count() == 2) return python->has_unique_reference();
+  }
+  return storage.use_count() == 1;
+}
+
 /// A TensorIterator that makes its own outputs. Releases with named tensors, such as 2.11, also pass their names.
 struct IteratorWithOwnOutputs : at::TensorIteratorBase {
   /// Afterwards, maybe_get_output must return it.

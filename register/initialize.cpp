@@ -1,5 +1,7 @@
 #include <unistd.h>
 
+#include "backend/cpu/cpu_target.h"
+#include "backend/cuda/cuda_target.h"
 #include "backend/plan/planner.h"
 #include "backend/record/recorder.h"
 #include "backend/target/target.h"
@@ -13,7 +15,19 @@ struct PlannerStopper {
   ~PlannerStopper() { stop_planner(); }
 };
 
+/// An error cannot leave an initializer, so a bad variable gives the CPU here, and is raised at first use.
+Target& choose_target() {
+#if BRAID_WITH_CUDA
+  try {
+    if (options().target == TargetKind::Cuda) return cuda_target();
+  } catch (const c10::Error&) {  // NOLINT(bugprone-empty-catch)
+  }
+#endif
+  return *new CpuTarget;  // leaked: tensors outlive static destructors
+}
+
 bool initialize() {
+  use_target(choose_target());
   if (gettid() == getpid()) {
     thread_local const PlannerStopper stopper;
   } else {
@@ -49,14 +63,6 @@ bool initialize() {
 
 torch::Library& library_for(const char* name_space, c10::DispatchKey key) {
   return *new torch::Library(torch::Library::IMPL, name_space, key, __FILE__, __LINE__);
-}
-
-bool registers_for_cuda() {
-  try {
-    return on_cuda();
-  } catch (const c10::Error&) {
-    return false;
-  }
 }
 
 }  // namespace braid

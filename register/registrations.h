@@ -10,9 +10,6 @@ namespace braid {
 /// A library of kernels for one dispatch key, which lives as long as the process.
 torch::Library& library_for(const char* name_space, c10::DispatchKey key);
 
-/// The target to register for. Bad variables are reported at first use, since an error cannot leave an initializer.
-bool registers_for_cuda();
-
 void register_device();
 void register_storage_ops(torch::Library& aten);
 void register_copy_ops(torch::Library& aten);

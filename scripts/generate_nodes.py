@@ -13,7 +13,7 @@ import torchgen
 import yaml
 from torchgen import local
 from torchgen.api.types import DispatcherSignature
-from torchgen.model import Argument, BaseTy, BaseType, FunctionSchema, OperatorName, OptionalType
+from torchgen.model import Argument, BaseTy, BaseType, FunctionSchema, ListType, OperatorName, OptionalType, Type
 
 ROLES = ("Attribute", "Size", "Operand", "Alpha", "Exponent", "Divisor")
 SHAPE_RULES = (
@@ -190,20 +190,68 @@ def forms_of(entry: Entry) -> list[tuple[str, AtenOp]]:
     return [("functional", entry.functional)] + ([("in_place", entry.in_place)] if entry.in_place else [])
 
 
-LOWER = "Lower(GraphBuilder& builder, const Values& arguments) const"
+LOWER = "Lower(GraphBuilder& builder, Operands operand) const"
+
+# How a node holds an attribute of each schema type.
+ATTRIBUTE_TYPES = {
+    BaseTy.int: "int64_t",
+    BaseTy.SymInt: "int64_t",
+    BaseTy.float: "double",
+    BaseTy.bool: "bool",
+    BaseTy.str: "std::string",
+    BaseTy.Scalar: "c10::Scalar",
+    BaseTy.ScalarType: "c10::ScalarType",
+    BaseTy.Layout: "c10::Layout",
+    BaseTy.Device: "c10::Device",
+    BaseTy.MemoryFormat: "c10::MemoryFormat",
+}
+
+
+def attribute_type(kind: Type) -> str:
+    if isinstance(kind, OptionalType):
+        return f"std::optional<{attribute_type(kind.elem)}>"
+    if isinstance(kind, ListType):
+        return f"std::vector<{attribute_type(kind.elem)}>"
+    if not isinstance(kind, BaseType) or kind.name not in ATTRIBUTE_TYPES:
+        raise DeclarationError(f"no node can hold an attribute of type '{kind}'")
+    return ATTRIBUTE_TYPES[kind.name]
+
+
+def attributes_of(entry: Entry) -> list[Argument]:
+    """The arguments that are part of the node, and so the same in every run of a plan."""
+    arguments = zip(arguments_of(entry.functional.schema), entry.roles, strict=True)
+    pinned = [argument for argument, role in arguments if role == "Attribute"]
+    return [a for a in pinned if not a.type.is_tensor_like() and not a.type.is_generator_like()]
+
+
+def non_native_signature(schema: FunctionSchema) -> str:
+    parameters = ["GraphBuilder& builder"]
+    for argument in arguments_of(schema):
+        kind = "GraphBuilder::Value" if argument.type.is_tensor_like() else f"const {attribute_type(argument.type)}&"
+        parameters.append(f"{kind} {argument.name}")
+    return f"GraphBuilder::Value {schema.name}({', '.join(parameters)})"
+
+
+def define_non_native(schema: FunctionSchema) -> str:
+    inputs = ", ".join(a.name for a in arguments_of(schema) if a.type.is_tensor_like())
+    attributes = ", ".join(f'{{"{a.name}", {a.name}}}' for a in arguments_of(schema) if not a.type.is_tensor_like())
+    call = f'builder.non_native("{schema.name}", {{{inputs}}}, {{{attributes}}})'
+    return f"\n{non_native_signature(schema)} {{\n  return {call};\n}}\n"
+
+
+def declare_node(entry: Entry) -> str:
+    name = class_name(entry.functional.schema)
+    members = [f"explicit {name}(NodeParts parts);"]
+    members += [f"static const Operator& {form}();" for form, _ in forms_of(entry)]
+    members += [f"Values {LOWER} override;"]
+    members += [f"const {attribute_type(a.type)} {a.name};" for a in attributes_of(entry)]
+    body = "".join(f"  {member}\n" for member in members)
+    return f"\nclass {name} final : public Node {{\n public:\n{body}}};\n"
 
 
 def write_header(non_native: list[FunctionSchema], entries: list[Entry]) -> str:
-    classes = [
-        (class_name(schema), f'{class_name(schema)}() : Node({{"{schema.name}"}}) {{}}') for schema in non_native
-    ]
-    for entry in entries:
-        accessors = "".join(f"\n  static const Operator& {form}();" for form, _ in forms_of(entry))
-        classes.append((class_name(entry.functional.schema), f"using Node::Node;{accessors}"))
-    body = "".join(
-        f"\nclass {name} final : public Node {{\n public:\n  {members}\n  Values {LOWER} override;\n}};\n"
-        for name, members in classes
-    )
+    body = "".join(f"\n{non_native_signature(schema)};\n" for schema in non_native)
+    body += "".join(declare_node(entry) for entry in entries)
     return f'{BANNER}#pragma once\n\n#include "ops/operator.h"\n\nnamespace braid::nodes {{\n{body}\n}}\n'
 
 
@@ -228,13 +276,14 @@ def define_node(entry: Entry) -> str:
             f'  static const Operator& op = declare("aten::{op.schema.name.name}", "{op.schema.name.overload_name}", '
             f"make_node<{name}>, {shape_rule(entry)}, {flags}, {{{roles}}});\n  return op;\n}}\n"
         )
-    count = len(schema.arguments.flat_positional)
-    positional = ", ".join(f"arguments[{i}]" for i in range(count))
-    keywords = ", ".join(
-        f'{{"{a.name}", arguments[{count + i}]}}' for i, a in enumerate(schema.arguments.flat_kwarg_only)
+    attributes = attributes_of(entry)
+    initializers = "".join(f', {a.name}(unbox<{attribute_type(a.type)}>(attribute("{a.name}")))' for a in attributes)
+    text += f"\n{name}::{name}(NodeParts parts) : Node(std::move(parts)){initializers} {{}}\n"
+    values = ", ".join(
+        f"constant(builder, {a.name})" if a in attributes else f"operand({i})"
+        for i, a in enumerate(arguments_of(schema))
     )
-    body = f"return lower(builder, functional(), {{{positional}}}, {{{keywords}}});"
-    return f"{text}\nNode::Values {name}::{LOWER} {{\n  {body}\n}}\n"
+    return f"{text}\nNode::Values {name}::{LOWER} {{\n  return lower(builder, functional(), {{{values}}});\n}}\n"
 
 
 # Out of line, which keeps the generated file quick to compile.
@@ -247,10 +296,19 @@ C10_NOINLINE const Operator& declare(const char* name, const char* overload, std
   return *new Operator(name, overload, {make, rule, can_probe, is_fusible, is_in_place, roles});
 }
 
+template <class T>
+C10_NOINLINE T unbox(const c10::IValue& attribute) {
+  return attribute.to<T>();
+}
+
+template <class T>
+C10_NOINLINE GraphBuilder::Value constant(GraphBuilder& builder, const T& attribute) {
+  return builder.constant(attribute);
+}
+
 C10_NOINLINE Node::Values lower(GraphBuilder& builder, const Operator& op,
-                                std::initializer_list<GraphBuilder::Value> positional,
-                                std::initializer_list<std::pair<const char*, GraphBuilder::Value>> keywords) {
-  return builder.builtin(op.schema(), positional, {keywords.begin(), keywords.end()}, /*fusible=*/true);
+                                std::initializer_list<GraphBuilder::Value> arguments) {
+  return builder.builtin(op.schema(), arguments);
 }
 
 }
@@ -262,10 +320,7 @@ def write_nodes(non_native: list[FunctionSchema], entries: list[Entry]) -> str:
     text = BANNER + '#include "ops/generated_nodes.h"\n\n#include <ATen/core/Tensor.h>\n'
     text += "".join(f"#include <ATen/ops/{name}_meta_dispatch.h>\n" for name in structured)
     text += '\n#include "ops/shape_rules.h"\n\nnamespace braid::nodes {\n' + NODE_HELPERS
-    for schema in non_native:
-        inputs = ", ".join(f"arguments[{i}]" for i in range(len(arguments_of(schema))))
-        text += f"\nNode::Values {class_name(schema)}::{LOWER} {{\n"
-        text += f'  return {{builder.non_native("{schema.name}", {{{inputs}}})}};\n}}\n'
+    text += "".join(define_non_native(schema) for schema in non_native)
     return text + "".join(define_node(entry) for entry in entries) + "\n}\n"
 
 

@@ -4,7 +4,7 @@
 #include <ATen/core/function.h>
 
 #include "backend/archive/archive_source.h"
-#include "backend/target/target.h"
+#include "backend/target/backing.h"
 #include "include/braid/archive.h"
 #include "lowering/torchscript/read_archive.h"
 

@@ -6,8 +6,8 @@
 #include <iomanip>
 #include <limits>
 
-#include "backend/record/generator.h"
 #include "backend/storage/lazy_buffer.h"
+#include "backend/target/target.h"
 
 namespace braid {
 namespace {
@@ -122,7 +122,7 @@ class Comparison {
 
 }  // namespace
 
-Nudge::Nudge(int trial) : generator_(new_backing_generator()), direction_(trial % 2 == 0 ? 1 : -1) {
+Nudge::Nudge(int trial) : generator_(target().new_generator()), direction_(trial % 2 == 0 ? 1 : -1) {
   generator_.set_current_seed(trial / 2);
 }
 

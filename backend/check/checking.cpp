@@ -45,13 +45,15 @@ std::vector<Output> outputs_of(const Trace& trace, const PlanStep& step) {
     }
     return outputs;
   }
-  const auto& builtin = std::get<Builtin>(step.action);
-  const Call& call = *trace.entries[builtin.position].call;
-  for (size_t k = 0; k < builtin.operands.size(); ++k) {
-    if (builtin.written[k]) outputs.push_back({builtin.operands[k], call.operands[k].dtype});
+  const auto& call = std::get<CallStep>(step.action);
+  const Operator& op = *trace.entries[call.position].call->op;
+  for (const Operand& operand : call.operands) {
+    if (operand.is_written) outputs.push_back({operand.view.buffer, operand.view.dtype});
   }
-  for (size_t k = 0; k < builtin.results.size(); ++k)
-    outputs.push_back({builtin.results[k], call.results[k].dtype, k == 0 || call.op->is_declared()});
+  for (size_t k = 0; k < call.results.size(); ++k) {
+    const View& result = call.results[k];
+    if (result.buffer >= 0) outputs.push_back({result.buffer, result.dtype, k == 0 || op.is_declared()});
+  }
   return outputs;
 }
 
@@ -59,7 +61,7 @@ std::set<int> positions_of(const Plan& plan, const PlanStep& step) {
   const auto* kernel = std::get_if<KernelCall>(&step.action);
   std::set<int> positions;
   for (const int position :
-       kernel != nullptr ? kernel->positions : std::vector{std::get<Builtin>(step.action).position}) {
+       kernel != nullptr ? kernel->positions : std::vector{std::get<CallStep>(step.action).position}) {
     positions.insert(position);
     if (const auto others = plan.absorbed.find(position); others != plan.absorbed.end())
       positions.insert(others->second.begin(), others->second.end());
@@ -68,13 +70,17 @@ std::set<int> positions_of(const Plan& plan, const PlanStep& step) {
 }
 
 bool may_use_tf32(const Trace& trace, const PlanStep& step) {
-  return std::holds_alternative<Builtin>(step.action) &&
-         trace.settings.matmul_and_convolution[0] == at::Float32Precision::TF32;
+  if (trace.settings.matmul_and_convolution[0] != at::Float32Precision::TF32) return false;
+  const auto* kernel = std::get_if<KernelCall>(&step.action);
+  // A kernel that stands for a product too takes that product's result from a call.
+  return kernel == nullptr || std::ranges::any_of(kernel->positions, [&](int position) {
+           return !trace.entries[position].call->op->declared.is_fusible;
+         });
 }
 
 c10::Storage copy_of(const c10::Storage& storage) {
   const auto bytes = static_cast<int64_t>(storage.nbytes());
-  c10::Storage copy = allocate_backing(bytes);
+  c10::Storage copy = target().allocate(bytes);
   elements_of(copy, bytes, c10::kByte).copy_(elements_of(storage, bytes, c10::kByte));
   return copy;
 }

@@ -1,9 +1,9 @@
 #include "backend/check/plan_check.h"
 
+#include <ATen/ops/from_blob.h>
 #include <c10/util/ScopeExit.h>
 
-#include "backend/cuda/replay/gpu.h"
-#include "backend/execute/arguments.h"
+#include "backend/execute/builtin.h"
 #include "backend/plan/lower_trace.h"
 #include "backend/storage/lazy_buffer.h"
 #include "backend/target/target.h"
@@ -56,8 +56,9 @@ void call_nudged(Execution& execution, int position, Nudge& nudge, bool in_float
                                                                   : nudge(own.back()));
   }
   torch::jit::Stack stack;
-  rebuild_arguments(
-      trace, position, [&](size_t k) { return nudged[k]; }, stack);
+  Builtin::as_recorded(trace, position)
+      .bind_arguments(
+          trace, [&](size_t k) { return nudged[k]; }, stack);
   call.op->handle.callBoxed(stack);
   for (size_t k = 0; k < own.size(); ++k) {
     if (call.is_written[k] && !own[k].is_same(nudged[k])) own[k].copy_(nudged[k]);
@@ -159,12 +160,10 @@ bool PlanCheck::run_beside(Execution& reference) {
   const Plan& plan = planned_.plan;
   Execution beside(trace_, plan, values_, start_again());
   beside.zero_new_buffers();
-  c10::Storage scalar_table;
-  if (gpu() != nullptr) {
-    scalar_table = allocate_backing(std::ssize(beside.scalars()) * static_cast<int64_t>(sizeof(int64_t)));
-    gpu()->copy(scalar_table.mutable_data(), beside.scalars().data(), scalar_table.nbytes());
-    beside.run_on(*gpu(), static_cast<const int64_t*>(scalar_table.data()));
-  }
+  const at::Tensor scalars =
+      at::from_blob(const_cast<int64_t*>(beside.scalars().data()), std::ssize(beside.scalars()), c10::kLong)
+          .to(target().device(), c10::kLong, /*non_blocking=*/true);
+  beside.read_scalars_at(scalars.const_data_ptr<int64_t>());
   // By buffer, the ops that went into it and whose results have not been compared.
   std::vector<std::set<int>> unverified(plan.buffers.size());
   bool passes = true;

@@ -10,9 +10,7 @@
 
 namespace braid {
 
-class Gpu;
-
-/// One run of a plan on one trace. A step that fails does not stop the run. Builtins that depend on it are skipped,
+/// One run of a plan on one trace. A step that fails does not stop the run. Calls that depend on it are skipped,
 /// and for kernels zeros stand in for its results.
 class Execution {
  public:
@@ -28,19 +26,16 @@ class Execution {
 
   /// The kernels' scalars, on the host.
   const std::vector<int64_t>& scalars() const { return scalars_; }
-  /// From now on kernels read them at this address instead, and matrix products go to the GPU's own library.
-  void run_on(Gpu& gpu, const int64_t* scalars) {
-    multiplier_ = &gpu;
-    scalar_address_ = scalars;
-  }
-  const int64_t* scalar_address() const { return scalar_address_; }
+  /// From now on kernels read them at this address instead, which is in the device's memory.
+  void read_scalars_at(const int64_t* address) { device_scalars_ = address; }
+  const int64_t* scalar_address() const { return device_scalars_ != nullptr ? device_scalars_ : scalars_.data(); }
 
   /// Runs steps, catching their failures and releasing buffers after their last use.
   void run(size_t begin, size_t end);
   /// The same, but the first failure is thrown.
   void run_or_throw(size_t begin, size_t end);
 
-  /// Runs one step and lets it throw. A builtin whose result already has a buffer writes into it.
+  /// Runs one step and lets it throw. A call whose result already has a buffer writes into it.
   void run_step(const PlanStep& step);
   void release_buffers(const PlanStep& step);
 
@@ -49,11 +44,14 @@ class Execution {
 
   /// From now on its launches go into a CUDA graph, and run nothing.
   void expect_capture() { is_captured_ = true; }
+  bool is_captured() const { return is_captured_; }
 
   HostNumbers& host_numbers() { return host_numbers_; }
 
   /// Allocates the buffer if it has no storage yet.
   c10::Storage& ensure(int buffer);
+  /// Before a call that allocates for itself, so that keeping memory for later steps never raises the peak.
+  void free_spares() { spares_.clear(); }
   c10::Storage& storage(int buffer) { return buffers_[buffer]; }
   const std::vector<c10::Storage>& storages() const { return buffers_; }
 
@@ -76,10 +74,7 @@ class Execution {
   c10::Storage take_spare(int64_t bytes);
   void launch(const KernelCall& call);
   void report_bad_index(te::IndexSource source, int64_t index);
-  void call_builtin(const Builtin& builtin);
-  void move_arguments_to_host(const Trace::Entry& entry);
-  void keep_results(const Builtin& builtin);
-  void keep_result(const at::Tensor& result, const Layout& layout, int buffer);
+  void make_call(const CallStep& call);
   /// Whether a step that ran out of memory can be tried again.
   bool can_repeat(const PlanStep& step) const;
   /// Takes the exception that is being handled.
@@ -90,15 +85,13 @@ class Execution {
   c10::IntArrayRef values_;
   std::vector<c10::Storage> buffers_, spares_;
   std::vector<int64_t> scalars_;
-  const int64_t* scalar_address_;
-  Gpu* multiplier_ = nullptr;
+  const int64_t* device_scalars_ = nullptr;
   bool is_captured_ = false, zeroes_new_buffers_ = false, has_missing_values_ = false;
   HostNumbers host_numbers_;
   std::vector<Damage> earlier_damage_;
   Failures failures_;
   std::optional<ErrorFlow> error_flow_;
   std::shared_ptr<Fault> out_of_memory_;
-  torch::jit::Stack stack_;
 };
 
 }  // namespace braid

@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "backend/explain/explain_plan.h"
-#include "backend/record/recorder.h"
 #include "backend/storage/recorder_lock.h"
 #include "backend/target/target.h"
 
@@ -54,7 +53,7 @@ class Collector {
     plan.compiles.insert(plan.compiles.end(), run.compiles.begin(), run.compiles.end());
     for (size_t k = 0; k < plan.steps.size(); ++k) {
       plan.steps[k].seconds += run.steps[k].seconds;
-      plan.steps[k].bytes += bytes_moved(run.trace, run.plan, run.plan.steps[k], run.values);
+      plan.steps[k].bytes += bytes_moved(run.plan, run.plan.steps[k], run.values);
       if (!run.steps[k].obstacle.empty()) ++plan.steps[k].uncaptured[run.steps[k].obstacle];
     }
     return place;
@@ -101,7 +100,10 @@ struct AwaitingLine {
 };
 thread_local std::vector<AwaitingLine> awaiting_line;
 
-void add_with_line() {
+}  // namespace
+
+void note_python_line() {
+  if (awaiting_line.empty()) return;
   const std::vector<AwaitingLine> additions = std::exchange(awaiting_line, {});
   const std::vector<SourceLine> stack = python_stack();
   const RecorderLock lock;
@@ -112,19 +114,9 @@ void add_with_line() {
   }
 }
 
-void await_line(AwaitingLine addition) {
-  awaiting_line.push_back(std::move(addition));
-  RecorderLock::call_after_release(&add_with_line);
-}
-
-}  // namespace
-
 int64_t start_explaining(CodeFolders folders) {
   static int64_t last_number = 0;
   const RecorderLock lock;
-  flush("an explain block begins");
-  // Or its graphs would run unplanned, and beside a compiler.
-  wait_for_planner();
   collectors().try_emplace(++last_number, std::move(folders));
   detail::is_explaining = true;
   return last_number;
@@ -146,30 +138,34 @@ Explanation stop_explaining(int64_t number) {
 void explain_flush(const RunMeasures& run) {
   const double seconds = std::transform_reduce(run.steps.begin(), run.steps.end(), 0.0, std::plus(),
                                                [](const RunMeasures::Step& step) { return step.seconds; });
+  const RecorderLock lock;
   for (auto& [number, collector] : collectors()) {
-    await_line({number, [seconds, reason = std::string(run.trace.flush_reason), plan = collector.add_run(run, seconds)](
-                            Explanation& explanation, UserLine line) {
-                  add_at_place(explanation.flushes, {std::move(line), reason, plan}, seconds);
-                }});
+    awaiting_line.push_back({number, [seconds, reason = std::string(run.trace.flush_reason),
+                                      plan = collector.add_run(run, seconds)](Explanation& explanation, UserLine line) {
+                               add_at_place(explanation.flushes, {std::move(line), reason, plan}, seconds);
+                             }});
   }
 }
 
 void ExplainedImmediateOp::start(const Operator& op) {
-  wait_for_backing_device();
+  target().synchronize();
   op_ = &op;
   start_ = std::chrono::steady_clock::now();
 }
 
 void ExplainedImmediateOp::report() const {
-  wait_for_backing_device();
+  target().synchronize();
   const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
-  const RecorderLock lock;
-  for (const auto& [number, collector] : collectors()) {
-    await_line(
-        {number, [seconds, name = op_->name(), reason = why_at_once(*op_)](Explanation& explanation, UserLine line) {
-           add_at_place(explanation.immediate_ops, {std::move(line), name, reason}, seconds);
-         }});
+  {
+    const RecorderLock lock;
+    for (const auto& [number, collector] : collectors()) {
+      awaiting_line.push_back(
+          {number, [seconds, name = op_->name(), reason = why_at_once(*op_)](Explanation& explanation, UserLine line) {
+             add_at_place(explanation.immediate_ops, {std::move(line), name, reason}, seconds);
+           }});
+    }
   }
+  note_python_line();
 }
 
 }  // namespace braid

@@ -5,7 +5,7 @@
 
 #include "backend/explain/explain_report.h"
 
-/// The explanations that are being collected. The trace belongs to the process, so each sees the work of all threads.
+/// The explanations that are being collected. Each sees the work of all threads.
 namespace braid {
 
 namespace detail {
@@ -13,7 +13,7 @@ inline std::atomic<bool> is_explaining{false};
 }
 inline bool is_explaining() { return detail::is_explaining.load(std::memory_order_relaxed); }
 
-/// Runs pending work and waits for the planner, then starts to collect. Returns the explanation's number.
+/// Starts to collect. Returns the explanation's number.
 int64_t start_explaining(CodeFolders folders);
 /// A copy of what has been collected so far.
 Explanation read_explanation(int64_t number);
@@ -36,8 +36,11 @@ struct RunMeasures {
   c10::ArrayRef<Compile> compiles;
 };
 
-/// Adds a flush to every open explanation. The caller holds the RecorderLock.
+/// Adds a flush to every open explanation. It counts once this thread has called `note_python_line`.
 void explain_flush(const RunMeasures& run);
+/// Gives the Python line to what this thread has just added, if anything. It takes the GIL, so the caller holds no
+/// lock.
+void note_python_line();
 
 /// Lasts while an op runs at once, from after any flush that it forced, and adds it to every open explanation.
 class ExplainedImmediateOp {

@@ -28,7 +28,7 @@ struct CodeFolders {
 };
 
 /// This thread's Python frames, innermost first; none on a thread that Python does not know.
-/// It takes the GIL, so it must not be called under the RecorderLock.
+/// It takes the GIL, so it must not be called under any of Braid's locks.
 std::vector<SourceLine> python_stack();
 
 UserLine find_user_line(const std::vector<SourceLine>& stack, const CodeFolders& folders);

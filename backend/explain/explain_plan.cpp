@@ -44,8 +44,8 @@ Explanation::Step describe_step(const PlanStep& step) {
                  .source = kernel->executable->source(),
                  .launches = kernel->executable->launches()};
   } else {
-    const auto& builtin = std::get<Builtin>(step.action);
-    described = {.is_kernel = false, .ops = {builtin.position}, .refusal = builtin.refusal};
+    const auto& call = std::get<CallStep>(step.action);
+    described = {.is_kernel = false, .ops = {call.position}, .refusal = call.refusal};
   }
   for (const BufferUse& use : step.uses) {
     std::vector<int64_t>& list = use.writes ? described.writes : described.reads;
@@ -55,11 +55,13 @@ Explanation::Step describe_step(const PlanStep& step) {
 }
 
 /// Broadcast elements count once.
-int64_t distinct_bytes(const Layout& layout) {
-  if (!layout.defined()) return 0;
-  auto bytes = static_cast<int64_t>(c10::elementSize(layout.dtype));
-  for (size_t d = 0; d < layout.sizes.size(); ++d)
-    bytes *= layout.strides[d] == 0 ? std::min<int64_t>(layout.sizes[d], 1) : layout.sizes[d];
+int64_t distinct_bytes(const View& view, c10::IntArrayRef values) {
+  if (view.buffer < 0) return 0;
+  auto bytes = static_cast<int64_t>(c10::elementSize(view.dtype));
+  for (size_t d = 0; d < view.sizes.size(); ++d) {
+    const int64_t size = view.sizes[d].in(values);
+    bytes *= view.strides[d].is(0) ? std::min<int64_t>(size, 1) : size;
+  }
   return bytes;
 }
 
@@ -84,13 +86,12 @@ size_t size_in_bytes(const Explanation::Plan& plan) {
   return bytes;
 }
 
-int64_t bytes_moved(const Trace& trace, const Plan& plan, const PlanStep& step, c10::IntArrayRef values) {
+int64_t bytes_moved(const Plan& plan, const PlanStep& step, c10::IntArrayRef values) {
   int64_t total = 0;
-  if (const auto* builtin = std::get_if<Builtin>(&step.action)) {
-    const Call& call = *trace.entries[builtin->position].call;
-    for (size_t k = 0; k < call.operands.size(); ++k)
-      total += distinct_bytes(call.operands[k]) * (call.is_written[k] ? 2 : 1);
-    for (const Layout& result : call.results) total += distinct_bytes(result);
+  if (const auto* call = std::get_if<CallStep>(&step.action)) {
+    for (const Operand& operand : call->operands)
+      total += distinct_bytes(operand.view, values) * (operand.is_written ? 2 : 1);
+    for (const View& result : call->results) total += distinct_bytes(result, values);
     return total;
   }
   std::map<std::pair<int, bool>, int64_t> by_buffer;

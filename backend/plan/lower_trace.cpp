@@ -1,5 +1,6 @@
 #include "backend/plan/lower_trace.h"
 
+#include "backend/execute/builtin.h"
 #include "ops/generated_nodes.h"
 
 namespace braid {
@@ -7,123 +8,194 @@ namespace {
 
 using Value = GraphBuilder::Value;
 
-std::vector<Buffer> buffers_of(const Trace& trace) {
-  std::vector<Buffer> buffers;
-  buffers.reserve(trace.slots.size());
-  for (const Trace::Slot& slot : trace.slots) buffers.push_back({slot.bytes, slot.is_input, slot.is_live});
-  return buffers;
-}
-
-Builtin builtin_of(const Trace& trace, int position) {
-  const Trace::Entry& entry = trace.entries[position];
-  Builtin builtin{position, {}, {}, entry.call->is_written};
-  for (const Trace::Operand& operand : trace.operands_of(entry)) builtin.operands.push_back(operand.slot);
-  for (int k = 0; k < std::ssize(entry.call->results); ++k) builtin.results.push_back(entry.first_result + k);
-  return builtin;
-}
-
-class TraceLowering {
+/// Reads the views of a trace's ops, one op after another, from a list like that of Trace::collect_dims.
+template <class Dim>
+class ViewReader {
  public:
-  TraceLowering(const Trace& trace, std::vector<Buffer> buffers, const Sym* dims)
-      : trace_(trace), builder_(std::move(buffers)), next_dim_(dims) {}
+  struct Views {
+    std::vector<Operand> operands;
+    /// One for each return value.
+    std::vector<View> results;
+  };
 
-  Graph run() {
-    for (int position = 0; position < std::ssize(trace_.entries); ++position) lower(position);
-    return builder_.finish();
+  ViewReader(const Trace& trace, const Dim* dims) : trace_(trace), dims_(dims), next_(dims + trace.slots.size()) {}
+
+  std::vector<Buffer> buffers() const {
+    std::vector<Buffer> buffers;
+    buffers.reserve(trace_.slots.size());
+    for (const Trace::Slot& slot : trace_.slots)
+      buffers.push_back({dims_[buffers.size()], slot.is_input, slot.is_live});
+    return buffers;
+  }
+
+  Views read(const Trace::Entry& entry) {
+    const Call& call = *entry.call;
+    Views views;
+    views.operands.reserve(call.operands.size());
+    for (size_t k = 0; k < call.operands.size(); ++k)
+      views.operands.push_back({take_view(call.operands[k], trace_.operands_of(entry)[k].slot), call.is_written[k]});
+    views.results.reserve(call.returns.size());
+    for (const Return& value : call.returns) {
+      if (value.kind == Return::Kind::Fresh) {
+        views.results.push_back(
+            take_view(call.results[value.index], entry.first_result + static_cast<int>(value.index)));
+      } else {
+        views.results.emplace_back();
+      }
+    }
+    for (Operand& operand : views.operands) operand.view.offset = *next_++;
+    return views;
   }
 
  private:
   View take_view(const Layout& layout, int buffer) {
-    const size_t rank = layout.sizes.size();
-    View view{buffer,
-              layout.dtype,
-              Syms(next_dim_, next_dim_ + rank),
-              Syms(next_dim_ + rank, next_dim_ + 2 * rank),
-              0,
-              layout.is_conj || layout.is_neg};
-    next_dim_ += 2 * rank;
-    return view;
+    const Dim* sizes = next_;
+    const Dim* strides = sizes + layout.sizes.size();
+    next_ = strides + layout.sizes.size();
+    return {buffer, layout.dtype, Syms(sizes, strides), Syms(strides, next_), 0, layout.is_conj, layout.is_neg};
   }
 
-  void write(const View& view, Value value) {
-    builder_.storage(view.buffer) =
-        scatter_write_.Lower(builder_, {builder_.storage(view.buffer), value, builder_.handle(view)})[0];
+  const Trace& trace_;
+  const Dim* dims_;
+  const Dim* next_;
+};
+
+/// Follows what each buffer holds as the ops are lowered, and so turns reads and writes into edges.
+class BufferContents {
+ public:
+  BufferContents(GraphBuilder& builder, size_t buffers) : builder_(builder), contents_(buffers) {}
+
+  Value storage(int buffer) {
+    Value& storage = contents_[buffer].storage;
+    if (storage == nullptr) storage = nodes::storage(builder_, buffer);
+    return storage;
   }
 
-  Node::Values lower_arguments(const Trace::Entry& entry, const Node::Values& operands) {
-    using Kind = Argument::Kind;
-    Node::Values values;
-    auto operand = operands.begin();
-    auto scalar = static_cast<int>(entry.first_scalar);
-    for (const Argument& argument : entry.call->arguments) {
-      if (argument.kind == Kind::Tensor) {
-        values.push_back(*operand++);
-      } else if (argument.kind == Kind::Tensors || argument.kind == Kind::OptionalTensors) {
-        Node::Values elements;
-        for (const bool present : argument.is_present) elements.push_back(present ? *operand++ : builder_.constant({}));
-        values.push_back(builder_.list(elements, argument.kind == Kind::OptionalTensors));
-      } else if (argument.kind == Kind::Number || argument.kind == Kind::HostTensor) {
-        const Node::Values attributes{builder_.handle(ScalarRef{scalar++, argument.dtype}),
-                                      builder_.constant(argument.kind == Kind::HostTensor)};
-        values.push_back(scalar_input_.Lower(builder_, attributes)[0]);
-      } else {
-        values.push_back(builder_.constant(argument.constant));
-      }
+  Value read(const View& view) {
+    const Contents& known = contents_[view.buffer];
+    const std::vector<int64_t> code = view.encode();
+    return known.latest_view == code ? known.latest : nodes::strided_read(builder_, storage(view.buffer), code);
+  }
+
+  /// A new tensor is all that its buffer holds.
+  void create(const View& view, Value result) { contents_[view.buffer] = {result, result, view.encode()}; }
+
+  void overwrite(const View& view, Value result) {
+    const Contents& known = contents_[view.buffer];
+    if (known.storage == known.latest && known.latest_view == view.encode()) return create(view, result);
+    Value after = nodes::scatter_write(builder_, storage(view.buffer), result, view.buffer);
+    contents_[view.buffer] = {after, result, view.encode()};
+  }
+
+  /// For a write whose values are no result of the op.
+  void change(int buffer, Value any_result) {
+    contents_[buffer] = {nodes::written_by(builder_, storage(buffer), any_result, buffer)};
+  }
+
+ private:
+  struct Contents {
+    Value storage = nullptr;
+    /// The tensor that was last written to it, if that is a value of the graph, and where it lies.
+    Value latest = nullptr;
+    std::vector<int64_t> latest_view = {};
+  };
+
+  GraphBuilder& builder_;
+  std::vector<Contents> contents_;
+};
+
+class TraceLowering {
+ public:
+  TraceLowering(const Trace& trace, c10::ArrayRef<Sym> dims)
+      : trace_(trace),
+        views_(trace, dims.data()),
+        builder_(views_.buffers()),
+        contents_(builder_, trace.slots.size()) {}
+
+  Graph run(c10::ArrayRef<Pattern> patterns) {
+    for (int position = 0; position < std::ssize(trace_.entries); ++position) lower(position);
+    for (int slot = 0; slot < std::ssize(trace_.slots); ++slot) {
+      if (trace_.slots[slot].is_live) builder_.add_output(contents_.storage(slot));
     }
-    return values;
+    return builder_.finish(patterns);
+  }
+
+ private:
+  Value lower_argument(int position, size_t argument, const Input& input, const std::vector<Operand>& operands) {
+    if (const auto* tensor = std::get_if<TensorRef>(&input)) return contents_.read(operands[tensor->operand].view);
+    if (const auto* generator = std::get_if<GeneratorRef>(&input))
+      return nodes::generator_input(builder_, generator->index);
+    if (const auto* scalar = std::get_if<ScalarRef>(&input))
+      return nodes::scalar_input(builder_, scalar->index, scalar->dtype, static_cast<int64_t>(scalar->form));
+    if (const auto* list = std::get_if<TensorListRef>(&input)) {
+      Node::Values elements;
+      for (const int operand : list->operands)
+        elements.push_back(operand < 0 ? builder_.missing_tensor() : contents_.read(operands[operand].view));
+      return builder_.list(elements, list->has_optional_elements);
+    }
+    // Only what is part of the node's structure is the same in every run: see Call::structure.
+    const Operator& op = *trace_.entries[position].call->op;
+    if (op.is_declared() && op.role(argument) != Role::Size) return builder_.constant(std::get<c10::IValue>(input));
+    if (trace_.entries[position].call->arguments[argument].kind == Argument::Kind::Generator)
+      return builder_.constant({});
+    return nodes::attribute_input(builder_, position, static_cast<int64_t>(argument));
   }
 
   void lower(int position) {
-    const Trace::Entry& entry = trace_.entries[position];
-    const Call& call = *entry.call;
-    Builtin recorded = builtin_of(trace_, position);
-    std::vector<View> operands;
-    std::vector<View> results;
-    for (size_t k = 0; k < call.operands.size(); ++k)
-      operands.push_back(take_view(call.operands[k], recorded.operands[k]));
-    for (size_t k = 0; k < call.results.size(); ++k) results.push_back(take_view(call.results[k], recorded.results[k]));
-    Node::Values reads;
-    for (View& view : operands) {
-      view.offset = *next_dim_++;
-      reads.push_back(strided_read_.Lower(builder_, {builder_.storage(view.buffer), builder_.handle(view)})[0]);
+    const Call& call = *trace_.entries[position].call;
+    const bool is_in_place = call.op->declared.is_in_place;
+    ViewReader<Sym>::Views views = views_.read(trace_.entries[position]);
+    const Builtin recorded = Builtin::as_recorded(trace_, position);
+    const Node::Values results = call.node->Lower(builder_, [&](size_t argument) {
+      return lower_argument(position, argument, recorded.arguments()[argument], views.operands);
+    });
+
+    GraphBuilder::Facts facts{position, call.op->name(), call.promoted, is_in_place, call.is_random, {}, views.results};
+    if (is_in_place) facts.results = {views.operands[0].view};
+    for (int k = 0; k < std::ssize(views.operands); ++k) {
+      if (!views.operands[k].is_written) continue;
+      facts.written.push_back(k);
+      if (is_in_place && k == 0) {
+        contents_.overwrite(views.operands[k].view, results[0]);
+      } else {
+        contents_.change(views.operands[k].view.buffer, results[0]);
+      }
     }
-    builder_.begin({.position = position,
-                    .recorded_name = call.op->name(),
-                    .promoted = call.promoted,
-                    .operand_buffers = std::move(recorded.operands),
-                    .result_buffers = std::move(recorded.results),
-                    .operand_written = call.is_written},
-                   /*has_effects=*/call.is_random);
-    const Node::Values values = call.node->Lower(builder_, lower_arguments(entry, reads));
-    for (size_t k = 0; k < operands.size(); ++k) {
-      if (call.is_written[k]) write(operands[k], call.op->declared.is_in_place ? values[0] : reads[k]);
-    }
-    for (size_t k = 0; k < call.returns.size(); ++k) {
-      if (call.returns[k].kind == Return::Kind::Fresh) write(results[call.returns[k].index], values[k]);
+    builder_.describe(results[0], facts);
+    for (size_t k = 0; k < views.results.size(); ++k) {
+      if (views.results[k].buffer >= 0) contents_.create(views.results[k], results[k]);
     }
   }
 
   const Trace& trace_;
+  ViewReader<Sym> views_;
   GraphBuilder builder_;
-  const Sym* next_dim_;
-  nodes::StridedRead strided_read_;
-  nodes::ScatterWrite scatter_write_;
-  nodes::ScalarInput scalar_input_;
+  BufferContents contents_;
 };
 
 }  // namespace
 
-Graph lower_trace(const Trace& trace, c10::ArrayRef<Sym> dims) {
-  std::vector<Buffer> buffers = buffers_of(trace);
-  for (size_t slot = 0; slot < buffers.size(); ++slot) buffers[slot].bytes = dims[slot];
-  return TraceLowering(trace, std::move(buffers), dims.data() + trace.slots.size()).run();
+Plan plan_trace(const Trace& trace, c10::ArrayRef<Sym> dims, const Rewrites& rewrites, Codegen& codegen) {
+  std::unordered_map<std::string, const Operator*> operators;
+  for (const Trace::Entry& entry : trace.entries) operators.emplace(entry.call->op->name(), entry.call->op);
+  const auto make_builtin = [&](const Operation& operation) {
+    return std::make_shared<Builtin>(*operators.at(operation.recorded_name), operation.arguments);
+  };
+  return make_plan(TraceLowering(trace, dims).run(rewrites.patterns), make_builtin, rewrites.passes, codegen,
+                   options().target);
 }
 
 Plan plan_as_recorded(const Trace& trace) {
-  Procedure procedure(buffers_of(trace));
+  std::vector<int64_t> dims;
+  trace.collect_dims(dims);
+  ViewReader<int64_t> reader(trace, dims.data());
+  Procedure procedure(reader.buffers());
   procedure.steps.reserve(trace.entries.size());
-  for (int position = 0; position < std::ssize(trace.entries); ++position)
-    procedure.steps.emplace_back(builtin_of(trace, position));
+  for (int position = 0; position < std::ssize(trace.entries); ++position) {
+    ViewReader<int64_t>::Views views = reader.read(trace.entries[position]);
+    procedure.steps.emplace_back(CallStep{std::make_shared<Builtin>(Builtin::as_recorded(trace, position)),
+                                          std::move(views.operands), std::move(views.results), position});
+  }
   return assemble_plan(std::move(procedure), nullptr);
 }
 

@@ -5,10 +5,10 @@
 
 namespace braid {
 
-/// Lowers each node, with its reads and writes made explicit. `dims` stand for those of Trace::collect_dims.
-Graph lower_trace(const Trace& trace, c10::ArrayRef<Sym> dims);
+/// Lowers each node into a TorchScript graph, and makes the plan. `dims` stand for those of Trace::collect_dims.
+Plan plan_trace(const Trace& trace, c10::ArrayRef<Sym> dims, const Rewrites& rewrites, Codegen& codegen);
 
-/// The first tier: every op as the builtin that was recorded, in order.
+/// The first tier: every op as the builtin that was recorded, in order. It serves this run of the trace alone.
 Plan plan_as_recorded(const Trace& trace);
 
 }  // namespace braid

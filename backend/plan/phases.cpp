@@ -89,9 +89,9 @@ PhasedGraph::Part::Part(const Trace& whole, int begin, int end, const std::vecto
       own_slots[slot] = static_cast<int>(whole_slots.size());
       whole_slots.push_back(slot);
       const auto [first_use, last_use] = lifetimes[slot];
-      trace.slots.push_back({.bytes = 0,
-                             .is_input = whole.slots[slot].is_input || first_use < begin,
-                             .is_live = whole.slots[slot].is_live || last_use >= end});
+      outline.slots.push_back({.bytes = 0,
+                               .is_input = whole.slots[slot].is_input || first_use < begin,
+                               .is_live = whole.slots[slot].is_live || last_use >= end});
     }
     return own_slots[slot];
   };
@@ -99,16 +99,16 @@ PhasedGraph::Part::Part(const Trace& whole, int begin, int end, const std::vecto
   for (int position = begin; position < end; ++position) {
     const Trace::Entry& entry = whole.entries[position];
     for (const Trace::Operand& operand : whole.operands_of(entry))
-      trace.operands.push_back({own_slot(operand.slot), 0});
-    trace.entries.push_back({entry.call, entry.first_operand - first.first_operand,
-                             entry.first_scalar - first.first_scalar, entry.generator - first.generator,
-                             static_cast<int>(whole_slots.size())});
+      outline.operands.push_back({own_slot(operand.slot), 0});
+    outline.entries.push_back({entry.call, entry.first_operand - first.first_operand,
+                               entry.first_scalar - first.first_scalar, entry.generator - first.generator,
+                               static_cast<int>(whole_slots.size())});
     for (int k = 0; k < std::ssize(entry.call->results); ++k) own_slot(entry.first_result + k);
   }
-  buffers.resize(whole_slots.size());
 }
 
-void PhasedGraph::Part::refresh(const Trace& whole, c10::ArrayRef<LazyBuffer*> whole_buffers) {
+Trace PhasedGraph::Part::trace_in(const Trace& whole) const {
+  Trace trace = outline;
   const size_t begin = first_position;
   const size_t end = begin + trace.entries.size();
   for (size_t k = 0; k < trace.entries.size(); ++k) trace.entries[k].call = whole.entries[begin + k].call;
@@ -118,12 +118,11 @@ void PhasedGraph::Part::refresh(const Trace& whole, c10::ArrayRef<LazyBuffer*> w
   trace.scalars.assign(scalars.begin(), scalars.end());
   const auto generators = share_of(whole.generators, &Trace::Entry::generator, whole, begin, end);
   trace.generators.assign(generators.begin(), generators.end());
-  for (size_t slot = 0; slot < whole_slots.size(); ++slot) {
+  for (size_t slot = 0; slot < whole_slots.size(); ++slot)
     trace.slots[slot].bytes = whole.slots[whole_slots[slot]].bytes;
-    buffers[slot] = whole_buffers[whole_slots[slot]];
-  }
   trace.settings = whole.settings;
   trace.flush_reason = end == whole.entries.size() ? whole.flush_reason : "a later write is left out if an op fails";
+  return trace;
 }
 
 PhasedGraph::PhasedGraph(const Trace& trace, bool guards_writes) {
@@ -135,11 +134,19 @@ PhasedGraph::PhasedGraph(const Trace& trace, bool guards_writes) {
   for (size_t k = 0; k < ends.size(); ++k) parts_.emplace_back(trace, k == 0 ? 0 : ends[k - 1], ends[k], lifetimes);
 }
 
-Phase PhasedGraph::phase(size_t index, const Trace& whole, c10::ArrayRef<LazyBuffer*> buffers) {
-  if (parts_.empty()) return {whole, buffers, plans_};
+Phase PhasedGraph::phase(size_t index, const Trace& whole, std::vector<Contents>& contents) {
+  std::vector<Contents*> own;
+  if (parts_.empty()) {
+    own.reserve(contents.size());
+    for (Contents& slot : contents) own.push_back(&slot);
+    return {nullptr, whole, std::move(own), plans_};
+  }
   Part& part = parts_[index];
-  part.refresh(whole, buffers);
-  return {part.trace, part.buffers, part.plans};
+  own.reserve(part.whole_slots.size());
+  for (const int slot : part.whole_slots) own.push_back(&contents[slot]);
+  auto trace = std::make_unique<const Trace>(part.trace_in(whole));
+  const Trace& held = *trace;
+  return {std::move(trace), held, std::move(own), part.plans};
 }
 
 }  // namespace braid

@@ -1,5 +1,7 @@
 #include "backend/plan/plan_cache.h"
 
+#include "backend/storage/recorder_lock.h"
+
 namespace braid {
 namespace {
 
@@ -10,20 +12,24 @@ constexpr int64_t kPromptPlans = 8;
 std::atomic<bool> takes_plans_at_fixed_runs{false};
 std::atomic<int64_t> started_plans{0};
 
+bool compiles_at_first_sight() { return options().compile == CompileMode::Sync; }
+
 }  // namespace
 
 void take_plans_at_fixed_runs() { takes_plans_at_fixed_runs = true; }
 
 int64_t plans_started() { return started_plans; }
 
-GuardedPlan* GraphPlans::match(c10::IntArrayRef dims, std::vector<int64_t>& values) const {
-  for (const auto& candidate : plans_) {
-    if (candidate->pattern.matches(dims) && candidate->tape.evaluate(dims, values)) return candidate.get();
+std::shared_ptr<GuardedPlan> GraphPlans::match(c10::IntArrayRef dims, std::vector<int64_t>& values) {
+  collect_finished_job();
+  for (const std::shared_ptr<GuardedPlan>& candidate : plans_) {
+    if (candidate->pattern.matches(dims) && candidate->tape.evaluate(dims, values)) return candidate;
   }
   return nullptr;
 }
 
-void GraphPlans::collect_job() {
+void GraphPlans::collect_finished_job() {
+  if (!job_ || !job_->is_finished()) return;
   std::unique_ptr<GuardedPlan> made = std::exchange(job_, nullptr)->take();
   cannot_be_planned_ = made == nullptr;
   if (cannot_be_planned_) return;
@@ -32,27 +38,50 @@ void GraphPlans::collect_job() {
   ++plans_made_;
 }
 
-GuardedPlan* GraphPlans::find(const Trace& trace, c10::IntArrayRef dims, std::vector<int64_t>& values, Codegen& codegen,
-                              const std::shared_ptr<const void>& keep_alive) {
-  const bool is_sync = options().compile == CompileMode::Sync;
-  // For runs to agree bit for bit, a plan takes over at a fixed step and not when it happens to be ready.
-  if (job_ && (is_sync || trace.settings.deterministic || takes_plans_at_fixed_runs)) job_->finish_unless_interrupted();
-  if (job_ && job_->is_finished()) collect_job();
-  if (GuardedPlan* plan = match(dims, values)) return plan;
+std::shared_ptr<PlanJob> GraphPlans::note_miss(const Trace& trace, c10::IntArrayRef dims, const PlanContext& context) {
   if (cannot_be_planned_) return nullptr;
-  seen_ ? seen_->observe(dims) : void(seen_.emplace(dims));
+  if (seen_) {
+    seen_->observe(dims);
+  } else {
+    seen_.emplace(dims);
+  }
   ++misses_;
   if (job_) {
     job_->mark_wanted();
-    if (!is_sync && job_->was_left_behind()) plan_in_background(job_);
-  } else if (is_sync || misses_ >= int64_t{2} << std::clamp<int64_t>(plans_made_ - kPromptPlans, 0, 32)) {
-    misses_ = 1;
-    ++started_plans;
-    job_ = std::make_shared<PlanJob>(trace, *seen_, codegen, keep_alive);
-    is_sync ? job_->finish_unless_interrupted() : plan_in_background(job_);
+    return !compiles_at_first_sight() && job_->mark_queued() ? job_ : nullptr;
   }
-  if (!is_sync || !job_->is_finished()) return nullptr;
-  collect_job();
+  const int64_t misses_needed = int64_t{2} << std::clamp<int64_t>(plans_made_ - kPromptPlans, 0, 32);
+  if (!compiles_at_first_sight() && misses_ < misses_needed) return nullptr;
+  misses_ = 1;
+  ++started_plans;
+  job_ = std::make_shared<PlanJob>(trace, *seen_, context);
+  job_->mark_queued();
+  return job_;
+}
+
+std::shared_ptr<GuardedPlan> GraphPlans::find(const Trace& trace, c10::IntArrayRef dims, std::vector<int64_t>& values,
+                                              const PlanContext& context) {
+  std::shared_ptr<PlanJob> job;
+  // For runs to agree bit for bit, a plan takes over at a fixed step and not when it happens to be ready.
+  if (compiles_at_first_sight() || trace.settings.deterministic || takes_plans_at_fixed_runs) {
+    {
+      const RecorderLock lock;
+      job = job_;
+    }
+    if (job) job->finish_unless_interrupted();
+  }
+  {
+    const RecorderLock lock;
+    if (std::shared_ptr<GuardedPlan> plan = match(dims, values)) return plan;
+    job = note_miss(trace, dims, context);
+  }
+  if (!job) return nullptr;
+  if (!compiles_at_first_sight()) {
+    plan_in_background(job);
+    return nullptr;
+  }
+  job->finish_unless_interrupted();
+  const RecorderLock lock;
   return match(dims, values);
 }
 

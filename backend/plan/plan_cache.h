@@ -7,19 +7,23 @@
 
 namespace braid {
 
-/// The plans of one graph: one structure with one set of live storages.
+/// The plans of one graph: one structure with one set of live storages. Threads that run the graph share it.
 class GraphPlans {
  public:
-  /// A plan that serves these dims, with `values` filled in for it, or null. A miss may start making one.
-  GuardedPlan* find(const Trace& trace, c10::IntArrayRef dims, std::vector<int64_t>& values, Codegen& codegen,
-                    const std::shared_ptr<const void>& keep_alive);
+  /// A plan that serves these dims, with `values` filled in for it, or null. A miss may start making one. It may wait
+  /// for a compiler, so the caller holds no lock.
+  std::shared_ptr<GuardedPlan> find(const Trace& trace, c10::IntArrayRef dims, std::vector<int64_t>& values,
+                                    const PlanContext& context);
 
  private:
-  GuardedPlan* match(c10::IntArrayRef dims, std::vector<int64_t>& values) const;
-  void collect_job();
+  // These three need the recorder's lock, which guards all the members.
+  std::shared_ptr<GuardedPlan> match(c10::IntArrayRef dims, std::vector<int64_t>& values);
+  void collect_finished_job();
+  /// Returns a job that has yet to be given to a thread, or null.
+  std::shared_ptr<PlanJob> note_miss(const Trace& trace, c10::IntArrayRef dims, const PlanContext& context);
 
   std::optional<SizePattern> seen_;
-  std::vector<std::unique_ptr<GuardedPlan>> plans_;
+  std::vector<std::shared_ptr<GuardedPlan>> plans_;
   std::shared_ptr<PlanJob> job_;
   int64_t misses_ = 0, plans_made_ = 0;
   bool cannot_be_planned_ = false;

@@ -146,11 +146,8 @@ ForegroundPlanning::ForegroundPlanning() : outer_(std::exchange(foreground_compi
 
 ForegroundPlanning::~ForegroundPlanning() { foreground_compiles = outer_; }
 
-PlanJob::PlanJob(Trace trace, SizePattern pattern, Codegen& codegen, std::shared_ptr<const void> keep_alive)
-    : trace_(std::move(trace)),
-      result_(new GuardedPlan{std::move(pattern)}),
-      codegen_(codegen),
-      keep_alive_(std::move(keep_alive)) {
+PlanJob::PlanJob(Trace trace, SizePattern pattern, PlanContext context)
+    : trace_(std::move(trace)), result_(new GuardedPlan{std::move(pattern)}), context_(std::move(context)) {
   static std::atomic<int64_t> last_id{0};
   result_->id = ++last_id;
   trace_.generators.clear();
@@ -191,8 +188,9 @@ void PlanJob::finish() {
     trace_.collect_dims(dims);
     cause = update_history(dims);
     const Tape::Scope scope(result_->tape);
-    result_->plan =
-        make_plan(lower_trace(trace_, result_->pattern.symbolize(dims, result_->tape)), codegen_, options().target);
+    result_->plan = plan_trace(trace_, result_->pattern.symbolize(dims, result_->tape),
+                               target_.rewrites(trace_.settings), context_.codegen);
+    result_->launcher = target_.make_launcher(result_->plan);
   } catch (const BuildInterrupted&) {
     result_.reset(new GuardedPlan{std::move(result_->pattern)});
     return;
@@ -223,13 +221,13 @@ std::unique_ptr<GuardedPlan> PlanJob::take() {
 }
 
 void plan_in_background(const std::shared_ptr<PlanJob>& job) {
-  job->mark_queued();
   if (foreground_compiles != nullptr) return job->finish();
   Planner& state = *planner();
   const std::lock_guard lock(state.mutex);
   if (builds_are_cancelled()) return;
   if (state.waiting.empty() && !state.is_busy) state.first_wanted = job->last_wanted();
-  state.shares_cores = !on_cuda() && std::cmp_greater_equal(at::get_num_threads(), std::thread::hardware_concurrency());
+  state.shares_cores =
+      target().device().is_cpu() && std::cmp_greater_equal(at::get_num_threads(), std::thread::hardware_concurrency());
   state.waiting.push_back(job);
   if (!state.thread.joinable()) state.thread = std::thread([&state] { state.work(); });
   state.changed.notify_all();

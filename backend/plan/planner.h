@@ -8,15 +8,20 @@
 #include <optional>
 #include <unordered_set>
 
+#include "backend/execute/launcher.h"
 #include "backend/plan/size_pattern.h"
+#include "backend/target/target.h"
+#include "backend/trace/call_table.h"
 #include "backend/trace/trace.h"
 #include "lowering/plan/plan.h"
 
 namespace braid {
 
-/// What the CUDA target keeps with a plan between runs.
-struct ReplayState {
-  virtual ~ReplayState() = default;
+/// What the making of a plan needs besides the trace.
+struct PlanContext {
+  Codegen& codegen;
+  /// It owns the calls and nodes that the trace points to.
+  std::shared_ptr<const CallTable> calls;
 };
 
 /// What a graph's latest plan was made for. Its plans share it, so it ends with the last of them.
@@ -27,7 +32,8 @@ struct GuardedPlan {
   SizePattern pattern;
   Tape tape = {};
   Plan plan = {};
-  std::unique_ptr<ReplayState> replay = {};
+  /// Null unless the target has its own way to run it.
+  std::unique_ptr<Launcher> launcher = {};
   /// Never reused, unlike the address.
   int64_t id = 0;
   std::shared_ptr<PlanHistory> history = {};
@@ -71,8 +77,7 @@ class PlanJob {
  public:
   using Clock = std::chrono::steady_clock;
 
-  /// `keep_alive` owns the calls and nodes that the trace points to.
-  PlanJob(Trace trace, SizePattern pattern, Codegen& codegen, std::shared_ptr<const void> keep_alive);
+  PlanJob(Trace trace, SizePattern pattern, PlanContext context);
 
   /// Makes the plan on this thread, or waits if another thread already is.
   void finish();
@@ -86,9 +91,8 @@ class PlanJob {
   void mark_wanted() { last_wanted_ = Clock::now(); }
   Clock::time_point last_wanted() const { return last_wanted_; }
 
-  /// A forked child has none of its parent's queue, so a job that waited there must be handed over again.
-  void mark_queued() { queued_in_ = getpid(); }
-  bool was_left_behind() const { return queued_in_ != getpid(); }
+  /// Returns whether it has yet to be handed to this process's planner. A forked child has none of its parent's queue.
+  bool mark_queued() { return std::exchange(queued_in_, getpid()) != getpid(); }
 
  private:
   /// Returns why the plan is needed.
@@ -96,8 +100,8 @@ class PlanJob {
 
   Trace trace_;
   std::unique_ptr<GuardedPlan> result_;
-  Codegen& codegen_;
-  std::shared_ptr<const void> keep_alive_;
+  PlanContext context_;
+  Target& target_ = target();
   std::string error_;
   pid_t queued_in_ = 0;
   std::atomic<bool> is_finished_{false};

@@ -7,7 +7,7 @@
 
 #include "backend/record/generator.h"
 #include "backend/storage/recorder_lock.h"
-#include "backend/target/target.h"
+#include "backend/target/backing.h"
 #include "ops/tensor_lists.h"
 
 namespace braid {
@@ -23,7 +23,7 @@ std::optional<int64_t> version_of(const at::Tensor& tensor) {
 bool has_contents(const at::Tensor& tensor) {
   const RecorderLock lock;
   const LazyBuffer& buffer = buffer_of(*tensor.unsafeGetTensorImpl());
-  return buffer.backing || buffer.slot >= 0;
+  return buffer.backing || !buffer.claims.empty();
 }
 
 c10::ArrayRef<c10::IValue> arguments_of(const at::RecordFunction& op) {
@@ -61,7 +61,6 @@ Capture::Capture(at::TensorList inputs, Mode mode)
     note_argument(inputs_.back());
   }
   recording_.trace.settings = Settings::current();
-  recording_.trace.flush_reason = "a program is called";
   recording_.ambient = ambient_state();
   // A cached cast would hide the weight that it was made from.
   at::autocast::clear_cache();
@@ -84,7 +83,7 @@ void Capture::stop() {
 
 // Kernels see storages and the views that composite ops make. Only an observer sees the user's own tensors.
 std::unique_ptr<at::ObserverContext> Capture::before_op(const at::RecordFunction& op) {
-  Capture* capture = current_;
+  Capture* capture = current();
   if (capture != nullptr && op.scope() == at::RecordScope::BACKWARD_FUNCTION) capture->note_backward(op);
   if (capture == nullptr || !std::string_view(op.name()).starts_with("aten::") || !op.operator_name()) return nullptr;
   if (capture->depth_++ == 0) {
@@ -97,7 +96,7 @@ std::unique_ptr<at::ObserverContext> Capture::before_op(const at::RecordFunction
 }
 
 void Capture::after_op(const at::RecordFunction& op, at::ObserverContext* context) {
-  Capture* capture = current_;
+  Capture* capture = current();
   if (capture == nullptr || context == nullptr || --capture->depth_ > 0) return;
   for_each_tensor(op.outputs(), [&](const at::Tensor& tensor) { capture->note_result(tensor); });
   if (draws_elsewhere(op)) capture->note_refusal(c10::str("draws random numbers on another device, in ", op.name()));

@@ -7,12 +7,13 @@
 #include <unordered_set>
 
 #include "backend/program/program.h"
+#include "backend/record/watcher.h"
 
 namespace braid {
 
 /// Watches one thread while a function runs there as usual, and keeps a trace of its own of all the ops, whether they
 /// were deferred or ran at once.
-class Capture {
+class Capture final : public Watcher {
  public:
   enum class Mode : uint8_t {
     /// What cannot be repeated raises an error where it happens.
@@ -25,24 +26,12 @@ class Capture {
     int64_t offset;
   };
 
-  /// Hides Braid's own work from the thread's capture.
-  class Pause {
-   public:
-    Pause() : paused_(std::exchange(current_, nullptr)) {}
-    Pause(const Pause&) = delete;
-    Pause& operator=(const Pause&) = delete;
-    ~Pause() { current_ = paused_; }
-
-   private:
-    Capture* paused_;
-  };
-
   Capture(at::TensorList inputs, Mode mode);
   Capture(const Capture&) = delete;
   Capture& operator=(const Capture&) = delete;
   ~Capture() { stop(); }
 
-  static Capture* current() { return current_; }
+  static Capture* current() { return static_cast<Capture*>(current_); }
 
   /// What to call the function with. A strict capture gives aliases, by which it tells an input from the same tensor
   /// reached in another way.
@@ -54,14 +43,12 @@ class Capture {
   /// used through an alias that no op made, such as `.data`.
   std::shared_ptr<CapturedProgram> finish(at::TensorList results, at::TensorList known = {});
 
-  /// Holds a table that owns calls which are appended.
-  void keep(const std::shared_ptr<CallTable>& table);
+  void keep(const std::shared_ptr<CallTable>& table) override;
   /// `results` are the storages of the call's fresh results.
   void append(const Call& call, c10::ArrayRef<Operand> operands, c10::IntArrayRef scalars,
               const at::Generator* generator, c10::ArrayRef<const c10::Storage*> results);
-  void append(const Call& call, const Signature& signature, c10::ArrayRef<c10::IValue> returned);
-  /// A braid copy of another device's tensor, which the program will hold. It must not be written.
-  at::Tensor constant_of(const at::Tensor& foreign);
+  void append(const Call& call, const Signature& signature, c10::ArrayRef<c10::IValue> returned) override;
+  at::Tensor constant_of(const at::Tensor& foreign) override;
 
   /// The function hands a tensor to an op, or gets one from it.
   void note_argument(const at::Tensor& tensor);
@@ -72,8 +59,7 @@ class Capture {
   /// The function addresses the storage from its start.
   void pin(const c10::Storage& storage);
 
-  /// `what` completes "it ...".
-  void refuse(const std::string& what);
+  void refuse(const std::string& what) override;
 
  private:
   /// A tensor that no op of the function made, as it was when first used.
@@ -106,8 +92,6 @@ class Capture {
   void bind_gradients(c10::ArrayRef<LeafWatch::Leaf> leaves);
   void bind_requires_grad();
 
-  static inline thread_local Capture* current_ = nullptr;
-
   Mode mode_;
   std::vector<at::Tensor> inputs_;
   Recording recording_;
@@ -131,10 +115,5 @@ class Capture {
   /// Weak references keep the addresses from being used again.
   std::unordered_map<const c10::TensorImpl*, c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>> seen_;
 };
-
-/// Tells the thread's capture, if it has one, of something that a program could not repeat.
-inline void refuse_capture(const char* what) {
-  if (Capture* capture = Capture::current()) capture->refuse(what);
-}
 
 }  // namespace braid

@@ -3,14 +3,12 @@
 #include <ATen/TracerMode.h>
 #include <ATen/autocast_mode.h>
 #include <ATen/core/grad_mode.h>
-#include <c10/util/ScopeExit.h>
 
 #include <algorithm>
 #include <cstring>
 
 #include "backend/program/capture.h"
-#include "backend/storage/recorder_lock.h"
-#include "backend/target/target.h"
+#include "backend/target/backing.h"
 
 namespace braid {
 namespace {
@@ -92,15 +90,9 @@ bool has_same_values(const at::Tensor& tensor, const at::Tensor& copy) {
 }
 
 CapturedProgram::CapturedProgram(Recording recording)
-    : recording_(std::move(recording)),
-      index_of_slot_(recording_.trace.slots.size(), -1),
-      linked_{recording_.trace},
-      scratch_(recording_.trace.slots.size()),
-      buffers_(recording_.trace.slots.size()) {
+    : recording_(std::move(recording)), index_of_slot_(recording_.trace.slots.size(), -1), kept_(recording_.trace) {
   const Trace& trace = recording_.trace;
   for (int slot = 0; slot < std::ssize(trace.slots); ++slot) {
-    scratch_[slot].bytes = trace.slots[slot].bytes;
-    buffers_[slot] = &scratch_[slot];
     if (!trace.slots[slot].is_live) continue;
     index_of_slot_[slot] = static_cast<int>(trace.slots[slot].is_input ? externals_.size() : fresh_slots_.size());
     trace.slots[slot].is_input ? externals_.push_back({slot}) : fresh_slots_.push_back(slot);
@@ -215,39 +207,20 @@ std::optional<std::string> CapturedProgram::why_not(at::TensorList inputs) const
 }
 
 void CapturedProgram::execute(at::TensorList inputs, const std::vector<c10::Storage>& fresh) {
-  const auto buffer_at = [&](const External& external) -> LazyBuffer& {
-    return buffer_of(*tensor_at(external.tensors[0], inputs).unsafeGetTensorImpl());
-  };
-  const RecorderLock lock;
-  for (const External& external : externals_)
-    settle(buffer_at(external), external.is_written ? Intent::Write : Intent::Read, "a program needs its tensors");
-
-  const auto release = c10::make_scope_exit([&] {
-    for (LazyBuffer& buffer : scratch_) {
-      buffer.backing = {};
-      buffer.damage = {};
-      buffer.host_number.reset();
-    }
+  std::vector<KeptTrace::Binding> slots(recording_.trace.slots.size());
+  std::vector<int64_t> shifts;
+  shifts.reserve(externals_.size());
+  for (const External& external : externals_) {
+    const size_t first = external.tensors[0];
+    slots[external.slot] = {&buffer_of(*tensor_at(first, inputs).unsafeGetTensorImpl()), external.is_written};
+    shifts.push_back(shift_of(first, inputs));
+  }
+  for (size_t k = 0; k < fresh.size(); ++k)
+    slots[fresh_slots_[k]] = {&buffer_of(*fresh[k].unsafeGetStorageImpl()), true};
+  kept_.run(slots, [&](std::vector<Trace::Operand>& operands) {
+    for (const auto& [position, element_size] : external_operands_)
+      operands[position].offset += shifts[index_of_slot_[operands[position].slot]] / element_size;
   });
-  Trace& trace = linked_.trace;
-  for (External& external : externals_) {
-    LazyBuffer& buffer = buffer_at(external);
-    external.shift = shift_of(external.tensors[0], inputs);
-    trace.slots[external.slot].bytes = buffer.bytes;
-    if (external.is_written) {
-      buffers_[external.slot] = &buffer;
-      continue;
-    }
-    // A run takes each slot's memory out of its buffer, and one storage may be on several slots that are only read.
-    LazyBuffer& copy = scratch_[external.slot];
-    std::tie(copy.bytes, copy.backing, copy.damage) = std::tie(buffer.bytes, buffer.backing, buffer.damage);
-  }
-  for (const auto& [position, element_size] : external_operands_) {
-    const Trace::Operand& traced = recording_.trace.operands[position];
-    trace.operands[position].offset = traced.offset + externals_[index_of_slot_[traced.slot]].shift / element_size;
-  }
-  for (size_t k = 0; k < fresh.size(); ++k) buffers_[fresh_slots_[k]] = &buffer_of(*fresh[k].unsafeGetStorageImpl());
-  run_linked(linked_, buffers_);
 }
 
 std::vector<at::Tensor> CapturedProgram::make_outputs(at::TensorList inputs,

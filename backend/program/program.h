@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "backend/program/gradients.h"
+#include "backend/record/kept_trace.h"
 #include "backend/record/recorder.h"
 #include "backend/trace/trace.h"
 
@@ -108,8 +109,6 @@ class CapturedProgram {
     /// The bytes that the program reaches, and the size of the widest element among them.
     int64_t begin = INT64_MAX, end = 0, element_size = 1;
     bool is_written = false, is_pinned = false, is_versioned = true;
-    /// In the run that holds the recorder's lock.
-    int64_t shift = 0;
   };
 
   const at::Tensor& tensor_at(size_t index, at::TensorList inputs) const;
@@ -135,11 +134,7 @@ class CapturedProgram {
   std::vector<std::pair<uint32_t, int64_t>> external_operands_;
   bool writes_externals_ = false;
   std::atomic<bool> has_warned_ = false;
-
-  // Under the recorder's lock.
-  LinkedTrace linked_;
-  std::vector<LazyBuffer> scratch_;
-  std::vector<LazyBuffer*> buffers_;
+  KeptTrace kept_;
 };
 
 /// How Python holds a program: torch.ops.braid passes it as a Capsule, a c10::intrusive_ptr<torch::CustomClassHolder>.

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <map>
 
-#include "backend/program/capture.h"
 #include "backend/record/immediate.h"
+#include "backend/record/watcher.h"
 #include "backend/storage/recorder_lock.h"
-#include "backend/target/target.h"
+#include "backend/target/backing.h"
 #include "ops/shape_rules.h"
 #include "ops/tensor_lists.h"
 
@@ -112,7 +112,7 @@ std::optional<RuleCheck> probe(const Operator& op, const Stack& arguments) {
   try {
     Stack stack = with_tensors_replaced(miniatures, [](const Layout& layout) {
       const int64_t elements = layout.storage_bytes() / static_cast<int64_t>(c10::elementSize(layout.dtype));
-      const c10::Storage memory = allocate_backing(layout.storage_bytes());
+      const c10::Storage memory = target().allocate(layout.storage_bytes());
       tensor_on(memory, {layout.dtype, {elements}, {1}}, 0).fill_(1);
       return tensor_on(memory, layout, 0);
     });
@@ -166,7 +166,7 @@ const Operator& as_builtin(const Operator& op) {
 }
 
 /// Appends an op that has just run. Its arguments have their final sizes, so an `out=` that was resized is no obstacle.
-bool append_finished(Capture& capture, const Operator& op, const Stack& arguments, const Stack& results) {
+bool append_finished(Watcher& capture, const Operator& op, const Stack& arguments, const Stack& results) {
   Signature signature(op);
   for (const c10::IValue& argument : arguments) signature.add(argument);
   if (!signature.is_recordable) return false;
@@ -182,7 +182,7 @@ bool append_finished(Capture& capture, const Operator& op, const Stack& argument
 }
 
 /// Indexing takes indices from the host, which a trace can only hold on the device.
-void move_indices_to_device(Capture& capture, const Operator& op, Stack& arguments) {
+void move_indices_to_device(Watcher& capture, const Operator& op, Stack& arguments) {
   const std::optional<int> position = op.schema().argumentIndexWithName("indices");
   if (!position || !arguments[*position].isOptionalTensorList()) return;
   c10::List<std::optional<at::Tensor>> indices;
@@ -197,9 +197,9 @@ void move_indices_to_device(Capture& capture, const Operator& op, Stack& argumen
 
 /// Runs an op at once that could be deferred in principle, and tells the thread's capture of it.
 void run_and_capture(const Operator& op, Stack& stack) {
-  Capture* capture = Capture::current();
+  Watcher* capture = Watcher::current();
   if (capture == nullptr) return run_at_once(op, stack);
-  const Capture::Pause pause;
+  const Watcher::Pause pause;
   Stack arguments = torch::jit::last(stack, op.schema().arguments().size()).vec();
   const std::vector<Layout> before = Call(op, arguments).operands;
   run_at_once(op, stack);

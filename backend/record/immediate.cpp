@@ -1,14 +1,11 @@
 #include "backend/record/immediate.h"
 
-#include <ATen/NestedTensorImpl.h>
-#include <ATen/ops/zeros.h>
-
-#include "backend/cuda/replay/gpu.h"
-#include "backend/cuda/replay/graph_cache.h"
 #include "backend/explain/explain.h"
-#include "backend/program/capture.h"
 #include "backend/record/generator.h"
-#include "backend/target/target.h"
+#include "backend/record/loan.h"
+#include "backend/record/watcher.h"
+#include "backend/storage/recorder_lock.h"
+#include "backend/target/backing.h"
 #include "backend/trace/host_numbers.h"
 #include "lowering/stats.h"
 #include "ops/tensor_lists.h"
@@ -16,187 +13,123 @@
 namespace braid {
 namespace {
 
-void check_is_dense(const at::Tensor& tensor, const Operator& op) {
-  TORCH_CHECK_NOT_IMPLEMENTED(tensor.layout() == c10::kStrided && !tensor.is_quantized(),
-                              "braid does not support sparse, quantized or MKL-DNN tensors, which ", op.schema().name(),
-                              " gives");
+using Arguments = c10::ArrayRef<c10::IValue>;
+
+bool is_aten(const Operator& op) { return op.schema().name().starts_with("aten::"); }
+
+void check_device(const Operator& op, const at::Tensor& tensor, bool is_written) {
+  const bool is_number = tensor.is_cpu() && tensor.dim() == 0 && !is_written;
+  TORCH_CHECK(tensor.is_privateuseone() || is_number || op.effects.takes_host_tensors,
+              "Expected all tensors to be on the same device, but found at least two devices, ", braid_device(),
+              " and ", tensor.device(), "! (in ", op.schema().name(), ")");
 }
 
-/// A tensor with the metadata of another, on a storage of the other device.
-at::Tensor tensor_like(const at::Tensor& tensor, c10::Storage storage) {
-  if (!tensor.is_nested()) return tensor_on(std::move(storage), Layout::of(tensor), tensor.storage_offset());
-  const at::native::NestedTensorImpl& nested = *at::native::get_nested_tensor_impl(tensor);
-  const auto elements = static_cast<int64_t>(storage.nbytes() / tensor.itemsize());
-  return at::detail::make_tensor<at::native::NestedTensorImpl>(
-      tensor_on(std::move(storage), {tensor.scalar_type(), {elements}, {1}}, 0), nested.get_nested_sizes(),
-      nested.get_nested_strides(), nested.get_storage_offsets());
+std::optional<int64_t> host_number_of(const at::Tensor& tensor) {
+  const RecorderLock lock;
+  return buffer_of(*tensor.unsafeGetTensorImpl()).host_number;
 }
 
-/// The translation of one call's tensors to the backing device and back.
-class Translation {
- public:
-  explicit Translation(const Operator& op) : op_(op), reason_(op.schema().name().c_str()) {}
-
-  c10::IValue to_backing(const c10::IValue& value, bool is_written) {
-    if (value.isGenerator()) return backing_generator(value.toGenerator().unsafeGetGeneratorImpl());
-    return map_tensors(value, [&](const at::Tensor& tensor) { return to_backing(tensor, is_written); });
-  }
-
-  c10::IValue to_braid(const c10::IValue& value) {
-    return map_tensors(value, [&](const at::Tensor& tensor) { return to_braid(tensor); });
-  }
-
-  /// Gives written tensors the metadata that the op left their backing tensors with.
-  void update_written() {
-    for (const Pair& pair : pairs_) {
-      if (!pair.is_written || pair.braid.is_nested()) continue;
-      c10::TensorImpl& impl = *pair.braid.unsafeGetTensorImpl();
-      c10::StorageImpl& storage = *impl.unsafe_storage().unsafeGetStorageImpl();
-      const c10::Storage& memory = pair.backing.storage();
-      if (!memory.is_alias_of(pair.memory)) {
-        impl.set_storage_keep_dtype(braid_storage_for(memory));
-      } else if (memory.nbytes() > storage.nbytes() && memory.nbytes() != pair.memory_bytes) {
-        storage.set_data_ptr_noswap(allocate_lazy(memory.nbytes()));
-        storage.set_nbytes(memory.nbytes());
-        buffer_of(storage).backing = memory;
-      }
-      if (impl.sizes() != pair.backing.sizes() || impl.strides() != pair.backing.strides() ||
-          impl.storage_offset() != pair.backing.storage_offset()) {
-        impl.set_sizes_and_strides(pair.backing.sizes(), pair.backing.strides(), pair.backing.storage_offset());
-      }
-      impl._set_conj(pair.backing.is_conj());
-      impl._set_neg(pair.backing.is_neg());
+torch::jit::Stack lend_arguments(const Operator& op, Arguments arguments, bool is_random, Loan& loan) {
+  torch::jit::Stack backing;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const c10::IValue& argument = arguments[i];
+    const bool is_written = writes_argument(op, arguments, i);
+    if (argument.isGenerator()) {
+      backing.emplace_back(backing_generator(argument.toGenerator().unsafeGetGeneratorImpl()));
+    } else if (is_random && op.schema().arguments()[i].name() == "generator") {
+      backing.emplace_back(default_backing_generator());
+    } else {
+      backing.push_back(map_tensors(argument, [&](const at::Tensor& tensor) {
+        check_device(op, tensor, is_written);
+        return loan.lend(tensor, is_written ? Intent::Write : Intent::Read);
+      }));
+    }
+    if (reads_on_host(op, arguments, i) && argument.toTensor().is_privateuseone()) {
+      const BackingScope scope;
+      backing[i] = on_host(backing[i].toTensor(), host_number_of(argument.toTensor()));
     }
   }
+  use_backing_devices(backing);
+  return backing;
+}
 
- private:
-  struct Pair {
-    at::Tensor braid, backing;
-    c10::Storage memory;
-    size_t memory_bytes;
-    bool is_written;
-  };
+void call_on_backing(const Operator& op, bool is_random, torch::jit::Stack& stack) {
+  // A custom op may be Python that expects the thread's state.
+  if (!is_aten(op)) return op.handle.callBoxed(stack);
+  const BackingScope scope;
+  if (is_random) return call_random_op(op.handle, stack);
+  if (op.schema().is_mutable() || !op.effects.unannounced_writes.empty()) return op.handle.callBoxed(stack);
+  const torch::jit::Stack given = stack;
+  retrying_out_of_memory([&] { op.handle.callBoxed(stack = given); });
+}
 
-  at::Tensor to_backing(const at::Tensor& tensor, bool is_written) {
-    if (!tensor.is_privateuseone()) {
-      const bool is_number = tensor.is_cpu() && tensor.dim() == 0 && !is_written;
-      TORCH_CHECK(is_number || op_.effects.takes_host_tensors,
-                  "Expected all tensors to be on the same device, but found at least two devices, ", braid_device(),
-                  " and ", tensor.device(), "! (in ", op_.schema().name(), ")");
-      pairs_.push_back({tensor, tensor, {}, 0, false});
-      return tensor;
-    }
-    // Ops ask whether `out` is one of their inputs.
-    for (Pair& pair : pairs_) {
-      if (!pair.braid.is_same(tensor)) continue;
-      if (is_written) backing_tensor(tensor, Intent::Write, reason_);
-      pair.is_written = pair.is_written || is_written;
-      return pair.backing;
-    }
-    at::Tensor backing = backing_tensor(tensor, is_written ? Intent::Write : Intent::Read, reason_);
-    pairs_.push_back({tensor, backing, backing.storage(), backing.storage().nbytes(), is_written});
-    return backing;
-  }
+/// On the CPU target such an argument looks like a backing tensor, and must not become a braid one.
+bool is_host_argument(const c10::IValue& result, Arguments arguments) {
+  bool is_found = false;
+  if (!result.isTensor()) return false;
+  for_each_tensor(arguments,
+                  [&](const at::Tensor& argument) { is_found = is_found || argument.is_same(result.toTensor()); });
+  return is_found;
+}
 
-  c10::Storage braid_storage_for(const c10::Storage& memory) {
-    for (const Pair& pair : pairs_) {
-      if (pair.memory && pair.memory.is_alias_of(memory)) return pair.braid.storage();
-    }
-    return adopt_storage(memory);
-  }
-
-  at::Tensor moved_to_device(const at::Tensor& host_result) {
+void adopt_results(const Operator& op, Arguments arguments, const Loan& loan, torch::jit::Stack& results) {
+  for_each_tensor(results, [&](const at::Tensor& result) {
+    TORCH_CHECK_NOT_IMPLEMENTED(result.layout() == c10::kStrided && !result.is_quantized(),
+                                "braid does not support sparse, quantized or MKL-DNN tensors, which ",
+                                op.schema().name(), " gives");
+  });
+  torch::jit::Stack host_arguments(results.size());
+  std::vector<std::optional<int64_t>> host_numbers(results.size());
+  for (size_t k = 0; k < results.size(); ++k) {
+    if (is_host_argument(results[k], arguments)) std::swap(host_arguments[k], results[k]);
+    // Attention's dropout state belongs on the device: see host_numbers.h.
+    if (!op.effects.is_attention || !results[k].isTensor()) continue;
+    const at::Tensor result = results[k].toTensor();
+    if (!result.defined() || result.device() == target().device()) continue;
     const BackingScope scope;
-    at::Tensor braid = to_braid(host_result.to(backing_device(), host_result.scalar_type(), /*non_blocking=*/true));
-    buffer_of(*braid.unsafeGetTensorImpl()).host_number = host_number_in(host_result);
-    return braid;
+    host_numbers[k] = host_number_in(result);
+    results[k] = result.to(target().device(), result.scalar_type(), /*non_blocking=*/true);
   }
-
-  at::Tensor to_braid(const at::Tensor& result) {
-    check_is_dense(result, op_);
-    for (const Pair& pair : pairs_) {
-      if (pair.backing.is_same(result) && (pair.is_written || !pair.braid.is_privateuseone())) return pair.braid;
-    }
-    if (op_.effects.is_attention && result.device() != backing_device()) return moved_to_device(result);
-    if (result.device() != backing_device()) return result;
-    at::Tensor braid = tensor_like(result, braid_storage_for(result.storage()));
-    pairs_.push_back({braid, result, result.storage(), result.storage().nbytes(), false});
-    return braid;
+  loan.adopt(results);
+  for (size_t k = 0; k < results.size(); ++k) {
+    if (!host_arguments[k].isNone()) results[k] = std::move(host_arguments[k]);
+    if (host_numbers[k]) buffer_of(*results[k].unsafeToTensorImpl()).host_number = host_numbers[k];
   }
-
-  const Operator& op_;
-  const char* reason_;
-  std::vector<Pair> pairs_;
-};
+}
 
 }  // namespace
-
-at::Tensor backing_tensor(const at::Tensor& tensor, Intent intent, const char* reason) {
-  if (!tensor.is_privateuseone()) return tensor;
-  if (tensor._is_zerotensor()) return at::zeros(tensor.sizes(), tensor.options().device(backing_device()));
-  const c10::Storage memory = materialize(buffer_of(*tensor.unsafeGetTensorImpl()), intent, reason);
-  if (tensor.is_nested()) return tensor_like(tensor, memory);
-  check_fits_storage(*tensor.unsafeGetTensorImpl(), static_cast<int64_t>(memory.nbytes()));
-  return tensor_on(memory, Layout::of(tensor), tensor.storage_offset());
-}
 
 void use_backing_devices(torch::jit::Stack& arguments) {
   for (c10::IValue& argument : arguments) {
     if (!argument.isDevice() || argument.toDevice().type() != kBraid) continue;
     check_braid_device(argument.toDevice());
-    argument = backing_device();
+    argument = target().device();
   }
 }
 
 void run_at_once(const Operator& op, torch::jit::Stack& stack) {
-  const c10::FunctionSchema& schema = op.schema();
-  const c10::ArrayRef<c10::IValue> arguments = torch::jit::last(stack, schema.arguments().size());
-  const bool is_aten = schema.name().starts_with("aten::");
+  const std::string& name = op.schema().name();
+  const Arguments arguments = torch::jit::last(stack, op.schema().arguments().size());
+  std::optional<Watcher::Pause> unwatched;
   // A check of metadata holds for every input that a program accepts.
-  if (Capture* capture = Capture::current(); capture != nullptr && schema.name() != "aten::_assert_tensor_metadata") {
-    capture->refuse(c10::str("calls ", schema.name(),
-                             is_aten ? ", which needs values to size or check its result" : ", which is a custom op"));
-  }
-  const Capture::Pause pause;
-  const bool is_random = draws_random_numbers(op, arguments);
-  if (is_random || !is_aten) flush_random_ops();
-  // A flush may give a storage new memory, so it has to come before any backing tensor is made.
-  for (const bool writes_only : {true, false}) {
-    for (size_t i = 0; i < arguments.size(); ++i) {
-      if (writes_argument(op, arguments, i) != writes_only) continue;
-      for_each_tensor(arguments[i], [&](const at::Tensor& tensor) {
-        if (!tensor.is_privateuseone() || tensor._is_zerotensor()) return;
-        materialize(buffer_of(*tensor.unsafeGetTensorImpl()), writes_only ? Intent::Write : Intent::Read,
-                    schema.name().c_str());
-      });
-    }
-  }
-
-  const ExplainedImmediateOp explained(op);
-  Translation translation(op);
-  torch::jit::Stack backing;
-  run_in_callers_order([&] {
-    // A custom op may be Python that expects the thread's state.
-    std::optional<BackingScope> scope;
-    if (is_aten) scope.emplace();
-    for (size_t i = 0; i < arguments.size(); ++i) {
-      const bool wants_default = is_random && arguments[i].isNone() && schema.arguments()[i].name() == "generator";
-      backing.push_back(wants_default ? backing_generator(nullptr)
-                                      : translation.to_backing(arguments[i], writes_argument(op, arguments, i)));
-      if (reads_on_host(op, arguments, i) && arguments[i].toTensor().is_privateuseone())
-        backing[i] = on_host(backing[i].toTensor(), buffer_of(*arguments[i].unsafeToTensorImpl()).host_number);
-    }
-    use_backing_devices(backing);
-    if (is_aten && !is_random && !schema.is_mutable() && op.effects.unannounced_writes.empty() && gpu() != nullptr) {
-      const torch::jit::Stack given = backing;
-      retrying_without_graphs([&] { op.handle.callBoxed(backing = given); });
-    } else {
-      is_random ? call_random_op(op.handle, backing) : op.handle.callBoxed(backing);
-    }
+  if (name == "aten::_assert_tensor_metadata") unwatched.emplace();
+  Loan loan(is_aten(op) ? Loan::Borrower::Aten : Loan::Borrower::CustomOp, name.c_str(), [&] {
+    return c10::str("calls ", name,
+                    is_aten(op) ? ", which needs values to size or check its result" : ", which is a custom op");
   });
-  translation.update_written();
-  torch::jit::drop(stack, schema.arguments().size());
-  for (const c10::IValue& result : backing) stack.push_back(translation.to_braid(result));
+  unwatched.emplace();
+
+  const bool is_random = draws_random_numbers(op, arguments);
+  if (is_random || !is_aten(op)) flush_draws(nullptr);
+  torch::jit::Stack backing = lend_arguments(op, arguments, is_random, loan);
+  const ExplainedImmediateOp explained(op);
+  target().run_in_callers_order([&] {
+    call_on_backing(op, is_random, backing);
+    loan.update_written();
+    adopt_results(op, arguments, loan, backing);
+  });
+  torch::jit::drop(stack, arguments.size());
+  stack.insert(stack.end(), std::make_move_iterator(backing.begin()), std::make_move_iterator(backing.end()));
   ++stats().ops_immediate;
   explained.finish();
 }

@@ -4,9 +4,6 @@
 
 namespace braid {
 
-/// The backing tensor with the same view of the same contents. Any other tensor is returned as it is.
-at::Tensor backing_tensor(const at::Tensor& tensor, Intent intent, const char* reason);
-
 /// Runs an op now, on backing tensors, and leaves braid results on the stack. Views stay views of their bases, and
 /// `out=` tensors are resized as eager resizes them.
 void run_at_once(const Operator& op, torch::jit::Stack& stack);

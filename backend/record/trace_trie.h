@@ -24,6 +24,8 @@ class TraceTrie {
     std::map<std::vector<bool>, PhasedGraph> graphs;
   };
 
+  static int32_t wire(const Trace& trace, int slot) { return 2 * slot + (trace.slots[slot].is_input ? 1 : 0); }
+
   Vertex* root() { return &vertices_.front(); }
   Vertex* step(Vertex* from, const Node* node, const Wiring& wiring) {
     Vertex* expected = from->last_child;

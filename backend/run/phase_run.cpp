@@ -4,10 +4,7 @@
 
 #include <sstream>
 
-#include "backend/cuda/replay/gpu.h"
-#include "backend/cuda/replay/replay.h"
 #include "backend/plan/lower_trace.h"
-#include "backend/target/target.h"
 #include "lowering/stats.h"
 
 namespace braid {
@@ -29,12 +26,12 @@ void dump_trace(const Trace& trace) {
   dump("trace", text.str());
 }
 
-std::vector<Damage> damage_of(c10::ArrayRef<LazyBuffer*> buffers) {
-  return c10::fmap(buffers, [](const LazyBuffer* buffer) { return buffer->damage; });
+std::vector<Damage> damage_of(const Phase& phase) {
+  return c10::fmap(phase.contents, [](const Contents* slot) { return slot->damage; });
 }
 
-void spread_damage(const ErrorFlow& flow, c10::ArrayRef<LazyBuffer*> buffers) {
-  for (size_t slot = 0; slot < buffers.size(); ++slot) buffers[slot]->damage = flow.by_slot[slot];
+void spread_damage(const ErrorFlow& flow, const Phase& phase) {
+  for (size_t slot = 0; slot < phase.contents.size(); ++slot) phase.contents[slot]->damage = flow.by_slot[slot];
 }
 
 void count_run(const Plan& plan, bool is_planned) {
@@ -48,54 +45,58 @@ void count_run(const Plan& plan, bool is_planned) {
 
 }  // namespace
 
-GuardedPlan* PhaseRun::find_plan(Codegen& codegen, const std::shared_ptr<const void>& keep_alive) {
-  const int lookups = options().compile == CompileMode::Off ? 0 : explained_ ? kLookupsToPlanAtOnce : 1;
-  GuardedPlan* found = nullptr;
-  for (int k = 0; k < lookups && found == nullptr; ++k)
-    found = phase_.plans.find(phase_.trace, sizes_.dims, sizes_.values, codegen, keep_alive);
-  return found != nullptr && found->failed_check ? nullptr : found;
+PhaseRun::PhaseRun(const Phase& phase, const PlanContext& context)
+    : phase_(phase),
+      explained_(is_explaining() ? std::make_unique<ExplainedRun>() : nullptr),
+      has_damage_(
+          std::ranges::any_of(phase.contents, [](const Contents* slot) { return slot->damage.blocks_reads(); })) {
+  if (dumping(DumpTopic::Graph)) dump_trace(phase.trace);
+  phase.trace.collect_dims(dims_);
+  // Only builtins can leave out the writes that depend on a damaged tensor.
+  if (has_damage_ || options().compile == CompileMode::Off) return;
+  const int lookups = explained_ ? kLookupsToPlanAtOnce : 1;
+  for (int k = 0; k < lookups && !found_; ++k) found_ = phase.plans.find(phase.trace, dims_, values_, context);
 }
 
-PhaseRun::PhaseRun(const Phase& phase, Sizes& sizes, Codegen& codegen, const std::shared_ptr<const void>& keep_alive)
-    : phase_(phase), sizes_(sizes), explained_(is_explaining() ? std::make_unique<ExplainedRun>() : nullptr) {
-  const auto& [trace, buffers, plans] = phase;
-  if (dumping(DumpTopic::Graph)) dump_trace(trace);
-  trace.collect_dims(sizes.dims);
-  // Only builtins can leave out the writes that depend on a damaged tensor.
-  const bool has_damage =
-      std::ranges::any_of(buffers, [](const LazyBuffer* buffer) { return buffer->damage.blocks_reads(); });
-  if (!has_damage) planned_ = find_plan(codegen, keep_alive);
-
-  // A plan that is due for its check does not run until it has had it.
-  if (planned_ != nullptr && is_checking() && PlanCheck::is_due(trace, *planned_)) {
-    const auto inputs = c10::fmap(buffers, [](const LazyBuffer* buffer) { return buffer->backing; });
-    check_ = PlanCheck::prepare(trace, *std::exchange(planned_, nullptr), sizes.values, inputs);
+const Plan& PhaseRun::choose_plan() {
+  const bool is_usable = found_ && !found_->failed_check;
+  if (is_usable && !(is_checked_ && PlanCheck::is_due(phase_.trace, *found_))) {
+    planned_ = found_.get();
+    return planned_->plan;
   }
-  if (planned_ == nullptr && !check_) as_recorded_ = plan_as_recorded(trace);
-  const Plan& plan = planned_ != nullptr ? planned_->plan : check_ ? check_->reference_plan() : as_recorded_;
+  // A plan that is due for its check does not run until it has had it.
+  if (is_usable) {
+    const auto inputs = c10::fmap(phase_.contents, [](const Contents* slot) { return slot->backing; });
+    check_ = PlanCheck::prepare(phase_.trace, *found_, values_, inputs);
+  }
+  if (check_) return check_->reference_plan();
+  return as_recorded_ = plan_as_recorded(phase_.trace);
+}
 
+void PhaseRun::start() {
+  const Plan& plan = choose_plan();
   std::vector<c10::Storage> storages;
   storages.reserve(plan.buffers.size());
-  for (LazyBuffer* buffer : buffers) storages.push_back(std::move(buffer->backing));
-  Execution& execution = execution_.emplace(trace, plan, sizes.values, std::move(storages));
-  if (has_damage) execution.expect_missing_values(damage_of(buffers));
-  for (int slot = 0; slot < std::ssize(buffers); ++slot) {
-    if (buffers[slot]->host_number) execution.host_numbers().note(trace, slot, buffers[slot]->host_number);
-  }
+  for (Contents* slot : phase_.contents) storages.push_back(std::move(slot->backing));
+  Execution& execution = execution_.emplace(phase_.trace, plan, values_, std::move(storages));
+  if (has_damage_) execution.expect_missing_values(damage_of(phase_));
+  for (int slot = 0; slot < std::ssize(phase_.contents); ++slot)
+    execution.host_numbers().note(phase_.trace, slot, phase_.contents[slot]->host_number);
   if (check_) execution.zero_new_buffers();
 }
 
 PhaseRun::~PhaseRun() {
-  for (int slot = 0; slot < std::ssize(phase_.buffers); ++slot) {
-    phase_.buffers[slot]->backing = std::move(execution_->storage(execution_->plan().final_buffers[slot]));
-    phase_.buffers[slot]->host_number = execution_->host_numbers().at(slot);
+  for (int slot = 0; execution_ && slot < std::ssize(phase_.contents); ++slot) {
+    phase_.contents[slot]->backing = std::move(execution_->storage(execution_->plan().final_buffers[slot]));
+    phase_.contents[slot]->host_number = execution_->host_numbers().at(slot);
   }
 }
 
 bool PhaseRun::advance(PauseTime pause) {
+  if (!execution_) start();
   const size_t steps = execution_->plan().steps.size();
-  if (planned_ != nullptr && gpu() != nullptr) {
-    run_on_gpu(*execution_, planned_->replay, explained_.get());
+  if (planned_ != nullptr && planned_->launcher) {
+    planned_->launcher->run(*execution_, explained_.get());
   } else if (explained_) {
     explained_->run_steps(*execution_, 0, steps);
   } else if (!pause) {
@@ -113,8 +114,8 @@ bool PhaseRun::advance(PauseTime pause) {
 void PhaseRun::finish() {
   Execution& execution = *execution_;
   const bool has_passed_check = check_ && check_->compare_with(execution);
-  if (explained_) explained_->finish(execution, planned_, sizes_.dims, sizes_.values);
-  if (execution.has_missing_values()) spread_damage(execution.error_flow(), phase_.buffers);
+  if (explained_) explained_->finish(execution, planned_, dims_, values_);
+  if (execution.has_missing_values()) spread_damage(execution.error_flow(), phase_);
   count_run(has_passed_check ? check_->checked_plan() : execution.plan(), planned_ != nullptr || has_passed_check);
 }
 
@@ -122,7 +123,7 @@ void lose_writes(const Phase& phase, const std::shared_ptr<Fault>& fault) {
   Failures failures;
   for (int position = 0; position < std::ssize(phase.trace.entries); ++position) failures.emplace(position, fault);
   const std::vector<bool> none_skipped(phase.trace.entries.size());
-  spread_damage(ErrorFlow(phase.trace, damage_of(phase.buffers), failures, none_skipped), phase.buffers);
+  spread_damage(ErrorFlow(phase.trace, damage_of(phase), failures, none_skipped), phase);
 }
 
 }  // namespace braid

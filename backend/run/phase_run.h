@@ -11,36 +11,41 @@
 
 namespace braid {
 
-/// When a run on the CPU should stop between two steps, if at all.
+/// When a run should stop between two steps, if at all.
 using PauseTime = std::optional<std::chrono::steady_clock::time_point>;
 
-/// One run of a phase through the best plan at hand. It holds the memory of the phase's buffers while it exists.
+/// One run of a phase through the best plan at hand.
 class PhaseRun {
  public:
-  /// The sizes of one run. Their memory serves the next.
-  struct Sizes {
-    std::vector<int64_t> dims, values;
-  };
-
-  /// `keep_alive` owns the trace's calls.
-  PhaseRun(const Phase& phase, Sizes& sizes, Codegen& codegen, const std::shared_ptr<const void>& keep_alive);
+  /// Finds the plan, and may wait for a compiler. The caller holds no lock.
+  PhaseRun(const Phase& phase, const PlanContext& context);
   PhaseRun(const PhaseRun&) = delete;
   PhaseRun& operator=(const PhaseRun&) = delete;
+  /// From its first step until now, it has the memory of the phase's slots.
   ~PhaseRun();
 
-  /// Runs one step or more, and returns whether the run is over. Each buffer that it writes then has its contents or
-  /// its damage.
+  /// It is timed or checked, and so must have the RunLock alone.
+  bool is_observed() const { return explained_ != nullptr || is_checked_; }
+
+  /// Runs one step or more, under the RunLock, and returns whether the run is over. Each slot that it writes then has
+  /// its contents or its damage.
   bool advance(PauseTime pause);
   /// Set if an allocation failed.
   const std::shared_ptr<Fault>& out_of_memory() const { return execution_->out_of_memory(); }
 
  private:
-  GuardedPlan* find_plan(Codegen& codegen, const std::shared_ptr<const void>& keep_alive);
+  const Plan& choose_plan();
+  void start();
   void finish();
 
-  Phase phase_;
-  Sizes& sizes_;
+  const Phase& phase_;
   std::unique_ptr<ExplainedRun> explained_;
+  const bool is_checked_ = is_checking();
+  bool has_damage_;
+  /// The run's sizes, and what the plan's tape makes of them.
+  std::vector<int64_t> dims_, values_;
+  std::shared_ptr<GuardedPlan> found_;
+  /// The plan that was found, unless the builtins run in its place.
   GuardedPlan* planned_ = nullptr;
   std::unique_ptr<PlanCheck> check_;
   Plan as_recorded_;

@@ -5,7 +5,8 @@
 
 namespace braid {
 
-/// An error that a recorded op met, on its way to the user. It belongs to the recorder's lock.
+/// An error that a recorded op met, on its way to the user. Runs on several threads may share one, so its
+/// methods take the recorder's lock.
 class Fault {
  public:
   explicit Fault(std::exception_ptr error) : error_(std::move(error)) {}
@@ -14,14 +15,12 @@ class Fault {
   /// Throws the error, which delivers it.
   [[noreturn]] void raise();
   /// Whether it, or a fault that it was joined with, has been raised.
-  bool is_delivered() const { return leader().is_delivered_; }
+  bool is_delivered() const;
 
   /// For faults that spoil one result. Eager would have stopped at the first, so raising either delivers both.
   static void join(std::shared_ptr<Fault> first, std::shared_ptr<Fault> second);
 
  private:
-  const Fault& leader() const { return joined_ ? joined_->leader() : *this; }
-
   std::exception_ptr error_;
   /// Joined faults form a tree, whose root speaks for all. The smaller tree goes under the larger, to keep it shallow.
   std::shared_ptr<Fault> joined_;

@@ -2,9 +2,8 @@
 
 #include <ATen/EmptyTensor.h>
 
-#include "backend/record/recorder.h"
 #include "backend/storage/recorder_lock.h"
-#include "backend/target/target.h"
+#include "backend/target/backing.h"
 
 namespace braid {
 namespace {
@@ -28,7 +27,9 @@ void delete_lazy(void* context) {
   total_bytes.current -= buffer->bytes;
   buffer->previous->next = buffer->next;
   buffer->next->previous = buffer->previous;
-  release_buffer(buffer);
+  buffer->is_orphan = true;
+  for (const Claim& claim : buffer->claims) claim.by->note_orphan(claim.slot);
+  if (buffer->claims.empty()) delete buffer;
 }
 
 /// PyTorch pickles a storage through a tensor made from its bare address.
@@ -51,8 +52,11 @@ c10::DataPtr allocate_lazy(size_t bytes) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   void* token = bytes == 0 ? nullptr : reinterpret_cast<void*>(kFirstToken + next_token % kFirstToken);
   next_token += (bytes / kTokenAlignment + 1) * kTokenAlignment;
-  auto* buffer =
-      new LazyBuffer{.bytes = static_cast<int64_t>(bytes), .token = token, .previous = &ring(), .next = ring().next};
+  auto* buffer = new LazyBuffer;
+  buffer->bytes = static_cast<int64_t>(bytes);
+  buffer->token = token;
+  buffer->previous = &ring();
+  buffer->next = ring().next;
   ring().next = buffer->next->previous = buffer;
   total_bytes.current += buffer->bytes;
   total_bytes.peak = std::max(total_bytes.peak, total_bytes.current);
@@ -70,12 +74,6 @@ c10::Storage new_lazy_storage(int64_t bytes) {
           /*resizable=*/true};
 }
 
-c10::Storage adopt_storage(const c10::Storage& backing) {
-  c10::Storage storage = new_lazy_storage(static_cast<int64_t>(backing.nbytes()));
-  buffer_of(*storage.unsafeGetStorageImpl()).backing = backing;
-  return storage;
-}
-
 void check_fits_storage(const c10::TensorImpl& tensor, int64_t storage_bytes) {
   const size_t needed =
       at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize(), tensor.storage_offset());
@@ -84,10 +82,7 @@ void check_fits_storage(const c10::TensorImpl& tensor, int64_t storage_bytes) {
 }
 
 at::Tensor tensor_on(c10::Storage storage, const Layout& layout, int64_t offset) {
-  const c10::DeviceType device = storage.device_type();
-  const c10::DispatchKey key = device == kBraid       ? c10::DispatchKey::PrivateUse1
-                               : device == c10::kCUDA ? c10::DispatchKey::CUDA
-                                                      : c10::DispatchKey::CPU;
+  const c10::DispatchKey key = c10::computeDispatchKey(c10::kFloat, c10::kStrided, storage.device());
   auto impl = c10::make_intrusive<c10::TensorImpl>(std::move(storage), c10::DispatchKeySet(key),
                                                    c10::scalarTypeToTypeMeta(layout.dtype));
   impl->set_sizes_and_strides(c10::IntArrayRef(layout.sizes), c10::IntArrayRef(layout.strides), offset);

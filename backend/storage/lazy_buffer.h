@@ -9,18 +9,39 @@
 
 namespace braid {
 
-/// What stands behind a braid storage, as the context of its DataPtr. Its fields belong to the recorder's lock.
-struct LazyBuffer {
-  int64_t bytes = 0;
-  /// Null while the contents are pending or were never written.
+/// What a storage holds. A run takes it out of the LazyBuffer, and puts it back when it is over.
+struct Contents {
+  /// Null while the values are pending or were never written.
   c10::Storage backing;
   /// Set if an op that was to write it failed, or depended on one that did.
   Damage damage;
-  /// Its contents, if a builtin gave them on the host and nothing has written them since: see host_numbers.h.
+  /// Its value, if a builtin gave that on the host and nothing has written it since: see host_numbers.h.
   std::optional<int64_t> host_number;
-  /// Its number in the open trace, or -1.
-  int slot = -1;
-  /// Its storage is gone; the open trace, which still needs it, deletes it.
+};
+
+/// Work that is yet to use some buffers: a trace that is open, or one that is running.
+class Claimant {
+ public:
+  /// The last tensor on that slot's storage is gone.
+  virtual void note_orphan(int slot) = 0;
+
+ protected:
+  ~Claimant() = default;
+};
+
+/// A buffer has either one claimant that writes it, or any number that only read it. So no pending work depends on any
+/// other, and each can run at any time.
+struct Claim {
+  Claimant* by;
+  int slot;
+  bool writes;
+};
+
+/// What stands behind a braid storage, as the context of its DataPtr. Its fields belong to the recorder's lock.
+struct LazyBuffer : Contents {
+  int64_t bytes = 0;
+  c10::SmallVector<Claim, 1> claims;
+  /// Its storage is gone, and it ends with its last claim.
   bool is_orphan = false;
   /// All buffers with a storage form a ring, so that one can be found by its token.
   const void* token = nullptr;
@@ -38,8 +59,6 @@ inline LazyBuffer& buffer_of(const c10::TensorImpl& tensor) {
 }
 
 c10::Storage new_lazy_storage(int64_t bytes);
-/// A braid storage whose contents are already in this memory.
-c10::Storage adopt_storage(const c10::Storage& backing);
 /// A storage can be resized under its tensors, as FSDP does.
 void check_fits_storage(const c10::TensorImpl& tensor, int64_t storage_bytes);
 /// A braid or backing tensor, by the storage's device.

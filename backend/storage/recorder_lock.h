@@ -1,11 +1,15 @@
 #pragma once
 
+#include <condition_variable>
 #include <mutex>
-#include <utility>
 
 namespace braid {
 
-/// Guards the open trace and every LazyBuffer. A thread may take it again while it holds it.
+/// Guards what threads share while they record: the open traces, what has been learned, and every LazyBuffer. It is
+/// held for bookkeeping only, and never while a plan runs or is compiled. A thread may take it again while it holds it.
+///
+/// Deleters take it, with the GIL held. So nothing may take the GIL under it, as copying or dropping a user's tensor
+/// can.
 class RecorderLock {
  public:
   RecorderLock() { acquire(); }
@@ -17,22 +21,25 @@ class RecorderLock {
     if (depth_++ == 0) mutex_.lock();
   }
   static void release() {
-    if (--depth_ > 0) return;
-    if (after_release_ == nullptr) [[likely]]
-      return mutex_.unlock();
-    void (*const function)() = std::exchange(after_release_, nullptr);
-    mutex_.unlock();
-    function();
+    if (--depth_ == 0) mutex_.unlock();
   }
-  /// Whether letting go once releases the lock.
-  static bool is_outermost() { return depth_ == 1; }
-  /// For work that may take the GIL. The caller holds the lock, and calls `function` when it lets go for good.
-  static void call_after_release(void (*function)()) { after_release_ = function; }
+
+  /// Lets go of the lock until `is_done` holds, looking again after each `notify`. Assumes: it is held just once.
+  template <class Condition>
+  static void wait_until(const Condition& is_done) {
+    std::unique_lock held(mutex_, std::adopt_lock);
+    changed_->wait(held, is_done);
+    held.release();
+  }
+  static void notify() { changed_->notify_all(); }
+  /// The threads that were waiting do not exist in a forked child.
+  static void forget_waiters() { changed_ = new std::condition_variable; }
 
  private:
   // Unlike a recursive mutex, this can be released in a forked child.
   static inline std::mutex mutex_;
-  static inline void (*after_release_)() = nullptr;
+  /// Leaked: threads may wait during exit.
+  static inline std::condition_variable* changed_ = new std::condition_variable;
   static inline thread_local int depth_ = 0;
 };
 

@@ -10,7 +10,7 @@ using Reduction = at::CuBLASReductionOption;
 
 constexpr std::array kPrecisionOps{at::Float32Op::MATMUL, at::Float32Op::CONV};
 
-at::Float32Backend precision_backend() { return on_cuda() ? at::Float32Backend::CUDA : at::Float32Backend::MKLDNN; }
+at::Float32Backend precision_backend() { return target().traits.precision_backend; }
 
 }  // namespace
 
@@ -44,21 +44,27 @@ int64_t Settings::code() const {
   return code;
 }
 
-void Settings::apply() const {
+bool Settings::are_current_for_process() const {
+  Settings now = current();
+  now.subnormals = subnormals;
+  return now == *this;
+}
+
+void Settings::apply_to_process() const {
   at::Context& context = at::globalContext();
   c10::set_default_dtype(c10::scalarTypeToTypeMeta(default_dtype));
   for (size_t k = 0; k < kPrecisionOps.size(); ++k) {
     const at::Float32Precision wanted = matmul_and_convolution[k];
     if (context.float32Precision(precision_backend(), kPrecisionOps[k]) == wanted) continue;
     // cuBLAS refuses to run while the older matmul flag disagrees with the newer one, and only this call sets both.
-    if (on_cuda() && k == 0) context.setAllowTF32CuBLAS(wanted == at::Float32Precision::TF32);
+    if (precision_backend() == at::Float32Backend::CUDA && kPrecisionOps[k] == at::Float32Op::MATMUL)
+      context.setAllowTF32CuBLAS(wanted == at::Float32Precision::TF32);
     context.setFloat32Precision(precision_backend(), kPrecisionOps[k], wanted);
   }
   context.setAllowFP16ReductionCuBLAS(half_reduction == Reduction::AllowReducedPrecisionWithSplitK,
                                       half_reduction != Reduction::DisallowReducedPrecisionDisallowSplitK);
   context.setAllowBF16ReductionCuBLAS(bfloat16_reduction == Reduction::AllowReducedPrecisionWithSplitK,
                                       bfloat16_reduction != Reduction::DisallowReducedPrecisionDisallowSplitK);
-  set_subnormal_mode(subnormals);
   context.setAllowFP16AccumulationCuBLAS(half_accumulation);
   context.setDeterministicAlgorithms(deterministic, warn_only);
   context.setUserEnabledCuDNN(cudnn);
@@ -67,15 +73,16 @@ void Settings::apply() const {
   context.setUserEnabledMkldnn(onednn);
 }
 
-SettingsScope::SettingsScope(const Settings& recorded) {
-  const Settings now = Settings::current();
-  if (now == recorded) return;
-  users_ = now;
-  recorded.apply();
+SettingsScope::SettingsScope(const Settings& recorded) : own_subnormals_(subnormal_mode()) {
+  set_subnormal_mode(recorded.subnormals);
+  if (recorded.are_current_for_process()) return;
+  users_ = Settings::current();
+  recorded.apply_to_process();
 }
 
 SettingsScope::~SettingsScope() {
-  if (users_) users_->apply();
+  if (users_) users_->apply_to_process();
+  set_subnormal_mode(own_subnormals_);
 }
 
 }  // namespace braid

@@ -10,7 +10,9 @@ namespace braid {
 /// PyTorch's global flags that change results. A trace runs under those that were set when it was recorded.
 struct Settings {
   static Settings current();
-  void apply() const;
+  /// Whether the flags that all threads share are these.
+  bool are_current_for_process() const;
+  void apply_to_process() const;
   /// The same number for the same settings only.
   int64_t code() const;
   bool operator==(const Settings&) const = default;
@@ -25,7 +27,8 @@ struct Settings {
   bool cudnn = false, cudnn_benchmark = false, cudnn_deterministic = false, onednn = false;
 };
 
-/// Puts a trace's settings back for as long as it runs, if the user has changed them since.
+/// Puts a trace's settings back for as long as it runs, if the program has changed them since. Python's setters run the
+/// pending work first, so only a change from C++ leads to one here that other threads could see.
 class SettingsScope {
  public:
   explicit SettingsScope(const Settings& recorded);
@@ -34,6 +37,7 @@ class SettingsScope {
   ~SettingsScope();
 
  private:
+  unsigned own_subnormals_;
   std::optional<Settings> users_;
 };
 

@@ -1,56 +1,116 @@
 #pragma once
 
-#include <c10/core/AutogradState.h>
+#include <ATen/Context.h>
+#include <ATen/core/Generator.h>
+#include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/Storage.h>
-#include <c10/core/StreamGuard.h>
-#include <c10/core/impl/LocalDispatchKeySet.h>
 #include <c10/util/FunctionRef.h>
 
-#include "lowering/options.h"
+#include <map>
+#include <memory>
+#include <optional>
 
-/// The backing device: the CPU or one GPU.
 namespace braid {
 
-constexpr c10::DeviceType kBraid = c10::DeviceType::PrivateUse1;
+// From the layers above, which only the targets themselves need whole.
+class Launcher;
+struct Plan;
+struct Rewrites;
+struct Settings;
 
-/// There is one braid device in a process. Its index is that of the GPU behind it.
-c10::Device braid_device();
-/// Throws for another braid device than that one.
-void check_braid_device(c10::Device device);
-
-inline bool on_cuda() { return options().target == TargetKind::Cuda; }
-c10::Device backing_device();
-c10::Allocator* backing_allocator();
-c10::Storage allocate_backing(int64_t bytes);
-void wait_for_backing_device();
-
-/// For each new braid storage: the choice of a GPU is final from now on. Throws if this process cannot use it.
-void settle_backing_device();
-
-/// Loading Braid starts CUDA's driver, which no forked child can use.
-void note_fork();
-bool is_in_bad_fork();
-
-/// Later work on one stream waits for the work that is now on another.
-void order_after(const c10::Stream& earlier, const c10::Stream& later);
-
-/// For work that may touch plain "cuda" tensors as well as backing ones. It runs on Braid's stream, and takes the place
-/// in the order of the caller's stream that it would have in eager.
-void run_in_callers_order(c10::function_ref<void()> work);
-
-/// Work on backing tensors must not see the thread's autograd, autocast or dispatch modes, and all of it goes to one
-/// stream.
-class BackingScope {
+/// The time at which the backing device reaches some point of its work.
+class Moment {
  public:
-  BackingScope();
-  BackingScope(const BackingScope&) = delete;
-  BackingScope& operator=(const BackingScope&) = delete;
-  ~BackingScope() { c10::AutogradState::set_tls_state(autograd_); }
-
- private:
-  c10::impl::ForceDispatchKeyGuard keys_;
-  c10::AutogradState autograd_;
-  c10::OptionalStreamGuard stream_;
+  virtual ~Moment() = default;
+  /// Assumes: both are of one target, and the device has reached them.
+  virtual double seconds_since(const Moment& earlier) const = 0;
 };
+
+/// What torch.autocast does with an op.
+enum class AutocastPolicy : uint8_t { LowerPrecision, Float32, Float32Result, Promote, Banned };
+
+/// The backing device, which does the work of the braid device: the CPU, or one GPU. All that differs between the two
+/// is here, so that nothing else asks which it is. backend/cpu/ and backend/cuda/ have one each.
+class Target {
+ public:
+  struct Traits {
+    c10::DeviceType device_type;
+    /// Work goes on after the call that launched it has returned. So a trace is cut into segments, to keep the device
+    /// busy; a run has nothing to gain from a pause; plans take turns, since they share one stream and its workspaces;
+    /// and memory goes straight back to an allocator that has a cache of its own.
+    bool is_asynchronous;
+    /// The device can still be used after an op has refused its values, so a plan must keep what that op did not spoil.
+    bool survives_failed_ops;
+    /// Whose flags say how precisely float32 is multiplied.
+    at::Float32Backend precision_backend;
+
+    // The paths that eager's composite ops take on this device.
+    bool rolls_into_contiguous;
+    /// Dropout is native_dropout, which has a kernel of its own.
+    bool has_dropout_kernel;
+    /// "Flash" means _scaled_dot_product_flash_attention, and not the op that ends in _for_cpu.
+    bool has_gpu_flash_attention;
+  };
+
+  explicit Target(const Traits& given) : traits(given) {}
+  virtual ~Target() = default;
+
+  const Traits traits;
+
+  // The device.
+  virtual c10::Device device() const = 0;
+  virtual c10::DeviceIndex device_count() const = 0;
+  /// Makes device() this thread's current one, for libraries that look there.
+  virtual void select_device() const {}
+  /// It cannot be used in this process, which is a forked child.
+  virtual bool is_in_bad_fork() const { return false; }
+  /// By name without overload. An op that has an autocast kernel on the device and is not listed runs in float32.
+  virtual std::map<std::string, AutocastPolicy> autocast_policies() const = 0;
+
+  // Memory.
+  virtual c10::Allocator* allocator() const = 0;
+  virtual c10::Storage allocate(int64_t bytes) const = 0;
+  /// Gives back what launchers hold between runs. Returns false if they never hold any.
+  virtual bool release_launcher_memory() { return false; }
+  /// That, and the allocator's cache.
+  virtual void empty_cache(c10::MempoolId_t /*pool*/) {}
+  virtual c10::CachingDeviceAllocator::DeviceStats memory_statistics() const = 0;
+  virtual void reset_peak_statistics() = 0;
+  virtual void reset_accumulated_statistics() {}
+  virtual std::pair<size_t, size_t> free_and_total_bytes() const = 0;
+  virtual c10::Allocator* pinned_allocator() const = 0;
+  virtual bool is_pinned(const void* host_address) const = 0;
+  /// Lets torch.accelerator's functions for pinned memory reach it.
+  virtual void register_host_allocator() const {}
+
+  // The order of work.
+  /// The one stream to which all work on backing tensors goes, if the device has streams.
+  virtual std::optional<c10::Stream> stream() const { return std::nullopt; }
+  virtual void synchronize() const {}
+  /// For work that may touch the program's own tensors on the device as well as backing ones. It runs on stream(), and
+  /// takes the place in the order of the caller's stream that it would have in eager.
+  virtual void run_in_callers_order(c10::function_ref<void()> work) const { work(); }
+  /// After the work that has been launched so far.
+  virtual std::unique_ptr<Moment> now() const = 0;
+
+  // Random numbers.
+  virtual at::Generator new_generator() const = 0;
+  /// For work that takes no generator and must draw from default_backing_generator().
+  virtual void with_braids_generator(c10::function_ref<void()> work) const = 0;
+
+  // Plans.
+  /// How its libraries get into a plan. The settings may steer what pays, but a plan must be right under any.
+  virtual Rewrites rewrites(const Settings& settings) const = 0;
+  /// Null if the plan's steps are simply run in order.
+  virtual std::unique_ptr<Launcher> make_launcher(const Plan& plan) = 0;
+};
+
+namespace detail {
+inline Target* current_target = nullptr;
+}
+
+inline Target& target() { return *detail::current_target; }
+/// As the library loads. The tests also put in one that differs only in how plans run, and then forget every plan.
+inline void use_target(Target& chosen) { detail::current_target = &chosen; }
 
 }  // namespace braid

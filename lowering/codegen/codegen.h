@@ -54,8 +54,8 @@ class Codegen {
   /// Whether launches cost enough to be worth `combine`, which joins kernels from `generate` into one executable.
   virtual bool combines_kernels() const { return false; }
   virtual std::unique_ptr<Executable> combine(std::vector<WaveMember> /*members*/) { return nullptr; }
-  /// Whether the target's matrix products apply a ReLU for free, so that no kernel should.
-  virtual bool wants_epilogues() const { return false; }
+  /// Whether several threads may run its executables at once.
+  virtual bool is_thread_safe() const { return false; }
   /// Makes a graph's executables runnable, together. Returns how many kernels it had to compile.
   virtual size_t build(c10::ArrayRef<Executable*> /*executables*/) { return 0; }
 };

@@ -9,33 +9,28 @@ namespace {
 const char* why_not(const View& view, bool may_be_empty) {
   if (view.buffer < 0) return nullptr;
   if (!te::is_supported(view.dtype)) return "its dtype is not one that fuses";
-  if (view.has_math_bits) return "an operand is a conjugate or negative view";
+  if (view.has_math_bits()) return "an operand is a conjugate or negative view";
   return view.empty() && !may_be_empty ? "an operand is empty" : nullptr;
 }
 
+/// Why no row of the operator table could take the operation's tensors, or null.
 const char* why_not(const Operation& operation) {
+  std::vector<bool> is_in_list(operation.operands.size(), true);
   for (const Input& input : operation.arguments) {
-    const auto* list = std::get_if<std::vector<View>>(&input);
-    const auto* single = std::get_if<View>(&input);
-    for (const View& view : list != nullptr ? c10::ArrayRef(*list) : c10::ArrayRef(single, single != nullptr ? 1 : 0)) {
-      if (const char* reason = why_not(view, list != nullptr)) return reason;
-    }
+    if (const auto* tensor = std::get_if<TensorRef>(&input)) is_in_list[tensor->operand] = false;
+  }
+  for (size_t k = 0; k < operation.operands.size(); ++k) {
+    if (const char* reason = why_not(operation.operands[k].view, /*may_be_empty=*/is_in_list[k])) return reason;
   }
   for (const View& result : operation.results) {
-    if (const char* reason = why_not(result, &result != operation.results.data())) return reason;
+    if (const char* reason = why_not(result, /*may_be_empty=*/&result != operation.results.data())) return reason;
     if (result.buffer >= 0 && !result.empty() && !result.is_injective()) return "it writes overlapping elements";
   }
   return nullptr;
 }
 
-Builtin builtin_for(const Operation& operation, const char* refusal) {
-  return {
-      operation.position,    operation.operand_buffers, operation.result_buffers, operation.operand_written, refusal,
-      operation.applies_relu};
-}
-
+/// Returns why it appended none, or null.
 const char* append_stages(const Operation& operation, Procedure& procedure, TargetKind target) {
-  if (operation.applies_relu) return "it is a library's matrix product, with a ReLU as its epilogue";
   const auto row = te::operator_table().find(operation.name);
   if (row == te::operator_table().end()) return "it has no fused form";
   if (const char* reason = why_not(operation)) return reason;
@@ -46,15 +41,24 @@ const char* append_stages(const Operation& operation, Procedure& procedure, Targ
   return nullptr;
 }
 
+void append_call(const Operation& operation, std::shared_ptr<const Routine> routine, std::string refusal,
+                 Procedure& procedure) {
+  if (dumping(DumpTopic::Fallback)) dump("builtin", c10::str(operation.recorded_name, ", since ", refusal));
+  CallStep call{std::move(routine), operation.operands, operation.results, operation.position, std::move(refusal)};
+  if (operation.is_in_place) call.results = {View()};
+  procedure.steps.emplace_back(std::move(call));
+}
+
 }  // namespace
 
-Procedure decompose(const Graph& graph, TargetKind target) {
+Procedure decompose(const Graph& graph, const BuiltinMaker& make_builtin, TargetKind target) {
   Procedure procedure(graph.buffers);
   for (const Operation& operation : graph.operations) {
-    const char* refusal = append_stages(operation, procedure, target);
-    if (refusal == nullptr) continue;
-    if (dumping(DumpTopic::Fallback)) dump("builtin", c10::str(operation.recorded_name, ", since ", refusal));
-    procedure.steps.emplace_back(builtin_for(operation, refusal));
+    if (const std::shared_ptr<const Routine>& routine = operation.library_routine) {
+      append_call(operation, routine, c10::str("it is a call of ", routine->name()), procedure);
+    } else if (const char* refusal = append_stages(operation, procedure, target)) {
+      append_call(operation, make_builtin(operation), refusal, procedure);
+    }
   }
   return procedure;
 }

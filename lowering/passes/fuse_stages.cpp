@@ -23,7 +23,7 @@ class Fuser {
 
   void add(Step step, size_t index) {
     const std::vector<size_t> before = predecessors(step);
-    if (std::holds_alternative<Builtin>(step)) {
+    if (std::holds_alternative<CallStep>(step)) {
       for (const size_t id : before) close(id);
       closed_.emplace_back(index, std::move(step));
       ++builtins_;

@@ -25,7 +25,7 @@ class Inliner {
       : procedure_(procedure), recompute_limit_(target == TargetKind::Cuda ? 100 : 36), users_(procedure) {
     size_t builtins = 0;
     for (size_t index = 0; index < procedure.steps.size(); ++index) {
-      builtins += std::holds_alternative<Builtin>(procedure.steps[index]) ? 1 : 0;
+      builtins += std::holds_alternative<CallStep>(procedure.steps[index]) ? 1 : 0;
       builtins_so_far_.push_back(builtins);
     }
   }

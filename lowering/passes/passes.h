@@ -6,15 +6,11 @@
 /// lowering/plan/plan.cpp lists these in order. Each keeps the final contents of every live buffer.
 namespace braid {
 
-/// Drops each op that repeats a recent one on the same contents, unless a tensor still holds its result.
-void merge_duplicates(Graph& graph);
+/// Gives the routine that runs an operation as the ATen op that was recorded.
+using BuiltinMaker = std::function<std::shared_ptr<const Routine>(const Operation&)>;
 
-/// Has each addmm apply the ReLU that follows it. A GELU stays apart: a library's epilogue approximates it, and skips
-/// the rounding between the two ops.
-void attach_epilogues(Graph& graph);
-
-/// Turns each operation that has a row in the operator table into stages, and every other into a builtin.
-Procedure decompose(const Graph& graph, TargetKind target);
+/// Turns each operation that has a row in the operator table into stages, and every other into a call.
+Procedure decompose(const Graph& graph, const BuiltinMaker& make_builtin, TargetKind target);
 
 /// Gives a new buffer to each stage that replaces the whole of a buffer made in this graph, so that in-place chains
 /// on temporaries can be inlined. Inputs keep their buffers: parameters are updated where they are.

@@ -1,7 +1,5 @@
 #include "lowering/passes/procedure.h"
 
-#include <c10/util/StringUtil.h>
-
 #include <algorithm>
 #include <numeric>
 #include <ostream>
@@ -36,12 +34,14 @@ std::vector<BufferUse> uses_of(const Step& step) {
       uses.push_back({kernel->accesses[store.access].buffer, true, store.is_piece});
     return uses;
   }
-  const auto& builtin = std::get<Builtin>(step);
-  for (size_t i = 0; i < builtin.operands.size(); ++i) {
-    uses.push_back({builtin.operands[i], false});
-    if (builtin.written[i]) uses.push_back({builtin.operands[i], true});
+  const auto& call = std::get<CallStep>(step);
+  for (const Operand& operand : call.operands) {
+    uses.push_back({operand.view.buffer, false});
+    if (operand.is_written) uses.push_back({operand.view.buffer, true});
   }
-  for (const int result : builtin.results) uses.push_back({result, true});
+  for (const View& result : call.results) {
+    if (result.buffer >= 0) uses.push_back({result.buffer, true});
+  }
   return uses;
 }
 
@@ -76,7 +76,7 @@ void Renaming::apply(Step& step) const {
     }
     return;
   }
-  for (int& operand : std::get<Builtin>(step).operands) operand = current_[operand];
+  for (Operand& operand : std::get<CallStep>(step).operands) operand.view.buffer = current_[operand.view.buffer];
 }
 
 int Renaming::relocate(int buffer) {
@@ -115,9 +115,13 @@ void merge_positions(te::Kernel& into, const te::Kernel& from) {
 
 std::ostream& operator<<(std::ostream& out, const Procedure& procedure) {
   for (const Step& step : procedure.steps) {
-    if (const auto* builtin = std::get_if<Builtin>(&step)) {
-      out << "builtin #" << builtin->position << " (" << c10::Join(", ", builtin->operands) << ") -> ("
-          << c10::Join(", ", builtin->results) << ")\n";
+    if (const auto* call = std::get_if<CallStep>(&step)) {
+      out << "call #" << call->position << " of " << call->routine->name() << '\n';
+      for (const Operand& operand : call->operands)
+        out << (operand.is_written ? "  updates " : "  reads ") << operand.view << '\n';
+      for (const View& result : call->results) {
+        if (result.buffer >= 0) out << "  writes " << result << '\n';
+      }
     } else {
       out << std::get<te::Kernel>(step);
     }

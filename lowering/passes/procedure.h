@@ -9,17 +9,7 @@
 
 namespace braid {
 
-/// A call of the op recorded at `position`, on these buffers. Its sizes and other arguments come from the run.
-struct Builtin {
-  int position = 0;
-  std::vector<int> operands, results;
-  std::vector<bool> written;
-  /// Why it was not fused. Empty if nothing tried.
-  const char* refusal = "";
-  bool applies_relu = false;
-};
-
-using Step = std::variant<te::Kernel, Builtin>;
+using Step = std::variant<te::Kernel, CallStep>;
 
 /// What the passes work on: steps over buffers, run in order.
 struct Procedure {

@@ -156,11 +156,9 @@ void attribute_ops(Plan& plan, const Graph& graph) {
     }
     call->name = c10::str("braid::fused(", c10::Join(", ", parts), ")");
   }
+  // A kernel that only moves a call's operands or results does not make that op a fused one.
   for (const PlanStep& step : plan.steps) {
-    // Their last bits differ, and a tensor has one value.
-    const auto* builtin = std::get_if<Builtin>(&step.action);
-    TORCH_INTERNAL_ASSERT(builtin == nullptr || !fused.contains(builtin->position), names[builtin->position],
-                          " is both a builtin and part of a kernel");
+    if (const auto* call = std::get_if<CallStep>(&step.action)) fused.erase(call->position);
   }
   plan.fused_ops = std::ssize(fused);
   for (const Operation& op : graph.operations) {
@@ -181,7 +179,7 @@ Plan assemble_plan(Procedure procedure, Codegen* codegen) {
       TORCH_INTERNAL_ASSERT(codegen != nullptr);
       plan.steps.push_back({call_of(std::move(*kernel), *codegen, plan.scalar_table), std::move(uses), {}});
     } else {
-      plan.steps.push_back({std::get<Builtin>(std::move(step)), std::move(uses), {}});
+      plan.steps.push_back({std::get<CallStep>(std::move(step)), std::move(uses), {}});
       ++plan.builtin_ops;
     }
   }
@@ -190,12 +188,12 @@ Plan assemble_plan(Procedure procedure, Codegen* codegen) {
   return plan;
 }
 
-Plan make_plan(Graph graph, Codegen& codegen, TargetKind running) {
+Plan make_plan(const Graph& graph, const BuiltinMaker& make_builtin, c10::ArrayRef<Rewrites::Pass> rewrites,
+               Codegen& codegen, TargetKind running) {
   const TargetKind target = codegen.lowers_for(running);
-  merge_duplicates(graph);
-  if (codegen.wants_epilogues()) attach_epilogues(graph);
-  Procedure procedure = decompose(graph, target);
+  Procedure procedure = decompose(graph, make_builtin, target);
   if (dumping(DumpTopic::Passes)) dump("after decompose", c10::str('\n', procedure));
+  for (const Rewrites::Pass& rewrite : rewrites) rewrite.run(procedure);
   for (const Pass& pass : kPasses) {
     pass.run(procedure, target);
     if (dumping(DumpTopic::Passes)) dump(c10::str("after ", pass.name), c10::str('\n', procedure));

@@ -7,7 +7,8 @@
 #include <vector>
 
 #include "lowering/codegen/codegen.h"
-#include "lowering/passes/procedure.h"
+#include "lowering/passes/passes.h"
+#include "lowering/plan/rewrites.h"
 
 namespace braid {
 
@@ -41,7 +42,7 @@ struct KernelCall {
 };
 
 struct PlanStep {
-  std::variant<KernelCall, Builtin> action;
+  std::variant<KernelCall, CallStep> action;
   std::vector<BufferUse> uses;
   /// Buffers that neither a later step nor a tensor needs.
   std::vector<int> releases;
@@ -60,7 +61,8 @@ struct Plan {
 };
 
 /// Fuses the graph and builds its kernels. The caller's Tape::Scope collects the guards.
-Plan make_plan(Graph graph, Codegen& codegen, TargetKind running);
+Plan make_plan(const Graph& graph, const BuiltinMaker& make_builtin, c10::ArrayRef<Rewrites::Pass> rewrites,
+               Codegen& codegen, TargetKind running);
 
 /// Turns a procedure into a plan, with no further optimisation. Only a procedure with kernels needs a codegen.
 Plan assemble_plan(Procedure procedure, Codegen* codegen);

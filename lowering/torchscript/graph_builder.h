@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "lowering/graph.h"
+#include "lowering/torchscript/pattern.h"
 
 namespace torch::jit {
 struct Value;
@@ -13,41 +14,55 @@ struct Value;
 
 namespace braid {
 
-/// What a node's Lower calls. It builds a functional TorchScript graph, whose values are tensors, constants and
-/// versions of storages, without showing TorchScript's headers to the caller.
+struct ScriptGraph;
+
+/// What a node's Lower calls. It builds a TorchScript graph without showing TorchScript's headers to the caller.
+/// script_graph.h describes that graph.
 class GraphBuilder {
  public:
   using Value = torch::jit::Value*;
   using Values = std::vector<Value>;
-  using Keywords = std::vector<std::pair<std::string, Value>>;
+
+  /// What the trace knows of an op beyond its arguments.
+  struct Facts {
+    int position;
+    std::string recorded_name;
+    c10::ScalarType promoted;
+    bool is_in_place, is_random;
+    /// The numbers of the operands that it writes.
+    std::vector<int64_t> written;
+    /// One for each return value.
+    std::vector<View> results;
+  };
 
   explicit GraphBuilder(std::vector<Buffer> buffers);
   GraphBuilder(const GraphBuilder&) = delete;
   GraphBuilder& operator=(const GraphBuilder&) = delete;
   ~GraphBuilder();
 
-  /// Starts the recorded op that the next builtin belongs to. An op with effects stays even if nothing uses it.
-  void begin(Operation recorded, bool has_effects);
-
-  /// The latest version of a buffer.
-  Value& storage(int buffer);
   Value constant(const c10::IValue& value);
-  Value list(const Values& tensors, bool optional_elements);
-  /// A constant that names a view or a scalar of the run, for the attributes of non-native nodes.
-  Value handle(const View& view);
-  Value handle(ScalarRef scalar);
+  /// For an element of a list.
+  Value missing_tensor();
+  Value list(const Values& tensors, bool has_optional_elements);
+  /// Adds the node `braid::<name>`. Each attribute is an integer or a list of them.
+  Value non_native(const char* name, const Values& inputs,
+                   std::initializer_list<std::pair<const char*, c10::IValue>> attributes);
 
-  /// Calls an ATen overload through LowerTSBuiltin. Only a fusible call is offered to the tensor expressions.
-  Values builtin(const c10::FunctionSchema& schema, const Values& positional, const Keywords& keywords, bool fusible);
-  /// Adds the node `braid::<name>`.
-  Value non_native(const char* name, const Values& inputs);
+  /// Calls a declared overload through LowerTSBuiltin, with a value for each argument of its schema. Throws if
+  /// TorchScript does not find that very overload.
+  Values builtin(const c10::FunctionSchema& schema, const Values& arguments);
+  /// Calls any other op, into which no pass looks. It has at least one result, so that later nodes can depend on it.
+  Values opaque(const c10::FunctionSchema& schema, const Values& arguments);
+  /// Must follow each of those two, with any of its results.
+  void describe(Value result, const Facts& facts);
 
-  /// Removes dead code and flattens what is left.
-  Graph finish();
+  /// Keeps what leads to this storage.
+  void add_output(Value storage);
+  /// Runs the passes over the graph, and flattens what is left. Of several patterns that match, the first wins.
+  Graph finish(c10::ArrayRef<Pattern> patterns);
 
  private:
-  struct State;
-  std::unique_ptr<State> state_;
+  std::unique_ptr<ScriptGraph> script_;
 };
 
 }  // namespace braid

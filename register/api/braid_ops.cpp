@@ -23,11 +23,17 @@ c10::Dict<std::string, int64_t> counters() {
 
 void register_braid_ops() {
   auto& library = *new torch::Library(torch::Library::DEF, "braid", std::nullopt, __FILE__, __LINE__);
-  library.def("_target", [] { return std::string(on_cuda() ? "cuda" : "cpu"); });
-  library.def("_is_in_bad_fork", &is_in_bad_fork);
+  library.def("_target", [] {
+    options();  // raises for a bad variable
+    return c10::DeviceTypeName(target().traits.device_type, /*lower_case=*/true);
+  });
+  library.def("_is_in_bad_fork", [] { return target().is_in_bad_fork(); });
   library.def("_stats", &counters);
   library.def("_default_generator", [] { return default_generator(); });
   library.def("_use_codegen", [](const std::string& name) { use_codegen(name); });
+  library.def("_flush_for_settings", [] {
+    if (!target().is_in_bad_fork()) flush("PyTorch's settings changed");
+  });
   library.def("_set_checking", &set_checking);
   library.def("_wait_for_compiles", &wait_for_planner);
 }

@@ -108,6 +108,9 @@ void explanation_kernel(const c10::OperatorHandle& /*op*/, torch::jit::Stack* st
 
 void define_explain_ops(torch::Library& library) {
   library.def("_start_explaining", [](std::vector<std::string> internal, std::vector<std::string> libraries) {
+    flush("an explain block begins");
+    // Or its graphs would run unplanned, and beside a compiler.
+    wait_for_planner();
     return start_explaining({std::move(internal), std::move(libraries)});
   });
   library.def("_read_explanation(int number) -> Any",

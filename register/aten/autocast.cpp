@@ -4,7 +4,7 @@
 
 #include <map>
 
-#include "backend/target/target.h"
+#include "backend/target/backing.h"
 #include "register/registrations.h"
 
 namespace braid {
@@ -12,7 +12,7 @@ namespace {
 
 using c10::DispatchKey;
 
-enum class Policy : uint8_t { LowerPrecision, Float32, Float32Result, Promote, Banned };
+using Policy = AutocastPolicy;
 
 bool is_eligible(const c10::IValue& value) {
   return value.isTensor() && value.toTensor().defined() && at::autocast::is_eligible(value.toTensor(), kBraid);
@@ -53,67 +53,27 @@ class AutocastKernel final : public c10::OperatorKernel {
     if (dtype) {
       if (arguments[*dtype].isNone() && is_eligible(arguments[0])) arguments[*dtype] = c10::kFloat;
     } else {
-      cast_arguments(arguments, count,
-                     policy_ == Policy::LowerPrecision ? at::autocast::get_autocast_dtype(kBraid)
-                     : policy_ == Policy::Promote      ? widest_dtype(torch::jit::last(*stack, count))
-                                                       : c10::kFloat);
+      cast_arguments(arguments, count, common_dtype(torch::jit::last(*stack, count)));
     }
     op.callBoxed(stack);
   }
 
  private:
+  c10::ScalarType common_dtype(c10::ArrayRef<c10::IValue> arguments) const {
+    if (policy_ == Policy::LowerPrecision) return at::autocast::get_autocast_dtype(kBraid);
+    return policy_ == Policy::Promote ? widest_dtype(arguments) : c10::kFloat;
+  }
+
   Policy policy_;
 };
-
-/// By name without overload. An op with an autocast kernel on the backing device that is not listed runs in float32.
-std::map<std::string, Policy> policies() {
-  std::map<std::string, Policy> table;
-  if (registers_for_cuda()) {
-    Policy policy = Policy::LowerPrecision;
-#define BRAID_LIST(name, ...) table["aten::" #name] = policy;
-    AT_FORALL_LOWER_PRECISION_FP(BRAID_LIST)
-    BRAID_LIST(cudnn_convolution) BRAID_LIST(cudnn_convolution_transpose) policy = Policy::Float32Result;
-    AT_FORALL_FP32_SET_OPT_DTYPE(BRAID_LIST)
-    policy = Policy::Promote;
-    AT_FORALL_PROMOTE(BRAID_LIST)
-#undef BRAID_LIST
-    table["aten::binary_cross_entropy"] = Policy::Banned;
-    return table;
-  }
-  for (const char* name : {"_addmm_activation",
-                           "_convolution",
-                           "_native_multi_head_attention",
-                           "addbmm",
-                           "addmm",
-                           "baddbmm",
-                           "bmm",
-                           "conv1d",
-                           "conv2d",
-                           "conv3d",
-                           "conv_tbc",
-                           "conv_transpose1d",
-                           "conv_transpose2d",
-                           "conv_transpose3d",
-                           "linalg_vecdot",
-                           "linear",
-                           "matmul",
-                           "mkldnn_rnn_layer",
-                           "mm",
-                           "prelu",
-                           "scaled_dot_product_attention"}) {
-    table[c10::str("aten::", name)] = Policy::LowerPrecision;
-  }
-  for (const char* name : {"aten::cat", "aten::stack", "aten::index_copy"}) table[name] = Policy::Promote;
-  return table;
-}
 
 }  // namespace
 
 void register_autocast() {
   library_for("_", DispatchKey::AutocastPrivateUse1).fallback(torch::CppFunction::makeFallthrough());
   torch::Library& aten = library_for("aten", DispatchKey::AutocastPrivateUse1);
-  const std::map<std::string, Policy> table = policies();
-  const DispatchKey backing = registers_for_cuda() ? DispatchKey::AutocastCUDA : DispatchKey::AutocastCPU;
+  const std::map<std::string, Policy> table = target().autocast_policies();
+  const DispatchKey backing = at::autocast::get_autocast_dispatch_key_from_device_type(target().traits.device_type);
   for (const c10::OperatorName& name : c10::Dispatcher::singleton().getRegistrationsForDispatchKey(backing)) {
     if (!name.name.starts_with("aten::") || name.name == "aten::_cudnn_rnn") continue;
     const auto listed = table.find(name.name);

@@ -2,6 +2,7 @@
 
 #include "backend/record/first_call.h"
 #include "backend/record/immediate.h"
+#include "backend/target/backing.h"
 #include "register/aten/out_forms.h"
 #include "register/aten/tracers.h"
 #include "register/registrations.h"
@@ -42,9 +43,7 @@ class BoxedKernel final : public c10::OperatorKernel {
 
 void fallback(const c10::OperatorHandle& handle, torch::jit::Stack* stack) { run_at_once(Operator(handle), *stack); }
 
-bool has_backing_kernel(const c10::OperatorHandle& op) {
-  return op.hasKernelForDispatchKey(registers_for_cuda() ? DispatchKey::CUDA : DispatchKey::CPU);
-}
+bool has_backing_kernel(const c10::OperatorHandle& op) { return op.hasKernelForDispatchKey(backing_dispatch_key()); }
 
 }  // namespace
 

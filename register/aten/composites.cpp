@@ -14,6 +14,7 @@
 #include <ATen/ops/linear.h>
 #include <ATen/ops/lstm_cell_native.h>
 #include <ATen/ops/native_batch_norm.h>
+#include <ATen/ops/native_dropout_native.h>
 #include <ATen/ops/roll_native.h>
 
 #include "backend/storage/lazy_buffer.h"
@@ -28,7 +29,7 @@ using OptionalTensor = std::optional<at::Tensor>;
 
 /// A backing tensor with the same metadata and no memory. Under torch.compile its sizes may be symbolic.
 at::Tensor stand_in(const at::Tensor& tensor) {
-  c10::Storage nothing(c10::Storage::use_byte_size_t(), 0, c10::DataPtr(nullptr, backing_device()));
+  c10::Storage nothing(c10::Storage::use_byte_size_t(), 0, c10::DataPtr(nullptr, target().device()));
   at::Tensor result = tensor_on(std::move(nothing), {tensor.scalar_type()}, 0);
   result.unsafeGetTensorImpl()->set_sizes_and_strides(tensor.sym_sizes(), tensor.sym_strides(),
                                                       tensor.sym_storage_offset());
@@ -71,7 +72,7 @@ at::Tensor cpu_dropout(const at::Tensor& input, double p, bool train) {
 
 /// The CPU's kernel is a cat of two slices, which fuses. CUDA's always gives a contiguous result.
 at::Tensor roll(const at::Tensor& self, c10::IntArrayRef shifts, c10::IntArrayRef dims) {
-  return at::native::roll(on_cuda() ? self.contiguous() : self, shifts, dims);
+  return at::native::roll(target().traits.rolls_into_contiguous ? self.contiguous() : self, shifts, dims);
 }
 
 /// As a cat of the borders and the input, a pad can be inlined into its readers.
@@ -185,12 +186,13 @@ void register_composites() {
     aten.impl("_thnn_fused_gru_cell", &gru_cell);
     aten.impl("lstm_cell", &traceable_lstm_cell);
     aten.impl("gru_cell", &traceable_gru_cell);
-    if (registers_for_cuda()) {
+    if (target().traits.has_gpu_flash_attention)
       aten.impl("_scaled_dot_product_flash_attention_for_cpu", &cuda_flash_attention);
-    } else {
-      aten.impl("dropout", &cpu_dropout);
-    }
+    if (!target().traits.has_dropout_kernel) aten.impl("dropout", &cpu_dropout);
   }
+  // It takes no generator, and is made of ops that do.
+  if (!target().traits.has_dropout_kernel)
+    library_for("aten", c10::DispatchKey::PrivateUse1).impl("native_dropout", &at::native::native_dropout_cpu);
 }
 
 }  // namespace braid

@@ -3,9 +3,9 @@
 #include <ATen/ops/_local_scalar_dense.h>
 #include <ATen/ops/_to_copy_native.h>
 
-#include "backend/program/capture.h"
-#include "backend/record/immediate.h"
-#include "backend/target/target.h"
+#include "backend/record/loan.h"
+#include "backend/record/watcher.h"
+#include "backend/target/backing.h"
 #include "ops/to_copy.h"
 #include "register/aten/record_call.h"
 #include "register/aten/storage_ops.h"
@@ -18,10 +18,13 @@ bool is_same_view(const at::Tensor& a, const at::Tensor& b) {
   return a.is_alias_of(b) && a.storage_offset() == b.storage_offset() && Layout::of(a) == Layout::of(b);
 }
 
+/// Whether a copy to or from the host can go on after its call.
+bool is_asynchronous() { return target().stream().has_value(); }
+
 /// A copy from pageable memory has taken its values when it returns, so it need not wait for the GPU. Pinned memory is
 /// read later.
 bool may_skip_waiting(const at::Tensor& source) {
-  return on_cuda() && source.is_cpu() && !at::detail::getCUDAHooks().isPinnedPtr(source.const_data_ptr());
+  return is_asynchronous() && source.is_cpu() && !target().is_pinned(source.const_data_ptr());
 }
 
 at::Tensor copy_from(const at::Tensor& source, const at::Tensor& destination, bool non_blocking) {
@@ -30,16 +33,17 @@ at::Tensor copy_from(const at::Tensor& source, const at::Tensor& destination, bo
     if (!is_same_view(source, destination)) record_call<const at::Tensor&>(CopyInto::op(), destination, source, false);
     return destination;
   }
-  if (Capture* capture = Capture::current()) {
-    if (destination.is_privateuseone()) return copy_from(capture->constant_of(source), destination, false);
-    capture->refuse("reads a value, by copying a tensor off the device");
-  }
+  const bool is_inwards = destination.is_privateuseone();
+  if (is_inwards && Watcher::current() != nullptr)
+    return copy_from(Watcher::current()->constant_of(source), destination, false);
+  Loan loan(Loan::Borrower::Aten,
+            is_inwards ? "a tensor in use is overwritten from another device" : "a tensor is copied off the device",
+            [] { return "reads a value, by copying a tensor off the device"; });
   const bool replaces_all =
       destination.is_non_overlapping_and_dense() && destination.nbytes() == destination.storage().nbytes();
-  const at::Tensor from = backing_tensor(source, Intent::Read, "a tensor is copied off the device");
-  const at::Tensor to = backing_tensor(destination, replaces_all ? Intent::Replace : Intent::Write,
-                                       "a tensor in use is overwritten from another device");
-  run_in_callers_order([&] {
+  const at::Tensor from = loan.lend(source, Intent::Read);
+  const at::Tensor to = loan.lend(destination, replaces_all ? Intent::Replace : Intent::Write);
+  target().run_in_callers_order([&] {
     const BackingScope scope;
     to.copy_(from, non_blocking || may_skip_waiting(from));
   });
@@ -58,12 +62,13 @@ at::Tensor to_copy(const at::Tensor& self, std::optional<c10::ScalarType> dtype,
     return record_call<at::Tensor>(ToCopy::op(), self, dtype, layout, device, pin_memory, non_blocking, format);
   }
   const OverwrittenTensors by_the_copy;
-  return at::native::_to_copy(self, dtype, layout, device, pin_memory, non_blocking && on_cuda(), format);
+  return at::native::_to_copy(self, dtype, layout, device, pin_memory, non_blocking && is_asynchronous(), format);
 }
 
 c10::Scalar local_scalar_dense(const at::Tensor& self) {
-  refuse_capture("reads a value, as item() or an `if` on a tensor does");
-  const at::Tensor backing = backing_tensor(self, Intent::Read, "a value is read");
+  Loan loan(Loan::Borrower::Aten, "a value is read",
+            [] { return "reads a value, as item() or an `if` on a tensor does"; });
+  const at::Tensor backing = loan.lend(self, Intent::Read);
   const BackingScope scope;
   return at::_local_scalar_dense(backing);
 }

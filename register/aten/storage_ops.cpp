@@ -17,7 +17,7 @@
 #include <c10/util/strides.h>
 
 #include "backend/storage/lazy_buffer.h"
-#include "backend/target/target.h"
+#include "backend/target/backing.h"
 #include "register/registrations.h"
 
 namespace braid {

@@ -1,30 +1,21 @@
 #include "register/device/device_guard.h"
 
-#include <c10/core/Event.h>
-#include <c10/core/impl/VirtualGuardImpl.h>
-
 #include <atomic>
-#include <chrono>
 
 #include "backend/record/recorder.h"
-#include "backend/target/target.h"
+#include "backend/target/backing.h"
 #include "ops/torch_releases.h"
 #include "register/registrations.h"
 
 namespace braid {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
-/// A timing event marks the moment at which the work before it is done.
-struct Event {
-  Clock::time_point host_time;
-  std::optional<c10::Event> on_gpu;
-};
+/// A timing event marks the moment at which the work before it is done. Any other has none.
+using Event = std::unique_ptr<Moment>;
 
 void synchronize() {
   flush("the device is synchronized");
-  wait_for_backing_device();
+  target().synchronize();
 }
 
 thread_local c10::StreamId current_stream = 0;
@@ -32,17 +23,14 @@ thread_local c10::StreamId current_stream = 0;
 class DeviceGuard final : public c10::impl::DeviceGuardImplInterface {
  public:
   c10::DeviceType type() const override { return kBraid; }
-  c10::DeviceIndex deviceCount() const noexcept override {
-    return registers_for_cuda() ? c10::impl::getDeviceGuardImpl(c10::kCUDA)->deviceCount() : c10::DeviceIndex{1};
-  }
+  c10::DeviceIndex deviceCount() const noexcept override { return target().device_count(); }
   c10::Device getDevice() const override { return braid_device(); }
   void setDevice(c10::Device device) const override {
     if (!device.has_index()) return;
     TORCH_CHECK(device.index() < deviceCount(), "braid: there is no device ", device, "; the count is ",
                 static_cast<int>(deviceCount()));
     choose_backing_device(device.index());
-    // NCCL's barrier and object collectives use CUDA's current device.
-    if (on_cuda()) c10::impl::getDeviceGuardImpl(c10::kCUDA)->setDevice(backing_device());
+    target().select_device();
   }
   c10::Device exchangeDevice(c10::Device device) const override {
     check_braid_device(device);
@@ -71,11 +59,7 @@ class DeviceGuard final : public c10::impl::DeviceGuardImplInterface {
     if (*handle == nullptr) *handle = new Event;
     if (!asks_for_timing(flag)) return;
     flush("a timing event is recorded");
-    Event& event = *static_cast<Event*>(*handle);
-    event.host_time = Clock::now();
-    if (!on_cuda()) return;
-    event.on_gpu.emplace(c10::kCUDA, flag)
-        .record(c10::impl::VirtualGuardImpl(c10::kCUDA).getDefaultStream(backing_device()));
+    *static_cast<Event*>(*handle) = target().now();
   }
   void block(void* /*event*/, const c10::Stream& /*stream*/) const override {}
   bool queryEvent(void* /*event*/) const override { return synchronize(), true; }
@@ -86,9 +70,10 @@ class DeviceGuard final : public c10::impl::DeviceGuardImplInterface {
   double elapsedTime(void* first, void* second, c10::DeviceIndex /*device*/) const override {
     const Event& start = *static_cast<Event*>(first);
     const Event& end = *static_cast<Event*>(second);
-    wait_for_backing_device();
-    if (start.on_gpu && end.on_gpu) return start.on_gpu->elapsedTime(*end.on_gpu);
-    return std::chrono::duration<double, std::milli>(end.host_time - start.host_time).count();
+    target().synchronize();
+    TORCH_CHECK_VALUE(start && end, "Both events must be created with argument 'enable_timing=True'.");
+    constexpr double kMillisecondsPerSecond = 1e3;
+    return end->seconds_since(*start) * kMillisecondsPerSecond;
   }
 
  private:

@@ -1,13 +1,13 @@
 // Collectives on braid tensors. The process group's own backend, such as Gloo or NCCL, gets the backing tensors.
 
-#include <algorithm>
+#include <mutex>
 #include <torch/csrc/distributed/c10d/Work.hpp>
 #include <torch/csrc/distributed/c10d/reducer_timer.hpp>
 
 #include "backend/plan/plan_cache.h"
-#include "backend/record/immediate.h"
-#include "backend/storage/recorder_lock.h"
-#include "backend/target/target.h"
+#include "backend/record/loan.h"
+#include "backend/record/recorder.h"
+#include "backend/target/backing.h"
 #include "ops/tensor_lists.h"
 #include "register/registrations.h"
 
@@ -17,66 +17,48 @@ namespace {
 using c10::ivalue::Future;
 
 /// The tensors that one collective works on. It keeps their storages alive, so no plan takes their memory for scratch.
-class Loan {
+class CollectiveLoan {
  public:
-  at::Tensor lend(const at::Tensor& tensor, bool is_written, const char* op) {
+  explicit CollectiveLoan(const std::string& op)
+      : op_(op),
+        loan_(Loan::Borrower::Library, op.c_str(), [&] { return c10::str("calls ", op, ", which communicates"); }) {}
+
+  at::Tensor lend(const at::Tensor& tensor, bool is_written) {
     TORCH_CHECK(tensor.is_privateuseone(),
                 "Expected all tensors to be on the same device, but found at least two devices, ", braid_device(),
-                " and ", tensor.device(), "! (in ", op, ")");
-    // Asking to write takes the storage out of the open trace, so a later tensor's flush cannot move this one.
-    at::Tensor backing = backing_tensor(tensor, Intent::Write, op);
-    const bool is_part = tensor.nbytes() < tensor.storage().nbytes();
-    lent_.push_back({tensor, backing, tensor.storage(), is_written && is_part});
+                " and ", tensor.device(), "! (in ", op_, ")");
+    // A backend may use its inputs for scratch.
+    at::Tensor backing = loan_.lend(tensor, Intent::Write);
+    if (is_written && tensor.nbytes() < tensor.storage().nbytes()) written_parts_.push_back(backing);
     return backing;
   }
 
   /// A backend returns the tensors that it was given, views of them, or new ones.
-  c10::IValue to_braid(const c10::IValue& value) const {
-    return map_tensors(value, [&](const at::Tensor& result) {
-      if (result.device() != backing_device()) return result;
-      const auto same = std::ranges::find_if(lent_, [&](const Lent& lent) { return lent.backing.is_same(result); });
-      return same != lent_.end() ? same->braid
-                                 : tensor_on(storage_for(result), Layout::of(result), result.storage_offset());
+  c10::IValue to_braid(c10::IValue value) const {
+    torch::jit::Stack values{std::move(value)};
+    loan_.adopt(values);
+    return values[0];
+  }
+
+  /// Once the collective is done. The backend's thread and the program's may both call it.
+  void settle() {
+    std::call_once(is_settled_, [&] {
+      for (const at::Tensor& part : written_parts_) loan_.bring_over(part);
     });
   }
 
-  /// A write to the rest of a storage can move it to new memory while the collective still fills its part of the old.
-  /// This brings that part over, once the collective is done.
-  void settle() {
-    const RecorderLock lock;
-    if (std::exchange(is_settled_, true)) return;
-    for (const Lent& lent : lent_) {
-      const LazyBuffer& buffer = buffer_of(*lent.storage.unsafeGetStorageImpl());
-      const c10::Storage& before = lent.backing.storage();
-      const bool has_moved = buffer.backing && !buffer.backing.is_alias_of(before);
-      if (!lent.is_written_part || !has_moved || buffer.backing.nbytes() < before.nbytes()) continue;
-      tensor_on(buffer.backing, Layout::of(lent.backing), lent.backing.storage_offset()).copy_(lent.backing);
-    }
-  }
-
  private:
-  struct Lent {
-    at::Tensor braid, backing;
-    c10::Storage storage;
-    bool is_written_part;
-  };
-
-  c10::Storage storage_for(const at::Tensor& result) const {
-    for (const Lent& lent : lent_) {
-      if (lent.backing.is_alias_of(result)) return lent.storage;
-    }
-    return adopt_storage(result.storage());
-  }
-
-  std::vector<Lent> lent_;
-  bool is_settled_ = false;
+  const std::string& op_;
+  Loan loan_;
+  std::vector<at::Tensor> written_parts_;
+  std::once_flag is_settled_;
 };
 
 /// The backend's work, with braid tensors for results. Each way to learn that it is done settles the loan and, on
-/// CUDA, makes Braid's stream wait. Nothing blocks under the recorder's lock.
+/// CUDA, makes Braid's stream wait.
 class BraidWork final : public c10d::Work {
  public:
-  BraidWork(c10::intrusive_ptr<c10d::Work> work, std::shared_ptr<Loan> loan, bool is_async)
+  BraidWork(c10::intrusive_ptr<c10d::Work> work, std::shared_ptr<CollectiveLoan> loan, bool is_async)
       : Work(/*rank=*/-1, work->retrieveOpType()),
         work_(std::move(work)),
         loan_(std::move(loan)),
@@ -84,7 +66,7 @@ class BraidWork final : public c10d::Work {
 
   bool wait(std::chrono::milliseconds timeout) override {
     // What was recorded since the call is the work that the caller meant to overlap with it.
-    if (is_async_) flush("a collective is awaited");
+    if (is_async_) flush_this_thread("a collective is awaited");
     const BackingScope scope;
     const bool is_done = work_->wait(timeout);
     if (is_done) finished();
@@ -98,7 +80,7 @@ class BraidWork final : public c10d::Work {
   void blockCurrentStream() override {
     const BackingScope scope;
     work_->blockCurrentStream();
-    if (on_cuda()) loan_->settle();
+    if (target().stream()) loan_->settle();
   }
   bool isCompleted() override {
     const BackingScope scope;
@@ -151,7 +133,7 @@ class BraidWork final : public c10d::Work {
   }
 
   c10::intrusive_ptr<c10d::Work> work_;
-  std::shared_ptr<Loan> loan_;
+  std::shared_ptr<CollectiveLoan> loan_;
   bool is_async_;
 };
 
@@ -161,7 +143,7 @@ void run_collective(const c10::OperatorHandle& op, c10::DispatchKeySet keys, tor
   }
   take_plans_at_fixed_runs();
   const c10::FunctionSchema& schema = op.schema();
-  const auto loan = std::make_shared<Loan>();
+  const auto loan = std::make_shared<CollectiveLoan>(schema.name());
   bool is_async = true;
   {
     const BackingScope scope;
@@ -170,11 +152,10 @@ void run_collective(const c10::OperatorHandle& op, c10::DispatchKeySet keys, tor
       if (argument.name() == "async_op") is_async = value->toBool();
       // These schemas do not mark what they write.
       const bool is_written = schema.name() != "c10d::send" && !argument.name().starts_with("input");
-      *value = map_tensors(
-          *value, [&](const at::Tensor& tensor) { return loan->lend(tensor, is_written, schema.name().c_str()); });
+      *value = map_tensors(*value, [&](const at::Tensor& tensor) { return loan->lend(tensor, is_written); });
       ++value;
     }
-    op.redispatchBoxed(c10::DispatchKeySet(on_cuda() ? c10::DispatchKey::CUDA : c10::DispatchKey::CPU), stack);
+    op.redispatchBoxed(c10::DispatchKeySet(backing_dispatch_key()), stack);
   }
   for (size_t k = 0; k < schema.returns().size(); ++k) {
     c10::IValue& result = torch::jit::peek(*stack, k, schema.returns().size());

@@ -9,7 +9,7 @@
 #include <functional>
 
 #include "backend/plan/planner.h"
-#include "backend/target/target.h"
+#include "backend/target/backing.h"
 
 namespace {
 
@@ -33,7 +33,7 @@ BENCHMARK_CAPTURE(add_eight_elements, braid, braid::braid_device);
 void bandwidth(benchmark::State& state, c10::Device (*device)(), int64_t passes,
                const std::function<void(const at::Tensor& input, at::Tensor& output)>& work) {
   constexpr int kWarmRuns = 4;
-  const int64_t rows = braid::on_cuda() ? 1 << 18 : 1 << 16;  // far larger than any cache
+  const int64_t rows = braid::target().device().is_cuda() ? 1 << 18 : 1 << 16;  // far larger than any cache
   const at::Tensor input = at::rand({rows, kRow}, device());
   at::Tensor output = at::rand({rows, kRow}, device());
   for (int run = 0; run < kWarmRuns; ++run) {

@@ -11,17 +11,26 @@ generator = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(generator)
 
 
-def test_lower_passes_positional_and_keyword_arguments():
+def test_lower_asks_for_every_argument_that_is_bound_at_each_run():
     text = generator.write_nodes(*generator.parse_file("fusible: [{op: add.Tensor, in_place: add_.Tensor}]"))
-    assert '{arguments[0], arguments[1]}, {{"alpha", arguments[2]}}' in text
+    assert "{operand(0), operand(1), operand(2)}" in text
     assert "at::meta::add(a[0].toTensor(), a[1].toTensor(), a[2].toScalar())" in text
     assert "Role::Attribute, Role::Attribute, Role::Alpha" in text
 
 
-def test_non_native_entries_become_nodes():
-    declarations = generator.parse_file("non_native: [{func: 'shift(Tensor value, int? by) -> Tensor'}]")
-    assert "class Shift final : public Node" in generator.write_header(*declarations)
-    assert 'builder.non_native("shift", {arguments[0], arguments[1]})' in generator.write_nodes(*declarations)
+def test_a_node_holds_its_attributes_with_their_types():
+    declarations = generator.parse_file("fusible: [{op: sum.dim_IntList, shape: reduction}]")
+    header = generator.write_header(*declarations)
+    assert "const std::optional<std::vector<int64_t>> dim;" in header
+    assert "const bool keepdim;" in header
+    assert "{operand(0), constant(builder, dim), constant(builder, keepdim)," in generator.write_nodes(*declarations)
+
+
+def test_non_native_entries_become_functions_that_add_a_node():
+    declarations = generator.parse_file("non_native: [{func: 'shift(Tensor value, int by) -> Tensor'}]")
+    header = generator.write_header(*declarations)
+    assert "shift(GraphBuilder& builder, GraphBuilder::Value value, const int64_t& by)" in header
+    assert 'builder.non_native("shift", {value}, {{"by", by}})' in generator.write_nodes(*declarations)
 
 
 @pytest.mark.parametrize(

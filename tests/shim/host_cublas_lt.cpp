@@ -33,10 +33,9 @@ at::Tensor matrices_at(const void* address, cublasLtMatrixLayout_t layout) {
 }
 
 class HostCublasLt final : public CublasLt {
- public:
-  HostCublasLt() : CublasLt(0) {}
-
  private:
+  int64_t workspace_bytes() const override { return 0; }
+
   /// The algorithm's words hold the alignments that it was chosen for.
   std::optional<cublasLtMatmulAlgo_t> choose(Descriptors& call, cublasLtMatmulPreference_t preference) override {
     const auto rows = attribute_of<int64_t>(&cublasLtMatrixLayoutGetAttribute, &call.d, CUBLASLT_MATRIX_LAYOUT_ROWS);

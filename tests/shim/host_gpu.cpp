@@ -7,9 +7,11 @@
 #include <chrono>
 #include <cstring>
 
-#include "backend/cuda/replay/gpu.h"
+#include "backend/cpu/cpu_target.h"
+#include "backend/cuda/products/product_library.h"
+#include "backend/cuda/replay/graph_cache.h"
+#include "backend/cuda/replay/replay.h"
 #include "backend/record/recorder.h"
-#include "backend/storage/recorder_lock.h"
 #include "tests/shim/caching_allocator.h"
 #include "tests/shim/host_cublas_lt.h"
 
@@ -40,7 +42,7 @@ class HostGraph final : public CapturedGraph {
     const auto start = std::chrono::steady_clock::now();
     {
       Execution execution(trace_, plan_, values_, externals_);
-      execution.run_on(*gpu(), scalars_);
+      execution.read_scalars_at(scalars_);
       execution.run_or_throw(section_.begin, section_.end - (planted_fault == "replay" ? 1 : 0));
     }
     time_in_replays += std::chrono::steady_clock::now() - start;
@@ -65,19 +67,47 @@ class HostGpu final : public Gpu {
     return std::make_shared<HostGraph>(execution, section);
   }
   void release_graph_memory() override { empty_host_cache(); }
+};
+
+class HostProducts final : public ProductLibrary {
+ public:
   bool multiply(const MatrixProduct& product, const ProductAddresses& addresses) override {
     const ProductAddresses swapped{addresses.b, addresses.a, addresses.bias, addresses.d};
     return multiply_on_host(product, planted_fault == "product" ? swapped : addresses);
   }
 };
 
+/// The CPU, with the libraries and the launcher of a GPU.
+class StandInTarget final : public CpuTarget {
+ public:
+  StandInTarget() : CpuTarget(asynchronous(kTraits)) {}
+
+  bool release_launcher_memory() override {
+    release_graphs(gpu_);
+    return true;
+  }
+  void empty_cache(c10::MempoolId_t /*pool*/) override { release_launcher_memory(); }
+  Rewrites rewrites(const Settings& settings) const override { return product_rewrites(products_, settings); }
+  std::unique_ptr<Launcher> make_launcher(const Plan& plan) override { return make_replaying_launcher(gpu_, plan); }
+
+ private:
+  static Traits asynchronous(Traits traits) {
+    traits.is_asynchronous = true;
+    return traits;
+  }
+
+  HostGpu gpu_;
+  mutable HostProducts products_;
+};
+
 /// The caller then chooses a codegen, which forgets every plan.
 void use_host_gpu(bool is_wanted) {
-  static HostGpu stand_in;
+  static auto& stand_in = *new StandInTarget;
+  static Target& real = target();
   static c10::Allocator* const ordinary = c10::GetCPUAllocator();
-  const RecorderLock lock;
   flush("the stand-in for the GPU is switched");
-  use_gpu(is_wanted ? &stand_in : nullptr);
+  target().release_launcher_memory();
+  use_target(is_wanted ? stand_in : real);
   c10::SetCPUAllocator(is_wanted ? &caching_host_allocator() : ordinary);
 }
 

@@ -73,7 +73,7 @@ CublasLt::Choice& CublasLt::find_choice(const MatrixProduct& product, const Prod
   cublasLtMatmulPreferenceOpaque_t preference{};
   check_lt(cublasLtMatmulPreferenceInit(&preference));
   const auto set = &cublasLtMatmulPreferenceSetAttribute;
-  set_attribute<uint64_t>(set, &preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_bytes_);
+  set_attribute<uint64_t>(set, &preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_bytes());
   set_attribute<uint32_t>(set, &preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, aligned[0]);
   set_attribute<uint32_t>(set, &preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, aligned[1]);
   set_attribute<uint32_t>(set, &preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, aligned[2]);

@@ -4,13 +4,13 @@
 
 #include <map>
 
-#include "backend/cuda/products/matrix_product.h"
+#include "backend/cuda/products/product_library.h"
 
 namespace braid {
 
 /// Matrix products through cuBLASLt, with the descriptors and the algorithm of each kept. Describing needs no GPU, so
 /// the tests replace only the two calls that do.
-class CublasLt {
+class CublasLt : public ProductLibrary {
  public:
   /// C is D, with a factor of zero.
   struct Descriptors {
@@ -18,11 +18,7 @@ class CublasLt {
     cublasLtMatrixLayoutOpaque_t a, b, d;
   };
 
-  explicit CublasLt(uint64_t workspace_bytes) : workspace_bytes_(workspace_bytes) {}
-  virtual ~CublasLt() = default;
-
-  /// Returns false, with nothing run, if there is no algorithm for it.
-  bool multiply(const MatrixProduct& product, const ProductAddresses& addresses);
+  bool multiply(const MatrixProduct& product, const ProductAddresses& addresses) final;
 
  private:
   /// In bytes, of A, B, D and the bias.
@@ -32,13 +28,13 @@ class CublasLt {
     std::optional<cublasLtMatmulAlgo_t> algorithm;
   };
 
+  virtual int64_t workspace_bytes() const = 0;
   virtual std::optional<cublasLtMatmulAlgo_t> choose(Descriptors& call, cublasLtMatmulPreference_t preference) = 0;
   virtual cublasStatus_t launch(Descriptors& call, const cublasLtMatmulAlgo_t& algorithm, const void* alpha,
                                 const void* beta, const ProductAddresses& at) = 0;
 
   Choice& find_choice(const MatrixProduct& product, const ProductAddresses& addresses);
 
-  uint64_t workspace_bytes_;
   std::map<std::pair<MatrixProduct, Alignments>, Choice> choices_;
 };
 

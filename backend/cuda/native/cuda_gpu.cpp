@@ -3,13 +3,13 @@
 #include <ATen/cuda/CUDAContextLight.h>
 #include <ATen/cuda/CUDAGraph.h>
 #include <ATen/cuda/Exceptions.h>
+#include <c10/core/Event.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <c10/util/env.h>
 
 #include "backend/cuda/native/cublas_lt.h"
-#include "backend/record/generator.h"
-#include "backend/target/target.h"
+#include "backend/target/backing.h"
 
 namespace braid {
 namespace {
@@ -89,16 +89,22 @@ void release_blas_workspaces(cudaStream_t stream) {
 /// Its handle and workspace are its own, so one serves uncaptured runs and every graph.
 class DeviceCublasLt final : public CublasLt {
  public:
-  DeviceCublasLt() : CublasLt(workspace_bytes()) { TORCH_CUDABLAS_CHECK(cublasLtCreate(&handle_)); }
+  static DeviceCublasLt& instance() {
+    static auto& only = *new DeviceCublasLt;  // leaked: CUDA is gone by the time of static destructors
+    return only;
+  }
 
   /// It may have been cut from a large segment, which it keeps. Assumes: no graph is left.
   void release_workspace() { workspace_ = {}; }
 
  private:
   /// The sizes that NVIDIA recommends.
-  static int64_t workspace_bytes() { return at::cuda::getCurrentDeviceProperties()->major >= 9 ? 32 << 20 : 4 << 20; }
+  int64_t workspace_bytes() const override {
+    return at::cuda::getCurrentDeviceProperties()->major >= 9 ? 32 << 20 : 4 << 20;
+  }
 
   std::optional<cublasLtMatmulAlgo_t> choose(Descriptors& call, cublasLtMatmulPreference_t preference) override {
+    if (handle_ == nullptr) TORCH_CUDABLAS_CHECK(cublasLtCreate(&handle_));
     cublasLtMatmulHeuristicResult_t best{};
     int found = 0;
     const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(handle_, &call.operation, &call.a, &call.b, &call.d,
@@ -108,7 +114,7 @@ class DeviceCublasLt final : public CublasLt {
 
   cublasStatus_t launch(Descriptors& call, const cublasLtMatmulAlgo_t& algorithm, const void* alpha, const void* beta,
                         const ProductAddresses& at) override {
-    if (!workspace_) workspace_ = allocate_backing(workspace_bytes());
+    if (!workspace_) workspace_ = target().allocate(workspace_bytes());
     return cublasLtMatmul(handle_, &call.operation, alpha, at.a, &call.a, at.b, &call.b, beta, at.d, &call.d, at.d,
                           &call.d, &algorithm, workspace_.mutable_data(), workspace_.nbytes(),
                           c10::cuda::getCurrentCUDAStream());
@@ -146,13 +152,8 @@ class CudaGpu final : public Gpu {
 
   void release_graph_memory() override {
     pool_owner_.reset();
-    if (cublas_lt_) cublas_lt_->release_workspace();
+    DeviceCublasLt::instance().release_workspace();
     allocator::emptyCache();
-  }
-
-  bool multiply(const MatrixProduct& product, const ProductAddresses& addresses) override {
-    if (!cublas_lt_) cublas_lt_.emplace();
-    return cublas_lt_->multiply(product, addresses);
   }
 
  private:
@@ -164,8 +165,7 @@ class CudaGpu final : public Gpu {
     order_after(main, side);
     auto captured = std::make_shared<CudaGraph>();
     std::exception_ptr error;
-    {
-      const DefaultGeneratorScope generator;
+    target().with_braids_generator([&] {
       const c10::cuda::CUDAStreamGuard guard(side);
       captured->graph.capture_begin(pool, kCaptureMode);
       error = error_of([&] {
@@ -174,7 +174,7 @@ class CudaGpu final : public Gpu {
         end_capture(captured->graph);
       });
       if (error) abandon(captured->graph, side);
-    }
+    });
     release_blas_workspaces(side);
     order_after(side, main);
     if (error) std::rethrow_exception(error);
@@ -186,10 +186,18 @@ class CudaGpu final : public Gpu {
   /// All graphs take their temporaries from one pool. Nothing in it outlives a replay, so they may run in any order,
   /// and it grows only to the needs of the largest. A pool ends with its last graph, so one is held here.
   std::shared_ptr<CudaGraph> pool_owner_;
-  std::optional<DeviceCublasLt> cublas_lt_;
 };
 
 }  // namespace
+
+ProductLibrary& cublas_lt() { return DeviceCublasLt::instance(); }
+
+void order_after(const c10::Stream& earlier, const c10::Stream& later) {
+  if (earlier == later) return;
+  c10::Event event(earlier.device_type());
+  event.record(earlier);
+  event.block(later);
+}
 
 Gpu& cuda_gpu() {
   static CudaGpu& instance = *new CudaGpu;  // leaked: CUDA is gone by the time of static destructors

@@ -48,29 +48,6 @@ std::optional<MatrixProduct> describe_product(const at::Tensor& left, const at::
   return MatrixProduct{dtype, uses_tf32, bias.defined(), false, batches, *a, *b, *d};
 }
 
-std::optional<ProductSizes> padding_that_pays(const MatrixProduct& product) {
-  // Estimates of how many unaligned multiplications take as long as launching the copies, and as copying a byte.
-  constexpr double kFewestMultiplications = 1 << 30;
-  constexpr double kMultiplicationsPerByte = 150;
-  const auto bytes = static_cast<int64_t>(c10::elementSize(product.dtype));
-  if (bytes != 2 && !product.uses_tf32) return std::nullopt;
-  const auto aligned = [&](int64_t size) { return (size * bytes + 15) / 16 * 16 / bytes; };
-  const auto& [a, b, d] = std::tie(product.a, product.b, product.d);
-  const ProductSizes given{d.columns, a.is_transposed ? a.rows : a.columns, d.rows};
-  const ProductSizes padded{b.is_transposed ? aligned(given.rows) : given.rows,
-                            a.is_transposed || !b.is_transposed ? aligned(given.depth) : given.depth,
-                            aligned(given.columns)};
-  const auto copied = [&](auto first, auto second) {
-    return padded.*first == given.*first && padded.*second == given.*second ? 0 : bytes * given.*first * given.*second;
-  };
-  const int64_t copied_bytes = copied(&ProductSizes::rows, &ProductSizes::depth) +
-                               copied(&ProductSizes::depth, &ProductSizes::columns) +
-                               copied(&ProductSizes::rows, &ProductSizes::columns);
-  const double multiplications = static_cast<double>(given.rows * given.columns) * static_cast<double>(given.depth);
-  const double cost = kFewestMultiplications + kMultiplicationsPerByte * static_cast<double>(copied_bytes);
-  return padded != given && multiplications > cost ? std::optional(padded) : std::nullopt;
-}
-
 ProductAddresses addresses_of(const at::Tensor& left, const at::Tensor& right, const at::Tensor& bias,
                               const at::Tensor& out) {
   return {right.const_data_ptr(), left.const_data_ptr(), bias.defined() ? bias.const_data_ptr() : nullptr,

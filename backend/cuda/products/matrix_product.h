@@ -41,14 +41,4 @@ std::optional<MatrixProduct> describe_product(const at::Tensor& left, const at::
 ProductAddresses addresses_of(const at::Tensor& left, const at::Tensor& right, const at::Tensor& bias,
                               const at::Tensor& out);
 
-/// Of `out`, and of the axis that is summed.
-struct ProductSizes {
-  int64_t rows, depth, columns;
-  bool operator==(const ProductSizes&) const = default;
-};
-
-/// The fast kernels for tensor cores need adjacent runs of a multiple of 16 bytes, which a vocabulary of 50,257 is not.
-/// Returns the sizes to pad to, if the product is large enough to repay the copies. Assumes: it is no batch.
-std::optional<ProductSizes> padding_that_pays(const MatrixProduct& product);
-
 }  // namespace braid

@@ -2,7 +2,6 @@
 
 #include <memory>
 
-#include "backend/cuda/products/matrix_product.h"
 #include "backend/cuda/replay/replay_policy.h"
 #include "backend/execute/execution.h"
 
@@ -14,8 +13,8 @@ class CapturedGraph {
   virtual void replay() = 0;
 };
 
-/// What plans ask of a GPU beyond kernels and builtins. The tests have one that runs on the host, so nothing in this
-/// folder calls CUDA. Every call is made under the recorder's lock.
+/// What replay asks of a GPU. The tests have one that runs on the host, so nothing in this
+/// folder calls CUDA. The caller has the RunLock alone.
 class Gpu {
  public:
   virtual ~Gpu() = default;
@@ -31,13 +30,6 @@ class Gpu {
   virtual std::shared_ptr<CapturedGraph> capture(const Execution& execution, const Section& section) = 0;
   /// Gives back the memory of the temporaries, once no graph is left.
   virtual void release_graph_memory() = 0;
-  /// Returns false, with nothing run, if the library has no algorithm for it.
-  virtual bool multiply(const MatrixProduct& product, const ProductAddresses& addresses) = 0;
 };
-
-/// Null on the CPU target.
-Gpu* gpu();
-/// For the tests' stand-in. No plan may exist that ran without it, or that ran with an earlier one.
-void use_gpu(Gpu* replacement);
 
 }  // namespace braid

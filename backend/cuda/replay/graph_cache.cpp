@@ -4,7 +4,7 @@
 
 #include "backend/cuda/replay/gpu.h"
 #include "backend/cuda/replay/placements.h"
-#include "backend/storage/recorder_lock.h"
+#include "backend/storage/run_lock.h"
 
 namespace braid {
 namespace {
@@ -34,13 +34,11 @@ CachedGraph& find_graph_entry(const std::vector<int64_t>& key) {
   return entry;
 }
 
-bool release_graphs() {
-  const RecorderLock lock;
-  if (gpu() == nullptr) return false;
+void release_graphs(Gpu& gpu) {
+  const RunLock lock(RunLock::Mode::Alone);
   cache().entries.clear();
   release_idle_arena();
-  gpu()->release_graph_memory();
-  return true;
+  gpu.release_graph_memory();
 }
 
 }  // namespace braid

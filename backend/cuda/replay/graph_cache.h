@@ -1,7 +1,6 @@
 #pragma once
 
 #include <c10/core/Storage.h>
-#include <c10/util/Exception.h>
 
 #include <memory>
 #include <vector>
@@ -9,6 +8,7 @@
 namespace braid {
 
 class CapturedGraph;
+class Gpu;
 
 /// One section with one set of sizes and addresses. It gets its graph once it has recurred enough.
 struct CachedGraph {
@@ -21,22 +21,11 @@ struct CachedGraph {
   bool has_passed_check = false;
 };
 
-/// The entry for a key, new if need be. It is valid until the next call of either function.
+/// The entry for a key, new if need be. It is valid until the next call of either function. The caller has the RunLock
+/// alone.
 CachedGraph& find_graph_entry(const std::vector<int64_t>& key);
 
-/// Destroys every captured graph, and gives back their memory and what the arena does not use. Returns false if there
-/// is no GPU.
-bool release_graphs();
-
-/// Calls it a second time if memory ran out while graphs held some. It must be safe to repeat.
-template <class Work>
-auto retrying_without_graphs(const Work& work) {
-  try {
-    return work();
-  } catch (const c10::OutOfMemoryError&) {
-    if (!release_graphs()) throw;
-    return work();
-  }
-}
+/// Destroys every captured graph, and gives back their memory and what the arena does not use.
+void release_graphs(Gpu& gpu);
 
 }  // namespace braid

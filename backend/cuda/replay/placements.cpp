@@ -10,7 +10,7 @@ namespace {
 /// A plan can serve every layer of a model, and all their outputs may be alive at once.
 constexpr size_t kMaxPlacements = 256;
 
-/// Under the recorder's lock.
+/// Under the recorder's lock, since any thread may drop a tensor that lies in it.
 BlockPool& arena() {
   static BlockPool& instance = *new BlockPool;  // leaked: tensors outlive static destructors
   return instance;
@@ -23,14 +23,14 @@ void give_back_to_arena(void* start) {
 
 c10::Storage storage_of_block(char* start, int64_t bytes) {
   return {c10::Storage::use_byte_size_t(), static_cast<size_t>(bytes),
-          c10::DataPtr(start, start, &give_back_to_arena, backing_device()), backing_allocator(), /*resizable=*/true};
+          c10::DataPtr(start, start, &give_back_to_arena, target().device()), target().allocator(), /*resizable=*/true};
 }
 
 c10::Storage allocate_anywhere(int64_t bytes) {
   char* start = arena().take(bytes);
   if (start != nullptr) return storage_of_block(start, bytes);
   const size_t segment = std::max(BlockPool::rounded(bytes), BlockPool::kLargestSmallBlock);
-  return storage_of_block(arena().take_from(allocate_backing(static_cast<int64_t>(segment)), bytes), bytes);
+  return storage_of_block(arena().take_from(target().allocate(static_cast<int64_t>(segment)), bytes), bytes);
 }
 
 c10::Storage allocate_at(char* start, int64_t bytes) {
@@ -41,6 +41,7 @@ c10::Storage allocate_at(char* start, int64_t bytes) {
 }  // namespace
 
 std::vector<c10::Storage> Placements::allocate(c10::IntArrayRef bytes) {
+  const RecorderLock lock;
   std::vector<c10::Storage> storages(bytes.size());
   const auto fits = std::ranges::find_if(known_, [&](const std::vector<char*>& places) {
     for (size_t k = 0; k < bytes.size(); ++k) {
@@ -68,7 +69,10 @@ std::vector<c10::Storage> Placements::allocate(c10::IntArrayRef bytes) {
   return storages;
 }
 
-void release_idle_arena() { arena().release_idle_segments(); }
+void release_idle_arena() {
+  const RecorderLock lock;
+  arena().release_idle_segments();
+}
 
 int64_t idle_arena_bytes() {
   const RecorderLock lock;

@@ -11,10 +11,8 @@
 #include "backend/cuda/replay/replay_check.h"
 #include "backend/cuda/replay/replay_policy.h"
 #include "backend/cuda/replay/windows.h"
-#include "backend/explain/explain_run.h"
-#include "backend/record/generator.h"
+#include "backend/target/backing.h"
 #include "backend/target/profiler_range.h"
-#include "backend/target/target.h"
 #include "lowering/stats.h"
 
 namespace braid {
@@ -25,26 +23,19 @@ constexpr size_t kMaxShapesPerSection = 512;
 /// Why no CUDA graph holds a section or a step, or null.
 using Obstacle = const char*;
 
-Obstacle obstacle_in(const Call& call) {
-  if (!call.op->effects.is_capturable) return "it is not known to be safe in a CUDA graph";
-  // A host tensor may be copied to the device, which a graph would replay from memory long freed.
-  const auto is_on_host = [](const Argument& argument) { return argument.kind == Argument::Kind::HostTensor; };
-  return std::ranges::any_of(call.arguments, is_on_host) ? "it takes a host tensor" : nullptr;
-}
-
-bool is_capturable(const Call& call) {
-  const Obstacle obstacle = obstacle_in(call);
+bool is_capturable(const CallStep& call) {
+  const Obstacle obstacle = call.routine->capture_obstacle();
   if (obstacle != nullptr && dumping(DumpTopic::Fallback))
-    dump("not captured", c10::str(call.op->name(), ", since ", obstacle));
+    dump("not captured", c10::str(call.routine->name(), ", since ", obstacle));
   return obstacle == nullptr;
 }
 
-/// A builtin's own obstacle says more than its section's.
-void explain_obstacle(const Execution& execution, const Section& section, Obstacle obstacle, ExplainedRun& explained) {
+/// A call's own obstacle says more than its section's.
+void explain_obstacle(const Plan& plan, const Section& section, Obstacle obstacle, StepObserver& observer) {
   for (size_t step = section.begin; step < section.end; ++step) {
-    const auto* builtin = std::get_if<Builtin>(&execution.plan().steps[step].action);
-    const Obstacle own = builtin != nullptr ? obstacle_in(*execution.trace().entries[builtin->position].call) : nullptr;
-    explained.note_uncaptured(step, own != nullptr ? own : obstacle);
+    const auto* call = std::get_if<CallStep>(&plan.steps[step].action);
+    const Obstacle own = call != nullptr ? call->routine->capture_obstacle() : nullptr;
+    observer.note_uncaptured(step, own != nullptr ? own : obstacle);
   }
 }
 
@@ -71,18 +62,15 @@ struct SectionState {
   bool failed_check = false;
 };
 
-class GpuPlan final : public ReplayState {
+class ReplayingLauncher final : public Launcher {
  public:
-  explicit GpuPlan(const Execution& execution)
-      : sections_(split_into_sections(
-            execution.plan(),
-            [&](const Builtin& builtin) { return is_capturable(*execution.trace().entries[builtin.position].call); })),
-        states_(sections_.size()) {}
+  ReplayingLauncher(Gpu& gpu, const Plan& plan)
+      : gpu_(gpu), sections_(split_into_sections(plan, is_capturable)), states_(sections_.size()) {}
 
-  void run(Execution& execution, ExplainedRun* explained) {
-    execution.run_on(*gpu(), upload(execution.scalars()));
+  void run(Execution& execution, StepObserver* observer) override {
+    execution.read_scalars_at(upload(execution.scalars()));
     const auto dims_hash = static_cast<int64_t>(windows_.find(execution.trace(), execution.plan()));
-    for (size_t index = 0; index < sections_.size(); ++index) run_section(execution, index, dims_hash, explained);
+    for (size_t index = 0; index < sections_.size(); ++index) run_section(execution, index, dims_hash, observer);
   }
 
  private:
@@ -94,11 +82,11 @@ class GpuPlan final : public ReplayState {
     CachedGraph* cached = nullptr;
   };
 
-  void run_section(Execution& execution, size_t index, int64_t dims_hash, ExplainedRun* explained) {
+  void run_section(Execution& execution, size_t index, int64_t dims_hash, StepObserver* observer) {
     const Section& section = sections_[index];
     const auto launch_steps = [&] {
-      explained != nullptr ? explained->run_steps(execution, section.begin, section.end)
-                           : execution.run(section.begin, section.end);
+      if (observer != nullptr) return observer->run_steps(execution, section.begin, section.end);
+      execution.run(section.begin, section.end);
     };
     Found found = find_graph(execution, index, dims_hash);
     if (found.obstacle != nullptr) {
@@ -110,19 +98,19 @@ class GpuPlan final : public ReplayState {
       const Execution on_fixed_addresses = with_fixed_addresses(execution, section, *wanted.staging);
       launch_steps();
       if (!execution.has_missing_values()) found.obstacle = capture(on_fixed_addresses, index, wanted);
-    } else if (explained != nullptr || !replay_checked(execution, index, *found.shape, *found.cached)) {
+    } else if (observer != nullptr || !replay_checked(execution, index, *found.shape, *found.cached)) {
       launch_steps();
     }
-    if (explained != nullptr && found.obstacle != nullptr)
-      explain_obstacle(execution, section, found.obstacle, *explained);
+    if (observer != nullptr && found.obstacle != nullptr)
+      explain_obstacle(execution.plan(), section, found.obstacle, *observer);
   }
 
   /// Scalars reach kernels through device memory, so a graph serves all their values.
   const int64_t* upload(const std::vector<int64_t>& scalars) {
     if (scalars.empty()) return nullptr;
     const size_t bytes = scalars.size() * sizeof(int64_t);
-    if (!scalar_table_) scalar_table_ = allocate_backing(static_cast<int64_t>(bytes));
-    if (scalars != uploaded_) gpu()->copy(scalar_table_.mutable_data(), scalars.data(), bytes);
+    if (!scalar_table_) scalar_table_ = target().allocate(static_cast<int64_t>(bytes));
+    if (scalars != uploaded_) gpu_.copy(scalar_table_.mutable_data(), scalars.data(), bytes);
     uploaded_ = scalars;
     return static_cast<const int64_t*>(scalar_table_.data());
   }
@@ -132,16 +120,16 @@ class GpuPlan final : public ReplayState {
     const Trace& trace = execution.trace();
     key_.assign({dims_hash, trace.settings.code()});
     for (size_t step = sections_[index].begin; step < sections_[index].end; ++step) {
-      const auto* builtin = std::get_if<Builtin>(&execution.plan().steps[step].action);
-      if (builtin == nullptr) continue;
-      const Trace::Entry& entry = trace.entries[builtin->position];
-      if (entry.call->is_random && trace.generators[entry.generator] != backing_generator(nullptr))
+      const auto* call = std::get_if<CallStep>(&execution.plan().steps[step].action);
+      if (call == nullptr) continue;
+      const Trace::Entry& entry = trace.entries[call->position];
+      if (entry.call->is_random && trace.generators[entry.generator] != default_backing_generator())
         return {"an op in its section draws from a generator other than the default one"};
       key_.push_back(entry.call->id);
-      const bool is_last = builtin->position + 1 == std::ssize(trace.entries);
+      const bool is_last = call->position + 1 == std::ssize(trace.entries);
       key_.insert(
           key_.end(), trace.scalars.begin() + entry.first_scalar,
-          is_last ? trace.scalars.end() : trace.scalars.begin() + trace.entries[builtin->position + 1].first_scalar);
+          is_last ? trace.scalars.end() : trace.scalars.begin() + trace.entries[call->position + 1].first_scalar);
     }
     auto& shapes = states_[index].shapes;
     if (shapes.size() > kMaxShapesPerSection) shapes.clear();
@@ -156,7 +144,7 @@ class GpuPlan final : public ReplayState {
     const Section& section = sections_[index];
     SectionState& state = states_[index];
     if (!section.is_capturable) return {"its section has too few steps to gain from a graph"};
-    if (!gpu()->can_capture()) return {"the allocator's cache is off"};
+    if (!gpu_.can_capture()) return {"the allocator's cache is off"};
     if (state.failed_check) return {"a graph of its section failed BRAID_CHECK"};
     if (execution.has_missing_values()) return {"an earlier op failed"};
     const Found found = find_shape(execution, index, dims_hash);
@@ -172,11 +160,11 @@ class GpuPlan final : public ReplayState {
       for (size_t k = 0; k < section.externals.size(); ++k) {
         const char* own = window_of(execution, section.externals[k].buffer);
         c10::Storage& fixed = (*staging)[k];
-        if (shape.watch.is_staged(k) && !fixed) fixed = allocate_backing(shape.bytes[k]);
+        if (shape.watch.is_staged(k) && !fixed) fixed = target().allocate(shape.bytes[k]);
         key_.push_back(reinterpret_cast<int64_t>(fixed ? fixed.data() : own));
       }
     } catch (const c10::OutOfMemoryError&) {
-      release_graphs();
+      release_graphs(gpu_);
       return {"memory ran out"};
     }
     key_.push_back(shape.id);
@@ -237,7 +225,7 @@ class GpuPlan final : public ReplayState {
   Obstacle capture(const Execution& execution, size_t index, CachedGraph wanted) {
     SectionState& state = states_[index];
     try {
-      wanted.graph = gpu()->capture(execution, sections_[index]);
+      wanted.graph = gpu_.capture(execution, sections_[index]);
       CachedGraph& cached = find_graph_entry(wanted.key);
       wanted.last_used = cached.last_used;
       cached = std::move(wanted);
@@ -245,7 +233,7 @@ class GpuPlan final : public ReplayState {
       ++stats().cuda_graphs_captured;
       return nullptr;
     } catch (const c10::OutOfMemoryError&) {
-      release_graphs();
+      release_graphs(gpu_);
       state.failure = "memory ran out while its section was captured";
     } catch (const std::exception& error) {
       const std::string_view message = error.what();
@@ -260,7 +248,10 @@ class GpuPlan final : public ReplayState {
   bool replay_checked(Execution& execution, size_t index, const Shape& shape, CachedGraph& cached) {
     const auto run_graph = [&] { replay(execution, sections_[index], shape, cached); };
     states_[index].budget.note_replay();
-    if (!is_checking() || cached.has_passed_check) return run_graph(), true;
+    if (!is_checking() || cached.has_passed_check) {
+      run_graph();
+      return true;
+    }
     const ReplayVerdict verdict = check_replay(execution, sections_[index], run_graph);
     cached.has_passed_check = verdict == ReplayVerdict::Passed;
     states_[index].failed_check = verdict == ReplayVerdict::Failed;
@@ -284,10 +275,11 @@ class GpuPlan final : public ReplayState {
       if (!staging[k] || !(inwards ? external.has_contents : external.is_written)) continue;
       void* own = window_of(execution, external.buffer);
       void* fixed = staging[k].mutable_data();
-      gpu()->copy(inwards ? fixed : own, inwards ? own : fixed, shape.bytes[k]);
+      gpu_.copy(inwards ? fixed : own, inwards ? own : fixed, shape.bytes[k]);
     }
   }
 
+  Gpu& gpu_;
   std::vector<Section> sections_;
   std::vector<SectionState> states_;
   Windows windows_;
@@ -297,9 +289,8 @@ class GpuPlan final : public ReplayState {
 
 }  // namespace
 
-void run_on_gpu(Execution& execution, std::unique_ptr<ReplayState>& state, ExplainedRun* explained) {
-  if (!state) state = std::make_unique<GpuPlan>(execution);
-  static_cast<GpuPlan&>(*state).run(execution, explained);
+std::unique_ptr<Launcher> make_replaying_launcher(Gpu& gpu, const Plan& plan) {
+  return std::make_unique<ReplayingLauncher>(gpu, plan);
 }
 
 }  // namespace braid

@@ -38,7 +38,7 @@ class SectionRuns {
       const PlanStep& step = run.plan().steps[index];
       run.run_step(step);
       for (const Output& output : outputs_of(run.trace(), step)) {
-        if (nudge == nullptr || !std::holds_alternative<Builtin>(step.action)) break;
+        if (nudge == nullptr || !std::holds_alternative<CallStep>(step.action)) break;
         const at::Tensor values = all_of_storage(run.ensure(output.buffer), output.dtype);
         if (values.is_floating_point()) values.copy_((*nudge)(values));
       }

@@ -11,13 +11,13 @@ constexpr size_t kFewestCapturedSteps = 3;
 
 }  // namespace
 
-std::vector<Section> split_into_sections(const Plan& plan, const std::function<bool(const Builtin&)>& is_capturable) {
+std::vector<Section> split_into_sections(const Plan& plan, const std::function<bool(const CallStep&)>& is_capturable) {
   std::vector<Section> sections;
   std::vector<size_t> first_use(plan.buffers.size(), SIZE_MAX);
   std::vector<size_t> last_use(plan.buffers.size());
   for (size_t index = 0; index < plan.steps.size(); ++index) {
-    const auto* builtin = std::get_if<Builtin>(&plan.steps[index].action);
-    const bool capturable = builtin == nullptr || is_capturable(*builtin);
+    const auto* call = std::get_if<CallStep>(&plan.steps[index].action);
+    const bool capturable = call == nullptr || is_capturable(*call);
     if (sections.empty() || sections.back().is_capturable != capturable)
       sections.push_back({index, index, capturable, {}});
     ++sections.back().end;

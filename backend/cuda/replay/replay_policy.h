@@ -22,7 +22,7 @@ struct Section {
   std::vector<External> externals;
 };
 
-std::vector<Section> split_into_sections(const Plan& plan, const std::function<bool(const Builtin&)>& is_capturable);
+std::vector<Section> split_into_sections(const Plan& plan, const std::function<bool(const CallStep&)>& is_capturable);
 
 /// A graph bakes in the addresses of its externals, so a section keeps a graph for each set of addresses that recurs.
 /// Externals that never settle are staged instead: copied to and from a fixed place around each replay.

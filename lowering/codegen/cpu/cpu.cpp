@@ -104,6 +104,8 @@ class CpuCodegen final : public Codegen {
     return std::make_unique<CpuKernel>(print_cpu_source(kernel));
   }
 
+  bool is_thread_safe() const override { return true; }
+
   size_t build(c10::ArrayRef<Executable*> executables) override {
     std::vector<HostCompiler::Job> jobs;
     for (Executable* executable : executables) jobs.push_back(static_cast<CpuKernel*>(executable)->job());

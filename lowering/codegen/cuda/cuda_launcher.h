@@ -34,7 +34,6 @@ class CudaLauncher : public Codegen {
   TargetKind lowers_for(TargetKind /*running*/) const final { return TargetKind::Cuda; }
   te::Kernel prepare(te::Kernel kernel) final { return prepare_for_cuda(kernel); }
   std::unique_ptr<Executable> generate(const te::Kernel& kernel) final;
-  bool wants_epilogues() const override { return true; }
   bool combines_kernels() const final { return true; }
   /// Members with the same body share a launch.
   std::unique_ptr<Executable> combine(std::vector<WaveMember> members) final;

@@ -43,7 +43,7 @@ bool gather(OpBuilder& op) {
 bool index_by_tensors(OpBuilder& op) {
   if (op.is_number(0)) return false;
   const View& self = op.view(0);
-  const auto& indices = std::get<std::vector<View>>(op.operation().arguments[1]);
+  const std::vector<View> indices = op.views(1);
   AxisList indexed;
   int64_t index_rank = 0;
   for (int64_t d = 0; d < std::ssize(indices); ++d) {

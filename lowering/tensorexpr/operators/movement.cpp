@@ -8,7 +8,7 @@ namespace {
 /// Each input is stored into its own slice, so that its producer can write there directly.
 bool cat(OpBuilder& op) {
   constexpr size_t kMostPieces = 1024;
-  const auto& inputs = std::get<std::vector<View>>(op.operation().arguments[0]);
+  const std::vector<View> inputs = op.views(0);
   if (inputs.size() > kMostPieces) return false;
   View slice = op.operation().results[0];
   const int64_t dim = c10::maybe_wrap_dim(op.constant(1).toInt(), slice.dim());

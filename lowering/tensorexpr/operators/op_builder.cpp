@@ -35,7 +35,14 @@ bool OpBuilder::has(size_t argument) const {
 }
 
 bool OpBuilder::is_number(size_t argument) const {
-  return !std::holds_alternative<View>(operation_.arguments[argument]);
+  return !std::holds_alternative<TensorRef>(operation_.arguments[argument]);
+}
+
+std::vector<View> OpBuilder::views(size_t argument) const {
+  std::vector<View> list;
+  for (const int operand : std::get<TensorListRef>(operation_.arguments[argument]).operands)
+    list.push_back(operand < 0 ? View() : operation_.operands[operand].view);
+  return list;
 }
 
 bool OpBuilder::takes_tensor(size_t argument) const {
@@ -116,7 +123,7 @@ Term OpBuilder::gather(View view, const AxisList& axes, c10::ArrayRef<Lookup> lo
 
 Term OpBuilder::input(size_t argument, DType dtype) {
   const Input& input = operation_.arguments[argument];
-  if (const auto* tensor = std::get_if<View>(&input)) return widen(load(*tensor), dtype);
+  if (!is_number(argument)) return widen(load(view(argument)), dtype);
   if (const auto* scalar = std::get_if<ScalarRef>(&input)) {
     const DType type = c10::isFloatingType(scalar->dtype) ? DType::Double : DType::Long;
     return widen({&scratch_,

@@ -26,7 +26,11 @@ class OpBuilder {
   bool is_number(size_t argument) const;
   /// Whether the schema has a tensor there, though the call may have passed a number.
   bool takes_tensor(size_t argument) const;
-  const View& view(size_t argument) const { return std::get<View>(operation_.arguments[argument]); }
+  const View& view(size_t argument) const {
+    return operation_.operands[std::get<TensorRef>(operation_.arguments[argument]).operand].view;
+  }
+  /// Of a list. A missing element has no buffer.
+  std::vector<View> views(size_t argument) const;
   const c10::IValue& constant(size_t argument) const { return std::get<c10::IValue>(operation_.arguments[argument]); }
   bool wants(size_t result) const;
   DType result_dtype() const { return operation_.results[0].dtype; }

@@ -226,7 +226,8 @@ void add_pointwise_operators(OperatorTable& table) {
       {{"fill.Scalar", "fill.Tensor"}, Result, BRAID_FORMULA(x.rounded(1))},
 
       // Copies and casts
-      {{"expand", "clone", "_to_copy"}, Result, BRAID_FORMULA(cast(x.op.load(x.op.view(0)), x.op.result_dtype()))},
+      {{"copy"}, Result, BRAID_FORMULA(cast(x.op.load(x.op.view(1)), x.op.result_dtype()))},
+      {{"clone", "_to_copy"}, Result, BRAID_FORMULA(cast(x.op.load(x.op.view(0)), x.op.result_dtype()))},
 
       // Arithmetic
       {{"add.Tensor", "add.Scalar"},

@@ -1,30 +1,38 @@
-#include "backend/cuda/products/matrix_product.h"
-
-#include <ATen/ops/empty.h>
 #include <dlfcn.h>
 #include <gtest/gtest.h>
 
 #include <filesystem>
 
+#include "backend/cuda/products/pad_products.h"
+
 namespace braid {
 namespace {
 
-at::Tensor matrix_of(int64_t rows, int64_t columns, c10::ScalarType dtype = c10::kBFloat16) {
-  return at::empty({rows, columns}, at::device(c10::kMeta).dtype(dtype));
+View matrix_of(int64_t rows, int64_t columns, c10::ScalarType dtype = c10::kBFloat16) {
+  return {0, dtype, {rows, columns}, {columns, 1}, 0};
 }
 
-std::optional<ProductSizes> padding_of(const at::Tensor& left, const at::Tensor& right) {
-  const at::Tensor out = matrix_of(left.size(0), right.size(1), left.scalar_type());
-  return padding_that_pays(describe_product(left, right, {}, out, Settings::current()).value());
+View transposed(View matrix) {
+  std::swap(matrix.sizes[0], matrix.sizes[1]);
+  std::swap(matrix.strides[0], matrix.strides[1]);
+  return matrix;
+}
+
+using PaddedSizes = std::array<int64_t, 3>;
+
+std::optional<PaddedSizes> padding_of(const View& left, const View& right) {
+  const std::optional<ProductSizes> sizes = padding_that_pays(left, right, Settings::current());
+  if (!sizes) return std::nullopt;
+  return PaddedSizes{sizes->rows.hint(), sizes->depth.hint(), sizes->columns.hint()};
 }
 
 TEST(ProductPadding, AlignsAnOddVocabularyForwardAndBackward) {
-  const at::Tensor hidden = matrix_of(4095, 768);
-  const at::Tensor weight = matrix_of(50257, 768);
-  const at::Tensor gradient = matrix_of(4095, 50257);
-  EXPECT_EQ(padding_of(hidden, weight.t()), (ProductSizes{4095, 768, 50264}));
-  EXPECT_EQ(padding_of(gradient, weight), (ProductSizes{4095, 50264, 768}));
-  EXPECT_EQ(padding_of(gradient.t(), hidden), (ProductSizes{50264, 4095, 768}));
+  const View hidden = matrix_of(4095, 768);
+  const View weight = matrix_of(50257, 768);
+  const View gradient = matrix_of(4095, 50257);
+  EXPECT_EQ(padding_of(hidden, transposed(weight)), (PaddedSizes{4095, 768, 50264}));
+  EXPECT_EQ(padding_of(gradient, weight), (PaddedSizes{4095, 50264, 768}));
+  EXPECT_EQ(padding_of(transposed(gradient), hidden), (PaddedSizes{50264, 4095, 768}));
 }
 
 TEST(ProductPadding, LeavesWhatItWouldNotSpeedUp) {

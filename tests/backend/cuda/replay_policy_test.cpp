@@ -10,13 +10,13 @@ Plan chain(int length) {
   std::vector<Buffer> buffers(length + 1);
   buffers.front().is_input = buffers.back().is_live = true;
   Procedure procedure(buffers);
-  for (int k = 0; k < length; ++k) procedure.steps.emplace_back(Builtin{k, {k}, {k + 1}, {false}});
+  for (int k = 0; k < length; ++k) procedure.steps.emplace_back(CallStep{nullptr, {{View{k}}}, {View{k + 1}}, k});
   return assemble_plan(std::move(procedure), nullptr);
 }
 
 TEST(Sections, WhatCannotBeCapturedSplitsThePlan) {
   const std::vector<Section> sections =
-      split_into_sections(chain(7), [](const Builtin& builtin) { return builtin.position != 4; });
+      split_into_sections(chain(7), [](const CallStep& call) { return call.position != 4; });
   ASSERT_EQ(sections.size(), 3);
   EXPECT_TRUE(sections[0].is_capturable);
   EXPECT_FALSE(sections[1].is_capturable);

@@ -151,20 +151,3 @@ def test_out_forms_fuse(codegen):
         return out, total
 
     assert run_counted(program, noise("cpu", 6, 33), torch.empty(6, 33), torch.zeros(7)) == (1, 0)
-
-
-@pytest.mark.parametrize("in_place", [False, True])
-def test_a_relu_after_addmm_is_an_epilogue_on_cuda_and_keeps_nan(codegen, in_place):
-    x = integers("cpu", 9, 16, 8).float() - 4
-    x[3, 2] = torch.nan
-    weight, bias = integers("cpu", 5, 24, 8).float() - 2, integers("cpu", 3, 24).float()
-    counts = run_counted(lambda x, w, b: F.relu(F.linear(x, w, b), inplace=in_place), x, weight, bias)
-    assert counts == ((0, 2) if codegen.startswith("cuda") else (1, 1))
-
-
-def test_a_product_that_is_read_again_gets_no_epilogue(codegen):
-    def program(x, bias):
-        product = torch.addmm(bias, x, x)
-        return product.relu() + product
-
-    assert run_counted(program, integers("cpu", 9, 8, 8).float() - 4, torch.ones(8)) == (1, 1)

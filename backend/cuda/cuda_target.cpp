@@ -1,0 +1,158 @@
+#include "backend/cuda/cuda_target.h"
+
+#include <ATen/autocast_mode.h>
+#include <ATen/core/CachingHostAllocator.h>
+#include <c10/core/Event.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+#include <c10/util/ScopeExit.h>
+#include <pthread.h>
+
+#include <mutex>
+
+#include "backend/cuda/native/cuda_gpu.h"
+#include "backend/cuda/replay/graph_cache.h"
+#include "backend/cuda/replay/placements.h"
+#include "backend/cuda/replay/replay.h"
+#include "backend/target/backing.h"
+#include "ops/torch_releases.h"
+
+namespace braid {
+namespace {
+
+/// Loading Braid starts CUDA's driver, which no forked child can use.
+bool is_forked = false;
+
+class GpuMoment final : public Moment {
+ public:
+  explicit GpuMoment(const c10::Stream& stream) { event_.record(stream); }
+
+  double seconds_since(const Moment& earlier) const override {
+    constexpr double kMillisecondsPerSecond = 1e3;
+    return static_cast<const GpuMoment&>(earlier).event_.elapsedTime(event_) / kMillisecondsPerSecond;
+  }
+
+ private:
+  c10::Event event_{c10::kCUDA, kTimingEvent};
+};
+
+class CudaTarget final : public Target {
+ public:
+  CudaTarget()
+      : Target({.device_type = c10::kCUDA,
+                .is_asynchronous = true,
+                .survives_failed_ops = false,
+                .precision_backend = at::Float32Backend::CUDA,
+                .rolls_into_contiguous = true,
+                .has_dropout_kernel = true,
+                .has_gpu_flash_attention = true}) {
+    pthread_atfork(nullptr, nullptr, [] { is_forked = true; });
+  }
+
+  c10::Device device() const override { return {c10::kCUDA, backing_device_index()}; }
+  c10::DeviceIndex device_count() const override { return c10::impl::getDeviceGuardImpl(c10::kCUDA)->deviceCount(); }
+  /// NCCL's barrier and object collectives use CUDA's current device.
+  void select_device() const override { c10::impl::getDeviceGuardImpl(c10::kCUDA)->setDevice(device()); }
+  bool is_in_bad_fork() const override { return is_forked; }
+
+  std::map<std::string, AutocastPolicy> autocast_policies() const override {
+    std::map<std::string, AutocastPolicy> table;
+    AutocastPolicy policy = AutocastPolicy::LowerPrecision;
+    for (const char* name : {"aten::cudnn_convolution", "aten::cudnn_convolution_transpose"}) table[name] = policy;
+#define BRAID_LIST(name, ...) table["aten::" #name] = policy;
+    AT_FORALL_LOWER_PRECISION_FP(BRAID_LIST)
+    policy = AutocastPolicy::Float32Result;
+    AT_FORALL_FP32_SET_OPT_DTYPE(BRAID_LIST)
+    policy = AutocastPolicy::Promote;
+    AT_FORALL_PROMOTE(BRAID_LIST)
+#undef BRAID_LIST
+    table["aten::binary_cross_entropy"] = AutocastPolicy::Banned;
+    return table;
+  }
+
+  c10::Allocator* allocator() const override {
+    static c10::Allocator* const caching = at::detail::getCUDAHooks().getCUDADeviceAllocator();
+    return caching;
+  }
+  c10::Storage allocate(int64_t bytes) const override {
+    return {c10::Storage::use_byte_size_t(), bytes, allocator(), /*resizable=*/true};
+  }
+  bool release_launcher_memory() override {
+    release_graphs(cuda_gpu());
+    return true;
+  }
+  void empty_cache(c10::MempoolId_t pool) override {
+    release_launcher_memory();
+    caching_allocator().emptyCache(pool);
+  }
+  /// Those of the caching allocator that the memory comes from.
+  c10::CachingDeviceAllocator::DeviceStats memory_statistics() const override {
+    c10::CachingDeviceAllocator::DeviceStats statistics = caching_allocator().getDeviceStats(backing_device_index());
+    statistics.allocated_bytes[0].current -= idle_arena_bytes();
+    return statistics;
+  }
+  void reset_peak_statistics() override { caching_allocator().resetPeakStats(backing_device_index()); }
+  void reset_accumulated_statistics() override { caching_allocator().resetAccumulatedStats(backing_device_index()); }
+  std::pair<size_t, size_t> free_and_total_bytes() const override {
+    return caching_allocator().getMemoryInfo(backing_device_index());
+  }
+  c10::Allocator* pinned_allocator() const override { return at::globalContext().getPinnedMemoryAllocator(c10::kCUDA); }
+  bool is_pinned(const void* host_address) const override {
+    return at::globalContext().isPinnedPtr(host_address, c10::kCUDA);
+  }
+  void register_host_allocator() const override { at::setHostAllocator(kBraid, at::getHostAllocator(c10::kCUDA)); }
+
+  std::optional<c10::Stream> stream() const override { return default_stream(); }
+  void synchronize() const override { default_stream().synchronize(); }
+  void run_in_callers_order(c10::function_ref<void()> work) const override {
+    const c10::Stream ours = default_stream();
+    const c10::Stream callers = c10::impl::VirtualGuardImpl(c10::kCUDA).getStream(ours.device());
+    const c10::StreamGuard guard(ours);
+    order_after(callers, ours);
+    work();
+    order_after(ours, callers);
+  }
+  std::unique_ptr<Moment> now() const override { return std::make_unique<GpuMoment>(default_stream()); }
+
+  at::Generator new_generator() const override {
+    at::globalContext().lazyInitDevice(c10::kCUDA);
+    return at::detail::getCUDAHooks().getNewGenerator(backing_device_index());
+  }
+  /// Attention with dropout and CUDA graphs know only CUDA's default generator, and PyTorch has no way to change that
+  /// for one thread. So it stands for Braid's while they are launched.
+  void with_braids_generator(c10::function_ref<void()> work) const override {
+    static auto& one_at_a_time = *new std::recursive_mutex;
+    const std::lock_guard lock(one_at_a_time);
+    // Not a copy, which could take the GIL.
+    auto& shared = const_cast<at::Generator&>(at::globalContext().defaultGenerator(device()));
+    const auto restore =
+        c10::make_scope_exit([&, own = shared.graphsafe_get_state()] { shared.graphsafe_set_state(own); });
+    shared.graphsafe_set_state(default_backing_generator());
+    work();
+  }
+
+  Rewrites rewrites(const Settings& settings) const override { return product_rewrites(cublas_lt(), settings); }
+  std::unique_ptr<Launcher> make_launcher(const Plan& plan) override {
+    return make_replaying_launcher(cuda_gpu(), plan);
+  }
+
+ private:
+  c10::Stream default_stream() const {
+    check_not_forked();
+    at::globalContext().lazyInitDevice(c10::kCUDA);
+    return c10::impl::VirtualGuardImpl(c10::kCUDA).getDefaultStream(device());
+  }
+
+  static c10::DeviceAllocator& caching_allocator() {
+    at::globalContext().lazyInitDevice(c10::kCUDA);
+    return *c10::getDeviceAllocator(c10::kCUDA);
+  }
+};
+
+}  // namespace
+
+Target& cuda_target() {
+  static auto& instance = *new CudaTarget;  // leaked: tensors outlive static destructors
+  return instance;
+}
+
+}  // namespace braid

@@ -1,0 +1,149 @@
+#include "backend/cuda/products/pad_products.h"
+
+#include "backend/cuda/products/library_product.h"
+#include "lowering/tensorexpr/rewrite.h"
+
+namespace braid {
+namespace {
+
+constexpr int64_t kAlignedBytes = 16;
+/// Estimates of how many unaligned multiplications take as long as launching the copies, and as copying a byte.
+constexpr int64_t kMultiplicationsPerLaunch = int64_t{1} << 30;
+constexpr int64_t kMultiplicationsPerByte = 150;
+
+int64_t element_bytes(const View& view) { return static_cast<int64_t>(c10::elementSize(view.dtype)); }
+
+/// Whether a matrix's columns, and not its rows, are the runs that lie together in memory.
+bool is_column_major(const View& matrix) { return matrix.strides[0].is(1); }
+
+/// The size itself if it is aligned, so that `identical` tells whether an axis is padded.
+Sym aligned(Sym size, int64_t elements) {
+  const Sym excess = size % elements;
+  return decide_at_most(excess, 0) ? size : size + elements - excess;
+}
+
+/// Adds the stages around one padded product.
+class ProductPadder {
+ public:
+  ProductPadder(Procedure& procedure, std::vector<Step>& steps, int position)
+      : procedure_(procedure), steps_(steps), position_(position) {}
+
+  void add(CallStep product, const ProductSizes& sizes) {
+    const size_t first_factor = product.operands.size() - 2;
+    pad(product.operands[first_factor].view, {sizes.rows, sizes.depth});
+    pad(product.operands[first_factor + 1].view, {sizes.depth, sizes.columns});
+    if (first_factor > 0) pad(product.operands[0].view, {sizes.columns});
+    const View wanted = product.results[0];
+    const std::optional<View> wider = new_if_larger(wanted, {sizes.rows, sizes.columns});
+    product.results[0] = wider.value_or(wanted);
+    steps_.emplace_back(std::move(product));
+    if (wider) add_stage(wanted, corner_of(*wider, wanted.sizes), /*is_piece=*/false);
+  }
+
+ private:
+  /// A dense view of a new buffer that is adjacent along the same axis, unless the sizes are the view's own.
+  std::optional<View> new_if_larger(const View& view, const Syms& sizes) {
+    if (std::ranges::equal(view.sizes, sizes, &Sym::identical)) return std::nullopt;
+    View larger{procedure_.add_buffer(product(sizes) * element_bytes(view)), view.dtype, sizes, {1}, 0};
+    if (view.dim() == 2) larger.strides = is_column_major(view) ? Syms{1, sizes[0]} : Syms{sizes[1], 1};
+    return larger;
+  }
+
+  static View corner_of(View view, const Syms& sizes) {
+    view.sizes = sizes;
+    return view;
+  }
+
+  /// For a 3 x 5 matrix that is padded to 4 x 8, the pieces are its own 3 x 5, the 1 x 8 below and the 3 x 3 beside.
+  void pad(View& operand, const Syms& sizes) {
+    const std::optional<View> padded = new_if_larger(operand, sizes);
+    if (!padded) return;
+    add_stage(corner_of(*padded, operand.sizes), operand, /*is_piece=*/true);
+    View unfilled = *padded;
+    for (size_t d = 0; d < sizes.size(); ++d) {
+      if (operand.sizes[d].identical(sizes[d])) continue;
+      View border = unfilled;
+      border.offset = operand.sizes[d] * border.strides[d];
+      border.sizes[d] = sizes[d] - operand.sizes[d];
+      add_stage(border, std::nullopt, /*is_piece=*/true);
+      unfilled.sizes[d] = operand.sizes[d];
+    }
+    operand = *padded;
+  }
+
+  /// Copies a view of the same sizes, or writes zeros.
+  void add_stage(const View& to, const std::optional<View>& from, bool is_piece) {
+    te::Kernel stage;
+    stage.positions = {position_};
+    for (const Sym& size : to.sizes) stage.axes.push_back({size});
+    const auto access_of = [&](const View& view) {
+      return stage.add_access({view.buffer, view.dtype, view.offset, view.strides});
+    };
+    const te::DType type = te::compute_type(to.dtype);
+    const int value = from ? stage.add({te::Op::Load, type, {-1, -1, -1}, access_of(*from)}) : stage.constant(0, type);
+    stage.stores.push_back({access_of(to), value, is_piece});
+    steps_.emplace_back(te::normalize(stage));
+  }
+
+  Procedure& procedure_;
+  std::vector<Step>& steps_;
+  int position_;
+};
+
+/// It is one product in the library, with no bias or with one value for each column.
+bool can_be_padded(const CallStep& call) {
+  if (dynamic_cast<const LibraryProduct*>(call.routine.get()) == nullptr || call.results[0].dim() != 2) return false;
+  const auto is_plain = [&](const Operand& operand) {
+    return operand.view.dtype == call.results[0].dtype && !operand.view.has_math_bits();
+  };
+  const View& first = call.operands[0].view;
+  const bool has_fitting_bias =
+      call.operands.size() == 2 || (first.dim() == 1 && same(first.sizes[0], call.results[0].sizes[1]));
+  return has_fitting_bias && std::ranges::all_of(call.operands, is_plain);
+}
+
+}  // namespace
+
+std::optional<ProductSizes> padding_that_pays(const View& left, const View& right, const Settings& settings) {
+  const bool uses_tf32 = left.dtype == c10::kFloat && settings.matmul_and_convolution[0] == at::Float32Precision::TF32;
+  if (left.dtype != c10::kHalf && left.dtype != c10::kBFloat16 && !uses_tf32) return std::nullopt;
+  const ProductSizes given{left.sizes[0], left.sizes[1], right.sizes[1]};
+  const Sym multiplications = given.rows * given.depth * given.columns;
+  if (decide_at_most(multiplications, kMultiplicationsPerLaunch)) return std::nullopt;
+
+  // An axis is padded if some matrix is adjacent along it. The result always is along its columns.
+  const int64_t elements = kAlignedBytes / element_bytes(left);
+  ProductSizes padded{given.rows, given.depth, aligned(given.columns, elements)};
+  if (is_column_major(left)) padded.rows = aligned(given.rows, elements);
+  if (!is_column_major(left) || is_column_major(right)) padded.depth = aligned(given.depth, elements);
+
+  const auto copied = [&](Sym ProductSizes::*first, Sym ProductSizes::*second) -> Sym {
+    if ((padded.*first).identical(given.*first) && (padded.*second).identical(given.*second)) return 0;
+    return given.*first * given.*second * element_bytes(left);
+  };
+  const Sym copied_bytes = copied(&ProductSizes::rows, &ProductSizes::depth) +
+                           copied(&ProductSizes::depth, &ProductSizes::columns) +
+                           copied(&ProductSizes::rows, &ProductSizes::columns);
+  if (copied_bytes.is(0)) return std::nullopt;
+  if (decide_at_most(multiplications, copied_bytes * kMultiplicationsPerByte + kMultiplicationsPerLaunch))
+    return std::nullopt;
+  return padded;
+}
+
+void pad_products(Procedure& procedure, const Settings& settings) {
+  std::vector<Step> steps;
+  for (Step& step : procedure.steps) {
+    auto* call = std::get_if<CallStep>(&step);
+    std::optional<ProductSizes> sizes;
+    if (call != nullptr && can_be_padded(*call))
+      sizes = padding_that_pays(call->operands.end()[-2].view, call->operands.back().view, settings);
+    if (sizes) {
+      ProductPadder(procedure, steps, call->position).add(*call, *sizes);
+    } else {
+      steps.push_back(std::move(step));
+    }
+  }
+  procedure.steps = std::move(steps);
+}
+
+}  // namespace braid

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "backend/cuda/products/matrix_product.h"
+#include "lowering/plan/rewrites.h"
+
+namespace braid {
+
+/// cuBLASLt, or the tests' stand-in for it. Nothing in this folder calls CUDA.
+class ProductLibrary {
+ public:
+  virtual ~ProductLibrary() = default;
+  /// Returns false, with nothing run, if it has no algorithm for the product. The caller has the RunLock alone.
+  virtual bool multiply(const MatrixProduct& product, const ProductAddresses& addresses) = 0;
+};
+
+/// Gives mm, bmm and addmm to the library, with a following ReLU as an epilogue, and pads those of odd sizes.
+Rewrites product_rewrites(ProductLibrary& library, const Settings& settings);
+
+}  // namespace braid

@@ -1,0 +1,57 @@
+#include "backend/execute/frame.h"
+
+#include "backend/storage/lazy_buffer.h"
+#include "backend/target/target.h"
+
+namespace braid {
+
+/// The stride of a dimension of size 1 addresses nothing, so no plan depends on it. ATen still looks at it to choose a
+/// memory format or a kernel, and gets the one that was recorded in this run.
+Layout Frame::layout_of(const View& view, const Layout* recorded) const {
+  const bool is_like_recorded = recorded != nullptr && recorded->sizes.size() == view.sizes.size();
+  Layout layout{view.dtype, {}, {}, view.is_conj, view.is_neg};
+  for (size_t d = 0; d < view.sizes.size(); ++d) {
+    layout.sizes.push_back(view.sizes[d].in(execution_.values()));
+    layout.strides.push_back(is_like_recorded && view.sizes[d].is(1) ? recorded->strides[d]
+                                                                     : view.strides[d].in(execution_.values()));
+  }
+  return layout;
+}
+
+at::Tensor Frame::tensor_of(const View& view, const Layout* recorded) const {
+  return tensor_on(execution_.ensure(view.buffer), layout_of(view, recorded), view.offset.in(execution_.values()));
+}
+
+const Layout* Frame::recorded_result(size_t index) const {
+  const Call& call = recorded();
+  const bool is_fresh = index < call.returns.size() && call.returns[index].kind == Return::Kind::Fresh;
+  return is_fresh ? &call.results[call.returns[index].index] : nullptr;
+}
+
+at::Tensor Frame::operand(size_t index) const {
+  const std::vector<Layout>& operands = recorded().operands;
+  return tensor_of(call_.operands[index].view, index < operands.size() ? &operands[index] : nullptr);
+}
+
+at::Tensor Frame::result(size_t index) const { return tensor_of(call_.results[index], recorded_result(index)); }
+
+void Frame::keep_result(size_t index, const at::Tensor& made) const {
+  const View& view = call_.results[index];
+  const Layout planned = layout_of(view, nullptr);
+  TORCH_CHECK(made.defined() && made.sizes() == c10::IntArrayRef(planned.sizes) && made.scalar_type() == planned.dtype,
+              "braid: the result's shape or dtype differs from that of an earlier call with the same metadata");
+  bool is_as_planned = made.storage_offset() == 0 && made.device().type() == target().traits.device_type &&
+                       made.storage().use_count() == 1 && made.is_conj() == planned.is_conj &&
+                       made.is_neg() == planned.is_neg;
+  for (size_t d = 0; d < planned.sizes.size(); ++d)
+    is_as_planned = is_as_planned && (planned.sizes[d] <= 1 || made.strides()[d] == planned.strides[d]);
+  // A CUDA graph's outputs have their places before it runs.
+  c10::Storage& place = execution_.storage(view.buffer);
+  if (is_as_planned && !place) {
+    place = made.storage();
+  } else {
+    result(index).copy_(made, /*non_blocking=*/true);
+  }
+}
+
+}  // namespace braid

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "backend/execute/execution.h"
+
+namespace braid {
+
+/// One run of a call, as its routine sees it. All tensors are backing tensors.
+class Frame {
+ public:
+  Frame(Execution& execution, const CallStep& call) : execution_(execution), call_(call) {}
+
+  at::Tensor operand(size_t index) const;
+
+  /// False for a return value that is no new tensor, or that nothing reads.
+  bool wants(size_t result) const { return result < call_.results.size() && call_.results[result].buffer >= 0; }
+  /// The place of a result, for a routine that can write there.
+  at::Tensor result(size_t index) const;
+  /// For a routine that makes its own. The tensor's memory is adopted if it is laid out as planned, and copied
+  /// otherwise.
+  void keep_result(size_t index, const at::Tensor& made) const;
+
+  /// It has the run's scalars, generators and settings.
+  const Trace& trace() const { return execution_.trace(); }
+  const CallStep& call() const { return call_; }
+  Execution& execution() const { return execution_; }
+
+ private:
+  const Call& recorded() const { return *trace().entries[call_.position].call; }
+  const Layout* recorded_result(size_t index) const;
+  Layout layout_of(const View& view, const Layout* recorded) const;
+  at::Tensor tensor_of(const View& view, const Layout* recorded) const;
+
+  Execution& execution_;
+  const CallStep& call_;
+};
+
+}  // namespace braid

@@ -1,0 +1,198 @@
+#include "backend/record/loan.h"
+
+#include <ATen/NestedTensorImpl.h>
+#include <ATen/ops/zeros.h>
+
+#include "backend/record/recorder.h"
+#include "backend/record/watcher.h"
+#include "backend/record/work.h"
+#include "backend/target/backing.h"
+#include "ops/tensor_lists.h"
+#include "ops/torch_releases.h"
+
+namespace braid {
+namespace {
+
+/// A result of another's whose storage is this many times its own size, as a row of a table is, is copied by itself.
+constexpr int64_t kMostStoragePerResult = 8;
+
+/// The buffer's memory, after the work that has any bearing on the intent.
+c10::Storage settled_memory(LazyBuffer& buffer, Intent intent, const char* reason) {
+  Contents found;
+  clear_obstacles(Pauses::Yes, [&] {
+    if (Obstacle pending = claim_against(buffer, /*writes=*/intent != Intent::Read, nullptr, reason)) return pending;
+    if (intent == Intent::Replace) buffer.damage = {};
+    if (intent != Intent::Read) buffer.host_number.reset();
+    found = buffer;
+    return Obstacle();
+  });
+  if (found.damage.blocks_reads()) {
+    // Eager would not have reached what was recorded before the user learns of the fault, so that must meet it first.
+    if (!found.damage.fault->is_delivered()) flush("an error is raised");
+    found.damage.fault->raise();
+  }
+  if (found.backing) return std::move(found.backing);
+  const BackingScope scope;
+  c10::Storage memory = retrying_out_of_memory([&] { return target().allocate(buffer.bytes); });
+  const RecorderLock lock;
+  if (!buffer.backing) buffer.backing = std::move(memory);
+  return buffer.backing;
+}
+
+/// A tensor with the metadata of another, on a storage of the other device.
+at::Tensor tensor_like(const at::Tensor& tensor, c10::Storage storage) {
+  if (!tensor.is_nested()) return tensor_on(std::move(storage), Layout::of(tensor), tensor.storage_offset());
+  const at::native::NestedTensorImpl& nested = *at::native::get_nested_tensor_impl(tensor);
+  const auto elements = static_cast<int64_t>(storage.nbytes() / tensor.itemsize());
+  return at::detail::make_tensor<at::native::NestedTensorImpl>(
+      tensor_on(std::move(storage), {tensor.scalar_type(), {elements}, {1}}, 0), nested.get_nested_sizes(),
+      nested.get_nested_strides(), nested.get_storage_offsets());
+}
+
+c10::Storage copy_of_bytes(const c10::Storage& memory, int64_t start, int64_t bytes) {
+  const BackingScope scope;
+  c10::Storage copy = retrying_out_of_memory([&] { return target().allocate(bytes); });
+  const Layout raw{c10::kByte, {bytes}, {1}};
+  tensor_on(copy, raw, 0).copy_(tensor_on(memory, raw, start));
+  return copy;
+}
+
+/// The same tensor on a copy of just the bytes that it reaches, if those are few of its storage's.
+at::Tensor without_idle_storage(const at::Tensor& result) {
+  if (result.is_nested()) return result;
+  const Layout layout = Layout::of(result);
+  const int64_t bytes = layout.storage_bytes();
+  if (std::cmp_less_equal(result.storage().nbytes(), kMostStoragePerResult * bytes)) return result;
+  const int64_t start = result.storage_offset() * static_cast<int64_t>(result.itemsize());
+  return tensor_on(copy_of_bytes(result.storage(), start, bytes), layout, 0);
+}
+
+void set_backing(const c10::Storage& storage, c10::Storage memory) {
+  const RecorderLock lock;
+  buffer_of(*storage.unsafeGetStorageImpl()).backing = std::move(memory);
+}
+
+}  // namespace
+
+Loan::Loan(Borrower borrower, const char* reason, c10::function_ref<std::string()> describe)
+    : borrower_(borrower), reason_(reason) {
+  if (Watcher* watcher = Watcher::current()) watcher->refuse(describe());
+}
+
+c10::Storage Loan::show(const c10::Storage& storage, c10::Storage memory) const {
+  if (borrower_ != Borrower::CustomOp) return memory;
+  for (const Lent& lent : lent_) {
+    if (lent.storage.is_alias_of(storage)) return lent.memory;
+  }
+  // A second storage on the same bytes, which keeps the first alive and out of sight.
+  const auto* hidden = new c10::Storage(std::move(memory));
+  c10::DataPtr bytes(
+      hidden->mutable_data(), const_cast<c10::Storage*>(hidden),
+      [](void* context) { delete static_cast<c10::Storage*>(context); }, hidden->device());
+  return {c10::Storage::use_byte_size_t(), hidden->nbytes(), std::move(bytes), target().allocator(),
+          /*resizable=*/true};
+}
+
+at::Tensor Loan::lend(const at::Tensor& tensor, Intent intent) {
+  if (!tensor.is_privateuseone()) return tensor;
+  if (tensor._is_zerotensor()) {
+    const BackingScope scope;
+    return at::zeros(tensor.sizes(), tensor.options().device(target().device()));
+  }
+  // No later flush can move this memory: that takes a write, and no pending work writes it now.
+  c10::Storage memory = settled_memory(buffer_of(*tensor.unsafeGetTensorImpl()), intent, reason_);
+  // Ops ask whether `out` is one of their inputs.
+  for (Lent& lent : lent_) {
+    if (!lent.braid.is_same(tensor)) continue;
+    lent.is_written = lent.is_written || intent != Intent::Read;
+    return lent.backing;
+  }
+  if (!tensor.is_nested()) check_fits_storage(*tensor.unsafeGetTensorImpl(), static_cast<int64_t>(memory.nbytes()));
+  memory = show(tensor.storage(), std::move(memory));
+  lent_.push_back({tensor, tensor_like(tensor, memory), tensor.storage(), memory, memory.data(), memory.nbytes(),
+                   intent != Intent::Read});
+  return lent_.back().backing;
+}
+
+const Loan::Lent* Loan::lent_on(const c10::Storage& memory) const {
+  const auto* found = std::ranges::find_if(lent_, [&](const Lent& lent) { return lent.memory.is_alias_of(memory); });
+  return found == lent_.end() ? nullptr : found;
+}
+
+c10::Storage Loan::make_own(c10::Storage memory) const {
+  if (borrower_ == Borrower::Aten) return memory;
+  // Memory from NumPy, DLPack or from_blob cannot be resized, and has an owner that PyTorch does not count.
+  const bool is_allocators = memory.resizable() && memory.allocator() == target().allocator();
+  if (!is_allocators || !is_last_reference(memory))
+    return copy_of_bytes(memory, 0, static_cast<int64_t>(memory.nbytes()));
+  // Only the bytes move, so that a Python object of the old storage ends with that.
+  return {c10::Storage::use_byte_size_t(), memory.nbytes(), memory.set_data_ptr(c10::DataPtr(nullptr, memory.device())),
+          target().allocator(), /*resizable=*/true};
+}
+
+void Loan::update_written() {
+  for (const Lent& lent : lent_) {
+    if (!lent.is_written || lent.braid.is_nested()) continue;
+    c10::TensorImpl& impl = *lent.braid.unsafeGetTensorImpl();
+    const c10::Storage& memory = lent.backing.storage();
+    if (!memory.is_alias_of(lent.memory)) {
+      torch::jit::Stack moved{tensor_on(memory, {c10::kByte, {static_cast<int64_t>(memory.nbytes())}, {1}}, 0)};
+      adopt(moved);
+      impl.set_storage_keep_dtype(moved[0].toTensor().storage());
+    } else if (memory.data() != lent.address || memory.nbytes() != lent.bytes) {
+      if (memory.nbytes() > lent.storage.nbytes()) {
+        lent.storage.set_data_ptr_noswap(allocate_lazy(memory.nbytes()));
+        lent.storage.set_nbytes(memory.nbytes());
+      }
+      set_backing(lent.storage, make_own(memory));
+    }
+    if (impl.sizes() != lent.backing.sizes() || impl.strides() != lent.backing.strides() ||
+        impl.storage_offset() != lent.backing.storage_offset()) {
+      impl.set_sizes_and_strides(lent.backing.sizes(), lent.backing.strides(), lent.backing.storage_offset());
+    }
+    impl._set_conj(lent.backing.is_conj());
+    impl._set_neg(lent.backing.is_neg());
+  }
+}
+
+void Loan::adopt(torch::jit::Stack& values) const {
+  struct Newcomer {
+    c10::Storage storage, memory;
+  };
+  std::vector<Newcomer> newcomers;
+  const auto storage_for = [&](const c10::Storage& memory) {
+    if (const Lent* lent = lent_on(memory)) return lent->storage;
+    for (const Newcomer& known : newcomers) {
+      if (known.memory.is_alias_of(memory)) return known.storage;
+    }
+    return newcomers.emplace_back(Newcomer{new_lazy_storage(static_cast<int64_t>(memory.nbytes())), memory}).storage;
+  };
+  const auto to_braid = [&](const at::Tensor& result) {
+    if (result.device() != target().device()) return result;
+    for (const Lent& lent : lent_) {
+      if (lent.is_written && lent.backing.is_same(result)) return lent.braid;
+    }
+    const bool is_anothers = borrower_ != Borrower::Aten && lent_on(result.storage()) == nullptr;
+    const at::Tensor backing = is_anothers ? without_idle_storage(result) : result;
+    return tensor_like(backing, storage_for(backing.storage()));
+  };
+  for (c10::IValue& value : values) value = map_tensors(value, to_braid);
+  // Only now that the backing tensors are gone does it show who else holds their memory.
+  for (Newcomer& newcomer : newcomers) set_backing(newcomer.storage, make_own(std::move(newcomer.memory)));
+}
+
+void Loan::bring_over(const at::Tensor& lent_backing) const {
+  const Lent& lent = *std::ranges::find_if(lent_, [&](const Lent& any) { return any.backing.is_same(lent_backing); });
+  const LazyBuffer& buffer = buffer_of(*lent.storage.unsafeGetStorageImpl());
+  clear_obstacles(Pauses::No, [&] {
+    // An open trace will find the part in place. A run has the memory, and must give it back first.
+    Obstacle writer = claim_against(buffer, /*writes=*/false, nullptr, reason_);
+    if (writer && !writer.work->is_open()) return writer;
+    const bool has_moved = buffer.backing && !buffer.backing.is_alias_of(lent.memory);
+    if (has_moved && buffer.backing.nbytes() >= lent.bytes)
+      tensor_like(lent.backing, buffer.backing).copy_(lent.backing);
+    return Obstacle();
+  });
+}
+
+}  // namespace braid

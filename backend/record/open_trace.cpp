@@ -1,0 +1,179 @@
+#include "backend/record/open_trace.h"
+
+#include <torch/csrc/autograd/graph_task.h>
+
+#include "backend/record/generator.h"
+#include "lowering/codegen/cpu/subnormals.h"
+#include "lowering/stats.h"
+
+namespace braid {
+namespace {
+
+thread_local OpenTrace* this_threads_trace = nullptr;
+
+/// The values of a thread's pending ops may still be wanted after it has ended.
+struct RetireAtExit {
+  ~RetireAtExit() {
+    const RecorderLock lock;
+    std::exchange(this_threads_trace, nullptr)->retire();
+  }
+};
+
+/// Draws must happen in the order of their calls, so the pending draws of one thread have to run before another thread
+/// records its own. For threads that take turns at one generator, as with dropout, that would cut each trace at a new
+/// place in each step. So once two have clashed, their draws run at once instead, until one is left alone with it.
+class SharedGenerator {
+ public:
+  void note_clash(const c10::GeneratorImpl* generator) {
+    generator_ = generator;
+    draws_until_private_ = kDrawsAlone;
+  }
+
+  /// Notes a draw, and returns whether it must run at once.
+  bool is_shared(const c10::GeneratorImpl* generator, const OpenTrace* drawer) {
+    if (generator != generator_ || draws_until_private_ == 0) return false;
+    draws_until_private_ = std::exchange(last_drawer_, drawer) == drawer ? draws_until_private_ - 1 : kDrawsAlone;
+    return true;
+  }
+
+ private:
+  /// More than a large model draws in one step, during which the other threads may all be waiting for their results.
+  static constexpr int kDrawsAlone = 256;
+
+  const c10::GeneratorImpl* generator_ = nullptr;
+  const OpenTrace* last_drawer_ = nullptr;
+  int draws_until_private_ = 0;
+};
+
+/// Under the recorder's lock.
+SharedGenerator shared_generator;
+
+bool is_in_backward() { return torch::autograd::get_current_graph_task_id() >= 0; }
+
+/// A buffer that has no memory gets some from the run, which is as good as a write.
+bool needs_writing_claim(const LazyBuffer& buffer, bool is_written) { return is_written || !buffer.backing; }
+
+}  // namespace
+
+OpenTrace& OpenTrace::of_this_thread() {
+  if (this_threads_trace != nullptr) [[likely]]
+    return *this_threads_trace;
+  // Or a server with a thread for each request would pile up their last, unread ops.
+  finish_each([](const Work& work) { return work.is_retired() && work.is_open(); }, "its thread has ended",
+              Pauses::Yes);
+  const auto trace = std::make_shared<OpenTrace>();
+  const RecorderLock lock;
+  enlist(trace);
+  this_threads_trace = trace.get();
+  thread_local const RetireAtExit retire_at_exit;
+  return *trace;
+}
+
+OpenTrace::Attempt OpenTrace::record(const Signature& signature, Results& results) {
+  const auto after = [](Obstacle obstacle) { return Attempt{.obstacle = std::move(obstacle)}; };
+  if (!is_open()) [[unlikely]]
+    return after({shared_from_this()});
+  const Call* call = knowledge()->calls()->find(signature.words);
+  if (call == nullptr) return {Recorded::Unknown};
+  if (!call->is_recordable || (call->writes && overlaps_itself(*call, signature))) return {Recorded::No};
+
+  const at::Generator* generator = call->is_random ? &backing_generator(signature.generator) : nullptr;
+  if (generator != nullptr) {
+    if (shared_generator.is_shared(generator->unsafeGetGeneratorImpl(), this)) return {Recorded::No};
+    for (const std::shared_ptr<Work>& other : all()) {
+      if (other.get() == this || !other->draws_from(generator->unsafeGetGeneratorImpl())) continue;
+      if (!other->is_retired()) shared_generator.note_clash(generator->unsafeGetGeneratorImpl());
+      return after({other, "another thread draws random numbers"});
+    }
+  }
+  c10::SmallVector<LazyBuffer*, 8> operands;
+  for (size_t k = 0; k < signature.tensors.size(); ++k) {
+    LazyBuffer& buffer = buffer_of(*signature.tensors[k]);
+    check_fits_storage(*signature.tensors[k], buffer.bytes);
+    const bool writes = needs_writing_claim(buffer, call->is_written[k]);
+    if (Obstacle other = claim_against(buffer, writes, this, "another thread uses one of its tensors"))
+      return after(std::move(other));
+    operands.push_back(&buffer);
+  }
+  const CutPolicy::NextOp next{call->node->hash(), !signature.op.declared.is_fusible, is_in_backward(),
+                               call->results.empty() ? 0 : call->result_bytes[0], signature.is_of_list};
+  if (trace_.entries.empty()) {
+    begin();
+  } else if (const char* reason = reason_to_cut(next)) {
+    return after({shared_from_this(), reason});
+  }
+  append(*call, signature, operands, generator, results);
+  cuts_.note_op(next);
+  // Only holders of the lock write it, so it needs no atomic addition.
+  stats().ops_recorded.store(stats().ops_recorded.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+  return {Recorded::Yes, call};
+}
+
+const char* OpenTrace::reason_to_cut(const CutPolicy::NextOp& next) {
+  // Of the flags, only these two bear on fusible ops, which are most of the ops.
+  bool have_settings_changed = trace_.settings.default_dtype != c10::get_default_dtype_as_scalartype() ||
+                               trace_.settings.subnormals != subnormal_mode();
+  if (next.is_builtin) have_settings_changed = trace_.settings != Settings::current();
+  return have_settings_changed ? "PyTorch's settings changed" : cuts_.reason_to_cut(next);
+}
+
+void OpenTrace::begin() {
+  Knowledge::latest()->plan_context();  // a bad codegen's name is raised before anything is recorded
+  knowledge_ = Knowledge::latest();
+  position_ = knowledge_->trie().root();
+  trace_.settings = Settings::current();
+  if (std::exchange(cuts_made_for_, knowledge_->id) != knowledge_->id)
+    cuts_ = CutPolicy(target().traits.is_asynchronous);
+}
+
+int OpenTrace::slot_of(LazyBuffer& buffer, bool writes) {
+  for (Claim& claim : buffer.claims) {
+    if (claim.by != this) continue;
+    claim.writes = claim.writes || writes;
+    return claim.slot;
+  }
+  claim(&buffer, needs_writing_claim(buffer, writes));
+  trace_.slots.push_back({buffer.bytes, /*is_input=*/buffer.backing || buffer.damage.fault});
+  return static_cast<int>(trace_.slots.size()) - 1;
+}
+
+void OpenTrace::append(const Call& call, const Signature& signature, c10::ArrayRef<LazyBuffer*> operands,
+                       const at::Generator* generator, Results& results) {
+  Trace::Entry entry{&call, static_cast<uint32_t>(trace_.operands.size()), static_cast<uint32_t>(trace_.scalars.size()),
+                     static_cast<uint32_t>(trace_.generators.size()), 0};
+  TraceTrie::Wiring wiring;
+  for (size_t k = 0; k < operands.size(); ++k) {
+    const int slot = slot_of(*operands[k], call.is_written[k]);
+    trace_.operands.push_back({slot, signature.tensors[k]->storage_offset()});
+    wiring.push_back(TraceTrie::wire(trace_, slot));
+  }
+  trace_.scalars.insert(trace_.scalars.end(), signature.scalars.begin(), signature.scalars.end());
+  if (generator != nullptr) {
+    trace_.generators.push_back(*generator);
+    note_draw(*generator);
+  }
+  entry.first_result = static_cast<int>(trace_.slots.size());
+  for (const Return& value : call.returns) {
+    if (value.kind != Return::Kind::Fresh) {
+      results.push_back(value.constant);
+      continue;
+    }
+    c10::Storage storage = new_lazy_storage(call.result_bytes[value.index]);
+    slot_of(buffer_of(*storage.unsafeGetStorageImpl()), /*writes=*/true);
+    results.emplace_back(tensor_on(std::move(storage), call.results[value.index], 0));
+  }
+  trace_.entries.push_back(entry);
+  position_ = knowledge_->trie().step(position_, call.node, wiring);
+}
+
+void OpenTrace::note_orphan(int slot) {
+  // Backward frees what forward saved. Those bytes were counted in the step's peak already, and backward ends.
+  if (is_open() && trace_.slots[slot].is_input && !is_in_backward()) cuts_.note_orphan(trace_.slots[slot].bytes);
+}
+
+std::shared_ptr<PhasedGraph> OpenTrace::close() {
+  for (size_t slot = 0; slot < buffers_.size(); ++slot) trace_.slots[slot].is_live = !buffers_[slot]->is_orphan;
+  return {knowledge_, &knowledge_->graph_at(*position_, trace_)};
+}
+
+}  // namespace braid

@@ -1,0 +1,46 @@
+#pragma once
+
+#include "backend/record/cut_policy.h"
+#include "backend/record/recorder.h"
+#include "backend/record/work.h"
+
+namespace braid {
+
+/// What one thread has recorded since its last flush. Each thread has its own, so that its graphs recur however the
+/// threads interleave. Everything but `of_this_thread` needs the recorder's lock.
+class OpenTrace final : public Work {
+ public:
+  /// The caller holds no lock, since a thread's first call runs what ended threads have left.
+  static OpenTrace& of_this_thread();
+
+  /// Where its next op is looked up.
+  const std::shared_ptr<Knowledge>& knowledge() const { return knowledge_ ? knowledge_ : Knowledge::latest(); }
+
+  struct Attempt {
+    Recorded outcome = Recorded::No;
+    const Call* call = nullptr;
+    /// If it is set, nothing has happened yet.
+    Obstacle obstacle = {};
+  };
+  Attempt record(const Signature& signature, Results& results);
+
+  void note_orphan(int slot) override;
+
+ private:
+  std::shared_ptr<PhasedGraph> close() override;
+  void reopen() override { cuts_.note_cut(); }
+
+  const char* reason_to_cut(const CutPolicy::NextOp& next);
+  void begin();
+  /// The buffer's slot, which is new if it had none.
+  int slot_of(LazyBuffer& buffer, bool writes);
+  void append(const Call& call, const Signature& signature, c10::ArrayRef<LazyBuffer*> operands,
+              const at::Generator* generator, Results& results);
+
+  TraceTrie::Vertex* position_ = nullptr;
+  CutPolicy cuts_{false};
+  /// The knowledge for which `cuts_` was set up.
+  int64_t cuts_made_for_ = -1;
+};
+
+}  // namespace braid

@@ -1,0 +1,167 @@
+#include "backend/record/work.h"
+
+#include <c10/util/ScopeExit.h>
+
+#include <algorithm>
+
+#include "backend/record/signals.h"
+#include "backend/record/watcher.h"
+
+namespace braid {
+namespace {
+
+/// Short enough for Ctrl-C to feel prompt, and long beside the wait for the GIL.
+constexpr auto kRunBetweenPauses = std::chrono::milliseconds(100);
+
+/// While a thread waits to fork, no job is taken up.
+int forks_waiting = 0;
+
+std::vector<std::shared_ptr<Work>>& all_work() {
+  static auto& instance = *new std::vector<std::shared_ptr<Work>>;  // leaked: tensors outlive static destructors
+  return instance;
+}
+
+}  // namespace
+
+const std::vector<std::shared_ptr<Work>>& Work::all() { return all_work(); }
+
+void Work::enlist(std::shared_ptr<Work> work) { all_work().push_back(std::move(work)); }
+
+void Work::retire() {
+  is_retired_ = true;
+  if (is_empty()) std::erase(all_work(), shared_from_this());
+}
+
+bool Work::draws_from(const c10::GeneratorImpl* generator) const {
+  return generator == nullptr ? !generators_.empty() : std::ranges::count(generators_, generator) > 0;
+}
+
+void Work::note_draw(const at::Generator& generator) {
+  if (!draws_from(generator.unsafeGetGeneratorImpl())) generators_.push_back(generator.unsafeGetGeneratorImpl());
+}
+
+void Work::claim(LazyBuffer* buffer, bool writes) {
+  if (buffer != nullptr) buffer->claims.push_back({this, static_cast<int>(buffers_.size()), writes});
+  buffers_.push_back(buffer);
+}
+
+Claim& Work::claim_on(int slot) const {
+  return *std::ranges::find_if(buffers_[slot]->claims,
+                               [&](const Claim& claim) { return claim.by == this && claim.slot == slot; });
+}
+
+void Work::hand_over(const char* reason) {
+  if (dumping(DumpTopic::Flush)) dump("flush", c10::str(trace_.entries.size(), " ops, because ", reason));
+  trace_.flush_reason = reason;
+  std::shared_ptr<PhasedGraph> graph = close();
+  std::vector<Contents> contents(buffers_.size());
+  for (int slot = 0; slot < std::ssize(buffers_); ++slot) {
+    LazyBuffer* buffer = buffers_[slot];
+    if (buffer == nullptr) continue;
+    // What others may read stays in its buffer too. The job gets the rest alone, and can free or reuse it early.
+    const bool is_ours_alone = claim_on(slot).writes || (buffer->is_orphan && buffer->claims.size() == 1);
+    contents[slot] = is_ours_alone ? std::exchange<Contents>(*buffer, {}) : Contents(*buffer);
+  }
+  job_.emplace(std::move(trace_), std::move(contents), std::move(graph), knowledge_->plan_context());
+}
+
+void Work::hand_back() {
+  for (int slot = 0; slot < std::ssize(buffers_); ++slot) {
+    LazyBuffer* buffer = buffers_[slot];
+    if (buffer == nullptr) continue;
+    Claim& claim = claim_on(slot);
+    if (claim.writes) static_cast<Contents&>(*buffer) = std::move(job_->contents()[slot]);
+    buffer->claims.erase(&claim);
+    if (buffer->is_orphan && buffer->claims.empty()) delete buffer;
+  }
+  trace_ = job_->take_trace();
+  trace_.clear();
+  buffers_.clear();
+  generators_.clear();
+  job_.reset();
+  knowledge_.reset();
+  ++jobs_done_;
+  Knowledge::forget_if_full();
+  reopen();
+  if (is_retired_) retire();
+}
+
+bool Work::attend(const char* reason) {
+  const RecorderLock lock;
+  TORCH_CHECK(attendant_ != std::this_thread::get_id(), "braid: the device was used from inside one of its own ops");
+  const int64_t done_before = jobs_done_;
+  RecorderLock::wait_until([&] { return jobs_done_ != done_before || (!attendant_ && forks_waiting == 0); });
+  if (jobs_done_ != done_before || is_empty()) return false;
+  if (is_open()) hand_over(reason);
+  attendant_ = std::this_thread::get_id();
+  return true;
+}
+
+bool Work::run(Pauses pauses) {
+  bool may_pause = pauses == Pauses::Yes && !target().traits.is_asynchronous;
+  while (!job_->resume(may_pause ? PauseTime(std::chrono::steady_clock::now() + kRunBetweenPauses) : std::nullopt)) {
+    if (can_handle_signals()) return false;
+    may_pause = false;
+  }
+  return true;
+}
+
+void Work::finish(const char* reason, Pauses pauses) {
+  const Watcher::Pause unwatched;
+  while (attend(reason)) {
+    bool is_over = false;
+    std::shared_ptr<Fault> fault;
+    {
+      const auto let_go = c10::make_scope_exit([&] {
+        const RecorderLock lock;
+        attendant_.reset();
+        if (is_over) hand_back();
+        RecorderLock::notify();
+      });
+      is_over = run(pauses);
+      fault = job_->fault();
+    }
+    if (!is_over) {
+      handle_signals();
+      continue;
+    }
+    note_python_line();
+    if (fault) fault->raise();
+    return;
+  }
+}
+
+void Work::prepare_to_fork() {
+  RecorderLock::acquire();
+  ++forks_waiting;
+  RecorderLock::wait_until([] {
+    return std::ranges::none_of(all(), [](const std::shared_ptr<Work>& work) {
+      return work->attendant_ && work->attendant_ != std::this_thread::get_id();
+    });
+  });
+}
+
+void Work::resume_in_parent() {
+  --forks_waiting;
+  RecorderLock::notify();
+  RecorderLock::release();
+}
+
+void Work::resume_in_child() {
+  forks_waiting = 0;
+  RecorderLock::forget_waiters();
+  RecorderLock::release();
+}
+
+void finish_each(c10::function_ref<bool(const Work&)> is_wanted, const char* reason, Pauses pauses) {
+  c10::SmallVector<std::shared_ptr<Work>, 2> wanted;
+  {
+    const RecorderLock lock;
+    for (const std::shared_ptr<Work>& work : Work::all()) {
+      if (!work->is_empty() && is_wanted(*work)) wanted.push_back(work);
+    }
+  }
+  for (const std::shared_ptr<Work>& work : wanted) work->finish(reason, pauses);
+}
+
+}  // namespace braid

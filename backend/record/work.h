@@ -1,0 +1,114 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <thread>
+
+#include "backend/record/knowledge.h"
+#include "backend/run/job.h"
+#include "backend/storage/recorder_lock.h"
+
+namespace braid {
+
+/// Whether a long run may stop now and then for Python's signal handlers. The caller must then hold no lock of
+/// PyTorch's.
+enum class Pauses : bool { No, Yes };
+
+/// A trace that has yet to finish, with its claims on buffers: the open trace of a thread, or one call of a program.
+///
+///   open --hand_over--> waiting <--> attended by some thread --hand_back--> open and empty
+///
+/// Any thread may finish any work. Everything but `finish` needs the recorder's lock.
+class Work : public Claimant, public std::enable_shared_from_this<Work> {
+ public:
+  virtual ~Work() = default;
+
+  /// All that exists in the process.
+  static const std::vector<std::shared_ptr<Work>>& all();
+  static void enlist(std::shared_ptr<Work> work);
+  /// Nothing more will be recorded into it, so it leaves the list once it has run.
+  void retire();
+  bool is_retired() const { return is_retired_; }
+
+  bool is_open() const { return !job_; }
+  bool is_empty() const { return is_open() && trace_.entries.empty(); }
+  /// From this backing generator, or from any if that is null.
+  bool draws_from(const c10::GeneratorImpl* generator) const;
+
+  /// Runs it, or waits for the thread that does. The caller holds no lock. It raises if memory ran out or the device
+  /// failed, and throws what a signal's handler raises, in which case the rest runs when it is next needed.
+  void finish(const char* reason, Pauses pauses);
+
+  /// A child has only the thread that forks, so the others must first be done with their jobs. This takes the
+  /// recorder's lock, and each of the next two lets go of it.
+  static void prepare_to_fork();
+  static void resume_in_parent();
+  static void resume_in_child();
+
+ protected:
+  /// Gives the next slot to a buffer, or with null to a temporary of the trace's own.
+  void claim(LazyBuffer* buffer, bool writes);
+  void note_draw(const at::Generator& generator);
+
+  /// Marks the trace's live slots, and finds its graph. The claims are final by now.
+  virtual std::shared_ptr<PhasedGraph> close() = 0;
+  /// It is empty again.
+  virtual void reopen() {}
+
+  /// It is the job's while that exists.
+  Trace trace_;
+  /// By slot.
+  std::vector<LazyBuffer*> buffers_;
+  /// Null while it is empty.
+  std::shared_ptr<Knowledge> knowledge_;
+
+ private:
+  /// Returns whether this thread is to run the job. If not, there is nothing left to do.
+  bool attend(const char* reason);
+  /// Returns whether the job is over.
+  bool run(Pauses pauses);
+  void hand_over(const char* reason);
+  void hand_back();
+  Claim& claim_on(int slot) const;
+
+  std::optional<Job> job_;
+  std::optional<std::thread::id> attendant_;
+  int64_t jobs_done_ = 0;
+  c10::SmallVector<const c10::GeneratorImpl*, 2> generators_;
+  bool is_retired_ = false;
+};
+
+/// Work that must finish before something else can happen.
+struct Obstacle {
+  std::shared_ptr<Work> work;
+  const char* reason = "";
+
+  explicit operator bool() const { return work != nullptr; }
+};
+
+/// Other work than `own` with a claim that rules out this use of the buffer.
+inline Obstacle claim_against(const LazyBuffer& buffer, bool writes, const Work* own, const char* reason) {
+  for (const Claim& claim : buffer.claims) {
+    if (claim.by != own && (writes || claim.writes)) return {static_cast<Work*>(claim.by)->shared_from_this(), reason};
+  }
+  return {};
+}
+
+/// Calls `attempt` under the recorder's lock, and again after finishing each obstacle that it returns.
+template <class Attempt>
+void clear_obstacles(Pauses pauses, const Attempt& attempt) {
+  while (true) {
+    Obstacle obstacle;
+    {
+      const RecorderLock lock;
+      obstacle = attempt();
+    }
+    if (!obstacle) return;
+    obstacle.work->finish(obstacle.reason, pauses);
+  }
+}
+
+/// Finishes, of the work that exists now, each for which `is_wanted` holds under the recorder's lock.
+void finish_each(c10::function_ref<bool(const Work&)> is_wanted, const char* reason, Pauses pauses);
+
+}  // namespace braid
