@@ -10,7 +10,7 @@
 namespace braid {
 
 /// What torch.braid.explain collects. It is all text and totals, so it outlives the plans and keeps no tensor alive.
-/// python/torch_braid/_explain_data.py says what the fields mean.
+/// python/torch_braid/_explain/findings.py says what the fields mean.
 struct Explanation {
   /// Past these limits, further plans and places are only added up.
   static constexpr size_t kMaxPlans = 1024;

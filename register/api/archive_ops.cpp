@@ -1,4 +1,4 @@
-// What torch_braid/_archive.py calls.
+// What torch_braid/_archive/ calls.
 
 #include "backend/archive/archive.h"
 #include "include/braid/archive.h"

@@ -1,5 +1,5 @@
 // The ops behind torch.braid.explain. An explanation goes to Python as dicts and lists, whose keys are the fields in
-// python/torch_braid/_explain_data.py.
+// python/torch_braid/_explain/findings.py.
 
 #include "backend/explain/explain.h"
 #include "backend/record/recorder.h"

@@ -122,6 +122,15 @@ def test_flushes_name_the_users_line_and_not_pytorchs():
     assert "x.sum().item()" in column(report, "Flushes", "code")
 
 
+def test_flushes_name_the_users_line_and_not_braids():
+    x = noise(DEVICE, 4)
+    program = torch.braid.trace(torch.sin, x)
+    with torch.braid.explain() as report:
+        program(x)
+        line = line_above()
+    assert column(report, "Flushes", "line") == [line]
+
+
 def test_ops_that_run_at_once_are_listed_with_their_lines():
     x = noise(DEVICE, 4)
     with torch.braid.explain() as report:

@@ -8,7 +8,7 @@ from support.fresh_process import run_python
 if DEVICE != "braid":
     pytest.skip("needs the braid device", allow_module_level=True)
 
-from torch_braid._mechanisms import MECHANISMS, try_mechanism
+from torch_braid._doctor.mechanisms import MECHANISMS, try_mechanism
 
 
 def doctor(cache, **variables):

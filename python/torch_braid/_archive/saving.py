@@ -1,4 +1,4 @@
-"""TorchScript archives: programs saved for stock PyTorch, and any archive loaded to run fused."""
+"""Program.save: names a program's weights and gives it a `forward`, and the library writes the archive."""
 
 from __future__ import annotations
 
@@ -9,25 +9,15 @@ import re
 
 import torch
 from torch import nn
-from torch.jit._recursive import wrap_cpp_module
 
-from torch_braid._archive_forward import Placeholder, forward_source
-from torch_braid._program import Program, _Tensor
-
-
-def load(path: str | os.PathLike[str]) -> torch.jit.ScriptModule:
-    """Load an archive written by Program.save or torch.jit.save, to run fused on the braid device.
-
-    A file that is missing, truncated, of another kind or too new raises ValueError with the cause. An archive is code:
-    load only those that you trust.
-    """
-    module: torch.jit.ScriptModule = wrap_cpp_module(torch.ops.braid._load_archive(os.fspath(path)))
-    return module
+from torch_braid._archive.forward import Placeholder, forward_source
+from torch_braid._program import Program
+from torch_braid._program.pytrees import TensorSlot
 
 
 def _numbered(leaves: list[object]) -> list[object]:
     count = itertools.count()
-    return [Placeholder(next(count)) if leaf is _Tensor else leaf for leaf in leaves]
+    return [Placeholder(next(count)) if leaf is TensorSlot else leaf for leaf in leaves]
 
 
 def _named_weights(modules: list[tuple[nn.Module, str]]) -> dict[str, torch.Tensor]:

@@ -1,4 +1,4 @@
-"""`python -m torch_braid doctor`: what Braid runs with in this environment, and whether it works."""
+"""The doctor's report: a line for each part of the environment, a self-test, and on CUDA each mechanism."""
 
 import os
 import platform
@@ -9,8 +9,8 @@ from pathlib import Path
 
 import torch
 
-import torch_braid
-from torch_braid._mechanisms import MECHANISMS, try_mechanism
+from torch_braid import _library
+from torch_braid._doctor.mechanisms import MECHANISMS, try_mechanism
 
 _COMPILER_TIMEOUT_SECONDS = 10
 
@@ -104,9 +104,9 @@ def main() -> int:
     _show("torch", f"{torch.__version__} in {Path(torch.__file__).parent}")
     variables = [f"{name}={value}" for name, value in sorted(os.environ.items()) if name.startswith("BRAID_")]
     _show("variables", " ".join(variables) or "none set")
-    _show("library", str(torch_braid.library_path()))
+    _show("library", str(_library.library_path()))
     try:
-        torch_braid._load()
+        _library.load()
     except Exception as error:
         _show("loading", f"FAILED: {_first_line(error)}")
         return 1

@@ -8,8 +8,8 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from torch_braid._explain_data import Plan
-from torch_braid._explain_tables import format_bytes, format_seconds, printable, shortened
+from torch_braid._explain.findings import Plan
+from torch_braid._explain.wording import format_bytes, format_seconds, printable, shortened
 
 # Graphviz's time grows faster than the graph, and nobody can read a larger drawing.
 MOST_STEPS = 120

@@ -5,21 +5,10 @@ from __future__ import annotations
 import html
 from collections.abc import Iterable, Iterator
 
-from torch_braid._explain_data import Findings, Plan
-from torch_braid._explain_drawing import DrawingError, as_svg, drawn_steps, step_anchor
-from torch_braid._explain_tables import (
-    Row,
-    Table,
-    column_names,
-    counted,
-    format_bytes,
-    format_place,
-    format_seconds,
-    format_share,
-    printable,
-    summary,
-    tables,
-)
+from torch_braid._explain.drawing import DrawingError, as_svg, drawn_steps, step_anchor
+from torch_braid._explain.findings import Findings, Plan
+from torch_braid._explain.tables import Row, Table, column_names, summary, tables
+from torch_braid._explain.wording import counted, format_bytes, format_place, format_seconds, format_share, printable
 
 _MOST_DRAWINGS = 40
 _MOST_LINKS = 8

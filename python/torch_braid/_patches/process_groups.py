@@ -52,7 +52,7 @@ def _for_backing_device(make_group: Callable[..., Any], target: str) -> Callable
     return make
 
 
-def install() -> None:
+def extend_process_groups() -> None:
     target = torch.ops.braid._target()
     defaults = dist.Backend.default_device_backend_map
     defaults["braid"] = defaults[target]

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 
-def install() -> None:
+def explain_cuda_backward() -> None:
     engine_assert, message = torch.ops.braid._cuda_backward_assert_and_message()
 
     class ExplainingEngine(torch._C._ImperativeEngine):

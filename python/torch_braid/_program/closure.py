@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from torch_braid._references import MISSING, REGISTRIES, Kind, Reference, is_a, names_in, references_of
+from torch_braid._program.references import MISSING, REGISTRIES, Kind, Reference, is_a, names_in, references_of
 
 _WITHOUT_REFERENCES = (type(None), int, float, str, bytes)
 _CONTAINERS = (dict, list, tuple, deque, set, frozenset)

@@ -1,4 +1,4 @@
-"""torch.braid.explain: what was fused, what was not and why, and which lines forced a flush."""
+"""The explain block, which has the library collect findings, and the report that it yields."""
 
 from __future__ import annotations
 
@@ -13,9 +13,10 @@ from typing import Any
 
 import torch
 
-from torch_braid._explain_data import Findings, parse_findings
-from torch_braid._explain_page import as_html
-from torch_braid._explain_tables import as_text
+import torch_braid
+from torch_braid._explain.findings import Findings, parse_findings
+from torch_braid._explain.page import as_html
+from torch_braid._explain.text import as_text
 
 
 def _prefixes(folders: Iterable[str]) -> list[str]:
@@ -24,8 +25,9 @@ def _prefixes(folders: Iterable[str]) -> list[str]:
 
 
 def _start() -> int:
+    packages = [os.path.dirname(torch.__file__), os.path.dirname(torch_braid.__file__)]
     # torch.braid itself is compiled from a string, under a relative name.
-    internal = [os.path.dirname(torch.__file__), os.path.dirname(__file__), "torch_braid", sysconfig.get_path("stdlib")]
+    internal = [*packages, "torch_braid", sysconfig.get_path("stdlib")]
     libraries = [*site.getsitepackages(), site.getusersitepackages()]
     return int(torch.ops.braid._start_explaining([*_prefixes(internal), "<frozen "], _prefixes(libraries)))
 

@@ -1,4 +1,7 @@
-"""What an explanation holds. backend/explain/explain_report.h collects it, and register/api/explain_ops.cpp names the fields."""
+"""What an explanation holds.
+
+backend/explain/explain_report.h collects it, and register/api/explain_ops.cpp names the fields.
+"""
 
 from __future__ import annotations
 

@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 import linecache
-import os
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from torch_braid._explain_data import Findings, Line, Plan, Step
+from torch_braid._explain.findings import Findings, Line, Plan, Step
+from torch_braid._explain.wording import counted, format_bytes, format_place, format_seconds, format_share
 
 _Item = TypeVar("_Item")
 _Key = TypeVar("_Key", bound=Hashable)
-
-_ROWS_IN_TEXT = 5
-_TEXT_WIDTH = 130
-_NARROWEST_WORDS = 24
 
 
 @dataclass(frozen=True)
@@ -31,42 +27,6 @@ class Table:
 class Row:
     cells: tuple[str, ...]
     plans: tuple[Plan, ...] = ()  # shown in a last column
-
-
-def format_seconds(seconds: float) -> str:
-    if seconds >= 1:
-        return f"{seconds:.2f} s"
-    return f"{seconds * 1e3:.1f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.0f} us"
-
-
-def format_bytes(count: float) -> str:
-    for unit, size in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if count >= size:
-            return f"{count / size:.1f} {unit}"
-    return f"{count:.0f} B"
-
-
-def format_share(seconds: float, whole: float) -> str:
-    return f"{seconds / whole:.0%}" if whole > 0 else ""
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}" if count == 1 else f"{count} {noun}{'es' if noun.endswith('sh') else 's'}"
-
-
-def printable(text: str) -> str:
-    """Spell out control characters, so that a name from the user's code stays one line of plain text."""
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
-
-
-def _locate(line: Line) -> str:
-    return f"{os.path.basename(line.file)}:{line.number}" if line.number else line.file
-
-
-def format_place(line: Line | None, caller: Line | None) -> str:
-    if line is None:
-        return "no line of yours"
-    return _locate(line) + (f" from {_locate(caller)}" if caller else "")
 
 
 def _code_at(line: Line | None) -> str:
@@ -203,29 +163,3 @@ def summary(findings: Findings) -> list[str]:
 
 def column_names(table: Table) -> tuple[str, ...]:
     return (*table.figures, *table.words, *(("graph",) if any(row.plans for row in table.rows) else ()))
-
-
-def shortened(text: str, width: int) -> str:
-    return text if len(text) <= width else text[: width - 3] + "..."
-
-
-def _table_as_text(table: Table) -> str:
-    names = column_names(table)
-    grid = [names]
-    for row in table.rows[:_ROWS_IN_TEXT]:
-        graphs = ", ".join(plan.name for plan in row.plans[:3]) + (", ..." if len(row.plans) > 3 else "")
-        grid.append((*map(printable, row.cells), graphs)[: len(names)])
-    widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
-    if table.words:
-        last = len(table.figures) + len(table.words) - 1
-        excess = max(sum(widths) + 2 * len(widths) - _TEXT_WIDTH, 0)
-        widths[last] = max(widths[last] - excess, min(widths[last], _NARROWEST_WORDS))
-    formats = [f"{'>' if k < len(table.figures) else '<'}{width}" for k, width in enumerate(widths)]
-    lines = ["  " + "  ".join(map(format, map(shortened, cells, widths), formats)).rstrip() for cells in grid]
-    if len(table.rows) > _ROWS_IN_TEXT:
-        lines.append(f"  and {len(table.rows) - _ROWS_IN_TEXT} more")
-    return "\n".join([table.title, *lines])
-
-
-def as_text(findings: Findings) -> str:
-    return "\n\n".join(["\n".join(summary(findings)), *map(_table_as_text, tables(findings))])

@@ -1,0 +1,18 @@
+"""torch.braid.load."""
+
+from __future__ import annotations
+
+import os
+
+import torch
+from torch.jit._recursive import wrap_cpp_module
+
+
+def load(path: str | os.PathLike[str]) -> torch.jit.ScriptModule:
+    """Load an archive written by Program.save or torch.jit.save, to run fused on the braid device.
+
+    A file that is missing, truncated, of another kind or too new raises ValueError with the cause. An archive is code:
+    load only those that you trust.
+    """
+    module: torch.jit.ScriptModule = wrap_cpp_module(torch.ops.braid._load_archive(os.fspath(path)))
+    return module

@@ -1,0 +1,47 @@
+"""Spells an explanation's figures, counts and places, for the text, the page and the drawings."""
+
+from __future__ import annotations
+
+import os
+
+from torch_braid._explain.findings import Line
+
+
+def format_seconds(seconds: float) -> str:
+    if seconds >= 1:
+        return f"{seconds:.2f} s"
+    return f"{seconds * 1e3:.1f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.0f} us"
+
+
+def format_bytes(count: float) -> str:
+    for unit, size in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if count >= size:
+            return f"{count / size:.1f} {unit}"
+    return f"{count:.0f} B"
+
+
+def format_share(seconds: float, whole: float) -> str:
+    return f"{seconds / whole:.0%}" if whole > 0 else ""
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}{'es' if noun.endswith('sh') else 's'}"
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a name from the user's code stays one line of plain text."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+def _locate(line: Line) -> str:
+    return f"{os.path.basename(line.file)}:{line.number}" if line.number else line.file
+
+
+def format_place(line: Line | None, caller: Line | None) -> str:
+    if line is None:
+        return "no line of yours"
+    return _locate(line) + (f" from {_locate(caller)}" if caller else "")
+
+
+def shortened(text: str, width: int) -> str:
+    return text if len(text) <= width else text[: width - 3] + "..."

@@ -1,0 +1,6 @@
+"""What `import torch_braid` replaces in PyTorch. docs/process.md lists every change to the process."""
+
+from torch_braid._patches.cuda_backward import explain_cuda_backward
+from torch_braid._patches.process_groups import extend_process_groups
+
+__all__ = ["explain_cuda_backward", "extend_process_groups"]
