@@ -29,6 +29,10 @@ def _is_number(value: object) -> bool:
     return isinstance(value, _NUMBERS)
 
 
+def _as_number(value: Any) -> Any:
+    return value.item() if isinstance(value, torch.Tensor) else value
+
+
 def _is_opaque(node: fx.Node) -> bool:
     """Whether the node may do something on each call that a capture does not see."""
     if isinstance(node.target, torch._ops.OpOverloadPacket):
@@ -40,10 +44,17 @@ def _sources_of(results: Sequence[Any], args: Sequence[Any]) -> list[int] | None
     """Where each result is among the braid results, the numeric ones, the arguments and None, laid end to end."""
     own = [k for k, result in enumerate(results) if _is_on_braid(result)]
     own += [k for k, result in enumerate(results) if isinstance(result, _NUMBERS)]
-    sources = {position: k for k, position in enumerate(own)}
-    given = {id(value): len(own) + k for k, value in enumerate([*args, None])}
-    found = [sources.get(k, given.get(id(result), -1)) for k, result in enumerate(results)]
-    return None if -1 in found else found
+    source_by_position = {position: k for k, position in enumerate(own)}
+    source_by_id = {id(value): len(own) + k for k, value in enumerate([*args, None])}
+    sources = []
+    for position, result in enumerate(results):
+        if position in source_by_position:
+            sources.append(source_by_position[position])
+        elif id(result) in source_by_id:
+            sources.append(source_by_id[id(result)])
+        else:
+            return None
+    return sources
 
 
 class _Graph:
@@ -67,10 +78,12 @@ class _Graph:
             return self._module.forward(*args)
         tensor_positions, number_positions = self._positions
         tensors = [args[k] for k in tensor_positions] if number_positions else args
-        numbers = [args[k].item() if isinstance(args[k], torch.Tensor) else args[k] for k in number_positions]
+        numbers = [_as_number(args[k]) for k in number_positions]
         results, result_numbers, should_capture = _call_cached_program(self._cache, tensors, numbers)
         if results is None:
-            return self._capture(args, tensors, numbers) if should_capture else self._module.forward(*args)
+            if should_capture:
+                return self._capture(args, tensors, numbers)
+            return self._module.forward(*args)
         if len(results) == len(self._sources):
             return results
         values = [*results, *result_numbers, *args, None]
@@ -127,7 +140,10 @@ def _needs_autograd(module: fx.GraphModule) -> bool:
         for value in pytree.tree_leaves(node.meta.get("example_value")):
             if not isinstance(value, torch.Tensor):
                 continue
-            if not isinstance(value, FakeTensor) or (node.op != "placeholder" and value.grad_fn is not None):
+            is_subclass = not isinstance(value, FakeTensor)
+            if is_subclass:
+                return True
+            if node.op != "placeholder" and value.grad_fn is not None:
                 return True
     return False
 

@@ -27,7 +27,9 @@ def _type_of(value: Any) -> str:
     if isinstance(value, Placeholder):
         return "Tensor"
     if isinstance(value, tuple):
-        return f"Tuple[{', '.join(map(_type_of, value)) or '()'}]"
+        if not value:
+            return "Tuple[()]"
+        return f"Tuple[{', '.join(map(_type_of, value))}]"
     if isinstance(value, list):
         return f"List[{_common_type(value)}]"
     if isinstance(value, Mapping):
@@ -43,22 +45,30 @@ def _type_of(value: Any) -> str:
     return _CONSTANT_TYPES[type(value)]
 
 
+def _string_literal(text: str) -> str:
+    spelled = []
+    for byte in text.encode():
+        is_plain = 32 <= byte < 127 and byte not in b'"\\'
+        spelled.append(chr(byte) if is_plain else f"\\{byte:03o}")
+    return '"' + "".join(spelled) + '"'
+
+
 def _expression(value: Any) -> str:
     if isinstance(value, Placeholder):
         return f"_outputs[{value.index}]"
     if isinstance(value, tuple):
-        return f"({''.join(f'{_expression(each)}, ' for each in value)})"
+        items = "".join(f"{_expression(each)}, " for each in value)
+        return f"({items})"
     if isinstance(value, list):
         return f"annotate({_type_of(value)}, [{', '.join(map(_expression, value))}])"
     if isinstance(value, Mapping):
         items = ", ".join(f"{_expression(key)}: {_expression(each)}" for key, each in value.items())
         return f"annotate({_type_of(value)}, {{{items}}})"
     if isinstance(value, str):
-        characters = (
-            chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\{byte:03o}" for byte in value.encode()
-        )
-        return f'"{"".join(characters)}"'
-    return f'float("{value}")' if isinstance(value, float) and not math.isfinite(value) else repr(value)
+        return _string_literal(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        return f'float("{value}")'
+    return repr(value)
 
 
 class _Unpacker:
@@ -70,7 +80,8 @@ class _Unpacker:
         self._count = itertools.count()
 
     def _require(self, condition: str, what: str) -> None:
-        self.lines += [f"if not ({condition}):", f"  raise RuntimeError({_expression(f'{what}, as when traced')})"]
+        message = _string_literal(f"{what}, as when traced")
+        self.lines += [f"if not ({condition}):", f"  raise RuntimeError({message})"]
 
     def unpack(self, variable: str, traced: Any, shown: str) -> None:
         if isinstance(traced, Placeholder):
@@ -78,7 +89,8 @@ class _Unpacker:
         elif isinstance(traced, tuple | list | Mapping):
             self._unpack_items(variable, traced, shown)
         elif traced is not None:
-            same = f"{variable} != {variable}" if traced != traced else f"{variable} == {_expression(traced)}"
+            is_nan = traced != traced
+            same = f"{variable} != {variable}" if is_nan else f"{variable} == {_expression(traced)}"
             self._require(same, f"{shown} must be {traced!r}")
 
     def _unpack_items(self, variable: str, traced: tuple | list | Mapping, shown: str) -> None:

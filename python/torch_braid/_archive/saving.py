@@ -20,20 +20,33 @@ def _numbered(leaves: list[object]) -> list[object]:
     return [Placeholder(next(count)) if leaf is TensorSlot else leaf for leaf in leaves]
 
 
-def _named_weights(modules: list[tuple[nn.Module, str]]) -> dict[str, torch.Tensor]:
-    """Name tensors as in their outermost module, after that module's own name if there are several."""
+def _outermost(modules: list[tuple[nn.Module, str]]) -> dict[str, nn.Module]:
+    """The modules that are no other's child, by distinct identifiers."""
     inner = {id(child) for module, _ in modules for child in module.children()}
     roots: dict[str, nn.Module] = {}
     for module, name in modules:
-        if id(module) not in inner:
-            stem = re.sub(r"\W+", "_", name).strip("_")
-            roots[f"{stem}_{len(roots)}" if stem in roots else stem] = module
+        if id(module) in inner:
+            continue
+        stem = re.sub(r"\W+", "_", name).strip("_")
+        if stem in roots:
+            stem = f"{stem}_{len(roots)}"
+        roots[stem] = module
+    return roots
+
+
+def _without_keywords(dotted_name: str) -> str:
+    """TorchScript would print `self.in`, which it cannot parse."""
+    return ".".join(f"{atom}_" if keyword.iskeyword(atom) else atom for atom in dotted_name.split("."))
+
+
+def _named_weights(modules: list[tuple[nn.Module, str]]) -> dict[str, torch.Tensor]:
+    """Name tensors as in their outermost module, after that module's own name if there are several."""
+    roots = _outermost(modules)
     weights = {}
     for stem, root in roots.items():
         prefix = stem if len(roots) > 1 else ""
         for name, tensor in (*root.named_parameters(prefix), *root.named_buffers(prefix)):
-            # TorchScript would print `self.in`, which it cannot parse.
-            weights[".".join(atom + "_" * keyword.iskeyword(atom) for atom in name.split("."))] = tensor
+            weights[_without_keywords(name)] = tensor
     return weights
 
 

@@ -115,7 +115,13 @@ MECHANISMS = (
     Mechanism("batches", _updates),
     Mechanism("cuBLASLt", _of(lambda x, y: x @ y.mT + (x[0] @ y[0].T), (3, 40, 64), (3, 24, 64)), _MULTIPLIED),
     Mechanism("epilogues", _of(lambda x, w, b: F.linear(x, w, b).relu(), (40, 64), (24, 64), (24,)), _MULTIPLIED),
-    Mechanism("padding", _of(torch.mm, (1499, 1503), (1503, 1501), dtype=torch.bfloat16), _MULTIPLIED, 4, False),
+    Mechanism(
+        "padding",
+        _of(torch.mm, (1499, 1503), (1503, 1501), dtype=torch.bfloat16),
+        _MULTIPLIED,
+        runs=4,
+        matches_cpu=False,
+    ),
     Mechanism("replay", _changing_number, _REPLAYED),
     Mechanism("staging", _moving_input, _REPLAYED, _RUNS_UNTIL_STAGED),
     Mechanism("dropout", _of(lambda x: _layers(F.dropout(x @ x), x), (64, 64)), _REPLAYED, matches_cpu=False),
@@ -154,8 +160,10 @@ def try_mechanism(mechanism: Mechanism) -> tuple[bool, str]:
         warnings.simplefilter("always")
         result = _last_result(mechanism, "braid")
     grown = {name: total - before[name] for name, total in stats().items()}
-    if complaints := [str(warning.message) for warning in caught if str(warning.message).startswith("braid")]:
-        return False, complaints[0].removeprefix("braid: ")
+    for warning in caught:
+        message = str(warning.message)
+        if message.startswith("braid"):
+            return False, message.removeprefix("braid: ")
     if not grown[mechanism.counter] or not grown["checks_passed"]:
         return False, f"it was not used: {mechanism.counter} did not grow"
     # The builtins could be as wrong as the plan, if a copy or a stream were at fault.

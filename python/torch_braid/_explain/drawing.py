@@ -41,19 +41,52 @@ def _label(lines: Iterable[str]) -> str:
 
 def _buffers_label(plan: Plan, buffers: list[int]) -> str:
     labels = [plan.buffers[buffer].label for buffer in buffers]
-    return _label(labels if len(labels) <= 3 else [*labels[:2], f"and {len(labels) - 2} more"])
+    if len(labels) > 3:
+        labels = [*labels[:2], f"and {len(labels) - 2} more"]
+    return _label(labels)
 
 
 def _step_node(plan: Plan, index: int, slowest: float) -> str:
     step = plan.steps[index]
-    kind, hue = ("kernel", _KERNEL_HUE) if step.is_kernel else ("builtin", _BUILTIN_HUE)
+    if step.is_kernel:
+        kind, hue, style = "kernel", _KERNEL_HUE, "filled,rounded"
+    else:
+        kind, hue, style = "builtin", _BUILTIN_HUE, "filled"
     title = textwrap.wrap(shortened(f"{index + 1}. {plan.title_of(step)}", 120), 32)
     figures = f"{format_seconds(step.seconds / plan.runs)}, {format_bytes(step.bytes / plan.runs)}"
-    saturation = 0.1 + 0.5 * (step.seconds / slowest if slowest > 0 else 0)
+    share_of_slowest = step.seconds / slowest if slowest > 0 else 0
+    saturation = 0.1 + 0.5 * share_of_slowest
     return (
-        f'step{index} [{_label([*title, figures])} style="filled{",rounded" if step.is_kernel else ""}" '
+        f'step{index} [{_label([*title, figures])} style="{style}" '
         f'fillcolor="{hue} {saturation:.2f} 1" href="#{step_anchor(plan, index)}" tooltip="{kind}"]'
     )
+
+
+def _edges_into(plan: Plan, index: int, writers: dict[int, list[int]]) -> Iterator[str]:
+    """One edge from each step that wrote what this one reads, and one from a label for all the rest."""
+    outside = f"in{index}"
+    sources = defaultdict(list)
+    for buffer in plan.steps[index].reads:
+        if not writers[buffer]:
+            sources[outside].append(buffer)
+        for writer in writers[buffer]:
+            sources[f"step{writer}"].append(buffer)
+    for source, buffers in sources.items():
+        if source == outside:
+            yield f"{source} [{_buffers_label(plan, buffers)} shape=plain fontsize=9 fontcolor=gray35]"
+            yield f"{source} -> step{index} [color=gray65]"
+        else:
+            yield f"{source} -> step{index} [{_buffers_label(plan, buffers)}]"
+
+
+def _edges_to_results(plan: Plan, writers: dict[int, list[int]]) -> Iterator[str]:
+    results = defaultdict(list)
+    for buffer, indices in writers.items():
+        if indices and plan.buffers[buffer].is_live:
+            results[indices[-1]].append(buffer)
+    for index, buffers in results.items():
+        yield f"out{index} [{_buffers_label(plan, buffers)} shape=plain fontsize=9 fontcolor=darkgreen]"
+        yield f"step{index} -> out{index} [color=darkgreen]"
 
 
 def _statements(plan: Plan, drawn: range) -> Iterator[str]:
@@ -63,25 +96,12 @@ def _statements(plan: Plan, drawn: range) -> Iterator[str]:
     for index in drawn:
         step = plan.steps[index]
         yield _step_node(plan, index, slowest)
-        sources = defaultdict(list)
-        for buffer in step.reads:
-            for source in [f"step{writer}" for writer in writers[buffer]] or [f"in{index}"]:
-                sources[source].append(buffer)
-        for source, buffers in sources.items():
-            if source == f"in{index}":
-                yield f"{source} [{_buffers_label(plan, buffers)} shape=plain fontsize=9 fontcolor=gray35]"
-                yield f"{source} -> step{index} [color=gray65]"
-            else:
-                yield f"{source} -> step{index} [{_buffers_label(plan, buffers)}]"
+        yield from _edges_into(plan, index, writers)
         for buffer in step.writes:
-            writers[buffer] = [index] if buffer in step.reads else [*writers[buffer], index]
-    results = defaultdict(list)
-    for buffer, indices in writers.items():
-        if indices and plan.buffers[buffer].is_live:
-            results[indices[-1]].append(buffer)
-    for index, buffers in results.items():
-        yield f"out{index} [{_buffers_label(plan, buffers)} shape=plain fontsize=9 fontcolor=darkgreen]"
-        yield f"step{index} -> out{index} [color=darkgreen]"
+            if buffer in step.reads:
+                writers[buffer].clear()
+            writers[buffer].append(index)
+    yield from _edges_to_results(plan, writers)
 
 
 def as_dot(plan: Plan) -> str:

@@ -150,15 +150,22 @@ def _parse_plan(name: str, fields: dict[str, Any]) -> Plan:
     )
 
 
-def _parse_place(fields: dict[str, Any]) -> tuple[Line | None, Line | None]:
-    return fields["line"] and Line(**fields["line"]), fields["caller"] and Line(**fields["caller"])
+def _parse_line(fields: dict[str, Any] | None) -> Line | None:
+    return None if fields is None else Line(**fields)
 
 
 def _parse_flush(fields: dict[str, Any], plans: list[Plan]) -> Flush:
+    reason = fields["reason"]
     # An op that runs at once gives its qualified name as the reason.
-    reason = fields["reason"] + (" runs at once" if "::" in fields["reason"] else "")
+    if "::" in reason:
+        reason += " runs at once"
     plan = None if fields["plan"] is None else plans[fields["plan"]]
-    return Flush(*_parse_place(fields), reason, plan, Total(**fields["total"]))
+    return Flush(_parse_line(fields["line"]), _parse_line(fields["caller"]), reason, plan, Total(**fields["total"]))
+
+
+def _parse_immediate_op(fields: dict[str, Any]) -> ImmediateOp:
+    line, caller = _parse_line(fields["line"]), _parse_line(fields["caller"])
+    return ImmediateOp(line, caller, fields["name"], fields["reason"], Total(**fields["total"]))
 
 
 def parse_findings(collected: dict[str, Any], target: str, seconds: float, ops_immediate: int) -> Findings:
@@ -167,17 +174,15 @@ def parse_findings(collected: dict[str, Any], target: str, seconds: float, ops_i
     for fields in collected["plans"]:
         graph = fields["graph"]
         seen[graph] += 1
-        plans.append(_parse_plan(f"{graph}.{seen[graph]}" if seen[graph] > 1 else str(graph), fields))
+        name = str(graph) if seen[graph] == 1 else f"{graph}.{seen[graph]}"
+        plans.append(_parse_plan(name, fields))
     return Findings(
         target=target,
         seconds=seconds,
         ops_immediate=ops_immediate,
         plans=sorted(plans, key=lambda plan: -plan.seconds),
         flushes=[_parse_flush(fields, plans) for fields in collected["flushes"]],
-        immediate_ops=[
-            ImmediateOp(*_parse_place(fields), fields["name"], fields["reason"], Total(**fields["total"]))
-            for fields in collected["immediate_ops"]
-        ],
+        immediate_ops=[_parse_immediate_op(fields) for fields in collected["immediate_ops"]],
         unlisted_runs=Total(**collected["unlisted_runs"]),
         unlisted_compiles=Total(**collected["unlisted_compiles"]),
     )

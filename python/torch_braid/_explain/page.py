@@ -8,7 +8,15 @@ from collections.abc import Iterable, Iterator
 from torch_braid._explain.drawing import DrawingError, as_svg, drawn_steps, step_anchor
 from torch_braid._explain.findings import Findings, Plan
 from torch_braid._explain.tables import Row, Table, column_names, summary, tables
-from torch_braid._explain.wording import counted, format_bytes, format_place, format_seconds, format_share, printable
+from torch_braid._explain.wording import (
+    counted,
+    format_bytes,
+    format_place,
+    format_seconds,
+    format_share,
+    listed,
+    printable,
+)
 
 _MOST_DRAWINGS = 40
 _MOST_LINKS = 8
@@ -65,13 +73,20 @@ def _op_lines(plan: Plan, ops: Iterable[int]) -> str:
     return "\n".join(plan.ops[op].name + plan.ops[op].signature for op in ops)
 
 
+def _class_attribute(table: Table, column: str) -> str:
+    if column in table.figures:
+        return ' class="figure"'
+    if column == "code":
+        return ' class="code"'
+    return ""
+
+
 def _row_cells(table: Table, row: Row) -> Iterator[str]:
-    for name, cell in zip(table.figures + table.words, row.cells, strict=True):
-        style = ' class="figure"' if name in table.figures else ' class="code"' if name == "code" else ""
-        yield f"<td{style}>{_text(cell)}</td>"
+    for column, cell in zip(table.figures + table.words, row.cells, strict=True):
+        yield f"<td{_class_attribute(table, column)}>{_text(cell)}</td>"
     if row.plans:
-        links = [f'<a href="#graph-{plan.name}">{plan.name}</a>' for plan in row.plans[:_MOST_LINKS]]
-        yield f"<td>{', '.join(links)}{', ...' if len(row.plans) > _MOST_LINKS else ''}</td>"
+        links = [f'<a href="#graph-{plan.name}">{plan.name}</a>' for plan in row.plans]
+        yield f"<td>{listed(links, _MOST_LINKS)}</td>"
 
 
 def _table(table: Table, number: int) -> Iterator[str]:
@@ -80,7 +95,8 @@ def _table(table: Table, number: int) -> Iterator[str]:
         yield f'<th class="figure">{name}</th>' if name in table.figures else f"<th>{name}</th>"
     yield "</tr>"
     for index, row in enumerate(table.rows):
-        yield ("<tr>" if index < _ROWS_UNFOLDED else '<tr class="folded">') + "".join(_row_cells(table, row)) + "</tr>"
+        opening = "<tr>" if index < _ROWS_UNFOLDED else '<tr class="folded">'
+        yield opening + "".join(_row_cells(table, row)) + "</tr>"
     yield "</table>"
     if len(table.rows) > _ROWS_UNFOLDED:
         yield f'<label for="fold-{number}">Show all {len(table.rows)}</label>'
@@ -144,7 +160,8 @@ def _plan(findings: Findings, plan: Plan, rank: int) -> Iterator[str]:
         yield _note("Its sizes or offsets vary. The shapes shown are those of its first run.")
     if plan.why_unplanned:
         yield _folded_text("Why it ran as recorded", plan.why_unplanned)
-    unused = sorted(set(range(len(plan.ops))).difference(*(step.ops for step in plan.steps)))
+    used = {op for step in plan.steps for op in step.ops}
+    unused = [op for op in range(len(plan.ops)) if op not in used]
     if unused:
         yield _folded_text(f"{counted(len(unused), 'op')} needed no work", _op_lines(plan, unused))
     if plan.steps:

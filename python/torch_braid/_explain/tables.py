@@ -115,7 +115,8 @@ def _uncaptured(findings: Findings) -> Table:
     for reason, group in _grouped(misses, lambda miss: miss[2]).items():
         calls = sum(step.uncaptured[reason] for _, step, _ in group)
         names = dict.fromkeys("kernels" if step.is_kernel else plan.title_of(step) for plan, step, _ in group)
-        rows.append((calls, Row((str(calls), reason, ", ".join(names)), _distinct(plan for plan, _, _ in group))))
+        cells = (str(calls), reason, ", ".join(names))
+        rows.append((calls, Row(cells, _distinct(plan for plan, _, _ in group))))
     return Table("Not in a CUDA graph", ("calls",), ("because", "steps"), _worst_first(rows))
 
 
@@ -162,4 +163,7 @@ def summary(findings: Findings) -> list[str]:
 
 
 def column_names(table: Table) -> tuple[str, ...]:
-    return (*table.figures, *table.words, *(("graph",) if any(row.plans for row in table.rows) else ()))
+    names = table.figures + table.words
+    if any(row.plans for row in table.rows):
+        return (*names, "graph")
+    return names

@@ -4,28 +4,54 @@ from __future__ import annotations
 
 from torch_braid._explain.findings import Findings
 from torch_braid._explain.tables import Table, column_names, summary, tables
-from torch_braid._explain.wording import printable, shortened
+from torch_braid._explain.wording import listed, printable, shortened
 
 _ROWS_IN_TEXT = 5
+_GRAPHS_IN_ROW = 3
 _TEXT_WIDTH = 130
+_GAP = "  "
 _NARROWEST_WORDS = 24
 
 
-def _table_as_text(table: Table) -> str:
+def _grid(table: Table) -> list[tuple[str, ...]]:
+    """The names of the columns, and then the cells of the first rows."""
     names = column_names(table)
     grid = [names]
     for row in table.rows[:_ROWS_IN_TEXT]:
-        graphs = ", ".join(plan.name for plan in row.plans[:3]) + (", ..." if len(row.plans) > 3 else "")
-        grid.append((*map(printable, row.cells), graphs)[: len(names)])
+        cells = [printable(cell) for cell in row.cells]
+        has_graph_column = len(names) > len(cells)
+        if has_graph_column:
+            cells.append(listed([plan.name for plan in row.plans], _GRAPHS_IN_ROW))
+        grid.append(tuple(cells))
+    return grid
+
+
+def _column_widths(table: Table, grid: list[tuple[str, ...]]) -> list[int]:
+    """The last column of words gives way where the table would be too wide."""
     widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
-    if table.words:
+    excess = sum(widths) + len(_GAP) * len(widths) - _TEXT_WIDTH
+    if table.words and excess > 0:
         last = len(table.figures) + len(table.words) - 1
-        excess = max(sum(widths) + 2 * len(widths) - _TEXT_WIDTH, 0)
-        widths[last] = max(widths[last] - excess, min(widths[last], _NARROWEST_WORDS))
-    formats = [f"{'>' if k < len(table.figures) else '<'}{width}" for k, width in enumerate(widths)]
-    lines = ["  " + "  ".join(map(format, map(shortened, cells, widths), formats)).rstrip() for cells in grid]
+        narrowest = min(widths[last], _NARROWEST_WORDS)
+        widths[last] = max(widths[last] - excess, narrowest)
+    return widths
+
+
+def _line(table: Table, cells: tuple[str, ...], widths: list[int]) -> str:
+    padded = []
+    for column, (cell, width) in enumerate(zip(cells, widths, strict=True)):
+        text = shortened(cell, width)
+        is_figure = column < len(table.figures)
+        padded.append(text.rjust(width) if is_figure else text.ljust(width))
+    return _GAP + _GAP.join(padded).rstrip()
+
+
+def _table_as_text(table: Table) -> str:
+    grid = _grid(table)
+    widths = _column_widths(table, grid)
+    lines = [_line(table, cells, widths) for cells in grid]
     if len(table.rows) > _ROWS_IN_TEXT:
-        lines.append(f"  and {len(table.rows) - _ROWS_IN_TEXT} more")
+        lines.append(f"{_GAP}and {len(table.rows) - _ROWS_IN_TEXT} more")
     return "\n".join([table.title, *lines])
 
 

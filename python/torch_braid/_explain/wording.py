@@ -10,7 +10,9 @@ from torch_braid._explain.findings import Line
 def format_seconds(seconds: float) -> str:
     if seconds >= 1:
         return f"{seconds:.2f} s"
-    return f"{seconds * 1e3:.1f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.0f} us"
+    if seconds >= 1e-3:
+        return f"{seconds * 1e3:.1f} ms"
+    return f"{seconds * 1e6:.0f} us"
 
 
 def format_bytes(count: float) -> str:
@@ -25,7 +27,16 @@ def format_share(seconds: float, whole: float) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}" if count == 1 else f"{count} {noun}{'es' if noun.endswith('sh') else 's'}"
+    if count == 1:
+        return f"1 {noun}"
+    ending = "es" if noun.endswith("sh") else "s"
+    return f"{count} {noun}{ending}"
+
+
+def listed(names: list[str], most: int) -> str:
+    if len(names) > most:
+        names = [*names[:most], "..."]
+    return ", ".join(names)
 
 
 def printable(text: str) -> str:
@@ -40,7 +51,9 @@ def _locate(line: Line) -> str:
 def format_place(line: Line | None, caller: Line | None) -> str:
     if line is None:
         return "no line of yours"
-    return _locate(line) + (f" from {_locate(caller)}" if caller else "")
+    if caller is None:
+        return _locate(line)
+    return f"{_locate(line)} from {_locate(caller)}"
 
 
 def shortened(text: str, width: int) -> str:

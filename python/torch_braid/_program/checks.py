@@ -62,8 +62,11 @@ def renew(check: Check) -> Check | None:
         return check if check.read() == check.value else None
     if isinstance(check, SizeCheck):
         size = len(check.container)
-        is_harmless = size == check.size or (check.names is not None and check.names.isdisjoint(check.container))
-        return check._replace(size=size) if is_harmless else None
+        if size == check.size:
+            return check
+        if check.names is not None and check.names.isdisjoint(check.container):
+            return check._replace(size=size)
+        return None
     value = check.reference.current()
     if value is check.reference.value or (not check.is_fatal and is_equal(check.reference.value, value)):
         return check._replace(reference=check.reference._replace(value=value))
@@ -76,7 +79,9 @@ class CheckList:
     def __init__(self, checks: list[Check]) -> None:
         self.all = checks
         references = [check.reference for check in checks if isinstance(check, ItemCheck)]
-        self._holders, self._keys, self._values = ([reference[k] for reference in references] for k in range(3))
+        self._holders = [reference.holder for reference in references]
+        self._keys = [reference.key for reference in references]
+        self._values = [reference.value for reference in references]
         sizes = [check for check in checks if isinstance(check, SizeCheck)]
         self._empty = [check.container for check in sizes if check.size == 0]
         self._filled = [check.container for check in sizes if check.size > 0]
@@ -85,7 +90,7 @@ class CheckList:
 
     def pass_unchanged(self) -> bool:
         try:
-            current: Iterator[Any] = map(operator.getitem, self._holders, self._keys)  # type: ignore[arg-type]
+            current: Iterator[Any] = map(operator.getitem, self._holders, self._keys)
             holds = all(map(operator.is_, current, self._values))
         except LookupError:
             return False
@@ -94,12 +99,17 @@ class CheckList:
         return not self._probes or all(read() == value for read, value in self._probes)
 
 
+def _subject(check: Check) -> object:
+    if isinstance(check, ItemCheck):
+        return id(check.reference.holder), id(check.reference.key)
+    if isinstance(check, SizeCheck):
+        return id(check.container)
+    return id(check.read)
+
+
 def without_repeats(checks: Iterable[Check]) -> list[Check]:
     """Of the checks of one thing, keep the first."""
     first: dict[object, Check] = {}
     for check in checks:
-        subject = (
-            (id(check.reference.holder), id(check.reference.key)) if isinstance(check, ItemCheck) else id(check[0])
-        )
-        first.setdefault(subject, check)
+        first.setdefault(_subject(check), check)
     return list(first.values())

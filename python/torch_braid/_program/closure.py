@@ -88,7 +88,7 @@ class Closure:
             self.readable.append((owner, name))
             found = [(reference, id(owner)) for reference in _references_of(owner, name)]
             if is_a(owner, FunctionType):
-                for new_name in sorted(names_in(owner.__code__)[1] - self.names):
+                for new_name in sorted(names_in(owner.__code__).attributes - self.names):
                     self.names.add(new_name)
                     found += unnamed.pop(new_name, ())
             for reference, source in found:
@@ -99,7 +99,9 @@ class Closure:
                 else:
                     self.readable_references.append(reference)
                     self._follow(reference, source)
-        return left_over + [pair for pairs in unnamed.values() for pair in pairs if pair[0].kind is Kind.ATTRIBUTE]
+        for pairs in unnamed.values():
+            left_over += [(reference, source) for reference, source in pairs if reference.kind is Kind.ATTRIBUTE]
+        return left_over
 
     def references_to(self, values: Iterable[object]) -> list[Reference]:
         """Every reference on a path from the roots to one of the values."""
@@ -119,7 +121,10 @@ class Closure:
 
     def name_of(self, value: object) -> str:
         references = self._incoming.get(id(value))
-        return references[0][0].name if references else "a tensor"
+        if not references:
+            return "a tensor"
+        first, _ = references[0]
+        return first.name
 
 
 def _references_of(owner: Any, name: str) -> Iterator[Reference]:

@@ -40,15 +40,15 @@ class Program:
         # The same for the result.
         self._output_leaves, self._output_spec = outputs
         self._watch = watch
-        plain_call = flatten_call((TensorSlot,) * len(self._input_leaves), {})
-        self._takes_only_tensors = self._input_spec == plain_call[1] and all(
-            leaf is TensorSlot for leaf in self._input_leaves
-        )
+        _, positional_spec = flatten_call((TensorSlot,) * len(self._input_leaves), {})
+        has_no_constants = all(leaf is TensorSlot for leaf in self._input_leaves)
+        self._takes_only_tensors = self._input_spec == positional_spec and has_no_constants
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         self._watch.check()
         is_plain = self._takes_only_tensors and not kwargs and all(isinstance(arg, torch.Tensor) for arg in args)
-        outputs, messages = _call_program(self._handle, args if is_plain else self._tensors_of(args, kwargs))
+        inputs = args if is_plain else self._tensors_of(args, kwargs)
+        outputs, messages = _call_program(self._handle, inputs)
         for message in messages or ():
             warnings.warn(message, stacklevel=2)
         leaves = with_tensors(self._output_leaves, outputs)

@@ -87,19 +87,27 @@ def own_attributes(owner: object) -> dict[str, Any] | None:
     return attributes
 
 
+class Names(NamedTuple):
+    variables: frozenset[str]
+    attributes: frozenset[str]
+
+
 @functools.lru_cache(maxsize=4096)  # several times the functions that a large model reaches
-def names_in(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
+def names_in(code: CodeType) -> Names:
     """The globals that code reads, and the attributes. Any string may be one, for `getattr`."""
     steps = list(dis.get_instructions(code))
     variables = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}
     attributes = {step.argval for step in steps if step.opname in _ATTRIBUTE_LOADS}
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            variables |= names_in(constant)[0]
-            attributes |= names_in(constant)[1]
-        else:
-            attributes.update(x for x in (constant if type(constant) is tuple else (constant,)) if type(x) is str)
-    return frozenset(variables), frozenset(attributes)
+            inner = names_in(constant)
+            variables |= inner.variables
+            attributes |= inner.attributes
+        elif type(constant) is tuple:
+            attributes.update(item for item in constant if type(item) is str)
+        elif type(constant) is str:
+            attributes.add(constant)
+    return Names(frozenset(variables), frozenset(attributes))
 
 
 def _package(module_name: object) -> str:
@@ -117,7 +125,7 @@ def _of_function(function: FunctionType, name: str) -> Iterator[Reference]:
         yield attribute(cell, "cell_contents", variable, Kind.ITEM if is_users else Kind.FIXED)
     yield from (attribute(function, key, f"{name}.{key}", Kind.FIXED) for key in ("__defaults__", "__kwdefaults__"))
     if is_users:
-        for key in sorted(names_in(function.__code__)[0] & function.__globals__.keys()):
+        for key in sorted(names_in(function.__code__).variables & function.__globals__.keys()):
             yield Reference(function.__globals__, key, function.__globals__[key], key)
         for key, value in list(vars(function).items()):
             yield Reference(vars(function), key, value, f"{name}.{key}", Kind.SHARED)
@@ -125,13 +133,11 @@ def _of_function(function: FunctionType, name: str) -> Iterator[Reference]:
 
 def _of_class(owner: type) -> Iterator[Reference]:
     # What nn.Module's own methods read is watched by hand, and a tensor's state is the program's concern.
-    if (
-        owner not in (nn.Module, torch.Tensor)
-        and _package(vars(owner).get("__module__")) not in sys.stdlib_module_names
-    ):
-        for key, value in list(vars(owner).items()):
-            yield Reference(vars(owner), key, value, f"{owner.__name__}.{key}", Kind.SHARED)
-        yield from (Reference(None, None, base, base.__name__, Kind.FIXED) for base in owner.__bases__)
+    if owner in (nn.Module, torch.Tensor) or _package(vars(owner).get("__module__")) in sys.stdlib_module_names:
+        return
+    for key, value in list(vars(owner).items()):
+        yield Reference(vars(owner), key, value, f"{owner.__name__}.{key}", Kind.SHARED)
+    yield from (Reference(None, None, base, base.__name__, Kind.FIXED) for base in owner.__bases__)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -157,8 +163,15 @@ def _of_instance(owner: Any, name: str) -> Iterator[Reference]:
         yield Reference(None, None, type(owner), type(owner).__name__, Kind.FIXED)
 
 
+def _parts_of(owner: object) -> tuple[str, ...]:
+    for wrapper, parts in _PARTS.items():
+        if is_a(owner, wrapper):
+            return parts
+    return ()
+
+
 def references_of(owner: Any, name: str) -> Iterator[Reference]:
-    if parts := next((keys for kind, keys in _PARTS.items() if is_a(owner, kind)), None):
+    if parts := _parts_of(owner):
         for key in parts:
             yield attribute(owner, key, "self" if is_a(owner, MethodType) else f"{name}.{key}", Kind.FIXED)
     elif is_a(owner, FunctionType):

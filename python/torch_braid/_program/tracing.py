@@ -18,6 +18,21 @@ from torch_braid._program.side_effects import random_states, state_changed_by_tr
 from torch_braid._program.watch import Watch
 
 
+def _is_function_or_generator(leaf: Any) -> bool:
+    return callable(leaf) or isinstance(leaf, torch.Generator)
+
+
+def _check_arguments_unchanged(
+    args: tuple[Any, ...], kwargs: dict[str, Any], leaves_before: list[Any], spec_before: pytree.TreeSpec
+) -> None:
+    leaves, spec = flatten_call(args, kwargs)
+    if spec != spec_before or any(old is not new for old, new in zip(leaves_before, leaves, strict=True)):
+        raise RuntimeError(
+            "braid: this function cannot be traced, because it changes a list or dict among its arguments. "
+            "Return the new values instead"
+        )
+
+
 def trace(fn: Callable[..., Any], /, *inputs: Any, **keywords: Any) -> Program:
     """Run `fn(*inputs, **keywords)` once, without autograd, and return a program that repeats its ops.
 
@@ -26,9 +41,10 @@ def trace(fn: Callable[..., Any], /, *inputs: Any, **keywords: Any) -> Program:
     it could not repeat, such as a read of a value, raises an error here.
     """
     leaves, spec = flatten_call(inputs, keywords)
-    check_leaves(leaves, "take", lambda leaf: callable(leaf) or isinstance(leaf, torch.Generator))
+    check_leaves(leaves, "take", also=_is_function_or_generator)
     input_leaves = without_tensors(leaves)
-    closure = Closure({"self" if isinstance(fn, torch.nn.Module) else "fn": fn, "arguments": input_leaves})
+    fn_name = "self" if isinstance(fn, torch.nn.Module) else "fn"
+    closure = Closure({fn_name: fn, "arguments": input_leaves})
     known = [tensor for tensor in closure.tensors if type(tensor) in (torch.Tensor, torch.nn.Parameter)]
     # A function mode turns off the fast paths of attention, so a function that only infers gets none.
     sees_leaves = "backward" in closure.names
@@ -42,14 +58,7 @@ def trace(fn: Callable[..., Any], /, *inputs: Any, **keywords: Any) -> Program:
                 result = fn(*args, **kwargs)
         finally:
             torch.ops.braid._stop_capture(capture)
-        after, spec_after = flatten_call(args, kwargs)
-        if spec_after != spec or any(
-            old is not new for old, new in zip(with_tensors(input_leaves, stand_ins), after, strict=True)
-        ):
-            raise RuntimeError(
-                "braid: this function cannot be traced, because it changes a list or dict among its arguments. "
-                "Return the new values instead"
-            )
+        _check_arguments_unchanged(args, kwargs, with_tensors(input_leaves, stand_ins), spec)
         outputs, output_spec = pytree.tree_flatten(result)
         check_leaves(outputs, "return")
         handle, used, followed = torch.ops.braid._finish_capture(capture, tensors_in(outputs), known)

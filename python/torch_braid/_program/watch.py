@@ -27,45 +27,64 @@ _tensor_hooks = operator.attrgetter("_backward_hooks", "_post_accumulate_grad_ho
 def _mode_checks(module: nn.Module, name: str) -> Iterator[Check]:
     change = f"{name} was switched to {'eval' if module.training else 'train'}()"
     if "training" in vars(module):
-        yield ItemCheck(Reference(vars(module), "training", module.training, name), change, True)
+        yield ItemCheck(Reference(vars(module), "training", module.training, name), change, is_fatal=True)
     else:  # a ScriptModule keeps it in C++
-        yield ItemCheck(attribute(module, "training", name), change, True)
-    yield SizeCheck(module._modules, len(module._modules), f"the submodules of {name} have changed", True)
+        yield ItemCheck(attribute(module, "training", name), change, is_fatal=True)
+    yield SizeCheck(module._modules, len(module._modules), f"the submodules of {name} have changed", is_fatal=True)
 
 
 def _hook_checks(hooks: Any, owner: str) -> Iterator[Check]:
     if is_a(hooks, dict):
         change = f"the hooks of {owner} have changed"
-        yield SizeCheck(hooks, len(hooks), change, True)
-        yield from (ItemCheck(Reference(hooks, key, hook, owner), change, True) for key, hook in hooks.items())
+        yield SizeCheck(hooks, len(hooks), change, is_fatal=True)
+        yield from (ItemCheck(Reference(hooks, key, hook, owner), change, is_fatal=True) for key, hook in hooks.items())
 
 
 def _hooks_of_tensors(tensors: list[torch.Tensor]) -> list[int]:
-    return [key for pair in map(_tensor_hooks, tensors) if pair != (None, None) for own in pair for key in own or ()]
+    keys: list[int] = []
+    for before, after in map(_tensor_hooks, tensors):
+        if before:
+            keys += before
+        if after:
+            keys += after
+    return keys
+
+
+def _empty_slot_checks(module: nn.Module, name: str) -> Iterator[Check]:
+    """A parameter, buffer or submodule that is registered as None, such as a missing bias, must stay so."""
+    for registry_name in REGISTRIES:
+        registry: Any = vars(module).get(registry_name)
+        if not is_a(registry, dict):
+            continue
+        for key, value in registry.items():
+            if value is None:
+                yield ItemCheck(Reference(registry, key, None, name), f"{name}.{key} is no longer None", is_fatal=True)
+
+
+def _step_hook_checks(optimizer: torch.optim.Optimizer, name: str) -> Iterator[Check]:
+    for when in ("pre", "post"):
+        yield from _hook_checks(vars(optimizer).get(f"_optimizer_step_{when}_hooks"), name)
+        yield from _hook_checks(vars(optimizer_globals).get(f"_global_optimizer_{when}_hooks"), "all optimizers")
 
 
 def _refusals(closure: Closure, leaves: list[torch.Tensor], runs_backward: bool) -> Iterator[Check]:
     """The checks of what is all but sure to change the function's ops."""
     for module, name in closure.modules:
         yield from _mode_checks(module, name)
-    hook_names = FORWARD_HOOKS + BACKWARD_HOOKS * runs_backward
+    hook_names = FORWARD_HOOKS + BACKWARD_HOOKS if runs_backward else FORWARD_HOOKS
     for owner, name in closure.readable:
         if is_a(owner, nn.Module):
             for key in hook_names:
                 yield from _hook_checks(vars(owner).get(key), name)
-            for registry in filter(lambda found: is_a(found, dict), map(vars(owner).get, REGISTRIES)):
-                for key in (key for key, value in registry.items() if value is None):
-                    yield ItemCheck(Reference(registry, key, None, name), f"{name}.{key} is no longer None", True)
+            yield from _empty_slot_checks(owner, name)
         elif is_a(owner, torch.optim.Optimizer) and "step" in closure.names:
-            for when in ("pre", "post"):
-                yield from _hook_checks(vars(owner).get(f"_optimizer_step_{when}_hooks"), name)
-                yield from _hook_checks(
-                    vars(optimizer_globals).get(f"_global_optimizer_{when}_hooks"), "all optimizers"
-                )
-    for key in hook_names if closure.modules else ():
-        yield from _hook_checks(vars(module_globals).get(f"_global{key}"), "all modules")
+            yield from _step_hook_checks(owner, name)
+    if closure.modules:
+        for key in hook_names:
+            yield from _hook_checks(vars(module_globals).get(f"_global{key}"), "all modules")
     if runs_backward and leaves:
-        yield probe(functools.partial(_hooks_of_tensors, leaves), "the hooks of a parameter have changed", True)
+        read_hooks = functools.partial(_hooks_of_tensors, leaves)
+        yield probe(read_hooks, "the hooks of a parameter have changed", is_fatal=True)
 
 
 def _awaits_a_gradient(owner: Any) -> bool:
@@ -82,22 +101,21 @@ def _warnings(closure: Closure, followed: set[int]) -> Iterator[Check]:
     for reference in closure.readable_references:
         # An op uses a tensor, or else only its metadata can have mattered.
         if reference.kind is not Kind.FIXED and not is_a(reference.value, torch.Tensor) and reference.holds():
-            yield ItemCheck(reference, f"{reference.name} has changed", False)
+            yield ItemCheck(reference, f"{reference.name} has changed", is_fatal=False)
     names = frozenset(closure.names)
     for owner, name in closure.readable:
         change = f"{name} has changed"
         if is_a(owner, (dict, list, deque)) or (is_a(owner, set) and is_data(owner)):
-            yield SizeCheck(owner, len(owner), change, False)
+            yield SizeCheck(owner, len(owner), change, is_fatal=False)
         elif is_a(owner, set):
-            yield probe(functools.partial(frozenset, owner), change, False)
+            yield probe(functools.partial(frozenset, owner), change, is_fatal=False)
         elif _is_small_array(owner):
-            yield probe(owner.tobytes, change, False)
+            yield probe(owner.tobytes, change, is_fatal=False)
         elif "grad" in names and id(owner) not in followed and _awaits_a_gradient(owner):
-            yield ItemCheck(attribute(owner, "grad", name), f"{name} has gained a gradient", False)
+            yield ItemCheck(attribute(owner, "grad", name), f"{name} has gained a gradient", is_fatal=False)
         if (attributes := own_attributes(owner)) is not None:
-            yield SizeCheck(
-                attributes, len(attributes), f"{name} has a new attribute", False, names - attributes.keys()
-            )
+            absent = names - attributes.keys()
+            yield SizeCheck(attributes, len(attributes), f"{name} has a new attribute", is_fatal=False, names=absent)
 
 
 class Watch(Roots):
@@ -118,10 +136,11 @@ class Watch(Roots):
                 )
         references += filter(Reference.holds, before.references_to(module for module, _ in before.modules))
         # A program moves on to a leaf's next gradient, and a function that holds this one would not.
-        for leaf in filter(lambda leaf: leaf.grad is not None and before.reaches(leaf.grad), leaves):
-            references.append(attribute(leaf, "grad", f"{before.name_of(leaf)}.grad"))
+        for leaf in leaves:
+            if leaf.grad is not None and before.reaches(leaf.grad):
+                references.append(attribute(leaf, "grad", f"{before.name_of(leaf)}.grad"))
         checks: list[Check] = [
-            ItemCheck(reference, f"{reference.name} was replaced", True)
+            ItemCheck(reference, f"{reference.name} was replaced", is_fatal=True)
             for reference in references
             if reference.kind is not Kind.FIXED
         ]
