@@ -62,10 +62,14 @@ def all_stages(logs: Path, benchmark_arguments: list[str]) -> dict[str, Stage]:
             "the demo on a small model, beside eager", f"BRAID_COMPILE=sync {python} scripts/demo.py --offline", 35
         ),
         "tests": Stage("the Python tests", f"{pytest} {in_parallel}", 120),
-        "checked": Stage("the workloads under BRAID_CHECK", f"{python} scripts/check_workloads.py", 300),
-        "random": Stage("large random programs", f"{python} scripts/random_programs.py --large --seconds 120", 180),
+        "checked": Stage("the workloads under BRAID_CHECK", f"{python} scripts/checks/check_workloads.py", 300),
+        "random": Stage(
+            "large random programs", f"{python} scripts/checks/random_programs.py --large --seconds 120", 180
+        ),
         "sanitizer": Stage("compute-sanitizer on generated kernels", f"{sanitizer} {pytest} {kernel_tests}", 500),
-        "opinfo": Stage("OpInfo; needs expecttest", f"{python} scripts/opinfo_sweep.py --samples 4 --jobs 8", 580),
+        "opinfo": Stage(
+            "OpInfo; needs expecttest", f"{python} scripts/checks/opinfo_sweep.py --samples 4 --jobs 8", 580
+        ),
         "microbenchmarks": Stage(
             "kernels beside a plain copy; needs GoogleTest and Google Benchmark",
             "scripts/build microbenchmarks && build/microbenchmarks",

@@ -1,4 +1,4 @@
-"""A quick seeded run of the random programs; scripts/random_programs.py and hostile_programs.py run more."""
+"""A quick seeded run of the random programs; scripts/checks/random_programs.py and hostile_programs.py run more."""
 
 import pytest
 from support.counters import counting
@@ -68,7 +68,7 @@ def test_hostile_programs_match_their_reference(codegen):
 )
 def test_programs_match_as_users_run_them(script, seed, count, setup):
     arguments = ("--codegen", "cpu", "--seed", seed, "--count", count)
-    output = output_of(run_python(REPOSITORY / "scripts" / script, *arguments, **SHIPPED_SETUPS[setup]))
+    output = output_of(run_python(REPOSITORY / "scripts" / "checks" / script, *arguments, **SHIPPED_SETUPS[setup]))
     assert " 0 failed" in output and "no op ran fused" not in output
 
 

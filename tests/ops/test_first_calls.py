@@ -12,6 +12,6 @@ ALWAYS = ("__getitem__", "index_put", "nn.functional.conv2d", "nn.functional.con
 
 def test_seeded_slice_matches_eager():
     pytest.importorskip("expecttest")
-    sweep = REPOSITORY / "scripts" / "first_call_sweep.py"
+    sweep = REPOSITORY / "scripts" / "checks" / "first_call_sweep.py"
     output = output_of(run_python(sweep, "--slice", 40, "--also", *ALWAYS, "--seed", 0, "--jobs", 1))
     assert re.search(r"[1-9]\d* from Python, [1-9]\d* from TorchScript, [1-9]\d* from torch.jit.trace", output)

@@ -1,4 +1,4 @@
-"""A seeded slice of PyTorch's OpInfo and ModuleInfo databases; scripts/opinfo_sweep.py runs them whole."""
+"""A seeded slice of PyTorch's OpInfo and ModuleInfo databases; scripts/checks/opinfo_sweep.py runs them whole."""
 
 import os
 
@@ -7,12 +7,13 @@ from support.device import DEFAULT_CODEGEN, REPOSITORY, SHIPPED_SETUPS
 from support.fresh_process import output_of, run_python
 from support.workers import WorkerDied, Workers
 
+SWEEP = REPOSITORY / "scripts" / "checks" / "opinfo_sweep.py"
+
 
 def test_seeded_slice_matches_eager():
     pytest.importorskip("expecttest")
     entries = 250 if DEFAULT_CODEGEN == "interp" else 40
-    sweep = REPOSITORY / "scripts" / "opinfo_sweep.py"
-    output = output_of(run_python(sweep, "--slice", entries, "--samples", 3, "--seed", 0, "--jobs", 1))
+    output = output_of(run_python(SWEEP, "--slice", entries, "--samples", 3, "--seed", 0, "--jobs", 1))
     assert "| OpInfo | float32 |" in output
 
 
@@ -22,7 +23,7 @@ def test_seeded_slice_matches_eager():
 def test_seeded_slice_matches_eager_as_users_run_it(setup):
     pytest.importorskip("expecttest")
     arguments = ("--slice", 20, "--samples", 1, "--seed", 1, "--jobs", 1, "--dtypes", "float32", "bfloat16")
-    output = output_of(run_python(REPOSITORY / "scripts" / "opinfo_sweep.py", *arguments, **SHIPPED_SETUPS[setup]))
+    output = output_of(run_python(SWEEP, *arguments, **SHIPPED_SETUPS[setup]))
     assert "| OpInfo | float32 |" in output
 
 

@@ -11,7 +11,7 @@ import sys
 import time
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
 
 from support.device import CODEGENS, DEFAULT_CODEGEN, on_a_gpu, stats, use_codegen
 from support.programs import failure_report, program_difference

@@ -17,7 +17,7 @@ from unittest import mock
 import torch
 from torch.utils._pytree import tree_leaves
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
 
 from support import jit, opinfo
 from support.device import DEVICE, seed_generators

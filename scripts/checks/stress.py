@@ -17,7 +17,7 @@ from pathlib import Path
 
 import torch
 
-REPOSITORY = Path(__file__).resolve().parents[1]
+REPOSITORY = Path(__file__).resolve().parents[2]
 MEGABYTE = 2**20
 
 Case = Callable[[], str]
