@@ -1,0 +1,1 @@
+checks/archive_sweep.py

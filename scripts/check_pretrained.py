@@ -1,0 +1,1 @@
+checks/check_pretrained.py

@@ -1,0 +1,1 @@
+checks/first_call_sweep.py

@@ -1,0 +1,1 @@
+checks/hostile_programs.py

@@ -1,0 +1,1 @@
+checks/opinfo_sweep.py

@@ -1,0 +1,1 @@
+checks/random_programs.py
