@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from torch_braid._patches import explain_cuda_backward, extend_process_groups
+from torch_braid._patches import explain_cuda_backward, extend_process_groups, flush_before_settings_change
 
 
 def library_path() -> Path:
@@ -30,6 +30,7 @@ def load() -> None:
     torch.ops.braid._target()  # raises for a bad BRAID_ variable
     explain_cuda_backward()
     extend_process_groups()
+    flush_before_settings_change()
 
 
 def _is_starting_the_doctor() -> bool:

@@ -167,6 +167,16 @@ def functional_collectives_work(rank):
 
 
 @check
+def a_program_refuses_to_hold_a_collective(rank):
+    def total(x):
+        dist.all_reduce(y := x * 1)
+        return y + 0
+
+    with pytest.raises(RuntimeError, match=r"cannot be traced, because it calls c10d::allreduce_"):
+        torch.braid.trace(total, pending(rank))
+
+
+@check
 def mixing_devices_raises(rank):
     with pytest.raises(RuntimeError, match="same device"):
         dist.all_gather_into_tensor(torch.zeros(8), pending(rank))

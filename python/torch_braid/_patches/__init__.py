@@ -2,5 +2,6 @@
 
 from torch_braid._patches.cuda_backward import explain_cuda_backward
 from torch_braid._patches.process_groups import extend_process_groups
+from torch_braid._patches.settings import flush_before_settings_change
 
-__all__ = ["explain_cuda_backward", "extend_process_groups"]
+__all__ = ["explain_cuda_backward", "extend_process_groups", "flush_before_settings_change"]
