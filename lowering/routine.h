@@ -34,7 +34,7 @@ struct Operand {
 struct CallStep {
   std::shared_ptr<const Routine> routine;
   std::vector<Operand> operands;
-  /// One for each value that the routine returns. Each has a buffer to itself, or none if nothing needs it.
+  /// One for each value that the routine returns. One that nothing needs has no buffer.
   std::vector<View> results;
   /// Of the recorded op whose work it does. That op takes its errors, and has the numbers that are bound at each run.
   int position = 0;

@@ -33,7 +33,9 @@ bool takes_other_as_number(const c10::FunctionSchema& schema) {
 }
 
 int category_of(c10::ScalarType dtype) {
-  return c10::isComplexType(dtype) ? 3 : c10::isFloatingType(dtype) ? 2 : dtype != c10::kBool ? 1 : 0;
+  if (c10::isComplexType(dtype)) return 3;
+  if (c10::isFloatingType(dtype)) return 2;
+  return dtype == c10::kBool ? 0 : 1;
 }
 
 /// The dtype in which an ordinary 0-d tensor promotes with the call's operands as a wrapped number does.

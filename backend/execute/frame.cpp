@@ -40,9 +40,12 @@ void Frame::keep_result(size_t index, const at::Tensor& made) const {
   const Layout planned = layout_of(view, nullptr);
   TORCH_CHECK(made.defined() && made.sizes() == c10::IntArrayRef(planned.sizes) && made.scalar_type() == planned.dtype,
               "braid: the result's shape or dtype differs from that of an earlier call with the same metadata");
-  bool is_as_planned = made.storage_offset() == 0 && made.device().type() == target().traits.device_type &&
-                       made.storage().use_count() == 1 && made.is_conj() == planned.is_conj &&
-                       made.is_neg() == planned.is_neg;
+  const int64_t buffer_bytes = execution_.plan().buffers[view.buffer].bytes.in(execution_.values());
+  const bool can_be_the_buffer = made.device().type() == target().traits.device_type &&
+                                 made.storage().use_count() == 1 &&
+                                 std::cmp_greater_equal(made.storage().nbytes(), buffer_bytes);
+  bool is_as_planned = can_be_the_buffer && made.storage_offset() == view.offset.in(execution_.values()) &&
+                       made.is_conj() == planned.is_conj && made.is_neg() == planned.is_neg;
   for (size_t d = 0; d < planned.sizes.size(); ++d)
     is_as_planned = is_as_planned && (planned.sizes[d] <= 1 || made.strides()[d] == planned.strides[d]);
   // A CUDA graph's outputs have their places before it runs.

@@ -57,7 +57,12 @@ Capture::Capture(at::TensorList inputs, Mode mode)
     const auto first = static_cast<size_t>(
         std::ranges::find_if(inputs, [&](const at::Tensor& input) { return input.is_same(inputs[k]); }) -
         inputs.begin());
-    inputs_.push_back(first < k ? inputs_[first] : mode == Mode::Strict ? inputs[k].detach() : inputs[k]);
+    const bool is_repeated = first < k;
+    if (is_repeated) {
+      inputs_.push_back(inputs_[first]);
+    } else {
+      inputs_.push_back(mode == Mode::Strict ? inputs[k].detach() : inputs[k]);
+    }
     note_argument(inputs_.back());
   }
   recording_.trace.settings = Settings::current();

@@ -94,8 +94,13 @@ CapturedProgram::CapturedProgram(Recording recording)
   const Trace& trace = recording_.trace;
   for (int slot = 0; slot < std::ssize(trace.slots); ++slot) {
     if (!trace.slots[slot].is_live) continue;
-    index_of_slot_[slot] = static_cast<int>(trace.slots[slot].is_input ? externals_.size() : fresh_slots_.size());
-    trace.slots[slot].is_input ? externals_.push_back({slot}) : fresh_slots_.push_back(slot);
+    if (trace.slots[slot].is_input) {
+      index_of_slot_[slot] = static_cast<int>(externals_.size());
+      externals_.push_back({slot});
+    } else {
+      index_of_slot_[slot] = static_cast<int>(fresh_slots_.size());
+      fresh_slots_.push_back(slot);
+    }
   }
   const auto external_at = [&](int slot) -> External& { return externals_[index_of_slot_[slot]]; };
   const auto reach = [&](int slot, const Layout& layout, int64_t offset) {

@@ -22,7 +22,11 @@ std::shared_ptr<Fault> fault_in_operands(const Trace& trace, const Trace::Entry&
     const Damage& damage = by_slot[operands[k].slot];
     if (!damage.blocks_reads() || (k == 0 && replaces_storage(*entry.call, trace.slots[operands[k].slot].bytes)))
       continue;
-    cause && !cause->is_delivered() ? Fault::join(cause, damage.fault) : void(cause = damage.fault);
+    if (cause && !cause->is_delivered()) {
+      Fault::join(cause, damage.fault);
+    } else {
+      cause = damage.fault;
+    }
   }
   return cause;
 }

@@ -54,7 +54,11 @@ class ForeachKernel final : public c10::OperatorKernel {
       torch::jit::Stack single;
       for (const c10::IValue* value : values) single.push_back(*value);
       // The lists may mix devices.
-      self.is_privateuseone() ? call_slowly(signature, outcome, single) : each_.handle.callBoxed(single);
+      if (self.is_privateuseone()) {
+        call_slowly(signature, outcome, single);
+      } else {
+        each_.handle.callBoxed(single);
+      }
       results.assign(1, single[0]);
     }
     if (!each_.declared.is_in_place) {

@@ -35,9 +35,8 @@ void describe_matrix(cublasLtMatrixLayout_t layout, const MatrixProduct::Matrix&
 
 void describe_call(CublasLt::Descriptors& call, const MatrixProduct& product) {
   const bool is_double = product.dtype == c10::kDouble;
-  const cublasComputeType_t compute = is_double           ? CUBLAS_COMPUTE_64F
-                                      : product.uses_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
-                                                          : CUBLAS_COMPUTE_32F;
+  cublasComputeType_t compute = is_double ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F;
+  if (product.uses_tf32) compute = CUBLAS_COMPUTE_32F_FAST_TF32;
   check_lt(cublasLtMatmulDescInit(&call.operation, compute, is_double ? CUDA_R_64F : CUDA_R_32F));
   const auto set = &cublasLtMatmulDescSetAttribute;
   const auto form = [](const MatrixProduct::Matrix& matrix) {

@@ -6,13 +6,13 @@
 namespace braid {
 namespace {
 
-/// Whether the library could ever take the op. An addmm's two factors are constants only if they are their default, 1.
+/// Whether the library could ever take the op. An addmm's two factors are integer constants only if they are 1.
 bool is_plain_product(const Operation& product) {
-  const bool has_numbers = std::ranges::any_of(product.arguments, [](const Input& input) {
-    return !std::holds_alternative<TensorRef>(input) &&
-           !(std::holds_alternative<c10::IValue>(input) && std::get<c10::IValue>(input).isInt());
-  });
-  return !has_numbers && c10::isFloatingType(product.results[0].dtype);
+  const auto is_tensor_or_one = [](const Input& input) {
+    const auto* constant = std::get_if<c10::IValue>(&input);
+    return std::holds_alternative<TensorRef>(input) || (constant != nullptr && constant->isInt());
+  };
+  return c10::isFloatingType(product.results[0].dtype) && std::ranges::all_of(product.arguments, is_tensor_or_one);
 }
 
 }  // namespace

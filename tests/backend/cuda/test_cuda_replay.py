@@ -173,11 +173,11 @@ def test_loops_that_hold_the_last_step_soon_replay_every_step(habit):
 def test_emptying_the_cache_releases_graphs_and_they_come_back():
     ours, expected = operands(DEVICE), layers(*operands(TARGET), 0.5).cpu()
     for _ in range(2):
+        torch.braid.empty_cache()
         with counting() as counts:
             for _ in range(6):
                 torch.testing.assert_close(layers(*ours, 0.5).cpu(), expected, **CLOSE)
         assert counts["cuda_graphs_captured"] >= 1
-        torch.braid.empty_cache()
 
 
 @pytest.mark.cpu_target

@@ -43,8 +43,9 @@ def test_kernels_builtins_and_bytes_agree_with_the_counters(operands):
     assert "3 flushes ran 9 ops fused into 3 kernels, and 6 builtins" in str(report)
     (kernel,) = table(report, "Kernels")
     assert (kernel["ops"], kernel["calls"], kernel["moved"]) == ("mul, add, tanh", "3", "24.0 kB")
+    why_product = "it is a call of cuBLASLt" if TARGET == "cuda" else "it has no fused form for these arguments"
     assert {row["op"]: (row["not fused because"], row["moved"]) for row in table(report, "Builtins")} == {
-        "mm": ("it has no fused form for these arguments", "19.8 kB"),
+        "mm": (why_product, "19.8 kB"),
         "cumsum": ("it has no fused form", "9.6 kB"),
     }
 

@@ -1,0 +1,117 @@
+// A library call, a pattern and a pass, added from outside. docs/extending.md walks through them.
+
+#include "lowering/plan/rewrites.h"
+
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/_addmm_activation.h>
+#include <ATen/ops/addmm.h>
+#include <ATen/ops/arange.h>
+#include <gtest/gtest.h>
+
+#include "backend/cpu/cpu_target.h"
+#include "backend/execute/frame.h"
+#include "backend/record/recorder.h"
+#include "lowering/stats.h"
+
+namespace braid {
+namespace {
+
+class ProductWithRelu final : public Routine {
+ public:
+  std::string name() const override { return "_addmm_activation"; }
+  void run(Frame& frame) const override {
+    at::Tensor out = frame.result(0);
+    at::_addmm_activation_out(out, frame.operand(0), frame.operand(1), frame.operand(2));
+  }
+};
+
+std::shared_ptr<const Routine> take_plain_floats(c10::ArrayRef<Operation> matched) {
+  const Operation& addmm = matched[0];
+  const auto is_default = [&](size_t factor) { return std::holds_alternative<c10::IValue>(addmm.arguments[factor]); };
+  if (addmm.results[0].dtype != c10::kFloat || !is_default(3) || !is_default(4)) return nullptr;
+  return std::make_shared<ProductWithRelu>();
+}
+
+View rows_of(View view, Sym first, Sym count) {
+  view.offset = view.offset + first * view.strides[0];
+  view.sizes[0] = count;
+  return view;
+}
+
+/// Sorts a matrix half of its rows at a time. Assumes: it is sorted along its rows.
+void halve_sorts(Procedure& procedure) {
+  std::vector<Step> steps;
+  for (const Step& step : procedure.steps) {
+    const auto* call = std::get_if<CallStep>(&step);
+    if (call == nullptr || call->routine->name() != "aten::sort" || call->operands[0].view.dim() != 2) {
+      steps.push_back(step);
+      continue;
+    }
+    const Sym rows = call->operands[0].view.sizes[0];
+    for (const auto& [first, count] : {std::pair<Sym, Sym>(0, rows / 2), {rows / 2, rows - rows / 2}}) {
+      CallStep half = *call;
+      half.operands[0].view = rows_of(half.operands[0].view, first, count);
+      for (View& result : half.results) {
+        if (result.buffer >= 0) result = rows_of(result, first, count);
+      }
+      steps.emplace_back(std::move(half));
+    }
+  }
+  procedure.steps = std::move(steps);
+}
+
+class RewritingTarget final : public CpuTarget {
+ public:
+  Rewrites rewrites(const Settings& /*settings*/) const override {
+    return {.patterns = {{{"addmm", "relu"}, take_plain_floats}}, .passes = {{"halve sorts", halve_sorts}}};
+  }
+};
+
+class AddedRewrites : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (!usual_.device().is_cpu()) GTEST_SKIP() << "needs the CPU target";
+    switch_to(rewriting_);
+  }
+  void TearDown() override { switch_to(usual_); }
+
+  /// Compares with the CPU, and returns the kernels and the calls of one planned run.
+  template <class Function>
+  static std::pair<int64_t, int64_t> steps_of(const Function& function) {
+    const at::Tensor on_host = (at::arange(49, at::kFloat).view({7, 7}) * 5).remainder(11) - 5;
+    const at::Tensor x = on_host.to(at::Device("braid"));
+    function(x).cpu();
+    const int64_t kernels = stats().kernels_launched;
+    const int64_t calls = stats().ops_builtin;
+    EXPECT_TRUE(function(x).cpu().equal(function(on_host)));
+    return {stats().kernels_launched - kernels, stats().ops_builtin - calls};
+  }
+
+ private:
+  static void switch_to(Target& chosen) {
+    flush("the target is switched");
+    use_target(chosen);
+    use_codegen(options().codegen);
+  }
+
+  Target& usual_ = target();
+  RewritingTarget rewriting_;
+};
+
+TEST_F(AddedRewrites, APatternGivesTwoOpsToOneCall) {
+  EXPECT_EQ(steps_of([](const at::Tensor& x) { return at::addmm(x[0], x, x).relu(); }).first, 0);
+}
+
+TEST_F(AddedRewrites, AMatchThatIsDeclinedStaysAsItWas) {
+  EXPECT_EQ(steps_of([](const at::Tensor& x) { return at::addmm(x[0], x, x, /*beta=*/2).relu(); }).first, 1);
+}
+
+TEST_F(AddedRewrites, APassCallsABuiltinOnPartsOfItsTensors) {
+  const auto [kernels, calls] =
+      steps_of([](const at::Tensor& x) { return std::get<0>(x.sort(true, -1, false)).neg(); });
+  EXPECT_EQ(kernels, 1);
+  EXPECT_EQ(calls, 2);
+}
+
+}  // namespace
+}  // namespace braid
