@@ -50,7 +50,8 @@ Options read_options() {
   result.cache_dir = std::filesystem::absolute(variable("BRAID_CACHE_DIR", caches + "/braid"));
   std::istringstream topics(variable("BRAID_DUMP", ""));
   for (std::string topic; std::getline(topics, topic, ',');) {
-    result.dump_topics |= 1U << choose("BRAID_DUMP", topic, {"graph", "passes", "kernel", "fallback", "flush"});
+    result.dump_topics |=
+        1U << choose("BRAID_DUMP", topic, {"graph", "passes", "schedule", "kernel", "fallback", "flush"});
   }
   return result;
 }

@@ -9,7 +9,7 @@ namespace braid {
 
 enum class TargetKind : uint8_t { Cpu, Cuda };
 enum class CompileMode : uint8_t { Background, Sync, Off };
-enum class DumpTopic : uint8_t { Graph, Passes, Kernel, Fallback, Flush };
+enum class DumpTopic : uint8_t { Graph, Passes, Schedule, Kernel, Fallback, Flush };
 
 /// The BRAID_* environment variables.
 struct Options {

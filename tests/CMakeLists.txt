@@ -27,7 +27,7 @@ set_tests_properties(threads PROPERTIES FIXTURES_REQUIRED threads_cache
 if(TARGET null_cuda)
   # Left out: the tests that depend on values, and those that use no device.
   add_test(NAME braid_tests_on_null_cuda COMMAND ${PROJECT_SOURCE_DIR}/scripts/on_null_cuda $<TARGET_FILE:braid_tests>
-                                                 --gtest_filter=-Threads.*:TracedProgram.*:All/CudaSchedule.*:Nvrtc.*)
+                                                 --gtest_filter=-Threads.*:TracedProgram.*:All/CudaKernel.*:*Schedule.*:Nvrtc.*)
   set_tests_properties(braid_tests_on_null_cuda PROPERTIES ENVIRONMENT
                        "BRAID_COMPILE=sync;BRAID_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/kernel-cache;NULL_CUDA_DIR=${PROJECT_BINARY_DIR}/null_cuda")
 endif()

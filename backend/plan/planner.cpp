@@ -191,8 +191,7 @@ void PlanJob::finish() {
     trace_.collect_dims(dims);
     cause = update_history(dims);
     const Tape::Scope scope(result_->tape);
-    result_->plan =
-        make_plan(lower_trace(trace_, result_->pattern.symbolize(dims, result_->tape)), codegen_, options().target);
+    result_->plan = make_plan(lower_trace(trace_, result_->pattern.symbolize(dims, result_->tape)), codegen_);
   } catch (const BuildInterrupted&) {
     result_.reset(new GuardedPlan{std::move(result_->pattern)});
     return;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "lowering/options.h"
+#include "lowering/target_model.h"
 #include "lowering/tensorexpr/ir.h"
 
 namespace braid {
@@ -43,9 +44,8 @@ class Codegen {
  public:
   virtual ~Codegen() = default;
 
-  /// Whose roundings and thresholds its kernels get. Only a test lowers for another target than the one that it runs
-  /// on.
-  virtual TargetKind lowers_for(TargetKind running) const { return running; }
+  /// Whose roundings and costs its kernels get: by default, those of the target that it was registered for.
+  virtual const TargetModel& model() const { return *registered_model_; }
 
   /// A chance to rewrite the kernel before its parameters are fixed, such as by expanding intrinsics.
   virtual te::Kernel prepare(te::Kernel kernel) { return kernel; }
@@ -58,6 +58,10 @@ class Codegen {
   virtual bool wants_epilogues() const { return false; }
   /// Makes a graph's executables runnable, together. Returns how many kernels it had to compile.
   virtual size_t build(c10::ArrayRef<Executable*> /*executables*/) { return 0; }
+
+ private:
+  friend Codegen& find_codegen(const std::string& name, TargetKind target);
+  const TargetModel* registered_model_ = &cpu_model();
 };
 
 /// Returns true, so that it can initialise a static.

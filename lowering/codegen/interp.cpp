@@ -148,7 +148,10 @@ int64_t apply_integer(Op op, int64_t a, int64_t b) {
 
 template <class T>
 bool compare(Op op, T a, T b) {
-  return op == Op::Eq ? a == b : op == Op::Ne ? a != b : op == Op::Lt ? a < b : a <= b;
+  if (op == Op::Eq) return a == b;
+  if (op == Op::Ne) return a != b;
+  if (op == Op::Lt) return a < b;
+  return a <= b;
 }
 
 Number apply(Op op, DType type, Number a, Number b, Number c = {}) {
@@ -158,7 +161,9 @@ Number apply(Op op, DType type, Number a, Number b, Number c = {}) {
         apply_floating(op, static_cast<float>(a.real), static_cast<float>(b.real), static_cast<float>(c.real)));
   }
   const int64_t result = apply_integer(op, a.whole, b.whole);
-  return number(type == DType::Bool ? result & 1 : type == DType::Int ? static_cast<int32_t>(result) : result);
+  if (type == DType::Bool) return number(result & 1);
+  if (type == DType::Int) return number(int64_t{static_cast<int32_t>(result)});
+  return number(result);
 }
 
 Number convert(Number x, DType from, DType to) {

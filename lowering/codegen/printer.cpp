@@ -170,20 +170,6 @@ void Printer::compute(const std::vector<int>& roots) {
   }
 }
 
-std::vector<int> Printer::stored_values(bool inside_sweep) const {
-  std::vector<int> values;
-  for (const te::Store& store : kernel_.stores) {
-    if (kernel_.moves_along_reduced(kernel_.accesses[store.access]) == inside_sweep) values.push_back(store.value);
-  }
-  return values;
-}
-
-std::vector<int> Printer::sweep_roots(const te::Passes& passes, int sweep) const {
-  std::vector<int> roots = sweep == passes.count - 1 ? stored_values(true) : std::vector<int>();
-  for (const int id : passes.reductions(kernel_, sweep)) roots.push_back(kernel_.exprs[id].args[0]);
-  return roots;
-}
-
 void Printer::store(bool inside_sweep) {
   for (const te::Store& store : kernel_.stores) {
     const te::Access& access = kernel_.accesses[store.access];

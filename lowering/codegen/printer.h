@@ -10,9 +10,6 @@
 
 namespace braid {
 
-/// A long sum settles its running total after this many additions, so that its error does not grow with its length.
-constexpr int64_t kAdditionsPerSettling = 32;
-
 /// Spells a kernel's expressions as C++ statements on short vectors, for the CPU and for CUDA. The two preludes
 /// define the same names, and the caller writes the loops. The statements use:
 ///   i<axis>  the index of lane 0      lanes  how many lanes are real      p<access>  pointers
@@ -46,10 +43,6 @@ class Printer {
 
   /// Prints whatever the roots need that can be computed here, which hoists it out of the loops that follow.
   void compute(const std::vector<int>& roots);
-  /// The values stored inside the last sweep, or outside all of them.
-  std::vector<int> stored_values(bool inside_sweep) const;
-  /// What a sweep accumulates and stores.
-  std::vector<int> sweep_roots(const te::Passes& passes, int sweep) const;
   void store(bool inside_sweep);
 
   /// The pointer parameters, in the order of Launch::pointers.

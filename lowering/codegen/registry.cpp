@@ -23,6 +23,8 @@ Registry& registry() {
   return instance;
 }
 
+const TargetModel& model_of(TargetKind target) { return target == TargetKind::Cuda ? cuda_model() : cpu_model(); }
+
 }  // namespace
 
 bool register_codegen(const std::string& name, TargetKind target, std::function<std::unique_ptr<Codegen>()> make) {
@@ -39,11 +41,14 @@ Codegen& find_codegen(const std::string& name, TargetKind target) {
     if (entry.target != target) continue;
     known.push_back(entry_name);
     if (entry_name != name) continue;
-    if (!entry.instance) entry.instance = entry.make();
+    if (!entry.instance) {
+      entry.instance = entry.make();
+      entry.instance->registered_model_ = &model_of(target);
+    }
     return *entry.instance;
   }
-  TORCH_CHECK_VALUE(false, "braid: BRAID_CODEGEN is '", name, "'; valid values on the ",
-                    target == TargetKind::Cuda ? "cuda" : "cpu", " target: ", c10::Join(", ", known));
+  TORCH_CHECK_VALUE(false, "braid: BRAID_CODEGEN is '", name, "'; valid values on the ", model_of(target).name,
+                    " target: ", c10::Join(", ", known));
 }
 
 }  // namespace braid

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "lowering/options.h"
 #include "lowering/passes/passes.h"
 #include "lowering/tensorexpr/operators/operators.h"
 
@@ -34,7 +35,7 @@ Builtin builtin_for(const Operation& operation, const char* refusal) {
       operation.applies_relu};
 }
 
-const char* append_stages(const Operation& operation, Procedure& procedure, TargetKind target) {
+const char* append_stages(const Operation& operation, Procedure& procedure, const TargetModel& target) {
   if (operation.applies_relu) return "it is a library's matrix product, with a ReLU as its epilogue";
   const auto row = te::operator_table().find(operation.name);
   if (row == te::operator_table().end()) return "it has no fused form";
@@ -48,7 +49,7 @@ const char* append_stages(const Operation& operation, Procedure& procedure, Targ
 
 }  // namespace
 
-Procedure decompose(const Graph& graph, TargetKind target) {
+Procedure decompose(const Graph& graph, const TargetModel& target) {
   Procedure procedure(graph.buffers);
   for (const Operation& operation : graph.operations) {
     const char* refusal = append_stages(operation, procedure, target);

@@ -5,7 +5,7 @@
 
 namespace braid {
 
-void drop_dead_stores(Procedure& procedure, TargetKind /*target*/) {
+void drop_dead_stores(Procedure& procedure, const CostModel& /*costs*/) {
   std::vector<bool> needed;
   needed.reserve(procedure.buffers.size());
   for (const Buffer& buffer : procedure.buffers) needed.push_back(buffer.is_live);

@@ -10,16 +10,11 @@ namespace {
 
 using te::Kernel;
 
-/// Joining a kernel delays it, and keeps what it reads alive. This many builtins bound the delay.
-constexpr int kMaxBuiltinsCrossed = 6;
-constexpr int64_t kSmallKernelPoints = 1 << 14;
-constexpr size_t kMaxSiblingsTried = 4;
-
 /// A kernel stays open to later stages until a step that it cannot absorb has to come after it. Open kernels never
 /// depend on each other, so merging any of them cannot close a cycle.
 class Fuser {
  public:
-  Fuser(size_t buffers, TargetKind target) : target_(target), users_(buffers) {}
+  Fuser(size_t buffers, const CostModel& costs) : costs_(costs), users_(buffers) {}
 
   void add(Step step, size_t index) {
     const std::vector<size_t> before = predecessors(step);
@@ -84,19 +79,23 @@ class Fuser {
       const te::Access& access = stage.accesses[expr.payload];
       if (stage.footprint(access) < stage.points()) continue;
       const std::set<size_t>& users = users_[access.buffer];
-      std::copy_n(users.rbegin(), std::min(users.size(), kMaxSiblingsTried), std::back_inserter(found));
+      std::copy_n(users.rbegin(), std::min(users.size(), costs_.fusion.most_siblings_tried), std::back_inserter(found));
     }
     std::ranges::sort(found, std::greater());
     found.erase(std::unique(found.begin(), found.end()), found.end());
-    found.resize(std::min(found.size(), kMaxSiblingsTried));
+    found.resize(std::min(found.size(), costs_.fusion.most_siblings_tried));
     return found;
+  }
+
+  bool may_wait_longer(const Open& earlier) const {
+    if (earlier.kernel.points() <= costs_.fusion.small_kernel_points) return true;
+    return builtins_ - earlier.builtins_at_start <= costs_.fusion.most_builtins_crossed;
   }
 
   bool absorb(size_t id, Open& current) {
     const Open& earlier = open_.at(id);
-    if (builtins_ - earlier.builtins_at_start > kMaxBuiltinsCrossed && earlier.kernel.points() > kSmallKernelPoints)
-      return false;
-    std::optional<Kernel> merged = merge_kernels(earlier.kernel, current.kernel, target_);
+    if (!may_wait_longer(earlier)) return false;
+    std::optional<Kernel> merged = merge_kernels(earlier.kernel, current.kernel, costs_);
     if (!merged) return false;
     current = {std::move(*merged), std::min(earlier.builtins_at_start, current.builtins_at_start)};
     take(id);
@@ -113,7 +112,7 @@ class Fuser {
 
   void close(size_t id) { closed_.emplace_back(id, take(id)); }
 
-  TargetKind target_;
+  const CostModel& costs_;
   int builtins_ = 0;
   /// Keyed by the index of the kernel's last stage.
   std::map<size_t, Open> open_;
@@ -123,8 +122,8 @@ class Fuser {
 
 }  // namespace
 
-void fuse_stages(Procedure& procedure, TargetKind target) {
-  Fuser fuser(procedure.buffers.size(), target);
+void fuse_stages(Procedure& procedure, const CostModel& costs) {
+  Fuser fuser(procedure.buffers.size(), costs);
   for (size_t index = 0; index < procedure.steps.size(); ++index) fuser.add(std::move(procedure.steps[index]), index);
   procedure.steps = fuser.finish();
 }

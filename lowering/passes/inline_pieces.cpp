@@ -13,17 +13,16 @@ using te::Kernel;
 /// Kernels that stand for one step: all their loads come before any of their stores.
 using Parts = std::vector<Kernel>;
 
-constexpr size_t kMaxPieces = 16;
-constexpr size_t kMaxParts = 27;
-/// Bounds the code that cutting a reader repeats.
-constexpr size_t kMaxRepeatedExprs = 1200;
-
 const Access& destination_of(const Kernel& stage) { return stage.accesses[stage.stores[0].access]; }
 
 /// The buffer as a dense array with a dimension for each stride that the pieces or the load use.
+///
+/// Take y = cat([a, b], 1), where a is 4 x 2 and b is 4 x 3. Both pieces store with strides 5 and 1, at offsets 0
+/// and 2. So even if the load walks y's 20 elements as one axis, the grid is 4 x 5, and b starts at its column 2.
 struct Grid {
   Grid(const Parts& pieces, const Access& load, Sym bytes) : store{load.buffer, load.dtype, 0, {}} {
-    std::map<int64_t, Sym> strides{{1, 1}};
+    // 1. Collect the distinct strides, largest first.
+    std::map<int64_t, Sym, std::greater<>> strides{{1, 1}};
     const auto add = [&](const Access& access) {
       for (const Sym& stride : access.strides) {
         if (stride.hint() > 0) strides.emplace(stride.hint(), stride);
@@ -31,27 +30,47 @@ struct Grid {
     };
     for (const Kernel& piece : pieces) add(destination_of(piece));
     add(load);
+
+    // 2. Each that divides the one before makes a dimension. The first divides the whole buffer.
     Sym span = bytes / static_cast<int64_t>(c10::elementSize(load.dtype));
-    for (auto entry = strides.rbegin(); entry != strides.rend(); ++entry) {
-      if (span.hint() % entry->first != 0) continue;
-      axes.push_back({span / entry->second});
-      store.strides.push_back(span = entry->second);
+    for (const auto& [hint, stride] : strides) {
+      if (span.hint() % hint != 0) continue;
+      axes.push_back({span / stride});
+      store.strides.push_back(stride);
+      span = stride;
     }
   }
+
+  /// The index along one dimension at which a piece starts.
+  Sym start_of(const Kernel& piece, size_t dim) const {
+    return destination_of(piece).offset / store.strides[dim] % axes[dim].size;
+  }
+
+  /// A loop nest that would store the whole buffer.
   std::vector<te::Axis> axes;
   Access store;
 };
 
 /// Cuts the reader in two where its load enters another piece. Any cut is valid; this only looks for a useful one.
+///
+/// With the grid above, take a reader of y[:, 1:]. Its axis j < 4 is at column 1 + j, and b starts at column 2. So the
+/// seam is at j = 1, which leaves one part that reads only a, and one that reads only b.
 Parts cut_at_seam(Kernel reader, size_t load, const Parts& pieces, Sym bytes) {
+  // 1. Find where in the grid the load is at each point of the reader.
   const Grid grid(pieces, reader.accesses[load], bytes);
   const auto maps = trace_back(grid.axes, grid.store, reader, load);
-  for (size_t dim = 0; maps && dim < maps->size(); ++dim) {
+  if (!maps) return {};
+  for (size_t dim = 0; dim < maps->size(); ++dim) {
+    // 2. Find an axis of the reader that walks this dimension one index at a time.
     const IndexMap& map = (*maps)[dim];
-    const auto axis = static_cast<size_t>(std::ranges::find(map.steps, 1, &Sym::hint) - map.steps.begin());
-    for (size_t k = 0; axis < map.steps.size() && k < pieces.size(); ++k) {
-      const Sym size = reader.axes[axis].size;
-      const Sym seam = destination_of(pieces[k]).offset / grid.store.strides[dim] % grid.axes[dim].size - map.base;
+    const auto unit_step = std::ranges::find(map.steps, 1, &Sym::hint);
+    if (unit_step == map.steps.end()) continue;
+    const auto axis = static_cast<size_t>(unit_step - map.steps.begin());
+    const Sym size = reader.axes[axis].size;
+
+    // 3. Cut it at the first piece that starts strictly inside it. The hint comes first, so a miss leaves no guard.
+    for (const Kernel& piece : pieces) {
+      const Sym seam = grid.start_of(piece, dim) - map.base;
       if (seam.hint() < size.hint() && at_most(1, seam) && at_most(seam + 1, size))
         return {te::slice_axis(reader, axis, 0, seam), te::slice_axis(reader, axis, seam, size - seam)};
     }
@@ -60,10 +79,10 @@ Parts cut_at_seam(Kernel reader, size_t load, const Parts& pieces, Sym bytes) {
 }
 
 /// The reader, cut until each load of the pieces' buffer lies in one piece and has become that piece's formula.
-std::optional<Parts> substitute_pieces(Parts waiting, const Parts& pieces, Sym bytes) {
+std::optional<Parts> substitute_pieces(Parts waiting, const Parts& pieces, Sym bytes, const CostModel& costs) {
   Parts done;
   while (!waiting.empty()) {
-    if (waiting.size() + done.size() > kMaxParts) return std::nullopt;
+    if (waiting.size() + done.size() > costs.pieces.most_parts) return std::nullopt;
     Kernel reader = std::move(waiting.back());
     waiting.pop_back();
     const std::optional<size_t> load = find_access(reader, destination_of(pieces[0]).buffer);
@@ -72,18 +91,22 @@ std::optional<Parts> substitute_pieces(Parts waiting, const Parts& pieces, Sym b
       continue;
     }
     std::optional<Kernel> whole;
-    for (size_t k = 0; !whole && k < pieces.size(); ++k) whole = substitute(pieces[k], reader, *load);
-    const Parts next = whole ? Parts{std::move(*whole)} : cut_at_seam(std::move(reader), *load, pieces, bytes);
-    if (next.empty()) return std::nullopt;
-    waiting.insert(waiting.end(), next.begin(), next.end());
+    for (size_t k = 0; !whole && k < pieces.size(); ++k) whole = substitute(pieces[k], reader, *load, costs);
+    if (whole) {
+      waiting.push_back(std::move(*whole));
+      continue;
+    }
+    const Parts halves = cut_at_seam(std::move(reader), *load, pieces, bytes);
+    if (halves.empty()) return std::nullopt;
+    waiting.insert(waiting.end(), halves.begin(), halves.end());
   }
   return done;
 }
 
 class PieceInliner {
  public:
-  PieceInliner(Procedure& procedure, TargetKind target)
-      : procedure_(procedure), users_(procedure), large_bytes_(target == TargetKind::Cuda ? 8 << 20 : 256 << 10) {}
+  PieceInliner(Procedure& procedure, const CostModel& costs)
+      : procedure_(procedure), costs_(costs), users_(procedure) {}
 
   /// Acts when the step is the last to write a buffer that is written in pieces.
   void inline_step(size_t index) {
@@ -96,17 +119,17 @@ class PieceInliner {
       return;
     }
     const Parts pieces = pieces_of(buffer);
-    if (pieces.empty() || pieces.size() > kMaxPieces || !pays(buffer, pieces)) return;
+    if (pieces.empty() || pieces.size() > costs_.pieces.most_pieces || !pays(buffer, pieces)) return;
     std::map<size_t, Parts> results;
     int64_t added_kernels = -std::ssize(pieces);
     for (const size_t reader : readers) {
       const Parts before = parts_of(reader);
-      std::optional<Parts> parts = substitute_pieces(before, pieces, procedure_.buffers[buffer].bytes);
-      if (!parts || parts->size() * parts->front().exprs.size() > kMaxRepeatedExprs) return;
+      std::optional<Parts> parts = substitute_pieces(before, pieces, procedure_.buffers[buffer].bytes, costs_);
+      if (!parts || parts->size() * parts->front().exprs.size() > costs_.pieces.most_repeated_exprs) return;
       added_kernels += std::ssize(*parts) - std::ssize(before);
       results.emplace(reader, std::move(*parts));
     }
-    if (added_kernels > 0 && procedure_.buffers[buffer].bytes.hint() < large_bytes_) return;
+    if (added_kernels > 0 && procedure_.buffers[buffer].bytes.hint() < costs_.pieces.bytes_worth_more_kernels) return;
     for (auto& [reader, parts] : results) rewritten_[reader] = std::move(parts);
   }
 
@@ -176,24 +199,25 @@ class PieceInliner {
         }
       }
     }
-    return evaluated_bytes <= procedure_.buffers[buffer].bytes.hint() ||
-           std::ranges::all_of(pieces, [](const Kernel& piece) {
-             const ProducerCost cost(piece);
-             return cost.loads <= 1 && cost.compute <= 10;
-           });
+    const bool repeats_nothing = evaluated_bytes <= procedure_.buffers[buffer].bytes.hint();
+    return repeats_nothing || std::ranges::all_of(pieces, [&](const Kernel& piece) { return is_cheap(piece); });
+  }
+
+  bool is_cheap(const Kernel& piece) const {
+    const ProducerCost cost(piece, costs_);
+    return cost.loads <= costs_.pieces.cheap_loads && cost.compute <= costs_.pieces.cheap_compute;
   }
 
   Procedure& procedure_;
+  const CostModel& costs_;
   BufferUsers users_;
-  /// From this size on, saving a trip through memory is worth more launches.
-  int64_t large_bytes_;
   std::map<size_t, Parts> rewritten_;
 };
 
 }  // namespace
 
-void inline_pieces(Procedure& procedure, TargetKind target) {
-  PieceInliner inliner(procedure, target);
+void inline_pieces(Procedure& procedure, const CostModel& costs) {
+  PieceInliner inliner(procedure, costs);
   for (size_t index = 0; index < procedure.steps.size(); ++index) inliner.inline_step(index);
   inliner.finish();
 }

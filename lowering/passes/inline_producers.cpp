@@ -12,17 +12,19 @@ using te::Access;
 using te::Kernel;
 
 /// The consumer with every load of the producer's buffer replaced.
-std::optional<Kernel> substitute_all(const Kernel& producer, std::optional<Kernel> consumer) {
+std::optional<Kernel> substitute_all(const Kernel& producer, std::optional<Kernel> consumer, const CostModel& costs) {
   const int buffer = producer.accesses[producer.stores[0].access].buffer;
-  while (const std::optional<size_t> load = consumer ? find_access(*consumer, buffer) : std::nullopt)
-    consumer = substitute(producer, std::move(*consumer), *load);
+  while (consumer) {
+    const std::optional<size_t> load = find_access(*consumer, buffer);
+    if (!load) break;
+    consumer = substitute(producer, std::move(*consumer), *load, costs);
+  }
   return consumer;
 }
 
 class Inliner {
  public:
-  Inliner(Procedure& procedure, TargetKind target)
-      : procedure_(procedure), recompute_limit_(target == TargetKind::Cuda ? 100 : 36), users_(procedure) {
+  Inliner(Procedure& procedure, const CostModel& costs) : procedure_(procedure), costs_(costs), users_(procedure) {
     size_t builtins = 0;
     for (size_t index = 0; index < procedure.steps.size(); ++index) {
       builtins += std::holds_alternative<Builtin>(procedure.steps[index]) ? 1 : 0;
@@ -40,15 +42,15 @@ class Inliner {
         readers[0] <= index || !procedure_.covers(*producer, producer->stores[0])) {
       return;
     }
-    const ProducerCost cost(*producer);
-    const bool is_free = cost.loads == 0 && cost.compute <= 4;
+    const ProducerCost cost(*producer, costs_);
+    const bool is_free = cost.loads == 0 && cost.compute <= costs_.inlining.free_compute;
     if (!is_free && (procedure_.buffers[buffer].is_live || !pays(index, buffer, cost))) return;
     std::vector<std::pair<size_t, Kernel>> rewritten;
     for (const size_t reader : readers) {
       const auto* consumer = std::get_if<Kernel>(&procedure_.steps[reader]);
       std::optional<Kernel> result;
       if (consumer != nullptr && !users_.sources_change(*producer, index, reader))
-        result = substitute_all(*producer, *consumer);
+        result = substitute_all(*producer, *consumer, costs_);
       if (result) rewritten.emplace_back(reader, std::move(*result));
       if (!result && !is_free) return;
     }
@@ -56,41 +58,70 @@ class Inliner {
   }
 
  private:
-  bool pays(size_t index, int buffer, const ProducerCost& cost) const {
+  /// How the readers of a buffer would evaluate its producer.
+  struct Demand {
     int64_t evaluated_bytes = 0;
+    /// Some reader would evaluate one element at many points.
     bool is_broadcast = false;
-    // Readers at one offset tend to merge and share an evaluation. Those of a stencil cannot.
+    /// Readers at one offset tend to merge and share an evaluation. Those of a stencil cannot.
     std::set<int64_t> offsets;
+  };
+
+  /// Nothing if a reader is not a kernel.
+  std::optional<Demand> demand_for(int buffer) const {
+    Demand demand;
     for (const size_t reader : users_.readers[buffer]) {
       const auto* consumer = std::get_if<Kernel>(&procedure_.steps[reader]);
-      if (consumer == nullptr) return false;
+      if (consumer == nullptr) return std::nullopt;
       for (const Access& access : consumer->accesses) {
         if (access.buffer != buffer) continue;
-        offsets.insert(access.offset.hint());
-        evaluated_bytes += consumer->footprint(access);
+        demand.offsets.insert(access.offset.hint());
+        demand.evaluated_bytes += consumer->footprint(access);
         for (size_t axis = 0; axis < consumer->axes.size(); ++axis) {
           // A tiny axis is unrolled later, and its copies then share one evaluation.
-          is_broadcast = is_broadcast || (!access.moves_along(axis) && !te::is_tiny(consumer->axes[axis]));
+          if (!access.moves_along(axis) && !te::is_tiny(consumer->axes[axis], costs_)) demand.is_broadcast = true;
         }
       }
     }
-    if (is_broadcast)
-      return (cost.loads == 1 && cost.compute <= 2) || (4 * cost.read_bytes <= cost.own_bytes && cost.compute <= 8);
-    if (evaluated_bytes > cost.own_bytes)
-      return cost.is_light() && cost.compute * std::max<int64_t>(std::ssize(offsets) - 1, 1) <= recompute_limit_;
-    return cost.is_light() || builtins_so_far_[users_.readers[buffer].back()] - builtins_so_far_[index] <= 1;
+    return demand;
+  }
+
+  bool pays(size_t index, int buffer, const ProducerCost& cost) const {
+    const std::optional<Demand> demand = demand_for(buffer);
+    if (!demand) return false;
+    if (demand->is_broadcast) return pays_under_broadcast(cost);
+    if (demand->evaluated_bytes > cost.own_bytes) return pays_to_repeat(cost, *demand);
+    return is_light(cost) || is_read_soon(index, buffer);
+  }
+
+  bool pays_under_broadcast(const ProducerCost& cost) const {
+    const CostModel::Inlining& limits = costs_.inlining;
+    if (cost.loads == 1 && cost.compute <= limits.broadcast_compute_with_one_load) return true;
+    return cost.reads_at_most(limits.small_reads) && cost.compute <= limits.broadcast_compute_with_small_reads;
+  }
+
+  bool pays_to_repeat(const ProducerCost& cost, const Demand& demand) const {
+    const int64_t further_evaluations = std::max<int64_t>(std::ssize(demand.offsets) - 1, 1);
+    return is_light(cost) && cost.compute * further_evaluations <= costs_.inlining.most_recompute;
+  }
+
+  bool is_light(const ProducerCost& cost) const { return cost.reads_at_most(costs_.inlining.light_reads); }
+
+  bool is_read_soon(size_t index, int buffer) const {
+    const size_t builtins_crossed = builtins_so_far_[users_.readers[buffer].back()] - builtins_so_far_[index];
+    return builtins_crossed <= costs_.inlining.most_builtins_crossed_if_heavy;
   }
 
   Procedure& procedure_;
-  int recompute_limit_;
+  const CostModel& costs_;
   BufferUsers users_;
   std::vector<size_t> builtins_so_far_;
 };
 
 }  // namespace
 
-void inline_producers(Procedure& procedure, TargetKind target) {
-  Inliner inliner(procedure, target);
+void inline_producers(Procedure& procedure, const CostModel& costs) {
+  Inliner inliner(procedure, costs);
   for (size_t index = 0; index < procedure.steps.size(); ++index) inliner.inline_step(index);
 }
 

@@ -12,101 +12,136 @@ namespace {
 using te::Access;
 using te::Kernel;
 
-constexpr size_t kMaxMergedExprs = 400;
-constexpr size_t kMaxMergedAccesses = 40;
+/// One of the two kernels that are being aligned.
+struct AlignedKernel {
+  std::vector<int> unpaired() const {
+    std::vector<int> axes;
+    for (int axis = 0; axis < std::ssize(kernel.axes); ++axis) {
+      if (std::ranges::count(paired, axis) == 0) axes.push_back(axis);
+    }
+    return axes;
+  }
+
+  /// The unpaired axis along which the access moves with the smallest stride, or -1.
+  int finest_unpaired(size_t access_index) const {
+    const Access& access = kernel.accesses[access_index];
+    int finest = -1;
+    for (const int axis : unpaired()) {
+      if (!access.moves_along(axis)) continue;
+      if (finest < 0 || access.strides[axis].hint() < access.strides[finest].hint()) finest = axis;
+    }
+    return finest;
+  }
+
+  /// Whether the unpaired axes are exactly the reduced ones.
+  bool has_only_its_sweep_left() const {
+    const std::vector<int> axes = unpaired();
+    return std::ranges::count(kernel.axes, true, &te::Axis::reduced) == std::ssize(axes) &&
+           std::ranges::all_of(axes, [&](int axis) { return kernel.axes[axis].reduced; });
+  }
+
+  /// Leaves `size` iterations in the axis, if it can. The rest become a new, unpaired axis.
+  bool shorten(int axis, Sym size) {
+    if (size.hint() == 1 || !divides(size, kernel.axes[axis].size)) return false;
+    te::split_axis(kernel, axis, size);
+    return true;
+  }
+
+  Kernel& kernel;
+  /// The k-th is the partner of the other kernel's k-th.
+  std::vector<int> paired = {};
+};
 
 /// Pairs the axes of two kernels, splitting them until the partners have equal sizes. Any such pairing is a valid
 /// loop nest; following shared accesses finds the one in which both kernels touch the same element at the same point.
+///
+/// Take y = exp(x) on a 6 x 8 matrix, and then the sums of y's rows:
+///
+///     first:  for i < 48:               y[i] = exp(x[i])
+///     second: for r < 6, reduce c < 8:  s[r] += y[8r + c]
+///
+/// 1. `follow` walks the two accesses to y from the smallest stride up. Both i and c have stride 1, so i is split into
+///    8 iterations, which pair with c, and a new axis of 6. That has stride 8, as r has, so those two pair as well.
+/// 2. `complete` finds nothing left over.
+/// 3. `unite` marks c's partner as reduced. The first kernel now has the loops of both.
 class Alignment {
  public:
-  Alignment(Kernel& first, Kernel& second) : first_(first), second_(second) {}
+  Alignment(Kernel& first, Kernel& second) : first_{first}, second_{second} {}
 
+  /// Pairs axes for as long as the two accesses move alike along them.
   void follow(size_t first_access, size_t second_access) {
     for (;;) {
-      const int a = finest_unpaired(true, first_access);
-      const int b = finest_unpaired(false, second_access);
+      const int a = first_.finest_unpaired(first_access);
+      const int b = second_.finest_unpaired(second_access);
       if (a < 0 || b < 0) return;
-      if (first_.accesses[first_access].strides[a].hint() != second_.accesses[second_access].strides[b].hint()) return;
-      if (!pair(a, b)) return;
+      const int64_t first_stride = first_.kernel.accesses[first_access].strides[a].hint();
+      const int64_t second_stride = second_.kernel.accesses[second_access].strides[b].hint();
+      if (first_stride != second_stride || !pair(a, b)) return;
     }
   }
 
   /// Pairs what is left, unless that is exactly one kernel's reduced axes, which the other then stays outside of.
+  /// Returns whether the kernels have a common loop nest.
   bool complete() {
     for (;;) {
-      const std::vector<int> a = unpaired(true);
-      const std::vector<int> b = unpaired(false);
+      const std::vector<int> a = first_.unpaired();
+      const std::vector<int> b = second_.unpaired();
       if (a.empty() && b.empty()) return agree_on_reductions();
-      if (a.empty()) return !first_.reduces() && are_the_reduced_axes(second_, b);
-      if (b.empty()) return !second_.reduces() && are_the_reduced_axes(first_, a);
-      if (a.size() > 1 || b.size() > 1 || !pair(a[0], b[0])) return false;
+      if (a.empty()) return !first_.kernel.reduces() && second_.has_only_its_sweep_left();
+      if (b.empty()) return !second_.kernel.reduces() && first_.has_only_its_sweep_left();
+      const bool is_ambiguous = a.size() > 1 || b.size() > 1;
+      if (is_ambiguous || !pair(a[0], b[0])) return false;
     }
   }
 
   /// Gives the first kernel all the axes, and returns the place of each of the second's among them.
   std::vector<size_t> unite() {
-    std::vector<size_t> places(second_.axes.size());
-    for (const auto& [a, b] : pairs_) {
+    Kernel& united = first_.kernel;
+    const std::vector<te::Axis>& joining = second_.kernel.axes;
+    std::vector<size_t> places(joining.size());
+    for (size_t k = 0; k < first_.paired.size(); ++k) {
+      const int a = first_.paired[k];
+      const int b = second_.paired[k];
       places[b] = a;
-      first_.axes[a].reduced = first_.axes[a].reduced || second_.axes[b].reduced;
+      if (joining[b].reduced) united.axes[a].reduced = true;
     }
-    for (const int b : unpaired(false)) {
-      places[b] = first_.axes.size();
-      first_.axes.push_back(second_.axes[b]);
-      for (Access& access : first_.accesses) access.strides.emplace_back(0);
+    for (const int b : second_.unpaired()) {
+      places[b] = united.axes.size();
+      united.axes.push_back(joining[b]);
+      for (Access& access : united.accesses) access.strides.emplace_back(0);
     }
     return places;
   }
 
  private:
-  std::vector<int> unpaired(bool of_first) const {
-    std::vector<int> axes;
-    for (int axis = 0; axis < std::ssize((of_first ? first_ : second_).axes); ++axis) {
-      const auto holds = [&](const std::pair<int, int>& pair) { return (of_first ? pair.first : pair.second) == axis; };
-      if (std::ranges::none_of(pairs_, holds)) axes.push_back(axis);
-    }
-    return axes;
-  }
-
-  int finest_unpaired(bool of_first, size_t access_index) const {
-    const Access& access = (of_first ? first_ : second_).accesses[access_index];
-    int finest = -1;
-    for (const int axis : unpaired(of_first)) {
-      if (access.moves_along(axis) && (finest < 0 || access.strides[axis].hint() < access.strides[finest].hint()))
-        finest = axis;
-    }
-    return finest;
-  }
-
   bool pair(int a, int b) {
-    const Sym first_size = first_.axes[a].size;
-    const Sym second_size = second_.axes[b].size;
-    if (!same(first_size, second_size)) {
-      const bool split_first = first_size.hint() > second_size.hint();
-      const Sym inner = split_first ? second_size : first_size;
-      if (inner.hint() == 1 || !divides(inner, split_first ? first_size : second_size)) return false;
-      te::split_axis(split_first ? first_ : second_, split_first ? a : b, inner);
-    } else if (second_size.is_constant()) {
-      first_.axes[a].size = second_size;
-    }
-    pairs_.emplace_back(a, b);
+    if (!make_sizes_equal(a, b)) return false;
+    first_.paired.push_back(a);
+    second_.paired.push_back(b);
     return true;
   }
 
+  bool make_sizes_equal(int a, int b) {
+    const Sym first_size = first_.kernel.axes[a].size;
+    const Sym second_size = second_.kernel.axes[b].size;
+    if (same(first_size, second_size)) {
+      // The first kernel's size is the one that stays, and a constant makes better code than a symbol.
+      if (second_size.is_constant()) first_.kernel.axes[a].size = second_size;
+      return true;
+    }
+    if (first_size.hint() > second_size.hint()) return first_.shorten(a, second_size);
+    return second_.shorten(b, first_size);
+  }
+
+  /// A kernel's reductions all fold the same axes.
   bool agree_on_reductions() const {
-    return !first_.reduces() || !second_.reduces() || std::ranges::all_of(pairs_, [&](const auto& pair) {
-      return first_.axes[pair.first].reduced == second_.axes[pair.second].reduced;
+    if (!first_.kernel.reduces() || !second_.kernel.reduces()) return true;
+    return std::ranges::equal(first_.paired, second_.paired, [&](int a, int b) {
+      return first_.kernel.axes[a].reduced == second_.kernel.axes[b].reduced;
     });
   }
 
-  static bool are_the_reduced_axes(const Kernel& kernel, const std::vector<int>& axes) {
-    return std::ranges::count(kernel.axes, true, &te::Axis::reduced) == std::ssize(axes) &&
-           std::ranges::all_of(axes, [&](int axis) { return kernel.axes[axis].reduced; });
-  }
-
-  Kernel& first_;
-  Kernel& second_;
-  std::vector<std::pair<int, int>> pairs_;
+  AlignedKernel first_, second_;
 };
 
 /// Accesses of the two kernels to one buffer: first those that must coincide, then the largest.
@@ -133,21 +168,40 @@ bool is_piece(const Kernel& kernel, size_t access) {
 }
 
 /// A kernel with several sweeps keeps each row on one thread or block, so it needs many rows or little work.
-bool can_sweep_again(const Kernel& kernel, TargetKind target) {
-  const bool on_cuda = target == TargetKind::Cuda;
-  if (decide_at_most(kernel.count(true) * kernel.count(false), on_cuda ? 1 << 14 : 1 << 11)) return true;
-  if (!te::reduces_rows(kernel)) return false;
-  return decide_at_most(kernel.count(true), 1 << 14) || !decide_at_most(kernel.count(false), on_cuda ? 127 : 7);
+bool can_sweep_again(const Kernel& kernel, const CostModel& costs) {
+  const Sym rows = kernel.count(false);
+  const Sym row_length = kernel.count(true);
+  if (decide_at_most(row_length * rows, costs.merging.points_swept_serially)) return true;
+  if (!te::reduces_rows(kernel, costs)) return false;
+  return decide_at_most(row_length, costs.merging.longest_swept_row) ||
+         decide_at_most(costs.merging.fewest_long_rows, rows);
+}
+
+/// Whether a reduction's lanes run along what it reduces or across it.
+enum class SweepDirection : uint8_t { None, Rows, Columns };
+
+SweepDirection sweep_direction(const Kernel& kernel, const CostModel& costs) {
+  if (!kernel.reduces()) return SweepDirection::None;
+  return te::reduces_rows(kernel, costs) ? SweepDirection::Rows : SweepDirection::Columns;
+}
+
+/// `apart` has the directions of the two kernels before they were merged.
+bool is_worth_merging(const Kernel& merged, const std::array<SweepDirection, 2>& apart, const CostModel& costs) {
+  if (merged.exprs.size() > costs.merging.most_exprs) return false;
+  if (merged.accesses.size() > costs.merging.most_accesses) return false;
+  if (te::Passes(merged).count > 1 && !can_sweep_again(merged, costs)) return false;
+  const SweepDirection abandoned = te::reduces_rows(merged, costs) ? SweepDirection::Columns : SweepDirection::Rows;
+  const bool turns_a_reduction = std::ranges::count(apart, abandoned) > 0;
+  return !turns_a_reduction || merged.points() <= costs.merging.most_points_turned;
 }
 
 }  // namespace
 
-std::optional<Kernel> merge_kernels(Kernel first, Kernel second, TargetKind target) {
+std::optional<Kernel> merge_kernels(Kernel first, Kernel second, const CostModel& costs) {
   const auto links = links_between(first, second);
-  const bool first_rows = te::reduces_rows(first);
-  const bool second_rows = te::reduces_rows(second);
-  const bool first_reduces = first.reduces();
-  const bool second_reduces = second.reduces();
+  const std::array directions{sweep_direction(first, costs), sweep_direction(second, costs)};
+
+  // 1. Find a common loop nest.
   Alignment alignment(first, second);
   for (const auto& [a, b] : links) alignment.follow(a, b);
   if (!alignment.complete()) return std::nullopt;
@@ -158,6 +212,7 @@ std::optional<Kernel> merge_kernels(Kernel first, Kernel second, TargetKind targ
     return moved;
   };
 
+  // 2. Where one kernel writes a buffer that the other uses, each point must touch one element in both.
   for (const auto& [a, b] : links) {
     const bool ordered = first.is_stored(static_cast<int>(a)) || second.is_stored(static_cast<int>(b));
     if (ordered && !(is_piece(first, a) && is_piece(second, b)) &&
@@ -165,6 +220,8 @@ std::optional<Kernel> merge_kernels(Kernel first, Kernel second, TargetKind targ
       return std::nullopt;
     }
   }
+
+  // 3. Append the second kernel. What the first stores reaches it in registers.
   const std::vector<te::Store> earlier_stores = first.stores;
   const auto forward = [&](const te::Expr& expr) -> std::optional<int> {
     if (expr.op != te::Op::Load) return std::nullopt;
@@ -174,12 +231,7 @@ std::optional<Kernel> merge_kernels(Kernel first, Kernel second, TargetKind targ
   te::Import{remap, forward}.stores(first, second);
   merge_positions(first, second);
   Kernel merged = te::normalize(first);
-
-  if (merged.exprs.size() > kMaxMergedExprs || merged.accesses.size() > kMaxMergedAccesses) return std::nullopt;
-  if (te::Passes(merged).count > 1 && !can_sweep_again(merged, target)) return std::nullopt;
-  const bool rows = te::reduces_rows(merged);
-  const bool turns_a_reduction = (first_reduces && first_rows != rows) || (second_reduces && second_rows != rows);
-  if (turns_a_reduction && merged.points() > 1 << 12) return std::nullopt;
+  if (!is_worth_merging(merged, directions, costs)) return std::nullopt;
   return merged;
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "lowering/options.h"
 #include "lowering/passes/procedure.h"
+#include "lowering/target_model.h"
 
 /// lowering/plan/plan.cpp lists these in order. Each keeps the final contents of every live buffer.
 namespace braid {
@@ -14,32 +14,32 @@ void merge_duplicates(Graph& graph);
 void attach_epilogues(Graph& graph);
 
 /// Turns each operation that has a row in the operator table into stages, and every other into a builtin.
-Procedure decompose(const Graph& graph, TargetKind target);
+Procedure decompose(const Graph& graph, const TargetModel& target);
 
 /// Gives a new buffer to each stage that replaces the whole of a buffer made in this graph, so that in-place chains
 /// on temporaries can be inlined. Inputs keep their buffers: parameters are updated where they are.
-void rename_overwrites(Procedure& procedure, TargetKind target);
+void rename_overwrites(Procedure& procedure, const CostModel& costs);
 
 /// Removes stores that nothing reads, and kernels that are left without any.
-void drop_dead_stores(Procedure& procedure, TargetKind target);
+void drop_dead_stores(Procedure& procedure, const CostModel& costs);
 
 /// Computes a pointwise stage inside its readers where that is cheaper than a trip through memory.
 /// Assumes: one store for each kernel.
-void inline_producers(Procedure& procedure, TargetKind target);
+void inline_producers(Procedure& procedure, const CostModel& costs);
 
 /// Does the same for a buffer that is written in pieces, as by cat, roll and pad. Its readers are cut at the seams, so
 /// that no kernel needs a mask. Assumes: one store for each kernel.
-void inline_pieces(Procedure& procedure, TargetKind target);
+void inline_pieces(Procedure& procedure, const CostModel& costs);
 
 /// Assumes: one store for each kernel.
 /// Guarantees: a kernel reads a buffer that it writes only at the very elements that it writes.
-void separate_overlaps(Procedure& procedure, TargetKind target);
+void separate_overlaps(Procedure& procedure, const CostModel& costs);
 
 /// Merges stages that can share a loop nest, passing values between them in registers.
-void fuse_stages(Procedure& procedure, TargetKind target);
+void fuse_stages(Procedure& procedure, const CostModel& costs);
 
 /// Copies a small operand that a kernel reads many times with a stride between its lanes, as in pairwise distances, so
 /// that the lanes are adjacent.
-void repack_operands(Procedure& procedure, TargetKind target);
+void repack_operands(Procedure& procedure, const CostModel& costs);
 
 }  // namespace braid

@@ -2,7 +2,7 @@
 
 namespace braid {
 
-void rename_overwrites(Procedure& procedure, TargetKind /*target*/) {
+void rename_overwrites(Procedure& procedure, const CostModel& /*costs*/) {
   Renaming renaming(procedure);
   std::vector<bool> written(procedure.buffers.size());
   for (Step& step : procedure.steps) {

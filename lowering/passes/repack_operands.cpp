@@ -7,14 +7,11 @@
 namespace braid {
 namespace {
 
-constexpr int64_t kFewestPointsToRepack = 1 << 17;
-constexpr int64_t kFewestReuses = 16;
-
-bool is_worth_repacking(const te::Kernel& kernel, int index, int lanes) {
+bool is_worth_repacking(const te::Kernel& kernel, int index, int lanes, const CostModel& costs) {
   const te::Access& access = kernel.accesses[index];
   if (access.buffer < 0 || access.is_gathered() || kernel.is_stored(index)) return false;
   if (!access.moves_along(lanes) || access.strides[lanes].hint() == 1) return false;
-  return kernel.footprint(access) * kFewestReuses <=
+  return kernel.footprint(access) * costs.repacking.fewest_reuses <=
          kernel.points() * static_cast<int64_t>(c10::elementSize(access.dtype));
 }
 
@@ -36,19 +33,19 @@ te::Kernel repack(te::Kernel& kernel, te::Access& access, size_t lanes, Procedur
 
 }  // namespace
 
-void repack_operands(Procedure& procedure, TargetKind target) {
+void repack_operands(Procedure& procedure, const CostModel& costs) {
   std::vector<Step> steps;
   for (Step& step : procedure.steps) {
     auto* kernel = std::get_if<te::Kernel>(&step);
-    if (kernel != nullptr && kernel->points() >= kFewestPointsToRepack && kernel->axes.size() > 1) {
-      *kernel = te::order_loops(std::move(*kernel));
-      const int lanes = te::lane_axis_of(*kernel);
+    if (kernel != nullptr && kernel->points() >= costs.repacking.fewest_points && kernel->axes.size() > 1) {
+      *kernel = te::order_loops(std::move(*kernel), costs);
+      const int lanes = te::lane_axis_of(*kernel, costs);
       const size_t first_copy = steps.size();
       for (int index = 0; index < std::ssize(kernel->accesses); ++index) {
-        if (!is_worth_repacking(*kernel, index, lanes)) continue;
+        if (!is_worth_repacking(*kernel, index, lanes, costs)) continue;
         te::Kernel copy = repack(*kernel, kernel->accesses[index], lanes, procedure);
         std::optional<te::Kernel> both;
-        if (steps.size() > first_copy) both = merge_kernels(std::get<te::Kernel>(steps.back()), copy, target);
+        if (steps.size() > first_copy) both = merge_kernels(std::get<te::Kernel>(steps.back()), copy, costs);
         if (both) steps.pop_back();
         steps.emplace_back(std::move(both).value_or(std::move(copy)));
       }

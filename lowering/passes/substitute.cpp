@@ -11,10 +11,7 @@ namespace {
 using te::Access;
 using te::Kernel;
 
-constexpr size_t kMaxInlinedExprs = 256;
-constexpr size_t kMaxInlinedAccesses = 32;
-constexpr int kStridedLoadCost = 8;
-
+/// Restates an access of the producer over the consumer's axes.
 Access compose(const Access& access, const std::vector<IndexMap>& maps, size_t rank) {
   Access result{access.buffer, access.dtype, access.offset, Syms(rank), access.gather_step};
   for (size_t source = 0; source < maps.size(); ++source) {
@@ -26,6 +23,7 @@ Access compose(const Access& access, const std::vector<IndexMap>& maps, size_t r
   return result;
 }
 
+/// Whether the map gives an index in [0, size) at every point of the consumer.
 bool stays_within(const IndexMap& map, const Kernel& consumer, Sym size) {
   Sym first = map.base;
   Sym last = map.base;
@@ -36,41 +34,72 @@ bool stays_within(const IndexMap& map, const Kernel& consumer, Sym size) {
   return at_most(0, first) && at_most(last + 1, size);
 }
 
+/// The axis of the store with the largest stride that is at most `stride`, or else the one with the smallest.
+size_t coarsest_axis_within(const Access& store, const AxisOrder& finest_first, Sym stride) {
+  for (size_t k = finest_first.size() - 1; k > 0; --k) {
+    if (store.strides[finest_first[k]].hint() <= stride.hint()) return finest_first[k];
+  }
+  return finest_first[0];
+}
+
+/// Makes an axis of the consumer, which takes `step` indices at a time, fit into an axis of `room` indices. If it is
+/// too long, it keeps one pass over that axis, and the rest of it becomes the consumer's last axis.
+bool fit_axis(Kernel& consumer, size_t axis, Sym step, Sym room) {
+  const Sym size = consumer.axes[axis].size;
+  if (step.hint() * (size.hint() - 1) < room.hint()) return true;
+  if (step.hint() >= room.hint() || !divides(step, room) || !divides(room / step, size)) return false;
+  te::split_axis(consumer, axis, room / step);
+  return true;
+}
+
+/// Whether it moves, but along no axis to the next element.
+bool has_no_adjacent_elements(const Access& access) {
+  return std::ranges::none_of(access.strides, [](const Sym& stride) { return stride.is(1); }) &&
+         !std::ranges::all_of(access.strides, [](const Sym& stride) { return stride.is(0); });
+}
+
 }  // namespace
 
+// Take a producer that fills a 4 x 6 matrix, and a consumer that reads every other element of its last two rows:
+//
+//     producer: for r < 4, c < 6:  y[6r + c] = ...
+//     consumer: for i < 6:         ... = y[12 + 2i]
+//
+// 1. A stride of 2 is less than a row, so i walks along c, two at a time. It would leave the row after 3 iterations, so
+//    it is split into i < 3 and a new axis j < 2, of stride 6. In its turn j walks along r, one at a time.
+// 2. The offset of 12 is 2 rows and 0 columns. So r = 2 + j and c = 2i, which stay below 4 and 6.
 std::optional<std::vector<IndexMap>> trace_back(c10::ArrayRef<te::Axis> axes, const Access& store, Kernel& consumer,
                                                 size_t load) {
   if (consumer.accesses[load].dtype != store.dtype || consumer.accesses[load].is_gathered()) return std::nullopt;
   std::vector<IndexMap> maps(axes.size());
-  const AxisOrder order = stride_order(store.strides);
+  const AxisOrder finest_first = stride_order(store.strides);
+
+  // 1. The steps: each axis of the consumer walks along one of the nest. The loop also reaches those that it appends.
   for (size_t axis = 0; axis < consumer.axes.size(); ++axis) {
     for (IndexMap& map : maps) map.steps.emplace_back(0);
     Sym stride = consumer.accesses[load].strides[axis];
     if (stride.is(0)) continue;
-    if (order.empty()) return std::nullopt;
+    if (finest_first.empty()) return std::nullopt;
     const bool is_forward = decide_at_most(0, stride);
     if (!is_forward) stride = 0 - stride;
-    const size_t source = *std::find_if(order.rbegin(), order.rend() - 1,
-                                        [&](size_t d) { return store.strides[d].hint() <= stride.hint(); });
+    const size_t source = coarsest_axis_within(store, finest_first, stride);
     if (!divides(store.strides[source], stride)) return std::nullopt;
     const Sym step = same(store.strides[source], stride) ? 1 : stride / store.strides[source];
-    const Sym room = axes[source].size;
-    if (step.hint() * (consumer.axes[axis].size.hint() - 1) >= room.hint()) {
-      if (step.hint() >= room.hint() || !divides(step, room) || !divides(room / step, consumer.axes[axis].size)) {
-        return std::nullopt;
-      }
-      te::split_axis(consumer, axis, room / step);
-    }
+    if (!fit_axis(consumer, axis, step, axes[source].size)) return std::nullopt;
     maps[source].steps[axis] = is_forward ? step : 0 - step;
   }
+
+  // 2. The bases: the digits of the load's offset, with the store's strides for place values. Step 1 chose by hints;
+  // the guards here are what keeps every index inside the nest in every run.
   Sym rest = consumer.accesses[load].offset - store.offset;
   if (!at_most(0, rest)) return std::nullopt;
-  for (auto source = order.rbegin(); source != order.rend(); ++source) {
+  for (auto source = finest_first.rbegin(); source != finest_first.rend(); ++source) {
     maps[*source].base = rest / store.strides[*source];
     rest = rest % store.strides[*source];
     if (!stays_within(maps[*source], consumer, axes[*source].size)) return std::nullopt;
   }
-  return same(rest, 0) ? std::optional(std::move(maps)) : std::nullopt;
+  if (!same(rest, 0)) return std::nullopt;  // the load starts between two stored elements
+  return maps;
 }
 
 std::optional<size_t> find_access(const Kernel& kernel, int buffer) {
@@ -78,7 +107,7 @@ std::optional<size_t> find_access(const Kernel& kernel, int buffer) {
   return found == kernel.accesses.end() ? std::nullopt : std::optional<size_t>(found - kernel.accesses.begin());
 }
 
-std::optional<Kernel> substitute(const Kernel& producer, Kernel consumer, size_t load) {
+std::optional<Kernel> substitute(const Kernel& producer, Kernel consumer, size_t load, const CostModel& costs) {
   const te::Store& output = producer.stores[0];
   const auto maps = trace_back(producer.axes, producer.accesses[output.access], consumer, load);
   if (!maps) return std::nullopt;
@@ -92,11 +121,12 @@ std::optional<Kernel> substitute(const Kernel& producer, Kernel consumer, size_t
   te::Import{.replace = replace}.stores(result, consumer);
   merge_positions(result, producer);
   result = te::normalize(result);
-  if (result.exprs.size() > kMaxInlinedExprs || result.accesses.size() > kMaxInlinedAccesses) return std::nullopt;
+  if (result.exprs.size() > costs.inlining.most_exprs || result.accesses.size() > costs.inlining.most_accesses)
+    return std::nullopt;
   return result;
 }
 
-ProducerCost::ProducerCost(const Kernel& producer)
+ProducerCost::ProducerCost(const Kernel& producer, const CostModel& costs)
     : own_bytes(producer.footprint(producer.accesses[producer.stores[0].access])) {
   std::vector<bool> per_element(producer.exprs.size());
   for (size_t id = 0; id < producer.exprs.size(); ++id) {
@@ -106,10 +136,7 @@ ProducerCost::ProducerCost(const Kernel& producer)
     if (per_element[id]) compute += te::traits(expr.op).cost;
     if (!expr.reads_memory()) continue;
     ++loads;
-    const Syms& strides = producer.accesses[expr.payload].strides;
-    const bool is_strided = std::ranges::none_of(strides, [](const Sym& stride) { return stride.is(1); });
-    if (is_strided && !std::ranges::all_of(strides, [](const Sym& stride) { return stride.is(0); }))
-      compute += kStridedLoadCost;
+    if (has_no_adjacent_elements(producer.accesses[expr.payload])) compute += costs.inlining.strided_load_compute;
     read_bytes += producer.footprint(producer.accesses[expr.payload]);
   }
 }

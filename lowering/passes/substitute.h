@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include "lowering/cost_model.h"
 #include "lowering/tensorexpr/ir.h"
 
 /// Putting the formula of a stage, the producer, in place of loads of what it stores.
@@ -23,13 +24,16 @@ std::optional<std::vector<IndexMap>> trace_back(c10::ArrayRef<te::Axis> axes, co
 std::optional<size_t> find_access(const te::Kernel& kernel, int buffer);
 
 /// The consumer with one access replaced, if the producer stores all that it loads and the result is not too large.
-std::optional<te::Kernel> substitute(const te::Kernel& producer, te::Kernel consumer, size_t load);
+std::optional<te::Kernel> substitute(const te::Kernel& producer, te::Kernel consumer, size_t load,
+                                     const CostModel& costs);
 
 /// What one evaluation of a producer takes.
 struct ProducerCost {
-  explicit ProducerCost(const te::Kernel& producer);
-  /// Recomputing reads little more than loading the value would, and keeps little more memory alive.
-  bool is_light() const { return 2 * read_bytes <= 3 * own_bytes; }
+  ProducerCost(const te::Kernel& producer, const CostModel& costs);
+  /// Whether it reads at most this many bytes for each that it stores.
+  bool reads_at_most(double ratio) const {
+    return static_cast<double>(read_bytes) <= ratio * static_cast<double>(own_bytes);
+  }
 
   int64_t own_bytes;
   int64_t read_bytes = 0;

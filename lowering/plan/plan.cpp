@@ -15,7 +15,7 @@ namespace {
 
 struct Pass {
   const char* name;
-  void (*run)(Procedure&, TargetKind);
+  void (*run)(Procedure&, const CostModel&);
 };
 
 constexpr std::array kPasses{
@@ -49,7 +49,7 @@ std::vector<KernelCall::Traffic> traffic_of(const te::Kernel& kernel) {
 
 KernelCall call_of(te::Kernel kernel, Codegen& codegen, std::vector<std::optional<te::ScalarSource>>& scalar_table) {
   KernelCall call;
-  kernel = te::order_loops(std::move(kernel));
+  kernel = te::order_loops(std::move(kernel), codegen.model().costs);
   call.traffic = traffic_of(kernel);
   call.first_scalar = scalar_table.size();
   for (te::Expr& expr : kernel.exprs) {
@@ -190,14 +190,14 @@ Plan assemble_plan(Procedure procedure, Codegen* codegen) {
   return plan;
 }
 
-Plan make_plan(Graph graph, Codegen& codegen, TargetKind running) {
-  const TargetKind target = codegen.lowers_for(running);
+Plan make_plan(Graph graph, Codegen& codegen) {
+  const TargetModel& target = codegen.model();
   merge_duplicates(graph);
   if (codegen.wants_epilogues()) attach_epilogues(graph);
   Procedure procedure = decompose(graph, target);
   if (dumping(DumpTopic::Passes)) dump("after decompose", c10::str('\n', procedure));
   for (const Pass& pass : kPasses) {
-    pass.run(procedure, target);
+    pass.run(procedure, target.costs);
     if (dumping(DumpTopic::Passes)) dump(c10::str("after ", pass.name), c10::str('\n', procedure));
   }
   Plan plan = assemble_plan(std::move(procedure), &codegen);

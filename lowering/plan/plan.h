@@ -60,7 +60,7 @@ struct Plan {
 };
 
 /// Fuses the graph and builds its kernels. The caller's Tape::Scope collects the guards.
-Plan make_plan(Graph graph, Codegen& codegen, TargetKind running);
+Plan make_plan(Graph graph, Codegen& codegen);
 
 /// Turns a procedure into a plan, with no further optimisation. Only a procedure with kernels needs a codegen.
 Plan assemble_plan(Procedure procedure, Codegen* codegen);

@@ -12,9 +12,8 @@ namespace {
 
 Expr constant_expr(double value, DType type) {
   if (type == DType::Float) value = static_cast<float>(value);
-  const int64_t payload = c10::isFloatingType(type) ? std::bit_cast<int64_t>(value)
-                          : type == DType::Bool     ? static_cast<int64_t>(value != 0)
-                                                    : static_cast<int64_t>(value);
+  if (type == DType::Bool) value = value != 0 ? 1 : 0;
+  const int64_t payload = c10::isFloatingType(type) ? std::bit_cast<int64_t>(value) : static_cast<int64_t>(value);
   return {Op::Constant, type, {-1, -1, -1}, payload};
 }
 

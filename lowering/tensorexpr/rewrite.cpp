@@ -13,6 +13,8 @@ void erase_axis(Kernel& kernel, size_t axis) {
   for (Access& access : kernel.accesses) access.strides.erase(access.strides.begin() + place);
 }
 
+/// Whether every access takes up along `outer` where it leaves off along `inner`. Hints first, to leave no guards on a
+/// miss.
 bool continues(const Kernel& kernel, size_t inner, size_t outer) {
   const Sym size = kernel.axes[inner].size;
   const auto all = [&](auto&& holds) { return std::all_of(kernel.accesses.begin(), kernel.accesses.end(), holds); };
@@ -115,20 +117,38 @@ Access pin_axis(Access access, size_t axis, int64_t index) {
   return access;
 }
 
+// Take what is left of a softmax once only the store of its exponentials is needed:
+//
+//     for b < 1, for r < 6, reduce c < 8:  y[8r + c] = exp(x[8r + c]), and a sum that nothing stores
+//
+// 1. The sum goes.  2. With it goes the reason for c to be reduced.  3. b goes.  4. Both accesses step along r by just
+// what c covers, so the two become one:
+//
+//     for i < 48:  y[i] = exp(x[i])
 Kernel normalize(const Kernel& kernel) {
+  // 1. Keep only what the stores need.
   Kernel result = with_same_axes(kernel);
   Import{}.stores(result, kernel);
+
+  // 2. Reduced axes become plain ones if nothing is folded along them, and no store stands outside them.
   const bool has_reduction =
       std::any_of(result.exprs.begin(), result.exprs.end(), [](const Expr& expr) { return is_reduction(expr.op); });
   const bool stores_everywhere = std::all_of(result.stores.begin(), result.stores.end(), [&](const Store& store) {
     return result.moves_along_reduced(result.accesses[store.access]);
   });
-  for (size_t axis = result.axes.size(); axis-- > 0;) {
-    if (!has_reduction && stores_everywhere) result.axes[axis].reduced = false;
-    const bool idle = !has_reduction && std::none_of(result.accesses.begin(), result.accesses.end(),
-                                                     [&](const Access& access) { return access.moves_along(axis); });
-    if (idle || (result.axes[axis].size.is(1) && !result.axes[axis].reduced)) erase_axis(result, axis);
+  if (!has_reduction && stores_everywhere) {
+    for (Axis& axis : result.axes) axis.reduced = false;
   }
+
+  // 3. Drop the axes that change nothing. A reduction counts its iterations even where no access moves.
+  for (size_t axis = result.axes.size(); axis-- > 0;) {
+    const auto moves = [&](const Access& access) { return access.moves_along(axis); };
+    const bool is_idle = !has_reduction && std::none_of(result.accesses.begin(), result.accesses.end(), moves);
+    const bool runs_once = result.axes[axis].size.is(1) && !result.axes[axis].reduced;
+    if (is_idle || runs_once) erase_axis(result, axis);
+  }
+
+  // 4. Merge the axes that all accesses walk as one.
   while (merge_two_axes(result)) {
   }
   return result;

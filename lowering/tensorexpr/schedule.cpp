@@ -8,17 +8,16 @@
 namespace braid::te {
 namespace {
 
-constexpr int64_t kMaxUnrolledAccesses = 96;
-
 /// Bytes read or written with unit stride along the axis, less those that would have to be gathered.
-double adjacency(const Kernel& kernel, size_t axis) {
+double adjacency(const Kernel& kernel, size_t axis, const CostModel& costs) {
   double score = 0;
   for (size_t index = 0; index < kernel.accesses.size(); ++index) {
     const Access& access = kernel.accesses[index];
     if (access.buffer < 0 || !access.moves_along(axis)) continue;
-    const double weight =
-        static_cast<double>(kernel.footprint(access)) * (kernel.is_stored(static_cast<int>(index)) ? 1.5 : 1);
-    score += weight / static_cast<double>(std::clamp<int64_t>(std::abs(access.strides[axis].hint()), 1, 1 << 20));
+    auto bytes = static_cast<double>(kernel.footprint(access));
+    if (kernel.is_stored(static_cast<int>(index))) bytes *= costs.loops.store_weight;
+    const int64_t stride = std::clamp<int64_t>(std::abs(access.strides[axis].hint()), 1, costs.loops.widest_stride);
+    score += bytes / static_cast<double>(stride);
   }
   return score;
 }
@@ -37,21 +36,34 @@ int repeated_cost(const Kernel& kernel, size_t axis) {
   return cost;
 }
 
-std::optional<size_t> axis_to_unroll(const Kernel& kernel) {
-  if (kernel.axes.size() < 2) return std::nullopt;
+bool is_worth_unrolling(const Kernel& kernel, size_t axis, const CostModel& costs) {
+  const Axis& candidate = kernel.axes[axis];
+  if (candidate.reduced || !is_tiny(candidate, costs)) return false;
+  if (kernel.points() < costs.loops.fewest_points_to_unroll) return false;
+  if (std::ssize(kernel.accesses) * candidate.size.hint() > costs.loops.most_unrolled_accesses) return false;
+  const bool is_innermost = std::any_of(kernel.accesses.begin(), kernel.accesses.end(), [&](const Access& access) {
+    return access.buffer >= 0 && access.strides[axis].is(1);
+  });
+  return is_innermost || repeated_cost(kernel, axis) > costs.loops.most_repeated_compute;
+}
+
+std::optional<size_t> axis_to_unroll(const Kernel& kernel, const CostModel& costs) {
+  if (kernel.axes.size() < 2) return std::nullopt;  // the lanes need one
   for (size_t axis = 0; axis < kernel.axes.size(); ++axis) {
-    const Axis& candidate = kernel.axes[axis];
-    if (candidate.reduced || !is_tiny(candidate) || kernel.points() < 1024) continue;
-    if (static_cast<int64_t>(kernel.accesses.size()) * candidate.size.hint() > kMaxUnrolledAccesses) continue;
-    const bool is_innermost = std::any_of(kernel.accesses.begin(), kernel.accesses.end(), [&](const Access& access) {
-      return access.buffer >= 0 && access.strides[axis].is(1);
-    });
-    if (is_innermost || repeated_cost(kernel, axis) > 8) return axis;
+    if (is_worth_unrolling(kernel, axis, costs)) return axis;
   }
   return std::nullopt;
 }
 
 }  // namespace
+
+std::vector<int> stored_values(const Kernel& kernel, bool inside_sweep) {
+  std::vector<int> values;
+  for (const Store& store : kernel.stores) {
+    if (kernel.moves_along_reduced(kernel.accesses[store.access]) == inside_sweep) values.push_back(store.value);
+  }
+  return values;
+}
 
 Passes::Passes(const Kernel& kernel) : varies(kernel.exprs.size()), ready(kernel.exprs.size()) {
   for (size_t id = 0; id < kernel.exprs.size(); ++id) {
@@ -79,6 +91,26 @@ std::vector<int> Passes::reductions(const Kernel& kernel, int sweep) const {
   return found;
 }
 
+std::vector<int> Passes::roots(const Kernel& kernel, int sweep) const {
+  std::vector<int> values;
+  if (sweep == count - 1) values = stored_values(kernel, /*inside_sweep=*/true);
+  for (const int id : reductions(kernel, sweep)) values.push_back(kernel.exprs[id].args[0]);
+  return values;
+}
+
+AxisRoles::AxisRoles(const Kernel& kernel, int lane_axis) {
+  for (int axis = 0; axis < std::ssize(kernel.axes); ++axis) {
+    if (axis == lane_axis) {
+      length = kernel.axes[axis].size;
+      in_rows = kernel.axes[axis].reduced;
+    } else if (kernel.axes[axis].reduced) {
+      reduced.push_back(axis);
+    } else {
+      outer.push_back(axis);
+    }
+  }
+}
+
 std::vector<bool> changes_along(const Kernel& kernel, int axis) {
   std::vector<bool> changes(kernel.exprs.size());
   for (size_t id = 0; axis >= 0 && id < kernel.exprs.size(); ++id) {
@@ -90,29 +122,32 @@ std::vector<bool> changes_along(const Kernel& kernel, int axis) {
   return changes;
 }
 
-int vector_axis(const Kernel& kernel) {
+int vector_axis(const Kernel& kernel, const CostModel& costs) {
   int best = -1;
   std::pair<bool, double> best_rank;
   for (size_t axis = 0; axis < kernel.axes.size(); ++axis) {
-    const std::pair rank(!is_tiny(kernel.axes[axis]), adjacency(kernel, axis));
+    const std::pair rank(!is_tiny(kernel.axes[axis], costs), adjacency(kernel, axis, costs));
     if (best < 0 || rank >= best_rank) std::tie(best, best_rank) = std::pair(static_cast<int>(axis), rank);
   }
   return best;
 }
 
-int lane_axis_of(const Kernel& kernel) {
-  return Passes(kernel).count > 1 ? static_cast<int>(kernel.axes.size()) - 1 : vector_axis(kernel);
+int lane_axis_of(const Kernel& kernel, const CostModel& costs) {
+  if (Passes(kernel).count > 1) return static_cast<int>(kernel.axes.size()) - 1;
+  return vector_axis(kernel, costs);
 }
 
-bool reduces_rows(const Kernel& kernel) { return kernel.reduces() && kernel.axes[vector_axis(kernel)].reduced; }
+bool reduces_rows(const Kernel& kernel, const CostModel& costs) {
+  return kernel.reduces() && kernel.axes[vector_axis(kernel, costs)].reduced;
+}
 
-Kernel order_loops(Kernel kernel) {
-  while (const std::optional<size_t> axis = axis_to_unroll(kernel)) kernel = unroll_axis(kernel, *axis);
-  const int lanes = vector_axis(kernel);
+Kernel order_loops(Kernel kernel, const CostModel& costs) {
+  while (const std::optional<size_t> axis = axis_to_unroll(kernel, costs)) kernel = unroll_axis(kernel, *axis);
+  const int lanes = vector_axis(kernel, costs);
   std::vector<int> order(kernel.axes.size());
   std::iota(order.begin(), order.end(), 0);
   const auto rank = [&](int axis) {
-    return std::tuple(kernel.axes[axis].reduced, axis == lanes, adjacency(kernel, axis));
+    return std::tuple(kernel.axes[axis].reduced, axis == lanes, adjacency(kernel, axis, costs));
   };
   std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return rank(a) < rank(b); });
   const auto permute = [&](auto& items) {

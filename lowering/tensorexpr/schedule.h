@@ -1,14 +1,18 @@
 #pragma once
 
+#include "lowering/cost_model.h"
 #include "lowering/tensorexpr/ir.h"
 
 /// What the loops of a kernel must look like, for any target.
 namespace braid::te {
 
-/// Axes up to this size are unrolled instead of looped over.
-constexpr int64_t kTinyAxis = 4;
+/// Whether the axis is short enough to be unrolled instead of looped over.
+inline bool is_tiny(const Axis& axis, const CostModel& costs) {
+  return axis.size.is_constant() && axis.size.hint() <= costs.loops.tiny_axis;
+}
 
-inline bool is_tiny(const Axis& axis) { return axis.size.is_constant() && axis.size.hint() <= kTinyAxis; }
+/// The values that are stored inside the last sweep over the reduced axes, or those stored outside all sweeps.
+std::vector<int> stored_values(const Kernel& kernel, bool inside_sweep);
 
 /// The order in which the expressions of a kernel with reductions become available.
 struct Passes {
@@ -23,6 +27,20 @@ struct Passes {
 
   /// The reductions that a sweep accumulates.
   std::vector<int> reductions(const Kernel& kernel, int sweep) const;
+  /// The values that a sweep accumulates and stores.
+  std::vector<int> roots(const Kernel& kernel, int sweep) const;
+};
+
+/// A kernel's axes by their role, once the lane axis is chosen.
+struct AxisRoles {
+  AxisRoles(const Kernel& kernel, int lane_axis);
+
+  /// The other axes, outermost first.
+  std::vector<int> outer, reduced;
+  /// The size of the lane axis, or 1 if there is none.
+  Sym length = 1;
+  /// Whether the lane axis is reduced, so that all lanes work on one result.
+  bool in_rows = false;
 };
 
 /// Whether each expression has other values at other indices of the axis. None has if the axis is -1.
@@ -30,17 +48,17 @@ std::vector<bool> changes_along(const Kernel& kernel, int axis);
 
 /// The axis along which neighbouring lanes or threads should run, because most bytes are adjacent along it; -1 if
 /// there are no axes.
-int vector_axis(const Kernel& kernel);
+int vector_axis(const Kernel& kernel, const CostModel& costs);
 
 /// The same for a kernel that went through order_loops. Several sweeps need their results in all lanes, so their lanes
 /// run along a reduced axis.
-int lane_axis_of(const Kernel& kernel);
+int lane_axis_of(const Kernel& kernel, const CostModel& costs);
 
 /// Whether the lanes run along a reduced axis.
-bool reduces_rows(const Kernel& kernel);
+bool reduces_rows(const Kernel& kernel, const CostModel& costs);
 
 /// Unrolls tiny axes where that shares work or frees the vector axis, then sorts the axes: those not reduced first,
 /// each kind from the largest stride to the smallest.
-Kernel order_loops(Kernel kernel);
+Kernel order_loops(Kernel kernel, const CostModel& costs);
 
 }  // namespace braid::te

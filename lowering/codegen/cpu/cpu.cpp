@@ -1,11 +1,12 @@
 // The "cpu" codegen: vectorised C++ from the system compiler, run on ATen's thread pool.
 
+#include "lowering/codegen/cpu/cpu.h"
+
 #include <ATen/Parallel.h>
 #include <ATen/Version.h>
 #include <c10/core/CPUAllocator.h>
 
 #include "lowering/codegen/build/host_compiler.h"
-#include "lowering/codegen/codegen.h"
 #include "lowering/codegen/cpu/cpu_source.h"
 #include "lowering/codegen/cpu/subnormals.h"
 #include "lowering/tensorexpr/rewrite.h"
@@ -13,9 +14,6 @@
 
 namespace braid {
 namespace {
-
-/// Below this many simple instructions, waking another thread costs more than it saves.
-constexpr int64_t kCostPerThread = 100'000;
 
 /// Every thread treats subnormals as the caller does, or an element's value would depend on which one computed it.
 template <class Work>
@@ -28,9 +26,22 @@ void share_out(int64_t count, int64_t grain, const Work& work) {
   });
 }
 
+/// Simple instructions at each point, which says when threads pay.
+int64_t compute_per_point(const te::Kernel& kernel, const CostModel::CpuThreads& costs) {
+  int64_t compute = std::ssize(kernel.stores) * costs.access_compute;
+  for (const te::Expr& expr : kernel.exprs) {
+    compute += te::traits(expr.op).cost;
+    if (expr.reads_memory()) compute += costs.access_compute;
+  }
+  return compute;
+}
+
 class CpuKernel final : public Executable {
  public:
-  explicit CpuKernel(CpuSource source) : source_(std::move(source)) {}
+  CpuKernel(const te::Kernel& kernel, const CpuSchedule& schedule, const CostModel::CpuThreads& costs)
+      : source_(print_cpu_source(kernel, schedule)),
+        costs_(costs),
+        compute_per_point_(compute_per_point(kernel, costs)) {}
 
   HostCompiler::Job job() { return {&source_.text, &entry_, &library_}; }
   std::string source() const override { return source_.text; }
@@ -43,10 +54,10 @@ class CpuKernel final : public Executable {
                                          splits, partials);
     };
     const int64_t items = source_.items.in(launch.values);
-    const int64_t worth = source_.points.in(launch.values) * source_.cost / kCostPerThread;
-    const int64_t threads = worth < 2 ? 1 : std::min<int64_t>(worth, at::get_num_threads());
-    const int64_t splits = items < 4 * threads ? std::min(threads, source_.max_splits.in(launch.values)) : 1;
+    const int64_t threads = threads_for(source_.points.in(launch.values));
     if (threads == 1) return call(0, items, 0, 1, nullptr);
+    const bool has_few_items = items < costs_.fewest_items_per_thread * threads;
+    const int64_t splits = has_few_items ? std::min(threads, source_.max_splits.in(launch.values)) : 1;
     if (splits == 1) {
       return share_out(items, (items + threads - 1) / threads,
                        [&](int64_t begin, int64_t end) { call(begin, end, 0, 1, nullptr); });
@@ -60,7 +71,15 @@ class CpuKernel final : public Executable {
   }
 
  private:
+  int64_t threads_for(int64_t points) const {
+    const int64_t repaid = points * compute_per_point_ / costs_.compute_per_thread;
+    if (repaid <= 1) return 1;
+    return std::min<int64_t>(repaid, at::get_num_threads());
+  }
+
   CpuSource source_;
+  CostModel::CpuThreads costs_;
+  int64_t compute_per_point_;
   void* entry_ = nullptr;
   std::shared_ptr<void> library_;
 };
@@ -101,7 +120,7 @@ class CpuCodegen final : public Codegen {
   }
 
   std::unique_ptr<Executable> generate(const te::Kernel& kernel) override {
-    return std::make_unique<CpuKernel>(print_cpu_source(kernel));
+    return generate_for_cpu(kernel, choose_cpu_schedule(kernel, model().costs), model().costs);
   }
 
   size_t build(c10::ArrayRef<Executable*> executables) override {
@@ -117,4 +136,11 @@ class CpuCodegen final : public Codegen {
 const bool cpu_is_registered = register_codegen("cpu", TargetKind::Cpu, [] { return std::make_unique<CpuCodegen>(); });
 
 }  // namespace
+
+std::unique_ptr<Executable> generate_for_cpu(const te::Kernel& kernel, const CpuSchedule& schedule,
+                                             const CostModel& costs) {
+  if (dumping(DumpTopic::Schedule)) dump("cpu schedule", c10::str(schedule, '\n', kernel));
+  return std::make_unique<CpuKernel>(kernel, schedule, costs.cpu_threads);
+}
+
 }  // namespace braid

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "lowering/codegen/cpu/cpu_schedule.h"
 #include "lowering/tensorexpr/ir.h"
 
 namespace braid {
@@ -21,12 +22,10 @@ struct CpuSource {
   Sym max_splits = 1;
   /// For one item and one split.
   int64_t partial_bytes = 0;
-  /// Simple instructions at each point, which says when threads pay.
-  int64_t cost = 0;
 };
 
-/// Assumes: the kernel went through te::order_loops.
-CpuSource print_cpu_source(const te::Kernel& kernel);
+/// Assumes: the schedule is valid for the kernel.
+CpuSource print_cpu_source(const te::Kernel& kernel, const CpuSchedule& schedule);
 
 extern const char* const kCpuPrelude;
 

@@ -9,38 +9,44 @@ namespace {
 
 constexpr int64_t kCounters = 4096;
 constexpr int64_t kCounterBytes = kCounters * sizeof(unsigned);
-constexpr int64_t kThreadsPerMultiprocessor = 1024;
 /// A kernel's parameters may take 4096 bytes, and Batch::member_of searches 64 members.
 constexpr size_t kParameterWords = 512;
 constexpr size_t kMostMembers = 64;
-constexpr size_t kFewestMembers = 3;
 constexpr size_t kPlaceWords = 3;
 
 size_t batch_capacity(const CudaSource& source) {
   return std::min((kParameterWords - 1) / (kPlaceWords + source.parameter_types.size()), kMostMembers);
 }
 
-CudaEntry entry_of(const CudaSource& source, bool is_batch) {
+/// What follows the name of a kernel that runs one body: its parameters, and the call.
+std::string single_call(const CudaSource& source) {
   const std::vector<std::string>& types = source.parameter_types;
   std::string parameters;
   std::string arguments;
   for (size_t k = 0; k < types.size(); ++k) {
     const bool is_private = types[k].ends_with('*') && k + 2 < types.size();
-    parameters += c10::str(k > 0 ? ", " : "", types[k], is_private ? " __restrict__ a" : " a", k);
-    arguments +=
-        is_batch ? c10::str(", (", types[k], ")batch.members[member][", kPlaceWords + k, ']') : c10::str(", a", k);
+    if (k > 0) parameters += ", ";
+    parameters += c10::str(types[k], is_private ? " __restrict__ a" : " a", k);
+    arguments += c10::str(", a", k);
   }
-  const std::string start =
-      c10::str(source.body, "extern \"C\" __global__ void __launch_bounds__(", source.threads, ") KERNEL(");
-  const std::string text =
-      is_batch
-          ? c10::str(start, "const __grid_constant__ Batch<", types.size(), ", ", batch_capacity(source),
-                     "> batch) {\n",
-                     "  const int member = batch.member_of(blockIdx.x);\n  BODY(batch.place_of(member, blockIdx.x)",
-                     arguments, ");\n}\n")
-          : c10::str(start, parameters, ") {\n  BODY({blockIdx.x, gridDim.x, blockIdx.y, gridDim.y}", arguments,
-                     ");\n}\n");
-  return {text, source.has_barriers};
+  return c10::str('(', parameters, ") {\n  BODY({blockIdx.x, gridDim.x, blockIdx.y, gridDim.y}", arguments, ");\n}\n");
+}
+
+/// The same for a batch, in which each block first finds the member that it belongs to.
+std::string batch_call(const CudaSource& source) {
+  const std::vector<std::string>& types = source.parameter_types;
+  std::string arguments;
+  for (size_t k = 0; k < types.size(); ++k)
+    arguments += c10::str(", (", types[k], ")batch.members[member][", kPlaceWords + k, ']');
+  return c10::str("(const __grid_constant__ Batch<", types.size(), ", ", batch_capacity(source), "> batch) {\n",
+                  "  const int member = batch.member_of(blockIdx.x);\n  BODY(batch.place_of(member, blockIdx.x)",
+                  arguments, ");\n}\n");
+}
+
+CudaEntry entry_of(const CudaSource& source, bool is_batch) {
+  const std::string call = is_batch ? batch_call(source) : single_call(source);
+  return {c10::str(source.body, "extern \"C\" __global__ void __launch_bounds__(", source.threads, ") KERNEL", call),
+          source.has_barriers};
 }
 
 /// Hands out the workspace to the kernels of one launch.
@@ -52,12 +58,7 @@ class Workspace {
   std::pair<int64_t, int64_t> bind(const CudaSource& source, const Launch& launch,
                                    c10::SmallVectorImpl<int64_t>& words) {
     const int64_t blocks = source.blocks.in(launch.values);
-    int64_t splits = 1;
-    if (source.partial_bytes > 0 && counters_ + blocks <= kCounters) {
-      const int64_t to_fill = launcher_.multiprocessors() * kThreadsPerMultiprocessor / source.threads / blocks;
-      const int64_t that_fit = (kCudaWorkspaceBytes - bytes_) / source.partial_bytes / blocks;
-      splits = std::max<int64_t>(std::min({source.max_splits.in(launch.values), to_fill, that_fit}), 1);
-    }
+    const int64_t splits = choose_splits(source, blocks, source.max_splits.in(launch.values));
     for (void* pointer : launch.pointers) words.push_back(reinterpret_cast<int64_t>(pointer));
     for (const Sym& size : source.sizes) words.push_back(size.in(launch.values));
     words.append({reinterpret_cast<int64_t>(launch.scalars),
@@ -71,6 +72,16 @@ class Workspace {
   }
 
  private:
+  /// As many as fill the GPU, if the kernel has the work and the workspace has the room.
+  int64_t choose_splits(const CudaSource& source, int64_t blocks, int64_t with_work) const {
+    if (source.partial_bytes == 0 || counters_ + blocks > kCounters) return 1;
+    const int64_t busy_threads =
+        launcher_.multiprocessors() * launcher_.model().costs.cuda_launches.threads_per_multiprocessor;
+    const int64_t to_fill = busy_threads / source.threads / blocks;
+    const int64_t that_fit = (kCudaWorkspaceBytes - bytes_) / source.partial_bytes / blocks;
+    return std::max<int64_t>(std::min({with_work, to_fill, that_fit}), 1);
+  }
+
   const CudaLauncher& launcher_;
   char* memory_;
   int64_t counters_ = 0, bytes_ = kCounterBytes;
@@ -126,10 +137,15 @@ struct CudaExecutable final : Executable {
 }  // namespace
 
 std::unique_ptr<Executable> CudaLauncher::generate(const te::Kernel& kernel) {
+  return generate_with(kernel, choose_cuda_schedule(kernel, model().costs));
+}
+
+std::unique_ptr<Executable> CudaLauncher::generate_with(const te::Kernel& kernel, const CudaSchedule& schedule) const {
+  if (dumping(DumpTopic::Schedule)) dump("cuda schedule", c10::str(schedule, '\n', kernel));
   auto executable = std::make_unique<CudaExecutable>(*this);
   const auto pointers =
       std::ranges::count_if(kernel.accesses, [](const te::Access& access) { return access.buffer >= 0; });
-  executable->groups.push_back({{{print_cuda_source(kernel), 0, static_cast<size_t>(pointers), 0}}});
+  executable->groups.push_back({{{print_cuda_source(kernel, schedule), 0, static_cast<size_t>(pointers), 0}}});
   return executable;
 }
 
@@ -149,7 +165,7 @@ std::unique_ptr<Executable> CudaLauncher::combine(std::vector<WaveMember> member
   }
   auto executable = std::make_unique<CudaExecutable>(*this);
   for (CudaExecutable::Group& group : alike) {
-    if (group.members.size() >= kFewestMembers) {
+    if (group.members.size() >= model().costs.cuda_launches.fewest_batch_members) {
       executable->groups.push_back(std::move(group));
       continue;
     }

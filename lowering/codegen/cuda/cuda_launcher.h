@@ -31,9 +31,12 @@ struct CudaLaunch {
 
 class CudaLauncher : public Codegen {
  public:
-  TargetKind lowers_for(TargetKind /*running*/) const final { return TargetKind::Cuda; }
-  te::Kernel prepare(te::Kernel kernel) final { return prepare_for_cuda(kernel); }
+  /// Even where a test runs its kernels on the host.
+  const TargetModel& model() const final { return cuda_model(); }
+  te::Kernel prepare(te::Kernel kernel) final { return prepare_for_cuda(kernel, model().costs); }
   std::unique_ptr<Executable> generate(const te::Kernel& kernel) final;
+  /// As `generate`, but with any valid schedule.
+  std::unique_ptr<Executable> generate_with(const te::Kernel& kernel, const CudaSchedule& schedule) const;
   bool wants_epilogues() const override { return true; }
   bool combines_kernels() const final { return true; }
   /// Members with the same body share a launch.

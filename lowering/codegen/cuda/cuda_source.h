@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "lowering/codegen/cuda/cuda_schedule.h"
 #include "lowering/tensorexpr/ir.h"
 
 namespace braid {
@@ -23,9 +24,8 @@ struct CudaSource {
   int64_t partial_bytes = 0;
 };
 
-te::Kernel prepare_for_cuda(const te::Kernel& kernel);
-/// Assumes: the kernel went through te::order_loops and prepare_for_cuda.
-CudaSource print_cuda_source(const te::Kernel& kernel);
+/// Assumes: the kernel went through prepare_for_cuda, and the schedule is valid for it.
+CudaSource print_cuda_source(const te::Kernel& kernel, const CudaSchedule& schedule);
 
 extern const char* const kCudaPrelude;
 

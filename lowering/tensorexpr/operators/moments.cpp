@@ -9,8 +9,6 @@
 namespace braid::te {
 namespace {
 
-/// Rows up to this length are still in cache when they are swept again.
-constexpr int64_t kCachedRow = 1 << 14;
 /// The mean of one element in k is at most sqrt(k) deviations from the mean of all, so even the worst sample costs only
 /// log2(k) bits.
 constexpr int64_t kElementsPerSample = 16;
@@ -86,9 +84,10 @@ Moments around_at_any_scale(OpBuilder& op, Term x, Term centre, const AxisList& 
 
 Moments moments(OpBuilder& op, const View& source, Term x, const AxisList& axes, Spread spread) {
   const bool in_rows = std::ranges::any_of(axes, [&](int64_t d) { return source.strides[d].is(1); });
-  const bool can_sweep_twice = axes.empty() || (in_rows && op.count(axes).hint() <= kCachedRow);
+  const bool can_sweep_twice =
+      axes.empty() || (in_rows && op.count(axes).hint() <= op.costs().operators.longest_cached_row);
   if (x.type() == DType::Double) return around(op, x, rough_mean(op, x, axes), axes);
-  if (op.on_cuda()) {
+  if (!op.costs().operators.doubles_are_cheap) {
     const Term centre = can_sweep_twice ? rough_mean(op, x, axes) : mean_of_sample(op, x, axes);
     return spread == Spread::Any ? around_at_any_scale(op, x, centre, axes) : around(op, x, centre, axes);
   }

@@ -24,7 +24,7 @@ enum class Spread : uint8_t {
 };
 
 /// Guarantees: accuracy does not suffer from a large mean, and equal elements have their own value for a mean and no
-/// spread. On CUDA, floats are never widened. `source` tells how the elements lie in memory.
+/// spread. Floats are widened only where doubles are cheap. `source` tells how the elements lie in memory.
 Moments moments(OpBuilder& op, const View& source, Term x, const AxisList& axes, Spread spread);
 
 }  // namespace braid::te

@@ -118,10 +118,11 @@ struct Channels {
   AxisList others;
 };
 
-/// The mean in the type of x, and the biased variance. On the CPU eager sums a batch in double, so the variance may be
-/// wider than x, and beyond its range.
+/// The mean in the type of x, and the biased variance. Where eager sums a batch in double, the variance may be wider
+/// than x, and beyond its range.
 std::pair<Term, Term> batch_statistics(OpBuilder& op, Term x, const AxisList& axes) {
-  const Moments found = moments(op, op.view(0), x, axes, op.on_cuda() ? Spread::OfNorms : Spread::Any);
+  const Spread spread = op.numerics().sums_batches_in_double ? Spread::Any : Spread::OfNorms;
+  const Moments found = moments(op, op.view(0), x, axes, spread);
   return {widen(found.mean, x.type()), found.variance(op.size(op.count(axes), found.mean.type()))};
 }
 

@@ -26,7 +26,7 @@ Op combiner_of(Op reduction) {
 
 }  // namespace
 
-OpBuilder::OpBuilder(const Operation& operation, std::vector<Buffer>& buffers, TargetKind target)
+OpBuilder::OpBuilder(const Operation& operation, std::vector<Buffer>& buffers, const TargetModel& target)
     : operation_(operation), buffers_(buffers), target_(target) {}
 
 bool OpBuilder::has(size_t argument) const {
@@ -157,7 +157,7 @@ Term OpBuilder::first(Term term, const AxisList& axes) {
 }
 
 Term OpBuilder::reduce(Op op, Term term, const AxisList& axes) {
-  if (!is_tiny({count(axes)})) return through_temporary(term, axes, op);
+  if (!is_tiny({count(axes)}, costs())) return through_temporary(term, axes, op);
   // A short reduction is written out, which makes it pointwise work that fuses with anything.
   for (const int64_t axis : axes) {
     Term folded = pinned(term, axis, 0);

@@ -3,7 +3,7 @@
 #include <string_view>
 
 #include "lowering/graph.h"
-#include "lowering/options.h"
+#include "lowering/target_model.h"
 #include "lowering/tensorexpr/term.h"
 
 namespace braid::te {
@@ -15,11 +15,11 @@ using AxisList = c10::SmallVector<int64_t, 5>;
 class OpBuilder {
  public:
   /// Temporaries between the stages are appended to `buffers`.
-  OpBuilder(const Operation& operation, std::vector<Buffer>& buffers, TargetKind target);
+  OpBuilder(const Operation& operation, std::vector<Buffer>& buffers, const TargetModel& target);
 
   const Operation& operation() const { return operation_; }
-  /// Eager's own kernels round differently on the two targets.
-  bool on_cuda() const { return target_ == TargetKind::Cuda; }
+  const Numerics& numerics() const { return target_.numerics; }
+  const CostModel& costs() const { return target_.costs; }
 
   /// Arguments are numbered as in the op's schema.
   bool has(size_t argument) const;
@@ -83,7 +83,7 @@ class OpBuilder {
 
   const Operation& operation_;
   std::vector<Buffer>& buffers_;
-  TargetKind target_;
+  const TargetModel& target_;
   Kernel scratch_;
   std::vector<Kernel> stages_;
 };

@@ -18,26 +18,26 @@ class Operands {
  public:
   Operands(OpBuilder& op, DType dtype) : op(op), dtype_(dtype) {}
 
-  /// Tensors are rounded to the dtype, and on the CPU so are numbers in their place. Other numbers keep the precision
-  /// of its compute type, as in most eager kernels.
+  /// Tensors are rounded to the dtype, and on some targets so are numbers in their place. Other numbers keep the
+  /// precision of its compute type, as in most eager kernels.
   Term operator[](size_t i) const {
-    const bool stays_precise = op.is_number(i) && (op.on_cuda() || !op.takes_tensor(i));
+    const bool stays_precise = op.is_number(i) && !(op.takes_tensor(i) && numerics().rounds_numbers_like_tensors);
     return stays_precise && is_floating() ? op.input(i, dtype_) : rounded(i);
   }
   Term rounded(size_t i) const { return cast(op.input(i, dtype_), dtype_); }
-  /// A number that the CPU's kernel rounds to the dtype and CUDA's does not.
-  Term rounded_on_cpu(size_t i) const { return op.on_cuda() ? (*this)[i] : rounded(i); }
-  /// The CPU's mul and div keep the precision of any second operand that has one element.
+  /// An operand that eager's kernel takes as a tensor, even where the schema has a number.
+  Term like_tensor(size_t i) const { return numerics().rounds_numbers_like_tensors ? rounded(i) : (*this)[i]; }
+  /// The second operand of mul or div.
   Term factor(size_t i) const {
     const bool single = op.is_number(i) || product(op.view(i).sizes).is(1);
-    return single && !op.on_cuda() && is_floating() ? op.input(i, dtype_) : (*this)[i];
+    return single && numerics().keeps_single_factors_precise && is_floating() ? op.input(i, dtype_) : (*this)[i];
   }
-  /// An intermediate that the CPU's kernel holds in the dtype.
-  Term step_on_cpu(Term x) const { return op.on_cuda() ? x : cast(x, dtype_); }
+  Term threshold(size_t i) const { return numerics().rounds_thresholds ? rounded(i) : (*this)[i]; }
   Term step(Term x) const { return cast(x, dtype_); }
   Term mask(size_t i) const { return op.input(i, DType::Bool); }
   bool is_floating() const { return c10::isFloatingType(dtype_); }
   bool is_reduced_precision() const { return dtype_ == DType::Half || dtype_ == DType::BFloat16; }
+  const Numerics& numerics() const { return op.numerics(); }
 
   OpBuilder& op;
 
@@ -67,13 +67,19 @@ std::optional<Term> binary(Args x) {
 /// Rounds once, as CUDA and the CPU's vector loop do.
 Term add_scaled(Term base, Term addend, Term alpha) { return fma(addend, alpha, base); }
 
-/// CUDA multiplies by a number's reciprocal. A plain division takes that in double and then rounds it.
+bool takes_reciprocal(Args x) { return x.numerics().divides_through_reciprocal && x.op.is_number(1); }
+
+/// A plain division takes a number's reciprocal in double, and then rounds it.
 Term true_divide(Args x) {
-  return x.op.on_cuda() && x.op.is_number(1) ? x[0] * x.op.reciprocal(1, x[0].type()) : x[0] / x.factor(1);
+  if (takes_reciprocal(x)) return x[0] * x.op.reciprocal(1, x[0].type());
+  return x[0] / x.factor(1);
 }
 
-/// The quotient that a rounding mode starts from. On CUDA these round the number before they take its reciprocal.
-Term divide(Args x) { return x.op.on_cuda() && x.op.is_number(1) ? x[0] * (1 / x[1]) : x[0] / x.factor(1); }
+/// The quotient that a rounding mode starts from. These round a number before they take its reciprocal.
+Term divide(Args x) {
+  if (takes_reciprocal(x)) return x[0] * (1 / x[1]);
+  return x[0] / x.factor(1);
+}
 
 Term remainder(Term a, Term b) {
   const Term rest = apply(Op::Fmod, a, b);
@@ -88,7 +94,7 @@ std::optional<Term> floor_divide(Args x) {
   if (x.is_floating()) {
     // As in Python: dividing what is left after the remainder is exact just below a whole quotient.
     const Term rest = apply(Op::Fmod, x[0], x[1]);
-    const Term near = x.op.on_cuda() && x.op.is_number(1) ? (x[0] - rest) * (1 / x[1]) : (x[0] - rest) / x[1];
+    const Term near = takes_reciprocal(x) ? (x[0] - rest) * (1 / x[1]) : (x[0] - rest) / x[1];
     const Term adjusted = select(ne(rest, 0) & ne(x[1] < 0, rest < 0), near - 1, near);
     const Term floor = apply(Op::Floor, adjusted);
     const Term whole = select(adjusted - floor > 0.5, floor + 1, floor);
@@ -115,7 +121,8 @@ std::optional<Term> power_of_number(Args x) {
   if (exponent == 2) return base * base;
   if (exponent == 3) return x.step(base * base) * base;
   if (!x.is_floating()) return std::nullopt;
-  if (x.is_reduced_precision() && !x.op.on_cuda() && known != nullptr) return std::nullopt;
+  if (x.is_reduced_precision() && !x.numerics().simplifies_reduced_precision_powers && known != nullptr)
+    return std::nullopt;
   if (exponent == 0.5) return sqrt(base);
   if (exponent == -0.5) return rsqrt(base);
   if (exponent == -1) return 1 / base;
@@ -173,8 +180,7 @@ Term elu_backward(Args x) {
   const Term v = x[5];
   const Term negative = x[1] * x[2];
   const Term slope = x.op.constant(4).toBool() ? v + negative : negative * exp(v * x[3]);
-  // Eager's vector loop on the CPU passes a NaN on, and its CUDA kernel does not.
-  return select(x.op.on_cuda() ? v <= 0 : ~(v > 0), x[0] * x[3] * slope, x[0] * x[2]);
+  return select(x.numerics().elu_gradient_keeps_nan ? ~(v > 0) : v <= 0, x[0] * x[3] * slope, x[0] * x[2]);
 }
 
 Term softplus_backward(Args x) {
@@ -182,23 +188,30 @@ Term softplus_backward(Args x) {
   return select(x[1] * x[2] > x[3], x[0], x[0] * z / (z + 1));
 }
 
+bool rounds_each_step(Args x) { return x.is_reduced_precision() && x.numerics().rounds_each_gradient_step; }
+
 Term tanh_backward(Args x) {
   const Term y = x[1];
-  if (x.is_reduced_precision() && x.op.on_cuda()) return x[0] * x.step(1 - x.step(y * y));
+  if (rounds_each_step(x)) return x[0] * x.step(1 - x.step(y * y));
   return x[0] * fma(-y, y, y.constant(1));
 }
 
 Term sigmoid_backward(Args x) {
-  if (x.is_reduced_precision() && x.op.on_cuda()) return x.step(x[0] * x.step(1 - x[1])) * x[1];
+  if (rounds_each_step(x)) return x.step(x[0] * x.step(1 - x[1])) * x[1];
   return x[0] * (1 - x[1]) * x[1];
 }
 
 Term addcmul(Args x) {
-  if (!x.op.on_cuda()) return fma(x[3] * x[1], x[2], x[0]);
+  if (!x.numerics().applies_value_last) return fma(x[3] * x[1], x[2], x[0]);
   return select(eq(x[3], 1), fma(x[1], x[2], x[0]), fma(x[1] * x[2], x[3], x[0]));
 }
 
-Term sixth(Args x, Term v) { return x.op.on_cuda() ? v * (1.0F / 6) : v / 6; }
+Term addcdiv(Args x) {
+  if (!x.numerics().applies_value_last) return x[0] + x[3] * x[1] / x[2];
+  return fma(x[1] / x[2], x[3], x[0]);
+}
+
+Term sixth(Args x, Term v) { return x.numerics().divides_through_reciprocal ? v * (1.0F / 6) : v / 6; }
 
 Term is_infinity(Term v, double sign) {
   return v.is_floating() ? eq(v, sign * std::numeric_limits<double>::infinity()) : ne(v, v);
@@ -231,14 +244,14 @@ void add_pointwise_operators(OperatorTable& table) {
       // Arithmetic
       {{"add.Tensor", "add.Scalar"},
        Common,
-       BRAID_FORMULA(add_scaled(x.rounded_on_cpu(0), x.rounded_on_cpu(1), x.rounded_on_cpu(2)))},
+       BRAID_FORMULA(add_scaled(x.like_tensor(0), x.like_tensor(1), x.like_tensor(2)))},
       {{"sub.Tensor", "sub.Scalar"},
        Common,
-       BRAID_FORMULA(add_scaled(x.rounded_on_cpu(0), x.rounded_on_cpu(1), -x.rounded_on_cpu(2)))},
+       BRAID_FORMULA(add_scaled(x.like_tensor(0), x.like_tensor(1), -x.like_tensor(2)))},
       {{"rsub.Tensor", "rsub.Scalar"},
        Common,
-       BRAID_FORMULA(add_scaled(x.rounded_on_cpu(1), x.rounded_on_cpu(0), -x.rounded_on_cpu(2)))},
-      {{"mul.Tensor", "mul.Scalar"}, Common, BRAID_FORMULA(x.rounded_on_cpu(0) * x.factor(1))},
+       BRAID_FORMULA(add_scaled(x.like_tensor(1), x.like_tensor(0), -x.like_tensor(2)))},
+      {{"mul.Tensor", "mul.Scalar"}, Common, BRAID_FORMULA(x.like_tensor(0) * x.factor(1))},
       {{"div.Tensor", "div.Scalar"}, ToFloat, BRAID_FORMULA(true_divide(x))},
       {{"div.Tensor_mode"}, Common, divide_rounding},
       {{"floor_divide"}, Common, floor_divide},
@@ -249,7 +262,7 @@ void add_pointwise_operators(OperatorTable& table) {
        Common,
        BRAID_FORMULA(may_divide_by_zero(x) ? std::nullopt : binary<Op::Fmod>(x))},
       {{"addcmul"}, Common, BRAID_FORMULA(addcmul(x))},
-      {{"addcdiv"}, Common, BRAID_FORMULA(x.op.on_cuda() ? fma(x[1] / x[2], x[3], x[0]) : x[0] + x[3] * x[1] / x[2])},
+      {{"addcdiv"}, Common, BRAID_FORMULA(addcdiv(x))},
       {{"lerp.Scalar", "lerp.Tensor"}, Common, BRAID_FORMULA(lerp(x))},
       {{"pow.Tensor_Scalar"}, Common, power_of_number},
       {{"pow.Tensor_Tensor", "pow.Scalar"}, Common, power},
@@ -312,10 +325,8 @@ void add_pointwise_operators(OperatorTable& table) {
       // Conditions
       {{"where.self"}, Result, BRAID_FORMULA(select(x.mask(0), x.rounded(1), x.rounded(2)))},
       {{"masked_fill.Scalar"}, Result, BRAID_FORMULA(select(x.mask(1), x.rounded(2), x[0]))},
-      {{"threshold"},
-       Result,
-       BRAID_FORMULA(select(x[0] <= (x.op.on_cuda() ? x.rounded(1) : x[1]), x.rounded(2), x[0]))},
-      {{"threshold_backward"}, Result, BRAID_FORMULA(select(x[1] <= (x.op.on_cuda() ? x.rounded(2) : x[2]), 0, x[0]))},
+      {{"threshold"}, Result, BRAID_FORMULA(select(x[0] <= x.threshold(1), x.rounded(2), x[0]))},
+      {{"threshold_backward"}, Result, BRAID_FORMULA(select(x[1] <= x.threshold(2), 0, x[0]))},
       {{"hardtanh_backward"}, Result, BRAID_FORMULA(select((x[1] <= x[2]) | (x[1] >= x[3]), 0, x[0]))},
 
       // Activations

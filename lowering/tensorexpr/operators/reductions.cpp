@@ -74,12 +74,13 @@ bool extreme_with_index(OpBuilder& op) {
   return r.output(r.fold(Op::ReduceMin, candidate), index_result);
 }
 
-/// A product with one row or column is a sum over a matrix that is read once. The CPU's BLAS is slow at those.
+/// A product with one row or column is a sum over a matrix that is read once.
 template <size_t kFirstMatrix>
 bool matrix_vector_product(OpBuilder& op) {
   const View& left = op.view(kFirstMatrix);
   const View& right = op.view(kFirstMatrix + 1);
-  if (op.on_cuda() || op.result_dtype() != DType::Float || !(left.sizes[0].is(1) || right.sizes[1].is(1))) return false;
+  if (!op.costs().operators.fuses_matrix_vector_products) return false;
+  if (op.result_dtype() != DType::Float || !(left.sizes[0].is(1) || right.sizes[1].is(1))) return false;
   if (kFirstMatrix > 0 && op.is_number(0)) return false;
   op.set_domain({left.sizes[1], left.sizes[0], right.sizes[1]});
   Term sum = op.reduce(Op::ReduceSum, op.load(left, {1, 0}) * op.load(right, {0, 2}), {0});
@@ -108,7 +109,7 @@ bool mean(OpBuilder& op) {
   const Reduction r(op);
   const Term x = r.operand();
   const Term sum = r.fold(Op::ReduceSum, x);
-  return r.output(op.on_cuda() ? sum * (1 / r.count(x)) : sum / r.count(x));
+  return r.output(op.numerics().divides_through_reciprocal ? sum * (1 / r.count(x)) : sum / r.count(x));
 }
 
 template <bool kTakeRoot, bool kWithMean>

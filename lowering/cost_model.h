@@ -1,0 +1,224 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+namespace braid {
+
+/// The numbers that steer lowering, grouped by the decision that they steer. They choose between ways to compute the
+/// same thing. "Compute" is in simple vector instructions, as te::traits counts them; a "point" is one iteration of a
+/// kernel's loop nest. Members without a default differ by target: see cost_model.cpp.
+struct CostModel {
+  /// Which formula an op gets.
+  struct Operators {
+    /// A float32 product with one row or column becomes a sum that fuses, where otherwise a library would do it.
+    bool fuses_matrix_vector_products;
+    /// Moments of floats may be summed in double, which takes fewer sums than keeping floats in range does.
+    bool doubles_are_cheap;
+    /// Rows up to this length are still in cache when they are swept again, so a centre may cost a sweep of its own.
+    int64_t longest_cached_row = 1 << 14;
+  } operators;
+
+  /// Whether a stage is computed again inside its readers, or stored once and loaded.
+  struct Inlining {
+    /// A stage that loads nothing and computes this little is no dearer than a load, even if it must be stored too.
+    int free_compute = 4;
+    /// The compute that a load with no adjacent elements adds, since its lanes are fetched one by one.
+    int strided_load_compute = 8;
+    /// A light stage reads at most this many bytes for each that it stores. Inlining it adds little traffic, and keeps
+    /// little more memory alive.
+    double light_reads = 1.5;
+    /// A heavy stage keeps its inputs alive until its last reader, which may come this many builtins later.
+    size_t most_builtins_crossed_if_heavy = 1;
+    /// A broadcast repeats the stage at every point of the reader. With one load, this much compute hides behind it.
+    int broadcast_compute_with_one_load = 2;
+    /// A stage that reads at most this many bytes for each that it stores saves traffic under a broadcast too...
+    double small_reads = 0.25;
+    /// ...which is worth repeating this much compute.
+    int broadcast_compute_with_small_reads = 8;
+    /// The compute that all the further evaluations of an element may add, to save its store and its loads.
+    int most_recompute;
+    /// A reader grows no larger than this, which bounds registers and compile time at the price of a temporary.
+    size_t most_exprs = 256, most_accesses = 32;
+  } inlining;
+
+  /// Whether the readers of a cat, roll or pad are cut at its seams, which saves the copy and multiplies kernels.
+  struct Pieces {
+    /// Each load is tried against each piece, so this bounds planning time.
+    size_t most_pieces = 16;
+    /// The kernels that one reader may become. Three axes cut in three each make 27.
+    size_t most_parts = 27;
+    /// The expressions in all the parts of one reader, which bounds the code to compile.
+    size_t most_repeated_exprs = 1200;
+    /// A piece this cheap may be evaluated several times for each element, since it costs about what a load does.
+    int cheap_loads = 1, cheap_compute = 10;
+    /// From this size on, saving the buffer's trip through memory is worth more launches.
+    int64_t bytes_worth_more_kernels;
+  } pieces;
+
+  /// How a stage that reads its own destination elsewhere is made safe.
+  struct Overlaps {
+    /// Past this share of the buffer, copying the rest to a new one moves less than copying the write back does.
+    double share_worth_a_new_buffer = 0.5;
+  } overlaps;
+
+  /// Which earlier kernels a stage tries to join.
+  struct Fusion {
+    /// Joining a kernel delays it, and keeps what it reads alive. This many builtins bound the delay...
+    int most_builtins_crossed = 6;
+    /// ...except for a kernel of so few points that its launch costs more than its memory.
+    int64_t small_kernel_points = 1 << 14;
+    /// Each try at sharing an input with another reader may save a load, and takes planning time.
+    size_t most_siblings_tried = 4;
+  } fusion;
+
+  /// Whether two kernels that can share a loop nest should.
+  struct Merging {
+    /// A kernel grows no larger than this, which bounds registers and compile time at the price of a launch.
+    size_t most_exprs = 400, most_accesses = 40;
+    /// Several sweeps keep each row on one thread or block. Up to this many points, the saved launch outweighs that.
+    int64_t points_swept_serially;
+    /// Beyond that, rows must be this short, so that the later sweeps find them in cache...
+    int64_t longest_swept_row = 1 << 14;
+    /// ...or this many, so that they keep the target busy without being split.
+    int64_t fewest_long_rows;
+    /// A merge may turn a reduction's lanes from rows to columns or back, and so stride its loads, up to this size.
+    int64_t most_points_turned = 1 << 12;
+  } merging;
+
+  /// Whether an operand that is read across the lanes is first copied so that they are adjacent.
+  struct Repacking {
+    /// A smaller kernel cannot repay the copy's launch.
+    int64_t fewest_points = 1 << 17;
+    /// The reads of each element that repay its strided copy.
+    int64_t fewest_reuses = 16;
+  } repacking;
+
+  /// Which axes are unrolled, and along which the lanes run.
+  struct Loops {
+    /// Axes and reductions up to this size would leave most lanes idle, and are written out at the price of more code.
+    int64_t tiny_axis = 4;
+    /// A smaller kernel cannot repay the code that unrolling adds.
+    int64_t fewest_points_to_unroll = 1024;
+    /// Each unrolled access is a pointer parameter, and wants a register.
+    int64_t most_unrolled_accesses = 96;
+    /// An outer tiny axis stays a loop unless each of its indices repeats more compute than this.
+    int most_repeated_compute = 8;
+    /// How much more an adjacent byte counts if it is stored than if it is loaded, as scattering is the dearer.
+    double store_weight = 1.5;
+    /// An axis counts for less the wider its strides are, up to this one, past which all are equally bad.
+    int64_t widest_stride = 1 << 20;
+  } loops;
+
+  /// What a long sum pays for its accuracy.
+  struct Sums {
+    /// It settles its running total after this many additions, so that its error does not grow with its length.
+    int64_t additions_per_settling = 32;
+    /// On the CPU, plain running sums serve up to this many terms if the lanes share them, and this many if not.
+    int64_t short_row = 256, short_column = 32;
+  } sums;
+
+  /// The loops of a kernel of the "cpu" codegen.
+  struct CpuLoops {
+    /// The elements of a row in one work item or chunk. More spread its set-up, and fewer share out more evenly.
+    int64_t tile = 4096;
+    /// The columns that are reduced together. More read longer runs of memory, and need more accumulators in cache.
+    int64_t column_tile = 256;
+    /// This many rows come from beyond the cache, and are read a page at a time so that the prefetcher can follow.
+    int64_t many_rows = 4096, page_tile = 1024;
+    /// Lanes this far apart fetch a cache line each. The tile is then short enough to keep them for the next row.
+    int64_t transposing_stride = 16, transposing_tile = 64;
+    /// A column reduction of so few expressions is mostly loop overhead, and is unrolled this many times.
+    size_t short_body = 8;
+    int short_body_unrolling = 4;
+    /// A value of this much compute that a later sweep needs again is dearer to repeat than to keep on the stack...
+    int kept_compute = 16;
+    /// ...as long as the kept rows stay this few and this short, which bounds the stack and the cache that they take.
+    size_t most_kept = 6;
+    int64_t longest_kept_row = 8192;
+  } cpu_loops;
+
+  /// How a run of such a kernel is shared among threads.
+  struct CpuThreads {
+    /// What a load or a store counts as.
+    int access_compute = 2;
+    /// Below this much compute, waking another thread costs more than it saves.
+    int64_t compute_per_thread = 100'000;
+    /// Fewer work items would share out unevenly, so a reduction is split instead, at the price of a last merge.
+    int64_t fewest_items_per_thread = 4;
+  } cpu_threads;
+
+  /// The elements that each thread of a CUDA kernel takes at once.
+  struct CudaLanes {
+    /// Up to this many points a kernel is bound by latency, and one element for each thread is fastest.
+    int64_t small_kernel_points = 1 << 14;
+    /// Four floats, or eight narrower elements, make a 128-bit access. More lanes leave fewer threads.
+    int64_t count = 4, count_if_narrow = 8;
+    /// The larger count needs registers for every access, and enough points to fill the GPU with half the threads.
+    size_t most_accesses_if_narrow = 16;
+    int64_t fewest_points_if_narrow = 1 << 18;
+    /// Lanes that cannot be adjacent lie a warp apart. An axis no longer than this would leave too many of them idle.
+    int64_t longest_unspread_axis = 512;
+  } cuda_lanes;
+
+  /// The patches of a CUDA kernel that transposes, which use whole memory sectors at the price of more index work.
+  struct CudaPatches {
+    /// A smaller kernel is served by the cache.
+    int64_t fewest_points = 1 << 18;
+    /// The first height that divides the axis is taken. Larger patches make longer runs, and divide fewer sizes.
+    int64_t width = 16;
+    std::array<int64_t, 3> heights{32, 16, 8};
+  } cuda_patches;
+
+  /// The shape of a CUDA kernel's blocks. A unit is the lanes of one thread. All are powers of two.
+  struct CudaBlocks {
+    /// Small blocks spread over more multiprocessors; large ones put more threads on one reduction.
+    int64_t small_block = 128, block = 256, large_block = 512;
+    /// A pointwise kernel of so few units takes small blocks.
+    int64_t few_pointwise_units = 1 << 16;
+    /// The threads that keep the GPU busy. Short of them, a schedule prefers more threads to less folding.
+    int64_t busy_threads = 1 << 17;
+    /// Sizes that change are rounded up to the first bucket times a power of the growth, which trades a close fit for
+    /// few variants to compile. All sizes from the last bucket on get one shape.
+    int64_t first_bucket = 128, bucket_growth = 8, last_bucket = 1 << 16;
+    /// Each thread takes this many units of a row while the GPU stays busy, which leaves fewer threads to fold.
+    int64_t units_per_thread = 4;
+    /// A row of this many units repays the longer fold of a large block, however many rows there are.
+    int64_t long_row = 1 << 13;
+    /// The columns in a block: a warp of them coalesces best, and a few give more blocks and deeper ones.
+    int64_t wide_columns = 32, narrow_columns = 8;
+    /// This many columns, if they are this short, get a thread each, which needs no fold.
+    int64_t many_columns = 1 << 16, short_column = 128;
+    /// Each thread of a split has at least this many units, to repay saving and merging its result...
+    int64_t units_per_split = 4;
+    /// ...and a reduction with work for no more than this many splits is left whole.
+    int64_t too_few_splits = 2;
+    /// Split columns of this many units take large blocks, whose depth shortens the last block's merge.
+    int64_t deep_column = 1 << 10;
+  } cuda_blocks;
+
+  /// Unrolling keeps more loads in flight, and takes registers. A body's size is its expressions times its lanes.
+  struct CudaUnrolling {
+    /// A sweep of so few trips is unrolled whole, so that sweeps share their loads and keep a row in registers.
+    int64_t most_whole_trips = 8;
+    /// A longer sweep is unrolled this many times if its body is small, this many if medium, and otherwise not.
+    int small_body_factor = 4, medium_body_factor = 2;
+    int64_t small_body = 160, medium_body = 400;
+    /// The same for the loop that merges the results of splits.
+    int merge_factor = 4;
+  } cuda_unrolling;
+
+  /// How CUDA kernels are launched.
+  struct CudaLaunches {
+    /// A reduction is split until each multiprocessor has this many threads. More splits only lengthen the merge.
+    int64_t threads_per_multiprocessor = 1024;
+    /// This many kernels with one body share a launch, which repays a second compile and each block's search.
+    size_t fewest_batch_members = 3;
+  } cuda_launches;
+};
+
+const CostModel& cpu_costs();
+const CostModel& cuda_costs();
+
+}  // namespace braid
