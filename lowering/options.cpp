@@ -46,6 +46,7 @@ Options read_options() {
       choose("BRAID_COMPILE", variable("BRAID_COMPILE", "background"), {"background", "sync", "off"}));
   result.codegen = variable("BRAID_CODEGEN", result.target == TargetKind::Cuda ? "cuda" : "cpu");
   result.check = choose("BRAID_CHECK", variable("BRAID_CHECK", "0"), {"0", "1"}) == 1;
+  result.verify = choose("BRAID_VERIFY", variable("BRAID_VERIFY", "0"), {"0", "1"}) == 1;
   const std::string caches = variable("XDG_CACHE_HOME", variable("HOME", ".") + "/.cache");
   result.cache_dir = std::filesystem::absolute(variable("BRAID_CACHE_DIR", caches + "/braid"));
   std::istringstream topics(variable("BRAID_DUMP", ""));

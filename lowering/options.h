@@ -19,6 +19,8 @@ struct Options {
   std::filesystem::path cache_dir;
   unsigned dump_topics = 0;
   bool check = false;
+  /// The procedure is verified after every pass.
+  bool verify = false;
 };
 
 /// Reads the environment on first use. Throws on a bad value, listing the good ones.

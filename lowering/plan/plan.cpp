@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "lowering/passes/passes.h"
+#include "lowering/passes/verify.h"
 #include "lowering/stats.h"
 #include "lowering/tensorexpr/schedule.h"
 
@@ -196,9 +197,13 @@ Plan make_plan(Graph graph, Codegen& codegen) {
   if (codegen.wants_epilogues()) attach_epilogues(graph);
   Procedure procedure = decompose(graph, target);
   if (dumping(DumpTopic::Passes)) dump("after decompose", c10::str('\n', procedure));
+  KernelForm form = KernelForm::Stage;
+  if (options().verify) verify(procedure, "decompose", form);
   for (const Pass& pass : kPasses) {
     pass.run(procedure, target.costs);
     if (dumping(DumpTopic::Passes)) dump(c10::str("after ", pass.name), c10::str('\n', procedure));
+    if (pass.run == separate_overlaps) form = KernelForm::Separated;
+    if (options().verify) verify(procedure, pass.name, form);
   }
   Plan plan = assemble_plan(std::move(procedure), &codegen);
   attribute_ops(plan, graph);

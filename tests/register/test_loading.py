@@ -47,6 +47,7 @@ def test_importing_torch_does_not_load_braid():
         ("BRAID_COMPILE", ["background", "sync", "off"]),
         ("BRAID_CODEGEN", [TARGET]),
         ("BRAID_DUMP", ["graph", "schedule", "kernel"]),
+        ("BRAID_VERIFY", ["0", "1"]),
     ],
 )
 def test_a_bad_value_is_an_error_that_lists_the_good_ones(variable, good_values):

@@ -19,6 +19,7 @@ DEVICE = os.environ.get("TEST_DEVICE", "braid")
 
 if DEVICE == "braid":
     os.environ.setdefault("BRAID_COMPILE", "sync")
+    os.environ.setdefault("BRAID_VERIFY", "1")
     sys.path.append(str(REPOSITORY / "python"))
     import torch_braid
 
