@@ -9,7 +9,7 @@ namespace braid {
 
 enum class TargetKind : uint8_t { Cpu, Cuda };
 enum class CompileMode : uint8_t { Background, Sync, Off };
-enum class DumpTopic : uint8_t { Graph, Passes, Kernel, Fallback, Flush };
+enum class DumpTopic : uint8_t { Graph, Passes, Schedule, Kernel, Fallback, Flush };
 
 /// The BRAID_* environment variables.
 struct Options {
@@ -19,6 +19,8 @@ struct Options {
   std::filesystem::path cache_dir;
   unsigned dump_topics = 0;
   bool check = false;
+  /// The procedure is verified after every pass.
+  bool verify = false;
 };
 
 /// Reads the environment on first use. Throws on a bad value, listing the good ones.

@@ -112,12 +112,12 @@ class TraceLowering {
         builder_(views_.buffers()),
         contents_(builder_, trace.slots.size()) {}
 
-  Graph run(c10::ArrayRef<Pattern> patterns) {
+  Graph run(c10::ArrayRef<Pattern> patterns, const CostModel& costs) {
     for (int position = 0; position < std::ssize(trace_.entries); ++position) lower(position);
     for (int slot = 0; slot < std::ssize(trace_.slots); ++slot) {
       if (trace_.slots[slot].is_live) builder_.add_output(contents_.storage(slot));
     }
-    return builder_.finish(patterns);
+    return builder_.finish(patterns, costs);
   }
 
  private:
@@ -181,8 +181,8 @@ Plan plan_trace(const Trace& trace, c10::ArrayRef<Sym> dims, const Rewrites& rew
   const auto make_builtin = [&](const Operation& operation) {
     return std::make_shared<Builtin>(*operators.at(operation.recorded_name), operation.arguments);
   };
-  return make_plan(TraceLowering(trace, dims).run(rewrites.patterns), make_builtin, rewrites.passes, codegen,
-                   options().target);
+  const Graph graph = TraceLowering(trace, dims).run(rewrites.patterns, codegen.model().costs);
+  return make_plan(graph, make_builtin, rewrites.passes, codegen);
 }
 
 Plan plan_as_recorded(const Trace& trace) {

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "lowering/options.h"
 #include "lowering/passes/passes.h"
 #include "lowering/tensorexpr/operators/operators.h"
 
@@ -30,7 +31,7 @@ const char* why_not(const Operation& operation) {
 }
 
 /// Returns why it appended none, or null.
-const char* append_stages(const Operation& operation, Procedure& procedure, TargetKind target) {
+const char* append_stages(const Operation& operation, Procedure& procedure, const TargetModel& target) {
   const auto row = te::operator_table().find(operation.name);
   if (row == te::operator_table().end()) return "it has no fused form";
   if (const char* reason = why_not(operation)) return reason;
@@ -51,7 +52,7 @@ void append_call(const Operation& operation, std::shared_ptr<const Routine> rout
 
 }  // namespace
 
-Procedure decompose(const Graph& graph, const BuiltinMaker& make_builtin, TargetKind target) {
+Procedure decompose(const Graph& graph, const BuiltinMaker& make_builtin, const TargetModel& target) {
   Procedure procedure(graph.buffers);
   for (const Operation& operation : graph.operations) {
     if (const std::shared_ptr<const Routine>& routine = operation.library_routine) {

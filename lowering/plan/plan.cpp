@@ -7,29 +7,40 @@
 #include <unordered_map>
 
 #include "lowering/passes/passes.h"
+#include "lowering/passes/verify.h"
 #include "lowering/stats.h"
 #include "lowering/tensorexpr/schedule.h"
 
 namespace braid {
 namespace {
 
-struct Pass {
-  const char* name;
-  void (*run)(Procedure&, TargetKind);
-};
-
-constexpr std::array kPasses{
+// The passes, in order. The target's own come before them.
+constexpr std::array kStagePasses{
     Pass{"rename overwrites", rename_overwrites},
     Pass{"drop dead stages", drop_dead_stores},  // before inlining, which counts readers
     Pass{"inline producers", inline_producers},
     Pass{"drop inlined stages", drop_dead_stores},
     Pass{"inline pieces", inline_pieces},  // after inlining, so that each reader is cut once and for all its ops
     Pass{"drop inlined pieces", drop_dead_stores},
+};
+constexpr std::array kKernelPasses{
     Pass{"separate overlaps", separate_overlaps},  // after inlining, which creates most of them
-    Pass{"fuse stages", fuse_stages},
-    Pass{"drop forwarded stores", drop_dead_stores},
+    Pass{"fuse stages", fuse_stages}, Pass{"drop forwarded stores", drop_dead_stores},
     Pass{"repack operands", repack_operands},  // last: only now is each kernel's lane axis known
 };
+
+void inspect(const Procedure& procedure, const char* after_pass, KernelForm form) {
+  if (dumping(DumpTopic::Passes)) dump(c10::str("after ", after_pass), c10::str('\n', procedure));
+  if (options().verify) verify(procedure, after_pass, form);
+}
+
+/// Each must leave the kernels in this form.
+void run_passes(c10::ArrayRef<Pass> passes, Procedure& procedure, const CostModel& costs, KernelForm form) {
+  for (const Pass& pass : passes) {
+    pass.run(procedure, costs);
+    inspect(procedure, pass.name, form);
+  }
+}
 
 std::vector<KernelCall::Traffic> traffic_of(const te::Kernel& kernel) {
   std::vector<KernelCall::Traffic> traffic;
@@ -49,7 +60,7 @@ std::vector<KernelCall::Traffic> traffic_of(const te::Kernel& kernel) {
 
 KernelCall call_of(te::Kernel kernel, Codegen& codegen, std::vector<std::optional<te::ScalarSource>>& scalar_table) {
   KernelCall call;
-  kernel = te::order_loops(std::move(kernel));
+  kernel = te::order_loops(std::move(kernel), codegen.model().costs);
   call.traffic = traffic_of(kernel);
   call.first_scalar = scalar_table.size();
   for (te::Expr& expr : kernel.exprs) {
@@ -188,16 +199,13 @@ Plan assemble_plan(Procedure procedure, Codegen* codegen) {
   return plan;
 }
 
-Plan make_plan(const Graph& graph, const BuiltinMaker& make_builtin, c10::ArrayRef<Rewrites::Pass> rewrites,
-               Codegen& codegen, TargetKind running) {
-  const TargetKind target = codegen.lowers_for(running);
-  Procedure procedure = decompose(graph, make_builtin, target);
-  if (dumping(DumpTopic::Passes)) dump("after decompose", c10::str('\n', procedure));
-  for (const Rewrites::Pass& rewrite : rewrites) rewrite.run(procedure);
-  for (const Pass& pass : kPasses) {
-    pass.run(procedure, target);
-    if (dumping(DumpTopic::Passes)) dump(c10::str("after ", pass.name), c10::str('\n', procedure));
-  }
+Plan make_plan(const Graph& graph, const BuiltinMaker& make_builtin, c10::ArrayRef<Pass> targets_passes,
+               Codegen& codegen) {
+  Procedure procedure = decompose(graph, make_builtin, codegen.model());
+  inspect(procedure, "decompose", KernelForm::Stage);
+  run_passes(targets_passes, procedure, codegen.model().costs, KernelForm::Stage);
+  run_passes(kStagePasses, procedure, codegen.model().costs, KernelForm::Stage);
+  run_passes(kKernelPasses, procedure, codegen.model().costs, KernelForm::Separated);
   Plan plan = assemble_plan(std::move(procedure), &codegen);
   attribute_ops(plan, graph);
   std::vector<Executable*> executables;

@@ -61,8 +61,8 @@ struct Plan {
 };
 
 /// Fuses the graph and builds its kernels. The caller's Tape::Scope collects the guards.
-Plan make_plan(const Graph& graph, const BuiltinMaker& make_builtin, c10::ArrayRef<Rewrites::Pass> rewrites,
-               Codegen& codegen, TargetKind running);
+Plan make_plan(const Graph& graph, const BuiltinMaker& make_builtin, c10::ArrayRef<Pass> targets_passes,
+               Codegen& codegen);
 
 /// Turns a procedure into a plan, with no further optimisation. Only a procedure with kernels needs a codegen.
 Plan assemble_plan(Procedure procedure, Codegen* codegen);

@@ -94,13 +94,17 @@ void GraphBuilder::describe(Value result, const Facts& facts) {
 
 void GraphBuilder::add_output(Value storage) { script_->graph->registerOutput(storage); }
 
-Graph GraphBuilder::finish(c10::ArrayRef<Pattern> patterns) {
+Graph GraphBuilder::finish(c10::ArrayRef<Pattern> patterns, const CostModel& costs) {
   ScriptGraph& script = *script_;
-  drop_dead_nodes(script);
-  merge_duplicates(script);
-  drop_dead_nodes(script);
+  const auto clean_up_after = [&](const char* pass) {
+    drop_dead_nodes(script);
+    if (options().verify) verify_graph(script, pass);
+  };
+  clean_up_after("lower");
+  merge_duplicates(script, costs);
+  clean_up_after("merge duplicates");
   apply_patterns(script, patterns);
-  drop_dead_nodes(script);
+  clean_up_after("apply patterns");
   if (dumping(DumpTopic::Graph)) dump("TorchScript", script.graph->toString());
   std::vector<Operation> operations;
   for (const jit::Node* node : script.graph->nodes()) {

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "lowering/cost_model.h"
 #include "lowering/graph.h"
 #include "lowering/torchscript/pattern.h"
 
@@ -59,7 +60,7 @@ class GraphBuilder {
   /// Keeps what leads to this storage.
   void add_output(Value storage);
   /// Runs the passes over the graph, and flattens what is left. Of several patterns that match, the first wins.
-  Graph finish(c10::ArrayRef<Pattern> patterns);
+  Graph finish(c10::ArrayRef<Pattern> patterns, const CostModel& costs);
 
  private:
   std::unique_ptr<ScriptGraph> script_;

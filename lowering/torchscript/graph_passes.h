@@ -1,5 +1,6 @@
 #pragma once
 
+#include "lowering/cost_model.h"
 #include "lowering/torchscript/pattern.h"
 #include "lowering/torchscript/script_graph.h"
 
@@ -11,9 +12,12 @@ namespace braid {
 void drop_dead_nodes(ScriptGraph& script);
 
 /// Has the readers of an op that repeats a recent one read that one instead, unless a tensor still holds its result.
-void merge_duplicates(ScriptGraph& script);
+void merge_duplicates(ScriptGraph& script, const CostModel& costs);
 
 /// Replaces each match with a braid::library_call. Assumes: no dead node, since it counts readers.
 void apply_patterns(ScriptGraph& script, c10::ArrayRef<Pattern> patterns);
+
+/// Throws unless the graph is well formed, and each op reads the value that its operand's buffer holds at that point.
+void verify_graph(const ScriptGraph& script, std::string_view after_pass);
 
 }  // namespace braid

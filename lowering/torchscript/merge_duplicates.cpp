@@ -5,9 +5,6 @@
 namespace braid {
 namespace {
 
-/// A result is not kept for longer than this many ops, which leaves activation checkpointing its savings.
-constexpr int64_t kMaxDuplicateDistance = 48;
-
 bool same_value(const jit::Value* a, const jit::Value* b);
 
 bool same_inputs(const jit::Node* a, const jit::Node* b) {
@@ -53,7 +50,7 @@ bool has_result_in(const jit::Node* op, const Test& test_buffer) {
 
 }  // namespace
 
-void merge_duplicates(ScriptGraph& script) {
+void merge_duplicates(ScriptGraph& script, const CostModel& costs) {
   const std::vector<bool> is_overwritten = overwritten_buffers(script);
   // The ops so far that only compute, and whose results keep their values.
   std::vector<jit::Node*> candidates;
@@ -63,7 +60,7 @@ void merge_duplicates(ScriptGraph& script) {
       continue;
     }
     const bool is_held = has_result_in(node, [&](int64_t buffer) { return script.buffers[buffer].is_live; });
-    const int64_t oldest = node->i(attributes::kPosition) - kMaxDuplicateDistance;
+    const int64_t oldest = node->i(attributes::kPosition) - costs.duplicates.most_distance;
     jit::Node* twin = nullptr;
     for (auto earlier = candidates.rbegin(); !is_held && twin == nullptr && earlier != candidates.rend(); ++earlier) {
       if ((*earlier)->i(attributes::kPosition) <= oldest) break;

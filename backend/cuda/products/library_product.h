@@ -11,14 +11,18 @@ class LibraryProduct final : public Routine {
  public:
   enum class Epilogue : uint8_t { None, Relu };
 
-  LibraryProduct(ProductLibrary& library, Epilogue epilogue) : library_(library), epilogue_(epilogue) {}
+  LibraryProduct(ProductLibrary& library, Epilogue epilogue, bool uses_tensor_cores)
+      : library_(library), epilogue_(epilogue), uses_tensor_cores_(uses_tensor_cores) {}
 
+  /// Under the settings for which it was planned.
+  bool uses_tensor_cores() const { return uses_tensor_cores_; }
   std::string name() const override;
   void run(Frame& frame) const override;
 
  private:
   ProductLibrary& library_;
   Epilogue epilogue_;
+  bool uses_tensor_cores_;
 };
 
 }  // namespace braid

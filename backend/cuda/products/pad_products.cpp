@@ -7,9 +7,6 @@ namespace braid {
 namespace {
 
 constexpr int64_t kAlignedBytes = 16;
-/// Estimates of how many unaligned multiplications take as long as launching the copies, and as copying a byte.
-constexpr int64_t kMultiplicationsPerLaunch = int64_t{1} << 30;
-constexpr int64_t kMultiplicationsPerByte = 150;
 
 int64_t element_bytes(const View& view) { return static_cast<int64_t>(c10::elementSize(view.dtype)); }
 
@@ -90,9 +87,10 @@ class ProductPadder {
   int position_;
 };
 
-/// It is one product in the library, with no bias or with one value for each column.
+/// It is one product that the library runs on tensor cores, with no bias or with one value for each column.
 bool can_be_padded(const CallStep& call) {
-  if (dynamic_cast<const LibraryProduct*>(call.routine.get()) == nullptr || call.results[0].dim() != 2) return false;
+  const auto* product = dynamic_cast<const LibraryProduct*>(call.routine.get());
+  if (product == nullptr || !product->uses_tensor_cores() || call.results[0].dim() != 2) return false;
   const auto is_plain = [&](const Operand& operand) {
     return operand.view.dtype == call.results[0].dtype && !operand.view.has_math_bits();
   };
@@ -104,12 +102,10 @@ bool can_be_padded(const CallStep& call) {
 
 }  // namespace
 
-std::optional<ProductSizes> padding_that_pays(const View& left, const View& right, const Settings& settings) {
-  const bool uses_tf32 = left.dtype == c10::kFloat && settings.matmul_and_convolution[0] == at::Float32Precision::TF32;
-  if (left.dtype != c10::kHalf && left.dtype != c10::kBFloat16 && !uses_tf32) return std::nullopt;
+std::optional<ProductSizes> padding_that_pays(const View& left, const View& right, const CostModel& costs) {
   const ProductSizes given{left.sizes[0], left.sizes[1], right.sizes[1]};
   const Sym multiplications = given.rows * given.depth * given.columns;
-  if (decide_at_most(multiplications, kMultiplicationsPerLaunch)) return std::nullopt;
+  if (decide_at_most(multiplications, costs.padding.multiplications_per_launch)) return std::nullopt;
 
   // An axis is padded if some matrix is adjacent along it. The result always is along its columns.
   const int64_t elements = kAlignedBytes / element_bytes(left);
@@ -125,18 +121,19 @@ std::optional<ProductSizes> padding_that_pays(const View& left, const View& righ
                            copied(&ProductSizes::depth, &ProductSizes::columns) +
                            copied(&ProductSizes::rows, &ProductSizes::columns);
   if (copied_bytes.is(0)) return std::nullopt;
-  if (decide_at_most(multiplications, copied_bytes * kMultiplicationsPerByte + kMultiplicationsPerLaunch))
+  if (decide_at_most(multiplications,
+                     copied_bytes * costs.padding.multiplications_per_byte + costs.padding.multiplications_per_launch))
     return std::nullopt;
   return padded;
 }
 
-void pad_products(Procedure& procedure, const Settings& settings) {
+void pad_products(Procedure& procedure, const CostModel& costs) {
   std::vector<Step> steps;
   for (Step& step : procedure.steps) {
     auto* call = std::get_if<CallStep>(&step);
     std::optional<ProductSizes> sizes;
     if (call != nullptr && can_be_padded(*call))
-      sizes = padding_that_pays(call->operands.end()[-2].view, call->operands.back().view, settings);
+      sizes = padding_that_pays(call->operands.end()[-2].view, call->operands.back().view, costs);
     if (sizes) {
       ProductPadder(procedure, steps, call->position).add(*call, *sizes);
     } else {

@@ -15,12 +15,19 @@ bool is_plain_product(const Operation& product) {
   return c10::isFloatingType(product.results[0].dtype) && std::ranges::all_of(product.arguments, is_tensor_or_one);
 }
 
+bool uses_tensor_cores(c10::ScalarType dtype, const Settings& settings) {
+  if (dtype == c10::kFloat) return settings.matmul_and_convolution[0] == at::Float32Precision::TF32;
+  return dtype == c10::kHalf || dtype == c10::kBFloat16;
+}
+
 }  // namespace
 
 Rewrites product_rewrites(ProductLibrary& library, const Settings& settings) {
-  const auto as_one_call = [&library](LibraryProduct::Epilogue epilogue) {
-    return [&library, epilogue](c10::ArrayRef<Operation> matched) {
-      return is_plain_product(matched[0]) ? std::make_shared<LibraryProduct>(library, epilogue) : nullptr;
+  const auto as_one_call = [&](LibraryProduct::Epilogue epilogue) {
+    return [&library, epilogue, settings](c10::ArrayRef<Operation> matched) -> std::shared_ptr<const Routine> {
+      if (!is_plain_product(matched[0])) return nullptr;
+      return std::make_shared<LibraryProduct>(library, epilogue,
+                                              uses_tensor_cores(matched[0].results[0].dtype, settings));
     };
   };
   using enum LibraryProduct::Epilogue;
@@ -29,7 +36,7 @@ Rewrites product_rewrites(ProductLibrary& library, const Settings& settings) {
                        {{"addmm"}, as_one_call(None)},
                        {{"mm"}, as_one_call(None)},
                        {{"bmm"}, as_one_call(None)}},
-          .passes = {{"pad products", [settings](Procedure& procedure) { pad_products(procedure, settings); }}}};
+          .passes = {{"pad products", pad_products}}};
 }
 
 }  // namespace braid

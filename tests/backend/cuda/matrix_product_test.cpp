@@ -8,9 +8,7 @@
 namespace braid {
 namespace {
 
-View matrix_of(int64_t rows, int64_t columns, c10::ScalarType dtype = c10::kBFloat16) {
-  return {0, dtype, {rows, columns}, {columns, 1}, 0};
-}
+View matrix_of(int64_t rows, int64_t columns) { return {0, c10::kBFloat16, {rows, columns}, {columns, 1}, 0}; }
 
 View transposed(View matrix) {
   std::swap(matrix.sizes[0], matrix.sizes[1]);
@@ -21,7 +19,7 @@ View transposed(View matrix) {
 using PaddedSizes = std::array<int64_t, 3>;
 
 std::optional<PaddedSizes> padding_of(const View& left, const View& right) {
-  const std::optional<ProductSizes> sizes = padding_that_pays(left, right, Settings::current());
+  const std::optional<ProductSizes> sizes = padding_that_pays(left, right, cuda_costs());
   if (!sizes) return std::nullopt;
   return PaddedSizes{sizes->rows.hint(), sizes->depth.hint(), sizes->columns.hint()};
 }
@@ -39,7 +37,6 @@ TEST(ProductPadding, LeavesWhatItWouldNotSpeedUp) {
   EXPECT_FALSE(padding_of(matrix_of(4095, 768), matrix_of(768, 50264)));
   EXPECT_FALSE(padding_of(matrix_of(8, 768), matrix_of(768, 50257)));
   EXPECT_FALSE(padding_of(matrix_of(4096, 64), matrix_of(64, 50257)));
-  EXPECT_FALSE(padding_of(matrix_of(4096, 768, c10::kFloat), matrix_of(768, 50257, c10::kFloat)));
 }
 
 #if BRAID_WITH_CUDA

@@ -115,3 +115,17 @@ def test_a_padded_plan_serves_other_sizes_and_gives_way_to_a_small_one():
     assert (large["graphs_lowered"], large["cublaslt_calls"]) == (0, 1)
     assert large["kernels_launched"] > 0
     assert (small["kernels_launched"], small["cublaslt_calls"]) == (0, 0 if TARGET == "cpu" else 1)
+
+
+@pytest.mark.parametrize(("precision", "is_padded"), [("highest", False), ("high", True)])
+def test_float32_is_padded_only_for_tensor_cores(precision, is_padded):
+    ours = sparse_factors(DEVICE, 3000, torch.float32)
+    torch.set_float32_matmul_precision(precision)
+    try:
+        with counting() as counts:
+            # Each setting gets a graph of its own, since a plan stays as it was made.
+            result = torch.mm(*ours) if is_padded else torch.addmm(ours[1][0], *ours)
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    assert result is not None
+    assert (counts["kernels_launched"] > 0) == is_padded

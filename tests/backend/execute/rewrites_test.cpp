@@ -39,7 +39,7 @@ View rows_of(View view, Sym first, Sym count) {
 }
 
 /// Sorts a matrix half of its rows at a time. Assumes: it is sorted along its rows.
-void halve_sorts(Procedure& procedure) {
+void halve_sorts(Procedure& procedure, const CostModel& /*costs*/) {
   std::vector<Step> steps;
   for (const Step& step : procedure.steps) {
     const auto* call = std::get_if<CallStep>(&step);
