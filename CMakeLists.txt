@@ -21,7 +21,7 @@ add_custom_command(
   OUTPUT ${GENERATED}/ops/generated_nodes.h ${GENERATED}/ops/generated_nodes.cpp ${GENERATED}/register/generated_kernels.cpp
   COMMAND Python::Interpreter ${PROJECT_SOURCE_DIR}/scripts/generate_nodes.py
           ${PROJECT_SOURCE_DIR}/ops/braid_native_functions.yaml ${GENERATED}
-  DEPENDS scripts/generate_nodes.py ops/braid_native_functions.yaml
+  DEPENDS scripts/generate_nodes.py ops/braid_native_functions.yaml ops/shape_rules.h
   VERBATIM)
 file(READ lowering/codegen/cpu/cpu_prelude.inc CPU_PRELUDE)
 file(READ lowering/codegen/cpu/cpu_math.inc CPU_MATH)

@@ -36,6 +36,8 @@ struct Operation {
   /// The buffers of the op as it was recorded: one for each tensor operand and each fresh result.
   std::vector<int> operand_buffers, result_buffers;
   std::vector<bool> operand_written;
+  /// Another op with equal arguments gives the same results, at every run of the plan.
+  bool can_merge = false;
 
   /// The positions of other recorded ops whose work it does too.
   std::vector<int> absorbed = {};

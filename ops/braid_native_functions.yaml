@@ -5,7 +5,8 @@
 #   in_place  its in-place overload, which lowers to the same node
 #   foreach   _foreach_ overloads that apply it, or its in-place form, to each tensor of their lists
 #   shape     meta (the structured kernel's own function, and the default), learned, or a rule of ops/shape_rules.h
-#   probe     false if running the op on tiny tensors of ones could fail where the real call would not
+#   probe     false if running the op on tiny tensors of ones could fail where the real call would not, or if it
+#             draws random numbers, or writes in place and is not pointwise
 #   roles     what a number in an argument means, where the default is wrong: see Role in ops/operator.h
 
 non_native:
@@ -166,8 +167,8 @@ fusible:
   - {op: var_mean.correction, shape: reduction}
   - {op: std_mean.correction, shape: reduction}
   - {op: linalg_vector_norm, shape: reduction, roles: {ord: Attribute}, foreach: [norm.Scalar]}
-  - {op: mse_loss, shape: learned}
-  - {op: mse_loss_backward, shape: learned}
+  - {op: mse_loss, shape: pointwise_loss}
+  - {op: mse_loss_backward, shape: contiguous}
   - {op: nll_loss_forward, probe: false}
   - {op: nll_loss_backward, probe: false}
   - {op: logsumexp, shape: reduction}
@@ -176,24 +177,103 @@ fusible:
   - {op: argmax, shape: reduction}
   - {op: argmin, shape: reduction}
   # Normalizations
-  - {op: native_group_norm, shape: learned, roles: {N: Size, C: Size, HxW: Size}}
-  - {op: native_group_norm_backward, shape: learned, roles: {N: Size, C: Size, HxW: Size}}
+  - {op: native_group_norm, shape: group_norm, probe: false, roles: {N: Size, C: Size, HxW: Size}}
+  - {op: native_group_norm_backward, shape: group_norm_backward, probe: false, roles: {N: Size, C: Size, HxW: Size}}
   - {op: _softmax}
   - {op: _log_softmax}
   - {op: _softmax_backward_data}
   - {op: _log_softmax_backward_data}
   - {op: native_layer_norm, shape: layer_norm}
   - {op: native_layer_norm_backward, shape: layer_norm_backward, probe: false}
-  - {op: _fused_rms_norm, shape: learned}
-  - {op: _fused_rms_norm_backward, shape: learned}
-  - {op: native_batch_norm, shape: learned}
-  - {op: native_batch_norm_backward, shape: learned}
+  - {op: _fused_rms_norm, shape: rms_norm}
+  - {op: _fused_rms_norm_backward, shape: rms_norm_backward, probe: false}
+  - {op: native_batch_norm, shape: batch_norm, probe: false}
+  - {op: native_batch_norm_backward, shape: batch_norm_backward, probe: false}
 
 # Ops that run as builtins in all or most forms, declared so that new sizes need no flush.
 builtin:
+  # Matrix products
   - {op: mm}
   - {op: addmm}
   - {op: bmm}
   - {op: baddbmm}
-  - {op: index_add, probe: false}
+  # Scatters
+  - {op: index_add, in_place: index_add_, probe: false}
   - {op: _index_put_impl, in_place: _index_put_impl_, shape: index_put, probe: false}
+  - {op: index_copy, in_place: index_copy_, probe: false}
+  - {op: scatter.src, in_place: scatter_.src, probe: false}
+  - {op: scatter.value, in_place: scatter_.value, probe: false}
+  - {op: scatter_add, in_place: scatter_add_, probe: false}
+  - {op: scatter_reduce.two, in_place: scatter_reduce_.two, probe: false}
+  - {op: embedding_dense_backward, shape: embedding_backward, probe: false, roles: {num_weights: Size}}
+  # Sorts and scans
+  - {op: topk, probe: false, roles: {k: Size}}
+  - {op: sort.stable}
+  - {op: cumsum, in_place: cumsum_}
+  # Convolutions. TorchScript's tracer writes _convolution.
+  - {op: convolution, shape: convolution, probe: false, roles: {groups: Size}}
+  - {op: _convolution, shape: convolution, probe: false, roles: {groups: Size}}
+  - {op: convolution_backward, shape: convolution_backward, probe: false, roles: {bias_sizes: Size, groups: Size}}
+  # Attention. The first two are the CPU's, and the others are CUDA's.
+  - {op: _scaled_dot_product_flash_attention_for_cpu, shape: cpu_attention, probe: false, roles: &dropout {dropout_p: Setting}}
+  - {op: _scaled_dot_product_flash_attention_for_cpu_backward, shape: cpu_attention_backward, probe: false, roles: *dropout}
+  - {op: _scaled_dot_product_efficient_attention, shape: efficient_attention, probe: false, roles: *dropout}
+  - {op: _scaled_dot_product_efficient_attention_backward, shape: efficient_attention_backward, probe: false, roles: *dropout}
+  - {op: _scaled_dot_product_flash_attention, shape: flash_attention, probe: false, roles: *dropout}
+  - op: _scaled_dot_product_flash_attention_backward
+    shape: flash_attention_backward
+    probe: false
+    roles: {dropout_p: Setting, max_q: Size, max_k: Size}
+  - {op: _scaled_dot_product_cudnn_attention, shape: cudnn_attention, probe: false, roles: *dropout}
+  - op: _scaled_dot_product_cudnn_attention_backward
+    shape: cudnn_attention_backward
+    probe: false
+    roles: {dropout_p: Setting, max_q: Size, max_k: Size}
+  # Pooling. A window often follows the input's size, as in max_pool1d(x, x.size(2)).
+  - {op: max_pool2d_with_indices, probe: false, roles: &window {kernel_size: Setting, stride: Setting}}
+  - {op: max_pool2d_with_indices_backward, probe: false, roles: *window}
+  - {op: max_pool3d_with_indices, shape: max_pool3d, probe: false, roles: *window}
+  - {op: max_pool3d_with_indices_backward, shape: max_pool3d_backward, probe: false, roles: *window}
+  - {op: avg_pool2d, probe: false, roles: *window}
+  - {op: avg_pool2d_backward, probe: false, roles: *window}
+  - {op: avg_pool3d, probe: false, roles: *window}
+  - {op: avg_pool3d_backward, probe: false, roles: *window}
+  - {op: adaptive_max_pool2d, probe: false, roles: {output_size: Size}}
+  - {op: adaptive_max_pool2d_backward, probe: false}
+  - {op: adaptive_max_pool3d, probe: false, roles: {output_size: Size}}
+  - {op: adaptive_max_pool3d_backward, probe: false}
+  - {op: _adaptive_avg_pool2d, shape: adaptive_avg_pool2d, probe: false, roles: {output_size: Size}}
+  - {op: _adaptive_avg_pool2d_backward, shape: adaptive_avg_pool2d_backward, probe: false}
+  - {op: _adaptive_avg_pool3d, shape: adaptive_avg_pool3d, probe: false, roles: {output_size: Size}}
+  - {op: _adaptive_avg_pool3d_backward, shape: adaptive_avg_pool3d_backward, probe: false}
+  # Upsampling
+  - {op: upsample_nearest1d, probe: false, roles: {output_size: Size}}
+  - {op: upsample_nearest1d_backward, probe: false, roles: {output_size: Size, input_size: Size}}
+  - {op: upsample_nearest2d, probe: false, roles: {output_size: Size}}
+  - {op: upsample_nearest2d_backward, probe: false, roles: {output_size: Size, input_size: Size}}
+  - {op: upsample_nearest3d, probe: false, roles: {output_size: Size}}
+  - {op: upsample_nearest3d_backward, probe: false, roles: {output_size: Size, input_size: Size}}
+  - {op: upsample_linear1d, probe: false, roles: {output_size: Size}}
+  - {op: upsample_linear1d_backward, probe: false, roles: {output_size: Size, input_size: Size}}
+  - {op: upsample_bilinear2d, probe: false, roles: {output_size: Size}}
+  - {op: upsample_bilinear2d_backward, probe: false, roles: {output_size: Size, input_size: Size}}
+  - {op: upsample_bicubic2d, probe: false, roles: {output_size: Size}}
+  - {op: upsample_bicubic2d_backward, probe: false, roles: {output_size: Size, input_size: Size}}
+  - {op: upsample_trilinear3d, probe: false, roles: {output_size: Size}}
+  - {op: upsample_trilinear3d_backward, probe: false, roles: {output_size: Size, input_size: Size}}
+  # Factories
+  - {op: arange, shape: arange, probe: false, roles: {end: Setting}}
+  - {op: arange.start, shape: arange, probe: false, roles: {start: Setting, end: Setting}}
+  - {op: arange.start_step, shape: arange, probe: false, roles: {start: Setting, end: Setting, step: Setting}}
+  - {op: linspace, shape: linspace, probe: false, roles: {start: Setting, end: Setting, steps: Size}}
+  - {op: eye, shape: eye, probe: false, roles: {n: Size}}
+  - {op: eye.m, shape: eye, probe: false, roles: {n: Size, m: Size}}
+  # Random numbers. randn, rand and randint fill an empty tensor in place.
+  - {op: randperm, shape: randperm, probe: false, roles: {n: Size}}
+  - {op: randperm.generator, shape: randperm, probe: false, roles: {n: Size}}
+  - {op: normal_functional, in_place: normal_, shape: normal, probe: false, roles: {mean: Setting, std: Setting}}
+  - {op: uniform, in_place: uniform_, shape: uniform, probe: false, roles: {from: Setting, to: Setting}}
+  - {op: random.from, in_place: random_.from, shape: random_integers, probe: false, roles: {from: Setting, to: Setting}}
+  - {op: exponential, in_place: exponential_, shape: exponential, probe: false, roles: {lambd: Setting}}
+  - {op: bernoulli.p, in_place: bernoulli_.float, shape: bernoulli, probe: false, roles: {p: Setting}}
+  - {op: native_dropout, shape: dropout, probe: false, roles: {p: Setting}}

@@ -77,6 +77,7 @@ Call::Call(const Operator& called, c10::ArrayRef<c10::IValue> stack)
     } else {
       argument.constant =
           value.isTensor() && formal.type()->kind() == c10::TypeKind::OptionalType ? c10::IValue() : value;
+      if (op->role(i) == Role::Setting && value.isScalar()) argument.dtype = value.toScalar().type();
     }
     if (!op->declared.is_fusible) continue;
     try {
@@ -102,8 +103,10 @@ std::vector<int64_t> Call::structure() const {
   Signature constants(*op);
   std::vector<int64_t> result{static_cast<int64_t>(promoted), is_random ? 1 : 0};
   for (const Argument& argument : arguments) {
-    const bool is_size = op->role(&argument - arguments.data()) == Role::Size;
-    constants.add(op->is_declared() && !is_size && !argument.constant.isTensor() ? argument.constant : c10::IValue());
+    const Role role = op->role(&argument - arguments.data());
+    const bool is_structural =
+        op->is_declared() && role != Role::Size && role != Role::Setting && !argument.constant.isTensor();
+    constants.add(is_structural ? argument.constant : c10::IValue());
     result.insert(result.end(), {static_cast<int64_t>(argument.kind), static_cast<int64_t>(argument.dtype),
                                  argument.is_wrapped_number ? 1 : 0, std::ssize(argument.is_present)});
     result.insert(result.end(), argument.is_present.begin(), argument.is_present.end());
@@ -114,6 +117,10 @@ std::vector<int64_t> Call::structure() const {
   for (const Return& value : returns) result.push_back(static_cast<int64_t>(value.kind));
   for (const Layout& layout : results) layout.append_structure(result);
   return result;
+}
+
+bool Call::can_merge() const {
+  return op->is_declared() && !is_random && std::ranges::count(op->declared.roles, Role::Setting) == 0;
 }
 
 std::unique_ptr<Node> Call::make_node() const {

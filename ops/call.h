@@ -13,7 +13,7 @@ struct Argument {
   c10::IValue constant;
   /// For a list, which of its elements are tensors. Each takes the call's next operand.
   std::vector<bool> is_present;
-  /// A Number or HostTensor takes the call's next scalar.
+  /// Of a tensor, a number or a setting. A Number or HostTensor takes the call's next scalar.
   c10::ScalarType dtype = c10::ScalarType::Undefined;
   bool is_wrapped_number = false;
 };
@@ -36,6 +36,9 @@ struct Call {
   /// The words of the node, for the results added so far.
   std::vector<int64_t> structure() const;
   std::unique_ptr<Node> make_node() const;
+  /// Whether a plan may take two such calls with equal arguments for one. It may not if they draw random numbers, or
+  /// have arguments that can differ at a later run of the same plan.
+  bool can_merge() const;
 
   const Operator* op;
   std::vector<Argument> arguments;

@@ -45,11 +45,14 @@ constexpr auto kTakeAnyValues = std::to_array<std::string_view>({"mm",
                                                                  "max_pool2d_with_indices_backward",
                                                                  "native_dropout",
                                                                  "normal_",
+                                                                 "normal_functional",
+                                                                 "uniform",
                                                                  "uniform_",
                                                                  "arange",
                                                                  "cumsum",
                                                                  "constant_pad_nd"});
 
+/// Beside the fusible ops. Not index_put, which waits for the device to check its indices when it accumulates.
 constexpr auto kCapturable = std::to_array<std::string_view>({"_adaptive_avg_pool2d",
                                                               "_adaptive_avg_pool2d_backward",
                                                               "_addmm_activation",
@@ -60,31 +63,38 @@ constexpr auto kCapturable = std::to_array<std::string_view>({"_adaptive_avg_poo
                                                               "_thnn_fused_gru_cell_backward",
                                                               "_thnn_fused_lstm_cell",
                                                               "_thnn_fused_lstm_cell_backward_impl",
+                                                              "addmm",
                                                               "addmv",
                                                               "arange",
                                                               "avg_pool2d",
                                                               "avg_pool2d_backward",
+                                                              "baddbmm",
                                                               "bernoulli_",
+                                                              "bmm",
                                                               "convolution",
                                                               "convolution_backward",
                                                               "cumsum",
                                                               "dot",
                                                               "embedding_dense_backward",
+                                                              "index_add",
                                                               "index_add_",
                                                               "index_copy",
                                                               "index_copy_",
                                                               "max_pool2d_with_indices",
                                                               "max_pool2d_with_indices_backward",
+                                                              "mm",
                                                               "native_dropout",
                                                               "nll_loss2d_backward",
                                                               "nll_loss2d_forward",
                                                               "normal_",
+                                                              "normal_functional",
                                                               "reflection_pad2d",
                                                               "scatter",
                                                               "scatter_",
                                                               "scatter_add",
                                                               "scatter_add_",
                                                               "topk",
+                                                              "uniform",
                                                               "uniform_",
                                                               "upsample_bilinear2d",
                                                               "upsample_nearest2d",
@@ -106,9 +116,12 @@ Effects effects_of(const c10::OperatorHandle& op) {
   effects.is_random = op.hasTag(at::Tag::nondeterministic_seeded) && !name.ends_with("_backward");
   effects.takes_host_tensors = among(kTakeHostTensors);
   effects.checks_indices = among(kCheckIndices);
-  effects.takes_any_values = among(kTakeAnyValues) || effects.is_attention || op.hasTag(at::Tag::pointwise) ||
-                             (name == "bernoulli_" && schema.overload_name() == "float");
-  effects.is_capturable = among(kCapturable) || effects.is_attention || op.hasTag(at::Tag::pointwise);
+  // The other overloads of bernoulli take their probabilities from a tensor.
+  const bool flips_one_coin = (name == "bernoulli_" && schema.overload_name() == "float") ||
+                              (name == "bernoulli" && schema.overload_name() == "p");
+  const bool is_harmless = effects.is_attention || op.hasTag(at::Tag::pointwise) || flips_one_coin;
+  effects.takes_any_values = among(kTakeAnyValues) || is_harmless;
+  effects.is_capturable = among(kCapturable) || is_harmless;
   effects.runs_at_once = among(kRunAtOnce) || name.starts_with("_nested_") ||
                          op.hasTag(at::Tag::data_dependent_output) ||
                          (op.hasTag(at::Tag::dynamic_output_shape) && !effects.masks_set_sizes) ||

@@ -1,14 +1,10 @@
 #include "ops/operator.h"
 
-#include "ops/shape_rules.h"
-
 namespace braid {
 
 Operator::Operator(const c10::OperatorHandle& op, Declaration declaration)
     : handle(op), declared(std::move(declaration)), effects(effects_of(op)) {
-  // An index_put that accumulates waits for the device to check its indices.
-  effects.is_capturable = effects.is_capturable || (is_declared() && !name().starts_with("_index_put"));
-  if (!is_declared()) declared.shape_rule = shape::rule_for_boxed_op(name());
+  effects.is_capturable = effects.is_capturable || declared.is_fusible;
 }
 
 Operator::Operator(const char* name, const char* overload, Declaration declaration)

@@ -3,6 +3,7 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 
 #include <memory>
+#include <variant>
 #include <vector>
 
 #include "ops/effects.h"
@@ -11,13 +12,26 @@
 
 namespace braid {
 
-/// Gives the sizes and strides of an op's results from arguments whose braid tensors were replaced by meta tensors.
-using ShapeRule = std::vector<Layout> (*)(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> arguments);
+/// What a shape rule says of a call.
+struct Prediction {
+  /// A tensor's sizes and strides, or an integer. A real run shows the dtypes, and which tensors are undefined.
+  using Result = std::variant<Layout, int64_t>;
+
+  /// One for each return value.
+  std::vector<Result> results;
+  /// Tells apart calls of one structure that eager treats differently, as when sizes choose a convolution's backend.
+  /// The rule is checked against a real run of each variant.
+  std::vector<int64_t> variant = {};
+};
+
+/// Predicts an op's results from arguments whose braid tensors were replaced by meta tensors.
+using ShapeRule = Prediction (*)(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> arguments);
 
 /// What a number in a given argument means to the kernels. A pinned value is part of the graph's structure.
 enum class Role : uint8_t {
   Attribute,  // always pinned
   Size,       // it only repeats the sizes of tensors, so it is no part of the structure
+  Setting,    // only a builtin and its shape rule read it, so it is no part of the structure, but for its type
   Operand,    // never pinned
   Alpha,      // the default, an integer 1, is pinned
   Exponent,   // the values for which eager has special kernels are pinned

@@ -1,6 +1,5 @@
 #include "ops/signature.h"
 
-#include <ATen/core/Generator.h>
 #include <c10/util/overflows.h>
 
 #include <algorithm>
@@ -38,7 +37,7 @@ bool is_plain(const c10::Scalar& number) {
 
 bool Signature::is_pinned(Role role, const c10::Scalar& number) {
   constexpr std::array kSpecialExponents{-2.0, -1.0, -0.5, 0.0, 0.5, 1.0, 2.0, 3.0};
-  if (role == Role::Attribute || role == Role::Size || !is_plain(number)) return true;
+  if (role == Role::Attribute || role == Role::Size || role == Role::Setting || !is_plain(number)) return true;
   if (role == Role::Alpha) return number.isIntegral(/*includeBool=*/false) && number.toLong() == 1;
   return role == Role::Exponent && std::ranges::count(kSpecialExponents, number.toDouble()) > 0;
 }

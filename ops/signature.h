@@ -1,5 +1,6 @@
 #pragma once
 
+#include <ATen/core/Generator.h>
 #include <ATen/core/IListRef.h>
 #include <ATen/core/Tensor.h>
 
@@ -79,7 +80,11 @@ class Signature {
     words.push_back(std::ssize(text));
     words.append(text.begin(), text.end());
   }
-  void encode(c10::Device device) { words.push_back(static_cast<int64_t>(device.type())); }
+  void encode(c10::Device device) { words.append({static_cast<int64_t>(device.type()), device.index()}); }
+  void encode(const at::Generator& source) {
+    words.push_back(kOther);
+    generator = source.unsafeGetGeneratorImpl();
+  }
   template <class Enum>
   requires std::is_enum_v<Enum>
   void encode(Enum value) { words.push_back(static_cast<int64_t>(value)); }

@@ -36,7 +36,8 @@ void define_program_ops(torch::Library& library);
 void hide_own_ops();
 void register_python_module();
 
-/// False for an op that only decomposes on the backing device. Taking it over would lose its gradient.
+/// False for an op that the backing device lacks. False too for one that only decomposes there above autograd: taking
+/// it over would lose its gradient.
 bool is_kernel_op(const char* name);
 
 }  // namespace braid

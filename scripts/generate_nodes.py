@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import functools
+import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,18 +16,8 @@ from torchgen import local
 from torchgen.api.types import DispatcherSignature
 from torchgen.model import Argument, BaseTy, BaseType, FunctionSchema, OperatorName, OptionalType
 
-ROLES = ("Attribute", "Size", "Operand", "Alpha", "Exponent", "Divisor")
-SHAPE_RULES = (
-    "pointwise",
-    "contiguous",
-    "like_self",
-    "reduction",
-    "layer_norm",
-    "layer_norm_backward",
-    "embedding",
-    "index_select",
-    "index_put",
-)
+ROLES = ("Attribute", "Size", "Setting", "Operand", "Alpha", "Exponent", "Divisor")
+SHAPE_RULES_HEADER = Path(__file__).resolve().parents[1] / "ops/shape_rules.h"
 KEYS = ("op", "in_place", "foreach", "shape", "probe", "roles")
 SECTIONS = ("non_native", "fusible", "builtin")
 BANNER = "// Generated from ops/braid_native_functions.yaml by scripts/generate_nodes.py.\n"
@@ -40,9 +31,13 @@ UNBOX = {
     "Scalar": "{}.toScalar()",
     "Scalar?": "{}.toOptional<at::Scalar>()",
     "ScalarType": "{}.toScalarType()",
+    "ScalarType?": "{}.toOptional<at::ScalarType>()",
     "int": "{}.toInt()",
-    "SymInt": "{}.toInt()",
+    "int?": "{}.toOptional<int64_t>()",
+    "int[]": "{}.toDimVector()",
+    "float?": "{}.toOptional<double>()",
     "bool": "{}.toBool()",
+    "bool?": "{}.toOptional<bool>()",
     "str": "{}.toStringView()",
     "str?": "{}.toOptional<std::string_view>()",
 }
@@ -79,6 +74,12 @@ def aten_declarations() -> dict[str, dict[str, Any]]:
     return {fields["func"].split("(")[0]: fields for fields in yaml.load(path.read_text(), yaml.CSafeLoader)}
 
 
+@functools.cache
+def shape_rule_names() -> list[str]:
+    lines = re.findall(r"^Rule (.+);$", SHAPE_RULES_HEADER.read_text(), re.MULTILINE)
+    return [name for line in lines for name in line.split(", ")]
+
+
 def in_place_name(name: str) -> str:
     base, dot, overload = name.partition(".")
     return f"{base}_{dot}{overload}"
@@ -96,11 +97,19 @@ def find_aten_op(name: object) -> AtenOp:
 
 
 def class_name(schema: FunctionSchema) -> str:
-    return "".join(word[:1].upper() + word[1:] for word in str(schema.name).replace(".", "_").split("_"))
+    name = str(schema.name)
+    if name.startswith("_") and name[1:] in aten_declarations():
+        name = f"internal{name}"  # as _convolution, beside convolution
+    return "".join(word[:1].upper() + word[1:] for word in name.replace(".", "_").split("_"))
 
 
 def arguments_of(schema: FunctionSchema) -> list[Argument]:
     return list(schema.schema_order_arguments())
+
+
+def unboxed_type(argument: Argument) -> str:
+    """Its key in UNBOX. A meta function takes sizes as plain integers, and lists of any length."""
+    return re.sub(r"\[\d+\]", "[]", str(argument.type).replace("SymInt", "int"))
 
 
 def default_role(argument: Argument) -> str:
@@ -127,13 +136,18 @@ def parse_entry(fields: dict[str, Any], is_fusible: bool) -> Entry:
     if in_place and [argument.name for argument in arguments_of(in_place.schema)] != names:
         raise DeclarationError(f"'{in_place.schema.name}' has other arguments")
     shape = fields.get("shape", "meta")
-    require_among("shape", shape, ("meta", "learned", *SHAPE_RULES))
-    if shape == "meta" and not (functional.is_structured and all(str(a.type) in UNBOX for a in arguments)):
+    require_among("shape", shape, ("meta", "learned", *shape_rule_names()))
+    if shape == "meta" and not (functional.is_structured and all(unboxed_type(a) in UNBOX for a in arguments)):
         raise DeclarationError("it has no meta function that Braid can call, so it needs a 'shape'")
     roles = fields.get("roles", {})
     for name, role in roles.items():
         require_among("argument", name, names)
         require_among("role", role, ROLES)
+    can_probe = fields.get("probe", True)
+    if can_probe and ("Size" in roles.values() or "Setting" in roles.values()):
+        raise DeclarationError(
+            "its sizes and settings would not fit a probe's tiny tensors, so it needs 'probe: false'"
+        )
     for name in fields.get("foreach", []):
         find_aten_op(f"_foreach_{name}")
     return Entry(
@@ -141,7 +155,7 @@ def parse_entry(fields: dict[str, Any], is_fusible: bool) -> Entry:
         in_place,
         fields.get("foreach", []),
         shape,
-        fields.get("probe", True),
+        can_probe,
         is_fusible,
         [roles.get(argument.name, default_role(argument)) for argument in arguments],
     )
@@ -211,7 +225,7 @@ def shape_rule(entry: Entry) -> str:
     if entry.shape != "meta":
         return "nullptr" if entry.shape == "learned" else f"shape::{entry.shape}"
     schema = entry.functional.schema
-    values = ", ".join(UNBOX[str(a.type)].format(f"a[{i}]") for i, a in enumerate(arguments_of(schema)))
+    values = ", ".join(UNBOX[unboxed_type(a)].format(f"a[{i}]") for i, a in enumerate(arguments_of(schema)))
     call = f"at::meta::{schema.name.name}({values})"
     return f"[](const c10::FunctionSchema&, shape::Arguments a) {{ return shape::layouts_of({call}); }}"
 

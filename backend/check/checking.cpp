@@ -51,7 +51,7 @@ std::vector<Output> outputs_of(const Trace& trace, const PlanStep& step) {
     if (builtin.written[k]) outputs.push_back({builtin.operands[k], call.operands[k].dtype});
   }
   for (size_t k = 0; k < builtin.results.size(); ++k)
-    outputs.push_back({builtin.results[k], call.results[k].dtype, k == 0 || call.op->is_declared()});
+    outputs.push_back({builtin.results[k], call.results[k].dtype, k == 0 || call.op->declared.is_fusible});
   return outputs;
 }
 

@@ -24,7 +24,7 @@ void report_unchecked(const c10::Error& cause);
 struct Output {
   int buffer;
   c10::ScalarType dtype;
-  /// False for the later results of an op that Braid has no declaration of. Many are workspaces, written only in part.
+  /// False for the later results of an op that is not fusible. Many are workspaces, written only in part.
   bool is_comparable = true;
 };
 std::vector<Output> outputs_of(const Trace& trace, const PlanStep& step);

@@ -92,7 +92,8 @@ class TraceLowering {
                     .promoted = call.promoted,
                     .operand_buffers = std::move(recorded.operands),
                     .result_buffers = std::move(recorded.results),
-                    .operand_written = call.is_written},
+                    .operand_written = call.is_written,
+                    .can_merge = call.can_merge()},
                    /*has_effects=*/call.is_random);
     const Node::Values values = call.node->Lower(builder_, lower_arguments(entry, reads));
     for (size_t k = 0; k < operands.size(); ++k) {

@@ -73,28 +73,48 @@ Layout miniature(const Layout& layout) {
   return small;
 }
 
-std::optional<std::vector<Layout>> apply_rule(const Operator& op, const Stack& arguments) {
+std::optional<Prediction> apply_rule(const Operator& op, const Stack& arguments) {
   try {
-    std::vector<Layout> layouts =
-        op.declared.shape_rule(op.schema(), with_tensors_replaced(arguments, shape::meta_tensor));
-    if (op.declared.is_in_place && c10::IntArrayRef(layouts[0].sizes) != arguments[0].toTensor().sizes())
-      return std::nullopt;
-    return layouts;
-  } catch (const c10::Error&) {
+    Prediction predicted = op.declared.shape_rule(op.schema(), with_tensors_replaced(arguments, shape::meta_tensor));
+    if (predicted.results.size() != op.schema().returns().size()) return std::nullopt;  // another release's schema
+    const bool resizes_self =
+        op.declared.is_in_place &&
+        c10::IntArrayRef(std::get<Layout>(predicted.results[0]).sizes) != arguments[0].toTensor().sizes();
+    if (resizes_self) return std::nullopt;
+    return predicted;
+  } catch (const std::exception&) {
     return std::nullopt;  // running the op raises eager's own error
   }
 }
 
-RuleCheck check_rule(const Operator& op, const std::vector<Layout>& predicted, c10::ArrayRef<c10::IValue> results) {
+bool is_as_predicted(const Prediction::Result& predicted, const c10::IValue& result) {
+  if (const auto* integer = std::get_if<int64_t>(&predicted)) return result.isInt() && result.toInt() == *integer;
+  const auto& layout = std::get<Layout>(predicted);
+  const Layout real = Layout::of(result.toTensor());
+  return !real.defined() ||
+         (real.sizes == layout.sizes && real.strides == layout.strides && !real.is_conj && !real.is_neg);
+}
+
+RuleCheck check_rule(const Operator& op, const Prediction& predicted, c10::ArrayRef<c10::IValue> results) {
   RuleCheck check{true, {}};
   for (size_t k = 0; k < results.size() && !op.declared.is_in_place; ++k) {
-    const Layout real = Layout::of(results[k].toTensor());
-    check.dtypes.push_back(real.dtype);
-    check.holds =
-        check.holds && (!real.defined() || (real.sizes == predicted[k].sizes && real.strides == predicted[k].strides &&
-                                            !real.is_conj && !real.is_neg));
+    check.dtypes.push_back(results[k].isTensor() ? Layout::of(results[k].toTensor()).dtype
+                                                 : c10::ScalarType::Undefined);
+    check.holds = check.holds && is_as_predicted(predicted.results[k], results[k]);
   }
   return check;
+}
+
+/// Fills in the call from a rule that holds.
+void describe_predicted(Call& call, const Prediction& predicted, const RuleCheck& check) {
+  if (call.op->declared.is_in_place) return call.returns.push_back({Return::Kind::Argument, 0, {}});
+  for (size_t k = 0; k < predicted.results.size(); ++k) {
+    if (const auto* layout = std::get_if<Layout>(&predicted.results[k])) {
+      call.add_fresh_result({check.dtypes[k], layout->sizes, layout->strides});
+    } else {
+      call.returns.push_back({Return::Kind::Constant, 0, std::get<int64_t>(predicted.results[k])});
+    }
+  }
 }
 
 /// Runs the op on miniature tensors, which shows its dtypes and its errors without touching pending work.
@@ -107,7 +127,7 @@ std::optional<RuleCheck> probe(const Operator& op, const Stack& arguments) {
     miniatures[*shape] =
         c10::fmap(miniatures[*shape].toIntVector(), [](int64_t size) { return std::min<int64_t>(size, 2); });
   }
-  const std::optional<std::vector<Layout>> predicted = apply_rule(op, miniatures);
+  const std::optional<Prediction> predicted = apply_rule(op, miniatures);
   if (!predicted) return RuleCheck();
   try {
     Stack stack = with_tensors_replaced(miniatures, [](const Layout& layout) {
@@ -123,10 +143,19 @@ std::optional<RuleCheck> probe(const Operator& op, const Stack& arguments) {
   }
 }
 
-std::vector<int64_t> rule_key(const Call& call, const Signature& signature) {
+/// The calls that one check of a rule vouches for have the same key.
+std::vector<int64_t> rule_key(const Call& call, const Signature& signature, const Prediction& predicted) {
   std::vector<int64_t> key = call.structure();
   key.push_back(static_cast<int64_t>(signature.ranges));
   for (const Layout& layout : call.operands) miniature(layout).append_dims(key);
+  // The operands do not show which sizes that numbers give are 0 or 1, nor the strides of dimensions of size 1.
+  for (const Prediction::Result& result : predicted.results) {
+    if (!std::holds_alternative<Layout>(result)) continue;
+    const Layout small = miniature(std::get<Layout>(result));
+    key.insert(key.end(), small.sizes.begin(), small.sizes.end());
+    key.insert(key.end(), small.strides.begin(), small.strides.end());
+  }
+  key.insert(key.end(), predicted.variant.begin(), predicted.variant.end());
   return key;
 }
 
@@ -235,14 +264,16 @@ void call_slowly(const Signature& signature, Recorded outcome, Stack& stack) {
   Call call(op, arguments);
   if (!op.is_declared() && call.operands.size() > kMaxLearnedOperands) return run_and_capture(op, stack);
 
-  std::optional<std::vector<Layout>> predicted;
+  std::optional<Prediction> predicted;
   std::vector<int64_t> key;
   std::optional<RuleCheck> check;
   if (op.declared.shape_rule != nullptr && call.is_recordable) {
     const BackingScope scope;
     predicted = apply_rule(op, arguments);
-    key = rule_key(call, signature);
-    check = find_rule_check(key);
+    if (predicted) {
+      key = rule_key(call, signature, *predicted);
+      check = find_rule_check(key);
+    }
     const bool is_small =
         std::ranges::all_of(call.operands, [](const Layout& layout) { return layout.sizes.size() <= kMaxProbedRank; });
     if (predicted && !check && op.declared.can_probe && is_small) {
@@ -251,10 +282,7 @@ void call_slowly(const Signature& signature, Recorded outcome, Stack& stack) {
     }
   }
   if (predicted && check && check->holds) {
-    if (op.declared.is_in_place) call.returns.push_back({Return::Kind::Argument, 0, {}});
-    for (size_t k = 0; k < check->dtypes.size(); ++k) {
-      call.add_fresh_result({check->dtypes[k], (*predicted)[k].sizes, (*predicted)[k].strides});
-    }
+    describe_predicted(call, *predicted, *check);
     learn_call(std::move(call), signature.words);
     Results results;
     return try_record(signature, results) == Recorded::Yes ? return_recorded(op, results, stack)

@@ -60,7 +60,7 @@ void merge_duplicates(Graph& graph) {
     }
   }
   const auto is_pure = [&](const Operation& operation) {
-    return !operation.name.empty() && std::ranges::count(operation.operand_written, true) == 0 &&
+    return operation.can_merge && std::ranges::count(operation.operand_written, true) == 0 &&
            std::ranges::none_of(operation.result_buffers, [&](int b) -> bool { return is_ever_overwritten[b]; });
   };
   std::vector<int> names(graph.buffers.size());

@@ -47,7 +47,9 @@ struct GraphBuilder::State {
 
   Value add_constant(Input input, const c10::IValue& shown) {
     // Some IValues (generators, streams) have no TorchScript literal. They reach builtins from the trace.
-    const std::optional<Value> literal = jit::tryInsertConstant(*graph, shown);
+    std::optional<Value> literal = jit::tryInsertConstant(*graph, shown);
+    if (shown.isTensor() && !shown.toTensor().defined())
+      literal = graph->insertNode(graph->createAutogradZero())->output();
     Value value = literal ? *literal : graph->insertConstant(c10::IValue());
     constants.emplace(value, std::move(input));
     return value;

@@ -12,14 +12,14 @@ namespace {
 using c10::DispatchKey;
 
 /// Composites that branch on the device, or are worth recording whole.
-constexpr auto kAlsoWhole = std::to_array<std::string_view>(
-    {"aten::convolution", "aten::convolution_backward", "aten::_convolution", "aten::_linalg_check_errors",
-     "aten::linalg_lstsq", "aten::index_put_", "aten::mode.values", "aten::conj_physical_"});
+constexpr auto kAlsoWhole =
+    std::to_array<std::string_view>({"aten::_linalg_check_errors", "aten::linalg_lstsq", "aten::index_put_",
+                                     "aten::mode.values", "aten::conj_physical_"});
 
 class BoxedKernel final : public c10::OperatorKernel {
  public:
   void operator()(const c10::OperatorHandle& handle, c10::DispatchKeySet /*keys*/, torch::jit::Stack* stack) {
-    if (decompose_for_tracer(handle, *stack)) return;
+    if (decomposes_for_tracer(handle)) return call_composite(handle, *stack);
     std::call_once(once_, [&] {
       op_.emplace(handle);
       twin_ = functional_twin(handle.schema());
@@ -51,7 +51,8 @@ bool has_backing_kernel(const c10::OperatorHandle& op) {
 bool is_kernel_op(const char* name) {
   const c10::OperatorHandle op =
       c10::Dispatcher::singleton().findSchema(torch::jit::parseName(c10::str("aten::", name))).value();
-  return has_backing_kernel(op) || !op.hasKernelForDispatchKey(DispatchKey::CompositeImplicitAutograd);
+  return has_backing_kernel(op) || op.hasKernelForDispatchKey(DispatchKey::CompositeExplicitAutograd) ||
+         op.hasKernelForDispatchKey(DispatchKey::CompositeExplicitAutogradNonFunctional);
 }
 
 void register_boxed_ops(torch::Library& aten) {

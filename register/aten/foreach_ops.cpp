@@ -21,7 +21,7 @@ class ForeachKernel final : public c10::OperatorKernel {
   }
 
   void operator()(const c10::OperatorHandle& handle, c10::DispatchKeySet /*keys*/, torch::jit::Stack* stack) {
-    if (decompose_for_tracer(handle, *stack)) return;
+    if (decomposes_for_tracer(handle)) return call_composite(handle, *stack);
     const c10::ArrayRef<c10::IValue> arguments = torch::jit::last(*stack, handle.schema().arguments().size());
     const size_t count = arguments[0].toListRef().size();
     TORCH_CHECK(count > 0, "Tensor list must have at least one tensor.");

@@ -3,6 +3,7 @@
 #include <tuple>
 
 #include "backend/record/first_call.h"
+#include "register/aten/tracers.h"
 
 namespace braid {
 namespace detail {
@@ -13,7 +14,7 @@ Result unbox_results(c10::IValue* values) {
     return std::move(*values).toTensor();
   } else {
     Result results;
-    std::apply([&](auto&... tensors) { ((tensors = std::move(*values++).toTensor()), ...); }, results);
+    std::apply([&]<class... Types>(Types&... each) { ((each = std::move(*values++).to<Types>()), ...); }, results);
     return results;
   }
 }
@@ -28,10 +29,12 @@ C10_NOINLINE Result record_call(const Operator& op, First& first, const Rest&...
   (signature.add(rest), ...);
   Results results;
   torch::jit::Stack stack;
-  const Recorded outcome = try_record(signature, results);
+  // The tracer passes over no fusible op, so most calls need not ask for it.
+  const bool decomposes = !op.declared.is_fusible && decomposes_for_tracer(op.handle);
+  const Recorded outcome = decomposes ? Recorded::No : try_record(signature, results);
   if (outcome != Recorded::Yes) {
     torch::jit::push(stack, first, rest...);
-    call_slowly(signature, outcome, stack);
+    decomposes ? call_composite(op.handle, stack) : call_slowly(signature, outcome, stack);
   }
   if constexpr (std::is_reference_v<Result>) {
     return first;

@@ -9,12 +9,13 @@ namespace braid {
 /// that op, as it does `convolution` and ops with no result, and expects to record the ops that make it up.
 inline bool tracer_expects_parts() { return at::tracer::impl::is_dispatch_enabled(); }
 
-/// Runs the op as ATen's composite of other ops, if the tracer expects that and there is one.
-inline bool decompose_for_tracer(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
-  constexpr c10::DispatchKey kComposite = c10::DispatchKey::CompositeExplicitAutograd;
-  if (!tracer_expects_parts() || !op.hasKernelForDispatchKey(kComposite)) return false;
-  op.callBoxedForDispatchKey(kComposite, stack);
-  return true;
+/// Whether the tracer expects the op's parts, and ATen has it as a composite of other ops.
+inline bool decomposes_for_tracer(const c10::OperatorHandle& op) {
+  return tracer_expects_parts() && op.hasKernelForDispatchKey(c10::DispatchKey::CompositeExplicitAutograd);
+}
+
+inline void call_composite(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
+  op.callBoxedForDispatchKey(c10::DispatchKey::CompositeExplicitAutograd, stack);
 }
 
 }  // namespace braid

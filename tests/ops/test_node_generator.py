@@ -35,6 +35,7 @@ def test_non_native_entries_become_nodes():
         ("fusible: [{op: relu}]", "'relu': it has no meta function"),
         ("fusible: [{op: neg, roles: {other: Alpha}}]", "'neg': unknown argument 'other'"),
         ("fusible: [{op: neg}, {op: neg}]", "'neg': it is declared twice"),
+        ("builtin: [{op: topk, roles: {k: Size}}]", "'topk': .* needs 'probe: false'"),
         ("fusible: [neg]", "'neg': expected a mapping"),
         ("non_native: [{func: 'shift(Tensr x) -> Tensor'}]", "'shift.*': the schema does not parse"),
         ("native: []", "unknown section 'native'"),
