@@ -54,6 +54,13 @@ void take_over_lists(const c10::FunctionSchema& schema, Stack& stack) {
   }
 }
 
+/// On the CPU target, a factory would give the backing tensor pinned memory, where a device has to refuse.
+void refuse_pinning(const Operator& op, const Stack& arguments) {
+  const std::optional<int> pin_memory = op.schema().argumentIndexWithName("pin_memory");
+  TORCH_CHECK(!pin_memory || !arguments[*pin_memory].toOptional<bool>().value_or(false),
+              "Only dense CPU tensors can be pinned");
+}
+
 /// The smallest layout that kernels treat alike: the same order of strides, with the same gaps and repeats.
 Layout miniature(const Layout& layout) {
   Layout small = layout;
@@ -260,6 +267,7 @@ void call_slowly(const Signature& signature, Recorded outcome, Stack& stack) {
   take_over_lists(op.schema(), stack);
   if (outcome == Recorded::No) return run_and_capture(op, stack);
   Stack arguments = torch::jit::last(stack, op.schema().arguments().size()).vec();
+  if (op.is_declared()) refuse_pinning(op, arguments);
   use_backing_devices(arguments);
   Call call(op, arguments);
   if (!op.is_declared() && call.operands.size() > kMaxLearnedOperands) return run_and_capture(op, stack);

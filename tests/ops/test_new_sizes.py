@@ -303,6 +303,11 @@ def test_a_factory_refuses_another_device_at_a_known_size() -> None:
         torch.arange(5, device=f"{DEVICE}:7")
 
 
+def test_a_factory_refuses_pinned_memory() -> None:
+    with pytest.raises(RuntimeError, match="Only dense CPU tensors can be pinned"):
+        torch.arange(5, device=DEVICE, pin_memory=True)
+
+
 def test_calls_whose_settings_are_equal_only_at_first_stay_apart() -> None:
     def scenario(device: str) -> list[Tensor]:
         x, results = noise(device, 2, 3, 11, 11), []
