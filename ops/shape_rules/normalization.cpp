@@ -53,6 +53,12 @@ Layout per_channel(const c10::FunctionSchema& schema, Arguments arguments) {
   return dense({channels});
 }
 
+Layout batch_norm_input_gradient(const at::Tensor& gradient, const at::Tensor& input, bool is_training) {
+  if (targets_cuda() && !is_training) return dense(input.sizes());
+  if (targets_cuda() && gradient.strides() == input.strides()) return like(input);
+  return in_suggested_format(input);
+}
+
 }  // namespace
 
 Prediction layer_norm(const c10::FunctionSchema& schema, Arguments arguments) {
@@ -98,10 +104,12 @@ Prediction batch_norm_backward(const c10::FunctionSchema& schema, Arguments argu
   const at::Tensor& input = named(schema, arguments, "input").toTensor();
   const Layout channels = per_channel(schema, arguments);
   check_sizes(named(schema, arguments, "grad_out"), input.sizes());
-  if (named(schema, arguments, "train").toBool()) {
+  const bool is_training = named(schema, arguments, "train").toBool();
+  if (is_training) {
     for (const char* name : {"save_mean", "save_invstd"}) check_sizes(named(schema, arguments, name), channels.sizes);
   }
-  return {{targets_cuda() ? like(input) : in_suggested_format(input), channels, channels}};
+  return {{batch_norm_input_gradient(named(schema, arguments, "grad_out").toTensor(), input, is_training), channels,
+           channels}};
 }
 
 }  // namespace braid::shape
