@@ -18,6 +18,8 @@ struct CostModel {
     bool doubles_are_cheap;
     /// Rows up to this length are still in cache when they are swept again, so a centre may cost a sweep of its own.
     int64_t longest_cached_row = 1 << 14;
+    /// Each input of a cat becomes a stage, so a longer list takes more time to plan than fusing it saves.
+    size_t most_cat_inputs = 1024;
   } operators;
 
   /// Whether an op that repeats an earlier one takes that one's result.
@@ -227,6 +229,8 @@ struct CostModel {
     int64_t threads_per_multiprocessor = 1024;
     /// This many kernels with one body share a launch, which repays a second compile and each block's search.
     size_t fewest_batch_members = 3;
+    /// The new results of kernels that are launched together all exist at once, and take no more memory than this.
+    int64_t most_new_bytes_in_wave = int64_t{64} << 20;
   } cuda_launches;
 };
 

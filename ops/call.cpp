@@ -77,6 +77,7 @@ Call::Call(const Operator& called, c10::ArrayRef<c10::IValue> stack)
     } else {
       argument.constant =
           value.isTensor() && formal.type()->kind() == c10::TypeKind::OptionalType ? c10::IValue() : value;
+      if (op->role(i) == Role::Setting && value.isScalar()) argument.dtype = value.toScalar().type();
     }
     if (!op->declared.is_fusible) continue;
     try {
@@ -102,8 +103,8 @@ std::vector<int64_t> Call::structure() const {
   Signature constants(*op);
   std::vector<int64_t> result{static_cast<int64_t>(promoted), is_random ? 1 : 0};
   for (const Argument& argument : arguments) {
-    const bool is_size = op->role(&argument - arguments.data()) == Role::Size;
-    constants.add(op->is_declared() && !is_size && !argument.constant.isTensor() ? argument.constant : c10::IValue());
+    const bool is_structural = op->pins_constant(&argument - arguments.data()) && !argument.constant.isTensor();
+    constants.add(is_structural ? argument.constant : c10::IValue());
     result.insert(result.end(), {static_cast<int64_t>(argument.kind), static_cast<int64_t>(argument.dtype),
                                  argument.is_wrapped_number ? 1 : 0, std::ssize(argument.is_present)});
     result.insert(result.end(), argument.is_present.begin(), argument.is_present.end());
@@ -121,7 +122,7 @@ std::unique_ptr<Node> Call::make_node() const {
   for (const Layout& layout : operands) parts.operands.emplace_back(layout.dtype, layout.sizes.size());
   if (!op->is_declared()) return braid::make_node<BoxedNode>(std::move(parts));
   for (size_t i = 0; i < arguments.size(); ++i) {
-    if (arguments[i].kind == Argument::Kind::Constant)
+    if (arguments[i].kind == Argument::Kind::Constant && op->pins_constant(i))
       parts.attributes.emplace_back(op->schema().arguments()[i].name(), arguments[i].constant);
   }
   return op->declared.make_node(std::move(parts));

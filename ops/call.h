@@ -13,7 +13,7 @@ struct Argument {
   c10::IValue constant;
   /// For a list, which of its elements are tensors. Each takes the call's next operand.
   std::vector<bool> is_present;
-  /// A Number or HostTensor takes the call's next scalar.
+  /// Of a tensor, a number or a setting. A Number or HostTensor takes the call's next scalar.
   c10::ScalarType dtype = c10::ScalarType::Undefined;
   bool is_wrapped_number = false;
 };

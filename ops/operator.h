@@ -3,6 +3,7 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 
 #include <memory>
+#include <variant>
 #include <vector>
 
 #include "ops/effects.h"
@@ -11,13 +12,31 @@
 
 namespace braid {
 
-/// Gives the sizes and strides of an op's results from arguments whose braid tensors were replaced by meta tensors.
-using ShapeRule = std::vector<Layout> (*)(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> arguments);
+/// What a shape rule says of a call.
+struct Prediction {
+  /// A tensor's sizes and strides, or an integer. A real run shows the dtypes, and which tensors are undefined.
+  using Result = std::variant<Layout, int64_t>;
+
+  /// One for each return value.
+  std::vector<Result> results;
+  /// Tells apart calls of one structure that eager treats differently, as when sizes choose a convolution's backend.
+  /// The rule is checked against a real run of each variant.
+  std::vector<int64_t> variant = {};
+};
+
+/// A call's arguments, with meta tensors in the place of braid ones.
+struct RuleArguments : c10::ArrayRef<c10::IValue> {
+  /// Where the op would run. A few of ATen's kernels lay out their results differently from device to device.
+  c10::Device backing;
+};
+
+using ShapeRule = Prediction (*)(const c10::FunctionSchema& schema, RuleArguments arguments);
 
 /// What a number in a given argument means to the kernels. A pinned value is part of the graph's structure.
 enum class Role : uint8_t {
   Attribute,  // always pinned
   Size,       // it only repeats the sizes of tensors, so it is no part of the structure
+  Setting,    // only a builtin and its shape rule read it, so it is no part of the structure, but for its type
   Operand,    // never pinned
   Alpha,      // the default, an integer 1, is pinned
   Exponent,   // the values for which eager has special kernels are pinned
@@ -43,6 +62,10 @@ struct Operator {
   const c10::FunctionSchema& schema() const { return handle.schema(); }
   bool is_declared() const { return declared.make_node != nullptr; }
   Role role(size_t argument) const { return is_declared() ? declared.roles[argument] : Role::Attribute; }
+  /// Whether a constant in that argument is part of the node, and so the same in every run of a plan.
+  bool pins_constant(size_t argument) const {
+    return is_declared() && role(argument) != Role::Size && role(argument) != Role::Setting;
+  }
   /// As in "add_.Tensor".
   std::string name() const;
 

@@ -1,6 +1,5 @@
 #include "ops/signature.h"
 
-#include <ATen/core/Generator.h>
 #include <c10/util/overflows.h>
 
 #include <algorithm>
@@ -34,11 +33,18 @@ bool is_plain(const c10::Scalar& number) {
   return !number.isSymbolic() && (number.isFloatingPoint() || number.isBoolean() || number.type() == c10::kLong);
 }
 
+/// Python's own numbers have one of the first two dtypes, which are read without the dispatcher.
+c10::Scalar number_in(const at::Tensor& host) {
+  if (host.scalar_type() == c10::kDouble) return *static_cast<const double*>(host.const_data_ptr());
+  if (host.scalar_type() == c10::kLong) return *static_cast<const int64_t*>(host.const_data_ptr());
+  return host.item();
+}
+
 }  // namespace
 
 bool Signature::is_pinned(Role role, const c10::Scalar& number) {
   constexpr std::array kSpecialExponents{-2.0, -1.0, -0.5, 0.0, 0.5, 1.0, 2.0, 3.0};
-  if (role == Role::Attribute || role == Role::Size || !is_plain(number)) return true;
+  if (role == Role::Attribute || role == Role::Size || role == Role::Setting || !is_plain(number)) return true;
   if (role == Role::Alpha) return number.isIntegral(/*includeBool=*/false) && number.toLong() == 1;
   return role == Role::Exponent && std::ranges::count(kSpecialExponents, number.toDouble()) > 0;
 }
@@ -114,12 +120,8 @@ void Signature::encode_foreign(const at::Tensor& tensor) {
     is_recordable = false;
     return;
   }
-  const void* data = tensor.const_data_ptr();
-  const c10::Scalar number = dtype == c10::kDouble ? c10::Scalar(*static_cast<const double*>(data))
-                             : dtype == c10::kLong ? c10::Scalar(*static_cast<const int64_t*>(data))
-                                                   : tensor.item();
   words.append({kHostTensor, static_cast<int64_t>(dtype), tensor.unsafeGetTensorImpl()->is_wrapped_number() ? 1 : 0});
-  add_scalar(number);
+  add_scalar(number_in(tensor));
 }
 
 void Signature::encode_element(const at::Tensor& tensor) {
@@ -149,8 +151,13 @@ void Signature::encode(const c10::IValue& value) {
   }
   role_ = Role::Attribute;
   words.push_back(std::ssize(value.toListRef()));
-  for (const c10::IValue& element : value.toListRef())
-    element.isTensor() ? encode_element(element.toTensor()) : encode(element);
+  for (const c10::IValue& element : value.toListRef()) {
+    if (element.isTensor()) {
+      encode_element(element.toTensor());
+    } else {
+      encode(element);
+    }
+  }
 }
 
 }  // namespace braid

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <ATen/core/Generator.h>
 #include <ATen/core/IListRef.h>
 #include <ATen/core/Tensor.h>
 
@@ -67,7 +68,10 @@ class Signature {
   void encode(const c10::Scalar& number);
   void encode(const c10::IValue& value);
   void encode(double number) { encode(c10::Scalar(number)); }
-  void encode(int64_t number) { role_ == Role::Operand ? encode(c10::Scalar(number)) : words.append({kOther, number}); }
+  void encode(int64_t number) {
+    if (role_ == Role::Operand) return encode(c10::Scalar(number));
+    words.append({kOther, number});
+  }
   void encode(const c10::SymInt& number) { encode(number.expect_int()); }
   void encode(bool flag) { words.push_back(flag ? 1 : 0); }
   void encode(c10::IntArrayRef numbers) {
@@ -79,7 +83,11 @@ class Signature {
     words.push_back(std::ssize(text));
     words.append(text.begin(), text.end());
   }
-  void encode(c10::Device device) { words.push_back(static_cast<int64_t>(device.type())); }
+  void encode(c10::Device device) { words.append({static_cast<int64_t>(device.type()), device.index()}); }
+  void encode(const at::Generator& source) {
+    words.push_back(kOther);
+    generator = source.unsafeGetGeneratorImpl();
+  }
   template <class Enum>
   requires std::is_enum_v<Enum>
   void encode(Enum value) { words.push_back(static_cast<int64_t>(value)); }
@@ -89,11 +97,13 @@ class Signature {
   }
   template <class T>
   void encode(const std::optional<T>& value) {
-    value ? encode(*value) : words.push_back(kNone);
+    if (value) return encode(*value);
+    words.push_back(kNone);
   }
   template <class T>
   void encode(const c10::OptionalArrayRef<T>& value) {
-    value ? encode(*value) : words.push_back(kNone);
+    if (value) return encode(*value);
+    words.push_back(kNone);
   }
   void encode(const c10::List<std::optional<at::Tensor>>& list) { encode(c10::IValue(list)); }
 

@@ -38,9 +38,10 @@ bool initialize() {
   torch::Library& aten = library_for("aten", c10::DispatchKey::PrivateUse1);
   register_storage_ops(aten);
   register_copy_ops(aten);
-  register_declared_ops(aten);
   register_composites();
-  register_boxed_ops(aten);  // after the others, whose ops it leaves alone
+  // Each of these two leaves alone the ops that were registered before it.
+  register_declared_ops(aten);
+  register_boxed_ops(aten);
   register_unsupported_layouts();
   register_autocast();
   register_distributed();

@@ -52,7 +52,7 @@ std::vector<Output> outputs_of(const Trace& trace, const PlanStep& step) {
   }
   for (size_t k = 0; k < call.results.size(); ++k) {
     const View& result = call.results[k];
-    if (result.buffer >= 0) outputs.push_back({result.buffer, result.dtype, k == 0 || op.is_declared()});
+    if (result.buffer >= 0) outputs.push_back({result.buffer, result.dtype, k == 0 || op.declared.is_fusible});
   }
   return outputs;
 }

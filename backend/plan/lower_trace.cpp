@@ -133,11 +133,8 @@ class TraceLowering {
         elements.push_back(operand < 0 ? builder_.missing_tensor() : contents_.read(operands[operand].view));
       return builder_.list(elements, list->has_optional_elements);
     }
-    // Only what is part of the node's structure is the same in every run: see Call::structure.
-    const Operator& op = *trace_.entries[position].call->op;
-    if (op.is_declared() && op.role(argument) != Role::Size) return builder_.constant(std::get<c10::IValue>(input));
-    if (trace_.entries[position].call->arguments[argument].kind == Argument::Kind::Generator)
-      return builder_.constant({});
+    if (trace_.entries[position].call->op->pins_constant(argument))
+      return builder_.constant(std::get<c10::IValue>(input));
     return nodes::attribute_input(builder_, position, static_cast<int64_t>(argument));
   }
 

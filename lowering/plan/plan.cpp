@@ -81,10 +81,8 @@ KernelCall call_of(te::Kernel kernel, Codegen& codegen, std::vector<std::optiona
   return call;
 }
 
-/// The end of the run of kernels from `begin` in which none touches what another writes. All their results exist at
-/// once, which bounds how many bytes of new ones they may have.
-size_t end_of_wave(const Plan& plan, size_t begin, const std::vector<size_t>& first_use) {
-  constexpr int64_t kMaxNewBytes = int64_t{64} << 20;
+/// The end of the run of kernels from `begin` in which none touches what another writes.
+size_t end_of_wave(const Plan& plan, size_t begin, const std::vector<size_t>& first_use, const CostModel& costs) {
   std::set<int> read;
   std::set<int> written;
   int64_t new_bytes = 0;
@@ -98,7 +96,7 @@ size_t end_of_wave(const Plan& plan, size_t begin, const std::vector<size_t>& fi
       new_bytes += is_new ? plan.buffers[use.buffer].bytes.hint() : 0;
       const bool follows = use.writes ? read.contains(use.buffer) || (written.contains(use.buffer) && !use.is_piece)
                                       : written.contains(use.buffer);
-      if (follows || new_bytes > kMaxNewBytes) return end;
+      if (follows || new_bytes > costs.cuda_launches.most_new_bytes_in_wave) return end;
     }
     for (const BufferUse& use : uses) (use.writes ? written : read).insert(use.buffer);
   }
@@ -131,7 +129,7 @@ void combine_waves(Plan& plan, Codegen& codegen) {
   }
   std::vector<PlanStep> steps;
   for (size_t begin = 0; begin < plan.steps.size();) {
-    const size_t count = std::max<size_t>(end_of_wave(plan, begin, first_use) - begin, 1);
+    const size_t count = std::max<size_t>(end_of_wave(plan, begin, first_use, codegen.model().costs) - begin, 1);
     steps.push_back(count > 1 ? combine_steps(std::span(plan.steps).subspan(begin, count), codegen)
                               : std::move(plan.steps[begin]));
     begin += count;

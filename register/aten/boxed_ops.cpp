@@ -13,14 +13,14 @@ namespace {
 using c10::DispatchKey;
 
 /// Composites that branch on the device, or are worth recording whole.
-constexpr auto kAlsoWhole = std::to_array<std::string_view>(
-    {"aten::convolution", "aten::convolution_backward", "aten::_convolution", "aten::_linalg_check_errors",
-     "aten::linalg_lstsq", "aten::index_put_", "aten::mode.values", "aten::conj_physical_"});
+constexpr auto kAlsoWhole =
+    std::to_array<std::string_view>({"aten::_linalg_check_errors", "aten::linalg_lstsq", "aten::index_put_",
+                                     "aten::mode.values", "aten::conj_physical_"});
 
 class BoxedKernel final : public c10::OperatorKernel {
  public:
   void operator()(const c10::OperatorHandle& handle, c10::DispatchKeySet /*keys*/, torch::jit::Stack* stack) {
-    if (decompose_for_tracer(handle, *stack)) return;
+    if (decomposes_for_tracer(handle)) return call_composite(handle, *stack);
     std::call_once(once_, [&] {
       op_.emplace(handle);
       twin_ = functional_twin(handle.schema());
@@ -32,7 +32,8 @@ class BoxedKernel final : public c10::OperatorKernel {
       signature.add(argument);
     Results results;
     const Recorded outcome = try_record(signature, results);
-    outcome == Recorded::Yes ? return_recorded(*op_, results, *stack) : call_slowly(signature, outcome, *stack);
+    if (outcome == Recorded::Yes) return return_recorded(*op_, results, *stack);
+    call_slowly(signature, outcome, *stack);
   }
 
  private:
@@ -50,7 +51,9 @@ bool has_backing_kernel(const c10::OperatorHandle& op) { return op.hasKernelForD
 bool is_kernel_op(const char* name) {
   const c10::OperatorHandle op =
       c10::Dispatcher::singleton().findSchema(torch::jit::parseName(c10::str("aten::", name))).value();
-  return has_backing_kernel(op) || !op.hasKernelForDispatchKey(DispatchKey::CompositeImplicitAutograd);
+  if (op.hasKernelForDispatchKey(DispatchKey::PrivateUse1)) return false;
+  return has_backing_kernel(op) || op.hasKernelForDispatchKey(DispatchKey::CompositeExplicitAutograd) ||
+         op.hasKernelForDispatchKey(DispatchKey::CompositeExplicitAutogradNonFunctional);
 }
 
 void register_boxed_ops(torch::Library& aten) {

@@ -25,6 +25,7 @@ LAYERS = (
     ("lowering/passes",),
     ("lowering/plan",),
     ("ops",),
+    ("ops/shape_rules",),
     ("backend/target",),
     ("backend/storage",),
     ("backend/trace",),

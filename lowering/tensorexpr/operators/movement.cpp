@@ -7,9 +7,8 @@ namespace {
 
 /// Each input is stored into its own slice, so that its producer can write there directly.
 bool cat(OpBuilder& op) {
-  constexpr size_t kMostPieces = 1024;
   const std::vector<View> inputs = op.views(0);
-  if (inputs.size() > kMostPieces) return false;
+  if (inputs.size() > op.costs().operators.most_cat_inputs) return false;
   View slice = op.operation().results[0];
   const int64_t dim = c10::maybe_wrap_dim(op.constant(1).toInt(), slice.dim());
   for (const View& input : inputs) {

@@ -119,7 +119,7 @@ def test_a_padded_plan_serves_other_sizes_and_gives_way_to_a_small_one():
 
 @pytest.mark.parametrize(("precision", "is_padded"), [("highest", False), ("high", True)])
 def test_float32_is_padded_only_for_tensor_cores(precision, is_padded):
-    ours = sparse_factors(DEVICE, 3000, torch.float32)
+    ours = torch.ones(3000, 1504).to(DEVICE), torch.ones(1504, 1501).to(DEVICE)
     torch.set_float32_matmul_precision(precision)
     try:
         with counting() as counts:
