@@ -15,6 +15,8 @@ namespace {
 
 constexpr int64_t kRow = 1024;
 
+c10::Device backing_device() { return braid::target().device(); }
+
 void synchronize() { at::accelerator::synchronizeDevice(braid::braid_device().index()); }
 
 /// The results die at once, so on braid this times recording and flushes that run nothing.
@@ -26,7 +28,7 @@ void add_eight_elements(benchmark::State& state, c10::Device (*device)()) {
   for (auto _ : state) benchmark::DoNotOptimize(x + x);
   synchronize();
 }
-BENCHMARK_CAPTURE(add_eight_elements, eager, braid::backing_device);
+BENCHMARK_CAPTURE(add_eight_elements, eager, backing_device);
 BENCHMARK_CAPTURE(add_eight_elements, braid, braid::braid_device);
 
 /// `work` reads `input` and writes `output`; `passes` counts the arrays of that size that it has to move.
@@ -53,7 +55,7 @@ void bandwidth(benchmark::State& state, c10::Device (*device)(), int64_t passes,
       ->UseRealTime()                                                                                       \
       ->Unit(benchmark::kMillisecond)
 
-BANDWIDTH(device_copy, braid::backing_device, 2, y.copy_(x));
+BANDWIDTH(device_copy, backing_device, 2, y.copy_(x));
 BANDWIDTH(pointwise, braid::braid_device, 2, y.copy_((x * 2 + 1).relu() * x));
 BANDWIDTH(update_in_place, braid::braid_device, 3, y.mul_(0.9).add_(x, 0.1));
 BANDWIDTH(row_sum, braid::braid_device, 1, y.select(1, 0).copy_(x.square().sum(1)));
