@@ -24,16 +24,23 @@ struct RetireAtExit {
 /// place in each step. So once two have clashed, their draws run at once instead, until one is left alone with it.
 class SharedGenerator {
  public:
-  void note_clash(const c10::GeneratorImpl* generator) {
+  void note_clash(const c10::GeneratorImpl* generator, Work& earlier, Work& later) {
     generator_ = generator;
+    previous_drawer_ = earlier.weak_from_this();
+    last_drawer_ = later.weak_from_this();
     draws_until_private_ = kDrawsAlone;
   }
 
   /// Notes a draw, and returns whether it must run at once.
-  bool is_shared(const c10::GeneratorImpl* generator, const OpenTrace* drawer) {
+  bool is_shared(const c10::GeneratorImpl* generator, Work& drawer) {
     if (generator != generator_ || draws_until_private_ == 0) return false;
-    draws_until_private_ = std::exchange(last_drawer_, drawer) == drawer ? draws_until_private_ - 1 : kDrawsAlone;
-    return true;
+    if (last_drawer_.lock().get() != &drawer) {
+      previous_drawer_ = std::exchange(last_drawer_, drawer.weak_from_this());
+      draws_until_private_ = kDrawsAlone;
+    }
+    const std::shared_ptr<Work> rival = previous_drawer_.lock();
+    draws_until_private_ = rival != nullptr && !rival->is_retired() ? draws_until_private_ - 1 : 0;
+    return draws_until_private_ > 0;
   }
 
  private:
@@ -41,7 +48,8 @@ class SharedGenerator {
   static constexpr int kDrawsAlone = 256;
 
   const c10::GeneratorImpl* generator_ = nullptr;
-  const OpenTrace* last_drawer_ = nullptr;
+  /// Those of two different threads.
+  std::weak_ptr<Work> last_drawer_, previous_drawer_;
   int draws_until_private_ = 0;
 };
 
@@ -79,10 +87,10 @@ OpenTrace::Attempt OpenTrace::record(const Signature& signature, Results& result
 
   const at::Generator* generator = call->is_random ? &backing_generator(signature.generator) : nullptr;
   if (generator != nullptr) {
-    if (shared_generator.is_shared(generator->unsafeGetGeneratorImpl(), this)) return {Recorded::No};
+    if (shared_generator.is_shared(generator->unsafeGetGeneratorImpl(), *this)) return {Recorded::No};
     for (const std::shared_ptr<Work>& other : all()) {
       if (other.get() == this || !other->draws_from(generator->unsafeGetGeneratorImpl())) continue;
-      if (!other->is_retired()) shared_generator.note_clash(generator->unsafeGetGeneratorImpl());
+      if (!other->is_retired()) shared_generator.note_clash(generator->unsafeGetGeneratorImpl(), *other, *this);
       return after({other, "another thread draws random numbers"});
     }
   }

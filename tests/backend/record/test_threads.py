@@ -1,7 +1,9 @@
 """Each thread records its own trace, and any thread may use or run what another has left pending."""
 
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
@@ -214,3 +216,20 @@ def test_other_threads_go_on_while_one_waits_for_the_compiler(tmp_path):
     """
     variables = {"BRAID_CODEGEN": "cpu", "BRAID_COMPILE": "sync", "BRAID_CACHE_DIR": str(tmp_path / "cache")}
     assert output_of(run_source(source, tmp_path, CXX=str(compiler), **variables)) == "192.0 True"
+
+
+@pytest.mark.braid_only
+def test_draws_are_recorded_again_once_the_other_thread_has_ended():
+    drawn = []
+    with ThreadPoolExecutor(1) as pool:
+        task = Path(f"/proc/self/task/{pool.submit(threading.get_native_id).result()}")
+        for _ in range(3):
+            drawn.append(torch.rand(3, device=DEVICE))
+            drawn.append(pool.submit(torch.rand, 3, device=DEVICE).result(timeout=120))
+        with counting() as while_shared:
+            drawn.append(torch.rand(3, device=DEVICE))
+    while task.exists():  # join() returns before the thread's C++ destructors have run
+        time.sleep(0.01)
+    with counting() as afterwards:
+        drawn.append(torch.rand(3, device=DEVICE))
+    assert (while_shared["ops_immediate"], afterwards["ops_immediate"]) == (1, 0)
