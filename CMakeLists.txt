@@ -62,7 +62,7 @@ endforeach()
 target_include_directories(braid PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}> $<BUILD_INTERFACE:${GENERATED}>
                            $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_compile_definitions(braid PUBLIC BRAID_WITH_CUDA=$<BOOL:${BRAID_WITH_CUDA}> PRIVATE BRAID_VERSION="${PROJECT_VERSION}")
-target_compile_options(braid PRIVATE -Wall -Wextra -Wno-missing-field-initializers -Wno-maybe-uninitialized -fno-semantic-interposition)
+target_compile_options(braid PRIVATE -Wall -Wextra -Wno-missing-field-initializers -Wno-maybe-uninitialized -fno-semantic-interposition -fno-plt)
 target_precompile_headers(braid PRIVATE cmake/precompiled.h)
 target_link_libraries(braid PUBLIC Braid::libtorch braid_loader PRIVATE ${CMAKE_DL_LIBS})
 # The device registers itself when the library loads, so a program that names none of its symbols must still link it.

@@ -81,7 +81,7 @@ OpenTrace::Attempt OpenTrace::record(const Signature& signature, Results& result
   const auto after = [](Obstacle obstacle) { return Attempt{.obstacle = std::move(obstacle)}; };
   if (!is_open()) [[unlikely]]
     return after({shared_from_this()});
-  const Call* call = knowledge()->calls()->find(signature.words);
+  const Call* call = find_call(signature);
   if (call == nullptr) return {Recorded::Unknown};
   if (!call->is_recordable || (call->writes && overlaps_itself(*call, signature))) return {Recorded::No};
 
@@ -115,6 +115,12 @@ OpenTrace::Attempt OpenTrace::record(const Signature& signature, Results& result
   // Only holders of the lock write it, so it needs no atomic addition.
   stats().ops_recorded.store(stats().ops_recorded.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
   return {Recorded::Yes, call};
+}
+
+const Call* OpenTrace::find_call(const Signature& signature) const {
+  const Call* expected = trace_.entries.empty() ? nullptr : position_->last_call;
+  if (expected != nullptr && std::ranges::equal(expected->words, signature.words)) return expected;
+  return knowledge()->calls()->find(signature.words);
 }
 
 const char* OpenTrace::reason_to_cut(const CutPolicy::NextOp& next) {
@@ -171,6 +177,7 @@ void OpenTrace::append(const Call& call, const Signature& signature, c10::ArrayR
     results.emplace_back(tensor_on(std::move(storage), call.results[value.index], 0));
   }
   trace_.entries.push_back(entry);
+  position_->last_call = &call;
   position_ = knowledge_->trie().step(position_, call.node, wiring);
 }
 

@@ -30,6 +30,7 @@ class OpenTrace final : public Work {
   std::shared_ptr<PhasedGraph> close() override;
   void reopen() override { cuts_.note_cut(); }
 
+  const Call* find_call(const Signature& signature) const;
   const char* reason_to_cut(const CutPolicy::NextOp& next);
   void begin();
   /// The buffer's slot, which is new if it had none.

@@ -49,7 +49,8 @@ bool overlaps_itself(const Call& call, const Signature& signature) {
   return false;
 }
 
-Recorded try_record(const Signature& signature, Results& results) {
+// Every op comes this way, so all that it calls in this folder is inlined.
+[[gnu::flatten]] Recorded try_record(const Signature& signature, Results& results) {
   keep_backward_on_this_thread();
   if (!signature.is_recordable) return Recorded::No;
   OpenTrace& trace = OpenTrace::of_this_thread();

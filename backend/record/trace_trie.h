@@ -20,6 +20,8 @@ class TraceTrie {
     const Node* node = nullptr;
     Wiring wiring;
     Vertex* last_child = nullptr;
+    /// What was recorded here last time, which is most often what comes again.
+    const Call* last_call = nullptr;
     /// For the traces that end here, by which slots are live.
     std::map<std::vector<bool>, PhasedGraph> graphs;
   };

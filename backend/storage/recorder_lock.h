@@ -1,7 +1,9 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <mutex>
+#include <utility>
 
 namespace braid {
 
@@ -18,18 +20,30 @@ class RecorderLock {
   ~RecorderLock() { release(); }
 
   static void acquire() {
-    if (depth_++ == 0) mutex_.lock();
+    if (holder_.load(std::memory_order_relaxed) != __builtin_thread_pointer()) {
+      mutex_.lock();
+      holder_.store(__builtin_thread_pointer(), std::memory_order_relaxed);
+    }
+    ++depth_;
   }
   static void release() {
-    if (--depth_ == 0) mutex_.unlock();
+    if (--depth_ > 0) return;
+    holder_.store(nullptr, std::memory_order_relaxed);
+    mutex_.unlock();
   }
 
   /// Lets go of the lock until `is_done` holds, looking again after each `notify`. Assumes: it is held just once.
   template <class Condition>
   static void wait_until(const Condition& is_done) {
-    std::unique_lock held(mutex_, std::adopt_lock);
-    changed_->wait(held, is_done);
-    held.release();
+    while (!is_done()) {
+      const int depth = std::exchange(depth_, 0);
+      holder_.store(nullptr, std::memory_order_relaxed);
+      std::unique_lock held(mutex_, std::adopt_lock);
+      changed_->wait(held);
+      held.release();
+      holder_.store(__builtin_thread_pointer(), std::memory_order_relaxed);
+      depth_ = depth;
+    }
   }
   static void notify() { changed_->notify_all(); }
   /// The threads that were waiting do not exist in a forked child.
@@ -40,7 +54,9 @@ class RecorderLock {
   static inline std::mutex mutex_;
   /// Leaked: threads may wait during exit.
   static inline std::condition_variable* changed_ = new std::condition_variable;
-  static inline thread_local int depth_ = 0;
+  /// Each op takes the lock three times, and a thread_local in a shared library would cost a call at each of them.
+  static inline std::atomic<const void*> holder_ = nullptr;
+  static inline int depth_ = 0;
 };
 
 }  // namespace braid
