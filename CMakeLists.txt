@@ -59,6 +59,12 @@ foreach(source ${SOURCES})
   string(MAKE_C_IDENTIFIER ${folder} group)
   set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
 endforeach()
+# These two hold all the code that needs more than the baseline processor, and share a translation unit with nothing.
+set(VECTOR_KERNELS backend/cpu/products/vector)
+set_source_files_properties(${VECTOR_KERNELS}/avx2.cpp ${VECTOR_KERNELS}/avx512.cpp PROPERTIES
+                            SKIP_UNITY_BUILD_INCLUSION ON SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(${VECTOR_KERNELS}/avx2.cpp PROPERTIES COMPILE_OPTIONS -march=haswell)
+set_source_files_properties(${VECTOR_KERNELS}/avx512.cpp PROPERTIES COMPILE_OPTIONS -march=skylake-avx512)
 target_include_directories(braid PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}> $<BUILD_INTERFACE:${GENERATED}>
                            $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_compile_definitions(braid PUBLIC BRAID_WITH_CUDA=$<BOOL:${BRAID_WITH_CUDA}> PRIVATE BRAID_VERSION="${PROJECT_VERSION}")

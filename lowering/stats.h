@@ -21,6 +21,7 @@ namespace braid {
   _(cuda_graphs_captured)         \
   _(cuda_graphs_replayed)         \
   _(cublaslt_calls)               \
+  _(cpu_kernel_calls)             \
   _(checks_passed)                \
   _(checks_failed)
 

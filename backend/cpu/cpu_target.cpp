@@ -8,9 +8,9 @@
 #include <chrono>
 #include <mutex>
 
+#include "backend/cpu/products/own_kernels.h"
 #include "backend/execute/launcher.h"
 #include "backend/storage/lazy_buffer.h"
-#include "lowering/plan/rewrites.h"
 
 namespace braid {
 namespace {
@@ -134,7 +134,7 @@ std::unique_ptr<Moment> CpuTarget::now() const { return std::make_unique<HostMom
 
 at::Generator CpuTarget::new_generator() const { return at::detail::createCPUGenerator(); }
 
-Rewrites CpuTarget::rewrites(const Settings& /*settings*/) const { return {}; }
+Rewrites CpuTarget::rewrites(const Settings& settings) const { return own_kernel_rewrites(settings); }
 
 std::unique_ptr<Launcher> CpuTarget::make_launcher(const Plan& /*plan*/) { return nullptr; }
 

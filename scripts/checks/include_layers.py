@@ -37,6 +37,8 @@ LAYERS = (
     ("backend/record",),
     ("backend/program",),
     ("backend/archive",),
+    ("backend/cpu/products/vector",),
+    ("backend/cpu/products",),
     ("backend/cpu", "backend/cuda/products"),
     ("backend/cuda/replay",),
     ("backend/cuda/native",),

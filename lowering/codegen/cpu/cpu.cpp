@@ -8,23 +8,12 @@
 
 #include "lowering/codegen/build/host_compiler.h"
 #include "lowering/codegen/cpu/cpu_source.h"
-#include "lowering/codegen/cpu/subnormals.h"
+#include "lowering/codegen/cpu/threads.h"
 #include "lowering/tensorexpr/rewrite.h"
 #include "lowering/tensorexpr/term.h"
 
 namespace braid {
 namespace {
-
-/// Every thread treats subnormals as the caller does, or an element's value would depend on which one computed it.
-template <class Work>
-void share_out(int64_t count, int64_t grain, const Work& work) {
-  at::parallel_for(0, count, grain, [&, callers_mode = subnormal_mode()](int64_t begin, int64_t end) {
-    const unsigned own_mode = subnormal_mode();
-    set_subnormal_mode(callers_mode);
-    work(begin, end);
-    set_subnormal_mode(own_mode);
-  });
-}
 
 /// Simple instructions at each point, which says when threads pay.
 int64_t compute_per_point(const te::Kernel& kernel, const CostModel::CpuThreads& costs) {
