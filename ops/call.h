@@ -53,6 +53,8 @@ struct Call {
   /// Layout::append_dims of the operands and then the results.
   std::vector<int64_t> dims;
   uint64_t dims_hash = 0;
+  /// What each operand needs of its storage, past its offset.
+  std::vector<int64_t> operand_bytes;
   /// Never reused, unlike the address.
   int64_t id = 0;
 };

@@ -43,8 +43,10 @@ const Call* Knowledge::intern(const Call& call, c10::IntArrayRef words) {
 }
 
 PhasedGraph& Knowledge::graph_at(TraceTrie::Vertex& end, const Trace& trace) {
-  std::vector<bool> liveness(trace.slots.size());
-  for (size_t slot = 0; slot < liveness.size(); ++slot) liveness[slot] = trace.slots[slot].is_live;
+  constexpr size_t kWordBits = 64;
+  TraceTrie::Liveness liveness(trace.slots.size() / kWordBits + 1);
+  for (size_t slot = 0; slot < trace.slots.size(); ++slot)
+    liveness[slot / kWordBits] |= uint64_t{trace.slots[slot].is_live} << slot % kWordBits;
   const auto [graph, is_new] =
       end.graphs.try_emplace(std::move(liveness), trace, /*guards_writes=*/target().traits.survives_failed_ops);
   if (is_new) graph_operands_ += trace.operands.size() + trace.slots.size();

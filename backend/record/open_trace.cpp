@@ -97,7 +97,8 @@ OpenTrace::Attempt OpenTrace::record(const Signature& signature, Results& result
   c10::SmallVector<LazyBuffer*, 8> operands;
   for (size_t k = 0; k < signature.tensors.size(); ++k) {
     LazyBuffer& buffer = buffer_of(*signature.tensors[k]);
-    check_fits_storage(*signature.tensors[k], buffer.bytes);
+    if (signature.tensors[k]->storage_offset() != 0 || call->operand_bytes[k] > buffer.bytes)
+      check_fits_storage(*signature.tensors[k], buffer.bytes);
     const bool writes = needs_writing_claim(buffer, call->is_written[k]);
     if (Obstacle other = claim_against(buffer, writes, this, "another thread uses one of its tensors"))
       return after(std::move(other));

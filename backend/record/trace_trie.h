@@ -15,6 +15,9 @@ class TraceTrie {
   /// For each operand, its slot and whether that has contents from before the trace.
   using Wiring = c10::SmallVector<int32_t, 6>;
 
+  /// A bit for each slot.
+  using Liveness = c10::SmallVector<uint64_t, 4>;
+
   struct Vertex {
     const Vertex* parent = nullptr;
     const Node* node = nullptr;
@@ -23,7 +26,7 @@ class TraceTrie {
     /// What was recorded here last time, which is most often what comes again.
     const Call* last_call = nullptr;
     /// For the traces that end here, by which slots are live.
-    std::map<std::vector<bool>, PhasedGraph> graphs;
+    std::map<Liveness, PhasedGraph> graphs;
   };
 
   static int32_t wire(const Trace& trace, int slot) { return 2 * slot + (trace.slots[slot].is_input ? 1 : 0); }

@@ -15,6 +15,9 @@ constexpr uint64_t kTokenAlignment = 512;
 // All under the recorder's lock.
 uint64_t next_token = 0;
 LazyBytes total_bytes{0, 0};
+/// As many as a long trace has results.
+std::array<void*, 2048> spare_memory;
+size_t spare_count = 0;
 
 LazyBuffer& ring() {
   static LazyBuffer& head = *new LazyBuffer;
@@ -45,6 +48,15 @@ LazyBuffer& buffer_at(const void* token) {
 
 }  // namespace
 
+void* LazyBuffer::operator new(size_t bytes) {
+  return spare_count > 0 ? spare_memory[--spare_count] : ::operator new(bytes);
+}
+
+void LazyBuffer::operator delete(void* memory) {
+  if (spare_count == spare_memory.size()) return ::operator delete(memory);
+  spare_memory[spare_count++] = memory;
+}
+
 c10::DataPtr allocate_lazy(size_t bytes) {
   settle_backing_device();
   const c10::Device device = braid_device();
@@ -68,7 +80,7 @@ LazyBuffer& buffer_of(const c10::StorageImpl& storage) {
   return buffer != nullptr ? *buffer : buffer_at(storage.data());
 }
 
-c10::Storage new_lazy_storage(int64_t bytes) {
+[[gnu::flatten]] c10::Storage new_lazy_storage(int64_t bytes) {
   static c10::Allocator* const allocator = c10::GetAllocator(kBraid);
   return {c10::Storage::use_byte_size_t(), static_cast<size_t>(bytes), allocate_lazy(bytes), allocator,
           /*resizable=*/true};
@@ -82,7 +94,9 @@ void check_fits_storage(const c10::TensorImpl& tensor, int64_t storage_bytes) {
 }
 
 at::Tensor tensor_on(c10::Storage storage, const Layout& layout, int64_t offset) {
-  const c10::DispatchKey key = c10::computeDispatchKey(c10::kFloat, c10::kStrided, storage.device());
+  const c10::DispatchKey key = storage.device_type() == kBraid
+                                   ? c10::DispatchKey::PrivateUse1
+                                   : c10::computeDispatchKey(c10::kFloat, c10::kStrided, storage.device());
   auto impl = c10::make_intrusive<c10::TensorImpl>(std::move(storage), c10::DispatchKeySet(key),
                                                    c10::scalarTypeToTypeMeta(layout.dtype));
   impl->set_sizes_and_strides(c10::IntArrayRef(layout.sizes), c10::IntArrayRef(layout.strides), offset);

@@ -38,7 +38,11 @@ struct Claim {
 };
 
 /// What stands behind a braid storage, as the context of its DataPtr. Its fields belong to the recorder's lock.
-struct LazyBuffer : Contents {
+struct LazyBuffer final : Contents {
+  /// Under the recorder's lock. A flush frees hundreds at once, more than malloc keeps at hand, so they are kept here.
+  static void* operator new(size_t bytes);
+  static void operator delete(void* memory);
+
   int64_t bytes = 0;
   c10::SmallVector<Claim, 1> claims;
   /// Its storage is gone, and it ends with its last claim.

@@ -1,5 +1,9 @@
 #include "backend/trace/call_table.h"
 
+#include <ATen/core/functional.h>
+
+#include <functional>
+
 namespace braid {
 
 const Node* CallTable::intern_node(const Call& call) {
@@ -23,6 +27,7 @@ const Call* CallTable::add(Call call, c10::IntArrayRef words) {
     for (const Layout& layout : call.operands) layout.append_dims(call.dims);
     for (const Layout& layout : call.results) layout.append_dims(call.dims);
     call.dims_hash = Node::hash_of(call.dims);
+    call.operand_bytes = c10::fmap(call.operands, std::mem_fn(&Layout::storage_bytes));
   }
   return by_hash_[hash_words(words)] = &calls_.emplace_back(std::move(call));
 }

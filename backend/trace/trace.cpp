@@ -12,11 +12,14 @@ bool Trace::writes_in_place(int slot) const {
 }
 
 void Trace::collect_dims(std::vector<int64_t>& dims) const {
-  dims.clear();
-  for (const Slot& slot : slots) dims.push_back(slot.bytes);
+  size_t count = slots.size();
+  for (const Entry& entry : entries) count += entry.call->dims.size() + operands_of(entry).size();
+  dims.resize(count);
+  auto next = dims.begin();
+  for (const Slot& slot : slots) *next++ = slot.bytes;
   for (const Entry& entry : entries) {
-    dims.insert(dims.end(), entry.call->dims.begin(), entry.call->dims.end());
-    for (const Operand& operand : operands_of(entry)) dims.push_back(operand.offset);
+    next = std::ranges::copy(entry.call->dims, next).out;
+    for (const Operand& operand : operands_of(entry)) *next++ = operand.offset;
   }
 }
 
