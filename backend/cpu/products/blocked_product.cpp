@@ -77,20 +77,22 @@ void multiply_strip(const BlockedProduct::Matrices& matrices, int64_t first_row,
                     const VectorKernels& kernels) {
   const Scratch& scratch = Scratch::of_this_thread();
   const Destination out = matrices.out.from(first_row, patch.first_column);
-  const bool adds = patch.first_row > 0 || matrices.bias.data != nullptr;
-  if (adds && patch.first_row == 0)
-    kernels.move(matrices.bias.from(first_row, patch.first_column), out, rows, patch.columns, /*adds=*/false);
-
   Source left = matrices.left.from(first_row, patch.first_row);
   if (left.column_stride > kStripRows) {  // each step of a sum would need a cache line of its own
     kernels.move(left, {scratch.left_strip, 1, kStripRows}, rows, patch.rows, /*adds=*/false);
     left = {scratch.left_strip, 1, kStripRows};
   }
 
-  if (out.column_stride == 1) return kernels.multiply(left, scratch.packed, out, rows, patch.rows, patch.columns, adds);
-  const int64_t width = at::round_up(patch.columns, kernels.lanes);
-  kernels.multiply(left, scratch.packed, {scratch.result_strip, width, 1}, rows, patch.rows, width, /*adds=*/false);
-  kernels.move({scratch.result_strip, width, 1}, out, rows, patch.columns, adds);
+  const bool is_in_place = out.column_stride == 1;
+  const Destination sums =
+      is_in_place ? out : Destination{scratch.result_strip, at::round_up(patch.columns, kernels.lanes), 1};
+  const bool has_earlier_sums = patch.first_row > 0;
+  const bool starts_from_bias = !has_earlier_sums && matrices.bias.data != nullptr;
+  if (starts_from_bias)
+    kernels.move(matrices.bias.from(first_row, patch.first_column), sums, rows, patch.columns, /*adds=*/false);
+  kernels.multiply(left, scratch.packed, sums, rows, patch.rows, patch.columns,
+                   /*adds=*/starts_from_bias || (has_earlier_sums && is_in_place));
+  if (!is_in_place) kernels.move({sums.data, sums.row_stride, 1}, out, rows, patch.columns, has_earlier_sums);
 }
 
 void multiply_share(const BlockedProduct& product, int64_t index, int64_t first_row, int64_t first_column, Share share,

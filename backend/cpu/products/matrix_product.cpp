@@ -12,6 +12,8 @@ constexpr int64_t kFewestResults = 256, kFewestMultiplications = 16'384;
 
 /// The time to move one element, in vector multiply-adds.
 constexpr double kCopyCost = 0.15, kTransposeCost = 0.35;
+/// A transposed result is moved once for each patch along the depth.
+constexpr int64_t kUsualPatchDepth = 384;
 
 /// The matrices of a tensor's last two dimensions.
 struct Stack {
@@ -44,7 +46,7 @@ struct Arrangement {
     double total = count(rows, depth) * static_cast<double>(at::ceil_div(columns, kernels.lanes));
     total += count(depth, columns) * (right.has_adjacent_columns() ? kCopyCost : kTransposeCost);
     if (!left.has_adjacent_columns()) total += count(rows, depth) * kCopyCost;
-    if (!out.has_adjacent_columns()) total += count(rows, columns) * kTransposeCost;
+    if (!out.has_adjacent_columns()) total += count(rows, columns * at::ceil_div(depth, kUsualPatchDepth)) * kTransposeCost;
     return total;
   }
 

@@ -4,6 +4,8 @@
 constexpr int kTileRows = 6;
 constexpr int64_t kPanelColumns = kPanelVectors * kLanes;
 constexpr int64_t kLineFloats = 16;
+/// For __builtin_prefetch, which may be given any address.
+constexpr int kIntoSecondLevel = 2;
 /// A sum starts again from 0 after so many terms, or its rounding error would outgrow that of eager's products.
 constexpr int64_t kLongestSum = 192;
 
@@ -32,7 +34,7 @@ void multiply_tile(Source left, const float* panel, Destination out, int64_t dep
   const float* factors = left.data;
   for (int64_t done = 0; done < depth; done += kLineFloats) {
 #pragma GCC unroll 8
-    for (int row = 0; row < kRows; ++row) __builtin_prefetch(factors + (kRows + row) * left.row_stride, 0, 2);
+    for (int row = 0; row < kRows; ++row) __builtin_prefetch(factors + (kRows + row) * left.row_stride, 0, kIntoSecondLevel);
     const float* const end = panel + least(depth - done, kLineFloats) * kVectors * kLanes;
     do {
       Floats right[kVectors];
@@ -117,6 +119,11 @@ void transpose_square(const float* from, int64_t from_stride, float* to, int64_t
   }
 }
 
+void fetch_lines(const float* first, int64_t stride) {
+#pragma GCC unroll 8
+  for (int line = 0; line < kSquare; ++line) __builtin_prefetch(first + line * stride, 0, kIntoSecondLevel);
+}
+
 void move_one_by_one(Source from, Destination to, int64_t rows, int64_t columns, bool adds) {
   for (int64_t row = 0; row < rows; ++row) {
     for (int64_t column = 0; column < columns; ++column) {
@@ -126,10 +133,13 @@ void move_one_by_one(Source from, Destination to, int64_t rows, int64_t columns,
   }
 }
 
-void copy_row(const float* from, bool is_one_value, float* to, int64_t columns) {
+/// Meanwhile it fetches the row that lies `ahead` floats further on.
+void copy_row(const float* from, bool is_one_value, int64_t ahead, float* to, int64_t columns) {
   int64_t column = 0;
-  for (; column + kLanes <= columns; column += kLanes)
+  for (; column + kLanes <= columns; column += kLanes) {
+    __builtin_prefetch(from + ahead + column, 0, kIntoSecondLevel);
     store(to + column, is_one_value ? broadcast(*from) : load(from + column));
+  }
   if (column == columns) return;
   const Mask rest = first_lanes(columns - column);
   store(to + column, is_one_value ? broadcast(*from) : load(from + column, rest), rest);
@@ -140,21 +150,36 @@ void move(Source from, Destination to, int64_t rows, int64_t columns, bool adds)
   if (to.column_stride != 1) return move_one_by_one(from, to, rows, columns, adds);
   if (from.column_stride <= 1 && !adds) {
     for (int64_t row = 0; row < rows; ++row)
-      copy_row(from.from(row, 0).data, from.column_stride == 0, to.from(row, 0).data, columns);
+      copy_row(from.from(row, 0).data, from.column_stride == 0, kSquare * from.row_stride, to.from(row, 0).data, columns);
     return;
   }
   if (from.row_stride != 1) return move_one_by_one(from, to, rows, columns, adds);
   const int64_t whole_rows = rows - rows % kSquare, whole_columns = columns - columns % kSquare;
-  for (int64_t column = 0; column < whole_columns; column += kSquare) {
-    for (int64_t row = 0; row < whole_rows; row += kSquare)
-      transpose_square(from.from(row, column).data, from.column_stride, to.from(row, column).data, to.row_stride, adds);
+  const auto square_at = [&](int64_t row, int64_t column) {
+    transpose_square(from.from(row, column).data, from.column_stride, to.from(row, column).data, to.row_stride, adds);
+  };
+  // It goes along the lines that lie further apart, and fetches the next of them: those are the ones out of cache.
+  if (from.column_stride > to.row_stride) {
+    for (int64_t column = 0; column < whole_columns; column += kSquare) {
+      for (int64_t row = 0; row < whole_rows; row += kSquare) {
+        if (row % kLineFloats == 0) fetch_lines(from.from(row, column + kSquare).data, from.column_stride);
+        square_at(row, column);
+      }
+    }
+  } else {
+    for (int64_t row = 0; row < whole_rows; row += kSquare) {
+      for (int64_t column = 0; column < whole_columns; column += kSquare) {
+        if (column % kLineFloats == 0) fetch_lines(to.from(row + kSquare, column).data, to.row_stride);
+        square_at(row, column);
+      }
+    }
   }
   move_one_by_one(from.from(0, whole_columns), to.from(0, whole_columns), whole_rows, columns - whole_columns, adds);
   move_one_by_one(from.from(whole_rows, 0), to.from(whole_rows, 0), rows - whole_rows, columns, adds);
 }
 
 void pack(Source from, int64_t rows, int64_t columns, float* packed) {
-  // A factor with adjacent columns is read a few whole rows at a time, which the processor can fetch ahead.
+  // A factor with adjacent columns is read a few whole rows at a time, while the next few are fetched.
   const int64_t band = from.column_stride == 1 ? kSquare : rows;
   for (int64_t row = 0; row < rows; row += band) {
     const int64_t band_rows = least(band, rows - row);
@@ -250,6 +275,12 @@ void convolve_strip(const float* input, const float* filter, float bias, Slide d
   }
   const Mask wanted = first_lanes(across.output - first_column);
   for (int64_t row = 0; row < down.output; ++row) {
+    // The next plane follows this one, and the processor does not foresee a walk down its strips.
+    for (int line = 0; line < least(down.stride, down.taps); ++line) {
+      const float* const below = input + (down.input + row * down.stride + line) * across.input + corner;
+      for (int part = 0; part < kStride; ++part) __builtin_prefetch(below + part * kLanes, 0, kIntoSecondLevel);
+    }
+    __builtin_prefetch(output + (down.output + row) * across.output + first_column, 0, kIntoSecondLevel);
     Floats sum = broadcast(bias);
     for (int line = 0; line < down.taps; ++line) {
       const int64_t y = row * down.stride - down.padding + line * down.dilation;
