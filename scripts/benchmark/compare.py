@@ -11,6 +11,8 @@ rebuilt workload after the rounds, when its compiled kernels have taken over.
   compile        torch.compile around the model
   compile-tuned  an expert's version: mode="reduce-overhead", fused optimizer, static cache
   braid-compile  the expert's version on braid, with torch.compile(backend="braid")
+  onnxruntime    the model exported to that engine; for the inference workloads of model_workloads.py
+  openvino       the same
 """
 
 from __future__ import annotations
@@ -38,6 +40,8 @@ MEMORY_LIMIT = 8 << 30  # a backend that leaks fails alone
 
 def build(name: str, backend: str, target: str) -> Callable[[int], float]:
     import array_workloads  # noqa: F401
+    import engines
+    import model_workloads  # noqa: F401
     import torch
     from workloads import WORKLOADS, Setup
 
@@ -50,6 +54,8 @@ def build(name: str, backend: str, target: str) -> Callable[[int], float]:
         "compile": torch.compile,
         "compile-tuned": functools.partial(torch.compile, mode="reduce-overhead"),
         "braid-compile": functools.partial(torch.compile, backend="braid"),
+        "onnxruntime": functools.partial(engines.exported, engines.open_onnxruntime),
+        "openvino": functools.partial(engines.exported, engines.open_openvino),
     }
     tuned = backend in ("compile-tuned", "braid-compile")
     torch.manual_seed(0)

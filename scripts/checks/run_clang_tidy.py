@@ -25,7 +25,7 @@ def clang_flags(command: str) -> list[str]:
     for word in words:
         if word == "-isystem":
             flags += [word, next(words)]
-        elif word.startswith(("-I", "-D", "-std=")):
+        elif word.startswith(("-I", "-D", "-std=", "-march=")):
             flags.append(word)
     return flags
 

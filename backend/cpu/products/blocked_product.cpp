@@ -41,11 +41,35 @@ struct Scratch {
   }
 
   c10::DataPtr memory = c10::GetDefaultCPUAllocator()->allocate(
-      (patch_floats() + kStripRows * (kMostPatchColumns + kMostDepth)) * sizeof(float));
+      (patch_floats() + kStripRows * (kMostPatchColumns + kMostDepth + kLineFloats)) * sizeof(float));
   float* packed = static_cast<float*>(memory.get());
   float* result_strip = packed + patch_floats();
   float* left_strip = result_strip + kStripRows * kMostPatchColumns;
 };
+
+/// A part of the right factor.
+struct Patch {
+  int64_t first_row, rows, first_column, columns;
+};
+
+/// One product of a batch.
+struct Matrices {
+  Source left, right, bias;
+  Destination out;
+};
+
+/// In vector multiply-adds.
+double cost_of(const BlockedProduct& product, const VectorKernels& kernels) {
+  constexpr double kCopyCost = 0.15, kTransposeCost = 0.35;
+  const auto rows = static_cast<double>(product.rows), depth = static_cast<double>(product.depth);
+  const auto columns = static_cast<double>(product.columns);
+  const auto patches_deep = static_cast<double>(at::ceil_div(product.depth, patch_floats() / kMostPatchColumns));
+  double cost = rows * depth * static_cast<double>(at::ceil_div(product.columns, kernels.lanes));
+  cost += depth * columns * (product.right.has_adjacent_columns() ? kCopyCost : kTransposeCost);
+  if (!product.left.has_adjacent_columns()) cost += rows * depth * kTransposeCost;
+  if (!product.out.has_adjacent_columns()) cost += rows * columns * patches_deep * kTransposeCost;
+  return cost;
+}
 
 /// The size of the fewest equal parts of at most `most`, in whole units.
 int64_t even_part(int64_t size, int64_t most, int64_t unit) {
@@ -73,14 +97,16 @@ Share share_among(int64_t tasks, const BlockedProduct& product, const VectorKern
 }
 
 /// Adds what one packed patch gives to some rows of the result. The patch at depth 0 starts them.
-void multiply_strip(const BlockedProduct::Matrices& matrices, int64_t first_row, int64_t rows, Patch patch,
+void multiply_strip(const Matrices& matrices, int64_t first_row, int64_t rows, Patch patch,
                     const VectorKernels& kernels) {
   const Scratch& scratch = Scratch::of_this_thread();
   const Destination out = matrices.out.from(first_row, patch.first_column);
   Source left = matrices.left.from(first_row, patch.first_row);
-  if (left.column_stride > kStripRows) {  // each step of a sum would need a cache line of its own
-    kernels.move(left, {scratch.left_strip, 1, kStripRows}, rows, patch.rows, /*adds=*/false);
-    left = {scratch.left_strip, 1, kStripRows};
+  if (left.column_stride >= kLineFloats) {  // each step of a sum would need a cache line of its own
+    // An odd number of lines keeps the rows in different sets of the cache.
+    const int64_t row_stride = (at::ceil_div(patch.rows, kLineFloats) | 1) * kLineFloats;
+    kernels.move(left, {scratch.left_strip, row_stride, 1}, rows, patch.rows, /*adds=*/false);
+    left = {scratch.left_strip, row_stride, 1};
   }
 
   const bool is_in_place = out.column_stride == 1;
@@ -97,7 +123,8 @@ void multiply_strip(const BlockedProduct::Matrices& matrices, int64_t first_row,
 
 void multiply_share(const BlockedProduct& product, int64_t index, int64_t first_row, int64_t first_column, Share share,
                     const VectorKernels& kernels) {
-  const BlockedProduct::Matrices matrices = product.matrices(index);
+  const Matrices matrices{product.left.at(index), product.right.at(index), product.bias.at(index),
+                          product.out.at(index)};
   const int64_t end_row = std::min(first_row + share.rows, product.rows);
   const int64_t end_column = std::min(first_column + share.columns, product.columns);
   const int64_t own_columns = end_column - first_column;
@@ -108,7 +135,7 @@ void multiply_share(const BlockedProduct& product, int64_t index, int64_t first_
   for (int64_t column = first_column; column < end_column; column += width) {
     for (int64_t done = 0; done < product.depth; done += depth) {
       const Patch patch{done, std::min(depth, product.depth - done), column, std::min(width, end_column - column)};
-      product.pack_right(index, patch, Scratch::of_this_thread().packed);
+      kernels.pack(matrices.right.from(done, column), patch.rows, patch.columns, Scratch::of_this_thread().packed);
       for (int64_t row = first_row; row < end_row; row += kStripRows)
         multiply_strip(matrices, row, std::min(kStripRows, end_row - row), patch, kernels);
     }
@@ -123,7 +150,9 @@ const VectorKernels* vector_kernels() {
   return capability == "AVX2" ? &kAvx2Kernels : nullptr;
 }
 
-void multiply_in_blocks(const BlockedProduct& product, const VectorKernels& kernels) {
+void multiply_in_blocks(const BlockedProduct& given, const VectorKernels& kernels) {
+  const bool transposes = cost_of(given.transposed(), kernels) < cost_of(given, kernels);
+  const BlockedProduct product = transposes ? given.transposed() : given;
   const int64_t work = product.batch * (product.rows + kRowsWorthAPacking) * product.depth *
                        at::ceil_div(product.columns, kernels.lanes);
   const int64_t threads = std::clamp<int64_t>(work / kLeastWorkOfAThread, 1, at::get_num_threads());

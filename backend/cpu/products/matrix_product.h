@@ -11,7 +11,7 @@ struct MatrixOperands {
   at::Tensor left, right, bias;
 };
 
-/// Whether the matrices are large enough to fill vectors.
+/// Whether the kernels should be faster than ATen at these sizes.
 bool kernels_suit(const MatrixOperands& operands);
 /// `out = left @ right + bias`.
 void multiply_matrices(const MatrixOperands& operands, const at::Tensor& out, const VectorKernels& kernels);

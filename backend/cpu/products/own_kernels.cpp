@@ -35,7 +35,7 @@ bool attempt_product_with_bias(c10::ArrayRef<c10::IValue> arguments, Frame& fram
 }
 
 bool attempt_convolution(c10::ArrayRef<c10::IValue> arguments, Frame& frame, const VectorKernels& kernels) {
-  const std::optional<Convolution> convolution = Convolution::if_kernels_suit(arguments);
+  const std::optional<Convolution> convolution = Convolution::if_kernels_suit(arguments, kernels);
   if (!convolution) return false;
   const at::Tensor out = frame.result(0);
   if (!out.is_contiguous()) return false;

@@ -1,6 +1,7 @@
 """Braid's own float32 products and convolutions. Small integers sum exactly in any order, so results equal eager's."""
 
 import random
+from functools import partial
 
 import pytest
 import torch
@@ -62,7 +63,8 @@ def test_products_in_any_layout(left, right, native_codegen):
 def test_products_of_random_sizes_cross_every_kind_of_block(threads):
     choose = random.Random(0)
     for _ in range(60):
-        rows, columns = (choose.randint(16, choose.choice([40, 130, 700])) for _ in range(2))
+        # One side is narrow enough for the kernels to take it on any processor.
+        rows, columns = choose.sample([choose.randint(16, 128), choose.randint(32, choose.choice([130, 700]))], 2)
         depth = choose.randint(64, choose.choice([70, 500, 4500]))
         flips = [choose.random() < 0.5 for _ in range(2)]
 
@@ -83,7 +85,7 @@ def test_batches(batch, threads):
 
 
 def test_a_depth_of_one():
-    assert own_calls(torch.mm, whole_numbers(150, 1), whole_numbers(1, 170)) == 1
+    assert own_calls(torch.mm, whole_numbers(120, 1), whole_numbers(1, 170)) == 1
 
 
 def test_nan_and_infinity_reach_their_own_rows_and_columns_only():
@@ -111,6 +113,7 @@ def test_a_weight_is_read_as_it_is_now():
         pytest.param(lambda a: a.double() @ a.double(), id="float64"),
         pytest.param(lambda a: a[:4, :4] @ a[:4, :4], id="small"),
         pytest.param(lambda a: a[:, :0] @ a[:0], id="empty"),
+        pytest.param(lambda a: F.conv2d(a.view(1, 4, 32, 32), a[:9, :4].reshape(1, 4, 3, 3)), id="dense"),
         pytest.param(lambda a: F.conv_transpose1d(a[None], a[..., None]), id="transposed"),
         pytest.param(
             lambda a: F.conv2d(a.view(1, 8, 8, 64).permute(0, 3, 1, 2), a.view(64, 64, 1, 1)), id="channels last"
@@ -121,42 +124,32 @@ def test_aten_keeps_the_rest(function):
     assert own_calls(function, whole_numbers(64, 64)) == 0
 
 
-def random_convolution(choose, channels, filters, groups, dims, most_stride):
-    """Returns the function, and its inputs."""
-    taps, stride, dilation = ([choose.randint(1, most) for _ in range(dims)] for most in (7, most_stride, 2))
-    padding = [choose.randint(0, size) for size in taps]
-    least_output = {1: 32, 2: 6, 3: 4}[dims]
-    image = [
-        dilation[d] * (taps[d] - 1) + stride[d] * choose.randint(least_output, 4 * least_output // dims + 2)
-        for d in range(dims)
-    ]
-    inputs = [whole_numbers(choose.randint(1, 3), channels, *image), whole_numbers(filters, channels // groups, *taps)]
-    inputs += [whole_numbers(filters)] * choose.randint(0, 1)
-    convolve = getattr(F, f"conv{dims}d")
-    return lambda *tensors: convolve(*tensors, stride=stride, padding=padding, dilation=dilation, groups=groups), inputs
+@pytest.mark.parametrize("image", [(33,), (700,), (7, 7), (23, 31)])
+def test_pointwise_convolutions(image, threads):
+    convolve = getattr(F, f"conv{len(image)}d")
+    for batch, channels, filters in [(1, 1, 5), (2, 450, 1), (3, 70, 200)]:
+        inputs = whole_numbers(batch, channels, *image), whole_numbers(filters, channels, *[1] * len(image))
+        assert own_calls(convolve, *inputs) == 1
+        assert own_calls(convolve, *inputs, whole_numbers(filters)) == 1
 
 
-@pytest.mark.parametrize("dims", [1, 2, 3])
-def test_dense_and_grouped_convolutions(dims, threads):
-    choose = random.Random(dims)
-    for _ in range(20):
-        groups = choose.randint(1, 2)
-        channels, filters = groups * choose.randint(2, 60 // dims), groups * choose.randint(16, 60)
-        function, inputs = random_convolution(choose, channels, filters, groups, dims, most_stride=3)
-        assert own_calls(function, *inputs) == 1
-
-
-@pytest.mark.parametrize("dims", [1, 2])
-def test_depthwise_convolutions(dims, threads):
-    choose = random.Random(dims)
-    for _ in range(30):
+def test_depthwise_convolutions(threads):
+    choose = random.Random(0)
+    most_taps = 5 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 3
+    for _ in range(60):
         channels = choose.randint(2, 20)
-        function, inputs = random_convolution(choose, channels, channels * choose.randint(1, 3), channels, dims, 2)
-        assert own_calls(function, *inputs) == 1
+        filters = channels * choose.randint(1, 3)
+        taps, stride, dilation = ([choose.randint(1, most) for _ in range(2)] for most in (most_taps, 2, 3))
+        padding = [choose.randint(0, size) for size in taps]
+        image = [dilation[d] * (taps[d] - 1) + stride[d] * choose.randint(12, 70) for d in range(2)]
+        inputs = [whole_numbers(choose.randint(1, 3), channels, *image), whole_numbers(filters, 1, *taps)]
+        inputs += [whole_numbers(filters)] * choose.randint(0, 1)
+        options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": channels}
+        assert own_calls(partial(F.conv2d, **options), *inputs) == 1, options
 
 
-@pytest.mark.parametrize(("taps", "groups"), [(1, 1), (3, 1), (3, 40)])
-@pytest.mark.parametrize("size", [7, 14, 33])
+@pytest.mark.parametrize(("taps", "groups"), [(1, 1), (3, 40)])
+@pytest.mark.parametrize("size", [14, 33])
 def test_a_nan_pixel_spreads_no_further_than_the_filter(taps, groups, size):
     images = whole_numbers(2, 40, size, size)
     images[0, 39, -1, -1] = images[1, 0, 3, 0] = torch.nan
@@ -170,8 +163,8 @@ def test_a_nan_pixel_spreads_no_further_than_the_filter(taps, groups, size):
     [
         (F.linear, [(32, 768), (768, 768)]),
         (F.linear, [(200, 20_000), (100, 20_000)]),
-        (torch.mm, [(300, 3072), (3072, 300)]),
-        (F.conv2d, [(1, 512, 9, 9), (64, 512, 3, 3)]),
+        (torch.mm, [(120, 3072), (3072, 300)]),
+        (F.conv2d, [(1, 512, 9, 9), (64, 512, 1, 1)]),
     ],
 )
 def test_errors_are_at_most_twice_eagers(function, sizes, mean):

@@ -8,20 +8,17 @@ namespace {
 constexpr int kLanes = 16;
 /// Six rows of sums and one row of a panel take 28 of the 32 registers.
 constexpr int kPanelVectors = 4;
+constexpr int kMostPlaneTaps = 5;
 
 using Floats = __m512;
 using Ints [[gnu::vector_size(sizeof(Floats))]] = int32_t;
 using Mask = __mmask16;
 
 Mask mask_of(Ints truths) { return _mm512_movepi32_mask(reinterpret_cast<__m512i>(truths)); }
-bool is_empty(Mask mask) { return mask == 0; }
 Floats broadcast(float value) { return _mm512_set1_ps(value); }
 Floats multiply_add(Floats a, Floats b, Floats sum) { return _mm512_fmadd_ps(a, b, sum); }
 Floats load(const float* from) { return _mm512_loadu_ps(from); }
 Floats load(const float* from, Mask mask) { return _mm512_maskz_loadu_ps(mask, from); }
-Floats gather(const float* from, Ints offsets, Mask mask) {
-  return _mm512_mask_i32gather_ps(Floats{}, mask, reinterpret_cast<__m512i>(offsets), from, sizeof(float));
-}
 void store(float* to, Floats values) { _mm512_storeu_ps(to, values); }
 void store(float* to, Floats values, Mask mask) { _mm512_mask_storeu_ps(to, mask, values); }
 Ints lane_numbers() { return Ints{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}; }

@@ -3,7 +3,6 @@
 
 constexpr int kTileRows = 6;
 constexpr int64_t kPanelColumns = kPanelVectors * kLanes;
-constexpr int64_t kLineFloats = 16;
 /// For __builtin_prefetch, which may be given any address.
 constexpr int kIntoSecondLevel = 2;
 /// A sum starts again from 0 after so many terms, or its rounding error would outgrow that of eager's products.
@@ -34,7 +33,8 @@ void multiply_tile(Source left, const float* panel, Destination out, int64_t dep
   const float* factors = left.data;
   for (int64_t done = 0; done < depth; done += kLineFloats) {
 #pragma GCC unroll 8
-    for (int row = 0; row < kRows; ++row) __builtin_prefetch(factors + (kRows + row) * left.row_stride, 0, kIntoSecondLevel);
+    for (int row = 0; row < kRows; ++row)
+      __builtin_prefetch(factors + (kRows + row) * left.row_stride, 0, kIntoSecondLevel);
     const float* const end = panel + least(depth - done, kLineFloats) * kVectors * kLanes;
     do {
       Floats right[kVectors];
@@ -150,7 +150,8 @@ void move(Source from, Destination to, int64_t rows, int64_t columns, bool adds)
   if (to.column_stride != 1) return move_one_by_one(from, to, rows, columns, adds);
   if (from.column_stride <= 1 && !adds) {
     for (int64_t row = 0; row < rows; ++row)
-      copy_row(from.from(row, 0).data, from.column_stride == 0, kSquare * from.row_stride, to.from(row, 0).data, columns);
+      copy_row(from.from(row, 0).data, from.column_stride == 0, kSquare * from.row_stride, to.from(row, 0).data,
+               columns);
     return;
   }
   if (from.row_stride != 1) return move_one_by_one(from, to, rows, columns, adds);
@@ -192,71 +193,10 @@ void pack(Source from, int64_t rows, int64_t columns, float* packed) {
   }
 }
 
-// Convolutions
+// Depthwise convolutions
 
-/// Where the windows of one vector of output pixels begin in the input. Padding has positions outside it.
-struct Windows {
-  Ints corner[kSpatialDims];
-  Ints offsets;
-  Ints are_pixels;
-  /// The lanes' offsets follow one another, as they do within a row at stride 1, and across rows of unchanged width.
-  bool are_adjacent;
-};
-
-Windows windows_of(const Slide* slides, int64_t first_pixel, int64_t pixels) {
-  Windows windows{};
-  windows.are_pixels = lane_numbers() < static_cast<int32_t>(least(pixels, kLanes));
-  Ints rest = lane_numbers() + static_cast<int32_t>(first_pixel);
-  int32_t input_stride = 1;
-  for (int d = kSpatialDims - 1; d >= 0; --d) {
-    // One division for the first lane, then carries: the processor divides no vectors of integers.
-    const int32_t size = slides[d].output;
-    Ints quotient = Ints{} + rest[0] / size;
-    Ints position = rest - quotient * size;
-    for (Ints is_past = position >= size; !is_empty(mask_of(is_past)); is_past = position >= size) {
-      position -= is_past & size;
-      quotient -= is_past;
-    }
-    rest = quotient;
-    windows.corner[d] = position * slides[d].stride - slides[d].padding;
-    windows.offsets += windows.corner[d] * input_stride;
-    input_stride *= slides[d].input;
-  }
-  windows.are_adjacent = is_empty(mask_of(windows.are_pixels & (windows.offsets - lane_numbers() != windows.offsets[0])));
-  return windows;
-}
-
-/// Writes one vector of columns, for all the patch's rows.
-void unfold_windows(UnfoldedImage image, const Windows& windows, Patch patch, Destination to) {
-  const Slide deep = image.slides[0], down = image.slides[1], across = image.slides[2];
-  const int64_t taps = int64_t{deep.taps} * down.taps * across.taps;
-  const int64_t channel_size = int64_t{deep.input} * down.input * across.input;
-  const int64_t first_channel = patch.first_row / taps, first_tap = patch.first_row % taps;
-  int64_t tap = 0;
-  for (int32_t z = 0; z < deep.taps * deep.dilation; z += deep.dilation) {
-    for (int32_t y = 0; y < down.taps * down.dilation; y += down.dilation) {
-      const Ints row_is_inside = windows.are_pixels & are_inside(windows.corner[0] + z, deep.input) &
-                                 are_inside(windows.corner[1] + y, down.input);
-      for (int32_t x = 0; x < across.taps * across.dilation; x += across.dilation, ++tap) {
-        const Mask inside = mask_of(row_is_inside & are_inside(windows.corner[2] + x, across.input));
-        const int64_t channel = tap < first_tap ? first_channel + 1 : first_channel;
-        const float* from = image.channels + channel * channel_size + (int64_t{z} * down.input + y) * across.input + x;
-        for (int64_t row = channel * taps + tap - patch.first_row; row < patch.rows; row += taps, from += channel_size) {
-          store(to.from(row, 0).data, windows.are_adjacent ? load(from + windows.offsets[0], inside)
-                                                           : gather(from, windows.offsets, inside));
-        }
-      }
-    }
-  }
-}
-
-void pack_unfolded(UnfoldedImage image, Patch patch, float* packed) {
-  for (int64_t column = 0; column < patch.columns; column += kLanes) {
-    const int64_t panel = column - column % kPanelColumns;
-    unfold_windows(image, windows_of(image.slides, patch.first_column + column, patch.columns - column), patch,
-                   {packed + panel * patch.rows + column - panel, panel_width(patch.columns - panel), 1});
-  }
-}
+/// So many rows of the output are summed side by side, since each sum must wait for its last term.
+constexpr int kStripRows = 4;
 
 /// One vector's width of the output, from top to bottom. A `kTaps` of 0 stands for any width of filter.
 template <int kStride, int kTaps>
@@ -265,7 +205,7 @@ void convolve_strip(const float* input, const float* filter, float bias, Slide d
   const int taps = kTaps > 0 ? kTaps : across.taps;
   const int32_t corner = first_column * kStride - across.padding;
   Mask inside[kMostPlaneTaps][kStride];
-#pragma GCC unroll 7
+#pragma GCC unroll 5
   for (int tap = 0; tap < taps; ++tap) {
 #pragma GCC unroll 2
     for (int part = 0; part < kStride; ++part) {
@@ -273,54 +213,55 @@ void convolve_strip(const float* input, const float* filter, float bias, Slide d
       inside[tap][part] = mask_of(are_inside(columns, across.input));
     }
   }
-  const Mask wanted = first_lanes(across.output - first_column);
-  for (int64_t row = 0; row < down.output; ++row) {
-    // The next plane follows this one, and the processor does not foresee a walk down its strips.
-    for (int line = 0; line < least(down.stride, down.taps); ++line) {
-      const float* const below = input + (down.input + row * down.stride + line) * across.input + corner;
-      for (int part = 0; part < kStride; ++part) __builtin_prefetch(below + part * kLanes, 0, kIntoSecondLevel);
-    }
-    __builtin_prefetch(output + (down.output + row) * across.output + first_column, 0, kIntoSecondLevel);
-    Floats sum = broadcast(bias);
+  for (int64_t first_row = 0; first_row < down.output; first_row += kStripRows) {
+    Floats sums[kStripRows];
+#pragma GCC unroll 4
+    for (Floats& sum : sums) sum = broadcast(bias);
     for (int line = 0; line < down.taps; ++line) {
-      const int64_t y = row * down.stride - down.padding + line * down.dilation;
-      const bool is_padding = y < 0 || y >= down.input;
-      const float* const from = input + y * across.input + corner;
-#pragma GCC unroll 7
-      for (int tap = 0; tap < taps; ++tap) {
-        Floats values{};
-        if (!is_padding) {
-          values = load(from + tap * across.dilation, inside[tap][0]);
+#pragma GCC unroll 4
+      for (int k = 0; k < kStripRows; ++k) {
+        const int64_t y = (first_row + k) * down.stride - down.padding + line * down.dilation;
+        if (y < 0 || y >= down.input) continue;
+        const float* const from = input + y * across.input + corner;
+#pragma GCC unroll 5
+        for (int tap = 0; tap < taps; ++tap) {
+          Floats values = load(from + tap * across.dilation, inside[tap][0]);
           if constexpr (kStride == 2)
             values = even_lanes(values, load(from + tap * across.dilation + kLanes, inside[tap][1]));
+          sums[k] = multiply_add(broadcast(filter[line * taps + tap]), values, sums[k]);
         }
-        sum = multiply_add(broadcast(filter[line * taps + tap]), values, sum);
       }
     }
-    store(output + row * across.output + first_column, sum, wanted);
+#pragma GCC unroll 4
+    for (int k = 0; k < kStripRows; ++k) {
+      if (first_row + k >= down.output) break;
+      // The next plane follows this one, and the processor does not foresee a walk down its strips.
+      __builtin_prefetch(input + (down.input + (first_row + k) * down.stride) * across.input + corner, 0,
+                         kIntoSecondLevel);
+      float* const to = output + (first_row + k) * across.output + first_column;
+      if (across.output >= kLanes) {
+        store(to, sums[k]);
+      } else {
+        store(to, sums[k], first_lanes(across.output));
+      }
+    }
   }
 }
 
 template <int kStride>
 auto strip_function_for(int taps) {
-  switch (taps) {
-    case 3:
-      return convolve_strip<kStride, 3>;
-    case 5:
-      return convolve_strip<kStride, 5>;
-    case 7:
-      return convolve_strip<kStride, 7>;
-    default:
-      return convolve_strip<kStride, 0>;
-  }
+  if (taps == 3) return convolve_strip<kStride, 3>;
+  return taps == kMostPlaneTaps ? convolve_strip<kStride, kMostPlaneTaps> : convolve_strip<kStride, 0>;
 }
 
 void convolve_plane(const float* input, const float* filter, float bias, Slide down, Slide across, float* output) {
   const auto strip = across.stride == 1 ? strip_function_for<1>(across.taps) : strip_function_for<2>(across.taps);
-  for (int32_t column = 0; column < across.output; column += kLanes)
-    strip(input, filter, bias, down, across, column, output);
+  // The last strip overlaps the one before it: with AVX2, a masked store is slow.
+  const int32_t last = across.output > kLanes ? across.output - kLanes : 0;
+  for (int32_t column = 0; column < last; column += kLanes) strip(input, filter, bias, down, across, column, output);
+  strip(input, filter, bias, down, across, last, output);
 }
 
 consteval VectorKernels kernels_named(const char* name) {
-  return {name, kLanes, kPanelColumns, kTileRows, pack, pack_unfolded, multiply, move, convolve_plane};
+  return {name, kLanes, kPanelColumns, kTileRows, kMostPlaneTaps, pack, multiply, move, convolve_plane};
 }
