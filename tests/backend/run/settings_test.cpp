@@ -1,8 +1,8 @@
+#include "backend/target/settings.h"
+
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/ones.h>
 #include <gtest/gtest.h>
-
-#include "backend/target/settings.h"
 
 namespace braid {
 namespace {
