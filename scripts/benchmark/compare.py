@@ -218,7 +218,7 @@ def main() -> None:
                 f"step {r['step'] * 1e3:9.3f} ms  {row['eager']['step'] / r['step']:6.2f}x eager"
                 f"  cold {r['cold']:6.1f} s  peak {r['peak_mib']:6.0f} MiB"
             )
-            print(f"{name:19}{backend:15}{figures}", flush=True)
+            print(f"{name:21}{backend:15}{figures}", flush=True)
         if args.json:
             with open(args.json, "w") as file:
                 json.dump(table, file, indent=1)
