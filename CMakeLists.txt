@@ -60,7 +60,7 @@ foreach(source ${SOURCES})
   set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
 endforeach()
 # These two hold all the code that needs more than the baseline processor, and share a translation unit with nothing.
-set(VECTOR_KERNELS backend/cpu/products/vector)
+set(VECTOR_KERNELS backend/cpu/vector)
 set_source_files_properties(${VECTOR_KERNELS}/avx2.cpp ${VECTOR_KERNELS}/avx512.cpp PROPERTIES
                             SKIP_UNITY_BUILD_INCLUSION ON SKIP_PRECOMPILE_HEADERS ON)
 set_source_files_properties(${VECTOR_KERNELS}/avx2.cpp PROPERTIES COMPILE_OPTIONS -march=haswell)

@@ -12,7 +12,7 @@ namespace braid {
 struct CostModel {
   /// Which formula an op gets.
   struct Operators {
-    /// A float32 product with one row or column becomes a sum that fuses, where otherwise a library would do it.
+    /// A float32 or bfloat16 product with one row or column becomes a sum that fuses, where otherwise a library would do it.
     bool fuses_matrix_vector_products;
     /// Moments of floats may be summed in double, which takes fewer sums than keeping floats in range does.
     bool doubles_are_cheap;
@@ -33,6 +33,12 @@ struct CostModel {
     /// So many unaligned multiplications take as long as launching the copies, and as copying one byte.
     int64_t multiplications_per_launch = 1 << 30, multiplications_per_byte = 150;
   } padding;
+
+  /// Whether the temporaries around convolutions get their channels last.
+  struct Layouts {
+    /// A kernel that reads or writes a byte across its lanes pays as much as a convolution that transposes this many.
+    int64_t strided_access_cost = 2;
+  } layouts;
 
   /// Whether a stage is computed again inside its readers, or stored once and loaded.
   struct Inlining {
@@ -108,6 +114,12 @@ struct CostModel {
     /// The reads of each element that repay its strided copy.
     int64_t fewest_reuses = 16;
   } repacking;
+
+  /// Whether a call waits for the kernel that reads its result, to apply that as an epilogue.
+  struct Epilogues {
+    /// Waiting keeps its operands alive. This many other calls bound the delay.
+    int most_calls_crossed = 2;
+  } epilogues;
 
   /// Which axes are unrolled, and along which the lanes run.
   struct Loops {

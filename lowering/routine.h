@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,6 +11,7 @@ namespace braid {
 
 /// The tensors and numbers of one run of a call. Whoever runs plans defines it: see backend/execute/frame.h.
 class Frame;
+struct CallStep;
 
 /// What a call does: an ATen op, which is called a builtin, or a function of a library. It holds the call's attributes
 /// and whatever it has prepared, but no tensor, so that a pass can use it again on other views.
@@ -23,6 +25,9 @@ class Routine {
   virtual void run(Frame& frame) const = 0;
   /// Why a recording of the device's work, such as a CUDA graph, cannot hold it. Null if one can.
   virtual const char* capture_obstacle() const { return nullptr; }
+  /// A routine that can apply an epilogue finishes its first result in parts of rows and columns. This is the dimension
+  /// that it takes for the columns. The rows count through the others.
+  virtual std::optional<int64_t> column_dim(const CallStep& /*call*/) const { return std::nullopt; }
 };
 
 struct Operand {
@@ -40,6 +45,8 @@ struct CallStep {
   int position = 0;
   /// Why it is not part of a kernel. Empty if nothing tried.
   std::string refusal = {};
+  /// The next step is a kernel that the routine may apply to each part of its result, and that otherwise runs after it.
+  bool has_epilogue = false;
 };
 
 }  // namespace braid

@@ -22,6 +22,7 @@ namespace braid {
   _(cuda_graphs_replayed)         \
   _(cublaslt_calls)               \
   _(cpu_kernel_calls)             \
+  _(epilogues_applied)            \
   _(checks_passed)                \
   _(checks_failed)
 

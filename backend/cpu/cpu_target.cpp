@@ -8,7 +8,7 @@
 #include <chrono>
 #include <mutex>
 
-#include "backend/cpu/products/own_kernels.h"
+#include "backend/cpu/calls/own_kernels.h"
 #include "backend/execute/launcher.h"
 #include "backend/storage/lazy_buffer.h"
 

@@ -3,6 +3,7 @@
 #include "backend/storage/lazy_buffer.h"
 #include "backend/target/backing.h"
 #include "backend/target/profiler_range.h"
+#include "lowering/stats.h"
 
 namespace braid {
 namespace {
@@ -57,14 +58,24 @@ c10::Storage& Execution::ensure(int buffer) {
   return storage;
 }
 
-void Execution::launch(const KernelCall& call) {
-  RECORD_FUNCTION(call.name, c10::ArrayRef<const c10::IValue>());
-  const ProfilerRange range(call.name.c_str());
-  c10::SmallVector<void*, 32> pointers;
+Epilogue::Pointers Execution::pointers_of(const KernelCall& call) {
+  Epilogue::Pointers pointers;
   for (const KernelCall::Pointer& pointer : call.pointers) {
     pointers.push_back(static_cast<char*>(ensure(pointer.buffer).mutable_data()) + pointer.byte_offset.in(values_));
   }
-  call.executable->run({pointers, values_, scalar_address() + call.first_scalar});
+  return pointers;
+}
+
+Epilogue Execution::as_epilogue(const KernelCall& kernel) {
+  return {*kernel.executable, pointers_of(kernel), values_, scalar_address() + kernel.first_scalar};
+}
+
+void Execution::launch(const KernelCall& call) {
+  if (&call != applied_epilogue_) {
+    RECORD_FUNCTION(call.name, c10::ArrayRef<const c10::IValue>());
+    const ProfilerRange range(call.name.c_str());
+    call.executable->run({pointers_of(call), values_, scalar_address() + call.first_scalar});
+  }
   for (const KernelCall::Check& check : call.checks) {
     if (scalars_[check.entry] != 0) report_bad_index(check.source, scalars_[check.entry]);
   }
@@ -96,16 +107,21 @@ const ErrorFlow& Execution::error_flow() {
   return error_flow_.emplace(trace_, earlier_damage_, failures_, is_call);
 }
 
-void Execution::make_call(const CallStep& call) {
+void Execution::make_call(const PlanStep& step) {
+  const auto& call = std::get<CallStep>(step.action);
   // Eager would never have reached it, and some of ATen's backward kernels trust indices that forward has checked.
   if (has_missing_values_ && error_flow().is_lost[call.position]) return;
-  Frame frame(*this, call);
+  const KernelCall* epilogue = call.has_epilogue ? &std::get<KernelCall>(std::next(&step)->action) : nullptr;
+  Frame frame(*this, call, epilogue);
   call.routine->run(frame);
+  if (!frame.has_given_epilogue()) return;
+  applied_epilogue_ = epilogue;
+  ++stats().epilogues_applied;
 }
 
 void Execution::run_step(const PlanStep& step) {
   if (const auto* kernel = std::get_if<KernelCall>(&step.action)) return launch(*kernel);
-  make_call(std::get<CallStep>(step.action));
+  make_call(step);
 }
 
 /// A kernel allocates before it runs.

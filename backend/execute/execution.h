@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include "backend/execute/epilogue.h"
 #include "backend/trace/error_flow.h"
 #include "backend/trace/host_numbers.h"
 #include "backend/trace/trace.h"
@@ -35,7 +36,7 @@ class Execution {
   /// The same, but the first failure is thrown.
   void run_or_throw(size_t begin, size_t end);
 
-  /// Runs one step and lets it throw. A call whose result already has a buffer writes into it.
+  /// Runs one of the plan's steps and lets it throw. A call whose result already has a buffer writes into it.
   void run_step(const PlanStep& step);
   void release_buffers(const PlanStep& step);
 
@@ -45,6 +46,9 @@ class Execution {
   /// From now on its launches go into a CUDA graph, and run nothing.
   void expect_capture() { is_captured_ = true; }
   bool is_captured() const { return is_captured_; }
+
+  /// Allocates what the kernel writes.
+  Epilogue as_epilogue(const KernelCall& kernel);
 
   HostNumbers& host_numbers() { return host_numbers_; }
 
@@ -72,9 +76,10 @@ class Execution {
   /// Memory of this size that an earlier step is done with, or null. A miss frees all such memory, so that keeping it
   /// never raises the peak.
   c10::Storage take_spare(int64_t bytes);
+  Epilogue::Pointers pointers_of(const KernelCall& call);
   void launch(const KernelCall& call);
   void report_bad_index(te::IndexSource source, int64_t index);
-  void make_call(const CallStep& call);
+  void make_call(const PlanStep& step);
   /// Whether a step that ran out of memory can be tried again.
   bool can_repeat(const PlanStep& step) const;
   /// Takes the exception that is being handled.
@@ -87,6 +92,8 @@ class Execution {
   std::vector<int64_t> scalars_;
   const int64_t* device_scalars_ = nullptr;
   bool is_captured_ = false, zeroes_new_buffers_ = false, has_missing_values_ = false;
+  /// The latest kernel that a call has applied as its epilogue.
+  const KernelCall* applied_epilogue_ = nullptr;
   HostNumbers host_numbers_;
   std::vector<Damage> earlier_damage_;
   Failures failures_;

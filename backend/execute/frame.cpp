@@ -35,6 +35,12 @@ at::Tensor Frame::operand(size_t index) const {
 
 at::Tensor Frame::result(size_t index) const { return tensor_of(call_.results[index], recorded_result(index)); }
 
+Epilogue Frame::take_epilogue() {
+  if (epilogue_ == nullptr) return {};
+  has_given_epilogue_ = true;
+  return execution_.as_epilogue(*epilogue_);
+}
+
 void Frame::keep_result(size_t index, const at::Tensor& made) const {
   const View& view = call_.results[index];
   const Layout planned = layout_of(view, nullptr);

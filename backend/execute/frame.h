@@ -9,7 +9,8 @@ namespace braid {
 /// One run of a call, as its routine sees it. All tensors are backing tensors.
 class Frame {
  public:
-  Frame(Execution& execution, const CallStep& call) : execution_(execution), call_(call) {}
+  Frame(Execution& execution, const CallStep& call, const KernelCall* epilogue)
+      : execution_(execution), call_(call), epilogue_(epilogue) {}
 
   at::Tensor operand(size_t index) const;
 
@@ -20,6 +21,10 @@ class Frame {
   /// For a routine that makes its own. The tensor's memory is adopted if it is laid out as planned, and copied
   /// otherwise.
   void keep_result(size_t index, const at::Tensor& made) const;
+
+  /// A routine that takes it must apply it to every part of its first result. It does nothing if the call has none.
+  Epilogue take_epilogue();
+  bool has_given_epilogue() const { return has_given_epilogue_; }
 
   /// It has the run's scalars, generators and settings.
   const Trace& trace() const { return execution_.trace(); }
@@ -34,6 +39,8 @@ class Frame {
 
   Execution& execution_;
   const CallStep& call_;
+  const KernelCall* epilogue_;
+  bool has_given_epilogue_ = false;
 };
 
 }  // namespace braid

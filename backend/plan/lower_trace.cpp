@@ -178,7 +178,8 @@ Plan plan_trace(const Trace& trace, c10::ArrayRef<Sym> dims, const Rewrites& rew
   const auto make_builtin = [&](const Operation& operation) {
     return std::make_shared<Builtin>(*operators.at(operation.recorded_name), operation.arguments);
   };
-  const Graph graph = TraceLowering(trace, dims).run(rewrites.patterns, codegen.model().costs);
+  Graph graph = TraceLowering(trace, dims).run(rewrites.patterns, codegen.model().costs);
+  if (rewrites.lay_out != nullptr) rewrites.lay_out(graph, codegen.model().costs);
   return make_plan(graph, make_builtin, rewrites.passes, codegen);
 }
 

@@ -24,10 +24,17 @@ struct Launch {
   const int64_t* scalars;
 };
 
+/// Some points of a kernel. The columns are its last axis, and the rows count through the others.
+struct Part {
+  int64_t first_row, rows, first_column, columns;
+};
+
 class Executable {
  public:
   virtual ~Executable() = default;
   virtual void run(const Launch& launch) const = 0;
+  /// On the calling thread. Only for one from `generate_epilogue`.
+  virtual void run_part(const Launch& /*launch*/, const Part& /*part*/) const { TORCH_INTERNAL_ASSERT(false); }
   virtual int64_t launches() const { return 1; }
   /// For torch.braid.explain, once it is built.
   virtual std::string source() const { return {}; }
@@ -51,6 +58,9 @@ class Codegen {
   virtual te::Kernel prepare(te::Kernel kernel) { return kernel; }
   /// Runs inside the plan's Tape::Scope, so it may guard on sizes.
   virtual std::unique_ptr<Executable> generate(const te::Kernel& kernel) = 0;
+  /// Whether it has `generate_epilogue`, which takes a kernel with no reduction and no Op::Index, and keeps its axes.
+  virtual bool makes_epilogues() const { return false; }
+  virtual std::unique_ptr<Executable> generate_epilogue(const te::Kernel& /*kernel*/) { return nullptr; }
   /// Whether launches cost enough to be worth `combine`, which joins kernels from `generate` into one executable.
   virtual bool combines_kernels() const { return false; }
   virtual std::unique_ptr<Executable> combine(std::vector<WaveMember> /*members*/) { return nullptr; }

@@ -38,4 +38,8 @@ void fuse_stages(Procedure& procedure, const CostModel& costs);
 /// that the lanes are adjacent.
 void repack_operands(Procedure& procedure, const CostModel& costs);
 
+/// Puts a call right before the pointwise kernel that first reads its result, if its routine can apply that kernel to
+/// each part of the result while it is in cache. No later pass may come between the two.
+void attach_epilogues(Procedure& procedure, const CostModel& costs);
+
 }  // namespace braid

@@ -116,7 +116,8 @@ void merge_positions(te::Kernel& into, const te::Kernel& from) {
 std::ostream& operator<<(std::ostream& out, const Procedure& procedure) {
   for (const Step& step : procedure.steps) {
     if (const auto* call = std::get_if<CallStep>(&step)) {
-      out << "call #" << call->position << " of " << call->routine->name() << '\n';
+      out << "call #" << call->position << " of " << call->routine->name()
+          << (call->has_epilogue ? ", with the next kernel as its epilogue\n" : "\n");
       for (const Operand& operand : call->operands)
         out << (operand.is_written ? "  updates " : "  reads ") << operand.view << '\n';
       for (const View& result : call->results) {

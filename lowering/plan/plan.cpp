@@ -26,8 +26,9 @@ constexpr std::array kStagePasses{
 constexpr std::array kKernelPasses{
     Pass{"separate overlaps", separate_overlaps},  // after inlining, which creates most of them
     Pass{"fuse stages", fuse_stages}, Pass{"drop forwarded stores", drop_dead_stores},
-    Pass{"repack operands", repack_operands},  // last: only now is each kernel's lane axis known
+    Pass{"repack operands", repack_operands},  // only now is each kernel's lane axis known
 };
+constexpr Pass kEpiloguePass{"attach epilogues", attach_epilogues};
 
 void inspect(const Procedure& procedure, const char* after_pass, KernelForm form) {
   if (dumping(DumpTopic::Passes)) dump(c10::str("after ", after_pass), c10::str('\n', procedure));
@@ -58,9 +59,10 @@ std::vector<KernelCall::Traffic> traffic_of(const te::Kernel& kernel) {
   return traffic;
 }
 
-KernelCall call_of(te::Kernel kernel, Codegen& codegen, std::vector<std::optional<te::ScalarSource>>& scalar_table) {
+KernelCall call_of(te::Kernel kernel, bool is_epilogue, Codegen& codegen,
+                   std::vector<std::optional<te::ScalarSource>>& scalar_table) {
   KernelCall call;
-  kernel = te::order_loops(std::move(kernel), codegen.model().costs);
+  if (!is_epilogue) kernel = te::order_loops(std::move(kernel), codegen.model().costs);
   call.traffic = traffic_of(kernel);
   call.first_scalar = scalar_table.size();
   for (te::Expr& expr : kernel.exprs) {
@@ -76,7 +78,7 @@ KernelCall call_of(te::Kernel kernel, Codegen& codegen, std::vector<std::optiona
     if (access.buffer < 0) continue;
     call.pointers.push_back({access.buffer, access.offset * static_cast<int64_t>(c10::elementSize(access.dtype))});
   }
-  call.executable = codegen.generate(kernel);
+  call.executable = is_epilogue ? codegen.generate_epilogue(kernel) : codegen.generate(kernel);
   call.positions = std::move(kernel.positions);
   return call;
 }
@@ -186,7 +188,9 @@ Plan assemble_plan(Procedure procedure, Codegen* codegen) {
     std::vector<BufferUse> uses = uses_of(step);
     if (auto* kernel = std::get_if<te::Kernel>(&step)) {
       TORCH_INTERNAL_ASSERT(codegen != nullptr);
-      plan.steps.push_back({call_of(std::move(*kernel), *codegen, plan.scalar_table), std::move(uses), {}});
+      const auto* before = plan.steps.empty() ? nullptr : std::get_if<CallStep>(&plan.steps.back().action);
+      const bool is_epilogue = before != nullptr && before->has_epilogue;
+      plan.steps.push_back({call_of(std::move(*kernel), is_epilogue, *codegen, plan.scalar_table), std::move(uses), {}});
     } else {
       plan.steps.push_back({std::get<CallStep>(std::move(step)), std::move(uses), {}});
       ++plan.builtin_ops;
@@ -204,6 +208,7 @@ Plan make_plan(const Graph& graph, const BuiltinMaker& make_builtin, c10::ArrayR
   run_passes(targets_passes, procedure, codegen.model().costs, KernelForm::Stage);
   run_passes(kStagePasses, procedure, codegen.model().costs, KernelForm::Stage);
   run_passes(kKernelPasses, procedure, codegen.model().costs, KernelForm::Separated);
+  if (codegen.makes_epilogues()) run_passes(kEpiloguePass, procedure, codegen.model().costs, KernelForm::Separated);
   Plan plan = assemble_plan(std::move(procedure), &codegen);
   attribute_ops(plan, graph);
   std::vector<Executable*> executables;

@@ -18,6 +18,8 @@ struct Pass {
 struct Rewrites {
   /// For the TorchScript graph. The first that matches wins.
   std::vector<Pattern> patterns;
+  /// For the graph's operations. It may move temporaries to new buffers, with other strides.
+  void (*lay_out)(Graph&, const CostModel&) = nullptr;
   /// For the steps. They run before any fusion, so the stages that they add fuse like all others.
   std::vector<Pass> passes;
 };

@@ -3,11 +3,11 @@
 #include "lowering/codegen/cpu/cpu.h"
 
 #include <ATen/Parallel.h>
-#include <ATen/Version.h>
 #include <c10/core/CPUAllocator.h>
 
 #include "lowering/codegen/build/host_compiler.h"
 #include "lowering/codegen/cpu/cpu_source.h"
+#include "lowering/codegen/cpu/instruction_set.h"
 #include "lowering/codegen/cpu/threads.h"
 #include "lowering/tensorexpr/rewrite.h"
 #include "lowering/tensorexpr/term.h"
@@ -30,20 +30,25 @@ class CpuKernel final : public Executable {
   CpuKernel(const te::Kernel& kernel, const CpuSchedule& schedule, const CostModel::CpuThreads& costs)
       : source_(print_cpu_source(kernel, schedule)),
         costs_(costs),
-        compute_per_point_(compute_per_point(kernel, costs)) {}
+        compute_per_point_(compute_per_point(kernel, costs)),
+        tile_(schedule.tile) {
+    for (const te::Access& access : kernel.accesses) {
+      const bool moves = !kernel.axes.empty() && access.moves_along(kernel.axes.size() - 1);
+      if (access.buffer >= 0) column_bytes_.push_back(moves ? static_cast<int64_t>(c10::elementSize(access.dtype)) : 0);
+    }
+  }
 
   HostCompiler::Job job() { return {&source_.text, &entry_, &library_}; }
   std::string source() const override { return source_.text; }
 
   void run(const Launch& launch) const override {
-    c10::SmallVector<int64_t, 8> sizes;
-    for (const Sym& size : source_.sizes) sizes.push_back(size.in(launch.values));
+    const Sizes sizes = sizes_in(launch);
     const auto call = [&](int64_t begin, int64_t end, int64_t split, int64_t splits, char* partials) {
       reinterpret_cast<CpuEntry>(entry_)(launch.pointers.data(), sizes.data(), launch.scalars, begin, end, split,
                                          splits, partials);
     };
     const int64_t items = source_.items.in(launch.values);
-    const int64_t threads = threads_for(source_.points.in(launch.values));
+    const int64_t threads = threads_for(source_.points.in(launch.values) * compute_per_point_, costs_.compute_per_thread);
     if (threads == 1) return call(0, items, 0, 1, nullptr);
     const bool has_few_items = items < costs_.fewest_items_per_thread * threads;
     const int64_t splits = has_few_items ? std::min(threads, source_.max_splits.in(launch.values)) : 1;
@@ -59,27 +64,42 @@ class CpuKernel final : public Executable {
     call(0, items, splits, splits, partials);
   }
 
+  /// No wider than a tile, each row is one work item.
+  void run_part(const Launch& launch, const Part& part) const override {
+    Sizes sizes = sizes_in(launch);
+    c10::SmallVector<void*, 16> pointers(launch.pointers.size());
+    for (int64_t done = 0; done < part.columns; done += tile_) {
+      sizes[0] = std::min(tile_, part.columns - done);
+      for (size_t k = 0; k < pointers.size(); ++k)
+        pointers[k] = static_cast<char*>(launch.pointers[k]) + (part.first_column + done) * column_bytes_[k];
+      reinterpret_cast<CpuEntry>(entry_)(pointers.data(), sizes.data(), launch.scalars, part.first_row,
+                                         part.first_row + part.rows, 0, 1, nullptr);
+    }
+  }
+
  private:
-  int64_t threads_for(int64_t points) const {
-    const int64_t repaid = points * compute_per_point_ / costs_.compute_per_thread;
-    if (repaid <= 1) return 1;
-    return std::min<int64_t>(repaid, at::get_num_threads());
+  using Sizes = c10::SmallVector<int64_t, 8>;
+
+  Sizes sizes_in(const Launch& launch) const {
+    Sizes sizes;
+    for (const Sym& size : source_.sizes) sizes.push_back(size.in(launch.values));
+    return sizes;
   }
 
   CpuSource source_;
   CostModel::CpuThreads costs_;
-  int64_t compute_per_point_;
+  int64_t compute_per_point_, tile_;
+  /// For each pointer of an epilogue, how far it moves from one column to the next.
+  std::vector<int64_t> column_bytes_;
   void* entry_ = nullptr;
   std::shared_ptr<void> library_;
 };
 
-/// The instruction set is the one that ATen chose for its own kernels, so ATEN_CPU_CAPABILITY steers both.
 std::vector<std::string> compiler_flags() {
   std::vector<std::string> flags{
       "-O2", "-fno-tree-vectorize", "-fno-math-errno", "-fno-trapping-math", "-fno-exceptions", "-lm", "-lmvec"};
-  const std::string capability = at::get_cpu_capability();
-  if (capability.starts_with("AVX")) flags.insert(flags.end(), {"-march=haswell"});
-  if (capability == "AVX512") flags.insert(flags.end(), {"-march=skylake-avx512", "-mprefer-vector-width=512"});
+  if (instruction_set() >= InstructionSet::Avx2) flags.insert(flags.end(), {"-march=haswell"});
+  if (instruction_set() == InstructionSet::Avx512) flags.insert(flags.end(), {"-march=skylake-avx512", "-mprefer-vector-width=512"});
   return flags;
 }
 
@@ -110,6 +130,11 @@ class CpuCodegen final : public Codegen {
 
   std::unique_ptr<Executable> generate(const te::Kernel& kernel) override {
     return generate_for_cpu(kernel, choose_cpu_schedule(kernel, model().costs), model().costs);
+  }
+
+  bool makes_epilogues() const override { return true; }
+  std::unique_ptr<Executable> generate_epilogue(const te::Kernel& kernel) override {
+    return generate_for_cpu(kernel, epilogue_schedule(kernel, model().costs), model().costs);
   }
 
   bool is_thread_safe() const override { return true; }

@@ -171,6 +171,24 @@ template <class R, class T> __attribute__((noinline, cold)) static R gather_some
 template <class R, class T> __attribute__((noinline, cold)) static void scatter_some(T* p, R raw, Index lanes, Index stride) {
   for (Index l = 0; l < lanes; ++l) p[l * stride] = bit_cast<T>((Lane<R>)raw[l]);
 }
+// A whole register of 4-byte lanes has masked loads and stores.
+template <class R> constexpr bool kHasMasks = kIsRegister<R> && sizeof(R) == kVectorBytes && sizeof(Lane<R>) == 4;
+template <class R, class T> INLINE R load_some(const T* p, Index lanes) {
+#if defined(__AVX512F__)
+  if constexpr (kHasMasks<R>) return (R)__builtin_ia32_loadups512_mask((const float*)p, Vec<float, 16>{}, (1u << lanes) - 1);
+#elif defined(__AVX2__)
+  if constexpr (kHasMasks<R>) return (R)__builtin_ia32_maskloadps256((const Vec<float, 8>*)p, iota<Vec<int, 8>>() < (int)lanes);
+#endif
+  return gather_some<R>(p, lanes, 1);
+}
+template <class R, class T> INLINE void store_some(T* p, R raw, Index lanes) {
+#if defined(__AVX512F__)
+  if constexpr (kHasMasks<R>) return __builtin_ia32_storeups512_mask((float*)p, (Vec<float, 16>)raw, (1u << lanes) - 1);
+#elif defined(__AVX2__)
+  if constexpr (kHasMasks<R>) return __builtin_ia32_maskstoreps256((Vec<float, 8>*)p, iota<Vec<int, 8>>() < (int)lanes, (Vec<float, 8>)raw);
+#endif
+  scatter_some(p, raw, lanes, 1);
+}
 template <class R, class T> INLINE R gather(const T* p, Index stride) {
 #define AT(l) bit_cast<Lane<R>>(p[(l) * stride])
   if constexpr (kLanesOf<R> == 2) return R{AT(0), AT(1)};
@@ -187,7 +205,7 @@ template <class V, class T> INLINE V load_adjacent(const T* p, Index lanes) {
   typedef Like<V, Raw<T>> R;
   R raw;
   if (__builtin_expect(lanes == kLanesOf<V>, 1)) __builtin_memcpy(&raw, p, sizeof(R));
-  else raw = gather_some<R>(p, lanes, 1);
+  else raw = load_some<R>(p, lanes);
   return decode<V, T>(raw);
 }
 template <class V, class T> INLINE V load_strided(const T* p, Index lanes, Index stride) {
@@ -221,7 +239,7 @@ template <class V, class T> INLINE void store_one(T* p, V x) { *p = bit_cast<T>(
 template <class V, class T> INLINE void store_adjacent(T* p, V x, Index lanes) {
   const auto raw = encode<T>(x);
   if (__builtin_expect(lanes == kLanesOf<V>, 1)) __builtin_memcpy(p, &raw, sizeof(raw));
-  else scatter_some(p, raw, lanes, 1);
+  else store_some(p, raw, lanes);
 }
 template <class V, class T> INLINE void store_strided(T* p, V x, Index lanes, Index stride) {
   const auto raw = encode<T>(x);

@@ -12,6 +12,15 @@ namespace {
 bool is_known_at_least(Sym size, int64_t bound) { return size.is_constant() && size.hint() >= bound; }
 bool is_known_at_most(Sym size, int64_t bound) { return size.is_constant() && size.hint() <= bound; }
 
+/// Vectors wider than a register are slow, so 64-bit values that differ between lanes halve the lanes.
+int lane_bytes(const te::Kernel& kernel, int lane_axis) {
+  const std::vector<bool> differs = te::changes_along(kernel, lane_axis);
+  for (size_t id = 0; id < differs.size(); ++id) {
+    if (differs[id] && c10::elementSize(kernel.exprs[id].type) == sizeof(double)) return sizeof(double);
+  }
+  return sizeof(float);
+}
+
 class CpuScheduler {
  public:
   CpuScheduler(const te::Kernel& kernel, const CostModel& costs)
@@ -24,7 +33,7 @@ class CpuScheduler {
   CpuSchedule choose() const {
     CpuSchedule schedule;
     schedule.lane_axis = lane_axis_;
-    schedule.lane_bytes = lane_bytes();
+    schedule.lane_bytes = lane_bytes(kernel_, lane_axis_);
     schedule.walks_down_tiles = transposes();
     schedule.tile = tile();
     schedule.takes_any_length = is_flat();
@@ -40,15 +49,6 @@ class CpuScheduler {
  private:
   bool is_flat() const { return kernel_.axes.size() == 1 && passes_.count <= 1; }
   bool reduces_columns() const { return kernel_.reduces() && !axes_.in_rows; }
-
-  /// Vectors wider than a register are slow, so 64-bit values that differ between lanes halve the lanes.
-  int lane_bytes() const {
-    const std::vector<bool> differs = te::changes_along(kernel_, lane_axis_);
-    for (size_t id = 0; id < differs.size(); ++id) {
-      if (differs[id] && c10::elementSize(kernel_.exprs[id].type) == sizeof(double)) return sizeof(double);
-    }
-    return sizeof(float);
-  }
 
   /// Whether some access is far apart between lanes, and adjacent between rows.
   bool transposes() const {
@@ -144,6 +144,15 @@ class CpuScheduler {
 
 CpuSchedule choose_cpu_schedule(const te::Kernel& kernel, const CostModel& costs) {
   return CpuScheduler(kernel, costs).choose();
+}
+
+CpuSchedule epilogue_schedule(const te::Kernel& kernel, const CostModel& costs) {
+  CpuSchedule schedule;
+  schedule.lane_axis = static_cast<int>(kernel.axes.size()) - 1;
+  schedule.lane_bytes = lane_bytes(kernel, schedule.lane_axis);
+  schedule.tile = costs.cpu_loops.tile;
+  schedule.takes_any_length = true;
+  return schedule;
 }
 
 std::ostream& operator<<(std::ostream& out, const CpuSchedule& schedule) {

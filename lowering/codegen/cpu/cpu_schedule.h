@@ -54,6 +54,9 @@ struct CpuSchedule {
 /// Assumes: the kernel went through te::order_loops.
 CpuSchedule choose_cpu_schedule(const te::Kernel& kernel, const CostModel& costs);
 
+/// One that can run on any part of the last axis, with the lanes along it.
+CpuSchedule epilogue_schedule(const te::Kernel& kernel, const CostModel& costs);
+
 std::ostream& operator<<(std::ostream& out, const CpuSchedule& schedule);
 
 }  // namespace braid

@@ -29,6 +29,7 @@ class CpuWriter {
     }
     write_body();
     source.sizes = out_.sizes();
+    if (schedule_.takes_any_length) source.sizes[0] = axes_.length;
     source.text = header() + out_.text() + "}\n";
     return source;
   }
@@ -64,8 +65,9 @@ class CpuWriter {
   }
 
   void write_body() {
-    out_.line(
-        "const Index length = ", schedule_.takes_any_length ? out_.parameter(axes_.length) : out_.size(axes_.length),
+    // A constant gets a parameter that nothing shares, and this is the first.
+    const Sym length = axes_.length.hint();
+    out_.line("const Index length = ", schedule_.takes_any_length ? out_.parameter(length) : out_.size(axes_.length),
         ", tiles = (length + ", schedule_.tile - 1, ") / ", schedule_.tile, ";");
     if (kernel_.reduces())
       out_.line("const Index chunks = ", out_.size(count(axes_.reduced)), axes_.in_rows ? " * tiles;" : ";");

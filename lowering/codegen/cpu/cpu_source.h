@@ -16,6 +16,7 @@ using CpuEntry = void (*)(void* const* pointers, const int64_t* sizes, const int
 struct CpuSource {
   /// Defines the function that the macro KERNEL names.
   std::string text;
+  /// If the schedule takes any length, that comes first.
   std::vector<Sym> sizes;
   Sym items, points;
   /// The most parts that the reduced axes can be split into.

@@ -80,7 +80,8 @@ bool matrix_vector_product(OpBuilder& op) {
   const View& left = op.view(kFirstMatrix);
   const View& right = op.view(kFirstMatrix + 1);
   if (!op.costs().operators.fuses_matrix_vector_products) return false;
-  if (op.result_dtype() != DType::Float || !(left.sizes[0].is(1) || right.sizes[1].is(1))) return false;
+  const bool has_float_sums = op.result_dtype() == DType::Float || op.result_dtype() == DType::BFloat16;
+  if (!has_float_sums || !(left.sizes[0].is(1) || right.sizes[1].is(1))) return false;
   if (kFirstMatrix > 0 && op.is_number(0)) return false;
   op.set_domain({left.sizes[1], left.sizes[0], right.sizes[1]});
   Term sum = op.reduce(Op::ReduceSum, op.load(left, {1, 0}) * op.load(right, {0, 2}), {0});

@@ -1,6 +1,6 @@
 #include <immintrin.h>
 
-#include "backend/cpu/products/vector/vector_kernels.h"
+#include "backend/cpu/vector/vector_kernels.h"
 
 namespace braid {
 namespace {
@@ -8,7 +8,6 @@ namespace {
 constexpr int kLanes = 8;
 /// Six rows of sums and one row of a panel take 14 of the 16 registers.
 constexpr int kPanelVectors = 2;
-constexpr int kMostPlaneTaps = 3;
 
 using Floats = __m256;
 using Ints [[gnu::vector_size(sizeof(Floats))]] = int32_t;
@@ -22,15 +21,11 @@ Floats load(const float* from, Mask mask) { return _mm256_maskload_ps(from, mask
 void store(float* to, Floats values) { _mm256_storeu_ps(to, values); }
 void store(float* to, Floats values, Mask mask) { _mm256_maskstore_ps(to, mask, values); }
 Ints lane_numbers() { return Ints{0, 1, 2, 3, 4, 5, 6, 7}; }
-Floats even_lanes(Floats low, Floats high) {
-  const Floats pairs = _mm256_shuffle_ps(low, high, _MM_SHUFFLE(2, 0, 2, 0));
-  return _mm256_castpd_ps(_mm256_permute4x64_pd(_mm256_castps_pd(pairs), _MM_SHUFFLE(3, 1, 2, 0)));
-}
 
-#include "backend/cpu/products/vector/loops.inc"
+#include "backend/cpu/vector/kernels.inc"
 
 }  // namespace
 
-constinit const VectorKernels kAvx2Kernels = kernels_named("AVX2");
+constinit const VectorKernels kAvx2Kernels = kernels_named("AVX2", nullptr);
 
 }  // namespace braid

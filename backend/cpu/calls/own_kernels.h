@@ -5,8 +5,7 @@
 
 namespace braid {
 
-/// Gives float32 products and convolutions to Braid's own kernels. Each keeps its builtin, for the sizes and layouts
-/// that those do not suit.
+/// Gives products, convolutions and attention to Braid's own kernels, and arranges the plan around them.
 Rewrites own_kernel_rewrites(const Settings& settings);
 
 }  // namespace braid

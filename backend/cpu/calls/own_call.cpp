@@ -1,0 +1,40 @@
+#include "backend/cpu/calls/own_call.h"
+
+#include <ATen/record_function.h>
+#include <c10/core/WrapDimMinimal.h>
+
+#include "backend/cpu/products/processor.h"
+#include "lowering/stats.h"
+
+namespace braid {
+
+bool are_plain_floats(const std::vector<Operand>& operands, const std::vector<View>& results) {
+  const auto is_plain = [](const View& view) {
+    return (view.dtype == c10::kFloat || view.dtype == c10::kBFloat16) && !view.has_math_bits() && !view.empty();
+  };
+  return std::ranges::all_of(operands, [&](const Operand& read) { return is_plain(read.view) && !read.is_written; }) &&
+         std::ranges::all_of(results, [&](const View& result) { return result.buffer < 0 || is_plain(result); });
+}
+
+std::string OwnCall::name() const { return c10::str("Braid's ", kernels().name, " kernels"); }
+
+bool OwnCall::attempt(Frame& frame) const {
+  if (!op_.suits(frame.call().operands, [&](Sym size) { return size.in(frame.execution().values()); })) return false;
+  RECORD_FUNCTION(op_.profile_name, c10::ArrayRef<const c10::IValue>());
+  torch::jit::Stack arguments;
+  builtin_->bind_arguments(
+      frame.trace(), [&](size_t k) { return frame.operand(k); }, arguments);
+  return op_.run(arguments, frame);
+}
+
+void OwnCall::run(Frame& frame) const {
+  if (!attempt(frame)) return builtin_->run(frame);
+  ++stats().cpu_kernel_calls;
+}
+
+std::optional<int64_t> OwnCall::column_dim(const CallStep& call) const {
+  if (!op_.column_dim || call.results[0].buffer < 0 || !op_.suits(call.operands, std::mem_fn(&Sym::hint))) return std::nullopt;
+  return c10::maybe_wrap_dim(*op_.column_dim, call.results[0].dim());
+}
+
+}  // namespace braid

@@ -1,0 +1,46 @@
+#pragma once
+
+#include "backend/execute/builtin.h"
+#include "backend/execute/frame.h"
+
+namespace braid {
+
+/// How Braid's kernels compute some of ATen's ops.
+struct OwnOp {
+  /// For profilers.
+  const char* profile_name;
+  /// Whether they should take a run, from the views of its tensors. It gets the number that each size has in that run.
+  bool (*suits)(const std::vector<Operand>& operands, c10::function_ref<int64_t(Sym)> value_of);
+  /// Takes the op's arguments. It may still return false, having written nothing.
+  bool (*run)(c10::ArrayRef<c10::IValue> arguments, Frame& frame);
+  /// For Routine::column_dim. A negative one counts from the end.
+  std::optional<int64_t> column_dim = std::nullopt;
+};
+
+/// mm and bmm; addmm and baddbmm.
+extern const OwnOp kProduct, kProductWithBias;
+extern const OwnOp kConvolution, kConvolutionBackward;
+extern const OwnOp kAttention, kAttentionBackward;
+
+/// Whether the tensors are plain float32 or bfloat16 ones that are only read, and none is empty.
+bool are_plain_floats(const std::vector<Operand>& operands, const std::vector<View>& results);
+
+/// It keeps the op's builtin, for the runs that the kernels do not suit.
+class OwnCall final : public Routine {
+ public:
+  OwnCall(const OwnOp& op, std::shared_ptr<const Builtin> builtin) : op_(op), builtin_(std::move(builtin)) {}
+
+  std::string name() const override;
+  void run(Frame& frame) const override;
+  std::optional<int64_t> column_dim(const CallStep& call) const override;
+
+  const OwnOp& op() const { return op_; }
+
+ private:
+  bool attempt(Frame& frame) const;
+
+  const OwnOp& op_;
+  std::shared_ptr<const Builtin> builtin_;
+};
+
+}  // namespace braid

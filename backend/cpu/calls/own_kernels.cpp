@@ -1,0 +1,73 @@
+#include "backend/cpu/calls/own_kernels.h"
+
+#include <map>
+
+#include "backend/cpu/calls/own_call.h"
+#include "backend/cpu/products/processor.h"
+#include "lowering/passes/channels_last.h"
+
+namespace braid {
+namespace {
+
+using OwnOps = std::map<std::string, const OwnOp*>;
+
+const OwnOps& product_ops() {
+  static const OwnOps ops{{"aten::mm", &kProduct},
+                          {"aten::bmm", &kProduct},
+                          {"aten::addmm", &kProductWithBias},
+                          {"aten::baddbmm", &kProductWithBias},
+                          {"aten::_scaled_dot_product_flash_attention_for_cpu", &kAttention},
+                          {"aten::_scaled_dot_product_flash_attention_for_cpu_backward", &kAttentionBackward}};
+  return ops;
+}
+
+const OwnOps& convolution_ops() {
+  static const OwnOps ops{{"aten::convolution", &kConvolution},
+                          {"aten::_convolution", &kConvolution},
+                          {"aten::convolution_backward", &kConvolutionBackward}};
+  return ops;
+}
+
+template <const OwnOps& (*kOps)()>
+void take_calls(Procedure& procedure, const CostModel& /*costs*/) {
+  for (Step& step : procedure.steps) {
+    auto* call = std::get_if<CallStep>(&step);
+    if (call == nullptr || !are_plain_floats(call->operands, call->results)) continue;
+    const auto builtin = std::dynamic_pointer_cast<const Builtin>(call->routine);
+    const auto own = builtin ? kOps().find(builtin->name()) : kOps().end();
+    if (own == kOps().end()) continue;
+    call->routine = std::make_shared<OwnCall>(*own->second, builtin);
+    call->refusal = c10::str("it is a call of ", call->routine->name(), ", at sizes that suit them");
+  }
+}
+
+bool is_own_convolution(const Operation& operation) {
+  const auto own = convolution_ops().find(c10::str("aten::", operation.name));
+  return own != convolution_ops().end() && are_plain_floats(operation.operands, operation.results) &&
+         own->second->suits(operation.operands, std::mem_fn(&Sym::hint));
+}
+
+void lay_out_for_convolutions(Graph& graph, const CostModel& costs) {
+  move_channels_last(graph, is_own_convolution, costs);
+}
+
+/// Whoever asks for less than full precision wants oneDNN's bfloat16 or TF32 instructions.
+bool is_full(at::Float32Precision precision) {
+  return precision == at::Float32Precision::NONE || precision == at::Float32Precision::IEEE;
+}
+
+}  // namespace
+
+Rewrites own_kernel_rewrites(const Settings& settings) {
+  Rewrites rewrites;
+  if (processor().kernels == nullptr) return rewrites;
+  const auto [of_products, of_convolutions] = settings.matmul_and_convolution;
+  if (is_full(of_products)) rewrites.passes.push_back({"take products", take_calls<product_ops>});
+  if (is_full(of_convolutions)) {
+    rewrites.lay_out = lay_out_for_convolutions;
+    rewrites.passes.push_back({"take convolutions", take_calls<convolution_ops>});
+  }
+  return rewrites;
+}
+
+}  // namespace braid

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <c10/util/FunctionRef.h>
+
+#include "backend/cpu/convolutions/geometry.h"
+
+namespace braid {
+
+/// A convolution's weight, by the role that its axes have in one use.
+struct Filters {
+  Elements start;
+  /// The channels are those of one group.
+  Walk::Axis groups, out_channels, in_channels;
+  PerDim<Walk::Axis> taps;
+};
+
+/// The tensors of filters that slide over images: of a convolution, a transposed one, or the gradient of either's input.
+struct Sliding {
+  Images in, out;
+  Filters filters;
+  /// It has no data if there is none.
+  Elements bias;
+  int64_t bias_stride;
+};
+
+/// Hears of each part of the output once. The pixels are counted through the batch, among the window's own.
+using PixelsDone = c10::function_ref<void(Range pixels, Range channels)>;
+
+/// As matrix products, with no copy of the input for each tap.
+namespace dense {
+void slide(const Sliding& sliding, c10::ArrayRef<Window> windows, PixelsDone done);
+/// Reads `out` as the gradient of the output, and writes that of the filters.
+void find_filter_gradient(const Sliding& sliding, const Window& window);
+}  // namespace dense
+
+/// The same where each group has one channel in and one out.
+namespace depthwise {
+void slide(const Sliding& sliding, c10::ArrayRef<Window> windows, PixelsDone done);
+void find_filter_gradient(const Sliding& sliding, const Window& window);
+}  // namespace depthwise
+
+}  // namespace braid

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "backend/cpu/vector/vector_kernels.h"
+
+namespace braid {
+
+/// What Braid's own kernels need to know about the machine.
+struct Processor {
+  /// Null without AVX2.
+  const VectorKernels* kernels;
+  /// Of one core, within the range that the sizes of blocks were chosen for.
+  int64_t second_level_bytes;
+  /// Whether `multiply_pairs` can run.
+  bool multiplies_pairs;
+  /// oneDNN uses it for bfloat16, and is then several times as fast as any vector kernel.
+  bool has_amx;
+  /// MKL is tuned for these, and takes a slow path on the others.
+  bool is_intel;
+};
+
+const Processor& processor();
+/// Assumes: the processor has them.
+inline const VectorKernels& kernels() { return *processor().kernels; }
+
+}  // namespace braid

@@ -1,0 +1,105 @@
+#pragma once
+
+#include <cstdint>
+
+/// The innermost loops of products, convolutions and attention, compiled once for each instruction set. They include no
+/// other library: an inline function that was compiled for AVX-512 here could stand in for everyone's at link time.
+namespace braid {
+
+constexpr int64_t kLineBytes = 64, kLineFloats = 16;
+/// The rows of sums that a product holds in registers.
+constexpr int64_t kTileRows = 6;
+
+struct Bfloat16 {
+  uint16_t bits;
+};
+
+template <class Number>
+struct Strided {
+  Number* data = nullptr;
+  int64_t row_stride = 0, column_stride = 0;
+
+  /// Always inlined, for the reason above.
+  [[gnu::always_inline]] Strided from(int64_t row, int64_t column) const {
+    return {data + row * row_stride + column * column_stride, row_stride, column_stride};
+  }
+  [[gnu::always_inline]] Strided transposed() const { return {data, column_stride, row_stride}; }
+};
+using Source = Strided<const float>;
+using Destination = Strided<float>;
+
+/// The left factor of a product, read where it lies. Term k of row i is the *word* at `data + rows[i] + terms[k]`, in
+/// bytes: a float, or a pair of bfloat16. `rows` has kTileRows more entries, which say what to fetch next.
+struct LeftFactor {
+  const char* data;
+  const int64_t* rows;
+  const int64_t* terms;
+};
+
+/// Memory that a product brings into the cache, a few lines at a time, while it computes: runs of bytes, evenly spaced.
+struct Lookahead {
+  /// How often it fetches `lines_at_once` lines.
+  static constexpr int64_t kTermsBetweenFetches = 16;
+
+  const char* run = nullptr;
+  int64_t runs = 0, run_bytes = 0, run_stride = 0;
+  int64_t lines_at_once = 0;
+  /// Of the current run.
+  int64_t bytes_done = 0;
+};
+
+/// One weight of a depthwise filter: where the channels that it meets start, from a pixel's place, and where its own do.
+struct Tap {
+  int64_t input, weight;
+};
+
+/// Evenly spaced pixels with adjacent channels, for all of which the same taps fall inside the image.
+struct PixelRun {
+  const float* input;
+  int64_t input_step, pixels, channels;
+  const Tap* taps;
+  int64_t tap_count;
+};
+
+/// A *packed* matrix is a series of panels of `panel_columns` columns, each dense and row by row. The last has only as
+/// many whole vectors as it needs.
+struct VectorKernels {
+  template <class From, class To>
+  using Move = void (*)(Strided<const From> from, Strided<To> to, int64_t rows, int64_t columns);
+  /// Sets `out` to `left @ packed`, or adds that to it. Its columns are adjacent. `terms` counts words.
+  using Multiply = void (*)(LeftFactor left, const float* packed, Destination out, int64_t rows, int64_t terms,
+                            int64_t columns, bool adds, Lookahead& ahead);
+
+  const char* name;
+  int64_t lanes, panel_columns;
+
+  Multiply multiply;
+  /// For words that are pairs. It needs the AVX512_BF16 instructions.
+  Multiply multiply_pairs;
+  /// Turns each two rows of a panel, whose floats hold bfloat16 values, into one row of pairs, in place.
+  void (*pair_rows)(float* panel, int64_t rows, int64_t width);
+
+  /// These copy at any strides.
+  Move<float, float> move;
+  Move<Bfloat16, float> widen;
+  Move<float, Bfloat16> narrow;
+  Move<Bfloat16, Bfloat16> move_narrow;
+
+  /// Each pixel of the output is the bias, or 0 if that is null, plus the sum over the taps of input times weight.
+  void (*sum_over_taps)(PixelRun run, const float* weights, const float* bias, float* out, int64_t out_step);
+  /// Adds to each tap's place in `sums` the sum over the pixels of input times gradient.
+  void (*sum_over_pixels)(PixelRun run, const float* gradient, int64_t gradient_step, float* sums);
+
+  /// Replaces the scores with the softmax of `scores * scale + mask`, and returns the logarithm of its denominator. The
+  /// mask may be null. A row that is masked everywhere becomes zeros, and gives 0.
+  float (*softmax)(float* scores, const float* mask, float scale, int64_t count);
+  /// The same again, from what that returned.
+  void (*repeat_softmax)(float* scores, const float* mask, float scale, float logsumexp, int64_t count);
+  /// Turns the gradient of such a row into that of its scores. `mean` is its mean under those weights.
+  void (*softmax_gradient)(const float* weights, float* gradient, float mean, float scale, int64_t count);
+  float (*dot)(const float* a, const float* b, int64_t count);
+};
+
+extern const VectorKernels kAvx2Kernels, kAvx512Kernels;
+
+}  // namespace braid
