@@ -23,6 +23,7 @@ namespace braid {
   _(cublaslt_calls)               \
   _(cpu_kernel_calls)             \
   _(epilogues_applied)            \
+  _(appends_in_place)             \
   _(checks_passed)                \
   _(checks_failed)
 

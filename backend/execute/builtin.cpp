@@ -107,6 +107,7 @@ const char* Builtin::capture_obstacle() const {
 }
 
 void Builtin::run(Frame& frame) const {
+  frame.leave_to_aten();
   torch::jit::Stack stack;
   bind_arguments(
       frame.trace(), [&](size_t k) { return frame.operand(k); }, stack);

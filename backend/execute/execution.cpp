@@ -1,5 +1,6 @@
 #include "backend/execute/builtin.h"
 #include "backend/execute/frame.h"
+#include "backend/storage/gapped_storage.h"
 #include "backend/storage/lazy_buffer.h"
 #include "backend/target/backing.h"
 #include "backend/target/profiler_range.h"
@@ -50,6 +51,7 @@ c10::Storage Execution::take_spare(int64_t bytes) {
 
 c10::Storage& Execution::ensure(int buffer) {
   c10::Storage& storage = buffers_[buffer];
+  if (storage && has_gaps(storage)) storage = without_gaps(storage);
   if (storage) return storage;
   const int64_t bytes = plan_.buffers[buffer].bytes.in(values_);
   storage = take_spare(bytes);
@@ -71,7 +73,7 @@ Epilogue Execution::as_epilogue(const KernelCall& kernel) {
 }
 
 void Execution::launch(const KernelCall& call) {
-  if (&call != applied_epilogue_) {
+  if (&call != last_call_.epilogue) {
     RECORD_FUNCTION(call.name, c10::ArrayRef<const c10::IValue>());
     const ProfilerRange range(call.name.c_str());
     call.executable->run({pointers_of(call), values_, scalar_address() + call.first_scalar});
@@ -109,14 +111,14 @@ const ErrorFlow& Execution::error_flow() {
 
 void Execution::make_call(const PlanStep& step) {
   const auto& call = std::get<CallStep>(step.action);
+  last_call_ = {};
   // Eager would never have reached it, and some of ATen's backward kernels trust indices that forward has checked.
   if (has_missing_values_ && error_flow().is_lost[call.position]) return;
   const KernelCall* epilogue = call.has_epilogue ? &std::get<KernelCall>(std::next(&step)->action) : nullptr;
   Frame frame(*this, call, epilogue);
   call.routine->run(frame);
-  if (!frame.has_given_epilogue()) return;
-  applied_epilogue_ = epilogue;
-  ++stats().epilogues_applied;
+  last_call_ = {frame.is_left_to_aten() ? nullptr : call.routine.get(), frame.has_given_epilogue() ? epilogue : nullptr};
+  stats().epilogues_applied += frame.has_given_epilogue() ? 1 : 0;
 }
 
 void Execution::run_step(const PlanStep& step) {
@@ -189,6 +191,7 @@ void Execution::release_buffers(const PlanStep& step) {
     c10::Storage released = std::move(buffers_[buffer]);
     // A GPU's allocator does the same, and repeats its addresses, on which replay depends.
     if (released && released.unique() && released.nbytes() > kSmallBytes && !target().traits.is_asynchronous &&
+        !has_gaps(released) &&
         spares_.size() < kMaxSpares)
       spares_.push_back(std::move(released));
   }

@@ -50,9 +50,17 @@ class Execution {
   /// Allocates what the kernel writes.
   Epilogue as_epilogue(const KernelCall& kernel);
 
+  struct CallReport {
+    /// Null if ATen did the work.
+    const Routine* routine = nullptr;
+    /// The kernel that it applied as its epilogue, if any.
+    const KernelCall* epilogue = nullptr;
+  };
+  const CallReport& last_call() const { return last_call_; }
+
   HostNumbers& host_numbers() { return host_numbers_; }
 
-  /// Allocates the buffer if it has no storage yet.
+  /// Allocates the buffer if it has no storage yet, and closes any gaps in it.
   c10::Storage& ensure(int buffer);
   /// Before a call that allocates for itself, so that keeping memory for later steps never raises the peak.
   void free_spares() { spares_.clear(); }
@@ -92,8 +100,7 @@ class Execution {
   std::vector<int64_t> scalars_;
   const int64_t* device_scalars_ = nullptr;
   bool is_captured_ = false, zeroes_new_buffers_ = false, has_missing_values_ = false;
-  /// The latest kernel that a call has applied as its epilogue.
-  const KernelCall* applied_epilogue_ = nullptr;
+  CallReport last_call_;
   HostNumbers host_numbers_;
   std::vector<Damage> earlier_damage_;
   Failures failures_;

@@ -1,5 +1,6 @@
 #include "backend/execute/frame.h"
 
+#include "backend/storage/gapped_storage.h"
 #include "backend/storage/lazy_buffer.h"
 #include "backend/target/target.h"
 
@@ -33,6 +34,13 @@ at::Tensor Frame::operand(size_t index) const {
   return tensor_of(call_.operands[index].view, index < operands.size() ? &operands[index] : nullptr);
 }
 
+at::Tensor Frame::operand_at_any_strides(size_t index) const {
+  const Operand& wanted = call_.operands[index];
+  const c10::Storage& storage = execution_.storage(wanted.view.buffer);
+  if (wanted.is_written || !storage || !has_gaps(storage)) return operand(index);
+  return tensor_across_gaps(storage, layout_of(wanted.view), wanted.view.offset.in(execution_.values()));
+}
+
 at::Tensor Frame::result(size_t index) const { return tensor_of(call_.results[index], recorded_result(index)); }
 
 Epilogue Frame::take_epilogue() {
@@ -43,7 +51,7 @@ Epilogue Frame::take_epilogue() {
 
 void Frame::keep_result(size_t index, const at::Tensor& made) const {
   const View& view = call_.results[index];
-  const Layout planned = layout_of(view, nullptr);
+  const Layout planned = layout_of(view);
   TORCH_CHECK(made.defined() && made.sizes() == c10::IntArrayRef(planned.sizes) && made.scalar_type() == planned.dtype,
               "braid: the result's shape or dtype differs from that of an earlier call with the same metadata");
   const int64_t buffer_bytes = execution_.plan().buffers[view.buffer].bytes.in(execution_.values());

@@ -13,6 +13,11 @@ class Frame {
       : execution_(execution), call_(call), epilogue_(epilogue) {}
 
   at::Tensor operand(size_t index) const;
+  /// For a routine that takes any strides. It leaves a storage's gaps open: see gapped_storage.h.
+  at::Tensor operand_at_any_strides(size_t index) const;
+
+  /// The view's sizes and strides in this run.
+  Layout layout_of(const View& view, const Layout* recorded = nullptr) const;
 
   /// False for a return value that is no new tensor, or that nothing reads.
   bool wants(size_t result) const { return result < call_.results.size() && call_.results[result].buffer >= 0; }
@@ -26,6 +31,10 @@ class Frame {
   Epilogue take_epilogue();
   bool has_given_epilogue() const { return has_given_epilogue_; }
 
+  /// A routine that has ATen do its work says so, for explanations.
+  void leave_to_aten() { is_left_to_aten_ = true; }
+  bool is_left_to_aten() const { return is_left_to_aten_; }
+
   /// It has the run's scalars, generators and settings.
   const Trace& trace() const { return execution_.trace(); }
   const CallStep& call() const { return call_; }
@@ -34,13 +43,12 @@ class Frame {
  private:
   const Call& recorded() const { return *trace().entries[call_.position].call; }
   const Layout* recorded_result(size_t index) const;
-  Layout layout_of(const View& view, const Layout* recorded) const;
   at::Tensor tensor_of(const View& view, const Layout* recorded) const;
 
   Execution& execution_;
   const CallStep& call_;
   const KernelCall* epilogue_;
-  bool has_given_epilogue_ = false;
+  bool has_given_epilogue_ = false, is_left_to_aten_ = false;
 };
 
 }  // namespace braid

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "backend/explain/explain_plan.h"
+#include "backend/explain/explain_products.h"
 #include "backend/storage/recorder_lock.h"
 #include "backend/target/target.h"
 
@@ -31,6 +32,12 @@ void add_at_place(std::map<Key, Explanation::Total>& totals, Key key, double sec
   totals[std::move(key)].add(seconds);
 }
 
+void add_work(Explanation::Step& step, const RunMeasures::Step& measured, const Trace& trace) {
+  Explanation::Work& work = step.work[measured.computed_by];
+  work.runs.add(measured.seconds);
+  for (const int64_t position : step.products) work.operations += operations_of_product(*trace.entries[position].call);
+}
+
 /// One open explanation.
 class Collector {
  public:
@@ -55,6 +62,7 @@ class Collector {
       plan.steps[k].seconds += run.steps[k].seconds;
       plan.steps[k].bytes += bytes_moved(run.plan, run.plan.steps[k], run.values);
       if (!run.steps[k].obstacle.empty()) ++plan.steps[k].uncaptured[run.steps[k].obstacle];
+      if (!plan.steps[k].products.empty()) add_work(plan.steps[k], run.steps[k], run.trace);
     }
     return place;
   }

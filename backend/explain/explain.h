@@ -26,6 +26,7 @@ struct RunMeasures {
     double seconds = 0;
     /// Why no CUDA graph holds it. Empty if one does, or if the target has none.
     std::string obstacle;
+    std::string computed_by;
   };
   const Trace& trace;
   const Plan& plan;

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <set>
 
+#include "backend/explain/explain_products.h"
+
 namespace braid {
 namespace {
 
@@ -54,6 +56,20 @@ Explanation::Step describe_step(const PlanStep& step) {
   return described;
 }
 
+/// A product belongs to its call, or else to the first kernel that holds it. Other steps only move its tensors.
+void assign_products(std::vector<Explanation::Step>& steps, const Trace& trace) {
+  std::set<int64_t> assigned;
+  for (const bool is_kernel : {false, true}) {
+    for (Explanation::Step& step : steps) {
+      if (step.is_kernel != is_kernel) continue;
+      for (const int64_t position : step.ops) {
+        if (operations_of_product(*trace.entries[position].call) > 0 && assigned.insert(position).second)
+          step.products.push_back(position);
+      }
+    }
+  }
+}
+
 /// Broadcast elements count once.
 int64_t distinct_bytes(const View& view, c10::IntArrayRef values) {
   if (view.buffer < 0) return 0;
@@ -72,6 +88,7 @@ Explanation::Plan describe_plan(const Trace& trace, const Plan& plan, c10::IntAr
   for (const Trace::Entry& entry : trace.entries) described.ops.push_back(describe_op(*entry.call));
   described.buffers = describe_buffers(trace, plan, values);
   described.steps = c10::fmap(plan.steps, describe_step);
+  assign_products(described.steps, trace);
   return described;
 }
 

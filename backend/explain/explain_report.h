@@ -31,6 +31,10 @@ struct Explanation {
     std::string label;
     bool is_input, is_live;
   };
+  struct Work {
+    Total runs;
+    double operations = 0;
+  };
   struct Step {
     bool is_kernel;
     std::vector<int64_t> ops, reads = {}, writes = {};
@@ -39,6 +43,8 @@ struct Explanation {
     double seconds = 0;
     int64_t bytes = 0;
     std::map<std::string, int64_t> uncaptured = {};
+    std::vector<int64_t> products = {};
+    std::map<std::string, Work> work = {};
   };
   struct Plan {
     int graph = 0;

@@ -4,12 +4,24 @@
 
 namespace braid {
 
+namespace {
+
+/// Of the step that has just run.
+std::string what_computed(const PlanStep& step, const Execution& execution) {
+  if (std::holds_alternative<KernelCall>(step.action)) return "a generated kernel";
+  const auto [routine, epilogue] = execution.last_call();
+  return routine == nullptr ? "ATen" : routine->name() + (epilogue != nullptr ? ", with an epilogue" : "");
+}
+
+}  // namespace
+
 void ExplainedRun::run_steps(Execution& execution, size_t begin, size_t end) {
   steps_.resize(execution.plan().steps.size());
   for (size_t step = begin; step < end; ++step) {
     std::unique_ptr<Moment> start = target().now();
     execution.run(step, step + 1);
     spans_.push_back({step, std::move(start), target().now()});
+    steps_[step].computed_by = what_computed(execution.plan().steps[step], execution);
   }
 }
 

@@ -179,7 +179,7 @@ Plan plan_trace(const Trace& trace, c10::ArrayRef<Sym> dims, const Rewrites& rew
     return std::make_shared<Builtin>(*operators.at(operation.recorded_name), operation.arguments);
   };
   Graph graph = TraceLowering(trace, dims).run(rewrites.patterns, codegen.model().costs);
-  if (rewrites.lay_out != nullptr) rewrites.lay_out(graph, codegen.model().costs);
+  for (const auto pass : rewrites.graph_passes) pass(graph, codegen.model().costs);
   return make_plan(graph, make_builtin, rewrites.passes, codegen);
 }
 

@@ -6,6 +6,7 @@
 #include "backend/record/recorder.h"
 #include "backend/record/watcher.h"
 #include "backend/record/work.h"
+#include "backend/storage/gapped_storage.h"
 #include "backend/target/backing.h"
 #include "ops/tensor_lists.h"
 #include "ops/torch_releases.h"
@@ -15,6 +16,13 @@ namespace {
 
 /// A result of another's whose storage is this many times its own size, as a row of a table is, is copied by itself.
 constexpr int64_t kMostStoragePerResult = 8;
+
+c10::Storage close_gaps(LazyBuffer& buffer, const c10::Storage& gapped) {
+  c10::Storage memory = without_gaps(gapped);
+  const RecorderLock lock;
+  if (buffer.backing.is_alias_of(gapped)) buffer.backing = memory;
+  return memory;
+}
 
 /// The buffer's memory, after the work that has any bearing on the intent.
 c10::Storage settled_memory(LazyBuffer& buffer, Intent intent, const char* reason) {
@@ -31,7 +39,7 @@ c10::Storage settled_memory(LazyBuffer& buffer, Intent intent, const char* reaso
     if (!found.damage.fault->is_delivered()) flush("an error is raised");
     found.damage.fault->raise();
   }
-  if (found.backing) return std::move(found.backing);
+  if (found.backing) return has_gaps(found.backing) ? close_gaps(buffer, found.backing) : std::move(found.backing);
   const BackingScope scope;
   c10::Storage memory = retrying_out_of_memory([&] { return target().allocate(buffer.bytes); });
   const RecorderLock lock;

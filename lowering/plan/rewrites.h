@@ -18,8 +18,8 @@ struct Pass {
 struct Rewrites {
   /// For the TorchScript graph. The first that matches wins.
   std::vector<Pattern> patterns;
-  /// For the graph's operations. It may move temporaries to new buffers, with other strides.
-  void (*lay_out)(Graph&, const CostModel&) = nullptr;
+  /// For the graph's operations, in order. They may give one to a library, or move temporaries to other strides.
+  std::vector<void (*)(Graph&, const CostModel&)> graph_passes;
   /// For the steps. They run before any fusion, so the stages that they add fuse like all others.
   std::vector<Pass> passes;
 };

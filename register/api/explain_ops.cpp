@@ -33,6 +33,11 @@ c10::IValue to_python(const Explanation::Buffer& buffer) {
   return python_record({{"label", buffer.label}, {"is_input", buffer.is_input}, {"is_live", buffer.is_live}});
 }
 
+c10::IValue to_python(const std::pair<const std::string, Explanation::Work>& entry) {
+  const auto& [computed_by, work] = entry;
+  return python_record({{"computed_by", computed_by}, {"runs", to_python(work.runs)}, {"operations", work.operations}});
+}
+
 c10::IValue to_python(const Explanation::Step& step) {
   c10::Dict<std::string, int64_t> uncaptured;
   for (const auto& [obstacle, runs] : step.uncaptured) uncaptured.insert(obstacle, runs);
@@ -45,7 +50,9 @@ c10::IValue to_python(const Explanation::Step& step) {
                         {"launches", step.launches},
                         {"seconds", step.seconds},
                         {"bytes", step.bytes},
-                        {"uncaptured", uncaptured}});
+                        {"uncaptured", uncaptured},
+                        {"products", step.products},
+                        {"work", python_list(step.work)}});
 }
 
 c10::IValue to_python(const Compile& compile) {

@@ -23,7 +23,7 @@ bool OwnCall::attempt(Frame& frame) const {
   RECORD_FUNCTION(op_.profile_name, c10::ArrayRef<const c10::IValue>());
   torch::jit::Stack arguments;
   builtin_->bind_arguments(
-      frame.trace(), [&](size_t k) { return frame.operand(k); }, arguments);
+      frame.trace(), [&](size_t k) { return frame.operand_at_any_strides(k); }, arguments);
   return op_.run(arguments, frame);
 }
 

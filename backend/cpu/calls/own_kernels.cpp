@@ -2,7 +2,10 @@
 
 #include <map>
 
+#include "backend/cpu/calls/embedding_gradients.h"
+#include "backend/cpu/calls/key_value_caches.h"
 #include "backend/cpu/calls/own_call.h"
+#include "backend/cpu/calls/random_masks.h"
 #include "backend/cpu/products/processor.h"
 #include "lowering/passes/channels_last.h"
 
@@ -15,8 +18,12 @@ const OwnOps& product_ops() {
   static const OwnOps ops{{"aten::mm", &kProduct},
                           {"aten::bmm", &kProduct},
                           {"aten::addmm", &kProductWithBias},
-                          {"aten::baddbmm", &kProductWithBias},
-                          {"aten::_scaled_dot_product_flash_attention_for_cpu", &kAttention},
+                          {"aten::baddbmm", &kProductWithBias}};
+  return ops;
+}
+
+const OwnOps& attention_ops() {
+  static const OwnOps ops{{"aten::_scaled_dot_product_flash_attention_for_cpu", &kAttention},
                           {"aten::_scaled_dot_product_flash_attention_for_cpu_backward", &kAttentionBackward}};
   return ops;
 }
@@ -41,14 +48,23 @@ void take_calls(Procedure& procedure, const CostModel& /*costs*/) {
   }
 }
 
-bool is_own_convolution(const Operation& operation) {
-  const auto own = convolution_ops().find(c10::str("aten::", operation.name));
-  return own != convolution_ops().end() && are_plain_floats(operation.operands, operation.results) &&
+template <const OwnOps& (*kOps)()>
+bool is_own(const Operation& operation) {
+  const auto own = kOps().find(c10::str("aten::", operation.name));
+  return own != kOps().end() && are_plain_floats(operation.operands, operation.results) &&
          own->second->suits(operation.operands, std::mem_fn(&Sym::hint));
 }
 
 void lay_out_for_convolutions(Graph& graph, const CostModel& costs) {
-  move_channels_last(graph, is_own_convolution, costs);
+  move_channels_last(graph, is_own<convolution_ops>, costs);
+}
+
+void keep_caches_in_place(Graph& graph, const CostModel& /*costs*/) {
+  const auto is_forward = [](const Operation& operation) {
+    return is_own<attention_ops>(operation) && !operation.name.ends_with("_backward");
+  };
+  share_repeated_heads(graph, is_forward);
+  append_in_place(graph, is_forward);
 }
 
 /// Whoever asks for less than full precision wants oneDNN's bfloat16 or TF32 instructions.
@@ -60,11 +76,17 @@ bool is_full(at::Float32Precision precision) {
 
 Rewrites own_kernel_rewrites(const Settings& settings) {
   Rewrites rewrites;
+  rewrites.passes.push_back({"sum used rows only", sum_used_rows_only});
   if (processor().kernels == nullptr) return rewrites;
+  rewrites.passes.push_back({"draw masks as bytes", draw_masks_as_bytes});
   const auto [of_products, of_convolutions] = settings.matmul_and_convolution;
-  if (is_full(of_products)) rewrites.passes.push_back({"take products", take_calls<product_ops>});
+  if (is_full(of_products)) {
+    rewrites.graph_passes.push_back(keep_caches_in_place);
+    rewrites.passes.push_back({"take products", take_calls<product_ops>});
+    rewrites.passes.push_back({"take attention", take_calls<attention_ops>});
+  }
   if (is_full(of_convolutions)) {
-    rewrites.lay_out = lay_out_for_convolutions;
+    rewrites.graph_passes.push_back(lay_out_for_convolutions);
     rewrites.passes.push_back({"take convolutions", take_calls<convolution_ops>});
   }
   return rewrites;

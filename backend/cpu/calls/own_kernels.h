@@ -5,7 +5,7 @@
 
 namespace braid {
 
-/// Gives products, convolutions and attention to Braid's own kernels, and arranges the plan around them.
+/// Gives products, convolutions, attention and dropout to Braid's own kernels, and arranges the plan around them.
 Rewrites own_kernel_rewrites(const Settings& settings);
 
 }  // namespace braid

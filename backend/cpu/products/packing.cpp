@@ -70,7 +70,6 @@ void pack(const Product& product, const Patch& patch, float* packed) {
 
 Lookahead fetching_of(const Product& product, const Patch& patch, const Patch& meanwhile, int64_t rows) {
   const Matrices& right = product.right;
-  if (getenv("K_NOF")) return {};
   const bool runs_across = right.columns.run().stride == 1;
   const Walk::Axis along = (runs_across ? right.columns : right.rows).run();
   const Walk::Axis between = (runs_across ? right.rows : right.columns).run();

@@ -1,4 +1,4 @@
-// The bodies of VectorKernels. The including file defines Floats, Ints, Mask and the few operations on them. A masked
+// The bodies of VectorKernels. The including file defines Floats, Ints, Words, Mask and the few operations on them. A masked
 // load gives 0 in the other lanes, and does not touch their memory.
 
 constexpr int64_t kPanelColumns = kPanelVectors * kLanes;
@@ -19,6 +19,7 @@ void store_up_to(float* to, Floats values, int64_t count) {
   store(to, values, first_lanes(count));
 }
 
+#include "backend/cpu/vector/coins.inc"
 #include "backend/cpu/vector/depthwise.inc"
 #include "backend/cpu/vector/moves.inc"
 #include "backend/cpu/vector/products.inc"
@@ -40,5 +41,7 @@ consteval VectorKernels kernels_named(const char* name, VectorKernels::Multiply 
           .softmax = softmax,
           .repeat_softmax = repeat_softmax,
           .softmax_gradient = softmax_gradient,
-          .dot = dot};
+          .dot = dot,
+          .continue_twister = continue_twister,
+          .flip_coins = flip_coins};
 }

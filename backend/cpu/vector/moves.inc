@@ -5,11 +5,11 @@ constexpr int kSquare = 8;
 constexpr int kBfloat16Shift = 16;
 
 /// Takes the bits of floats, or a vector of them. It rounds to the nearest, ties to even, and gives ATen's one NaN.
-template <class Words>
-Words rounded_to_bfloat16(Words bits) {
+template <class Bits>
+Bits rounded_to_bfloat16(Bits bits) {
   constexpr uint32_t kUnderHalf = 0x7fff, kMagnitude = 0x7fffffff, kInfinity = 0x7f800000, kNan = 0x7fc0;
-  const Words rounded = (bits + kUnderHalf + (bits >> kBfloat16Shift & 1)) >> kBfloat16Shift;
-  return (bits & kMagnitude) > kInfinity ? Words{} + kNan : rounded;
+  const Bits rounded = (bits + kUnderHalf + (bits >> kBfloat16Shift & 1)) >> kBfloat16Shift;
+  return (bits & kMagnitude) > kInfinity ? Bits{} + kNan : rounded;
 }
 
 float load_one(const float* from) { return *from; }
@@ -28,8 +28,8 @@ __m256 load_fours(const Bfloat16* low, const Bfloat16* high) {
 }
 void store_eight(float* to, __m256 values) { _mm256_storeu_ps(to, values); }
 void store_eight(Bfloat16* to, __m256 values) {
-  using Words [[gnu::vector_size(sizeof(__m256))]] = uint32_t;
-  const auto words = reinterpret_cast<__m256i>(rounded_to_bfloat16(reinterpret_cast<Words>(values)));
+  using EightWords [[gnu::vector_size(sizeof(__m256))]] = uint32_t;
+  const auto words = reinterpret_cast<__m256i>(rounded_to_bfloat16(reinterpret_cast<EightWords>(values)));
   _mm_storeu_si128(reinterpret_cast<__m128i*>(to),
                    _mm_packus_epi32(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1)));
 }

@@ -108,7 +108,6 @@ void multiply(LeftFactor left, const float* packed, Destination out, int64_t row
 }
 
 void pair_rows(float* panel, int64_t rows, int64_t width) {
-  using Words [[gnu::vector_size(sizeof(Floats))]] = uint32_t;
   for (int64_t row = 0; row < rows; row += 2) {
     for (int64_t column = 0; column < width; column += kLanes) {
       const float* const from = panel + row * width + column;

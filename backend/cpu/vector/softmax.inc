@@ -10,7 +10,6 @@ Floats exponential(Floats x) {
   // Adding this leaves the nearest integer in a float's last bits.
   constexpr float kRounder = 0x1.8p23F;
   constexpr int kFractionBits = 23, kExponentBias = 127, kDegree = 7;
-  using Words [[gnu::vector_size(sizeof(Floats))]] = uint32_t;
 
   const Ints vanishes = x < kLowest;
   x = vanishes ? Floats{} : x;

@@ -2,13 +2,17 @@
 
 #include <cstdint>
 
-/// The innermost loops of products, convolutions and attention, compiled once for each instruction set. They include no
+/// The innermost loops of products, convolutions, attention and dropout, compiled once for each instruction set. They include no
 /// other library: an inline function that was compiled for AVX-512 here could stand in for everyone's at link time.
 namespace braid {
 
 constexpr int64_t kLineBytes = 64, kLineFloats = 16;
 /// The rows of sums that a product holds in registers.
 constexpr int64_t kTileRows = 6;
+
+/// The words in a state of the Mersenne Twister, and the bits of two draws that decide a coin.
+constexpr int64_t kTwisterWords = 624;
+constexpr int kCoinBits = 53;
 
 struct Bfloat16 {
   uint16_t bits;
@@ -98,6 +102,12 @@ struct VectorKernels {
   /// Turns the gradient of such a row into that of its scores. `mean` is its mean under those weights.
   void (*softmax_gradient)(const float* weights, float* gradient, float mean, float scale, int64_t count);
   float (*dot)(const float* a, const float* b, int64_t count);
+
+  /// The words start with a state of the Mersenne Twister. This writes `count` more after it, which are whole states.
+  void (*continue_twister)(uint32_t* words, int64_t count);
+  /// Each coin takes the draws of two words, the high bits first, and is heads if its bits are below the limit. It may
+  /// read two vectors past the words that it takes.
+  void (*flip_coins)(const uint32_t* words, uint64_t limit, bool* heads, int64_t count);
 };
 
 extern const VectorKernels kAvx2Kernels, kAvx512Kernels;

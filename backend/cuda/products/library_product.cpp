@@ -77,6 +77,7 @@ void LibraryProduct::run(Frame& frame) const {
       return;
     }
   }
+  frame.leave_to_aten();
   multiply_with_aten(tensors);
   if (wants_relu) out.relu_();
 }

@@ -36,6 +36,15 @@ class Buffer:
 
 
 @dataclass(frozen=True)
+class Work:
+    """The runs in which one library or kernel computed a step's products."""
+
+    computed_by: str
+    runs: Total
+    operations: float  # multiplications and additions
+
+
+@dataclass(frozen=True)
 class Step:
     """A kernel or a builtin. Its seconds and bytes are totals over the runs of its plan."""
 
@@ -49,6 +58,8 @@ class Step:
     seconds: float
     bytes: int
     uncaptured: dict[str, int]  # the runs in which no CUDA graph held it, by reason
+    products: list[int]  # those of its ops that are matrix products, convolutions or attention
+    work: list[Work]
 
 
 @dataclass(frozen=True)
@@ -137,13 +148,18 @@ class Findings:
         return sum(made.seconds for plan in self.plans for made in plan.compiles) + self.unlisted_compiles.seconds
 
 
+def _parse_step(fields: dict[str, Any]) -> Step:
+    work = [Work(part["computed_by"], Total(**part["runs"]), part["operations"]) for part in fields["work"]]
+    return Step(**{**fields, "work": work})
+
+
 def _parse_plan(name: str, fields: dict[str, Any]) -> Plan:
     return Plan(
         name=name,
         why_unplanned=fields["why_unplanned"],
         ops=[Op(**op) for op in fields["ops"]],
         buffers=[Buffer(**buffer) for buffer in fields["buffers"]],
-        steps=[Step(**step) for step in fields["steps"]],
+        steps=[_parse_step(step) for step in fields["steps"]],
         compiles=[Compile(**made) for made in fields["compiles"]],
         runs=fields["runs"],
         sizes_vary=fields["sizes_vary"],

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from torch_braid._explain.findings import Findings, Line, Plan, Step
+from torch_braid._explain.findings import Findings, Line, Plan, Step, Work
 from torch_braid._explain.wording import counted, format_bytes, format_place, format_seconds, format_share
 
 _Item = TypeVar("_Item")
@@ -78,6 +78,23 @@ def _step_rows(findings: Findings, is_kernel: bool) -> list[Row]:
     return _worst_first(rows)
 
 
+def _products(findings: Findings) -> Table:
+    def words(item: tuple[Plan, Step, Work]) -> tuple[str, ...]:
+        plan, step, work = item
+        ops = [plan.ops[op] for op in step.products]
+        return (", ".join(op.name for op in ops), work.computed_by, "; ".join(op.signature for op in ops))
+
+    parts = ((plan, step, work) for plan in findings.plans for step in plan.steps for work in step.work)
+    rows = []
+    for key, group in _grouped(parts, words).items():
+        seconds = sum(work.runs.seconds for _, _, work in group)
+        calls = sum(work.runs.count for _, _, work in group)
+        speed = f"{sum(work.operations for _, _, work in group) / seconds / 1e9:.1f}" if seconds > 0 else "-"
+        cells = (format_seconds(seconds), speed, str(calls), *key)
+        rows.append((seconds, Row(cells, _distinct(plan for plan, _, _ in group))))
+    return Table("Products", ("time", "GFLOP/s", "calls"), ("op", "computed by", "sizes"), _worst_first(rows))
+
+
 def _flushes(findings: Findings) -> Table:
     rows = []
     for key, group in _grouped(findings.flushes, lambda flush: (flush.line, flush.caller, flush.reason)).items():
@@ -127,6 +144,7 @@ def tables(findings: Findings) -> list[Table]:
         _graphs(findings),
         Table("Builtins", step_figures, ("op", "not fused because"), _step_rows(findings, is_kernel=False)),
         Table("Kernels", step_figures, ("ops",), _step_rows(findings, is_kernel=True)),
+        _products(findings),
         _flushes(findings),
         _immediate_ops(findings),
         _compiles(findings),

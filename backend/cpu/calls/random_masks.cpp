@@ -1,0 +1,110 @@
+#include "backend/cpu/calls/random_masks.h"
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/ceil_div.h>
+#include <ATen/ops/empty.h>
+
+#include <cmath>
+
+#include "backend/cpu/calls/own_call.h"
+#include "backend/cpu/products/processor.h"
+#include "lowering/tensorexpr/rewrite.h"
+#include "lowering/tensorexpr/term.h"
+
+namespace braid {
+namespace {
+
+/// The states of the generator that are made at once, which fit the first-level cache.
+constexpr int64_t kStatesAtOnce = 8;
+
+/// Gives what ATen's loop over single draws gives, in the order of the mask's memory, and leaves the generator as that does.
+void flip_coins(const at::Tensor& mask, double probability, const at::Generator& generator) {
+  auto& source = *generator.get<at::CPUGeneratorImpl>();
+  const std::lock_guard lock(source.mutex_);
+  at::mt19937 engine = source.engine();
+  at::mt19937_data_pod state = engine.data();
+  const auto limit = static_cast<uint64_t>(std::ceil(std::ldexp(probability, kCoinBits)));
+
+  std::array<uint32_t, kStatesAtOnce * kTwisterWords + 2 * kLineFloats> words{};
+  std::ranges::copy(state.state_, words.begin());
+  // The engine counts down to 1, at which it has no word left.
+  int64_t used = kTwisterWords + 1 - state.left_;
+  for (int64_t done = 0; done < mask.numel();) {
+    const int64_t coins = std::min(mask.numel() - done, (kStatesAtOnce * kTwisterWords - used) / 2);
+    const int64_t last_state = at::round_up(used + 2 * coins, kTwisterWords) - kTwisterWords;
+    kernels().continue_twister(words.data(), last_state);
+    kernels().flip_coins(&words[used], limit, mask.data_ptr<bool>() + done, coins);
+    if (last_state > 0) std::copy_n(&words[last_state], kTwisterWords, words.begin());
+    used += 2 * coins - last_state;
+    done += coins;
+  }
+  std::copy_n(words.begin(), kTwisterWords, state.state_.begin());
+  state.next_ = used;
+  state.left_ = static_cast<int>(kTwisterWords + 1 - used);
+  engine.set_data(state);
+  source.set_engine(engine);
+}
+
+/// Some builds of PyTorch draw their masks with MKL instead.
+bool aten_draws_the_same() {
+  constexpr int64_t kCoins = 4096;
+  constexpr double kProbability = 0.5;
+  const at::Generator own = at::detail::createCPUGenerator(), atens = own.clone();
+  const at::Tensor mask = at::empty({kCoins}, c10::kBool);
+  flip_coins(mask, kProbability, own);
+  return mask.equal(at::empty({kCoins}, c10::kBool).bernoulli_(kProbability, atens)) && own.get_state().equal(atens.get_state());
+}
+
+bool run_coins(c10::ArrayRef<c10::IValue> arguments, Frame& /*frame*/) {
+  enum Argument : uint8_t { kMask, kProbability, kGenerator };
+  static const bool is_atens_way = aten_draws_the_same();
+  if (!is_atens_way || !arguments[kProbability].isDouble()) return false;
+  const double probability = arguments[kProbability].toDouble();
+  if (!(probability >= 0 && probability <= 1)) return false;
+  flip_coins(arguments[kMask].toTensor(), probability, arguments[kGenerator].toGenerator());
+  return true;
+}
+
+const OwnOp kCoins{"braid::bernoulli", [](const std::vector<Operand>&, c10::function_ref<int64_t(Sym)>) { return true; },
+                   run_coins};
+
+/// Null unless the step is such a draw, into a whole buffer.
+std::shared_ptr<const Builtin> builtin_of_draw(const Step& step, const Procedure& procedure) {
+  const auto* call = std::get_if<CallStep>(&step);
+  auto builtin = call != nullptr ? std::dynamic_pointer_cast<const Builtin>(call->routine) : nullptr;
+  if (!builtin || builtin->name() != "aten::bernoulli_" || call->operands.size() != 1) return nullptr;
+  const View& noise = call->operands[0].view;
+  const bool suits = !std::holds_alternative<ScalarRef>(builtin->arguments()[1]) && te::is_supported(noise.dtype) &&
+                     !noise.has_math_bits() && !noise.empty() && noise.covers(procedure.buffers[noise.buffer].bytes);
+  return suits ? builtin : nullptr;
+}
+
+te::Kernel converting_stage(const View& mask, const View& noise, int position) {
+  te::Kernel stage;
+  stage.positions = {position};
+  for (const Sym& size : noise.sizes) stage.axes.push_back({size});
+  const int bytes = stage.add_access({mask.buffer, mask.dtype, 0, mask.strides});
+  const te::Term heads{&stage, stage.add({te::Op::Load, c10::kBool, {-1, -1, -1}, bytes})};
+  const int value = te::widen(heads, noise.dtype).id;
+  stage.stores.push_back({stage.add_access({noise.buffer, noise.dtype, 0, noise.strides}), value});
+  return te::normalize(stage);
+}
+
+}  // namespace
+
+void draw_masks_as_bytes(Procedure& procedure, const CostModel& /*costs*/) {
+  for (Step& step : std::exchange(procedure.steps, {})) {
+    std::shared_ptr<const Builtin> builtin = builtin_of_draw(step, procedure);
+    procedure.steps.push_back(std::move(step));
+    if (!builtin) continue;
+    auto& call = std::get<CallStep>(procedure.steps.back());
+    View& mask = call.operands[0].view;
+    const View noise = mask;
+    mask = {procedure.add_buffer(product(noise.sizes)), c10::kBool, noise.sizes, noise.strides, 0};
+    call.routine = std::make_shared<OwnCall>(kCoins, std::move(builtin));
+    call.refusal = "it draws random numbers";
+    procedure.steps.emplace_back(converting_stage(mask, noise, call.position));
+  }
+}
+
+}  // namespace braid

@@ -1,0 +1,38 @@
+// A part of kernels.inc: the Mersenne Twister MT19937 of Matsumoto and Nishimura, which is PyTorch's generator on the CPU.
+
+Words load_words(const uint32_t* from) { return reinterpret_cast<Words>(load(reinterpret_cast<const float*>(from))); }
+
+/// Each word depends only on ones that lie at least 227 before it, so a vector of them can be made at once.
+void continue_twister(uint32_t* words, int64_t count) {
+  constexpr int64_t kMiddleWord = 397;
+  constexpr uint32_t kTopBit = 0x80000000, kTwist = 0x9908b0df;
+  for (uint32_t* oldest = words; oldest != words + count; oldest += kLanes) {
+    const Words joined = (load_words(oldest) & kTopBit) | (load_words(oldest + 1) & ~kTopBit);
+    const Words fresh = load_words(oldest + kMiddleWord) ^ joined >> 1 ^ (-(joined & 1) & kTwist);
+    store(reinterpret_cast<float*>(oldest + kTwisterWords), reinterpret_cast<Floats>(fresh));
+  }
+}
+
+/// The draws that the words give.
+Words tempered(Words words) {
+  words ^= words >> 11;
+  words ^= words << 7 & 0x9d2c5680;
+  words ^= words << 15 & 0xefc60000;
+  return words ^ words >> 18;
+}
+
+void flip_coins(const uint32_t* words, uint64_t limit, bool* heads, int64_t count) {
+  constexpr int kWordBits = 32;
+  constexpr uint32_t kHighBits = (uint32_t{1} << (kCoinBits - kWordBits)) - 1;
+  const auto high_limit = static_cast<uint32_t>(limit >> kWordBits), low_limit = static_cast<uint32_t>(limit);
+  for (int64_t coin = 0; coin < count; coin += kLanes) {
+    const Words first = load_words(words + 2 * coin), second = load_words(words + 2 * coin + kLanes);
+    const Words high = tempered(every_other(first, second, 0)) & kHighBits, low = tempered(every_other(first, second, 1));
+    const auto bytes = lowest_bytes(((high < high_limit) | ((high == high_limit) & (low < low_limit))) & 1);
+    if (count - coin >= kLanes) {
+      __builtin_memcpy(heads + coin, &bytes, kLanes);
+    } else {
+      __builtin_memcpy(heads + coin, &bytes, count - coin);
+    }
+  }
+}

@@ -1,0 +1,126 @@
+#include "backend/storage/gapped_storage.h"
+
+#include <ATen/ceil_div.h>
+
+#include <atomic>
+#include <mutex>
+
+#include "backend/storage/lazy_buffer.h"
+#include "backend/target/backing.h"
+#include "lowering/stats.h"
+
+namespace braid {
+namespace {
+
+/// A gap holds this many more additions like the latest, or this share of its chunk if that is more. The second makes
+/// the cost of copying a constant for each added byte.
+constexpr int64_t kAdditionsInAGap = 16, kChunkBytesForEachOfAGap = 8;
+/// Chunks start on cache lines, which suits every dtype too.
+constexpr int64_t kChunkAlignment = 64;
+
+/// The memory that storages of several lengths share.
+struct Room {
+  Room(int64_t chunks, int64_t bytes_apart, int64_t taken)
+      : memory(target().allocate(chunks * bytes_apart)), pitch(bytes_apart), taken_bytes(taken) {}
+
+  at::Tensor bytes_of(int64_t chunks, int64_t chunk_bytes) const {
+    return tensor_on(memory, {c10::kByte, {chunks, chunk_bytes}, {pitch, 1}}, 0);
+  }
+
+  const c10::Storage memory;
+  const int64_t pitch;
+  /// Of each chunk. They never change once they are written.
+  std::atomic<int64_t> taken_bytes;
+};
+
+/// The context of such a storage's DataPtr. Several threads may read one storage at once.
+class Gapped {
+ public:
+  Gapped(std::shared_ptr<Room> room, int64_t chunk_count, int64_t bytes_of_each)
+      : chunks(chunk_count), chunk_bytes(bytes_of_each), room_(std::move(room)) {}
+
+  static void destroy(void* gapped) { delete static_cast<Gapped*>(gapped); }
+  static Gapped* of(const c10::Storage& storage) { return storage.data_ptr().cast_context<Gapped>(destroy); }
+
+  /// Null once the gaps have been closed.
+  std::shared_ptr<Room> room() {
+    const std::lock_guard lock(mutex_);
+    return room_;
+  }
+
+  c10::Storage close_gaps() {
+    const std::lock_guard lock(mutex_);
+    if (!room_) return closed_;
+    const BackingScope scope;
+    const Room adjacent(chunks, chunk_bytes, chunk_bytes);
+    adjacent.bytes_of(chunks, chunk_bytes).copy_(room_->bytes_of(chunks, chunk_bytes));
+    room_.reset();
+    return closed_ = adjacent.memory;
+  }
+
+  const int64_t chunks, chunk_bytes;
+
+ private:
+  std::mutex mutex_;
+  std::shared_ptr<Room> room_;
+  c10::Storage closed_;
+};
+
+/// Takes the start of the gaps, if they suit this growth and are still free.
+std::shared_ptr<Room> room_after(const c10::Storage& old, const Growth& growth) {
+  Gapped* const gapped = Gapped::of(old);
+  if (gapped == nullptr || gapped->chunks != growth.chunks || gapped->chunk_bytes != growth.old_chunk_bytes) return nullptr;
+  std::shared_ptr<Room> room = gapped->room();
+  int64_t expected = growth.old_chunk_bytes;
+  const bool is_taken = room && growth.new_chunk_bytes <= room->pitch &&
+                        room->taken_bytes.compare_exchange_strong(expected, growth.new_chunk_bytes);
+  return is_taken ? room : nullptr;
+}
+
+std::shared_ptr<Room> room_with_a_copy(const c10::Storage& old, const Growth& growth) {
+  const auto [chunks, old_bytes, new_bytes] = growth;
+  const int64_t gap = std::clamp(kAdditionsInAGap * (new_bytes - old_bytes), new_bytes / kChunkBytesForEachOfAGap, new_bytes);
+  auto room = std::make_shared<Room>(chunks, at::round_up(new_bytes + gap, kChunkAlignment), new_bytes);
+  room->bytes_of(chunks, old_bytes).copy_(tensor_across_gaps(old, {c10::kByte, {chunks, old_bytes}, {old_bytes, 1}}, 0));
+  return room;
+}
+
+}  // namespace
+
+bool has_gaps(const c10::Storage& storage) { return Gapped::of(storage) != nullptr; }
+
+c10::Storage without_gaps(c10::Storage storage) {
+  return has_gaps(storage) ? Gapped::of(storage)->close_gaps() : std::move(storage);
+}
+
+at::Tensor tensor_across_gaps(const c10::Storage& storage, const Layout& layout, int64_t offset) {
+  Gapped* const gapped = Gapped::of(storage);
+  const std::shared_ptr<Room> room = gapped != nullptr ? gapped->room() : nullptr;
+  const auto width = static_cast<int64_t>(c10::elementSize(layout.dtype));
+  if (room && gapped->chunk_bytes % width == 0) {
+    // Each dimension must either step from chunk to chunk, or stay inside one.
+    const int64_t chunk = gapped->chunk_bytes / width, pitch = room->pitch / width;
+    Layout spread = layout;
+    int64_t last_in_a_chunk = offset % chunk;
+    for (size_t d = 0; d < layout.sizes.size(); ++d) {
+      if (layout.strides[d] % chunk == 0) {
+        spread.strides[d] = layout.strides[d] / chunk * pitch;
+      } else {
+        last_in_a_chunk += (layout.sizes[d] - 1) * layout.strides[d];
+      }
+    }
+    if (last_in_a_chunk < chunk) return tensor_on(room->memory, spread, offset / chunk * pitch + offset % chunk);
+  }
+  return tensor_on(without_gaps(storage), layout, offset);
+}
+
+c10::Storage lengthened(const c10::Storage& old, const Growth& growth) {
+  std::shared_ptr<Room> room = room_after(old, growth);
+  stats().appends_in_place += room ? 1 : 0;
+  if (!room) room = room_with_a_copy(old, growth);
+  auto* const gapped = new Gapped(std::move(room), growth.chunks, growth.new_chunk_bytes);
+  return {c10::Storage::use_byte_size_t(), static_cast<size_t>(growth.chunks * growth.new_chunk_bytes),
+          c10::DataPtr(nullptr, gapped, Gapped::destroy, old.device())};
+}
+
+}  // namespace braid
