@@ -2,6 +2,8 @@
 
 /// A sum starts again from 0 after so many terms, or its rounding error would outgrow that of eager's products.
 constexpr int64_t kLongestSum = 192;
+/// A sum of up to this many terms is over before a fetch of its place could help.
+constexpr int64_t kShortSum = 32;
 
 using MultiplyAdd = Floats (*)(Floats, Floats, Floats);
 
@@ -16,94 +18,142 @@ using MultiplyAdd = Floats (*)(Floats, Floats, Floats);
   }
 }
 
-/// What a tile fetches while it computes: its share of the next tile's rows, and a little of what comes after that.
-struct Fetching {
-  int64_t first_row, row_step;
-  Lookahead& ahead;
+template <int kRows, int kVectors>
+[[gnu::always_inline]] inline void fetch_tile(const float* out, int64_t row_stride) {
+#pragma GCC unroll 8
+  for (int row = 0; row < kRows; ++row, out += row_stride) {
+#pragma GCC unroll 8
+    for (int column = 0; column < kVectors * kLanes; column += kLineFloats) __builtin_prefetch(out + column);
+    asm("" : "+r"(out));  // as in Tile::write
+  }
+}
+
+/// Some panels, for a few rows of the left factor.
+struct Band {
+  LeftFactor left;
+  const float* packed;
+  Destination out;
+  int64_t terms, terms_of_a_sum;
+  /// These count from the first of all the panels.
+  int64_t first_panel, end_panel, all_panels;
+  /// Those of each panel. Only one that comes alone can have fewer than all.
+  int64_t last_columns;
+  bool adds;
 };
 
-/// The sums of one tile stay in registers.
-template <MultiplyAdd kMultiplyAdd, int kRows, int kVectors>
-void multiply_tile(const LeftFactor& left, const float* panel, const Destination& out, int64_t terms, int64_t columns,
-                   bool adds, const Fetching& fetching) {
-  Floats sums[kRows][kVectors];
-  const char* rows[kRows];
+/// The sums of some rows and one panel, which stay in registers.
+template <int kRows, int kVectors>
+struct Tile {
+  [[gnu::always_inline]] Tile() {
 #pragma GCC unroll 8
-  for (int row = 0; row < kRows; ++row) {
-    rows[row] = left.data + left.rows[row];
+    for (int row = 0; row < kRows; ++row) {
 #pragma GCC unroll 8
-    for (int v = 0; v < kVectors; ++v) {
-      sums[row][v] = Floats{};
-      __builtin_prefetch(out.data + row * out.row_stride + v * kLanes);
+      for (int v = 0; v < kVectors; ++v) sums[row][v] = Floats{};
     }
   }
-  const int64_t* term = left.terms;
-  for (int64_t remaining = terms; remaining > 0; remaining -= Lookahead::kTermsBetweenFetches) {
-    for (int64_t row = fetching.first_row; row < kTileRows; row += fetching.row_step)
-      __builtin_prefetch(left.data + left.rows[kRows + row] + *term, 0, kIntoSecondLevel);
-    fetch_some(fetching.ahead);
-    const int64_t* const end = term + least(remaining, Lookahead::kTermsBetweenFetches);
-    do {
-      Floats right[kVectors];
+
+  template <MultiplyAdd kMultiplyAdd>
+  [[gnu::always_inline]] void add_term(const char* const* rows, int64_t term, const float* panel_row) {
+    Floats right[kVectors];
 #pragma GCC unroll 8
-      for (int v = 0; v < kVectors; ++v) right[v] = load(panel + v * kLanes);
+    for (int v = 0; v < kVectors; ++v) right[v] = load(panel_row + v * kLanes);
 #pragma GCC unroll 8
-      for (int row = 0; row < kRows; ++row) {
-        float word = 0;
-        __builtin_memcpy(&word, rows[row] + *term, sizeof(word));
-        const Floats factor = broadcast(word);
+    for (int row = 0; row < kRows; ++row) {
+      float word = 0;
+      __builtin_memcpy(&word, rows[row] + term, sizeof(word));
+      const Floats factor = broadcast(word);
 #pragma GCC unroll 8
-        for (int v = 0; v < kVectors; ++v) sums[row][v] = kMultiplyAdd(factor, right[v], sums[row][v]);
-      }
-      panel += kVectors * kLanes;
-    } while (++term != end);
+      for (int v = 0; v < kVectors; ++v) sums[row][v] = kMultiplyAdd(factor, right[v], sums[row][v]);
+    }
   }
-  const Mask last_lanes = first_lanes(columns - (kVectors - 1) * kLanes);
-  const Destination place = out;
+
+  template <bool kAdds, bool kIsWhole>
+  [[gnu::always_inline]] void write(float* to, int64_t row_stride, Mask last_lanes) const {
 #pragma GCC unroll 8
-  for (int row = 0; row < kRows; ++row) {
+    for (int row = 0; row < kRows; ++row, to += row_stride) {
 #pragma GCC unroll 8
-    for (int v = 0; v < kVectors; ++v) {
-      float* const to = place.data + row * place.row_stride + v * kLanes;
-      if (v + 1 < kVectors || columns >= kVectors * kLanes) {
-        store(to, adds ? load(to) + sums[row][v] : sums[row][v]);
+      for (int v = 0; v < kVectors; ++v) {
+        float* const place = to + v * kLanes;
+        if (kIsWhole || v + 1 < kVectors) {
+          store(place, kAdds ? load(place) + sums[row][v] : sums[row][v]);
+        } else {
+          store(place, kAdds ? load(place, last_lanes) + sums[row][v] : sums[row][v], last_lanes);
+        }
+      }
+      asm("" : "+r"(to));  // or the compiler computes every row's address ahead, and keeps them on the stack
+    }
+  }
+
+  Floats sums[kRows][kVectors];
+};
+
+/// While it computes, it fetches the next rows of the left factor, of which each panel takes a share.
+template <MultiplyAdd kMultiplyAdd, int kRows, int kVectors>
+[[gnu::noinline]] void multiply_band(const Band& band, Lookahead& ahead) {
+  const char* rows[kRows];
+#pragma GCC unroll 8
+  for (int row = 0; row < kRows; ++row) rows[row] = band.left.data + band.left.rows[row];
+  const float* panel_row = band.packed + band.first_panel * kPanelColumns * band.terms;
+  const int64_t* const all_done = band.left.terms + band.terms;
+  for (int64_t panel = band.first_panel; panel < band.end_panel; ++panel) {
+    float* const out = band.out.data + panel * kPanelColumns;
+    bool adds = band.adds;
+    for (const int64_t* term = band.left.terms; term != all_done; adds = true) {
+      Tile<kRows, kVectors> tile;
+      const int64_t* const sum_done = term + least(all_done - term, band.terms_of_a_sum);
+      if (sum_done - term > kShortSum) fetch_tile<kRows, kVectors>(out, band.out.row_stride);
+      do {
+        for (int64_t row = panel; row < kTileRows; row += band.all_panels)
+          __builtin_prefetch(band.left.data + band.left.rows[kRows + row] + *term, 0, kIntoSecondLevel);
+        if (ahead.runs > 0) fetch_some(ahead);
+        const int64_t* const pause = term + least(sum_done - term, Lookahead::kTermsBetweenFetches);
+        do {
+          tile.template add_term<kMultiplyAdd>(rows, *term, panel_row);
+          panel_row += kVectors * kLanes;
+        } while (++term != pause);
+      } while (term != sum_done);
+      const int64_t last_lanes = band.last_columns - (kVectors - 1) * kLanes;
+      if (last_lanes >= kLanes) {
+        adds ? tile.template write<true, true>(out, band.out.row_stride, Mask{})
+             : tile.template write<false, true>(out, band.out.row_stride, Mask{});
       } else {
-        store(to, adds ? load(to, last_lanes) + sums[row][v] : sums[row][v], last_lanes);
+        adds ? tile.template write<true, false>(out, band.out.row_stride, first_lanes(last_lanes))
+             : tile.template write<false, false>(out, band.out.row_stride, first_lanes(last_lanes));
       }
     }
   }
 }
 
 template <MultiplyAdd kMultiplyAdd, int kRows = kTileRows, int kVectors = kPanelVectors>
-auto smallest_tile_for(int64_t rows, int64_t columns) -> decltype(&multiply_tile<kMultiplyAdd, 1, 1>) {
+void multiply_with_smallest_tile(int64_t rows, const Band& band, Lookahead& ahead) {
   if constexpr (kRows > 1) {
-    if (rows < kRows) return smallest_tile_for<kMultiplyAdd, kRows - 1, kVectors>(rows, columns);
+    if (rows < kRows) return multiply_with_smallest_tile<kMultiplyAdd, kRows - 1, kVectors>(rows, band, ahead);
   }
   if constexpr (kVectors > 1) {
-    if (columns <= (kVectors - 1) * kLanes) return smallest_tile_for<kMultiplyAdd, kRows, kVectors - 1>(rows, columns);
+    if (band.last_columns <= (kVectors - 1) * kLanes)
+      return multiply_with_smallest_tile<kMultiplyAdd, kRows, kVectors - 1>(rows, band, ahead);
   }
-  return multiply_tile<kMultiplyAdd, kRows, kVectors>;
+  multiply_band<kMultiplyAdd, kRows, kVectors>(band, ahead);
 }
 
 template <MultiplyAdd kMultiplyAdd>
 void multiply(LeftFactor left, const float* packed, Destination out, int64_t rows, int64_t terms, int64_t columns,
               bool adds, Lookahead& ahead) {
-  const int64_t terms_of_a_sum = ceil_div(terms, ceil_div(terms, kLongestSum));
-  const int64_t panels = ceil_div(columns, kPanelColumns);
-  for (int64_t row = 0; row < rows;) {
+  const int64_t sums = ceil_div(terms, kLongestSum), between_fetches = Lookahead::kTermsBetweenFetches;
+  const int64_t terms_of_a_sum = ceil_div(terms, sums * between_fetches) * between_fetches;
+  const int64_t whole = columns / kPanelColumns, all = ceil_div(columns, kPanelColumns);
+  Band whole_panels{left, packed, out, terms, terms_of_a_sum, 0, whole, all, kPanelColumns, adds};
+  Band last_panel{left, packed, out, terms, terms_of_a_sum, whole, all, all, columns % kPanelColumns, adds};
+  Band* const bands[] = {&whole_panels, &last_panel};
+  while (rows > 0) {
     // One or two rows alone have too few sums to keep the processor busy, so the last two tiles share theirs.
-    const bool shares = rows - row > kTileRows && rows - row <= kTileRows + 2;
-    const int64_t tile_rows = shares ? ceil_div(rows - row, 2) : least(rows - row, kTileRows);
-    for (int64_t column = 0; column < columns; column += kPanelColumns) {
-      const auto tile = smallest_tile_for<kMultiplyAdd>(tile_rows, columns - column);
-      const int64_t width = least(ceil_div(columns - column, kLanes) * kLanes, kPanelColumns);
-      for (int64_t done = 0; done < terms; done += terms_of_a_sum) {
-        tile({left.data, left.rows + row, left.terms + done}, packed + column * terms + done * width,
-             out.from(row, column), least(terms_of_a_sum, terms - done), columns - column, adds || done > 0,
-             {column / kPanelColumns, panels, ahead});
-      }
+    const int64_t tile_rows = rows > kTileRows && rows <= kTileRows + 2 ? ceil_div(rows, 2) : least(rows, kTileRows);
+    for (Band* band : bands) {
+      if (band->first_panel < band->end_panel) multiply_with_smallest_tile<kMultiplyAdd>(tile_rows, *band, ahead);
+      band->left.rows += tile_rows;
+      band->out.data += tile_rows * out.row_stride;
     }
-    row += tile_rows;
+    rows -= tile_rows;
   }
 }
 
