@@ -18,6 +18,8 @@ struct CostModel {
     bool doubles_are_cheap;
     /// Rows up to this length are still in cache when they are swept again, so a centre may cost a sweep of its own.
     int64_t longest_cached_row = 1 << 14;
+    /// From this many pixels on, a channels-last group norm repays the further stages that work on each channel.
+    int64_t fewest_pixels_by_channel = 16;
     /// Each input of a cat becomes a stage, so a longer list takes more time to plan than fusing it saves.
     size_t most_cat_inputs = 1024;
   } operators;
@@ -57,6 +59,8 @@ struct CostModel {
     double small_reads = 0.25;
     /// ...which is worth repeating this much compute.
     int broadcast_compute_with_small_reads = 8;
+    /// A table whose every element is read this often is stored, if inlining it would shorten its reader's lane axis.
+    int64_t reads_worth_long_lanes = 16;
     /// The compute that all the further evaluations of an element may add, to save its store and its loads.
     int most_recompute;
     /// A reader grows no larger than this, which bounds registers and compile time at the price of a temporary.

@@ -22,6 +22,13 @@ std::optional<Kernel> substitute_all(const Kernel& producer, std::optional<Kerne
   return consumer;
 }
 
+/// The adjacent elements that one axis goes through, in the kernel's largest access.
+int64_t innermost_size(const Kernel& kernel) {
+  const Access& largest = *std::ranges::max_element(kernel.accesses, {}, [&](const Access& access) { return kernel.footprint(access); });
+  const auto* adjacent = std::ranges::find_if(largest.strides, [](const Sym& stride) { return stride.is(1); });
+  return adjacent != largest.strides.end() ? kernel.axes[adjacent - largest.strides.begin()].size.hint() : 1;
+}
+
 class Inliner {
  public:
   Inliner(Procedure& procedure, const CostModel& costs) : procedure_(procedure), costs_(costs), users_(procedure) {
@@ -51,6 +58,7 @@ class Inliner {
       std::optional<Kernel> result;
       if (consumer != nullptr && !users_.sources_change(*producer, index, reader))
         result = substitute_all(*producer, *consumer, costs_);
+      if (result && !is_free && shortens_lanes(*producer, *consumer, *result)) return;
       if (result) rewritten.emplace_back(reader, std::move(*result));
       if (!result && !is_free) return;
     }
@@ -103,6 +111,11 @@ class Inliner {
   bool pays_to_repeat(const ProducerCost& cost, const Demand& demand) const {
     const int64_t further_evaluations = std::max<int64_t>(std::ssize(demand.offsets) - 1, 1);
     return is_light(cost) && cost.compute * further_evaluations <= costs_.inlining.most_recompute;
+  }
+
+  bool shortens_lanes(const Kernel& producer, const Kernel& before, const Kernel& after) const {
+    if (after.axes.size() <= before.axes.size()) return false;
+    return producer.points() * costs_.inlining.reads_worth_long_lanes <= before.points() && innermost_size(after) < innermost_size(before);
   }
 
   bool is_light(const ProducerCost& cost) const { return cost.reads_at_most(costs_.inlining.light_reads); }

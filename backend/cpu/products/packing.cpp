@@ -10,6 +10,11 @@ constexpr int64_t kBandRows = 16;
 /// More would only wait for memory.
 constexpr int64_t kMostLinesAtOnce = 16;
 
+Elements first_element_of(const Matrices& right, const Patch& patch) {
+  return right.matrix(patch.index_in_batch) +
+         (right.rows.offset_of(patch.terms.first) + right.columns.offset_of(patch.columns.first));
+}
+
 /// Calls `visit(first column, columns, width)` for each panel. The width is a whole number of vectors.
 template <class Visit>
 void for_each_panel(int64_t columns, const Visit& visit) {
@@ -30,8 +35,7 @@ void clear_idle_lanes(float* panel, int64_t rows, int64_t used, int64_t width) {
 void pack_in_pairs(const Product& product, const Patch& patch, float* packed) {
   const Matrices& right = product.right;
   const int64_t words = words_of(product, patch.terms.count), column_stride = right.columns.run().stride;
-  const Elements first = right.matrix(patch.index_in_batch) +
-                         (right.rows.offset_of(patch.terms.first) + right.columns.offset_of(patch.columns.first));
+  const Elements first = first_element_of(right, patch);
   const bool lies_in_words = right.rows.is_one_run() && right.rows.run().stride == 1 && patch.terms.count % 2 == 0 &&
                              right.columns.is_one_run() && column_stride % 2 == 0 &&
                              reinterpret_cast<uintptr_t>(first.data) % sizeof(float) == 0;
@@ -56,13 +60,18 @@ void pack_in_pairs(const Product& product, const Patch& patch, float* packed) {
 
 void pack(const Product& product, const Patch& patch, float* packed) {
   if (product.is_in_pairs()) return pack_in_pairs(product, patch, packed);
-  const bool has_wide_rows = product.right.columns.run().stride == 1 && patch.columns.count > kernels().panel_columns;
+  const Matrices& right = product.right;
+  if (!right.start.is_narrow && right.rows.is_one_run() && right.columns.is_one_run() && right.columns.run().stride == 1) {
+    return kernels().pack_rows(first_element_of(right, patch).floats(), right.rows.run().stride, packed, patch.terms.count,
+                               patch.columns.count);
+  }
+  const bool has_wide_rows = right.columns.run().stride == 1 && patch.columns.count > kernels().panel_columns;
   const int64_t band_rows = has_wide_rows ? kBandRows : patch.terms.count;
   for (int64_t term = 0; term < patch.terms.count; term += band_rows) {
     const Range terms{patch.terms.first + term, std::min(band_rows, patch.terms.count - term)};
     for_each_panel(patch.columns.count, [&](int64_t column, int64_t used, int64_t width) {
       float* const band = packed + column * patch.terms.count + term * width;
-      product.right.read(patch.index_in_batch, terms, {patch.columns.first + column, used}, Block({band, width, 1}));
+      right.read(patch.index_in_batch, terms, {patch.columns.first + column, used}, Block({band, width, 1}));
       clear_idle_lanes(band, terms.count, used, width);
     });
   }
@@ -75,8 +84,7 @@ Lookahead fetching_of(const Product& product, const Patch& patch, const Patch& m
   const Walk::Axis between = (runs_across ? right.rows : right.columns).run();
   if (!right.rows.is_one_run() || !right.columns.is_one_run() || along.stride != 1) return {};
 
-  const Elements first = right.matrix(patch.index_in_batch) +
-                         (right.rows.offset_of(patch.terms.first) + right.columns.offset_of(patch.columns.first));
+  const Elements first = first_element_of(right, patch);
   Lookahead ahead{.run = first.data,
                   .runs = (runs_across ? patch.terms : patch.columns).count,
                   .run_bytes = (runs_across ? patch.columns : patch.terms).count * first.width(),

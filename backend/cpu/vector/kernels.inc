@@ -31,6 +31,7 @@ consteval VectorKernels kernels_named(const char* name, VectorKernels::Multiply 
           .panel_columns = kPanelColumns,
           .multiply = multiply<multiply_add>,
           .multiply_pairs = multiply_pairs,
+          .pack_rows = pack_rows,
           .pair_rows = pair_rows,
           .move = move<float, float>,
           .widen = move<Bfloat16, float>,

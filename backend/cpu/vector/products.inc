@@ -157,6 +157,33 @@ void multiply(LeftFactor left, const float* packed, Destination out, int64_t row
   }
 }
 
+void pack_rows(const float* from, int64_t row_stride, float* packed, int64_t terms, int64_t columns) {
+  // Memory serves a few whole rows faster than it does columns.
+  constexpr int64_t kBandRows = 8;
+  for (int64_t first = 0; first < terms; first += kBandRows) {
+    const int64_t rows = least(kBandRows, terms - first);
+    for (int64_t column = 0; column < columns; column += kPanelColumns) {
+      const float* source = from + first * row_stride + column;
+      if (columns - column >= kPanelColumns) {
+        float* to = packed + column * terms + first * kPanelColumns;
+        for (int64_t row = 0; row < rows; ++row, source += row_stride, to += kPanelColumns) {
+#pragma GCC unroll 4
+          for (int64_t k = 0; k < kPanelColumns; k += kLanes) store(to + k, load(source + k));
+#pragma GCC unroll 4
+          for (int64_t k = 0; k < kPanelColumns; k += kLineFloats)
+            __builtin_prefetch(source + kBandRows * row_stride + k, 0, kIntoSecondLevel);
+        }
+      } else {
+        const int64_t used = columns - column, width = ceil_div(used, kLanes) * kLanes;
+        float* to = packed + column * terms + first * width;
+        for (int64_t row = 0; row < rows; ++row, source += row_stride, to += width) {
+          for (int64_t k = 0; k < width; k += kLanes) store(to + k, load_up_to(source + k, used - k));
+        }
+      }
+    }
+  }
+}
+
 void pair_rows(float* panel, int64_t rows, int64_t width) {
   for (int64_t row = 0; row < rows; row += 2) {
     for (int64_t column = 0; column < width; column += kLanes) {

@@ -3,7 +3,7 @@
 constexpr float kInfinity = __builtin_inff();
 
 /// NaN stays. Beyond these limits, which are about those of normal floats, it gives 0 and infinity.
-Floats exponential(Floats x) {
+[[gnu::always_inline]] inline Floats exponential(Floats x) {
   constexpr float kLowest = -87.3F, kHighest = 88.3F, kLog2OfE = 1.44269504F;
   // The first part of log(2) has few enough bits for its multiples to be exact.
   constexpr float kLogOf2High = 0.693359375F, kLogOf2Low = -2.12194440e-4F;
@@ -38,48 +38,57 @@ float sum_of_lanes(Floats values) {
   return halves[0];
 }
 
-/// Lanes past the row's end are masked out.
-Floats scaled_and_masked(const float* scores, const float* mask, float scale, int64_t first, int64_t count) {
-  const Floats shift = mask != nullptr ? load_up_to(mask + first, count - first) : Floats{};
-  const Floats values = multiply_add(load_up_to(scores + first, count - first), broadcast(scale), shift);
-  return are_first(count - first) ? values : broadcast(-kInfinity);
+/// Replaces each vector of a row with `change(read)`, where `read(any row, idle)` gives that row's vector at the same
+/// place, with `idle` in the lanes past its end.
+template <class Change>
+[[gnu::always_inline]] inline void change_row(float* row, int64_t count, const Change& change) {
+  int64_t first = 0;
+  for (; first + kLanes <= count; first += kLanes)
+    store(row + first, change([=](const float* any, float /*idle*/ = 0) { return load(any + first); }));
+  if (first == count) return;
+  const Mask lanes = first_lanes(count - first);
+  const auto read_last = [=](const float* any, float idle = 0) {
+    return are_first(count - first) ? load(any + first, lanes) : broadcast(idle);
+  };
+  store(row + first, change(read_last), lanes);
 }
 
-float softmax(float* scores, const float* mask, float scale, int64_t count) {
+/// Returns the largest, or 0 if all are masked. Idle lanes become -infinity, or NaN at a scale of 0, and never count.
+float scale_and_mask(float* scores, const float* mask, float scale, int64_t count) {
   Floats largest = broadcast(-kInfinity);
-  for (int64_t k = 0; k < count; k += kLanes) {
-    const Floats values = scaled_and_masked(scores, mask, scale, k, count);
+  change_row(scores, count, [&, idle = scale > 0 ? -kInfinity : kInfinity](auto read) {
+    const Floats values = multiply_add(read(scores, idle), broadcast(scale), mask != nullptr ? read(mask) : Floats{});
     largest = values > largest ? values : largest;
-  }
+    return values;
+  });
   float peak = -kInfinity;
 #pragma GCC unroll 16
   for (int lane = 0; lane < kLanes; ++lane) peak = largest[lane] > peak ? largest[lane] : peak;
-  if (peak == -kInfinity) peak = 0;
+  return peak == -kInfinity ? 0 : peak;
+}
 
+float softmax(float* scores, const float* mask, float scale, int64_t count) {
+  const float peak = scale_and_mask(scores, mask, scale, count);
   Floats totals{};
-  for (int64_t k = 0; k < count; k += kLanes) {
-    const Floats values = exponential(scaled_and_masked(scores, mask, scale, k, count) - peak);
-    store_up_to(scores + k, values, count - k);
+  change_row(scores, count, [&](auto read) __attribute__((always_inline)) {
+    const Floats values = exponential(read(scores, -kInfinity) - peak);
     totals += values;
-  }
+    return values;
+  });
   const float total = sum_of_lanes(totals);
   if (total == 0) return 0;
-  const float share = 1 / total;
-  for (int64_t k = 0; k < count; k += kLanes)
-    store_up_to(scores + k, load_up_to(scores + k, count - k) * share, count - k);
+  change_row(scores, count, [scores, share = 1 / total](auto read) { return read(scores) * share; });
   return peak + __builtin_logf(total);
 }
 
 void repeat_softmax(float* scores, const float* mask, float scale, float logsumexp, int64_t count) {
-  for (int64_t k = 0; k < count; k += kLanes)
-    store_up_to(scores + k, exponential(scaled_and_masked(scores, mask, scale, k, count) - logsumexp), count - k);
+  change_row(scores, count, [=](auto read) __attribute__((always_inline)) {
+    return exponential(multiply_add(read(scores), broadcast(scale), mask != nullptr ? read(mask) : Floats{}) - logsumexp);
+  });
 }
 
 void softmax_gradient(const float* weights, float* gradient, float mean, float scale, int64_t count) {
-  for (int64_t k = 0; k < count; k += kLanes) {
-    const Floats centered = load_up_to(gradient + k, count - k) - mean;
-    store_up_to(gradient + k, load_up_to(weights + k, count - k) * centered * scale, count - k);
-  }
+  change_row(gradient, count, [=](auto read) { return read(weights) * (read(gradient) - mean) * scale; });
 }
 
 float dot(const float* a, const float* b, int64_t count) {

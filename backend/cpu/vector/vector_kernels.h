@@ -80,6 +80,8 @@ struct VectorKernels {
   Multiply multiply;
   /// For words that are pairs. It needs the AVX512_BF16 instructions.
   Multiply multiply_pairs;
+  /// Packs a matrix with adjacent columns, with zeros in the idle lanes.
+  void (*pack_rows)(const float* from, int64_t row_stride, float* packed, int64_t terms, int64_t columns);
   /// Turns each two rows of a panel, whose floats hold bfloat16 values, into one row of pairs, in place.
   void (*pair_rows)(float* panel, int64_t rows, int64_t width);
 

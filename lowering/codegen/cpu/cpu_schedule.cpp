@@ -151,12 +151,13 @@ CpuSchedule epilogue_schedule(const te::Kernel& kernel, const CostModel& costs) 
   schedule.lane_axis = static_cast<int>(kernel.axes.size()) - 1;
   schedule.lane_bytes = lane_bytes(kernel, schedule.lane_axis);
   schedule.tile = costs.cpu_loops.tile;
-  schedule.takes_any_length = true;
+  schedule.takes_any_length = schedule.has_one_tile = true;
+  schedule.tail = CpuSchedule::Tail::Peeled;
   return schedule;
 }
 
 std::ostream& operator<<(std::ostream& out, const CpuSchedule& schedule) {
-  constexpr std::array kTails{"no tail", "tail steps back", "partial tail"};
+  constexpr std::array kTails{"no tail", "tail steps back", "partial tail", "peeled tail"};
   out << "lanes of " << schedule.lane_bytes << " bytes along axis " << schedule.lane_axis << ", tile " << schedule.tile
       << ", " << kTails[static_cast<size_t>(schedule.tail)];
   if (schedule.walks_down_tiles) out << ", walks down tiles";

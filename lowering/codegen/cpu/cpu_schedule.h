@@ -24,7 +24,10 @@ struct CpuSchedule {
     /// It ends with the row and repeats a few points, which is far cheaper than partial accesses. Valid if the length
     /// is at least kMostCpuLanes, and nothing is updated in place.
     StepsBack,
+    /// Every vector asks how many of its lanes are in the row.
     Partial,
+    /// It has a copy of the body to itself, which spares the others that question. Valid if nothing is reduced.
+    Peeled,
   };
 
   /// -1 if the kernel has no axes. With several sweeps it must be a reduced one.
@@ -38,6 +41,8 @@ struct CpuSchedule {
   bool walks_down_tiles = false;
   /// The lane axis's length is a parameter even if it is constant, so that one kernel serves tensors of every size.
   bool takes_any_length = false;
+  /// Whoever runs it passes no length above a tile's.
+  bool has_one_tile = false;
   Tail tail = Tail::Partial;
   /// Of the loop over a tile's vectors.
   int unrolling = 1;

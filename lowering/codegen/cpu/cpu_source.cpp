@@ -68,7 +68,7 @@ class CpuWriter {
     // A constant gets a parameter that nothing shares, and this is the first.
     const Sym length = axes_.length.hint();
     out_.line("const Index length = ", schedule_.takes_any_length ? out_.parameter(length) : out_.size(axes_.length),
-        ", tiles = (length + ", schedule_.tile - 1, ") / ", schedule_.tile, ";");
+              ", tiles = ", schedule_.has_one_tile ? "1" : c10::str("(length + ", schedule_.tile - 1, ") / ", schedule_.tile), ";");
     if (kernel_.reduces())
       out_.line("const Index chunks = ", out_.size(count(axes_.reduced)), axes_.in_rows ? " * tiles;" : ";");
     if (schedule_.can_split)
@@ -206,13 +206,31 @@ class CpuWriter {
   }
 
   void write_outer_stores() {
+    if (schedule_.tail == Tail::Peeled) return write_peeled_loop();
     if (!axes_.in_rows) {
       open_lane_loop();
       finish_reductions(passes_.reductions(kernel_, 0), "each_lane");
     }
+    compute_and_store_outside_sweeps();
+    if (!axes_.in_rows) out_.close();
+  }
+
+  void compute_and_store_outside_sweeps() {
     out_.compute(te::stored_values(kernel_, /*inside_sweep=*/false));
     out_.store(false);
-    if (!axes_.in_rows) out_.close();
+  }
+
+  void write_peeled_loop() {
+    const auto write_block = [&](const char* opening, const char* lanes) {
+      out_.open(opening);
+      out_.line("const Index lanes = ", lanes, ";");
+      out_.bind_axis(schedule_.lane_axis, "j");
+      compute_and_store_outside_sweeps();
+      out_.close();
+    };
+    out_.line("Index j = tile_begin;");
+    write_block("for (; j + kLanes <= tile_end; j += kLanes)", "kLanes");
+    write_block("if (j < tile_end)", "(tile_end - j) % kLanes");
   }
 
   const te::Kernel& kernel_;

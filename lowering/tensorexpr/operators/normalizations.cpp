@@ -176,6 +176,9 @@ struct Groups {
       : op(op), type(compute_type(op.view(input).dtype)), count(op.constant(count_argument).toInt()) {
     op.set_domain(split(op.view(input), 1).sizes);
     within = op.axes_except({0, 1});
+    pixels = op.axes_except({0, 1, 2});
+    goes_by_channel = op.costs().operators.doubles_are_cheap && type == DType::Float && op.view(input).strides[1].is(1) &&
+                      op.count(pixels).hint() >= op.costs().operators.fewest_pixels_by_channel;
   }
   View split(View view, int64_t dim) const {
     const Sym members = view.sizes[dim] / count;
@@ -185,9 +188,33 @@ struct Groups {
     return view;
   }
   Term each_element(size_t argument) const { return widen(op.load(split(op.view(argument), 1)), type); }
-  Term each_group(size_t argument) const { return widen(op.load(op.view(argument), {0, 1}), type); }
+  Term each_group(size_t argument) const {
+    const Term stored = widen(op.load(op.view(argument), {0, 1}), type);
+    return goes_by_channel ? keep(stored) : stored;
+  }
   Term each_channel(size_t argument) const { return widen(op.load(split(op.view(argument), 0), {1, 2}), type); }
   Term scaled(Term x, size_t weight) const { return op.has(weight) ? x * each_channel(weight) : x; }
+  Term keep(Term of_group) const { return op.keep(of_group, goes_by_channel ? AxisList{0, 1, 2} : AxisList{0, 1}); }
+  Term mean_of_members(Term x) const { return sum(op, x, {2}) / op.size(op.count({2}), x.type()); }
+
+  std::pair<Term, Term> mean_and_variance_of(size_t argument) const {
+    const View source = split(op.view(argument), 1);
+    if (!goes_by_channel) return mean_and_variance(op, source, each_element(argument), within);
+    const Moments found = moments(op, source, each_element(argument), pixels, Spread::OfNorms);
+    const Term channel_mean = keep(found.mean);
+    const Term channel_variance = keep(found.variance(op.size(op.count(pixels), found.mean.type())));
+    const Term mean = mean_of_members(channel_mean);
+    const Term distance = channel_mean - mean;
+    return {widen(mean, type), widen(mean_of_members(channel_variance + distance * distance), type)};
+  }
+
+  Term through_normalizing(Term grad, Term normal) const {
+    if (!goes_by_channel) return through_normalization(op, grad, normal, within);
+    const auto mean_of = [&](Term x) { return keep(mean_of_members(sum(op, x, pixels)) / op.size(op.count(pixels), type)); };
+    const Term along_mean = mean_of(grad);
+    return grad - along_mean - normal * mean_of(grad * normal);
+  }
+
   void output(Term term) const {
     if (op.wants(0)) op.store(split(op.operation().results[0], 1), term, op.all_axes());
   }
@@ -195,19 +222,22 @@ struct Groups {
   OpBuilder& op;
   DType type;
   int64_t count;
-  AxisList within;
+  AxisList within, pixels;
+  /// Where the channels are last, a group's members are too few for the lanes. The large stages then see only channels:
+  /// sums go over the pixels first, and each channel gets a copy of its group's numbers.
+  bool goes_by_channel;
 };
 
 bool group_norm(OpBuilder& op) {
   if (op.view(0).dim() < 2) return false;
   const Groups groups(op, 0, 6);
   const Term x = groups.each_element(0);
-  const auto [mean, variance] = mean_and_variance(op, groups.split(op.view(0), 1), x, groups.within);
+  const auto [mean, variance] = groups.mean_and_variance_of(0);
   const Term rstd = rsqrt(variance + op.input(7, x.type()));
   op.output(1, mean, {0, 1});
   op.output(2, rstd, {0, 1});
-  const Term center = op.keep(mean, {0, 1});
-  const Term y = groups.scaled((x - center) * op.keep(rstd, {0, 1}), 1);
+  const Term center = groups.keep(mean);
+  const Term y = groups.scaled((x - center) * groups.keep(rstd), 1);
   groups.output(op.has(2) ? y + groups.each_channel(2) : y);
   return true;
 }
@@ -218,7 +248,7 @@ bool group_norm_backward(OpBuilder& op) {
   const Term grad = groups.each_element(0);
   const Term rstd = groups.each_group(3);
   const Term normal = (groups.each_element(1) - groups.each_group(2)) * rstd;
-  if (op.wants(0)) groups.output(through_normalization(op, groups.scaled(grad, 4), normal, groups.within) * rstd);
+  if (op.wants(0)) groups.output(groups.through_normalizing(groups.scaled(grad, 4), normal) * rstd);
   for (const size_t result : {1, 2}) {
     if (!op.wants(result)) continue;
     op.store(groups.split(op.operation().results[result], 0),
