@@ -80,7 +80,7 @@ class Pieces {
       }
       list_taps({piece.z, piece.y, x}, inside);
       visit(PixelRun{in_.start.floats() + piece.image * in_.batch.stride, window_[2].stride * in_.space[2].stride, end - x,
-                     in_.channels.size, taps_.data(), std::ssize(taps_)},
+                     in_.channels.size, taps_.data(), std::ssize(taps_), taps_.empty() ? 0 : std::min(window_[1].stride, inside[1].count), in_.space[1].stride},
             x - piece.x.first);
     }
   }

@@ -23,11 +23,25 @@ template <class Work>
   if (first < channels) work(Channels<false>{first, first_lanes(channels - first)});
 }
 
+/// A group of pixels is read a vector of channels at a time, which the processor cannot foresee. So each vector fetches
+/// its share of the memory that the next group covers.
+template <int kPixels>
+[[gnu::always_inline]] inline void fetch_share(const float* group, int64_t step, int64_t spread, int64_t first_channel) {
+  const float* const share = group + kPixels * (step + first_channel * spread);
+  for (int64_t k = 0; k < kPixels * kLanes * spread; k += kLineFloats) __builtin_prefetch(share + k, 0, kIntoSecondLevel);
+}
+
 /// Does all the whole groups of this many pixels, and leaves the rest to a smaller group.
 template <int kPixels = kSumsAtOnce>
 void sum_over_taps(PixelRun run, const float* weights, const float* bias, float* out, int64_t out_step) {
+  const int64_t spread = kPixels == kSumsAtOnce ? least(run.input_step / run.channels, kPixels) : 0;
   for (; run.pixels >= kPixels; run.pixels -= kPixels) {
     for_each_vector(run.channels, [=](auto channels) {
+      for (int64_t line = 0; spread > 0 && line < run.fresh_lines; ++line) {
+        fetch_share<kPixels>(run.input + run.taps[run.tap_count - 1].input - line * run.line_stride, run.input_step, spread,
+                             channels.first);
+      }
+      if (spread > 0) fetch_share<kPixels>(out, out_step, 1, channels.first);
       Floats sums[kPixels];
 #pragma GCC unroll 8
       for (Floats& sum : sums) sum = bias != nullptr ? channels.load_from(bias) : Floats{};

@@ -63,6 +63,8 @@ struct PixelRun {
   int64_t input_step, pixels, channels;
   const Tap* taps;
   int64_t tap_count;
+  /// The lines of the input, up to the last tap's, that the line of pixels above did not read, and how far apart they are.
+  int64_t fresh_lines, line_stride;
 };
 
 /// A *packed* matrix is a series of panels of `panel_columns` columns, each dense and row by row. The last has only as
