@@ -2,7 +2,7 @@
 
 /// A sum starts again from 0 after so many terms, or its rounding error would outgrow that of eager's products.
 constexpr int64_t kLongestSum = 192;
-/// A sum of up to this many terms is over before a fetch of its place could help.
+/// A sum of up to this many terms is over before a fetch of its own place could help, and fetches a later one.
 constexpr int64_t kShortSum = 32;
 
 using MultiplyAdd = Floats (*)(Floats, Floats, Floats);
@@ -97,11 +97,12 @@ template <MultiplyAdd kMultiplyAdd, int kRows, int kVectors>
   const int64_t* const all_done = band.left.terms + band.terms;
   for (int64_t panel = band.first_panel; panel < band.end_panel; ++panel) {
     float* const out = band.out.data + panel * kPanelColumns;
+    const int64_t rows_ahead = band.terms > kShortSum ? 0 : 2 * kRows;
+    fetch_tile<kRows, kVectors>(out + rows_ahead * band.out.row_stride, band.out.row_stride);
     bool adds = band.adds;
     for (const int64_t* term = band.left.terms; term != all_done; adds = true) {
       Tile<kRows, kVectors> tile;
       const int64_t* const sum_done = term + least(all_done - term, band.terms_of_a_sum);
-      if (sum_done - term > kShortSum) fetch_tile<kRows, kVectors>(out, band.out.row_stride);
       do {
         for (int64_t row = panel; row < kTileRows; row += band.all_panels)
           __builtin_prefetch(band.left.data + band.left.rows[kRows + row] + *term, 0, kIntoSecondLevel);
