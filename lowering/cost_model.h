@@ -12,7 +12,8 @@ namespace braid {
 struct CostModel {
   /// Which formula an op gets.
   struct Operators {
-    /// A float32 or bfloat16 product with one row or column becomes a sum that fuses, where otherwise a library would do it.
+    /// A float32 or bfloat16 product with one row or column becomes a sum that fuses, where otherwise a library would
+    /// do it.
     bool fuses_matrix_vector_products;
     /// Moments of floats may be summed in double, which takes fewer sums than keeping floats in range does.
     bool doubles_are_cheap;

@@ -117,7 +117,8 @@ void Execution::make_call(const PlanStep& step) {
   const KernelCall* epilogue = call.has_epilogue ? &std::get<KernelCall>(std::next(&step)->action) : nullptr;
   Frame frame(*this, call, epilogue);
   call.routine->run(frame);
-  last_call_ = {frame.is_left_to_aten() ? nullptr : call.routine.get(), frame.has_given_epilogue() ? epilogue : nullptr};
+  last_call_ = {frame.is_left_to_aten() ? nullptr : call.routine.get(),
+                frame.has_given_epilogue() ? epilogue : nullptr};
   stats().epilogues_applied += frame.has_given_epilogue() ? 1 : 0;
 }
 
@@ -191,8 +192,7 @@ void Execution::release_buffers(const PlanStep& step) {
     c10::Storage released = std::move(buffers_[buffer]);
     // A GPU's allocator does the same, and repeats its addresses, on which replay depends.
     if (released && released.unique() && released.nbytes() > kSmallBytes && !target().traits.is_asynchronous &&
-        !has_gaps(released) &&
-        spares_.size() < kMaxSpares)
+        !has_gaps(released) && spares_.size() < kMaxSpares)
       spares_.push_back(std::move(released));
   }
 }

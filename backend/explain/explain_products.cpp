@@ -18,7 +18,8 @@ double multiplications_of_matrices(const Call& call) {
   return elements_in(call.operands.end()[-2]) * (right.sizes.size() > 1 ? size_of(right, right.sizes.size() - 1) : 1);
 }
 
-double multiplications_of_convolution(const Call& call, const Layout& input, const Layout& weight, const Layout& output) {
+double multiplications_of_convolution(const Call& call, const Layout& input, const Layout& weight,
+                                      const Layout& output) {
   const Layout& once_for_each_filter = argument_named(call, "transposed").toBool() ? input : output;
   return elements_in(once_for_each_filter) * elements_in(weight) / std::max(size_of(weight, 0), 1.0);
 }
@@ -33,8 +34,9 @@ double multiplications_of_attention(const Call& call, bool is_backward) {
 }
 
 double multiplications_of(const Call& call) {
-  static const std::set<std::string_view> matrix_products{"aten::mm", "aten::bmm",   "aten::addmm", "aten::baddbmm",
-                                                          "aten::mv", "aten::addmv", "aten::dot",   "aten::_addmm_activation"};
+  static const std::set<std::string_view> matrix_products{
+      "aten::mm", "aten::bmm",   "aten::addmm", "aten::baddbmm",
+      "aten::mv", "aten::addmv", "aten::dot",   "aten::_addmm_activation"};
   const std::string& name = call.op->schema().name();
   const std::vector<Layout>& tensors = call.operands;
   if (tensors.size() < 2 || call.writes) return 0;
@@ -43,7 +45,8 @@ double multiplications_of(const Call& call) {
     return multiplications_of_convolution(call, tensors[0], tensors[1], call.results[0]);
   if (name == "aten::convolution_backward") {
     const c10::List<bool> is_wanted = argument_named(call, "output_mask").toBoolList();
-    return multiplications_of_convolution(call, tensors[1], tensors[2], tensors[0]) * ((is_wanted[0] ? 1 : 0) + (is_wanted[1] ? 1 : 0));
+    return multiplications_of_convolution(call, tensors[1], tensors[2], tensors[0]) *
+           ((is_wanted[0] ? 1 : 0) + (is_wanted[1] ? 1 : 0));
   }
   return call.op->effects.is_attention ? multiplications_of_attention(call, name.ends_with("_backward")) : 0;
 }

@@ -69,7 +69,8 @@ class Gapped {
 /// Takes the start of the gaps, if they suit this growth and are still free.
 std::shared_ptr<Room> room_after(const c10::Storage& old, const Growth& growth) {
   Gapped* const gapped = Gapped::of(old);
-  if (gapped == nullptr || gapped->chunks != growth.chunks || gapped->chunk_bytes != growth.old_chunk_bytes) return nullptr;
+  if (gapped == nullptr || gapped->chunks != growth.chunks || gapped->chunk_bytes != growth.old_chunk_bytes)
+    return nullptr;
   std::shared_ptr<Room> room = gapped->room();
   int64_t expected = growth.old_chunk_bytes;
   const bool is_taken = room && growth.new_chunk_bytes <= room->pitch &&
@@ -79,9 +80,11 @@ std::shared_ptr<Room> room_after(const c10::Storage& old, const Growth& growth) 
 
 std::shared_ptr<Room> room_with_a_copy(const c10::Storage& old, const Growth& growth) {
   const auto [chunks, old_bytes, new_bytes] = growth;
-  const int64_t gap = std::clamp(kAdditionsInAGap * (new_bytes - old_bytes), new_bytes / kChunkBytesForEachOfAGap, new_bytes);
+  const int64_t gap =
+      std::clamp(kAdditionsInAGap * (new_bytes - old_bytes), new_bytes / kChunkBytesForEachOfAGap, new_bytes);
   auto room = std::make_shared<Room>(chunks, at::round_up(new_bytes + gap, kChunkAlignment), new_bytes);
-  room->bytes_of(chunks, old_bytes).copy_(tensor_across_gaps(old, {c10::kByte, {chunks, old_bytes}, {old_bytes, 1}}, 0));
+  room->bytes_of(chunks, old_bytes)
+      .copy_(tensor_across_gaps(old, {c10::kByte, {chunks, old_bytes}, {old_bytes, 1}}, 0));
   return room;
 }
 

@@ -4,16 +4,17 @@
 
 #include "ops/layout.h"
 
-/// The memory of a tensor that grows along one dimension, as a cache of keys does. Its bytes are equal *chunks*, one for
-/// each index of the outer dimensions, and each is followed by a gap into which a longer tensor may continue it. So the
-/// two share their common part, and both keep their values.
+/// The memory of a tensor that grows along one dimension, as a cache of keys does. Its bytes are equal *chunks*, one
+/// for each index of the outer dimensions, and each is followed by a gap into which a longer tensor may continue it. So
+/// the two share their common part, and both keep their values.
 ///
 /// Such a storage has the size of its chunks together, and no address. Whoever needs one calls `without_gaps`.
 namespace braid {
 
 bool has_gaps(const c10::Storage& storage);
 
-/// Ordinary memory with the same bytes, which from now on stands for the storage. Any other storage is returned as it is.
+/// Ordinary memory with the same bytes, which from now on stands for the storage. Any other storage is returned as it
+/// is.
 c10::Storage without_gaps(c10::Storage storage);
 
 /// A tensor with the elements that this layout and offset mean, and other strides if the storage has gaps.

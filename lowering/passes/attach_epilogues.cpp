@@ -1,6 +1,5 @@
 #include <algorithm>
 
-
 #include "lowering/passes/passes.h"
 #include "lowering/passes/substitute.h"
 #include "lowering/tensorexpr/rewrite.h"
@@ -86,7 +85,8 @@ class EpilogueFinder {
     if (!lies_in_rows(result, *column_dim)) return;
     std::optional<Kernel> epilogue = over_rows_and_columns(*kernel, result, *column_dim);
     if (!epilogue) return;
-    if (readers.size() == 1 && !procedure_.buffers[result.buffer].is_live) share_an_output(result, *epilogue, readers[0]);
+    if (readers.size() == 1 && !procedure_.buffers[result.buffer].is_live)
+      share_an_output(result, *epilogue, readers[0]);
     *kernel = std::move(*epilogue);
     call->has_epilogue = true;
     call_before_[readers[0]] = index;

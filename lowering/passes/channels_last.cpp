@@ -72,7 +72,10 @@ std::optional<View> with_channels_last(View view, const Planes& planes) {
 class ChannelMover {
  public:
   ChannelMover(Graph& graph, c10::function_ref<bool(const Operation&)> is_convolution, const CostModel& costs)
-      : graph_(graph), is_convolution_(is_convolution), costs_(costs), uses_(graph.buffers.size()),
+      : graph_(graph),
+        is_convolution_(is_convolution),
+        costs_(costs),
+        uses_(graph.buffers.size()),
         is_visited_(graph.buffers.size()) {
     for (Operation& operation : graph.operations) {
       for (View* view : views_of(operation)) uses_[view->buffer].push_back({&operation, view});
@@ -202,7 +205,8 @@ class ChannelMover {
 
 }  // namespace
 
-void move_channels_last(Graph& graph, c10::function_ref<bool(const Operation&)> is_convolution, const CostModel& costs) {
+void move_channels_last(Graph& graph, c10::function_ref<bool(const Operation&)> is_convolution,
+                        const CostModel& costs) {
   if (std::ranges::any_of(graph.operations, is_convolution)) ChannelMover(graph, is_convolution, costs).run();
 }
 

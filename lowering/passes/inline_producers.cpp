@@ -24,7 +24,8 @@ std::optional<Kernel> substitute_all(const Kernel& producer, std::optional<Kerne
 
 /// The adjacent elements that one axis goes through, in the kernel's largest access.
 int64_t innermost_size(const Kernel& kernel) {
-  const Access& largest = *std::ranges::max_element(kernel.accesses, {}, [&](const Access& access) { return kernel.footprint(access); });
+  const Access& largest =
+      *std::ranges::max_element(kernel.accesses, {}, [&](const Access& access) { return kernel.footprint(access); });
   const auto* adjacent = std::ranges::find_if(largest.strides, [](const Sym& stride) { return stride.is(1); });
   return adjacent != largest.strides.end() ? kernel.axes[adjacent - largest.strides.begin()].size.hint() : 1;
 }
@@ -115,7 +116,8 @@ class Inliner {
 
   bool shortens_lanes(const Kernel& producer, const Kernel& before, const Kernel& after) const {
     if (after.axes.size() <= before.axes.size()) return false;
-    return producer.points() * costs_.inlining.reads_worth_long_lanes <= before.points() && innermost_size(after) < innermost_size(before);
+    return producer.points() * costs_.inlining.reads_worth_long_lanes <= before.points() &&
+           innermost_size(after) < innermost_size(before);
   }
 
   bool is_light(const ProducerCost& cost) const { return cost.reads_at_most(costs_.inlining.light_reads); }

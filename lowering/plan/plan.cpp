@@ -190,7 +190,8 @@ Plan assemble_plan(Procedure procedure, Codegen* codegen) {
       TORCH_INTERNAL_ASSERT(codegen != nullptr);
       const auto* before = plan.steps.empty() ? nullptr : std::get_if<CallStep>(&plan.steps.back().action);
       const bool is_epilogue = before != nullptr && before->has_epilogue;
-      plan.steps.push_back({call_of(std::move(*kernel), is_epilogue, *codegen, plan.scalar_table), std::move(uses), {}});
+      plan.steps.push_back(
+          {call_of(std::move(*kernel), is_epilogue, *codegen, plan.scalar_table), std::move(uses), {}});
     } else {
       plan.steps.push_back({std::get<CallStep>(std::move(step)), std::move(uses), {}});
       ++plan.builtin_ops;

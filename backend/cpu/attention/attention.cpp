@@ -41,12 +41,14 @@ class QueryBlocks {
         sharing_(attention.query.size(kHeads) / key_heads_),
         queries_(attention.query.size(kPositions)),
         keys_(attention.key.size(kPositions)),
-        threads_(threads_for(heads() * (queries_ * sharing_ + kQueriesWorthAReading) * keys_ * width(), kWorkOfAThread)),
+        threads_(
+            threads_for(heads() * (queries_ * sharing_ + kQueriesWorthAReading) * keys_ * width(), kWorkOfAThread)),
         scale_(static_cast<float>(attention.scale.value_or(1 / std::sqrt(width())))) {
     const int64_t most_rows = attention.is_causal ? kFewestBlockRows : kMostBlockRows;
     const int64_t rows = queries_ * sharing_;
     const int64_t to_fit = at::ceil_div(rows, std::clamp(kScoresOfABlock / keys_, kFewestBlockRows, most_rows));
-    block_positions_ = at::ceil_div(queries_, std::max(to_fit, std::min(tasks_wanted_of_a_head(), rows / kFewestBlockRows)));
+    block_positions_ =
+        at::ceil_div(queries_, std::max(to_fit, std::min(tasks_wanted_of_a_head(), rows / kFewestBlockRows)));
     if (attention.mask.defined())
       mask_ = attention.mask.expand({attention.query.size(kBatch), attention.query.size(kHeads), queries_, keys_});
   }
@@ -55,26 +57,32 @@ class QueryBlocks {
   int64_t heads() const { return attention_.query.size(kBatch) * key_heads_; }
   int64_t in_a_head() const { return at::ceil_div(queries_, block_positions_); }
   int64_t threads() const { return threads_; }
-  int64_t tasks_wanted_of_a_head() const { return threads_ > 1 ? at::ceil_div(kTasksThatBalance * threads_, heads()) : 1; }
+  int64_t tasks_wanted_of_a_head() const {
+    return threads_ > 1 ? at::ceil_div(kTasksThatBalance * threads_, heads()) : 1;
+  }
   int64_t width() const { return attention_.query.size(kWidth); }
   float scale() const { return scale_; }
 
   QueryBlock at(int64_t head, int64_t index) const {
     const Range positions = Range::part_of(queries_, block_positions_, index);
-    return {head / key_heads_, head % key_heads_, positions, positions.count * sharing_, keys_seen_at(positions.end() - 1)};
+    return {head / key_heads_, head % key_heads_, positions, positions.count * sharing_,
+            keys_seen_at(positions.end() - 1)};
   }
 
   /// The tensor's last dimension is the columns, if it has four.
   Matrices of_queries(const at::Tensor& tensor, const QueryBlock& block) const {
     const int64_t offset = block.batch * tensor.stride(kBatch) + block.key_head * sharing_ * tensor.stride(kHeads) +
                            block.positions.first * tensor.stride(kPositions);
-    return {Elements(tensor) + offset, {},
+    return {Elements(tensor) + offset,
+            {},
             {{block.positions.count, tensor.stride(kPositions)}, {sharing_, tensor.stride(kHeads)}},
             tensor.dim() > kWidth ? Walk::along(tensor, kWidth) : Walk()};
   }
   static Matrices of_keys(const at::Tensor& tensor, const QueryBlock& block) {
-    return {Elements(tensor) + (block.batch * tensor.stride(kBatch) + block.key_head * tensor.stride(kHeads)), {},
-            {{block.keys, tensor.stride(kPositions)}}, Walk::along(tensor, kWidth)};
+    return {Elements(tensor) + (block.batch * tensor.stride(kBatch) + block.key_head * tensor.stride(kHeads)),
+            {},
+            {{block.keys, tensor.stride(kPositions)}},
+            Walk::along(tensor, kWidth)};
   }
 
   /// Fills `scores` with those of the block, and calls `weigh(row's number, row, its mask, keys that it sees)` to turn
@@ -91,7 +99,9 @@ class QueryBlocks {
     }
   }
 
-  static float* row_of(const Matrices& floats, int64_t row) { return floats.start.floats() + floats.rows.offset_of(row); }
+  static float* row_of(const Matrices& floats, int64_t row) {
+    return floats.start.floats() + floats.rows.offset_of(row);
+  }
 
  private:
   int64_t keys_seen_at(int64_t position) const { return attention_.is_causal ? std::min(position + 1, keys_) : keys_; }
@@ -138,8 +148,8 @@ class GradientWorker {
     const Matrices incoming_floats = copy_of(incoming, incoming_);
     const Matrices output_floats = copy_of(blocks_.of_queries(attention_.output, block), output_);
     for (int64_t row = 0; row < block.rows; ++row) {
-      const float mean = kernels().dot(QueryBlocks::row_of(incoming_floats, row), QueryBlocks::row_of(output_floats, row),
-                                       blocks_.width());
+      const float mean = kernels().dot(QueryBlocks::row_of(incoming_floats, row),
+                                       QueryBlocks::row_of(output_floats, row), blocks_.width());
       kernels().softmax_gradient(QueryBlocks::row_of(weights, row), QueryBlocks::row_of(of_scores, row), mean,
                                  blocks_.scale(), block.keys);
     }
@@ -150,7 +160,8 @@ class GradientWorker {
 
  private:
   /// `total += by_key.T @ by_width`
-  static void add_to(const at::Tensor& total, const QueryBlock& block, const Matrices& by_key, const Matrices& by_width) {
+  static void add_to(const at::Tensor& total, const QueryBlock& block, const Matrices& by_key,
+                     const Matrices& by_width) {
     if (!total.defined()) return;
     const Matrices sums = QueryBlocks::of_keys(total, block);
     multiply({by_key.transposed(), by_width, sums, sums});
@@ -200,7 +211,8 @@ void attend(const Attention& attention) {
     while (const std::optional<int64_t> task = next()) {
       const QueryBlock block = blocks.at(*task / blocks.in_a_head(), *task % blocks.in_a_head());
       const Matrices weights = floats_in(scratch, block.rows, block.keys);
-      const Matrices logsumexp = attention.logsumexp.defined() ? blocks.of_queries(attention.logsumexp, block) : Matrices();
+      const Matrices logsumexp =
+          attention.logsumexp.defined() ? blocks.of_queries(attention.logsumexp, block) : Matrices();
       blocks.find_weights(block, weights, [&](int64_t row, float* scores, const float* mask, int64_t seen) {
         const float found = kernels().softmax(scores, mask, blocks.scale(), seen);
         if (logsumexp.start.data != nullptr) *QueryBlocks::row_of(logsumexp, row) = found;
@@ -210,7 +222,8 @@ void attend(const Attention& attention) {
   });
 }
 
-void find_gradients(const Attention& attention, const at::Tensor& output_gradient, const AttentionGradients& gradients) {
+void find_gradients(const Attention& attention, const at::Tensor& output_gradient,
+                    const AttentionGradients& gradients) {
   const QueryBlocks blocks(attention);
   // Each part costs a copy of two gradients, so there are no more than give every thread as many tasks.
   const int64_t to_share_evenly = blocks.threads() / std::gcd(blocks.threads(), blocks.heads());

@@ -20,8 +20,8 @@ bool run_convolution(c10::ArrayRef<c10::IValue> arguments, Frame& frame) {
   const Convolution convolution(arguments[kWeight].toTensor(), arguments.slice(kSettings));
   const at::Tensor output = frame.result(0);
   const Epilogue epilogue = convolution.finishes_pixels_in_order() ? frame.take_epilogue() : Epilogue();
-  convolution.run(arguments[kInput].toTensor(), arguments[kBias].toOptional<at::Tensor>().value_or(at::Tensor()), output,
-                  [&](Range pixels, Range channels) {
+  convolution.run(arguments[kInput].toTensor(), arguments[kBias].toOptional<at::Tensor>().value_or(at::Tensor()),
+                  output, [&](Range pixels, Range channels) {
                     epilogue.apply({pixels.first, pixels.count, channels.first, channels.count});
                   });
   return true;

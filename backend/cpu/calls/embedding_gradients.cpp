@@ -49,7 +49,8 @@ class UsedRowSums final : public Routine {
 };
 
 /// Null unless the step is such a gradient, and a kernel reads it.
-std::shared_ptr<const Builtin> builtin_of_sparse_gradient(const Step& step, const Procedure& procedure, const BufferUsers& users) {
+std::shared_ptr<const Builtin> builtin_of_sparse_gradient(const Step& step, const Procedure& procedure,
+                                                          const BufferUsers& users) {
   const auto* call = std::get_if<CallStep>(&step);
   auto builtin = call != nullptr ? std::dynamic_pointer_cast<const Builtin>(call->routine) : nullptr;
   if (!builtin || builtin->name() != "aten::embedding_dense_backward" || call->operands.size() != 2) return nullptr;
@@ -58,7 +59,8 @@ std::shared_ptr<const Builtin> builtin_of_sparse_gradient(const Step& step, cons
   if (table.buffer < 0 || table.empty() || indices.empty() || !te::is_supported(table.dtype)) return nullptr;
   const std::vector<size_t>& readers = users.readers[table.buffer];
   const bool feeds_a_kernel = !readers.empty() && std::holds_alternative<te::Kernel>(procedure.steps[readers[0]]);
-  return feeds_a_kernel && product(indices.sizes).hint() * kFewestRowsForAnIndex <= table.sizes[0].hint() ? builtin : nullptr;
+  return feeds_a_kernel && product(indices.sizes).hint() * kFewestRowsForAnIndex <= table.sizes[0].hint() ? builtin
+                                                                                                          : nullptr;
 }
 
 te::Kernel spreading_stage(const View& sums, const View& places, const View& table, int position) {
@@ -66,7 +68,9 @@ te::Kernel spreading_stage(const View& sums, const View& places, const View& tab
   stage.positions = {position};
   stage.axes = {{table.sizes[0]}, {table.sizes[1]}};
   const Sym width = table.sizes[1];
-  const te::Term place{&stage, stage.add({te::Op::Load, c10::kLong, {-1, -1, -1}, stage.add_access({places.buffer, c10::kLong, 0, {1, 0}})})};
+  const te::Term place{
+      &stage,
+      stage.add({te::Op::Load, c10::kLong, {-1, -1, -1}, stage.add_access({places.buffer, c10::kLong, 0, {1, 0}})})};
   const te::Term shift = place * te::Term{&stage, stage.add_size(width)};
   const int row = stage.add_access({sums.buffer, sums.dtype, 0, {0, 1}, width});
   const int value = stage.add({te::Op::Gather, te::compute_type(sums.dtype), {shift.id, -1, -1}, row});
@@ -86,16 +90,19 @@ void sum_used_rows_only(Procedure& procedure, const CostModel& /*costs*/) {
     auto& call = std::get<CallStep>(procedure.steps[index]);
     const View table = call.results[0];
     const auto new_view = [&](c10::ScalarType dtype, const Syms& sizes, const Syms& strides) {
-      return View{procedure.add_buffer(product(sizes) * static_cast<int64_t>(c10::elementSize(dtype))), dtype, sizes, strides, 0};
+      return View{procedure.add_buffer(product(sizes) * static_cast<int64_t>(c10::elementSize(dtype))), dtype, sizes,
+                  strides, 0};
     };
-    const View sums = new_view(table.dtype, {product(call.operands[1].view.sizes) + 1, table.sizes[1]}, {table.sizes[1], 1});
+    const View sums =
+        new_view(table.dtype, {product(call.operands[1].view.sizes) + 1, table.sizes[1]}, {table.sizes[1], 1});
     const View places = new_view(c10::kLong, {table.sizes[0]}, {1});
     call.results = {sums, places};
     call.routine = std::make_shared<UsedRowSums>(std::move(builtin));
     call.refusal = "it scatters";
     stages.emplace_back(index, spreading_stage(sums, places, table, call.position));
   }
-  for (auto& [index, stage] : stages) procedure.steps.emplace(procedure.steps.begin() + static_cast<int64_t>(index) + 1, std::move(stage));
+  for (auto& [index, stage] : stages)
+    procedure.steps.emplace(procedure.steps.begin() + static_cast<int64_t>(index) + 1, std::move(stage));
 }
 
 }  // namespace braid

@@ -43,7 +43,8 @@ std::optional<View> before_repeating(const View& repeated, const Graph& graph, c
   const std::vector<const Operation*>& writers = users.writers[repeated.buffer];
   if (writers.size() != 1 || writers[0]->name != "clone") return std::nullopt;
   View source = writers[0]->operands[0].view;
-  if (source.dim() != kDims || !source.strides[kRepeats].is(0) || source.dtype != repeated.dtype || source.has_math_bits())
+  if (source.dim() != kDims || !source.strides[kRepeats].is(0) || source.dtype != repeated.dtype ||
+      source.has_math_bits())
     return std::nullopt;
   const std::vector<const Operation*>& changes = users.writers[source.buffer];
   if (!changes.empty() && changes.back() > writers[0]) return std::nullopt;
@@ -105,7 +106,8 @@ void share_repeated_heads(Graph& graph, IsAttention is_attention) {
     if (!is_attention(operation) || operation.results[0].buffer < 0) continue;
     View& key = operation.operands[kKey].view;
     View& value = operation.operands[kValue].view;
-    const std::optional<View> keys = before_repeating(key, graph, users), values = before_repeating(value, graph, users);
+    const std::optional<View> keys = before_repeating(key, graph, users),
+                              values = before_repeating(value, graph, users);
     if (!keys || !values || !same(keys->sizes[1], values->sizes[1])) continue;
     ++reads_spared[key.buffer];
     ++reads_spared[value.buffer];
@@ -117,7 +119,8 @@ void share_repeated_heads(Graph& graph, IsAttention is_attention) {
     if (reads == users.readers[buffer].size() && !graph.buffers[buffer].is_live)
       dead_positions.insert(users.writers[buffer][0]->position);
   }
-  std::erase_if(graph.operations, [&](const Operation& operation) { return dead_positions.contains(operation.position); });
+  std::erase_if(graph.operations,
+                [&](const Operation& operation) { return dead_positions.contains(operation.position); });
 }
 
 void append_in_place(Graph& graph, IsAttention is_attention) {
@@ -132,8 +135,7 @@ void append_in_place(Graph& graph, IsAttention is_attention) {
     const auto continues = [&](const Operation* reader) {
       return suitable.contains(reader) && reader->operands[1].view.buffer != buffer;
     };
-    const bool is_cache = graph.buffers[buffer].is_live || std::ranges::any_of(readers, continues);
-    if (is_cache && users.writers[buffer].size() == 1 && std::ranges::any_of(readers, attends) &&
+    if (users.writers[buffer].size() == 1 && std::ranges::any_of(readers, attends) &&
         std::ranges::all_of(readers, [&](const Operation* reader) { return attends(reader) || continues(reader); }) &&
         lengthens_a_whole_tensor(*operation, graph))
       suitable.insert(&*operation);

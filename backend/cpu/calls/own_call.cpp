@@ -33,7 +33,8 @@ void OwnCall::run(Frame& frame) const {
 }
 
 std::optional<int64_t> OwnCall::column_dim(const CallStep& call) const {
-  if (!op_.column_dim || call.results[0].buffer < 0 || !op_.suits(call.operands, std::mem_fn(&Sym::hint))) return std::nullopt;
+  if (!op_.column_dim || call.results[0].buffer < 0 || !op_.suits(call.operands, std::mem_fn(&Sym::hint)))
+    return std::nullopt;
   return c10::maybe_wrap_dim(*op_.column_dim, call.results[0].dim());
 }
 

@@ -17,7 +17,8 @@ namespace {
 /// The states of the generator that are made at once, which fit the first-level cache.
 constexpr int64_t kStatesAtOnce = 8;
 
-/// Gives what ATen's loop over single draws gives, in the order of the mask's memory, and leaves the generator as that does.
+/// Gives what ATen's loop over single draws gives, in the order of the mask's memory, and leaves the generator as that
+/// does.
 void flip_coins(const at::Tensor& mask, double probability, const at::Generator& generator) {
   auto& source = *generator.get<at::CPUGeneratorImpl>();
   const std::lock_guard lock(source.mutex_);
@@ -52,7 +53,8 @@ bool aten_draws_the_same() {
   const at::Generator own = at::detail::createCPUGenerator(), atens = own.clone();
   const at::Tensor mask = at::empty({kCoins}, c10::kBool);
   flip_coins(mask, kProbability, own);
-  return mask.equal(at::empty({kCoins}, c10::kBool).bernoulli_(kProbability, atens)) && own.get_state().equal(atens.get_state());
+  return mask.equal(at::empty({kCoins}, c10::kBool).bernoulli_(kProbability, atens)) &&
+         own.get_state().equal(atens.get_state());
 }
 
 bool run_coins(c10::ArrayRef<c10::IValue> arguments, Frame& /*frame*/) {
@@ -65,8 +67,8 @@ bool run_coins(c10::ArrayRef<c10::IValue> arguments, Frame& /*frame*/) {
   return true;
 }
 
-const OwnOp kCoins{"braid::bernoulli", [](const std::vector<Operand>&, c10::function_ref<int64_t(Sym)>) { return true; },
-                   run_coins};
+const OwnOp kCoins{"braid::bernoulli",
+                   [](const std::vector<Operand>&, c10::function_ref<int64_t(Sym)>) { return true; }, run_coins};
 
 /// Null unless the step is such a draw, into a whole buffer.
 std::shared_ptr<const Builtin> builtin_of_draw(const Step& step, const Procedure& procedure) {

@@ -48,7 +48,8 @@ void Convolution::slide(Way way, const at::Tensor& in, const at::Tensor& bias, c
   (is_depthwise() ? depthwise::slide : dense::slide)(sliding, windows, done);
 }
 
-void Convolution::run(const at::Tensor& input, const at::Tensor& bias, const at::Tensor& output, PixelsDone done) const {
+void Convolution::run(const at::Tensor& input, const at::Tensor& bias, const at::Tensor& output,
+                      PixelsDone done) const {
   slide(is_transposed_ ? Way::Scatter : Way::Gather, input, bias, output, done);
 }
 
@@ -58,8 +59,9 @@ void Convolution::find_input_gradient(const at::Tensor& output_gradient, const a
 
 void Convolution::find_weight_gradient(const at::Tensor& output_gradient, const at::Tensor& input,
                                        const at::Tensor& gradient) const {
-  const Sliding sliding{Images(is_transposed_ ? output_gradient : input), Images(is_transposed_ ? input : output_gradient),
-                        filters_of(gradient, Way::Gather), Elements(), 0};
+  const Sliding sliding{Images(is_transposed_ ? output_gradient : input),
+                        Images(is_transposed_ ? input : output_gradient), filters_of(gradient, Way::Gather), Elements(),
+                        0};
   const Window window = gathering_window(steps_, Images(weight_), sliding.out);
   (is_depthwise() ? depthwise::find_filter_gradient : dense::find_filter_gradient)(sliding, window);
 }

@@ -18,7 +18,8 @@ class Convolution {
   /// The bias may be undefined.
   void run(const at::Tensor& input, const at::Tensor& bias, const at::Tensor& output, PixelsDone done) const;
   void find_input_gradient(const at::Tensor& output_gradient, const at::Tensor& gradient) const;
-  void find_weight_gradient(const at::Tensor& output_gradient, const at::Tensor& input, const at::Tensor& gradient) const;
+  void find_weight_gradient(const at::Tensor& output_gradient, const at::Tensor& input,
+                            const at::Tensor& gradient) const;
 
  private:
   /// A convolution gathers, and the gradient of its input scatters. A transposed one does it the other way round.

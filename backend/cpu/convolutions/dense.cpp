@@ -14,7 +14,8 @@ class Unfolding {
 
   /// A row for each pixel of the output, and a column for each of its terms.
   Matrices input(const Images& in) const {
-    Matrices unfolded{in.start, {{filters_.groups.size, filters_.in_channels.size * in.channels.stride}}, {in.batch}, {}};
+    Matrices unfolded{
+        in.start, {{filters_.groups.size, filters_.in_channels.size * in.channels.stride}}, {in.batch}, {}};
     PerDim<Walk::Axis> taps{};
     for (int d = 0; d < kSpatialDims; ++d) {
       const Slide& slide = window_[d];

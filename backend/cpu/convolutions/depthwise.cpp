@@ -44,7 +44,10 @@ struct Piece {
 class Pieces {
  public:
   Pieces(const Images& in, const Filters& filters, const Window& window)
-      : in_(in), filters_(filters), window_(window), in_a_line_(at::ceil_div(window[2].outputs.count, kPixelsOfAPiece)) {}
+      : in_(in),
+        filters_(filters),
+        window_(window),
+        in_a_line_(at::ceil_div(window[2].outputs.count, kPixelsOfAPiece)) {}
 
   int64_t count() const { return in_.batch.size * window_[0].outputs.count * window_[1].outputs.count * in_a_line_; }
   int64_t work_of_each() const {
@@ -79,8 +82,9 @@ class Pieces {
       while (++end < piece.x.end() && inside_at(end) == inside[2]) {
       }
       list_taps({piece.z, piece.y, x}, inside);
-      visit(PixelRun{in_.start.floats() + piece.image * in_.batch.stride, window_[2].stride * in_.space[2].stride, end - x,
-                     in_.channels.size, taps_.data(), std::ssize(taps_), taps_.empty() ? 0 : std::min(window_[1].stride, inside[1].count), in_.space[1].stride},
+      visit(PixelRun{in_.start.floats() + piece.image * in_.batch.stride, window_[2].stride * in_.space[2].stride,
+                     end - x, in_.channels.size, taps_.data(), std::ssize(taps_),
+                     taps_.empty() ? 0 : std::min(window_[1].stride, inside[1].count), in_.space[1].stride},
             x - piece.x.first);
     }
   }
@@ -142,14 +146,15 @@ void slide(const Sliding& sliding, c10::ArrayRef<Window> windows, PixelsDone don
   const bool is_in_place = sliding.out.has_float_pixels();
   for (const Window& window : windows) {
     const Pieces all(in.images(), sliding.filters, window);
-    for_each_piece(all, at::ceil_div(kWorkOfATask, all.work_of_each()), [&](Pieces& pieces, int64_t, const Piece& piece) {
-      const Block place = pieces.block_in(sliding.out, piece), sums = is_in_place ? place : scratch_piece(channels);
-      pieces.for_each_run(piece, [&](const PixelRun& run, int64_t first) {
-        kernels().sum_over_taps(run, weights, bias, sums.from(first, 0).start.floats(), sums.row_stride);
-      });
-      if (!is_in_place) copy_block(sums, place, piece.x.count, channels);
-      done({piece.first_pixel, piece.x.count}, {0, channels});
-    });
+    for_each_piece(
+        all, at::ceil_div(kWorkOfATask, all.work_of_each()), [&](Pieces& pieces, int64_t, const Piece& piece) {
+          const Block place = pieces.block_in(sliding.out, piece), sums = is_in_place ? place : scratch_piece(channels);
+          pieces.for_each_run(piece, [&](const PixelRun& run, int64_t first) {
+            kernels().sum_over_taps(run, weights, bias, sums.from(first, 0).start.floats(), sums.row_stride);
+          });
+          if (!is_in_place) copy_block(sums, place, piece.x.count, channels);
+          done({piece.first_pixel, piece.x.count}, {0, channels});
+        });
   }
 }
 
@@ -166,7 +171,8 @@ void find_filter_gradient(const Sliding& sliding, const Window& window) {
     const Block place = pieces.block_in(sliding.out, piece), gradient = is_in_place ? place : scratch_piece(channels);
     if (!is_in_place) copy_block(place, gradient, piece.x.count, channels);
     pieces.for_each_run(piece, [&](const PixelRun& run, int64_t first) {
-      kernels().sum_over_pixels(run, gradient.from(first, 0).start.floats(), gradient.row_stride, &sums[task * weights]);
+      kernels().sum_over_pixels(run, gradient.from(first, 0).start.floats(), gradient.row_stride,
+                                &sums[task * weights]);
     });
   });
   const at::Tensor totals = at::from_blob(sums.data(), {std::ssize(sums) / weights, weights}, c10::kFloat).sum(0);

@@ -57,7 +57,10 @@ Images::Images(const at::Tensor& tensor)
 Window gathering_window(const PerDim<Stepping>& steps, const Images& filters, const Images& out) {
   Window window;
   for (int d = 0; d < kSpatialDims; ++d) {
-    window[d] = {{out.space[d].size, 0, 1}, {filters.space[d].size, 0, 1}, -steps[d].padding, steps[d].stride,
+    window[d] = {{out.space[d].size, 0, 1},
+                 {filters.space[d].size, 0, 1},
+                 -steps[d].padding,
+                 steps[d].stride,
                  steps[d].dilation};
   }
   return window;
@@ -104,14 +107,16 @@ PaddedImages::PaddedImages(const Images& original, c10::ArrayRef<Window> windows
 
   const Range across = reach[2];
   const int64_t width = original.space[2].size, pieces = at::ceil_div(width, kPixelsOfAPiece);
-  const Matrices lines{original.start, {original.batch, original.space[0], original.space[1]}, {original.space[2]},
-                       {original.channels}};
+  const Matrices lines{
+      original.start, {original.batch, original.space[0], original.space[1]}, {original.space[2]}, {original.channels}};
   const auto copy_piece = [&](int64_t line, int64_t piece) {
     const int64_t y = reach[1].first + line % reach[1].count;
     const int64_t z = reach[0].first + line / reach[1].count % reach[0].count;
     const int64_t image = line / reach[1].count / reach[0].count;
     const Block pixels(corner + (line * across.count - across.first) * pitch, pitch, 1);
-    const auto clear = [&](Range range) { std::fill_n(pixels.from(range.first, 0).start.floats(), range.count * pitch, 0.F); };
+    const auto clear = [&](Range range) {
+      std::fill_n(pixels.from(range.first, 0).start.floats(), range.count * pitch, 0.F);
+    };
     if (piece == 0) clear({across.first, -across.first});
     if (piece == pieces - 1) clear({width, across.end() - width});
     const Range own = Range::part_of(width, kPixelsOfAPiece, piece);

@@ -14,7 +14,8 @@ struct Filters {
   PerDim<Walk::Axis> taps;
 };
 
-/// The tensors of filters that slide over images: of a convolution, a transposed one, or the gradient of either's input.
+/// The tensors of filters that slide over images: of a convolution, a transposed one, or the gradient of either's
+/// input.
 struct Sliding {
   Images in, out;
   Filters filters;

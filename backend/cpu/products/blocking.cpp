@@ -7,8 +7,6 @@
 namespace braid {
 namespace {
 
-int64_t knob(const char* name, int64_t otherwise) { const char* v = getenv(name); return v ? atol(v) : otherwise; }
-
 // Costs are in vector multiply-adds.
 
 /// A thread that has less than this to do is not worth waking.
@@ -18,15 +16,19 @@ constexpr int64_t kRowsWorthAPacking = 8;
 /// The most rows of a task that packs patches for itself alone. Their sums wait in cache.
 constexpr int64_t kMostTaskRows = 8 * kStripRows;
 /// Each element of the left factor is used at least this often once it has been fetched, where the columns allow.
-#define kFewestColumns knob("K_FC", 128)
+constexpr int64_t kFewestColumns = 128;
 /// Beyond this, a strip of sums would push the patch out of the cache.
 constexpr int64_t kMostColumns = 1024;
 /// A strip of the left factor that is copied has at most this many terms.
 constexpr int64_t kMostPatchDepth = 2048;
+/// A patch shares the cache with the left factor and the result. One that few rows use does so with the next patch too.
+constexpr double kCacheShareOfALastingPatch = 0.375, kCacheShareOfABriefPatch = kCacheShareOfALastingPatch / 2;
+/// Adjacent columns come from memory faster in runs of this many.
+constexpr int64_t kLongRunColumns = 256;
 /// The patches that one thread keeps: 4 MiB.
 constexpr int64_t kMostKeptFloats = 1 << 20;
 /// With this many tasks for each thread, a slow thread holds up the others only briefly.
-#define kTasksThatBalance knob("K_TB", 4)
+constexpr int64_t kTasksThatBalance = 4;
 /// A sum is shared among tasks only if each gets this many terms, which repays adding up their results.
 constexpr int64_t kFewestTermsOfATask = 2048;
 
@@ -44,7 +46,8 @@ double cost_of(const Product& product) {
   const auto rows = static_cast<double>(product.rows()), depth = static_cast<double>(product.depth());
   const auto columns = static_cast<double>(product.columns());
   const auto vectors = static_cast<double>(at::ceil_div(product.columns(), kernels().lanes));
-  double cost = rows * depth * vectors / (product.is_in_pairs() ? 2 : 1) + depth * columns * cost_to_move(product.right);
+  double cost =
+      rows * depth * vectors / (product.is_in_pairs() ? 2 : 1) + depth * columns * cost_to_move(product.right);
   if (!product.reads_left_in_place())
     cost += rows * depth * cost_to_move(product.left) * std::ceil(columns / static_cast<double>(2 * kFewestColumns));
   if (!product.sums_in_place()) cost += rows * columns * cost_to_move(product.out);
@@ -68,28 +71,32 @@ class BlockChooser {
 
   Blocking choose() const {
     const bool has_few_rows = product_.rows() <= kMostTaskRows;
-    const bool is_deep = depth_ >= 2 * kFewestTermsOfATask && depth_ >= 4 * std::max(product_.rows(), product_.columns());
+    const bool is_deep =
+        depth_ >= 2 * kFewestTermsOfATask && depth_ >= 4 * std::max(product_.rows(), product_.columns());
     if (is_deep) return along_depth();
     const bool has_columns_for_all = product_.batch() * at::ceil_div(product_.columns(), kNarrowTask) >= threads_;
-    return has_few_rows && has_columns_for_all && product_.columns() * 2 >= product_.rows() ? along_columns() : along_rows();
+    return has_few_rows && has_columns_for_all && product_.columns() * 2 >= product_.rows() ? along_columns()
+                                                                                            : along_rows();
   }
 
  private:
   /// In vectors of AVX-512, one whole tile.
   static constexpr int64_t kNarrowTask = 64;
 
-  /// A patch shares the cache with the left factor and the result, and with the next patch on its way in.
   static int64_t patch_floats(bool is_used_briefly) {
-    const int64_t brief = knob("K_PB", 3), lasting = knob("K_PL", 6);
-    return processor().second_level_bytes * (is_used_briefly ? brief : lasting) / 16 / static_cast<int64_t>(sizeof(float));
+    const double share = is_used_briefly ? kCacheShareOfABriefPatch : kCacheShareOfALastingPatch;
+    return static_cast<int64_t>(share * static_cast<double>(processor().second_level_bytes) / sizeof(float));
   }
   int64_t patch_depth(int64_t depth, int64_t columns, bool is_used_briefly) const {
     return even_part(depth, std::min(patch_floats(is_used_briefly) / columns, kMostPatchDepth), kLineFloats);
   }
   int64_t columns_up_to(int64_t most) const {
-    return std::min(even_part(product_.columns(), most, kernels().panel_columns), at::round_up(product_.columns(), lanes_));
+    return std::min(even_part(product_.columns(), most, kernels().panel_columns),
+                    at::round_up(product_.columns(), lanes_));
   }
-  int64_t tasks_wanted() const { return threads_ == 1 ? 1 : at::ceil_div(threads_ * kTasksThatBalance, product_.batch()); }
+  int64_t tasks_wanted() const {
+    return threads_ == 1 ? 1 : at::ceil_div(threads_ * kTasksThatBalance, product_.batch());
+  }
 
   /// Many rows use each patch, so every thread may pack all of them.
   Blocking along_rows() const {
@@ -97,23 +104,23 @@ class BlockChooser {
     const int64_t columns = columns_up_to(std::clamp(patch_floats(false) / depth_, fewest, kMostColumns));
     const bool keeps_patches = depth_ * columns <= kMostKeptFloats;
     const int64_t row_parts = at::ceil_div(tasks_wanted(), at::ceil_div(product_.columns(), columns));
-    const int64_t strips = knob("K_ST", 2);
-    const int64_t most_rows = std::min(keeps_patches ? strips * kStripRows : kMostTaskRows, at::ceil_div(product_.rows(), row_parts));
+    const int64_t most_rows =
+        std::min(keeps_patches ? kStripRows : kMostTaskRows, at::ceil_div(product_.rows(), row_parts));
     const int64_t rows = even_part(product_.rows(), most_rows, product_.sums_in_place() ? kTileRows : 4 * kTileRows);
     return {threads_, rows, columns, depth_, patch_depth(depth_, columns, false), keeps_patches};
   }
 
   /// Few rows use each patch, so only one thread packs it.
   Blocking along_columns() const {
-    // Adjacent columns come from memory faster in long runs.
-    const int64_t wide = knob("K_W", 256);
-    const int64_t most = product_.right.columns.run().stride == 1 || !product_.reads_left_in_place() ? wide : std::max(kNarrowTask, patch_floats(true) / depth_);
+    const bool wants_long_runs = product_.right.columns.run().stride == 1 || !product_.reads_left_in_place();
+    const int64_t most = wants_long_runs ? kLongRunColumns : std::max(kNarrowTask, patch_floats(true) / depth_);
     const auto time_with = [&](int64_t columns) {
       const int64_t rounds = at::ceil_div(product_.batch() * at::ceil_div(product_.columns(), columns), threads_);
       // Tiles that are not whole are a little slower.
       return rounds * (columns + (columns % kernels().panel_columns != 0 ? lanes_ / 4 : 0));
     };
-    int64_t best = columns_up_to(std::clamp(at::ceil_div(product_.columns(), tasks_wanted()), kNarrowTask, std::min(most, kMostColumns)));
+    int64_t best = columns_up_to(
+        std::clamp(at::ceil_div(product_.columns(), tasks_wanted()), kNarrowTask, std::min(most, kMostColumns)));
     for (int64_t columns = best - lanes_; columns >= kNarrowTask / 2; columns -= lanes_) {
       constexpr int64_t kWorthATwentieth = 20;
       if (time_with(columns) < time_with(best) - time_with(best) / kWorthATwentieth) best = columns;
@@ -123,9 +130,11 @@ class BlockChooser {
 
   /// A small result with long sums, as a weight's gradient is.
   Blocking along_depth() const {
-    const int64_t rows = even_part(product_.rows(), kMostTaskRows, kTileRows), columns = columns_up_to(2 * kFewestColumns);
+    const int64_t rows = even_part(product_.rows(), kMostTaskRows, kTileRows),
+                  columns = columns_up_to(2 * kFewestColumns);
     const int64_t tasks = at::ceil_div(product_.rows(), rows) * at::ceil_div(product_.columns(), columns);
-    const int64_t parts = std::min(at::round_up(at::ceil_div(tasks_wanted(), tasks), threads_), depth_ / kFewestTermsOfATask);
+    const int64_t parts =
+        std::min(at::round_up(at::ceil_div(tasks_wanted(), tasks), threads_), depth_ / kFewestTermsOfATask);
     const int64_t depth = at::round_up(at::ceil_div(depth_, tasks >= tasks_wanted() ? 1 : parts), kLineFloats);
     return {threads_, rows, columns, depth, patch_depth(depth, std::max(columns, kFewestColumns), true), false};
   }
@@ -138,8 +147,6 @@ class BlockChooser {
 }  // namespace
 
 bool is_cheaper_transposed(const Product& product) {
-  const int64_t force = knob("K_T", -1);
-  if (force >= 0) return force;
   return product.depth() > 0 && cost_of(product.transposed()) < cost_of(product);
 }
 

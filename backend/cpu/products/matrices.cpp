@@ -15,8 +15,8 @@ void for_each_block(const Matrices& matrices, int64_t index, Range row_range, Ra
   const Elements matrix = matrices.matrix(index);
   matrices.rows.for_each_run(row_range, [&](Range rows, int64_t row_offset) {
     matrices.columns.for_each_run(column_range, [&](Range columns, int64_t column_offset) {
-      visit(Block(matrix + (row_offset + column_offset), matrices.rows.run().stride, matrices.columns.run().stride), rows,
-            columns);
+      visit(Block(matrix + (row_offset + column_offset), matrices.rows.run().stride, matrices.columns.run().stride),
+            rows, columns);
     });
   });
 }

@@ -61,9 +61,10 @@ void pack_in_pairs(const Product& product, const Patch& patch, float* packed) {
 void pack(const Product& product, const Patch& patch, float* packed) {
   if (product.is_in_pairs()) return pack_in_pairs(product, patch, packed);
   const Matrices& right = product.right;
-  if (!right.start.is_narrow && right.rows.is_one_run() && right.columns.is_one_run() && right.columns.run().stride == 1) {
-    return kernels().pack_rows(first_element_of(right, patch).floats(), right.rows.run().stride, packed, patch.terms.count,
-                               patch.columns.count);
+  if (!right.start.is_narrow && right.rows.is_one_run() && right.columns.is_one_run() &&
+      right.columns.run().stride == 1) {
+    return kernels().pack_rows(first_element_of(right, patch).floats(), right.rows.run().stride, packed,
+                               patch.terms.count, patch.columns.count);
   }
   const bool has_wide_rows = right.columns.run().stride == 1 && patch.columns.count > kernels().panel_columns;
   const int64_t band_rows = has_wide_rows ? kBandRows : patch.terms.count;
@@ -91,7 +92,8 @@ Lookahead fetching_of(const Product& product, const Patch& patch, const Patch& m
                   .run_stride = between.stride * first.width()};
   const bool is_aligned = (reinterpret_cast<uintptr_t>(ahead.run) | ahead.run_stride) % kLineBytes == 0;
   if (!is_aligned) ahead.run_bytes += kLineBytes;
-  const int64_t fetches = at::ceil_div(rows, kTileRows) * at::ceil_div(meanwhile.columns.count, kernels().panel_columns) *
+  const int64_t fetches = at::ceil_div(rows, kTileRows) *
+                          at::ceil_div(meanwhile.columns.count, kernels().panel_columns) *
                           at::ceil_div(words_of(product, meanwhile.terms.count), Lookahead::kTermsBetweenFetches);
   const int64_t lines = ahead.runs * at::ceil_div(ahead.run_bytes, kLineBytes);
   ahead.lines_at_once = std::min(at::ceil_div(lines, fetches), kMostLinesAtOnce);

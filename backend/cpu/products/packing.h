@@ -11,7 +11,9 @@ struct Patch {
 };
 
 /// The words that hold so many terms.
-inline int64_t words_of(const Product& product, int64_t terms) { return product.is_in_pairs() ? (terms + 1) / 2 : terms; }
+inline int64_t words_of(const Product& product, int64_t terms) {
+  return product.is_in_pairs() ? (terms + 1) / 2 : terms;
+}
 
 /// `packed` needs room for the patch as floats, with its columns rounded up to whole vectors.
 void pack(const Product& product, const Patch& patch, float* packed);

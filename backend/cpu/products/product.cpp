@@ -48,7 +48,8 @@ class Tasks {
 
   Task operator[](int64_t number) const {
     const int64_t block = number / row_parts_;
-    return {block / column_parts_ % product_.batch(), Range::part_of(product_.rows(), blocking_.rows, number % row_parts_),
+    return {block / column_parts_ % product_.batch(),
+            Range::part_of(product_.rows(), blocking_.rows, number % row_parts_),
             Range::part_of(product_.columns(), blocking_.columns, block % column_parts_),
             Range::part_of(product_.depth(), blocking_.depth, number / in_a_layer())};
   }
@@ -84,8 +85,9 @@ class Worker {
       if (patch.terms.count > 0) {
         if (!has_patches) pack(product_, patch, packed);
         list_term_offsets(patch.terms);
-        const std::optional<Patch> next = k + 1 < patches ? (has_patches ? std::nullopt : std::optional(patch_of(task, k + 1)))
-                                                          : first_patch_after(number);
+        const std::optional<Patch> next = k + 1 < patches
+                                              ? (has_patches ? std::nullopt : std::optional(patch_of(task, k + 1)))
+                                              : first_patch_after(number);
         ahead_ = next ? fetching_of(product_, *next, patch, task.rows.count) : Lookahead();
       }
       for (int64_t row = 0; row < task.rows.count; row += kStripRows) {
@@ -124,7 +126,8 @@ class Worker {
   void list_term_offsets(Range terms) {
     if (listed_terms_ == terms) return;
     listed_terms_ = terms;
-    if (is_left_in_place_ && !is_in_pairs_) return product_.left.columns.list_offsets(terms, sizeof(float), term_offsets_);
+    if (is_left_in_place_ && !is_in_pairs_)
+      return product_.left.columns.list_offsets(terms, sizeof(float), term_offsets_);
     const Range words{is_left_in_place_ ? terms.first / 2 : 0, words_of(product_, terms.count)};
     Walk{{words.end(), 1}}.list_offsets(words, sizeof(float), term_offsets_);
   }
@@ -140,7 +143,8 @@ class Worker {
 
   const char* copy_rows(const Patch& patch, Range rows) {
     const int64_t row_words = spread_row(words_of(product_, patch.terms.count));
-    const Block strip({workspace_.strip.at_least(kStripRows * row_words), is_in_pairs_}, row_words * (is_in_pairs_ ? 2 : 1), 1);
+    const Block strip({workspace_.strip.at_least(kStripRows * row_words), is_in_pairs_},
+                      row_words * (is_in_pairs_ ? 2 : 1), 1);
     product_.left.read(patch.index_in_batch, rows, patch.terms, strip);
     for (int64_t row = 0; is_in_pairs_ && patch.terms.count % 2 != 0 && row < rows.count; ++row)
       std::fill_n(strip.from(row, patch.terms.count).start.data, sizeof(Bfloat16), 0);
@@ -152,8 +156,8 @@ class Worker {
   void multiply_strip(const Patch& patch, const float* packed, Range rows, Destination sums, bool adds) {
     const char* const left = is_left_in_place_ ? find_rows(patch, rows) : copy_rows(patch, rows);
     const VectorKernels::Multiply multiply = is_in_pairs_ ? kernels().multiply_pairs : kernels().multiply;
-    multiply({left, row_offsets_.data(), term_offsets_}, packed, sums, rows.count, words_of(product_, patch.terms.count),
-             patch.columns.count, adds, ahead_);
+    multiply({left, row_offsets_.data(), term_offsets_}, packed, sums, rows.count,
+             words_of(product_, patch.terms.count), patch.columns.count, adds, ahead_);
   }
 
   const Product& product_;
@@ -177,12 +181,14 @@ void run_whole_sums(const Product& product, const Blocking& blocking, const Task
   TaskQueue::run(tasks.count(), blocking.threads, [&](const auto& next) {
     Worker worker(product, blocking, tasks);
     const int64_t row_stride = is_in_place ? product.out.rows.run().stride : spread_row(blocking.columns);
-    float* const scratch = is_in_place ? nullptr : Workspace::of_this_thread().sums.at_least(blocking.rows * row_stride);
+    float* const scratch =
+        is_in_place ? nullptr : Workspace::of_this_thread().sums.at_least(blocking.rows * row_stride);
     while (const std::optional<int64_t> number = next()) {
       const Task task = tasks[*number];
       Destination sums{scratch, row_stride, 1};
       if (is_in_place)
-        sums.data = product.out.matrix(task.index_in_batch).floats() + task.rows.first * row_stride + task.columns.first;
+        sums.data =
+            product.out.matrix(task.index_in_batch).floats() + task.rows.first * row_stride + task.columns.first;
       worker.run(*number, sums, [&](Range rows, Destination strip) {
         if (!is_in_place) product.out.write(task.index_in_batch, rows, task.columns, Block(strip));
         done(task.index_in_batch, rows, task.columns);
@@ -196,10 +202,13 @@ void run_partial_sums(const Product& product, const Blocking& blocking, const Ta
   Scratch<float> memory;
   const int64_t task_floats = blocking.rows * blocking.columns;
   float* const partials = memory.at_least(tasks.count() * task_floats);
-  const auto sums_of = [&](int64_t number) { return Destination{partials + number * task_floats, blocking.columns, 1}; };
+  const auto sums_of = [&](int64_t number) {
+    return Destination{partials + number * task_floats, blocking.columns, 1};
+  };
   TaskQueue::run(tasks.count(), blocking.threads, [&](const auto& next) {
     Worker worker(product, blocking, tasks);
-    while (const std::optional<int64_t> number = next()) worker.run(*number, sums_of(*number), [](Range, Destination) {});
+    while (const std::optional<int64_t> number = next())
+      worker.run(*number, sums_of(*number), [](Range, Destination) {});
   });
   share_out(tasks.in_a_layer(), 1, [&](int64_t begin, int64_t end) {
     for (int64_t number = begin; number < end; ++number) {
@@ -227,7 +236,8 @@ void multiply_as_given(const Product& product, PartDone done) {
 
 void multiply(const Product& product, PartDone done) {
   if (!is_cheaper_transposed(product)) return multiply_as_given(product, done);
-  multiply_as_given(product.transposed(), [&](int64_t index, Range columns, Range rows) { done(index, rows, columns); });
+  multiply_as_given(product.transposed(),
+                    [&](int64_t index, Range columns, Range rows) { done(index, rows, columns); });
 }
 
 }  // namespace braid

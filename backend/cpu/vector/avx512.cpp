@@ -28,8 +28,9 @@ void store(float* to, Floats values) { _mm512_storeu_ps(to, values); }
 void store(float* to, Floats values, Mask mask) { _mm512_mask_storeu_ps(to, mask, values); }
 Ints lane_numbers() { return Ints{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}; }
 Words every_other(Words a, Words b, int first) {
-  return reinterpret_cast<Words>(_mm512_permutex2var_epi32(
-      reinterpret_cast<__m512i>(a), reinterpret_cast<__m512i>(2 * lane_numbers() + first), reinterpret_cast<__m512i>(b)));
+  return reinterpret_cast<Words>(_mm512_permutex2var_epi32(reinterpret_cast<__m512i>(a),
+                                                           reinterpret_cast<__m512i>(2 * lane_numbers() + first),
+                                                           reinterpret_cast<__m512i>(b)));
 }
 __m128i lowest_bytes(Ints small) { return _mm512_cvtepi32_epi8(reinterpret_cast<__m512i>(small)); }
 

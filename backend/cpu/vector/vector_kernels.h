@@ -2,8 +2,9 @@
 
 #include <cstdint>
 
-/// The innermost loops of products, convolutions, attention and dropout, compiled once for each instruction set. They include no
-/// other library: an inline function that was compiled for AVX-512 here could stand in for everyone's at link time.
+/// The innermost loops of products, convolutions, attention and dropout, compiled once for each instruction set. They
+/// include no other library: an inline function that was compiled for AVX-512 here could stand in for everyone's at
+/// link time.
 namespace braid {
 
 constexpr int64_t kLineBytes = 64, kLineFloats = 16;
@@ -52,7 +53,8 @@ struct Lookahead {
   int64_t bytes_done = 0;
 };
 
-/// One weight of a depthwise filter: where the channels that it meets start, from a pixel's place, and where its own do.
+/// One weight of a depthwise filter: where the channels that it meets start, from a pixel's place, and where its own
+/// do.
 struct Tap {
   int64_t input, weight;
 };
@@ -63,7 +65,8 @@ struct PixelRun {
   int64_t input_step, pixels, channels;
   const Tap* taps;
   int64_t tap_count;
-  /// The lines of the input, up to the last tap's, that the line of pixels above did not read, and how far apart they are.
+  /// The lines of the input, up to the last tap's, that the line of pixels above did not read, and how far apart they
+  /// are.
   int64_t fresh_lines, line_stride;
 };
 

@@ -48,7 +48,8 @@ class CpuKernel final : public Executable {
                                          splits, partials);
     };
     const int64_t items = source_.items.in(launch.values);
-    const int64_t threads = threads_for(source_.points.in(launch.values) * compute_per_point_, costs_.compute_per_thread);
+    const int64_t threads =
+        threads_for(source_.points.in(launch.values) * compute_per_point_, costs_.compute_per_thread);
     if (threads == 1) return call(0, items, 0, 1, nullptr);
     const bool has_few_items = items < costs_.fewest_items_per_thread * threads;
     const int64_t splits = has_few_items ? std::min(threads, source_.max_splits.in(launch.values)) : 1;
@@ -99,7 +100,8 @@ std::vector<std::string> compiler_flags() {
   std::vector<std::string> flags{
       "-O2", "-fno-tree-vectorize", "-fno-math-errno", "-fno-trapping-math", "-fno-exceptions", "-lm", "-lmvec"};
   if (instruction_set() >= InstructionSet::Avx2) flags.insert(flags.end(), {"-march=haswell"});
-  if (instruction_set() == InstructionSet::Avx512) flags.insert(flags.end(), {"-march=skylake-avx512", "-mprefer-vector-width=512"});
+  if (instruction_set() == InstructionSet::Avx512)
+    flags.insert(flags.end(), {"-march=skylake-avx512", "-mprefer-vector-width=512"});
   return flags;
 }
 

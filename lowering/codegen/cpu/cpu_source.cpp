@@ -68,7 +68,8 @@ class CpuWriter {
     // A constant gets a parameter that nothing shares, and this is the first.
     const Sym length = axes_.length.hint();
     out_.line("const Index length = ", schedule_.takes_any_length ? out_.parameter(length) : out_.size(axes_.length),
-              ", tiles = ", schedule_.has_one_tile ? "1" : c10::str("(length + ", schedule_.tile - 1, ") / ", schedule_.tile), ";");
+              ", tiles = ",
+              schedule_.has_one_tile ? "1" : c10::str("(length + ", schedule_.tile - 1, ") / ", schedule_.tile), ";");
     if (kernel_.reduces())
       out_.line("const Index chunks = ", out_.size(count(axes_.reduced)), axes_.in_rows ? " * tiles;" : ";");
     if (schedule_.can_split)

@@ -177,7 +177,8 @@ struct Groups {
     op.set_domain(split(op.view(input), 1).sizes);
     within = op.axes_except({0, 1});
     pixels = op.axes_except({0, 1, 2});
-    goes_by_channel = op.costs().operators.doubles_are_cheap && type == DType::Float && op.view(input).strides[1].is(1) &&
+    goes_by_channel = op.costs().operators.doubles_are_cheap && type == DType::Float &&
+                      op.view(input).strides[1].is(1) &&
                       op.count(pixels).hint() >= op.costs().operators.fewest_pixels_by_channel;
   }
   View split(View view, int64_t dim) const {
@@ -210,7 +211,9 @@ struct Groups {
 
   Term through_normalizing(Term grad, Term normal) const {
     if (!goes_by_channel) return through_normalization(op, grad, normal, within);
-    const auto mean_of = [&](Term x) { return keep(mean_of_members(sum(op, x, pixels)) / op.size(op.count(pixels), type)); };
+    const auto mean_of = [&](Term x) {
+      return keep(mean_of_members(sum(op, x, pixels)) / op.size(op.count(pixels), type));
+    };
     const Term along_mean = mean_of(grad);
     return grad - along_mean - normal * mean_of(grad * normal);
   }

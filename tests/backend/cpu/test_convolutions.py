@@ -1,0 +1,107 @@
+"""Braid's own convolutions, one at a time."""
+
+import random
+from functools import partial
+
+import pytest
+import torch
+import torch.nn.functional as F
+from support.compare import to_host
+from support.counters import counting
+from support.device import DEVICE
+from support.own_kernels import (
+    BFLOAT16,
+    NEEDS_OWN_KERNELS,
+    assert_errors_at_most_twice_eagers,
+    normal_numbers,
+    own_calls,
+    whole_numbers,
+    with_gradients,
+)
+
+pytestmark = NEEDS_OWN_KERNELS
+
+
+def random_convolution(choose, dims, is_transposed, is_depthwise):
+    """Returns the function and its inputs."""
+    groups = choose.randint(2, 40) if is_depthwise else choose.choice([1, 1, 2, 3])
+    channels, filters = (
+        (1, choose.choice([1, 1, 2])) if is_depthwise else (choose.randint(1, 20), choose.randint(1, 40))
+    )
+    taps, stride, dilation = ([choose.randint(1, most) for _ in range(dims)] for most in (5 - dims // 3 * 2, 3, 2))
+    reach = [dilation[d] * (taps[d] - 1) for d in range(dims)]
+    options = {
+        "stride": stride,
+        "padding": [choose.randint(0, size) for size in reach],
+        "dilation": dilation,
+        "groups": groups,
+    }
+    image = [size + choose.randint(1, (300, 30, 7)[dims - 1]) for size in reach]
+    weight = (groups * filters, channels, *taps)
+    if is_transposed:
+        options["output_padding"] = [choose.randrange(step) for step in stride]
+        weight = (groups * channels, filters, *taps)
+    sizes = [(choose.randint(1, 3), groups * channels, *image), weight] + [(groups * filters,)] * choose.randint(0, 1)
+    function = getattr(F, f"conv_transpose{dims}d" if is_transposed else f"conv{dims}d")
+    return partial(function, **options), [whole_numbers(*size, most=2) for size in sizes]
+
+
+def in_another_layout(choose, images):
+    last = images.movedim(1, -1).contiguous().movedim(-1, 1)
+    return choose.choice([images, last, torch.stack([images, images * torch.nan], -1)[..., 0]])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, BFLOAT16])
+@pytest.mark.parametrize("is_depthwise", [False, True])
+@pytest.mark.parametrize("is_transposed", [False, True])
+@pytest.mark.parametrize("dims", [1, 2, 3])
+def test_random_convolutions_and_their_gradients(dims, is_transposed, is_depthwise, dtype, threads):
+    choose = random.Random(f"{dims} {is_transposed} {is_depthwise} {dtype} {torch.get_num_threads()}")
+    for _ in range(5):
+        function, inputs = random_convolution(choose, dims, is_transposed, is_depthwise)
+        # In float64, since eager's own kernels crash on some of these layouts.
+        result, gradients = with_gradients(function)(*(tensor.double() for tensor in inputs))
+        inputs = [tensor.to(DEVICE, dtype) for tensor in inputs]
+        inputs[0] = in_another_layout(choose, inputs[0])
+        with_gradients(function)(*inputs)
+        with counting() as counts:
+            our_result, our_gradients = with_gradients(function)(*inputs)
+        assert counts["cpu_kernel_calls"] == 2
+        for ours, exact in zip((our_result, *our_gradients), (result, *gradients), strict=True):
+            assert torch.equal(to_host(ours), exact.to(dtype)), (function, [tensor.shape for tensor in inputs])
+
+
+@pytest.mark.parametrize("image", [(33,), (700,), (7, 7), (23, 31)])
+def test_pointwise_convolutions(image, threads):
+    convolve = getattr(F, f"conv{len(image)}d")
+    for batch, channels, filters in [(1, 1, 5), (2, 450, 1), (3, 70, 200)]:
+        inputs = whole_numbers(batch, channels, *image), whole_numbers(filters, channels, *[1] * len(image))
+        assert own_calls(convolve, *inputs) == 1
+        assert own_calls(convolve, *inputs, whole_numbers(filters)) == 1
+
+
+def test_many_channels_on_few_pixels(threads):
+    inputs = whole_numbers(1, 512, 7, 7), whole_numbers(200, 512, 3, 3)
+    assert own_calls(with_gradients(partial(F.conv2d, padding=1)), *inputs) == 2
+
+
+@pytest.mark.parametrize(("taps", "groups"), [(1, 1), (3, 1), (3, 40)])
+@pytest.mark.parametrize("size", [14, 33])
+def test_a_nan_pixel_spreads_no_further_than_the_filter(taps, groups, size):
+    images = whole_numbers(2, 40, size, size)
+    images[0, 39, -1, -1] = images[1, 0, 3, 0] = torch.nan
+    weight = whole_numbers(40, 40 // groups, taps, taps)
+    assert own_calls(lambda x, w: F.conv2d(x, w, padding=taps // 2, groups=groups), images, weight) == 1
+
+
+@pytest.mark.parametrize("mean", [0, 1])
+@pytest.mark.parametrize(
+    ("images", "weight"),
+    [((1, 512, 9, 9), (64, 512, 1, 1)), ((4, 64, 28, 28), (48, 64, 3, 3)), ((4, 32, 56, 56), (32, 1, 5, 5))],
+)
+def test_errors_are_at_most_twice_eagers(images, weight, mean):
+    function = with_gradients(partial(F.conv2d, groups=images[1] // weight[1]), normal_numbers)
+    counts = assert_errors_at_most_twice_eagers(
+        function, normal_numbers(*images) + mean, normal_numbers(*weight) + mean
+    )
+    assert counts["cpu_kernel_calls"] == 2
