@@ -12,10 +12,11 @@ const c10::IValue& argument_named(const Call& call, const char* name) {
   return call.arguments[call.op->schema().argumentIndexWithName(name).value()].constant;
 }
 
-/// The factors are the last two tensors.
+/// The factors are the last two tensors, apart from `out`.
 double multiplications_of_matrices(const Call& call) {
-  const Layout& right = call.operands.back();
-  return elements_in(call.operands.end()[-2]) * (right.sizes.size() > 1 ? size_of(right, right.sizes.size() - 1) : 1);
+  const auto end = call.operands.end() - (call.is_written.back() ? 1 : 0);
+  const Layout& right = end[-1];
+  return elements_in(end[-2]) * (right.sizes.size() > 1 ? size_of(right, right.sizes.size() - 1) : 1);
 }
 
 double multiplications_of_convolution(const Call& call, const Layout& input, const Layout& weight,
@@ -39,8 +40,9 @@ double multiplications_of(const Call& call) {
       "aten::mv", "aten::addmv", "aten::dot",   "aten::_addmm_activation"};
   const std::string& name = call.op->schema().name();
   const std::vector<Layout>& tensors = call.operands;
-  if (tensors.size() < 2 || call.writes) return 0;
-  if (matrix_products.contains(name)) return multiplications_of_matrices(call);
+  if (tensors.size() < (call.writes ? 3 : 2)) return 0;
+  if (matrix_products.contains(name.ends_with('_') ? name.substr(0, name.size() - 1) : name)) return multiplications_of_matrices(call);
+  if (call.writes) return 0;
   if (name == "aten::convolution" || name == "aten::_convolution")
     return multiplications_of_convolution(call, tensors[0], tensors[1], call.results[0]);
   if (name == "aten::convolution_backward") {

@@ -18,6 +18,7 @@ bool suits_convolution(const std::vector<Operand>& operands, c10::function_ref<i
 bool run_convolution(c10::ArrayRef<c10::IValue> arguments, Frame& frame) {
   enum Argument : uint8_t { kInput, kWeight, kBias, kSettings };
   const Convolution convolution(arguments[kWeight].toTensor(), arguments.slice(kSettings));
+  if (convolution.is_transposed() && convolution.scatters_slowly()) return false;
   const at::Tensor output = frame.result(0);
   const Epilogue epilogue = convolution.finishes_pixels_in_order() ? frame.take_epilogue() : Epilogue();
   convolution.run(arguments[kInput].toTensor(), arguments[kBias].toOptional<at::Tensor>().value_or(at::Tensor()),
@@ -31,6 +32,7 @@ bool run_convolution_backward(c10::ArrayRef<c10::IValue> arguments, Frame& frame
   enum Argument : uint8_t { kOutputGradient, kInput, kWeight, kBiasSizes, kSettings };
   enum Result : uint8_t { kOfInput, kOfWeight, kOfBias };
   const Convolution convolution(arguments[kWeight].toTensor(), arguments.slice(kSettings));
+  if (frame.wants(kOfInput) && !convolution.is_transposed() && convolution.scatters_slowly()) return false;
   const at::Tensor& incoming = arguments[kOutputGradient].toTensor();
   if (frame.wants(kOfWeight))
     convolution.find_weight_gradient(incoming, arguments[kInput].toTensor(), frame.result(kOfWeight));

@@ -5,7 +5,7 @@ namespace braid {
 namespace {
 
 /// Below these, for one matrix of a batch, ATen is as fast or faster.
-constexpr int64_t kShortestSide = 2, kFewestResults = 256, kFewestMultiplications = 16'384;
+constexpr int64_t kFewestResults = 256, kFewestMultiplications = 16'384;
 /// On Intel's processors, a float32 result that is wider than this both ways repays MKL's packing.
 constexpr int64_t kWidestOnIntel = 128;
 
@@ -17,7 +17,7 @@ bool suits_product(const std::vector<Operand>& operands, c10::function_ref<int64
   const bool has_better_library = left.dtype == c10::kBFloat16
                                       ? processor().has_amx
                                       : processor().is_intel && std::min(rows, columns) > kWidestOnIntel;
-  return !has_better_library && std::min(rows, columns) >= kShortestSide && rows * columns >= kFewestResults &&
+  return !has_better_library && rows * columns >= kFewestResults &&
          rows * columns * depth >= kFewestMultiplications;
 }
 

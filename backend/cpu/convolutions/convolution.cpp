@@ -26,6 +26,13 @@ bool Convolution::finishes_pixels_in_order() const {
   return !is_transposed_ || std::ranges::all_of(steps_, [](const Stepping& step) { return step.stride == 1; });
 }
 
+bool Convolution::scatters_slowly() const {
+  constexpr int64_t kFewChannels = 3, kManyWindows = 16;
+  const int64_t windows = steps_[0].stride * steps_[1].stride * steps_[2].stride;
+  const int64_t taps = weight_.numel() / weight_.size(0) / weight_.size(1);
+  return groups_ == 1 && weight_.size(1) <= kFewChannels && std::min(windows, taps) >= kManyWindows;
+}
+
 bool Convolution::is_depthwise() const {
   return weight_.size(0) == groups_ && weight_.size(1) == 1 && groups_ >= kFewestDepthwiseChannels;
 }

@@ -15,6 +15,9 @@ class Convolution {
 
   /// Whether `run` tells of the output's pixels by their numbers in the whole of it.
   bool finishes_pixels_in_order() const;
+  bool is_transposed() const { return is_transposed_; }
+  /// Whether scattering would take many products with hardly any columns, as an inverse Fourier transform of sound does.
+  bool scatters_slowly() const;
   /// The bias may be undefined.
   void run(const at::Tensor& input, const at::Tensor& bias, const at::Tensor& output, PixelsDone done) const;
   void find_input_gradient(const at::Tensor& output_gradient, const at::Tensor& gradient) const;

@@ -64,12 +64,20 @@ class Unfolding {
   bool has_taps_inside_;
 };
 
+/// Where each channel of the input makes no more than this many by itself, the lanes run along the pixels.
+constexpr int64_t kMostChannelsByPlane = 4;
+
+Arrangement arrangement_for(const Filters& filters, const Window& window) {
+  const bool has_few_channels = filters.in_channels.size == 1 && filters.out_channels.size <= kMostChannelsByPlane;
+  return has_few_channels && window[2].stride == 1 ? Arrangement::ByPlane : Arrangement::ByPixel;
+}
+
 /// A pointwise convolution is a plain product, which takes its factors in any layout.
 class Input {
  public:
   Input(const Sliding& sliding, c10::ArrayRef<Window> windows) : given_(sliding.in) {
     const bool is_pointwise = std::ranges::all_of(sliding.filters.taps, [](Walk::Axis taps) { return taps.size == 1; });
-    if (!is_pointwise || PaddedImages::need_a_border(given_, windows)) padded_.emplace(given_, windows);
+    if (!is_pointwise || PaddedImages::need_a_border(given_, windows)) padded_.emplace(given_, windows, arrangement_for(sliding.filters, windows[0]));
   }
   const Images& images() const { return padded_ ? padded_->images() : given_; }
 

@@ -88,9 +88,13 @@ bool PaddedImages::need_a_border(const Images& original, c10::ArrayRef<Window> w
   return false;
 }
 
-PaddedImages::PaddedImages(const Images& original, c10::ArrayRef<Window> windows) : images_(original) {
-  if (original.has_float_pixels() && !need_a_border(original, windows)) return;
-  const int64_t channels = original.channels.size;
+PaddedImages::PaddedImages(const Images& original, c10::ArrayRef<Window> windows, Arrangement arrangement) : images_(original) {
+  const bool in_planes = arrangement == Arrangement::ByPlane;
+  const bool is_arranged = in_planes ? !original.start.is_narrow && original.space[2].stride == 1 : original.has_float_pixels();
+  if (is_arranged && !need_a_border(original, windows)) return;
+  // Each plane is copied as an image with one channel.
+  const Walk::Axis planes = in_planes ? original.channels : Walk::Axis{1, 0};
+  const int64_t channels = original.channels.size / planes.size, images = original.batch.size * planes.size;
   const int64_t pitch = channels + (channels % kCrowdingChannels == 0 ? kLineFloats : 0);
   PerDim<Range> reach{};
   int64_t floats = pitch, origin = 0;
@@ -99,21 +103,21 @@ PaddedImages::PaddedImages(const Images& original, c10::ArrayRef<Window> windows
     images_.space[d].stride = floats;
     origin -= reach[d].first * floats;
   }
-  images_.batch.stride = floats;
-  images_.channels.stride = 1;
-  memory_ = target().allocate(original.batch.size * floats * static_cast<int64_t>(sizeof(float)));
+  images_.batch.stride = planes.size * floats;
+  images_.channels.stride = in_planes ? floats : 1;
+  memory_ = target().allocate(images * floats * static_cast<int64_t>(sizeof(float)));
   const Elements corner(memory_.mutable_data(), /*narrow=*/false);
   images_.start = corner + origin;
 
   const Range across = reach[2];
   const int64_t width = original.space[2].size, pieces = at::ceil_div(width, kPixelsOfAPiece);
   const Matrices lines{
-      original.start, {original.batch, original.space[0], original.space[1]}, {original.space[2]}, {original.channels}};
+      original.start, {original.batch, planes, original.space[0], original.space[1]}, {original.space[2]}, {{channels, original.channels.stride}}};
   const auto copy_piece = [&](int64_t line, int64_t piece) {
     const int64_t y = reach[1].first + line % reach[1].count;
     const int64_t z = reach[0].first + line / reach[1].count % reach[0].count;
     const int64_t image = line / reach[1].count / reach[0].count;
-    const Block pixels(corner + (line * across.count - across.first) * pitch, pitch, 1);
+    const Block pixels(corner + (line * across.count - across.first) * pitch, pitch, channels > 1 ? 1 : 0);
     const auto clear = [&](Range range) {
       std::fill_n(pixels.from(range.first, 0).start.floats(), range.count * pitch, 0.F);
     };
@@ -125,7 +129,7 @@ PaddedImages::PaddedImages(const Images& original, c10::ArrayRef<Window> windows
     lines.read((image * depth + z) * height + y, own, {0, channels}, pixels.from(own.first, 0));
   };
   const int64_t grain = at::ceil_div(kFloatsOfAThread, std::min(width, kPixelsOfAPiece) * channels);
-  share_out(original.batch.size * reach[0].count * reach[1].count * pieces, grain, [&](int64_t begin, int64_t end) {
+  share_out(images * reach[0].count * reach[1].count * pieces, grain, [&](int64_t begin, int64_t end) {
     for (int64_t k = begin; k < end; ++k) copy_piece(k / pieces, k % pieces);
   });
 }

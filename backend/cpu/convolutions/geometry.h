@@ -55,11 +55,13 @@ Window gathering_window(const PerDim<Stepping>& steps, const Images& filters, co
 /// the taps, or none. So no input is spread out with zeros.
 std::vector<Window> scattering_windows(const PerDim<Stepping>& steps, const Images& filters, const Images& out);
 
-/// Images with float pixels, and with a border of zeros as far as these windows reach. It copies them if it must.
+enum class Arrangement : bool { ByPixel, ByPlane };
+
+/// Float32 images with adjacent channels or adjacent pixels, and with a border of zeros as far as these windows reach. It copies them if it must.
 class PaddedImages {
  public:
   /// The sizes stay those of the original, so the border lies at negative positions and past the end.
-  PaddedImages(const Images& original, c10::ArrayRef<Window> windows);
+  PaddedImages(const Images& original, c10::ArrayRef<Window> windows, Arrangement arrangement = Arrangement::ByPixel);
   static bool need_a_border(const Images& original, c10::ArrayRef<Window> windows);
 
   const Images& images() const { return images_; }

@@ -146,9 +146,7 @@ class BlockChooser {
 
 }  // namespace
 
-bool is_cheaper_transposed(const Product& product) {
-  return product.depth() > 0 && cost_of(product.transposed()) < cost_of(product);
-}
+bool is_cheaper(const Product& form, const Product& other) { return form.depth() > 0 && cost_of(form) < cost_of(other); }
 
 Blocking choose_blocking(const Product& product) { return BlockChooser(product).choose(); }
 

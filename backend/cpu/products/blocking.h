@@ -18,7 +18,8 @@ struct Blocking {
   bool keeps_patches;
 };
 
-bool is_cheaper_transposed(const Product& product);
+/// Compares two forms of one product.
+bool is_cheaper(const Product& form, const Product& other);
 Blocking choose_blocking(const Product& product);
 
 }  // namespace braid

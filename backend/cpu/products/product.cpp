@@ -5,6 +5,7 @@
 #include <array>
 
 #include "backend/cpu/products/blocking.h"
+#include "backend/cpu/products/few_rows.h"
 #include "backend/cpu/products/packing.h"
 #include "backend/cpu/products/scratch.h"
 #include "lowering/codegen/cpu/threads.h"
@@ -155,15 +156,18 @@ class Worker {
 
   void multiply_strip(const Patch& patch, const float* packed, Range rows, Destination sums, bool adds) {
     const char* const left = is_left_in_place_ ? find_rows(patch, rows) : copy_rows(patch, rows);
+    // Scratch memory has room for whole vectors, which are faster to store.
+    const int64_t columns = are_sums_in_place_ ? patch.columns.count : at::round_up(patch.columns.count, kernels().lanes);
     const VectorKernels::Multiply multiply = is_in_pairs_ ? kernels().multiply_pairs : kernels().multiply;
     multiply({left, row_offsets_.data(), term_offsets_}, packed, sums, rows.count,
-             words_of(product_, patch.terms.count), patch.columns.count, adds, ahead_);
+             words_of(product_, patch.terms.count), columns, adds, ahead_);
   }
 
   const Product& product_;
   const Blocking& blocking_;
   const Tasks& tasks_;
   const bool is_in_pairs_ = product_.is_in_pairs(), is_left_in_place_ = product_.reads_left_in_place();
+  const bool are_sums_in_place_ = product_.sums_in_place();
   Workspace& workspace_ = Workspace::of_this_thread();
   const int64_t patch_floats_;
   float* const patches_;
@@ -225,7 +229,7 @@ void run_partial_sums(const Product& product, const Blocking& blocking, const Ta
   });
 }
 
-void multiply_as_given(const Product& product, PartDone done) {
+void multiply_in_patches(const Product& product, PartDone done) {
   const Blocking blocking = choose_blocking(product);
   const Tasks tasks(product, blocking);
   if (tasks.count() > tasks.in_a_layer()) return run_partial_sums(product, blocking, tasks, done);
@@ -235,9 +239,12 @@ void multiply_as_given(const Product& product, PartDone done) {
 }  // namespace
 
 void multiply(const Product& product, PartDone done) {
-  if (!is_cheaper_transposed(product)) return multiply_as_given(product, done);
-  multiply_as_given(product.transposed(),
-                    [&](int64_t index, Range columns, Range rows) { done(index, rows, columns); });
+  if (has_few_rows(product)) return multiply_few_rows(product, done);
+  const Product transposed = product.transposed();
+  const auto done_transposed = [&](int64_t index, Range columns, Range rows) { done(index, rows, columns); };
+  if (has_few_rows(transposed)) return multiply_few_rows(transposed, done_transposed);
+  if (is_cheaper(transposed, product)) return multiply_in_patches(transposed, done_transposed);
+  multiply_in_patches(product, done);
 }
 
 }  // namespace braid

@@ -21,6 +21,10 @@ Floats load(const float* from) { return _mm256_loadu_ps(from); }
 Floats load(const float* from, Mask mask) { return _mm256_maskload_ps(from, mask); }
 void store(float* to, Floats values) { _mm256_storeu_ps(to, values); }
 void store(float* to, Floats values, Mask mask) { _mm256_maskstore_ps(to, mask, values); }
+Words load_shorts(const void* from) {
+  return reinterpret_cast<Words>(_mm256_cvtepu16_epi32(_mm_loadu_si128(static_cast<const __m128i*>(from))));
+}
+__m256 folded_to_eight(Floats values) { return values; }
 Ints lane_numbers() { return Ints{0, 1, 2, 3, 4, 5, 6, 7}; }
 Words every_other(Words a, Words b, int first) {
   return first == 0 ? __builtin_shufflevector(a, b, 0, 2, 4, 6, 8, 10, 12, 14)

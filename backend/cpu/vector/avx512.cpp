@@ -26,6 +26,10 @@ Floats load(const float* from) { return _mm512_loadu_ps(from); }
 Floats load(const float* from, Mask mask) { return _mm512_maskz_loadu_ps(mask, from); }
 void store(float* to, Floats values) { _mm512_storeu_ps(to, values); }
 void store(float* to, Floats values, Mask mask) { _mm512_mask_storeu_ps(to, mask, values); }
+Words load_shorts(const void* from) {
+  return reinterpret_cast<Words>(_mm512_cvtepu16_epi32(_mm256_loadu_si256(static_cast<const __m256i*>(from))));
+}
+__m256 folded_to_eight(Floats values) { return _mm512_extractf32x8_ps(values, 0) + _mm512_extractf32x8_ps(values, 1); }
 Ints lane_numbers() { return Ints{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}; }
 Words every_other(Words a, Words b, int first) {
   return reinterpret_cast<Words>(_mm512_permutex2var_epi32(reinterpret_cast<__m512i>(a),

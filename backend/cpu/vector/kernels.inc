@@ -19,11 +19,20 @@ void store_up_to(float* to, Floats values, int64_t count) {
   store(to, values, first_lanes(count));
 }
 
+float sum_of_lanes(Floats values) {
+  const __m256 eight = folded_to_eight(values);
+  const __m128 four = _mm256_castps256_ps128(eight) + _mm256_extractf128_ps(eight, 1);
+  const __m128 two = four + _mm_movehl_ps(four, four);
+  return two[0] + two[1];
+}
+
 #include "backend/cpu/vector/coins.inc"
 #include "backend/cpu/vector/depthwise.inc"
 #include "backend/cpu/vector/moves.inc"
 #include "backend/cpu/vector/products.inc"
 #include "backend/cpu/vector/softmax.inc"
+// It builds on the others.
+#include "backend/cpu/vector/few_rows.inc"
 
 consteval VectorKernels kernels_named(const char* name, VectorKernels::Multiply multiply_pairs) {
   return {.name = name,
@@ -33,6 +42,8 @@ consteval VectorKernels kernels_named(const char* name, VectorKernels::Multiply 
           .multiply_pairs = multiply_pairs,
           .pack_rows = pack_rows,
           .pair_rows = pair_rows,
+          .add_few_rows = add_few_rows<float>,
+          .add_few_narrow_rows = add_few_rows<Bfloat16>,
           .move = move<float, float>,
           .widen = move<Bfloat16, float>,
           .narrow = move<float, Bfloat16>,

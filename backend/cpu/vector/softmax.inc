@@ -27,17 +27,6 @@ constexpr float kInfinity = __builtin_inff();
   return x > kHighest ? broadcast(kInfinity) : vanishes ? Floats{} : series * scale;
 }
 
-float sum_of_lanes(Floats values) {
-  float halves[kLanes];
-  store(halves, values);
-#pragma GCC unroll 4
-  for (int half = kLanes / 2; half > 0; half /= 2) {
-#pragma GCC unroll 8
-    for (int lane = 0; lane < half; ++lane) halves[lane] += halves[lane + half];
-  }
-  return halves[0];
-}
-
 /// Replaces each vector of a row with `change(read)`, where `read(any row, idle)` gives that row's vector at the same
 /// place, with `idle` in the lanes past its end.
 template <class Change>

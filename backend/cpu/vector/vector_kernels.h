@@ -10,6 +10,8 @@ namespace braid {
 constexpr int64_t kLineBytes = 64, kLineFloats = 16;
 /// The rows of sums that a product holds in registers.
 constexpr int64_t kTileRows = 6;
+/// The rows that `add_few_rows` takes, and the columns to a multiple of which its sums need room.
+constexpr int64_t kMostFewRows = 4, kFewRowsColumnStep = 32;
 
 /// The words in a state of the Mersenne Twister, and the bits of two draws that decide a coin.
 constexpr int64_t kTwisterWords = 624;
@@ -79,6 +81,10 @@ struct VectorKernels {
   using Multiply = void (*)(LeftFactor left, const float* packed, Destination out, int64_t rows, int64_t terms,
                             int64_t columns, bool adds, Lookahead& ahead);
 
+  /// Adds `left @ right` to the sums. The columns of `left` are adjacent, and so are those or the rows of `right`.
+  template <class Number>
+  using AddFewRows = void (*)(Source left, Strided<const Number> right, Destination sums, int64_t rows, int64_t terms, int64_t columns);
+
   const char* name;
   int64_t lanes, panel_columns;
 
@@ -89,6 +95,9 @@ struct VectorKernels {
   void (*pack_rows)(const float* from, int64_t row_stride, float* packed, int64_t terms, int64_t columns);
   /// Turns each two rows of a panel, whose floats hold bfloat16 values, into one row of pairs, in place.
   void (*pair_rows)(float* panel, int64_t rows, int64_t width);
+
+  AddFewRows<float> add_few_rows;
+  AddFewRows<Bfloat16> add_few_narrow_rows;
 
   /// These copy at any strides.
   Move<float, float> move;

@@ -29,6 +29,10 @@ class TaskQueue {
   /// Each of `threads` calls `work(next)` once, and `next()` gives it a task's number until none is left.
   template <class Work>
   static void run(int64_t tasks, int64_t threads, const Work& work) {
+    if (std::min(threads, tasks) <= 1) {
+      int64_t taken = 0;
+      return work([&] { return taken < tasks ? std::optional(taken++) : std::nullopt; });
+    }
     TaskQueue queue(tasks, std::min(threads, tasks));
     share_out(std::ssize(queue.ranges_), 1, [&](int64_t own, int64_t /*end*/) {
       size_t ranges_done = 0;

@@ -80,6 +80,22 @@ def test_pointwise_convolutions(image, threads):
         assert own_calls(convolve, *inputs, whole_numbers(filters)) == 1
 
 
+@pytest.mark.parametrize("image", [(300,), (20, 31), (5, 9, 12)])
+@pytest.mark.parametrize("padding", [0, 2])
+def test_filters_that_each_see_one_of_a_few_channels(image, padding, threads):
+    convolve = partial(getattr(F, f"conv{len(image)}d"), padding=padding, groups=3)
+    inputs = whole_numbers(2, 3, *image), whole_numbers(6, 1, *[3] * len(image))
+    assert own_calls(with_gradients(convolve), *inputs) == 2
+
+
+def test_aten_scatters_long_strides_into_few_channels():
+    def network(x, first, basis):
+        return F.conv_transpose1d(F.conv1d(x, first).relu(), basis, stride=16)
+
+    inputs = whole_numbers(2, 8, 40), whole_numbers(20, 8, 3), whole_numbers(20, 2, 48)
+    assert own_calls(with_gradients(network), *inputs) == 3
+
+
 def test_many_channels_on_few_pixels(threads):
     inputs = whole_numbers(1, 512, 7, 7), whole_numbers(200, 512, 3, 3)
     assert own_calls(with_gradients(partial(F.conv2d, padding=1)), *inputs) == 2

@@ -105,6 +105,22 @@ def test_gradients_of_a_linear_layer(rows, threads):
     assert own_calls(with_gradients(F.linear), *inputs) == 3
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, BFLOAT16])
+@pytest.mark.parametrize("rows", [1, 2, 3, 4])
+@pytest.mark.parametrize("layout", ["rows", "columns"])
+def test_few_rows_or_columns(rows, layout, dtype, threads):
+    def products(x, weight, bias):
+        if x.is_cpu:  # some of eager's kernels for bfloat16 round their partial sums
+            x, weight, bias = x.float(), weight.float(), bias.float()
+        x, weight = amid_nan(x), LAYOUTS[layout](weight)
+        return torch.addmm(bias, x, weight).to(dtype), (weight.T @ x.T).to(dtype)
+
+    is_fused = (rows, layout, dtype) == (1, "columns", torch.float32)
+    for depth, columns in [(16, 4200), (17, 4111), (263, 257), (4200, 289)]:
+        inputs = whole_numbers(rows, depth), whole_numbers(depth, columns), whole_numbers(columns)
+        assert own_calls(products, *(tensor.to(dtype) for tensor in inputs)) == (0 if is_fused else 2)
+
+
 def test_a_small_result_with_very_long_sums(threads):
     assert own_calls(lambda a, b: a.T @ b, whole_numbers(30_001, 20), whole_numbers(30_001, 33)) == 1
 
@@ -117,6 +133,8 @@ def test_a_small_result_with_very_long_sums(threads):
         (F.linear, [(32, 768), (768, 768)]),
         (F.linear, [(50, 20_000), (100, 20_000)]),
         (torch.mm, [(120, 3072), (3072, 300)]),
+        (F.linear, [(3, 20_000), (100, 20_000)]),
+        (torch.mm, [(1, 20_000), (20_000, 300)]),
     ],
 )
 def test_errors_are_at_most_twice_eagers(function, sizes, mean, dtype):

@@ -1,0 +1,104 @@
+#include "backend/cpu/products/few_rows.h"
+
+#include <ATen/ceil_div.h>
+
+#include "backend/cpu/products/scratch.h"
+#include "lowering/codegen/cpu/threads.h"
+
+namespace braid {
+namespace {
+
+/// With fewer adjacent elements than this, most lanes would be idle.
+constexpr int64_t kShortestRun = 16;
+/// The elements of the right factor that are worth waking a thread to read.
+constexpr int64_t kElementsOfAThread = 1 << 15;
+/// The sums start again after so many terms, which bounds their error and keeps the left factor in the first-level cache.
+constexpr int64_t kTermsAtOnce = 2048;
+/// The columns of a task. Adjacent ones come from memory faster in long runs, and smaller tasks share out more evenly.
+constexpr int64_t kMostAdjacentColumns = 2048, kMostSeparateColumns = 192;
+
+bool has_adjacent_terms(const Matrices& right) { return right.rows.run().stride == 1; }
+
+int64_t columns_of_a_task(const Product& product, int64_t threads) {
+  const int64_t most = has_adjacent_terms(product.right) ? kMostSeparateColumns : kMostAdjacentColumns;
+  const int64_t parts = at::round_up(at::ceil_div(product.columns(), most), at::ceil_div(threads, product.batch()));
+  return at::round_up(at::ceil_div(product.columns(), parts), kFewRowsColumnStep);
+}
+
+/// One thread's part in such a product.
+class FewRowsWorker {
+ public:
+  FewRowsWorker(const Product& product, int64_t task_columns)
+      : product_(product), rows_{0, product.rows()}, sum_floats_(rows_.count * spread_row(task_columns)) {
+    thread_local Scratch<float> scratch;
+    const int64_t left_stride = spread_row(std::min(product.depth(), kTermsAtOnce));
+    float* const memory = scratch.at_least(2 * sum_floats_ + rows_.count * left_stride);
+    totals_ = {memory, sum_floats_ / rows_.count, 1};
+    partial_sums_ = {memory + sum_floats_, totals_.row_stride, 1};
+    left_ = {memory + 2 * sum_floats_, left_stride, 1};
+  }
+
+  void run(int64_t index, Range columns) const {
+    std::fill_n(totals_.data, sum_floats_, 0.F);
+    add_terms(index, Range::part_of(product_.depth(), kTermsAtOnce, 0), columns, totals_);
+    for (int64_t part = 1; part * kTermsAtOnce < product_.depth(); ++part) {
+      std::fill_n(partial_sums_.data, sum_floats_, 0.F);
+      add_terms(index, Range::part_of(product_.depth(), kTermsAtOnce, part), columns, partial_sums_);
+      add_partial_sums(columns);
+    }
+    if (product_.bias.start.data != nullptr) {
+      product_.bias.read(index, rows_, columns, Block(partial_sums_));
+      add_partial_sums(columns);
+    }
+    product_.out.write(index, rows_, columns, Block(totals_));
+  }
+
+ private:
+  void add_terms(int64_t index, Range terms, Range columns, Destination sums) const {
+    product_.left.read(index, rows_, terms, Block(left_));
+    const Matrices& right = product_.right;
+    const Block block = Block(right.matrix(index), right.rows.run().stride, right.columns.run().stride).from(terms.first, columns.first);
+    const auto add = [&]<class Number>(VectorKernels::AddFewRows<Number> kernel) {
+      kernel({left_.data, left_.row_stride, 1}, {reinterpret_cast<const Number*>(block.start.data), block.row_stride, block.column_stride},
+             sums, rows_.count, terms.count, columns.count);
+    };
+    if (right.start.is_narrow) return add(kernels().add_few_narrow_rows);
+    add(kernels().add_few_rows);
+  }
+
+  void add_partial_sums(Range columns) const {
+    for (int64_t row = 0; row < rows_.count; ++row) {
+      float* const total = totals_.from(row, 0).data;
+      std::transform(total, total + columns.count, partial_sums_.from(row, 0).data, total, std::plus());
+    }
+  }
+
+  const Product& product_;
+  const Range rows_;
+  const int64_t sum_floats_;
+  Destination totals_, partial_sums_, left_;
+};
+
+}  // namespace
+
+bool has_few_rows(const Product& product) {
+  const Matrices& right = product.right;
+  if (product.rows() > kMostFewRows || product.depth() == 0 || !right.rows.is_one_run() || !right.columns.is_one_run()) return false;
+  const Walk::Axis along = (has_adjacent_terms(right) ? right.rows : right.columns).run();
+  return along.stride == 1 && along.size >= kShortestRun;
+}
+
+void multiply_few_rows(const Product& product, PartDone done) {
+  const int64_t threads = threads_for(product.batch() * product.depth() * product.columns(), kElementsOfAThread);
+  const int64_t task_columns = columns_of_a_task(product, threads), parts = at::ceil_div(product.columns(), task_columns);
+  TaskQueue::run(product.batch() * parts, threads, [&](const auto& next) {
+    const FewRowsWorker worker(product, task_columns);
+    while (const std::optional<int64_t> task = next()) {
+      const Range columns = Range::part_of(product.columns(), task_columns, *task % parts);
+      worker.run(*task / parts, columns);
+      done(*task / parts, {0, product.rows()}, columns);
+    }
+  });
+}
+
+}  // namespace braid

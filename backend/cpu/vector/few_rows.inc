@@ -1,0 +1,88 @@
+// A part of kernels.inc: products with so few rows that they take no longer than reading the right factor.
+
+Floats load(const Bfloat16* from) { return reinterpret_cast<Floats>(load_shorts(from) << kBfloat16Shift); }
+Floats load_up_to(const Bfloat16* from, int64_t count) {
+  if (count >= kLanes) return load(from);
+  Bfloat16 some[kLanes] = {};
+  __builtin_memcpy(some, from, count * sizeof(Bfloat16));
+  return load(some);
+}
+
+/// The lanes run along the terms, of a few columns at a time.
+template <int kRows, class Number>
+void add_dot_products(Source left, Strided<const Number> right, Destination sums, int64_t terms, int64_t columns) {
+  // With a vector of each column and one of a row, the sums then fit in 16 registers.
+  constexpr int kColumns = kRows <= 2 ? 4 : 3;
+  for (int64_t first = 0; first < columns; first += kColumns) {
+    const Number* starts[kColumns];
+#pragma GCC unroll 4
+    for (int k = 0; k < kColumns; ++k) starts[k] = right.from(0, least(first + k, columns - 1)).data;
+    Tile<kRows, kColumns> tile;
+    const auto add = [&](int64_t term, const auto& read) __attribute__((always_inline)) {
+      Floats factors[kColumns];
+#pragma GCC unroll 4
+      for (int k = 0; k < kColumns; ++k) factors[k] = read(starts[k] + term);
+#pragma GCC unroll 4
+      for (int row = 0; row < kRows; ++row) {
+        const Floats own = read(left.data + row * left.row_stride + term);
+#pragma GCC unroll 4
+        for (int k = 0; k < kColumns; ++k) tile.sums[row][k] = multiply_add(own, factors[k], tile.sums[row][k]);
+      }
+    };
+    int64_t term = 0;
+    for (; term + kLanes <= terms; term += kLanes) {
+#pragma GCC unroll 4
+      for (int k = 0; k < kColumns; ++k) __builtin_prefetch(starts[k] + kColumns * right.column_stride + term, 0, kIntoSecondLevel);
+      add(term, [](const auto* from) { return load(from); });
+    }
+    if (term < terms) add(term, [rest = terms - term](const auto* from) { return load_up_to(from, rest); });
+#pragma GCC unroll 4
+    for (int row = 0; row < kRows; ++row) {
+#pragma GCC unroll 4
+      for (int k = 0; k < kColumns; ++k) {
+        if (first + k < columns) *sums.from(row, first + k).data += sum_of_lanes(tile.sums[row][k]);
+      }
+    }
+  }
+}
+
+/// The lanes run along the columns, through a few whole rows of the right factor at a time.
+template <int kRows, class Number>
+void add_scaled_rows(Source left, Strided<const Number> right, Destination sums, int64_t terms, int64_t columns) {
+  constexpr int kVectors = 2;
+  constexpr int64_t kBandTerms = 8;
+  for (int64_t first = 0; first < terms; first += kBandTerms) {
+    const int64_t end = least(first + kBandTerms, terms);
+    const auto add = [&](int64_t column, const auto& read) __attribute__((always_inline)) {
+      Tile<kRows, kVectors> tile;
+      for (int64_t term = first; term < end; ++term) {
+        const Number* const from = right.data + term * right.row_stride + column;
+        __builtin_prefetch(from + kBandTerms * right.row_stride, 0, kIntoSecondLevel);
+        const Floats factors[kVectors] = {read(from, 0), read(from, kLanes)};
+#pragma GCC unroll 4
+        for (int row = 0; row < kRows; ++row) {
+          const Floats own = broadcast(left.data[row * left.row_stride + term]);
+#pragma GCC unroll 2
+          for (int v = 0; v < kVectors; ++v) tile.sums[row][v] = multiply_add(own, factors[v], tile.sums[row][v]);
+        }
+      }
+      tile.template write<true, true>(sums.data + column, sums.row_stride, Mask{});
+    };
+    int64_t column = 0;
+    for (; column + kVectors * kLanes <= columns; column += kVectors * kLanes)
+      add(column, [](const Number* from, int64_t lane) { return load(from + lane); });
+    if (column == columns) continue;
+    add(column, [rest = columns - column](const Number* from, int64_t lane) {
+      return lane < rest ? load_up_to(from + lane, rest - lane) : Floats{};
+    });
+  }
+}
+
+template <class Number, int kRows = kMostFewRows>
+void add_few_rows(Source left, Strided<const Number> right, Destination sums, int64_t rows, int64_t terms, int64_t columns) {
+  if constexpr (kRows > 1) {
+    if (rows < kRows) return add_few_rows<Number, kRows - 1>(left, right, sums, rows, terms, columns);
+  }
+  if (right.row_stride == 1) return add_dot_products<kRows>(left, right, sums, terms, columns);
+  add_scaled_rows<kRows>(left, right, sums, terms, columns);
+}
