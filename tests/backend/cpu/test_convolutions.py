@@ -29,6 +29,8 @@ def random_convolution(choose, dims, is_transposed, is_depthwise):
         (1, choose.choice([1, 1, 2])) if is_depthwise else (choose.randint(1, 20), choose.randint(1, 40))
     )
     taps, stride, dilation = ([choose.randint(1, most) for _ in range(dims)] for most in (5 - dims // 3 * 2, 3, 2))
+    if max(taps) == 1:  # ATen makes the first call, and some of its kernels crash on these with strides
+        stride = [1] * dims
     reach = [dilation[d] * (taps[d] - 1) for d in range(dims)]
     options = {
         "stride": stride,
@@ -94,6 +96,11 @@ def test_aten_scatters_long_strides_into_few_channels():
 
     inputs = whole_numbers(2, 8, 40), whole_numbers(20, 8, 3), whole_numbers(20, 2, 48)
     assert own_calls(with_gradients(network), *inputs) == 3
+
+
+def test_a_pointwise_convolution_with_a_stride(threads):
+    inputs = whole_numbers(2, 32, 15, 14), whole_numbers(64, 32, 1, 1)
+    assert own_calls(with_gradients(partial(F.conv2d, stride=2)), *inputs) == 2
 
 
 def test_many_channels_on_few_pixels(threads):
