@@ -24,6 +24,7 @@ namespace braid {
   _(cpu_kernel_calls)             \
   _(epilogues_applied)            \
   _(appends_in_place)             \
+  _(weights_packed)               \
   _(checks_passed)                \
   _(checks_failed)
 

@@ -4,7 +4,7 @@
 #include <atomic>
 
 #include "backend/check/agreement.h"
-#include "backend/storage/gapped_storage.h"
+#include "backend/storage/rearranged.h"
 #include "backend/target/target.h"
 #include "lowering/stats.h"
 
@@ -82,7 +82,7 @@ bool may_use_tf32(const Trace& trace, const PlanStep& step) {
 c10::Storage copy_of(const c10::Storage& storage) {
   const auto bytes = static_cast<int64_t>(storage.nbytes());
   c10::Storage copy = target().allocate(bytes);
-  elements_of(copy, bytes, c10::kByte).copy_(elements_of(without_gaps(storage), bytes, c10::kByte));
+  elements_of(copy, bytes, c10::kByte).copy_(elements_of(plain_memory(storage), bytes, c10::kByte));
   return copy;
 }
 

@@ -1,7 +1,7 @@
 #include "backend/execute/builtin.h"
 #include "backend/execute/frame.h"
-#include "backend/storage/gapped_storage.h"
 #include "backend/storage/lazy_buffer.h"
+#include "backend/storage/rearranged.h"
 #include "backend/target/backing.h"
 #include "backend/target/profiler_range.h"
 #include "lowering/stats.h"
@@ -51,7 +51,7 @@ c10::Storage Execution::take_spare(int64_t bytes) {
 
 c10::Storage& Execution::ensure(int buffer) {
   c10::Storage& storage = buffers_[buffer];
-  if (storage && has_gaps(storage)) storage = without_gaps(storage);
+  if (is_rearranged(storage)) storage = plain_memory(storage);
   if (storage) return storage;
   const int64_t bytes = plan_.buffers[buffer].bytes.in(values_);
   storage = take_spare(bytes);
@@ -192,7 +192,7 @@ void Execution::release_buffers(const PlanStep& step) {
     c10::Storage released = std::move(buffers_[buffer]);
     // A GPU's allocator does the same, and repeats its addresses, on which replay depends.
     if (released && released.unique() && released.nbytes() > kSmallBytes && !target().traits.is_asynchronous &&
-        !has_gaps(released) && spares_.size() < kMaxSpares)
+        !is_rearranged(released) && spares_.size() < kMaxSpares)
       spares_.push_back(std::move(released));
   }
 }

@@ -60,7 +60,7 @@ class Execution {
 
   HostNumbers& host_numbers() { return host_numbers_; }
 
-  /// Allocates the buffer if it has no storage yet, and closes any gaps in it.
+  /// Allocates the buffer if it has no storage yet, and makes it plain if it is rearranged.
   c10::Storage& ensure(int buffer);
   /// Before a call that allocates for itself, so that keeping memory for later steps never raises the peak.
   void free_spares() { spares_.clear(); }

@@ -2,6 +2,7 @@
 
 #include "backend/storage/gapped_storage.h"
 #include "backend/storage/lazy_buffer.h"
+#include "backend/storage/rearranged.h"
 #include "backend/target/target.h"
 
 namespace braid {
@@ -37,7 +38,7 @@ at::Tensor Frame::operand(size_t index) const {
 at::Tensor Frame::operand_at_any_strides(size_t index) const {
   const Operand& wanted = call_.operands[index];
   const c10::Storage& storage = execution_.storage(wanted.view.buffer);
-  if (wanted.is_written || !storage || !has_gaps(storage)) return operand(index);
+  if (wanted.is_written || !is_rearranged(storage)) return operand(index);
   return tensor_across_gaps(storage, layout_of(wanted.view), wanted.view.offset.in(execution_.values()));
 }
 

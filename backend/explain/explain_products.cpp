@@ -41,7 +41,8 @@ double multiplications_of(const Call& call) {
   const std::string& name = call.op->schema().name();
   const std::vector<Layout>& tensors = call.operands;
   if (tensors.size() < (call.writes ? 3 : 2)) return 0;
-  if (matrix_products.contains(name.ends_with('_') ? name.substr(0, name.size() - 1) : name)) return multiplications_of_matrices(call);
+  if (matrix_products.contains(name.ends_with('_') ? name.substr(0, name.size() - 1) : name))
+    return multiplications_of_matrices(call);
   if (call.writes) return 0;
   if (name == "aten::convolution" || name == "aten::_convolution")
     return multiplications_of_convolution(call, tensors[0], tensors[1], call.results[0]);

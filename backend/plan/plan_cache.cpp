@@ -17,6 +17,7 @@ bool compiles_at_first_sight() { return options().compile == CompileMode::Sync; 
 }  // namespace
 
 void take_plans_at_fixed_runs() { takes_plans_at_fixed_runs = true; }
+bool must_repeat_bits(const Trace& trace) { return trace.settings.deterministic || takes_plans_at_fixed_runs; }
 
 int64_t plans_started() { return started_plans; }
 
@@ -63,7 +64,7 @@ std::shared_ptr<GuardedPlan> GraphPlans::find(const Trace& trace, c10::IntArrayR
                                               const PlanContext& context) {
   std::shared_ptr<PlanJob> job;
   // For runs to agree bit for bit, a plan takes over at a fixed step and not when it happens to be ready.
-  if (compiles_at_first_sight() || trace.settings.deterministic || takes_plans_at_fixed_runs) {
+  if (compiles_at_first_sight() || must_repeat_bits(trace)) {
     {
       const RecorderLock lock;
       job = job_;

@@ -31,6 +31,8 @@ class GraphPlans {
 
 /// From now on, a plan takes over at a fixed run of its graph, as it does under deterministic algorithms.
 void take_plans_at_fixed_runs();
+/// Whether runs or ranks must agree bit for bit, for either reason.
+bool must_repeat_bits(const Trace& trace);
 
 /// Unlike the count of plans made, this does not depend on how long they take.
 int64_t plans_started();

@@ -6,7 +6,7 @@
 #include "backend/record/recorder.h"
 #include "backend/record/watcher.h"
 #include "backend/record/work.h"
-#include "backend/storage/gapped_storage.h"
+#include "backend/storage/rearranged.h"
 #include "backend/target/backing.h"
 #include "ops/tensor_lists.h"
 #include "ops/torch_releases.h"
@@ -17,10 +17,10 @@ namespace {
 /// A result of another's whose storage is this many times its own size, as a row of a table is, is copied by itself.
 constexpr int64_t kMostStoragePerResult = 8;
 
-c10::Storage close_gaps(LazyBuffer& buffer, const c10::Storage& gapped) {
-  c10::Storage memory = without_gaps(gapped);
+c10::Storage keep_plain(LazyBuffer& buffer, const c10::Storage& rearranged) {
+  c10::Storage memory = plain_memory(rearranged);
   const RecorderLock lock;
-  if (buffer.backing.is_alias_of(gapped)) buffer.backing = memory;
+  if (buffer.backing.is_alias_of(rearranged)) buffer.backing = memory;
   return memory;
 }
 
@@ -39,7 +39,7 @@ c10::Storage settled_memory(LazyBuffer& buffer, Intent intent, const char* reaso
     if (!found.damage.fault->is_delivered()) flush("an error is raised");
     found.damage.fault->raise();
   }
-  if (found.backing) return has_gaps(found.backing) ? close_gaps(buffer, found.backing) : std::move(found.backing);
+  if (found.backing) return is_rearranged(found.backing) ? keep_plain(buffer, found.backing) : std::move(found.backing);
   const BackingScope scope;
   c10::Storage memory = retrying_out_of_memory([&] { return target().allocate(buffer.bytes); });
   const RecorderLock lock;
@@ -196,9 +196,9 @@ void Loan::bring_over(const at::Tensor& lent_backing) const {
     // An open trace will find the part in place. A run has the memory, and must give it back first.
     Obstacle writer = claim_against(buffer, /*writes=*/false, nullptr, reason_);
     if (writer && !writer.work->is_open()) return writer;
-    const bool has_moved = buffer.backing && !buffer.backing.is_alias_of(lent.memory);
+    const bool has_moved = buffer.backing && !plain_memory(buffer.backing).is_alias_of(lent.memory);
     if (has_moved && buffer.backing.nbytes() >= lent.bytes)
-      tensor_like(lent.backing, buffer.backing).copy_(lent.backing);
+      tensor_like(lent.backing, plain_memory(buffer.backing)).copy_(lent.backing);
     return Obstacle();
   });
 }

@@ -6,6 +6,7 @@
 
 #include "backend/record/signals.h"
 #include "backend/record/watcher.h"
+#include "backend/storage/rearranged.h"
 
 namespace braid {
 namespace {
@@ -70,7 +71,13 @@ void Work::hand_back() {
     LazyBuffer* buffer = buffers_[slot];
     if (buffer == nullptr) continue;
     Claim& claim = claim_on(slot);
-    if (claim.writes) static_cast<Contents&>(*buffer) = std::move(job_->contents()[slot]);
+    Contents& contents = job_->contents()[slot];
+    if (claim.writes) {
+      static_cast<Contents&>(*buffer) = std::move(contents);
+    } else if (contents.backing && buffer->backing &&
+               (is_rearranged(contents.backing) || is_rearranged(buffer->backing))) {
+      buffer->backing = std::move(contents.backing);  // the same values, perhaps in another form
+    }
     buffer->claims.erase(&claim);
     if (buffer->is_orphan && buffer->claims.empty()) delete buffer;
   }

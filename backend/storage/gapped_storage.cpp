@@ -6,7 +6,8 @@
 #include <mutex>
 
 #include "backend/storage/lazy_buffer.h"
-#include "backend/target/backing.h"
+#include "backend/storage/rearranged.h"
+#include "backend/target/target.h"
 #include "lowering/stats.h"
 
 namespace braid {
@@ -33,14 +34,12 @@ struct Room {
   std::atomic<int64_t> taken_bytes;
 };
 
-/// The context of such a storage's DataPtr. Several threads may read one storage at once.
-class Gapped {
+class Gapped final : public Rearranged {
  public:
   Gapped(std::shared_ptr<Room> room, int64_t chunk_count, int64_t bytes_of_each)
       : chunks(chunk_count), chunk_bytes(bytes_of_each), room_(std::move(room)) {}
 
-  static void destroy(void* gapped) { delete static_cast<Gapped*>(gapped); }
-  static Gapped* of(const c10::Storage& storage) { return storage.data_ptr().cast_context<Gapped>(destroy); }
+  static Gapped* behind(const c10::Storage& storage) { return dynamic_cast<Gapped*>(Rearranged::of(storage)); }
 
   /// Null once the gaps have been closed.
   std::shared_ptr<Room> room() {
@@ -48,10 +47,9 @@ class Gapped {
     return room_;
   }
 
-  c10::Storage close_gaps() {
+  c10::Storage make_plain() override {
     const std::lock_guard lock(mutex_);
     if (!room_) return closed_;
-    const BackingScope scope;
     const Room adjacent(chunks, chunk_bytes, chunk_bytes);
     adjacent.bytes_of(chunks, chunk_bytes).copy_(room_->bytes_of(chunks, chunk_bytes));
     room_.reset();
@@ -68,7 +66,7 @@ class Gapped {
 
 /// Takes the start of the gaps, if they suit this growth and are still free.
 std::shared_ptr<Room> room_after(const c10::Storage& old, const Growth& growth) {
-  Gapped* const gapped = Gapped::of(old);
+  Gapped* const gapped = Gapped::behind(old);
   if (gapped == nullptr || gapped->chunks != growth.chunks || gapped->chunk_bytes != growth.old_chunk_bytes)
     return nullptr;
   std::shared_ptr<Room> room = gapped->room();
@@ -90,14 +88,8 @@ std::shared_ptr<Room> room_with_a_copy(const c10::Storage& old, const Growth& gr
 
 }  // namespace
 
-bool has_gaps(const c10::Storage& storage) { return Gapped::of(storage) != nullptr; }
-
-c10::Storage without_gaps(c10::Storage storage) {
-  return has_gaps(storage) ? Gapped::of(storage)->close_gaps() : std::move(storage);
-}
-
 at::Tensor tensor_across_gaps(const c10::Storage& storage, const Layout& layout, int64_t offset) {
-  Gapped* const gapped = Gapped::of(storage);
+  Gapped* const gapped = Gapped::behind(storage);
   const std::shared_ptr<Room> room = gapped != nullptr ? gapped->room() : nullptr;
   const auto width = static_cast<int64_t>(c10::elementSize(layout.dtype));
   if (room && gapped->chunk_bytes % width == 0) {
@@ -114,16 +106,15 @@ at::Tensor tensor_across_gaps(const c10::Storage& storage, const Layout& layout,
     }
     if (last_in_a_chunk < chunk) return tensor_on(room->memory, spread, offset / chunk * pitch + offset % chunk);
   }
-  return tensor_on(without_gaps(storage), layout, offset);
+  return tensor_on(plain_memory(storage), layout, offset);
 }
 
 c10::Storage lengthened(const c10::Storage& old, const Growth& growth) {
   std::shared_ptr<Room> room = room_after(old, growth);
   stats().appends_in_place += room ? 1 : 0;
   if (!room) room = room_with_a_copy(old, growth);
-  auto* const gapped = new Gapped(std::move(room), growth.chunks, growth.new_chunk_bytes);
-  return {c10::Storage::use_byte_size_t(), static_cast<size_t>(growth.chunks * growth.new_chunk_bytes),
-          c10::DataPtr(nullptr, gapped, Gapped::destroy, old.device())};
+  return Rearranged::storage_for(std::make_unique<Gapped>(std::move(room), growth.chunks, growth.new_chunk_bytes),
+                                 growth.chunks * growth.new_chunk_bytes);
 }
 
 }  // namespace braid

@@ -7,17 +7,11 @@
 /// The memory of a tensor that grows along one dimension, as a cache of keys does. Its bytes are equal *chunks*, one
 /// for each index of the outer dimensions, and each is followed by a gap into which a longer tensor may continue it. So
 /// the two share their common part, and both keep their values.
-///
-/// Such a storage has the size of its chunks together, and no address. Whoever needs one calls `without_gaps`.
+/// It is one kind of Rearranged memory.
 namespace braid {
 
-bool has_gaps(const c10::Storage& storage);
-
-/// Ordinary memory with the same bytes, which from now on stands for the storage. Any other storage is returned as it
-/// is.
-c10::Storage without_gaps(c10::Storage storage);
-
-/// A tensor with the elements that this layout and offset mean, and other strides if the storage has gaps.
+/// A tensor with the elements that this layout and offset mean, and other strides if the storage has gaps. Any other
+/// rearranged storage is made plain.
 at::Tensor tensor_across_gaps(const c10::Storage& storage, const Layout& layout, int64_t offset);
 
 struct Growth {

@@ -11,7 +11,7 @@ namespace braid {
 
 /// What a storage holds. A run takes it out of the LazyBuffer, and puts it back when it is over.
 struct Contents {
-  /// Null while the values are pending or were never written. It may have gaps: see gapped_storage.h.
+  /// Null while the values are pending or were never written. It may have no address: see rearranged.h.
   c10::Storage backing;
   /// Set if an op that was to write it failed, or depended on one that did.
   Damage damage;

@@ -1,6 +1,7 @@
 #include <ATen/ops/sum.h>
 
 #include "backend/cpu/calls/own_call.h"
+#include "backend/cpu/calls/weights.h"
 #include "backend/cpu/convolutions/convolution.h"
 
 namespace braid {
@@ -17,9 +18,13 @@ bool suits_convolution(const std::vector<Operand>& operands, c10::function_ref<i
 
 bool run_convolution(c10::ArrayRef<c10::IValue> arguments, Frame& frame) {
   enum Argument : uint8_t { kInput, kWeight, kBias, kSettings };
-  const Convolution convolution(arguments[kWeight].toTensor(), arguments.slice(kSettings));
+  Convolution convolution(arguments[kWeight].toTensor(), arguments.slice(kSettings));
   if (convolution.is_transposed() && convolution.scatters_slowly()) return false;
   const at::Tensor output = frame.result(0);
+  const int64_t pixels_in_all = output.numel() / output.size(kChannelsDim);
+  Weight weight =
+      convolution.is_one_product() ? weight_of(frame, kWeight, 0, pixels_in_all) : Weight{frame.operand(kWeight)};
+  convolution.set_weight(std::move(weight.tensor), std::move(weight.packed));
   const Epilogue epilogue = convolution.finishes_pixels_in_order() ? frame.take_epilogue() : Epilogue();
   convolution.run(arguments[kInput].toTensor(), arguments[kBias].toOptional<at::Tensor>().value_or(at::Tensor()),
                   output, [&](Range pixels, Range channels) {
@@ -49,7 +54,7 @@ bool run_convolution_backward(c10::ArrayRef<c10::IValue> arguments, Frame& frame
 
 }  // namespace
 
-const OwnOp kConvolution{"braid::convolution", suits_convolution, run_convolution, kChannelsDim};
+const OwnOp kConvolution{"braid::convolution", suits_convolution, run_convolution, kChannelsDim, /*weight=*/1};
 const OwnOp kConvolutionBackward{"braid::convolution_backward", suits_convolution, run_convolution_backward};
 
 }  // namespace braid

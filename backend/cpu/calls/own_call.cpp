@@ -4,6 +4,7 @@
 #include <c10/core/WrapDimMinimal.h>
 
 #include "backend/cpu/products/processor.h"
+#include "backend/storage/lazy_buffer.h"
 #include "lowering/stats.h"
 
 namespace braid {
@@ -22,8 +23,14 @@ bool OwnCall::attempt(Frame& frame) const {
   if (!op_.suits(frame.call().operands, [&](Sym size) { return size.in(frame.execution().values()); })) return false;
   RECORD_FUNCTION(op_.profile_name, c10::ArrayRef<const c10::IValue>());
   torch::jit::Stack arguments;
-  builtin_->bind_arguments(
-      frame.trace(), [&](size_t k) { return frame.operand_at_any_strides(k); }, arguments);
+  const auto operand_at = [&](size_t k) {
+    const std::vector<Operand>& operands = frame.call().operands;
+    const c10::Storage& storage = frame.execution().storage(operands[k].view.buffer);
+    const bool is_weight = op_.weight && std::cmp_equal(k, c10::maybe_wrap_dim(*op_.weight, std::ssize(operands)));
+    return is_weight && storage ? tensor_on(storage, frame.layout_of(operands[k].view), 0)
+                                : frame.operand_at_any_strides(k);
+  };
+  builtin_->bind_arguments(frame.trace(), operand_at, arguments);
   return op_.run(arguments, frame);
 }
 

@@ -13,8 +13,10 @@ struct OwnOp {
   bool (*suits)(const std::vector<Operand>& operands, c10::function_ref<int64_t(Sym)> value_of);
   /// Takes the op's arguments. It may still return false, having written nothing.
   bool (*run)(c10::ArrayRef<c10::IValue> arguments, Frame& frame);
-  /// For Routine::column_dim. A negative one counts from the end.
+  /// For Routine::column_dim. Here and below, a negative number counts from the end.
   std::optional<int64_t> column_dim = std::nullopt;
+  /// The operand that `run` fetches for itself, since it may be packed. Among the arguments it has only its layout.
+  std::optional<int64_t> weight = std::nullopt;
 };
 
 /// mm and bmm; addmm and baddbmm.

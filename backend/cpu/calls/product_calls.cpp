@@ -1,4 +1,5 @@
 #include "backend/cpu/calls/own_call.h"
+#include "backend/cpu/calls/weights.h"
 #include "backend/cpu/products/product.h"
 
 namespace braid {
@@ -17,8 +18,7 @@ bool suits_product(const std::vector<Operand>& operands, c10::function_ref<int64
   const bool has_better_library = left.dtype == c10::kBFloat16
                                       ? processor().has_amx
                                       : processor().is_intel && std::min(rows, columns) > kWidestOnIntel;
-  return !has_better_library && rows * columns >= kFewestResults &&
-         rows * columns * depth >= kFewestMultiplications;
+  return !has_better_library && rows * columns >= kFewestResults && rows * columns * depth >= kFewestMultiplications;
 }
 
 /// The matrices of a tensor's last two dimensions.
@@ -27,9 +27,12 @@ Matrices matrices_of(const at::Tensor& tensor) {
           Walk::along(tensor, -1)};
 }
 
-void run_product(const at::Tensor& left, const at::Tensor& right, const at::Tensor& bias, Frame& frame) {
+void run_product(const at::Tensor& left, const at::Tensor& bias, Frame& frame) {
+  const size_t last = frame.call().operands.size() - 1;
+  const Weight right =
+      left.dim() == 2 ? weight_of(frame, last, 1, left.size(0)) : Weight{frame.operand_at_any_strides(last)};
   const at::Tensor out = frame.result(0);
-  const Product product{matrices_of(left), matrices_of(right), matrices_of(out),
+  const Product product{matrices_of(left), right.packed ? *right.packed : matrices_of(right.tensor), matrices_of(out),
                         bias.defined() ? matrices_of(bias.expand(out.sizes())) : Matrices()};
   const Epilogue epilogue = frame.take_epilogue();
   multiply(product, [&](int64_t index, Range rows, Range columns) {
@@ -38,7 +41,7 @@ void run_product(const at::Tensor& left, const at::Tensor& right, const at::Tens
 }
 
 bool run_without_bias(c10::ArrayRef<c10::IValue> arguments, Frame& frame) {
-  run_product(arguments[0].toTensor(), arguments[1].toTensor(), {}, frame);
+  run_product(arguments[0].toTensor(), {}, frame);
   return true;
 }
 
@@ -47,13 +50,13 @@ bool run_with_bias(c10::ArrayRef<c10::IValue> arguments, Frame& frame) {
   const at::Tensor& bias = arguments[kBias].toTensor();
   const bool is_host_number = frame.call().operands.size() == 2;
   if (is_host_number || !arguments[kBeta].toScalar().equal(1) || !arguments[kAlpha].toScalar().equal(1)) return false;
-  run_product(arguments[kLeft].toTensor(), arguments[kRight].toTensor(), bias, frame);
+  run_product(arguments[kLeft].toTensor(), bias, frame);
   return true;
 }
 
 }  // namespace
 
-const OwnOp kProduct{"braid::product", suits_product, run_without_bias, -1};
-const OwnOp kProductWithBias{"braid::product", suits_product, run_with_bias, -1};
+const OwnOp kProduct{"braid::product", suits_product, run_without_bias, /*column_dim=*/-1, /*weight=*/-1};
+const OwnOp kProductWithBias{"braid::product", suits_product, run_with_bias, /*column_dim=*/-1, /*weight=*/-1};
 
 }  // namespace braid

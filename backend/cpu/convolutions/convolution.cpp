@@ -26,6 +26,16 @@ bool Convolution::finishes_pixels_in_order() const {
   return !is_transposed_ || std::ranges::all_of(steps_, [](const Stepping& step) { return step.stride == 1; });
 }
 
+bool Convolution::is_one_product() const {
+  const bool has_usual_layout = weight_.is_contiguous() || weight_.is_contiguous(c10::MemoryFormat::ChannelsLast);
+  return !is_transposed_ && groups_ == 1 && has_usual_layout;
+}
+
+void Convolution::set_weight(at::Tensor weight, std::optional<Matrices> packed) {
+  weight_ = std::move(weight);
+  packed_weight_ = std::move(packed);
+}
+
 bool Convolution::scatters_slowly() const {
   constexpr int64_t kFewChannels = 3, kManyWindows = 16;
   const int64_t windows = steps_[0].stride * steps_[1].stride * steps_[2].stride;
@@ -47,8 +57,12 @@ Filters Convolution::filters_of(const at::Tensor& weight, Way way) const {
 
 void Convolution::slide(Way way, const at::Tensor& in, const at::Tensor& bias, const at::Tensor& out,
                         PixelsDone done) const {
-  const Sliding sliding{Images(in), Images(out), filters_of(weight_, way), bias.defined() ? Elements(bias) : Elements(),
-                        bias.defined() ? bias.stride(0) : 0};
+  const Sliding sliding{Images(in),
+                        Images(out),
+                        filters_of(weight_, way),
+                        bias.defined() ? Elements(bias) : Elements(),
+                        bias.defined() ? bias.stride(0) : 0,
+                        packed_weight_};
   const std::vector<Window> windows = way == Way::Scatter
                                           ? scattering_windows(steps_, Images(weight_), sliding.out)
                                           : std::vector{gathering_window(steps_, Images(weight_), sliding.out)};

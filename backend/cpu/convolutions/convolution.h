@@ -15,8 +15,13 @@ class Convolution {
 
   /// Whether `run` tells of the output's pixels by their numbers in the whole of it.
   bool finishes_pixels_in_order() const;
+  /// Whether its weight is the right factor of a single product, with the terms in the order in which they lie.
+  bool is_one_product() const;
+  /// Another with the same layout. Where it is one product, `run` can take that factor packed.
+  void set_weight(at::Tensor weight, std::optional<Matrices> packed);
   bool is_transposed() const { return is_transposed_; }
-  /// Whether scattering would take many products with hardly any columns, as an inverse Fourier transform of sound does.
+  /// Whether scattering would take many products with hardly any columns, as an inverse Fourier transform of sound
+  /// does.
   bool scatters_slowly() const;
   /// The bias may be undefined.
   void run(const at::Tensor& input, const at::Tensor& bias, const at::Tensor& output, PixelsDone done) const;
@@ -32,7 +37,8 @@ class Convolution {
   bool is_depthwise() const;
   void slide(Way way, const at::Tensor& in, const at::Tensor& bias, const at::Tensor& out, PixelsDone done) const;
 
-  const at::Tensor& weight_;
+  at::Tensor weight_;
+  std::optional<Matrices> packed_weight_;
   PerDim<Stepping> steps_;
   bool is_transposed_;
   int64_t groups_;

@@ -77,7 +77,8 @@ class Input {
  public:
   Input(const Sliding& sliding, c10::ArrayRef<Window> windows) : given_(sliding.in) {
     const bool is_pointwise = std::ranges::all_of(sliding.filters.taps, [](Walk::Axis taps) { return taps.size == 1; });
-    if (!is_pointwise || PaddedImages::need_a_border(given_, windows)) padded_.emplace(given_, windows, arrangement_for(sliding.filters, windows[0]));
+    if (!is_pointwise || PaddedImages::need_a_border(given_, windows))
+      padded_.emplace(given_, windows, arrangement_for(sliding.filters, windows[0]));
   }
   const Images& images() const { return padded_ ? padded_->images() : given_; }
 
@@ -95,7 +96,8 @@ void slide(const Sliding& sliding, c10::ArrayRef<Window> windows, PixelsDone don
   const bool has_taps_inside = filters.in_channels.stride != 1 && filters.out_channels.stride != 1;
   for (const Window& window : windows) {
     const Unfolding unfold(filters, window, has_taps_inside);
-    Product product{unfold.input(input.images()), unfold.weight(), unfold.output(sliding.out)};
+    Product product{unfold.input(input.images()), sliding.packed_filters.value_or(unfold.weight()),
+                    unfold.output(sliding.out)};
     product.bias = unfold.by_channel(sliding.bias, sliding.bias_stride, {{product.rows(), 0}});
     multiply(product, [&](int64_t group, Range pixels, Range channels) {
       done(pixels, {group * filters.out_channels.size + channels.first, channels.count});

@@ -88,9 +88,11 @@ bool PaddedImages::need_a_border(const Images& original, c10::ArrayRef<Window> w
   return false;
 }
 
-PaddedImages::PaddedImages(const Images& original, c10::ArrayRef<Window> windows, Arrangement arrangement) : images_(original) {
+PaddedImages::PaddedImages(const Images& original, c10::ArrayRef<Window> windows, Arrangement arrangement)
+    : images_(original) {
   const bool in_planes = arrangement == Arrangement::ByPlane;
-  const bool is_arranged = in_planes ? !original.start.is_narrow && original.space[2].stride == 1 : original.has_float_pixels();
+  const bool is_arranged =
+      in_planes ? !original.start.is_narrow && original.space[2].stride == 1 : original.has_float_pixels();
   if (is_arranged && !need_a_border(original, windows)) return;
   // Each plane is copied as an image with one channel.
   const Walk::Axis planes = in_planes ? original.channels : Walk::Axis{1, 0};
@@ -111,8 +113,10 @@ PaddedImages::PaddedImages(const Images& original, c10::ArrayRef<Window> windows
 
   const Range across = reach[2];
   const int64_t width = original.space[2].size, pieces = at::ceil_div(width, kPixelsOfAPiece);
-  const Matrices lines{
-      original.start, {original.batch, planes, original.space[0], original.space[1]}, {original.space[2]}, {{channels, original.channels.stride}}};
+  const Matrices lines{original.start,
+                       {original.batch, planes, original.space[0], original.space[1]},
+                       {original.space[2]},
+                       {{channels, original.channels.stride}}};
   const auto copy_piece = [&](int64_t line, int64_t piece) {
     const int64_t y = reach[1].first + line % reach[1].count;
     const int64_t z = reach[0].first + line / reach[1].count % reach[0].count;

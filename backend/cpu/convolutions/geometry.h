@@ -57,7 +57,8 @@ std::vector<Window> scattering_windows(const PerDim<Stepping>& steps, const Imag
 
 enum class Arrangement : bool { ByPixel, ByPlane };
 
-/// Float32 images with adjacent channels or adjacent pixels, and with a border of zeros as far as these windows reach. It copies them if it must.
+/// Float32 images with adjacent channels or adjacent pixels, and with a border of zeros as far as these windows reach.
+/// It copies them if it must.
 class PaddedImages {
  public:
   /// The sizes stay those of the original, so the border lies at negative positions and past the end.

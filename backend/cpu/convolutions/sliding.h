@@ -22,6 +22,8 @@ struct Sliding {
   /// It has no data if there is none.
   Elements bias;
   int64_t bias_stride;
+  /// If they are given, the elements of `filters` must not be read.
+  std::optional<Matrices> packed_filters = std::nullopt;
 };
 
 /// Hears of each part of the output once. The pixels are counted through the batch, among the window's own.

@@ -46,8 +46,8 @@ double cost_of(const Product& product) {
   const auto rows = static_cast<double>(product.rows()), depth = static_cast<double>(product.depth());
   const auto columns = static_cast<double>(product.columns());
   const auto vectors = static_cast<double>(at::ceil_div(product.columns(), kernels().lanes));
-  double cost =
-      rows * depth * vectors / (product.is_in_pairs() ? 2 : 1) + depth * columns * cost_to_move(product.right);
+  double cost = rows * depth * vectors / (product.is_in_pairs() ? 2 : 1);
+  if (!product.right.is_packed) cost += depth * columns * cost_to_move(product.right);
   if (!product.reads_left_in_place())
     cost += rows * depth * cost_to_move(product.left) * std::ceil(columns / static_cast<double>(2 * kFewestColumns));
   if (!product.sums_in_place()) cost += rows * columns * cost_to_move(product.out);
@@ -112,7 +112,8 @@ class BlockChooser {
 
   /// Few rows use each patch, so only one thread packs it.
   Blocking along_columns() const {
-    const bool wants_long_runs = product_.right.columns.run().stride == 1 || !product_.reads_left_in_place();
+    const bool wants_long_runs =
+        (product_.right.columns.run().stride == 1 && !product_.right.is_packed) || !product_.reads_left_in_place();
     const int64_t most = wants_long_runs ? kLongRunColumns : std::max(kNarrowTask, patch_floats(true) / depth_);
     const auto time_with = [&](int64_t columns) {
       const int64_t rounds = at::ceil_div(product_.batch() * at::ceil_div(product_.columns(), columns), threads_);
@@ -121,7 +122,8 @@ class BlockChooser {
     };
     int64_t best = columns_up_to(
         std::clamp(at::ceil_div(product_.columns(), tasks_wanted()), kNarrowTask, std::min(most, kMostColumns)));
-    for (int64_t columns = best - lanes_; columns >= kNarrowTask / 2; columns -= lanes_) {
+    const int64_t step = product_.right.is_packed ? kernels().panel_columns : lanes_;
+    for (int64_t columns = best - step; columns >= kNarrowTask / 2; columns -= step) {
       constexpr int64_t kWorthATwentieth = 20;
       if (time_with(columns) < time_with(best) - time_with(best) / kWorthATwentieth) best = columns;
     }
@@ -146,7 +148,9 @@ class BlockChooser {
 
 }  // namespace
 
-bool is_cheaper(const Product& form, const Product& other) { return form.depth() > 0 && cost_of(form) < cost_of(other); }
+bool is_cheaper(const Product& form, const Product& other) {
+  return form.depth() > 0 && cost_of(form) < cost_of(other);
+}
 
 Blocking choose_blocking(const Product& product) { return BlockChooser(product).choose(); }
 

@@ -10,7 +10,7 @@ constexpr int64_t kStripRows = 48;
 /// How a product is cut into tasks. Each valid blocking computes the same, up to the order of its sums.
 struct Blocking {
   int64_t threads;
-  /// Of one task. The columns are a whole number of vectors.
+  /// Of one task. The columns are a whole number of vectors, and of panels if the right factor is packed.
   int64_t rows, columns, depth;
   /// Of one patch, which stays in the second-level cache. Both depths are even.
   int64_t patch_depth;

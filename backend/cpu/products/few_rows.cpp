@@ -12,7 +12,8 @@ namespace {
 constexpr int64_t kShortestRun = 16;
 /// The elements of the right factor that are worth waking a thread to read.
 constexpr int64_t kElementsOfAThread = 1 << 15;
-/// The sums start again after so many terms, which bounds their error and keeps the left factor in the first-level cache.
+/// The sums start again after so many terms, which bounds their error and keeps the left factor in the first-level
+/// cache.
 constexpr int64_t kTermsAtOnce = 2048;
 /// The columns of a task. Adjacent ones come from memory faster in long runs, and smaller tasks share out more evenly.
 constexpr int64_t kMostAdjacentColumns = 2048, kMostSeparateColumns = 192;
@@ -57,10 +58,12 @@ class FewRowsWorker {
   void add_terms(int64_t index, Range terms, Range columns, Destination sums) const {
     product_.left.read(index, rows_, terms, Block(left_));
     const Matrices& right = product_.right;
-    const Block block = Block(right.matrix(index), right.rows.run().stride, right.columns.run().stride).from(terms.first, columns.first);
+    const Block block = Block(right.matrix(index), right.rows.run().stride, right.columns.run().stride)
+                            .from(terms.first, columns.first);
     const auto add = [&]<class Number>(VectorKernels::AddFewRows<Number> kernel) {
-      kernel({left_.data, left_.row_stride, 1}, {reinterpret_cast<const Number*>(block.start.data), block.row_stride, block.column_stride},
-             sums, rows_.count, terms.count, columns.count);
+      kernel({left_.data, left_.row_stride, 1},
+             {reinterpret_cast<const Number*>(block.start.data), block.row_stride, block.column_stride}, sums,
+             rows_.count, terms.count, columns.count);
     };
     if (right.start.is_narrow) return add(kernels().add_few_narrow_rows);
     add(kernels().add_few_rows);
@@ -83,14 +86,16 @@ class FewRowsWorker {
 
 bool has_few_rows(const Product& product) {
   const Matrices& right = product.right;
-  if (product.rows() > kMostFewRows || product.depth() == 0 || !right.rows.is_one_run() || !right.columns.is_one_run()) return false;
+  if (product.rows() > kMostFewRows || product.depth() == 0 || !right.rows.is_one_run() || !right.columns.is_one_run())
+    return false;
   const Walk::Axis along = (has_adjacent_terms(right) ? right.rows : right.columns).run();
   return along.stride == 1 && along.size >= kShortestRun;
 }
 
 void multiply_few_rows(const Product& product, PartDone done) {
   const int64_t threads = threads_for(product.batch() * product.depth() * product.columns(), kElementsOfAThread);
-  const int64_t task_columns = columns_of_a_task(product, threads), parts = at::ceil_div(product.columns(), task_columns);
+  const int64_t task_columns = columns_of_a_task(product, threads),
+                parts = at::ceil_div(product.columns(), task_columns);
   TaskQueue::run(product.batch() * parts, threads, [&](const auto& next) {
     const FewRowsWorker worker(product, task_columns);
     while (const std::optional<int64_t> task = next()) {

@@ -102,6 +102,8 @@ struct Matrices {
 
   Elements start;
   Walk batch, rows, columns;
+  /// It lies in whole panels, as VectorKernels::multiply takes them.
+  bool is_packed = false;
 };
 
 }  // namespace braid

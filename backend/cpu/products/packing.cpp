@@ -56,9 +56,26 @@ void pack_in_pairs(const Product& product, const Patch& patch, float* packed) {
   });
 }
 
+/// It has no runs if the patch lies in none that are evenly spaced.
+Lookahead memory_of(const Matrices& right, const Patch& patch) {
+  const Elements first = first_element_of(right, patch);
+  const auto runs = [&](int64_t count, int64_t length, int64_t stride) {
+    return Lookahead{
+        .run = first.data, .runs = count, .run_bytes = length * first.width(), .run_stride = stride * first.width()};
+  };
+  const int64_t width = kernels().panel_columns;
+  if (right.is_packed)
+    return runs(patch.columns.count / width, patch.terms.count * width, right.columns.offset_of(width));
+  if (!right.rows.is_one_run() || !right.columns.is_one_run()) return {};
+  if (right.columns.run().stride == 1) return runs(patch.terms.count, patch.columns.count, right.rows.run().stride);
+  if (right.rows.run().stride == 1) return runs(patch.columns.count, patch.terms.count, right.columns.run().stride);
+  return {};
+}
+
 }  // namespace
 
 void pack(const Product& product, const Patch& patch, float* packed) {
+  if (product.right.is_packed) return;
   if (product.is_in_pairs()) return pack_in_pairs(product, patch, packed);
   const Matrices& right = product.right;
   if (!right.start.is_narrow && right.rows.is_one_run() && right.columns.is_one_run() &&
@@ -78,18 +95,15 @@ void pack(const Product& product, const Patch& patch, float* packed) {
   }
 }
 
-Lookahead fetching_of(const Product& product, const Patch& patch, const Patch& meanwhile, int64_t rows) {
-  const Matrices& right = product.right;
-  const bool runs_across = right.columns.run().stride == 1;
-  const Walk::Axis along = (runs_across ? right.columns : right.rows).run();
-  const Walk::Axis between = (runs_across ? right.rows : right.columns).run();
-  if (!right.rows.is_one_run() || !right.columns.is_one_run() || along.stride != 1) return {};
+Panels panels_of(const Product& product, const Patch& patch, const float* packed) {
+  const int64_t width = kernels().panel_columns;
+  if (product.right.is_packed)
+    return {first_element_of(product.right, patch).floats(), product.right.columns.offset_of(width)};
+  return {packed, words_of(product, patch.terms.count) * width};
+}
 
-  const Elements first = first_element_of(right, patch);
-  Lookahead ahead{.run = first.data,
-                  .runs = (runs_across ? patch.terms : patch.columns).count,
-                  .run_bytes = (runs_across ? patch.columns : patch.terms).count * first.width(),
-                  .run_stride = between.stride * first.width()};
+Lookahead fetching_of(const Product& product, const Patch& patch, const Patch& meanwhile, int64_t rows) {
+  Lookahead ahead = memory_of(product.right, patch);
   const bool is_aligned = (reinterpret_cast<uintptr_t>(ahead.run) | ahead.run_stride) % kLineBytes == 0;
   if (!is_aligned) ahead.run_bytes += kLineBytes;
   const int64_t fetches = at::ceil_div(rows, kTileRows) *

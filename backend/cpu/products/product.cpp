@@ -94,7 +94,8 @@ class Worker {
       for (int64_t row = 0; row < task.rows.count; row += kStripRows) {
         const Range rows{task.rows.first + row, std::min(kStripRows, task.rows.count - row)};
         const bool adds = k > 0 || start_sums(task, rows, sums.from(row, 0));
-        if (patch.terms.count > 0) multiply_strip(patch, packed, rows, sums.from(row, 0), adds);
+        if (patch.terms.count > 0)
+          multiply_strip(patch, panels_of(product_, patch, packed), rows, sums.from(row, 0), adds);
         if (k + 1 == patches) finish(rows, sums.from(row, 0));
       }
     }
@@ -154,13 +155,14 @@ class Worker {
     return strip.start.data;
   }
 
-  void multiply_strip(const Patch& patch, const float* packed, Range rows, Destination sums, bool adds) {
+  void multiply_strip(const Patch& patch, Panels right, Range rows, Destination sums, bool adds) {
     const char* const left = is_left_in_place_ ? find_rows(patch, rows) : copy_rows(patch, rows);
     // Scratch memory has room for whole vectors, which are faster to store.
-    const int64_t columns = are_sums_in_place_ ? patch.columns.count : at::round_up(patch.columns.count, kernels().lanes);
+    const int64_t columns =
+        are_sums_in_place_ ? patch.columns.count : at::round_up(patch.columns.count, kernels().lanes);
     const VectorKernels::Multiply multiply = is_in_pairs_ ? kernels().multiply_pairs : kernels().multiply;
-    multiply({left, row_offsets_.data(), term_offsets_}, packed, sums, rows.count,
-             words_of(product_, patch.terms.count), columns, adds, ahead_);
+    multiply({left, row_offsets_.data(), term_offsets_}, right, sums, rows.count, words_of(product_, patch.terms.count),
+             columns, adds, ahead_);
   }
 
   const Product& product_;

@@ -7,8 +7,8 @@
 namespace braid {
 
 /// `out = left @ right + bias` for each of a batch, summed in float32. Since the rows and columns of each are walks, it
-/// covers convolutions and their gradients too. Except for a few rows, the right factor is packed a patch at a time. The left one is read
-/// where it lies.
+/// covers convolutions and their gradients too. Except for a few rows, the right factor is packed a patch at a time.
+/// The left one is read where it lies.
 struct Product {
   /// The same numbers, as `out.T = right.T @ left.T`. That is how `x @ weight.T` leaves its weight unpacked.
   Product transposed() const { return {right.transposed(), left.transposed(), out.transposed(), bias.transposed()}; }

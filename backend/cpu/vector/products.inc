@@ -31,7 +31,7 @@ template <int kRows, int kVectors>
 /// Some panels, for a few rows of the left factor.
 struct Band {
   LeftFactor left;
-  const float* packed;
+  Panels right;
   Destination out;
   int64_t terms, terms_of_a_sum;
   /// These count from the first of all the panels.
@@ -93,9 +93,9 @@ template <MultiplyAdd kMultiplyAdd, int kRows, int kVectors>
   const char* rows[kRows];
 #pragma GCC unroll 8
   for (int row = 0; row < kRows; ++row) rows[row] = band.left.data + band.left.rows[row];
-  const float* panel_row = band.packed + band.first_panel * kPanelColumns * band.terms;
   const int64_t* const all_done = band.left.terms + band.terms;
   for (int64_t panel = band.first_panel; panel < band.end_panel; ++panel) {
+    const float* panel_row = band.right.data + panel * band.right.stride;
     float* const out = band.out.data + panel * kPanelColumns;
     const int64_t rows_ahead = band.terms > kShortSum ? 0 : 2 * kRows;
     fetch_tile<kRows, kVectors>(out + rows_ahead * band.out.row_stride, band.out.row_stride);
@@ -138,13 +138,13 @@ void multiply_with_smallest_tile(int64_t rows, const Band& band, Lookahead& ahea
 }
 
 template <MultiplyAdd kMultiplyAdd>
-void multiply(LeftFactor left, const float* packed, Destination out, int64_t rows, int64_t terms, int64_t columns,
+void multiply(LeftFactor left, Panels right, Destination out, int64_t rows, int64_t terms, int64_t columns,
               bool adds, Lookahead& ahead) {
   const int64_t sums = ceil_div(terms, kLongestSum), between_fetches = Lookahead::kTermsBetweenFetches;
   const int64_t terms_of_a_sum = ceil_div(terms, sums * between_fetches) * between_fetches;
   const int64_t whole = columns / kPanelColumns, all = ceil_div(columns, kPanelColumns);
-  Band whole_panels{left, packed, out, terms, terms_of_a_sum, 0, whole, all, kPanelColumns, adds};
-  Band last_panel{left, packed, out, terms, terms_of_a_sum, whole, all, all, columns % kPanelColumns, adds};
+  Band whole_panels{left, right, out, terms, terms_of_a_sum, 0, whole, all, kPanelColumns, adds};
+  Band last_panel{left, right, out, terms, terms_of_a_sum, whole, all, all, columns % kPanelColumns, adds};
   Band* const bands[] = {&whole_panels, &last_panel};
   while (rows > 0) {
     // One or two rows alone have too few sums to keep the processor busy, so the last two tiles share theirs.

@@ -74,16 +74,23 @@ struct PixelRun {
 
 /// A *packed* matrix is a series of panels of `panel_columns` columns, each dense and row by row. The last has only as
 /// many whole vectors as it needs.
+struct Panels {
+  const float* data;
+  /// From one panel to the next.
+  int64_t stride;
+};
+
 struct VectorKernels {
   template <class From, class To>
   using Move = void (*)(Strided<const From> from, Strided<To> to, int64_t rows, int64_t columns);
-  /// Sets `out` to `left @ packed`, or adds that to it. Its columns are adjacent. `terms` counts words.
-  using Multiply = void (*)(LeftFactor left, const float* packed, Destination out, int64_t rows, int64_t terms,
+  /// Sets `out` to `left @ right`, or adds that to it. Its columns are adjacent. `terms` counts words.
+  using Multiply = void (*)(LeftFactor left, Panels right, Destination out, int64_t rows, int64_t terms,
                             int64_t columns, bool adds, Lookahead& ahead);
 
   /// Adds `left @ right` to the sums. The columns of `left` are adjacent, and so are those or the rows of `right`.
   template <class Number>
-  using AddFewRows = void (*)(Source left, Strided<const Number> right, Destination sums, int64_t rows, int64_t terms, int64_t columns);
+  using AddFewRows = void (*)(Source left, Strided<const Number> right, Destination sums, int64_t rows, int64_t terms,
+                              int64_t columns);
 
   const char* name;
   int64_t lanes, panel_columns;
