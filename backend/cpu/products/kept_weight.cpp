@@ -1,24 +1,80 @@
 #include "backend/cpu/products/kept_weight.h"
 
+#include <cstring>
 #include <mutex>
+#include <numeric>
 
+#include "backend/cpu/products/scratch.h"
 #include "backend/storage/rearranged.h"
 #include "backend/target/target.h"
-#include "lowering/codegen/cpu/threads.h"
 #include "lowering/stats.h"
 
 namespace braid {
 namespace {
 
-/// A smaller weight is packed in no time. A larger one would raise the peak, since it exists twice while it is packed.
+/// A smaller weight is packed in no time. For a larger one, any other use would have to wait long.
 constexpr int64_t kFewestKeptElements = 1 << 14, kMostKeptElements = 1 << 24;
+/// These bound the scratch memory for a panel, and for a band of terms.
+constexpr int64_t kLongestKeptSide = 1 << 14, kMostBandTerms = 64;
 /// By then the products have spent as long on packing it as it takes to pack it for good, and later to unpack it.
 constexpr int kUsesBeforePacking = 8;
-/// The elements that are worth waking a thread to copy.
-constexpr int64_t kElementsToShare = 1 << 15;
 
 /// The same memory as the other factor of a product, as backward takes a weight.
 WeightShape turned(const WeightShape& shape) { return {shape.columns, shape.terms, !shape.has_adjacent_columns}; }
+
+/// Dense matrices, one after another, whose elements are runs of floats.
+struct Grids {
+  Grids transposed() const { return {count, columns, rows, run}; }
+  int64_t floats_of_each() const { return rows * columns * run; }
+
+  int64_t count, rows, columns, run;
+};
+
+/// Each goes through the scratch memory.
+void transpose_each(float* floats, const Grids& grids, float* scratch) {
+  const auto [count, rows, columns, run] = grids;
+  for (int64_t k = 0; k < count; ++k, floats += grids.floats_of_each()) {
+    std::copy_n(floats, grids.floats_of_each(), scratch);
+    if (run == 1) kernels().move({scratch, 1, columns}, {floats, rows, 1}, columns, rows);
+    for (int64_t column = 0; run > 1 && column < columns; ++column)
+      kernels().move({scratch + column * run, columns * run, 1}, {floats + column * rows * run, run, 1}, rows, run);
+  }
+}
+
+/// For one large grid with long runs. It follows each cycle of the permutation, with one run in the scratch memory.
+void transpose_by_cycles(float* floats, const Grids& grid, float* scratch, std::vector<bool>& is_placed) {
+  const auto source_of = [&](int64_t place) { return place % grid.rows * grid.columns + place / grid.rows; };
+  for (int64_t start = 0; start < grid.rows * grid.columns; ++start) {
+    if (is_placed[start]) continue;
+    std::copy_n(floats + start * grid.run, grid.run, scratch);
+    for (int64_t place = start; !is_placed[place]; place = source_of(place)) {
+      const int64_t source = source_of(place);
+      std::copy_n(source == start ? scratch : floats + source * grid.run, grid.run, floats + place * grid.run);
+      is_placed[place] = true;
+    }
+  }
+}
+
+/// Works in place, since a block that is freed for each weight leaves holes in the heap that the next does not fit. It
+/// cannot fail once it has begun.
+void pack_or_unpack(float* floats, const WeightShape& shape, bool packs) {
+  thread_local Scratch<float> memory;
+  const int64_t width = kernels().panel_columns, panels = shape.columns / width;
+  if (!shape.has_adjacent_columns) {
+    const Grids each_panel{panels, width, shape.terms, 1};
+    return transpose_each(floats, packs ? each_panel : each_panel.transposed(),
+                          memory.at_least(each_panel.floats_of_each()));
+  }
+  // Each band of terms is sorted into panels while it is in cache. The panels' parts are then long enough to move
+  // alone.
+  const int64_t band = std::gcd(shape.terms, kMostBandTerms), bands = shape.terms / band;
+  const Grids each_band{bands, band, panels, width}, parts{1, bands, panels, band * width};
+  float* const scratch = memory.at_least(each_band.floats_of_each());
+  std::vector<bool> is_placed(bands * panels);
+  if (packs) transpose_each(floats, each_band, scratch);
+  transpose_by_cycles(floats, packs ? parts : parts.transposed(), scratch, is_placed);
+  if (!packs) transpose_each(floats, each_band.transposed(), scratch);
+}
 
 class KeptWeight final : public Rearranged {
  public:
@@ -33,9 +89,9 @@ class KeptWeight final : public Rearranged {
       if (state_ == State::Packed) return std::nullopt;
       shape_ = wanted;
     }
-    // Whoever else holds the memory may yet write to it.
+    // Whoever else holds the memory may be reading it, or may yet write to it.
     if (state_ == State::Watched && rows > kMostFewRows && ++uses_ >= kUsesBeforePacking && memory_.unique()) {
-      memory_ = copy_into(State::Packed);
+      rearrange(/*packs=*/true);
       state_ = State::Packed;
       ++stats().weights_packed;
     }
@@ -45,7 +101,7 @@ class KeptWeight final : public Rearranged {
 
   c10::Storage make_plain() override {
     const std::lock_guard lock(mutex_);
-    if (state_ == State::Packed) memory_ = copy_into(State::GivenUp);
+    if (state_ == State::Packed) rearrange(/*packs=*/false);
     state_ = State::GivenUp;
     return memory_;
   }
@@ -62,20 +118,13 @@ class KeptWeight final : public Rearranged {
             /*is_packed=*/true};
   }
 
-  /// Packs or unpacks the memory.
-  c10::Storage copy_into(State next) const {
-    c10::Storage copy = target().allocate(static_cast<int64_t>(memory_.nbytes()));
-    const bool packs = next == State::Packed;
-    const Matrices panels = panels_in(packs ? copy : memory_);
-    const Block plain({(packs ? memory_ : copy).mutable_data(), /*narrow=*/false},
-                      shape_.has_adjacent_columns ? shape_.columns : 1, shape_.has_adjacent_columns ? 1 : shape_.terms);
-    const int64_t width = kernels().panel_columns;
-    share_out(shape_.columns / width, kElementsToShare / (shape_.terms * width) + 1, [&](int64_t begin, int64_t end) {
-      const Range terms{0, shape_.terms}, columns{begin * width, (end - begin) * width};
-      if (packs) return panels.write(0, terms, columns, plain.from(0, columns.first));
-      panels.read(0, terms, columns, plain.from(0, columns.first));
-    });
-    return copy;
+  void rearrange(bool packs) {
+    if (!memory_.unique()) {  // a product is still reading it
+      c10::Storage copy = target().allocate(static_cast<int64_t>(memory_.nbytes()));
+      std::memcpy(copy.mutable_data(), memory_.data(), copy.nbytes());
+      memory_ = std::move(copy);
+    }
+    pack_or_unpack(static_cast<float*>(memory_.mutable_data()), shape_, packs);
   }
 
   std::mutex mutex_;
@@ -91,7 +140,7 @@ class KeptWeight final : public Rearranged {
 bool is_worth_keeping(const WeightShape& shape) {
   const int64_t elements = shape.terms * shape.columns, width = kernels().panel_columns;
   return elements >= kFewestKeptElements && elements <= kMostKeptElements && shape.columns % width == 0 &&
-         shape.columns > width && shape.terms > 1;
+         shape.columns > width && shape.terms > 1 && std::max(shape.terms, shape.columns) <= kLongestKeptSide;
 }
 
 WeightInUse use_weight(c10::Storage& storage, const WeightShape& shape, int64_t rows) {
