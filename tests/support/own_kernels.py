@@ -1,5 +1,7 @@
 """For the tests of Braid's own CPU kernels. Small integers sum exactly in any order, so results equal eager's."""
 
+import io
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -30,6 +32,13 @@ def normal_numbers(*sizes):
 def amid_nan(matrix):
     """The same values inside a larger tensor, whose other elements spoil any sum that reads them."""
     return F.pad(matrix, (3, 2, 1, 1), value=torch.nan)[..., 1:-1, 3:-2]
+
+
+def saved_and_loaded(tensor):
+    file = io.BytesIO()
+    torch.save(tensor, file)
+    file.seek(0)
+    return torch.load(file)
 
 
 def counts_of(function, *inputs, tolerance=0):

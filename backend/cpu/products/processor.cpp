@@ -1,5 +1,6 @@
 #include "backend/cpu/products/processor.h"
 
+#include <ATen/cpu/Utils.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -17,7 +18,7 @@ Processor examine_processor() {
   return {.kernels = has_avx512 ? &kAvx512Kernels : narrower,
           .second_level_bytes = std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), kSmallestCache, kLargestCache),
           .multiplies_pairs = has_avx512 && __builtin_cpu_supports("avx512bf16") != 0,
-          .has_amx = __builtin_cpu_supports("amx-bf16") != 0,
+          .has_amx = at::cpu::get_cpu_capabilities().at("amx_tile").toBool(),
           .is_intel = __builtin_cpu_is("intel") != 0};
 }
 

@@ -1,6 +1,5 @@
 """A cache that grows by cat is lengthened in place, and is an ordinary tensor to everything else."""
 
-import io
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -9,7 +8,7 @@ import torch.nn.functional as F
 from support.compare import assert_matches_eager, to_host
 from support.counters import counting
 from support.device import DEVICE, checking
-from support.own_kernels import BFLOAT16, NEEDS_OWN_KERNELS, normal_numbers
+from support.own_kernels import BFLOAT16, NEEDS_OWN_KERNELS, normal_numbers, saved_and_loaded
 
 pytestmark = NEEDS_OWN_KERNELS
 
@@ -73,13 +72,6 @@ def test_two_continuations_of_one_cache_keep_their_own_tokens():
         return outputs, prefix, first.keys, second.keys
 
     assert appends_in(scenario) >= 2 * 6
-
-
-def saved_and_loaded(tensor):
-    file = io.BytesIO()
-    torch.save(tensor, file)
-    file.seek(0)
-    return torch.load(file)
 
 
 USES = {

@@ -1,7 +1,6 @@
 """A weight that only products read is kept packed, and is plain to everything else."""
 
 import copy
-import io
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -12,7 +11,7 @@ from support.compare import assert_matches_eager, to_host
 from support.counters import counting
 from support.device import DEVICE, checking
 from support.fresh_process import output_of, run_python
-from support.own_kernels import NEEDS_OWN_KERNELS, whole_numbers
+from support.own_kernels import NEEDS_OWN_KERNELS, saved_and_loaded, whole_numbers
 
 pytestmark = [*NEEDS_OWN_KERNELS, pytest.mark.usefixtures("native_codegen")]
 
@@ -73,13 +72,6 @@ def test_a_frozen_weight_serves_forward_and_backward(trains_first):
         return [serve(function, weight, (30, 192)) for function in order], weight
 
     assert packings_in(scenario) == (1 if trains_first else 2)
-
-
-def saved_and_loaded(weight):
-    file = io.BytesIO()
-    torch.save(weight, file)
-    file.seek(0)
-    return torch.load(file)
 
 
 USES_OF_A_WEIGHT = {
