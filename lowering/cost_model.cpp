@@ -1,6 +1,11 @@
 #include "lowering/cost_model.h"
 
 namespace braid {
+namespace {
+
+constexpr int64_t kMiB = 1 << 20;
+
+}  // namespace
 
 const CostModel& cpu_costs() {
   static constexpr CostModel kCosts{
@@ -9,6 +14,15 @@ const CostModel& cpu_costs() {
       .inlining = {.most_recompute = 36},
       .pieces = {.bytes_worth_more_kernels = 256 << 10},
       .merging = {.points_swept_serially = 1 << 11, .fewest_long_rows = 8},
+      .memory = {.bytes_worth_waiting = 128 * kMiB},
+      .streaming = {.wide_bytes = 16 * kMiB,
+                    .block_bytes = 2 * kMiB,
+                    .enough_rows = 256,
+                    .largest_block_bytes = 128 * kMiB,
+                    .bytes_worth_time = 128 * kMiB},
+      .recomputing = {.multiplications_per_instruction = 1,
+                      .huge_bytes = 512 * kMiB,
+                      .peak_worth_lowering = 512 * kMiB},
   };
   return kCosts;
 }
@@ -20,6 +34,15 @@ const CostModel& cuda_costs() {
       .inlining = {.most_recompute = 100},
       .pieces = {.bytes_worth_more_kernels = 8 << 20},
       .merging = {.points_swept_serially = 1 << 14, .fewest_long_rows = 128},
+      .memory = {.bytes_worth_waiting = 512 * kMiB},
+      .streaming = {.wide_bytes = 256 * kMiB,
+                    .block_bytes = 64 * kMiB,
+                    .enough_rows = 2048,
+                    .largest_block_bytes = 512 * kMiB,
+                    .bytes_worth_time = 1024 * kMiB},
+      .recomputing = {.multiplications_per_instruction = 2,
+                      .huge_bytes = 8192 * kMiB,
+                      .peak_worth_lowering = 8192 * kMiB},
   };
   return kCosts;
 }

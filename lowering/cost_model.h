@@ -56,6 +56,8 @@ struct CostModel {
     double light_reads = 1.5;
     /// A heavy stage keeps its inputs alive until its last reader, which may come this many builtins later.
     size_t most_builtins_crossed_if_heavy = 1;
+    /// The same for any other stage that loads.
+    size_t most_builtins_crossed = SIZE_MAX;
     /// A broadcast repeats the stage at every point of the reader. With one load, this much compute hides behind it.
     int broadcast_compute_with_one_load = 2;
     /// A stage that reads at most this many bytes for each that it stores saves traffic under a broadcast too...
@@ -127,6 +129,68 @@ struct CostModel {
     /// Waiting keeps its operands alive. This many other calls bound the delay.
     int most_calls_crossed = 2;
   } epilogues;
+
+  /// What a plan may hold at once.
+  struct Memory {
+    /// A plan that peaks above this many times what its builtins do is made again with less fusion...
+    double most_peak_ratio = 1.1;
+    /// ...unless by no more than this, which is not worth any time.
+    int64_t negligible_bytes = 1 << 20;
+    /// A kernel writes over an operand of this size that nothing reads again. In place, the ends of rows are slower.
+    int64_t bytes_worth_overwriting = 16 << 20;
+    /// A graph waits for its plan if that saves this much, and if its builtins need this many times as much.
+    int64_t bytes_worth_waiting;
+    double ratio_worth_waiting = 1.5;
+  } memory;
+
+  /// Whether a chain of steps runs over blocks of rows, so that the values between them never exist whole.
+  struct Streaming {
+    /// A temporary is wide from this size on, at which it no longer stays in the last cache.
+    int64_t wide_bytes;
+    /// The size to which blocks are cut. Smaller ones stay in a nearer cache, and pay for more launches.
+    int64_t block_bytes;
+    /// Each block reads the whole operands again, so it grows to this many times the largest of them...
+    int64_t block_per_whole_operand = 2;
+    /// ...or until a product has this many rows, which hide that reading, or until it has this size.
+    int64_t enough_rows, largest_block_bytes;
+    /// Blocks are multiples of this many rows where they can be, which keeps vectors whole and aligned.
+    int64_t row_unit = 16;
+    /// Streaming costs no time if the widest value is this many times the largest whole operand...
+    int64_t width_per_whole_operand = 8;
+    /// ...and is worth a little from this size on.
+    int64_t bytes_worth_time;
+    /// A chain follows no value this many times narrower than its widest, which would add steps and save little.
+    int64_t most_width_ratio = 32;
+    /// A reader joins if at most this many steps lie between it and the chain, as a loss does between forward and
+    /// backward. More would put whole layers into the loop.
+    size_t most_steps_bridged = 24;
+    /// The steps that it needs besides move in front of the loop, where their own wide values cannot be computed again.
+    size_t most_steps_awaited = 48;
+    /// These bound planning time.
+    size_t most_steps = 256, most_cuts_tried = 8;
+  } streaming;
+
+  /// Whether a value is computed again for its later readers, or kept until then.
+  struct Recomputing {
+    /// The multiply-adds of a product that take as long as one simple instruction.
+    int64_t multiplications_per_instruction;
+    /// For each element of a wide value: this much compute costs no more than reading it from memory...
+    int64_t free_compute = 24;
+    /// ...this much is worth repeating for a few readers, as attention's scores are in backward...
+    int64_t modest_compute = 256;
+    size_t few_readers = 8;
+    /// ...and this much for any number of them, if the value is so large that it may not fit at all.
+    int64_t heavy_compute = 2048, huge_bytes;
+    /// What the repetition reads may have to be kept longer. That may take this share of the bytes that it saves.
+    double most_share_kept_instead = 0.5;
+    /// Cheap activations are repeated in a graph that peaks this high, since each costs a trip through memory...
+    int64_t peak_worth_lowering;
+    /// ...if they are this large, compute this little, and would lie unread for this many steps.
+    int64_t smallest_activation_bytes = 1 << 20, activation_compute = 64;
+    size_t fewest_idle_steps = 16;
+    /// One may be repeated from another. A longer series would come back all at once, and save nothing.
+    int longest_series = 2;
+  } recomputing;
 
   /// Which axes are unrolled, and along which the lanes run.
   struct Loops {

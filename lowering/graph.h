@@ -65,6 +65,8 @@ struct Operation {
   std::vector<int> absorbed;
   /// Set if a pattern has given it to a library.
   std::shared_ptr<const Routine> library_routine;
+  /// It stays a call, so that it can be left out if an op before it fails.
+  bool must_be_skippable = false;
 };
 
 struct Buffer {
@@ -73,6 +75,10 @@ struct Buffer {
   bool is_input = false;
   /// A tensor still refers to it after the graph has run.
   bool is_live = false;
+  /// It is a part of a streamed value, and carries nothing from one block of its loop to the next.
+  bool is_block = false;
+  /// The buffer of the graph whose values, or a part of them, it has in that one's place. -1 if none.
+  int stands_for = -1;
 };
 
 /// Operations in program order over numbered buffers, one for each storage that the trace touched.

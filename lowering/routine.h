@@ -12,6 +12,34 @@ namespace braid {
 /// The tensors and numbers of one run of a call. Whoever runs plans defines it: see backend/execute/frame.h.
 class Frame;
 struct CallStep;
+class Routine;
+
+/// How the parts of a call add up to its one result, or to the first operand that it updates. The totals have that
+/// tensor's sizes.
+struct Summation {
+  /// The first operand is what the sum starts from, as a bias is.
+  bool has_start;
+  /// Of each total.
+  std::vector<c10::ScalarType> dtypes;
+  /// Takes the start, if there is one. Its results are the totals.
+  std::shared_ptr<const Routine> open;
+  /// Updates the first total from a part of the other operands, which follow it. Any further total comes last.
+  std::shared_ptr<const Routine> add;
+  /// Takes the start and then the totals, and writes what the call does. With one total, it only converts.
+  std::shared_ptr<const Routine> close;
+};
+
+/// In place of a dimension, for a tensor that is not cut.
+constexpr int64_t kUncut = -1;
+
+/// A direction in which a call can be cut into parts.
+struct CallAxis {
+  /// The dimension of each operand and result that runs along it, or kUncut. An uncut operand that is written is a
+  /// total, to which each part adds.
+  std::vector<int64_t> operand_dims, result_dims;
+  /// Set if the parts need other routines to add up.
+  std::optional<Summation> summation = std::nullopt;
+};
 
 /// What a call does: an ATen op, which is called a builtin, or a function of a library. It holds the call's attributes
 /// and whatever it has prepared, but no tensor, so that a pass can use it again on other views.
@@ -28,6 +56,12 @@ class Routine {
   /// A routine that can apply an epilogue finishes its first result in parts of rows and columns. This is the dimension
   /// that it takes for the columns. The rows count through the others.
   virtual std::optional<int64_t> column_dim(const CallStep& /*call*/) const { return std::nullopt; }
+  /// The directions in which it can run on parts of its tensors. It may guard on sizes.
+  virtual std::vector<CallAxis> axes(const CallStep& /*call*/) const { return {}; }
+  /// The multiply-adds for each element of its result, if the same views always get the same bits.
+  virtual std::optional<int64_t> work_to_repeat(const CallStep& /*call*/) const { return std::nullopt; }
+  /// Such calls keep their order.
+  virtual bool draws_random_numbers() const { return false; }
 };
 
 struct Operand {
@@ -47,6 +81,10 @@ struct CallStep {
   std::string refusal = {};
   /// The next step is a kernel that the routine may apply to each part of its result, and that otherwise runs after it.
   bool has_epilogue = false;
+  /// Steps with the same number above 0 compute one value at different times, and must agree in every bit.
+  int twin = 0;
+  /// Each run of it does this share of its op's work.
+  Sym share_numerator = 1, share_denominator = 1;
 };
 
 }  // namespace braid

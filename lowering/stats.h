@@ -25,6 +25,7 @@ namespace braid {
   _(epilogues_applied)            \
   _(appends_in_place)             \
   _(weights_packed)               \
+  _(blocks_streamed)              \
   _(checks_passed)                \
   _(checks_failed)
 

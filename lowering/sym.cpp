@@ -29,10 +29,36 @@ std::optional<int64_t> compute(Op op, int64_t a, int64_t b) {
       return a == b ? std::optional<int64_t>(1) : std::nullopt;
     case Op::GuardAtMost:
       return a <= b ? std::optional<int64_t>(1) : std::nullopt;
+    case Op::Counter:
+      return 0;
     case Op::Symbol:
       break;
   }
   return std::nullopt;
+}
+
+struct Bounds {
+  Sym lowest, highest;
+};
+
+/// Over all blocks. Known for sums of counters with factors that are not negative.
+std::optional<Bounds> bounds_of(Sym value) {
+  if (!value.varies()) return Bounds{value, value};
+  const Tape::Entry origin = Tape::origin_of(value);
+  if (origin.op == Op::Counter) return Bounds{0, origin.b - 1};
+  const std::optional<Bounds> a = bounds_of(origin.a), b = bounds_of(origin.b);
+  if (!a || !b) return std::nullopt;
+  if (origin.op == Op::Add) return Bounds{a->lowest + b->lowest, a->highest + b->highest};
+  if (origin.op != Op::Mul || !at_most(0, a->lowest) || !at_most(0, b->lowest)) return std::nullopt;
+  return Bounds{a->lowest * b->lowest, a->highest * b->highest};
+}
+
+/// Whether it is a multiple of the divisor in every block.
+bool is_always_multiple(Sym value, Sym divisor) {
+  if (!value.varies()) return divides(divisor, value);
+  const auto [op, a, b] = Tape::origin_of(value);
+  if (op == Op::Add) return is_always_multiple(a, divisor) && is_always_multiple(b, divisor);
+  return op == Op::Mul && (is_always_multiple(a, divisor) || is_always_multiple(b, divisor));
 }
 
 }  // namespace
@@ -49,7 +75,34 @@ Sym Tape::record(const Entry& entry, int64_t hint) {
   }
   Sym result(hint);
   result.entry_ = found->second;
+  result.varies_ = entry.op == Op::Counter || entry.a.varies_ || entry.b.varies_;
   return result;
+}
+
+Sym Tape::new_counter(Sym count) {
+  return active_tape->record({Op::Counter, std::ssize(active_tape->entries_), count}, count.hint() - 1);
+}
+
+Tape::Counter Tape::finish_counter(Sym counter) {
+  const std::vector<Entry>& entries = active_tape->entries_;
+  Counter finished;
+  finished.counter_ = counter;
+  std::vector<bool> depends(entries.size());
+  depends[counter.entry_] = true;
+  const auto is_dependent = [&](const Sym& operand) { return operand.varies_ && depends[operand.entry_]; };
+  for (int32_t index = counter.entry_ + 1; index < std::ssize(entries); ++index) {
+    depends[index] = is_dependent(entries[index].a) || is_dependent(entries[index].b);
+    if (depends[index]) finished.dependents_.emplace_back(index, entries[index]);
+  }
+  return finished;
+}
+
+Tape::Entry Tape::origin_of(Sym value) { return active_tape->entries_.at(value.entry_); }
+
+void Tape::Counter::set(int64_t block, std::vector<int64_t>& values) const {
+  values[counter_.entry_] = block;
+  for (const auto& [index, entry] : dependents_)
+    values[index] = compute(entry.op, entry.a.in(values), entry.b.in(values)).value();
 }
 
 Sym Tape::symbol(int64_t index, int64_t hint) { return record({Op::Symbol, index, 0}, hint); }
@@ -108,7 +161,7 @@ Sym operator/(Sym a, Sym b) {
 }
 
 Sym operator%(Sym a, Sym b) {
-  if (b.is(1) || a.is(0) || a.identical(b)) return 0;
+  if (b.is(1) || a.is(0) || a.identical(b) || (a.varies() && is_always_multiple(a, b))) return 0;
   return Tape::apply(Op::Mod, a, b);
 }
 
@@ -120,17 +173,22 @@ Sym product(c10::ArrayRef<Sym> factors) {
 
 bool same(Sym a, Sym b) {
   if (a.hint() != b.hint()) return false;
+  if (a.varies() || b.varies()) return a.identical(b);
   if (!a.identical(b)) Tape::apply(Op::GuardSame, a, b);
   return true;
 }
 
 bool at_most(Sym a, Sym b) {
   if (a.hint() > b.hint()) return false;
+  if (a.varies() || b.varies()) {
+    const std::optional<Bounds> left = bounds_of(a), right = bounds_of(b);
+    return left && right && at_most(left->highest, right->lowest);
+  }
   if (!a.identical(b)) Tape::apply(Op::GuardAtMost, a, b);
   return true;
 }
 
-bool decide_at_most(Sym a, Sym b) { return at_most(a, b) || !at_most(b + 1, a); }
+bool decide_at_most(Sym a, Sym b) { return at_most(a, b) || (!a.varies() && !b.varies() && !at_most(b + 1, a)); }
 
 std::ostream& operator<<(std::ostream& out, const Sym& sym) {
   return sym.is_constant() ? out << sym.hint_ : out << 's' << sym.entry_ << '=' << sym.hint_;

@@ -21,6 +21,9 @@ class Sym {
   int64_t hint() const { return hint_; }
   bool is_constant() const { return entry_ < 0; }
   bool is(int64_t constant) const { return is_constant() && hint_ == constant; }
+  /// It differs between the blocks of a loop. Only offsets do. No guard is ever put on one, so it is the same as
+  /// another only if the two are identical.
+  bool varies() const { return varies_; }
   bool identical(const Sym& other) const { return entry_ == other.entry_ && hint_ == other.hint_; }
 
   /// The value in one run, given what Tape::evaluate produced.
@@ -35,6 +38,7 @@ class Sym {
   friend std::ostream& operator<<(std::ostream& out, const Sym& sym);
   int64_t hint_;
   int32_t entry_ = -1;
+  bool varies_ = false;
 };
 
 using Syms = c10::SmallVector<Sym, 5>;
@@ -52,13 +56,30 @@ bool same(Sym a, Sym b);
 bool at_most(Sym a, Sym b);
 inline bool divides(Sym divisor, Sym value) { return same(value % divisor, 0); }
 
-/// Guards both answers, for choices of schedule that would be slow on the other side.
+/// Guards both answers, for choices of schedule that would be slow on the other side. For a value that varies,
+/// true means that it holds in every block.
 bool decide_at_most(Sym a, Sym b);
 
 /// The integer arithmetic and the guards of one plan, as a function of its symbols.
 class Tape {
  public:
-  enum class Op : uint8_t { Symbol, Add, Sub, Mul, Div, Mod, GuardSame, GuardAtMost };
+  enum class Op : uint8_t { Symbol, Counter, Add, Sub, Mul, Div, Mod, GuardSame, GuardAtMost };
+  struct Entry {
+    Op op;
+    Sym a, b;
+  };
+
+  /// A loop's counter, and what has been computed from it.
+  class Counter {
+   public:
+    int64_t in(c10::IntArrayRef values) const { return counter_.in(values); }
+    void set(int64_t block, std::vector<int64_t>& values) const;
+
+   private:
+    friend class Tape;
+    Sym counter_;
+    std::vector<std::pair<int32_t, Entry>> dependents_;
+  };
 
   /// Sym arithmetic on this thread records into `tape` while the scope lasts.
   class Scope {
@@ -74,17 +95,19 @@ class Tape {
 
   Sym symbol(int64_t index, int64_t hint);
   static Sym apply(Op op, Sym a, Sym b);
+  /// A value that goes from 0 to `count` - 1 in each run, on the active tape. Its hint is the last of those.
+  static Sym new_counter(Sym count);
+  /// Assumes: no more arithmetic on the counter is to come.
+  static Counter finish_counter(Sym counter);
+  /// How a value that is no constant was computed, on the active tape.
+  static Entry origin_of(Sym value);
   /// Undoes Sym::encode, on the active tape.
   static Sym decode(int64_t code);
 
-  /// Fills `values` for Sym::in. Returns false if a guard fails.
+  /// Fills `values` for Sym::in, with every counter at 0. Returns false if a guard fails.
   bool evaluate(c10::IntArrayRef symbols, std::vector<int64_t>& values) const;
 
  private:
-  struct Entry {
-    Op op;
-    Sym a, b;
-  };
   Sym record(const Entry& entry, int64_t hint);
 
   std::vector<Entry> entries_;

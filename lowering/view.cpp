@@ -31,6 +31,16 @@ View View::decode(int buffer, c10::IntArrayRef codes) {
   return view;
 }
 
+View View::dense(int buffer, c10::ScalarType dtype, const Syms& sizes) {
+  View view{buffer, dtype, sizes, Syms(sizes.size()), 0};
+  Sym stride = 1;
+  for (size_t d = sizes.size(); d-- > 0;) {
+    if (!sizes[d].is(1)) view.strides[d] = stride;
+    stride = stride * sizes[d];
+  }
+  return view;
+}
+
 bool View::empty() const {
   return std::any_of(sizes.begin(), sizes.end(), [](const Sym& size) { return size.hint() == 0; });
 }

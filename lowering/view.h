@@ -24,6 +24,9 @@ struct View {
   std::vector<int64_t> encode() const;
   static View decode(int buffer, c10::IntArrayRef codes);
 
+  /// Row by row, from the start of the buffer.
+  static View dense(int buffer, c10::ScalarType dtype, const Syms& sizes);
+
   /// Only builtins honour the conjugate and the negative bit.
   bool has_math_bits() const { return is_conj || is_neg; }
   int64_t dim() const { return static_cast<int64_t>(sizes.size()); }

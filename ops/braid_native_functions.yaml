@@ -218,6 +218,10 @@ builtin:
   - {op: topk, probe: false, roles: {k: Size}}
   - {op: sort.stable}
   - {op: cumsum, in_place: cumsum_}
+  - {op: cumprod, in_place: cumprod_}
+  # Distances between all pairs
+  - {op: _cdist_forward, shape: cdist, probe: false, roles: {p: Setting}}
+  - {op: _cdist_backward, shape: cdist_backward, probe: false, roles: {p: Setting}}
   # Convolutions. TorchScript's tracer writes _convolution.
   - {op: convolution, shape: convolution, probe: false, roles: {groups: Size}}
   - {op: _convolution, shape: convolution, probe: false, roles: {groups: Size}}

@@ -22,6 +22,15 @@ bool number_promotes(const c10::Argument& formal) {
 
 }  // namespace
 
+bool widens(const Call& call, int64_t result_bytes) {
+  const Operator& op = *call.op;
+  int64_t operand_bytes = 0;
+  for (const Layout& operand : call.operands) operand_bytes += operand.storage_bytes();
+  // The ops with an `out=` form of their own are the products and the pointwise ones.
+  const bool has_parts = op.declared.is_fusible || op.out_form || op.schema().name() == "aten::_cdist_forward";
+  return has_parts && result_bytes >= 2 * operand_bytes;
+}
+
 bool writes_argument(const Operator& op, c10::ArrayRef<c10::IValue> stack, size_t argument) {
   const c10::AliasInfo* alias = op.schema().arguments()[argument].alias_info();
   if (alias != nullptr && alias->isWrite()) return true;

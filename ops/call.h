@@ -59,6 +59,9 @@ struct Call {
   int64_t id = 0;
 };
 
+/// Whether a result of this size is much larger than all that the call reads, and could be made a part at a time.
+bool widens(const Call& call, int64_t result_bytes);
+
 /// Whether the call writes to an argument, by its schema or by the effects table.
 bool writes_argument(const Operator& op, c10::ArrayRef<c10::IValue> stack, size_t argument);
 /// Whether the call reads that argument on the host, unless a CUDA graph is being captured.

@@ -30,6 +30,9 @@ Rule pointwise_loss;
 // shape_rules/indexing.cpp
 Rule embedding, embedding_backward, index_select, index_put;
 
+// shape_rules/distances.cpp
+Rule cdist, cdist_backward;
+
 // shape_rules/normalization.cpp
 Rule layer_norm, layer_norm_backward, rms_norm, rms_norm_backward;
 Rule group_norm, group_norm_backward, batch_norm, batch_norm_backward;

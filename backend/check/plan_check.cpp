@@ -124,7 +124,7 @@ void PlanCheck::find_results() {
     const bool is_complete =
         writer != last_writers.end() && positions_of(plan, plan.steps[step]).contains(result.position);
     if (!trace_.slots[slot].is_live && !is_complete) continue;
-    results_[step].push_back(result);
+    results_[plan.end_of_loops_around(step) - 1].push_back(result);
     compared.insert(slot);
   }
   for (PlanStep& step : reference_plan_.steps)
@@ -167,7 +167,7 @@ bool PlanCheck::run_beside(Execution& reference) {
   // By buffer, the ops that went into it and whose results have not been compared.
   std::vector<std::set<int>> unverified(plan.buffers.size());
   bool passes = true;
-  for (size_t index = 0; index < plan.steps.size(); ++index) {
+  for (size_t index = 0; index < plan.steps.size(); index = beside.leave_step(index)) {
     const PlanStep& step = plan.steps[index];
     std::set<int> suspects = positions_of(plan, step);
     for (const BufferUse& use : step.uses)
@@ -182,14 +182,15 @@ bool PlanCheck::run_beside(Execution& reference) {
       report_mismatch(trace_, suspects, "a step", c10::str("it raised \"", error.msg(), '"'), kPlanIsDropped);
       return false;
     }
+    if (!beside.is_in_last_block(step)) continue;
     for (const Result& result : results_[index]) {
+      if (step.outermost_loop) suspects = unverified[result.output.buffer];
       const c10::Storage& expected = reference.storage(result.slot);
       c10::Storage& actual = beside.ensure(result.output.buffer);
       if (result.output.is_comparable) passes = agrees(result, step, actual, expected, suspects) && passes;
       actual = expected;
       unverified[result.output.buffer].clear();
     }
-    beside.release_buffers(step);
   }
   return passes;
 }
@@ -232,7 +233,7 @@ c10::Storage PlanCheck::run_nudged(const Result& result, const std::set<int>& su
     const bool can_nudge =
         nudged.contains(position) && !call.is_random && call.op->effects.dropout_state_on_host.empty();
     if (!can_nudge || !(tries(/*in_float64=*/true) || tries(/*in_float64=*/false))) trial.run_step(step);
-    trial.release_buffers(step);
+    trial.leave_step(position);
   }
   return trial.storage(result.slot);
 }

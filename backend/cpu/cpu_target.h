@@ -34,7 +34,7 @@ class CpuTarget : public Target {
 
   at::Generator new_generator() const override;
   /// Every op that draws on the CPU takes a generator, or is recorded as parts that do.
-  void with_braids_generator(c10::function_ref<void()> work) const override { work(); }
+  void with_generator(const at::Generator& /*generator*/, c10::function_ref<void()> work) const override { work(); }
 
   Rewrites rewrites(const Settings& settings) const override;
   std::unique_ptr<Launcher> make_launcher(const Plan& plan) override;

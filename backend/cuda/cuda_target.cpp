@@ -119,14 +119,14 @@ class CudaTarget final : public Target {
   }
   /// Attention with dropout and CUDA graphs know only CUDA's default generator, and PyTorch has no way to change that
   /// for one thread. So it stands for Braid's while they are launched.
-  void with_braids_generator(c10::function_ref<void()> work) const override {
+  void with_generator(const at::Generator& generator, c10::function_ref<void()> work) const override {
     static auto& one_at_a_time = *new std::recursive_mutex;
     const std::lock_guard lock(one_at_a_time);
     // Not a copy, which could take the GIL.
     auto& shared = const_cast<at::Generator&>(at::globalContext().defaultGenerator(device()));
     const auto restore =
         c10::make_scope_exit([&, own = shared.graphsafe_get_state()] { shared.graphsafe_set_state(own); });
-    shared.graphsafe_set_state(default_backing_generator());
+    shared.graphsafe_set_state(generator);
     work();
   }
 

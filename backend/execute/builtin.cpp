@@ -54,6 +54,11 @@ ScalarRef::Form form_of(const Argument& argument) {
 
 }  // namespace
 
+std::shared_ptr<const Builtin> builtin_of(const Step& step) {
+  const auto* call = std::get_if<CallStep>(&step);
+  return call != nullptr ? std::dynamic_pointer_cast<const Builtin>(call->routine) : nullptr;
+}
+
 Builtin Builtin::as_recorded(const Trace& trace, int position) {
   using Kind = Argument::Kind;
   const Trace::Entry& entry = trace.entries[position];
@@ -121,7 +126,7 @@ void Builtin::run(Frame& frame) const {
   const bool returns_references = op_.schema().returns().size() > 1 && op_.schema().is_mutable();
   const torch::jit::Stack keep_alive = returns_references ? stack : torch::jit::Stack();
   frame.execution().free_spares();  // the op allocates for itself
-  const bool is_random = draws_random_numbers(op_, stack);
+  const bool is_random = braid::draws_random_numbers(op_, stack);
   if (is_random) {
     call_random_op(op_.handle, stack);
   } else {

@@ -4,12 +4,12 @@
 #include <c10/util/FunctionRef.h>
 
 #include "backend/trace/trace.h"
-#include "lowering/graph.h"
+#include "lowering/passes/procedure.h"
 
 namespace braid {
 
 /// A call of an ATen op on the backing device.
-class Builtin final : public Routine {
+class Builtin final : public Routine, public std::enable_shared_from_this<Builtin> {
  public:
   /// Takes an input for each argument of the op's schema. The operator must outlive it.
   Builtin(const Operator& op, std::vector<Input> arguments) : op_(op), arguments_(std::move(arguments)) {}
@@ -19,8 +19,15 @@ class Builtin final : public Routine {
   std::string name() const override { return op_.schema().name(); }
   void run(Frame& frame) const override;
   const char* capture_obstacle() const override;
+  /// These two are in builtin_axes.cpp.
+  std::vector<CallAxis> axes(const CallStep& call) const override;
+  std::optional<int64_t> work_to_repeat(const CallStep& call) const override;
+  bool draws_random_numbers() const override { return op_.effects.is_random; }
 
+  const Operator& op() const { return op_; }
   const std::vector<Input>& arguments() const { return arguments_; }
+  /// Assumes: that argument is the same in every run.
+  const c10::IValue& constant(size_t argument) const { return std::get<c10::IValue>(arguments_[argument]); }
   /// Replaces the stack with the op's arguments in one run. `operand_at` gives its k-th tensor.
   void bind_arguments(const Trace& trace, c10::function_ref<at::Tensor(size_t)> operand_at,
                       torch::jit::Stack& stack) const;
@@ -32,5 +39,8 @@ class Builtin final : public Routine {
   const Operator& op_;
   std::vector<Input> arguments_;
 };
+
+/// Null unless the step is a call of one.
+std::shared_ptr<const Builtin> builtin_of(const Step& step);
 
 }  // namespace braid

@@ -24,7 +24,11 @@ int64_t table_entry(te::ScalarSource source, const Trace& trace) {
 }  // namespace
 
 Execution::Execution(const Trace& trace, const Plan& plan, c10::IntArrayRef values, std::vector<c10::Storage> storages)
-    : trace_(trace), plan_(plan), values_(values), buffers_(std::move(storages)) {
+    : trace_(trace),
+      plan_(plan),
+      changing_values_(plan.loops.empty() ? std::vector<int64_t>() : values.vec()),
+      values_(plan.loops.empty() ? values : changing_values_),
+      buffers_(std::move(storages)) {
   buffers_.resize(plan.buffers.size());
   scalars_.reserve(plan.scalar_table.size());
   for (const auto& source : plan.scalar_table) scalars_.push_back(source ? table_entry(*source, trace) : 0);
@@ -41,7 +45,7 @@ c10::Storage Execution::take_spare(int64_t bytes) {
   const auto fits = [&](const c10::Storage& spare) { return std::cmp_equal(spare.nbytes(), bytes); };
   const auto found = std::find_if(spares_.rbegin(), spares_.rend(), fits);
   if (found == spares_.rend()) {
-    spares_.clear();
+    if (!is_in_loop_) spares_.clear();
     return {};
   }
   c10::Storage spare = std::move(*found);
@@ -79,7 +83,8 @@ void Execution::launch(const KernelCall& call) {
     call.executable->run({pointers_of(call), values_, scalar_address() + call.first_scalar});
   }
   for (const KernelCall::Check& check : call.checks) {
-    if (scalars_[check.entry] != 0) report_bad_index(check.source, scalars_[check.entry]);
+    if (scalars_[check.entry] != 0 && !failures_.contains(check.source.position))
+      report_bad_index(check.source, scalars_[check.entry]);
   }
 }
 
@@ -123,6 +128,7 @@ void Execution::make_call(const PlanStep& step) {
 }
 
 void Execution::run_step(const PlanStep& step) {
+  is_in_loop_ = step.outermost_loop.has_value();
   if (const auto* kernel = std::get_if<KernelCall>(&step.action)) return launch(*kernel);
   make_call(step);
 }
@@ -156,39 +162,63 @@ void Execution::note_failure(const std::vector<int>& positions, const std::strin
   has_missing_values_ = true;
 }
 
-void Execution::run(size_t begin, size_t end) {
-  for (size_t index = begin; index < end; ++index) {
-    const PlanStep& step = plan_.steps[index];
-    try {
-      if (can_repeat(step)) {
-        retrying_out_of_memory([&] { run_step(step); });
-      } else {
-        run_step(step);
-      }
-    } catch (...) {
-      if (const auto* kernel = std::get_if<KernelCall>(&step.action)) {
-        note_failure(kernel->positions, kernel->name);
-      } else {
-        const auto& call = std::get<CallStep>(step.action);
-        note_failure({call.position}, c10::str("aten::", trace_.entries[call.position].call->op->name()));
-        for (const View& half_written : call.results) {
-          if (half_written.buffer >= 0) buffers_[half_written.buffer] = {};
-        }
+size_t Execution::advance(size_t index) {
+  const PlanStep& step = plan_.steps[index];
+  try {
+    if (can_repeat(step)) {
+      retrying_out_of_memory([&] { run_step(step); });
+    } else {
+      run_step(step);
+    }
+  } catch (...) {
+    if (const auto* kernel = std::get_if<KernelCall>(&step.action)) {
+      note_failure(kernel->positions, kernel->name);
+    } else {
+      const auto& call = std::get<CallStep>(step.action);
+      note_failure({call.position}, c10::str("aten::", trace_.entries[call.position].call->op->name()));
+      for (const View& half_written : call.results) {
+        if (half_written.buffer >= 0) buffers_[half_written.buffer] = {};
       }
     }
-    release_buffers(step);
   }
+  return leave_step(index);
+}
+
+void Execution::run(size_t begin, size_t end) {
+  for (size_t index = begin; index < end;) index = advance(index);
 }
 
 void Execution::run_or_throw(size_t begin, size_t end) {
+  for (size_t index = begin; index < end; index = leave_step(index)) run_step(plan_.steps[index]);
+}
+
+bool Execution::is_in_last_block(const PlanStep& step) const {
+  return std::ranges::all_of(step.loops_ended, [&](size_t ended) {
+    return plan_.loops[ended].block.in(values_) + 1 == plan_.loops[ended].count.in(values_);
+  });
+}
+
+size_t Execution::leave_step(size_t index) {
+  release(plan_.steps[index].releases);
+  for (const size_t ended : plan_.steps[index].loops_ended) {
+    const PlanLoop& loop = plan_.loops[ended];
+    const int64_t next = (loop.block.in(values_) + 1) % loop.count.in(values_);
+    loop.block.set(next, changing_values_);
+    if (next > 0) return loop.begin;
+    release(loop.releases);
+  }
+  return index + 1;
+}
+
+void Execution::skip(size_t begin, size_t end) {
   for (size_t index = begin; index < end; ++index) {
-    run_step(plan_.steps[index]);
-    release_buffers(plan_.steps[index]);
+    release(plan_.steps[index].releases);
+    for (const size_t ended : plan_.steps[index].loops_ended) release(plan_.loops[ended].releases);
   }
 }
 
-void Execution::release_buffers(const PlanStep& step) {
-  for (const int buffer : step.releases) {
+void Execution::release(c10::ArrayRef<int> buffers) {
+  for (const int buffer : buffers) {
     c10::Storage released = std::move(buffers_[buffer]);
     // A GPU's allocator does the same, and repeats its addresses, on which replay depends.
     if (released && released.unique() && released.nbytes() > kSmallBytes && !target().traits.is_asynchronous &&

@@ -17,6 +17,8 @@ class Execution {
  public:
   /// `storages` has the backing storage of each of the trace's slots that has one.
   Execution(const Trace& trace, const Plan& plan, c10::IntArrayRef values, std::vector<c10::Storage> storages);
+  Execution(const Execution&) = delete;
+  Execution(Execution&&) = default;
 
   /// Another run of the same plan, with the same sizes and scalars, on these storages by buffer.
   Execution again_on(std::vector<c10::Storage> storages) const;
@@ -31,14 +33,21 @@ class Execution {
   void read_scalars_at(const int64_t* address) { device_scalars_ = address; }
   const int64_t* scalar_address() const { return device_scalars_ != nullptr ? device_scalars_ : scalars_.data(); }
 
-  /// Runs steps, catching their failures and releasing buffers after their last use.
+  /// Runs steps, catching their failures and releasing buffers after their last use. Assumes: no loop is cut.
   void run(size_t begin, size_t end);
+  /// The same for one step. Returns the index of the next, which at the end of a loop may be an earlier one.
+  size_t advance(size_t index);
   /// The same, but the first failure is thrown.
   void run_or_throw(size_t begin, size_t end);
 
   /// Runs one of the plan's steps and lets it throw. A call whose result already has a buffer writes into it.
   void run_step(const PlanStep& step);
-  void release_buffers(const PlanStep& step);
+  /// Whether no loop that ends with this step has a block left to run.
+  bool is_in_last_block(const PlanStep& step) const;
+  /// What `advance` does once the step has run.
+  size_t leave_step(size_t index);
+  /// In place of running steps whose work has been done in some other way.
+  void skip(size_t begin, size_t end);
 
   /// From now on, what no step writes is the same in every run.
   void zero_new_buffers() { zeroes_new_buffers_ = true; }
@@ -82,8 +91,9 @@ class Execution {
 
  private:
   /// Memory of this size that an earlier step is done with, or null. A miss frees all such memory, so that keeping it
-  /// never raises the peak.
+  /// never raises the peak, except in a loop, whose next block will want it.
   c10::Storage take_spare(int64_t bytes);
+  void release(c10::ArrayRef<int> buffers);
   Epilogue::Pointers pointers_of(const KernelCall& call);
   void launch(const KernelCall& call);
   void report_bad_index(te::IndexSource source, int64_t index);
@@ -95,11 +105,13 @@ class Execution {
 
   const Trace& trace_;
   const Plan& plan_;
+  /// A copy, if the plan has loops whose counters change it.
+  std::vector<int64_t> changing_values_;
   c10::IntArrayRef values_;
   std::vector<c10::Storage> buffers_, spares_;
   std::vector<int64_t> scalars_;
   const int64_t* device_scalars_ = nullptr;
-  bool is_captured_ = false, zeroes_new_buffers_ = false, has_missing_values_ = false;
+  bool is_captured_ = false, zeroes_new_buffers_ = false, has_missing_values_ = false, is_in_loop_ = false;
   CallReport last_call_;
   HostNumbers host_numbers_;
   std::vector<Damage> earlier_damage_;

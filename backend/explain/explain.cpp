@@ -5,6 +5,7 @@
 
 #include "backend/explain/explain_plan.h"
 #include "backend/explain/explain_products.h"
+#include "backend/plan/lower_trace.h"
 #include "backend/storage/recorder_lock.h"
 #include "backend/target/target.h"
 
@@ -32,10 +33,27 @@ void add_at_place(std::map<Key, Explanation::Total>& totals, Key key, double sec
   totals[std::move(key)].add(seconds);
 }
 
-void add_work(Explanation::Step& step, const RunMeasures::Step& measured, const Trace& trace) {
+/// The share of its ops' work that a step does in all its calls.
+double share_of_work(const PlanStep& step, int64_t calls, c10::IntArrayRef values) {
+  const auto* call = std::get_if<CallStep>(&step.action);
+  if (call == nullptr) return 1;
+  return static_cast<double>(calls * call->share_numerator.in(values)) /
+         static_cast<double>(call->share_denominator.in(values));
+}
+
+void add_step_run(Explanation::Step& step, size_t index, const RunMeasures& run) {
+  const RunMeasures::Step& measured = run.steps[index];
+  const int64_t calls = runs_of_step(run.plan, index, run.values);
+  step.calls += calls;
+  step.seconds += measured.seconds;
+  step.bytes += calls * bytes_moved(run.plan, run.plan.steps[index], run.values);
+  if (!measured.obstacle.empty()) ++step.uncaptured[measured.obstacle];
+  if (step.products.empty()) return;
   Explanation::Work& work = step.work[measured.computed_by];
-  work.runs.add(measured.seconds);
-  for (const int64_t position : step.products) work.operations += operations_of_product(*trace.entries[position].call);
+  work.runs = {work.runs.count + calls, work.runs.seconds + measured.seconds};
+  const double share = share_of_work(run.plan.steps[index], calls, run.values);
+  for (const int64_t position : step.products)
+    work.operations += share * operations_of_product(*run.trace.entries[position].call);
 }
 
 /// One open explanation.
@@ -58,11 +76,10 @@ class Collector {
     ++plan.runs;
     plan.sizes_vary = plan.sizes_vary || Node::hash_of(run.dims) != plan.first_dims;
     plan.compiles.insert(plan.compiles.end(), run.compiles.begin(), run.compiles.end());
-    for (size_t k = 0; k < plan.steps.size(); ++k) {
-      plan.steps[k].seconds += run.steps[k].seconds;
-      plan.steps[k].bytes += bytes_moved(run.plan, run.plan.steps[k], run.values);
-      if (!run.steps[k].obstacle.empty()) ++plan.steps[k].uncaptured[run.steps[k].obstacle];
-      if (!plan.steps[k].products.empty()) add_work(plan.steps[k], run.steps[k], run.trace);
+    for (size_t k = 0; k < plan.steps.size(); ++k) add_step_run(plan.steps[k], k, run);
+    if (plan.runs == 1 || plan.sizes_vary) {
+      plan.peak_bytes = std::max(plan.peak_bytes, peak_bytes(run.plan, run.values));
+      plan.peak_bytes_as_recorded = std::max(plan.peak_bytes_as_recorded, peak_bytes(plan_as_recorded(run.trace), {}));
     }
     return place;
   }

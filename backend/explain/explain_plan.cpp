@@ -34,7 +34,36 @@ std::vector<Explanation::Buffer> describe_buffers(const Trace& trace, const Plan
     for (size_t k = 0; k < call.operands.size(); ++k) label(trace.operands_of(*entry)[k].slot, call.operands[k]);
     for (size_t k = 0; k < call.results.size(); ++k) label(entry->first_result + k, call.results[k]);
   }
+  for (size_t index = 0; index < buffers.size(); ++index) {
+    const Buffer& buffer = plan.buffers[index];
+    if (buffer.stands_for >= 0 && std::cmp_less(buffer.stands_for, trace.slots.size()))
+      buffers[index].label = buffers[buffer.stands_for].label + (buffer.is_block ? ", a block" : "");
+  }
   return buffers;
+}
+
+/// Nothing for an input, or for a temporary inside one op.
+std::optional<int64_t> maker_of(int slot, const Trace& trace) {
+  const auto maker = std::ranges::find_if(trace.entries, [&](const Trace::Entry& entry) {
+    return entry.first_result <= slot && slot < entry.first_result + std::ssize(entry.call->results);
+  });
+  return maker != trace.entries.end() ? std::optional(maker - trace.entries.begin()) : std::nullopt;
+}
+
+/// One that is computed again, or cut into blocks twice over, is still one value.
+std::vector<Explanation::WideValue> describe_wide_values(const Trace& trace, const Plan& plan,
+                                                         c10::IntArrayRef values) {
+  std::vector<Explanation::WideValue> described;
+  const auto add = [&](int buffer, int64_t blocks, const std::string& why_whole) {
+    const int origin = plan.buffers[buffer].stands_for >= 0 ? plan.buffers[buffer].stands_for : buffer;
+    if (std::ranges::count(described, origin, &Explanation::WideValue::buffer) == 0)
+      described.push_back({origin, maker_of(origin, trace), plan.buffers[origin].bytes.in(values), blocks, why_whole});
+  };
+  for (const auto& [buffer, reason] : plan.kept_whole) add(buffer, 1, reason);
+  for (const Loop& loop : plan.loops) {
+    for (const int buffer : loop.streamed) add(buffer, runs_of_step(plan, loop.begin, values), {});
+  }
+  return described;
 }
 
 Explanation::Step describe_step(const PlanStep& step) {
@@ -56,16 +85,22 @@ Explanation::Step describe_step(const PlanStep& step) {
   return described;
 }
 
-/// A product belongs to its call, or else to the first kernel that holds it. Other steps only move its tensors.
-void assign_products(std::vector<Explanation::Step>& steps, const Trace& trace) {
+/// A product belongs to its calls, or else to the first kernel that holds it, and to one in a loop before any other.
+/// The rest only move its tensors.
+void assign_products(std::vector<Explanation::Step>& steps, const Trace& trace, const Plan& plan) {
+  const auto is_product = [&](int64_t position) { return operations_of_product(*trace.entries[position].call) > 0; };
   std::set<int64_t> assigned;
-  for (const bool is_kernel : {false, true}) {
+  for (size_t k = 0; k < steps.size(); ++k) {
+    const auto* call = std::get_if<CallStep>(&plan.steps[k].action);
+    if (call == nullptr || call->share_numerator.is(0) || !is_product(call->position)) continue;
+    steps[k].products.push_back(call->position);
+    assigned.insert(call->position);
+  }
+  for (const bool is_in_loop : {true, false}) {
     for (Explanation::Step& step : steps) {
-      if (step.is_kernel != is_kernel) continue;
-      for (const int64_t position : step.ops) {
-        if (operations_of_product(*trace.entries[position].call) > 0 && assigned.insert(position).second)
-          step.products.push_back(position);
-      }
+      if (!step.is_kernel || (step.blocks > 1) != is_in_loop) continue;
+      std::ranges::copy_if(step.ops, std::back_inserter(step.products),
+                           [&](int64_t position) { return is_product(position) && assigned.insert(position).second; });
     }
   }
 }
@@ -88,7 +123,9 @@ Explanation::Plan describe_plan(const Trace& trace, const Plan& plan, c10::IntAr
   for (const Trace::Entry& entry : trace.entries) described.ops.push_back(describe_op(*entry.call));
   described.buffers = describe_buffers(trace, plan, values);
   described.steps = c10::fmap(plan.steps, describe_step);
-  assign_products(described.steps, trace);
+  for (size_t k = 0; k < plan.steps.size(); ++k) described.steps[k].blocks = runs_of_step(plan, k, values);
+  described.wide_values = describe_wide_values(trace, plan, values);
+  assign_products(described.steps, trace, plan);
   return described;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -39,12 +40,18 @@ struct Explanation {
     bool is_kernel;
     std::vector<int64_t> ops, reads = {}, writes = {};
     std::string refusal = {}, source = {};
-    int64_t launches = 0;
+    int64_t launches = 0, blocks = 1, calls = 0;
     double seconds = 0;
     int64_t bytes = 0;
     std::map<std::string, int64_t> uncaptured = {};
     std::vector<int64_t> products = {};
     std::map<std::string, Work> work = {};
+  };
+  struct WideValue {
+    int64_t buffer;
+    std::optional<int64_t> op;
+    int64_t bytes, blocks;
+    std::string why_whole;
   };
   struct Plan {
     int graph = 0;
@@ -53,6 +60,8 @@ struct Explanation {
     std::vector<Buffer> buffers;
     std::vector<Step> steps;
     std::vector<Compile> compiles;
+    std::vector<WideValue> wide_values;
+    int64_t peak_bytes = 0, peak_bytes_as_recorded = 0;
     int64_t runs = 0;
     uint64_t first_dims = 0;
     bool sizes_vary = false;

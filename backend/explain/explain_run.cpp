@@ -17,9 +17,9 @@ std::string what_computed(const PlanStep& step, const Execution& execution) {
 
 void ExplainedRun::run_steps(Execution& execution, size_t begin, size_t end) {
   steps_.resize(execution.plan().steps.size());
-  for (size_t step = begin; step < end; ++step) {
+  for (size_t step = begin, next = 0; step < end; step = next) {
     std::unique_ptr<Moment> start = target().now();
-    execution.run(step, step + 1);
+    next = execution.advance(step);
     spans_.push_back({step, std::move(start), target().now()});
     steps_[step].computed_by = what_computed(execution.plan().steps[step], execution);
   }
@@ -28,7 +28,7 @@ void ExplainedRun::run_steps(Execution& execution, size_t begin, size_t end) {
 void ExplainedRun::finish(const Execution& execution, const GuardedPlan* planned, c10::IntArrayRef dims,
                           c10::IntArrayRef values) {
   target().synchronize();
-  for (const Span& span : spans_) steps_[span.step].seconds = span.end->seconds_since(*span.start);
+  for (const Span& span : spans_) steps_[span.step].seconds += span.end->seconds_since(*span.start);
   explain_flush({execution.trace(), execution.plan(), planned, dims, values, steps_, planning_.compiles()});
 }
 

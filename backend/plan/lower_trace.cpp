@@ -1,6 +1,8 @@
 #include "backend/plan/lower_trace.h"
 
 #include "backend/execute/builtin.h"
+#include "lowering/passes/lifetimes.h"
+#include "lowering/plan/optimize.h"
 #include "ops/generated_nodes.h"
 
 namespace braid {
@@ -170,9 +172,8 @@ class TraceLowering {
   BufferContents contents_;
 };
 
-}  // namespace
-
-Plan plan_trace(const Trace& trace, c10::ArrayRef<Sym> dims, const Rewrites& rewrites, Codegen& codegen) {
+std::pair<Graph, Procedure> lower_trace(const Trace& trace, c10::ArrayRef<Sym> dims, const Rewrites& rewrites,
+                                        const Codegen& codegen) {
   std::unordered_map<std::string, const Operator*> operators;
   for (const Trace::Entry& entry : trace.entries) operators.emplace(entry.call->op->name(), entry.call->op);
   const auto make_builtin = [&](const Operation& operation) {
@@ -180,7 +181,25 @@ Plan plan_trace(const Trace& trace, c10::ArrayRef<Sym> dims, const Rewrites& rew
   };
   Graph graph = TraceLowering(trace, dims).run(rewrites.patterns, codegen.model().costs);
   for (const auto pass : rewrites.graph_passes) pass(graph, codegen.model().costs);
-  return make_plan(graph, make_builtin, rewrites.passes, codegen);
+  for (Operation& operation : graph.operations)
+    operation.must_be_skippable = trace.entries[operation.position].must_be_skippable;
+  Procedure procedure = optimize(graph, make_builtin, rewrites.passes, codegen);
+  return {std::move(graph), std::move(procedure)};
+}
+
+}  // namespace
+
+Plan plan_trace(const Trace& trace, c10::ArrayRef<Sym> dims, const Rewrites& rewrites, Codegen& codegen) {
+  auto [graph, procedure] = lower_trace(trace, dims, rewrites, codegen);
+  return make_plan(graph, std::move(procedure), codegen);
+}
+
+int64_t peak_if_planned(const Trace& trace, const Rewrites& rewrites, const Codegen& codegen) {
+  std::vector<int64_t> dims;
+  trace.collect_dims(dims);
+  Tape tape;
+  const Tape::Scope scope(tape);
+  return peak_of(lower_trace(trace, std::vector<Sym>(dims.begin(), dims.end()), rewrites, codegen).second).bytes;
 }
 
 Plan plan_as_recorded(const Trace& trace) {

@@ -8,6 +8,8 @@
 /// A kernel cannot leave out one of its writes, nor take it back. So on a target that survives a failed op, a graph
 /// runs in phases, such that no kernel writes a tensor which outlives the trace from values that an op of the same
 /// phase may fail to give. A phase that starts with damaged tensors runs as builtins, and those are skipped one by one.
+/// A wide value would have to exist whole between two phases. While one is needed, such a write stays a builtin
+/// instead.
 namespace braid {
 
 /// Some of the ops of one run of a trace, as a trace of their own.
@@ -24,7 +26,7 @@ struct Phase {
 class PhasedGraph {
  public:
   /// Takes any trace of the graph, with its live slots marked.
-  PhasedGraph(const Trace& trace, bool guards_writes);
+  PhasedGraph(const Trace& trace, bool guards_writes, int64_t wide_bytes);
 
   size_t phase_count() const { return std::max<size_t>(parts_.size(), 1); }
   /// That phase of one run of the graph. It changes nothing, so it needs no lock.

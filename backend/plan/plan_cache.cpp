@@ -1,6 +1,8 @@
 #include "backend/plan/plan_cache.h"
 
+#include "backend/plan/lower_trace.h"
 #include "backend/storage/recorder_lock.h"
+#include "lowering/codegen/builtin_codegen.h"
 
 namespace braid {
 namespace {
@@ -32,58 +34,111 @@ std::shared_ptr<GuardedPlan> GraphPlans::match(c10::IntArrayRef dims, std::vecto
 void GraphPlans::collect_finished_job() {
   if (!job_ || !job_->is_finished()) return;
   std::unique_ptr<GuardedPlan> made = std::exchange(job_, nullptr)->take();
-  cannot_be_planned_ = made == nullptr;
-  if (cannot_be_planned_) return;
+  if (made == nullptr) {
+    ++failed_jobs_;
+    return;
+  }
   if (plans_.size() == kMaxPlansPerGraph) plans_.erase(plans_.begin());
   plans_.push_back(std::move(made));
   ++plans_made_;
 }
 
-std::shared_ptr<PlanJob> GraphPlans::note_miss(const Trace& trace, c10::IntArrayRef dims, const PlanContext& context) {
-  if (cannot_be_planned_) return nullptr;
+void GraphPlans::observe(c10::IntArrayRef dims) {
   if (seen_) {
     seen_->observe(dims);
   } else {
     seen_.emplace(dims);
   }
-  ++misses_;
-  if (job_) {
-    job_->mark_wanted();
-    return !compiles_at_first_sight() && job_->mark_queued() ? job_ : nullptr;
-  }
-  const int64_t misses_needed = int64_t{2} << std::clamp<int64_t>(plans_made_ - kPromptPlans, 0, 32);
-  if (!compiles_at_first_sight() && misses_ < misses_needed) return nullptr;
+}
+
+void GraphPlans::start_job(const Trace& trace, const PlanContext& context) {
   misses_ = 1;
   ++started_plans;
-  job_ = std::make_shared<PlanJob>(trace, *seen_, context);
-  job_->mark_queued();
-  return job_;
+  job_ = std::make_shared<PlanJob>(trace, seen_.value(), context);
+}
+
+std::shared_ptr<PlanJob> GraphPlans::note_miss(const Trace& trace, c10::IntArrayRef dims, const PlanContext& context) {
+  if (failed_jobs_ > 0) return nullptr;
+  observe(dims);
+  ++misses_;
+  const int64_t misses_needed = int64_t{2} << std::clamp<int64_t>(plans_made_ - kPromptPlans, 0, 32);
+  if (!job_ && misses_ >= misses_needed) start_job(trace, context);
+  if (!job_) return nullptr;
+  job_->mark_wanted();
+  return job_->mark_queued() ? job_ : nullptr;
+}
+
+bool GraphPlans::is_worth_waiting(const Trace& trace, const Codegen& codegen) {
+  const CostModel::Memory& costs = codegen.model().costs.memory;
+  int64_t temporary_bytes = 0;
+  for (const Trace::Slot& slot : trace.slots) temporary_bytes += slot.is_temporary_of(0) ? slot.bytes : 0;
+  if (temporary_bytes < costs.bytes_worth_waiting) return false;
+  const int64_t peak = peak_bytes(plan_as_recorded(trace), {});
+  {
+    const RecorderLock lock;
+    if (peak < std::max(costs.bytes_worth_waiting, 2 * peak_not_worth_waiting_)) return false;
+  }
+  int64_t planned = peak;
+  try {
+    planned = peak_if_planned(trace, target().rewrites(trace.settings), codegen);
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the graph's job will report it
+  }
+  if (peak - planned >= costs.bytes_worth_waiting &&
+      static_cast<double>(peak) >= costs.ratio_worth_waiting * static_cast<double>(planned)) {
+    return true;
+  }
+  const RecorderLock lock;
+  peak_not_worth_waiting_ = peak;
+  return false;
+}
+
+void GraphPlans::finish_job() {
+  std::shared_ptr<PlanJob> job;
+  {
+    const RecorderLock lock;
+    job = job_;
+  }
+  if (job) job->finish_unless_interrupted();
+}
+
+std::shared_ptr<GuardedPlan> GraphPlans::plan_now(const Trace& trace, c10::IntArrayRef dims,
+                                                  std::vector<int64_t>& values, const PlanContext& context) {
+  finish_job();  // which may be for other sizes
+  {
+    const RecorderLock lock;
+    if (std::shared_ptr<GuardedPlan> plan = match(dims, values)) return plan;
+    const bool needs_no_compiler = &context.codegen == &builtin_codegen();
+    if (job_ || failed_jobs_ != (needs_no_compiler ? 1 : 0)) return nullptr;
+    observe(dims);
+    start_job(trace, context);
+  }
+  finish_job();
+  const RecorderLock lock;
+  return match(dims, values);
 }
 
 std::shared_ptr<GuardedPlan> GraphPlans::find(const Trace& trace, c10::IntArrayRef dims, std::vector<int64_t>& values,
                                               const PlanContext& context) {
-  std::shared_ptr<PlanJob> job;
   // For runs to agree bit for bit, a plan takes over at a fixed step and not when it happens to be ready.
-  if (compiles_at_first_sight() || must_repeat_bits(trace)) {
-    {
-      const RecorderLock lock;
-      job = job_;
-    }
-    if (job) job->finish_unless_interrupted();
-  }
+  if (must_repeat_bits(trace)) finish_job();
   {
     const RecorderLock lock;
     if (std::shared_ptr<GuardedPlan> plan = match(dims, values)) return plan;
+  }
+  std::shared_ptr<GuardedPlan> plan = compiles_at_first_sight() ? plan_now(trace, dims, values, context) : nullptr;
+  if (!plan && is_worth_waiting(trace, context.codegen)) {
+    plan = plan_now(trace, dims, values, context);
+    if (!plan && target().device().is_cpu()) plan = plan_now(trace, dims, values, {builtin_codegen(), context.calls});
+    return plan;
+  }
+  if (compiles_at_first_sight()) return plan;
+  std::shared_ptr<PlanJob> job;
+  {
+    const RecorderLock lock;
     job = note_miss(trace, dims, context);
   }
-  if (!job) return nullptr;
-  if (!compiles_at_first_sight()) {
-    plan_in_background(job);
-    return nullptr;
-  }
-  job->finish_unless_interrupted();
-  const RecorderLock lock;
-  return match(dims, values);
+  if (job) plan_in_background(job);
+  return nullptr;
 }
 
 }  // namespace braid

@@ -16,9 +16,17 @@ class GraphPlans {
                                     const PlanContext& context);
 
  private:
-  // These three need the recorder's lock, which guards all the members.
+  /// Whether the builtins would need so much more memory than a plan that the run should wait for one.
+  bool is_worth_waiting(const Trace& trace, const Codegen& codegen);
+  void finish_job();
+  std::shared_ptr<GuardedPlan> plan_now(const Trace& trace, c10::IntArrayRef dims, std::vector<int64_t>& values,
+                                        const PlanContext& context);
+
+  // These need the recorder's lock, which guards all the members.
   std::shared_ptr<GuardedPlan> match(c10::IntArrayRef dims, std::vector<int64_t>& values);
   void collect_finished_job();
+  void observe(c10::IntArrayRef dims);
+  void start_job(const Trace& trace, const PlanContext& context);
   /// Returns a job that has yet to be given to a thread, or null.
   std::shared_ptr<PlanJob> note_miss(const Trace& trace, c10::IntArrayRef dims, const PlanContext& context);
 
@@ -26,7 +34,10 @@ class GraphPlans {
   std::vector<std::shared_ptr<GuardedPlan>> plans_;
   std::shared_ptr<PlanJob> job_;
   int64_t misses_ = 0, plans_made_ = 0;
-  bool cannot_be_planned_ = false;
+  /// After one, only the codegen that needs no compiler is tried, and only where memory calls for it.
+  int failed_jobs_ = 0;
+  /// The largest peak of its builtins at which a plan was found to save little.
+  int64_t peak_not_worth_waiting_ = 0;
 };
 
 /// From now on, a plan takes over at a fixed run of its graph, as it does under deterministic algorithms.

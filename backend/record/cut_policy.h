@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -20,6 +21,10 @@ class CutPolicy {
   static constexpr size_t kSegmentOps = 64;
   static constexpr int64_t kSegmentBytes = int64_t{1} << 30;
   static constexpr size_t kFewestSegmentOps = 24;
+  /// A wide value that is alive at a cut has to be stored whole. So those cuts wait until it is gone: for this many ops
+  /// after it was made, or if backward may need it, until the trace is this long.
+  static constexpr size_t kOpsAfterWideValue = 128;
+  static constexpr size_t kLimitWithWideValues = 16 * kSoftLimit;
 
   struct NextOp {
     uint64_t node_hash;
@@ -37,6 +42,7 @@ class CutPolicy {
     if (ops_ == 0) return nullptr;
     if (was_in_backward_ && !op.is_in_backward) return "backward ended";
     if (orphan_bytes_ > kMaxOrphanBytes) return "it holds too much memory";
+    if (waits_for_wide_values()) return nullptr;
     const bool is_full = ops_ >= kSegmentOps || (ops_ >= kFewestSegmentOps && result_bytes_ >= kSegmentBytes);
     if (uses_segments_ && op.is_builtin && is_full) return "a segment is full";
     if (ops_ >= kHardLimit) anchor_ = recent_;
@@ -50,14 +56,21 @@ class CutPolicy {
     recent_ = (recent_ << 4) + op.node_hash;  // a hash of the last sixteen ops
   }
   void note_orphan(int64_t bytes) { orphan_bytes_ += bytes; }
+  void note_wide_value(bool needs_gradient) {
+    ++wide_values_;
+    const size_t wanted = needs_gradient ? kLimitWithWideValues : std::min(ops_, kHardLimit) + kOpsAfterWideValue;
+    waits_until_ = std::max(waits_until_, wanted);
+  }
+  void note_wide_value_gone() { waits_until_ = --wide_values_ > 0 ? waits_until_ : 0; }
+  bool waits_for_wide_values() const { return ops_ < waits_until_; }
   void note_cut() {
-    ops_ = list_ops_ = 0;
+    ops_ = list_ops_ = wide_values_ = waits_until_ = 0;
     orphan_bytes_ = result_bytes_ = 0;
   }
 
  private:
   bool uses_segments_;
-  size_t ops_ = 0, list_ops_ = 0;
+  size_t ops_ = 0, list_ops_ = 0, wide_values_ = 0, waits_until_ = 0;
   int64_t orphan_bytes_ = 0, result_bytes_ = 0;
   bool was_in_backward_ = false;
   uint64_t recent_ = 0, anchor_ = 0;

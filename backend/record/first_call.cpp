@@ -1,11 +1,10 @@
 #include "backend/record/first_call.h"
 
-#include <ATen/core/functional.h>
-
 #include <algorithm>
 #include <map>
 
 #include "backend/record/immediate.h"
+#include "backend/record/rule_checks.h"
 #include "backend/record/watcher.h"
 #include "backend/storage/recorder_lock.h"
 #include "backend/target/backing.h"
@@ -17,7 +16,6 @@ namespace {
 
 using Stack = torch::jit::Stack;
 
-constexpr size_t kMaxProbedRank = 12;
 /// A fused optimizer has a new signature for each learning rate, and each would remember all its parameters.
 constexpr size_t kMaxLearnedOperands = 64;
 
@@ -29,14 +27,6 @@ std::optional<size_t> returned_argument(const c10::FunctionSchema& schema, size_
     if (candidate != nullptr && *candidate == *alias) return i;
   }
   return std::nullopt;
-}
-
-template <class Make>
-Stack with_tensors_replaced(const Stack& arguments, const Make& make) {
-  const auto replace = [&](const at::Tensor& tensor) {
-    return tensor.is_privateuseone() ? make(Layout::of(tensor)) : tensor;
-  };
-  return c10::fmap(arguments, [&](const c10::IValue& argument) { return map_tensors(argument, replace); });
 }
 
 /// Replaces the caller's lists with copies, of the types that C++ gives them. TorchScript may change a list that a Call
@@ -61,59 +51,6 @@ void refuse_pinning(const Operator& op, const Stack& arguments) {
               "Only dense CPU tensors can be pinned");
 }
 
-/// The smallest layout that kernels treat alike: the same order of strides, with the same gaps and repeats.
-Layout miniature(const Layout& layout) {
-  Layout small = layout;
-  int64_t reach = 1;
-  int64_t small_reach = 1;
-  std::optional<int64_t> previous;
-  for (const int64_t d : layout.stride_order()) {
-    small.sizes[d] = std::min<int64_t>(layout.sizes[d], 2);
-    if (layout.strides[d] == 0) continue;
-    const bool repeats = previous && layout.strides[d] == layout.strides[*previous];
-    const int64_t gap = layout.strides[d] == reach ? 0 : 1;
-    small.strides[d] = repeats ? small.strides[*previous] : small_reach + gap;
-    previous = d;
-    if (layout.sizes[d] <= 1) continue;
-    reach = layout.strides[d] * layout.sizes[d];
-    small_reach = small.strides[d] * small.sizes[d];
-  }
-  return small;
-}
-
-std::optional<Prediction> apply_rule(const Operator& op, const Stack& arguments) {
-  try {
-    const Stack on_meta = with_tensors_replaced(arguments, shape::meta_tensor);
-    Prediction predicted = op.declared.shape_rule(op.schema(), {on_meta, target().device()});
-    if (predicted.results.size() != op.schema().returns().size()) return std::nullopt;  // another release's schema
-    const bool resizes_self =
-        op.declared.is_in_place &&
-        c10::IntArrayRef(std::get<Layout>(predicted.results[0]).sizes) != arguments[0].toTensor().sizes();
-    if (resizes_self) return std::nullopt;
-    return predicted;
-  } catch (const std::exception&) {
-    return std::nullopt;  // running the op raises eager's own error
-  }
-}
-
-bool is_as_predicted(const Prediction::Result& predicted, const c10::IValue& result) {
-  if (const auto* integer = std::get_if<int64_t>(&predicted)) return result.isInt() && result.toInt() == *integer;
-  const auto& layout = std::get<Layout>(predicted);
-  const Layout real = Layout::of(result.toTensor());
-  return !real.defined() ||
-         (real.sizes == layout.sizes && real.strides == layout.strides && !real.is_conj && !real.is_neg);
-}
-
-RuleCheck check_rule(const Operator& op, const Prediction& predicted, c10::ArrayRef<c10::IValue> results) {
-  RuleCheck check{true, {}};
-  for (size_t k = 0; k < results.size() && !op.declared.is_in_place; ++k) {
-    check.dtypes.push_back(results[k].isTensor() ? Layout::of(results[k].toTensor()).dtype
-                                                 : c10::ScalarType::Undefined);
-    check.holds = check.holds && is_as_predicted(predicted.results[k], results[k]);
-  }
-  return check;
-}
-
 /// Fills in the call from a rule that holds.
 void describe_predicted(Call& call, const Prediction& predicted, const RuleCheck& check) {
   if (call.op->declared.is_in_place) return call.returns.push_back({Return::Kind::Argument, 0, {}});
@@ -124,48 +61,6 @@ void describe_predicted(Call& call, const Prediction& predicted, const RuleCheck
       call.returns.push_back({Return::Kind::Constant, 0, std::get<int64_t>(predicted.results[k])});
     }
   }
-}
-
-/// Runs the op on miniature tensors, which shows its dtypes and its errors without touching pending work.
-std::optional<RuleCheck> probe(const Operator& op, const Stack& arguments) {
-  Stack miniatures = with_tensors_replaced(arguments, [](const Layout& layout) {
-    const Layout small = miniature(layout);
-    return tensor_on(new_lazy_storage(small.storage_bytes()), small, 0);
-  });
-  if (const std::optional<int> shape = op.schema().argumentIndexWithName("normalized_shape")) {
-    miniatures[*shape] =
-        c10::fmap(miniatures[*shape].toIntVector(), [](int64_t size) { return std::min<int64_t>(size, 2); });
-  }
-  const std::optional<Prediction> predicted = apply_rule(op, miniatures);
-  if (!predicted) return RuleCheck();
-  try {
-    Stack stack = with_tensors_replaced(miniatures, [](const Layout& layout) {
-      const int64_t elements = layout.storage_bytes() / static_cast<int64_t>(c10::elementSize(layout.dtype));
-      const c10::Storage memory = target().allocate(layout.storage_bytes());
-      tensor_on(memory, {layout.dtype, {elements}, {1}}, 0).fill_(1);
-      return tensor_on(memory, layout, 0);
-    });
-    op.handle.callBoxed(stack);
-    return check_rule(op, *predicted, stack);
-  } catch (const c10::Error&) {
-    return std::nullopt;
-  }
-}
-
-/// The calls that one check of a rule vouches for have the same key.
-std::vector<int64_t> rule_key(const Call& call, const Signature& signature, const Prediction& predicted) {
-  std::vector<int64_t> key = call.structure();
-  key.push_back(static_cast<int64_t>(signature.ranges));
-  for (const Layout& layout : call.operands) miniature(layout).append_dims(key);
-  // The operands do not show which sizes that numbers give are 0 or 1, nor the strides of dimensions of size 1.
-  for (const Prediction::Result& result : predicted.results) {
-    if (!std::holds_alternative<Layout>(result)) continue;
-    const Layout small = miniature(std::get<Layout>(result));
-    key.insert(key.end(), small.sizes.begin(), small.sizes.end());
-    key.insert(key.end(), small.strides.begin(), small.strides.end());
-  }
-  key.insert(key.end(), predicted.variant.begin(), predicted.variant.end());
-  return key;
 }
 
 bool is_fresh(const at::Tensor& result, const Stack& others) {
@@ -253,6 +148,51 @@ void run_and_capture(const Operator& op, Stack& stack) {
                       : c10::str("calls ", op.schema().name(), " in a form that cannot be deferred"));
 }
 
+/// Expanded tensors count in full, since an op may copy them.
+int64_t largest_bytes(const std::vector<Layout>& layouts) {
+  int64_t largest = 0;
+  for (const Layout& layout : layouts) {
+    const int64_t bytes = layout.defined() ? layout.numel() * static_cast<int64_t>(c10::elementSize(layout.dtype)) : 0;
+    largest = std::max(largest, bytes);
+  }
+  return largest;
+}
+
+/// An estimate, since a rule gives no dtypes.
+int64_t result_bytes(const Call& call, const std::optional<Prediction>& predicted) {
+  const auto* layout = predicted ? std::get_if<Layout>(predicted->results.data()) : nullptr;
+  if (layout == nullptr || call.operands.empty() || call.op->declared.is_in_place) return 0;
+  return layout->numel() * static_cast<int64_t>(c10::elementSize(call.operands[0].dtype));
+}
+
+/// Learns the results of a call without running it on the program's tensors, which would store wide values whole.
+/// Returns whether it could.
+bool describe_rehearsed(Call& call, const Stack& arguments, std::optional<Prediction> predicted) {
+  const Operator& op = *call.op;
+  const bool is_pointwise = !op.is_declared() && op.handle.hasTag(at::Tag::pointwise) && !op.schema().is_mutable();
+  const ShapeRule rule = is_pointwise ? shape::pointwise : op.declared.shape_rule;
+  if (is_pointwise) predicted = apply_rule(op, rule, arguments);
+  const bool is_wide = std::max(largest_bytes(call.operands), result_bytes(call, predicted)) >= wide_bytes();
+  if (predicted) {
+    const BackingScope scope;
+    const std::optional<RuleCheck> check = rehearse(op, rule, arguments, *predicted, /*in_miniature=*/is_wide);
+    if (check && check->holds) describe_predicted(call, *predicted, *check);
+    return check && check->holds;
+  }
+  if (rule != nullptr || is_wide || call.is_random || op.effects.runs_at_once || op.effects.masks_set_sizes)
+    return false;
+  const Watcher::Pause unwatched;
+  const Stack stand_ins = stand_ins_for(arguments);
+  Stack results = stand_ins;
+  try {
+    run_at_once(op, results);
+  } catch (const c10::Error&) {
+    return false;
+  }
+  describe_results(call, stand_ins, results);
+  return true;
+}
+
 }  // namespace
 
 void return_recorded(const Operator& op, Results& results, Stack& stack) {
@@ -279,20 +219,23 @@ void call_slowly(const Signature& signature, Recorded outcome, Stack& stack) {
   std::optional<RuleCheck> check;
   if (op.declared.shape_rule != nullptr && call.is_recordable) {
     const BackingScope scope;
-    predicted = apply_rule(op, arguments);
+    predicted = apply_rule(op, op.declared.shape_rule, arguments);
     if (predicted) {
       key = rule_key(call, signature, *predicted);
       check = find_rule_check(key);
     }
-    const bool is_small =
-        std::ranges::all_of(call.operands, [](const Layout& layout) { return layout.sizes.size() <= kMaxProbedRank; });
-    if (predicted && !check && op.declared.can_probe && is_small) {
+    if (predicted && !check && op.declared.can_probe) {
       check = probe(op, arguments);
       if (check) learn_rule_check(key, *check);
     }
   }
-  if (predicted && check && check->holds) {
+  bool is_described = predicted && check && check->holds;
+  if (is_described) {
     describe_predicted(call, *predicted, *check);
+  } else if (!check && call.is_recordable && involves_wide_values(call, result_bytes(call, predicted))) {
+    is_described = describe_rehearsed(call, arguments, predicted);
+  }
+  if (is_described) {
     learn_call(std::move(call), signature.words);
     Results results;
     if (try_record(signature, results) == Recorded::Yes) return return_recorded(op, results, stack);

@@ -30,6 +30,8 @@ class Knowledge {
   PhasedGraph& graph_at(TraceTrie::Vertex& end, const Trace& trace);
   /// Throws if BRAID_CODEGEN names none.
   PlanContext plan_context() const;
+  /// The size from which its codegen streams a temporary.
+  int64_t wide_bytes() const { return plan_context().codegen.model().costs.streaming.wide_bytes; }
 
   /// Never reused, unlike the address.
   const int64_t id = next_id_++;

@@ -1,5 +1,6 @@
 #include "backend/record/open_trace.h"
 
+#include <c10/core/GradMode.h>
 #include <torch/csrc/autograd/graph_task.h>
 
 #include "backend/record/generator.h"
@@ -113,6 +114,8 @@ OpenTrace::Attempt OpenTrace::record(const Signature& signature, Results& result
   }
   append(*call, signature, operands, generator, results);
   cuts_.note_op(next);
+  if (next.result_bytes >= wide_bytes_) [[unlikely]]
+    note_wide_results(signature);
   // Only holders of the lock write it, so it needs no atomic addition.
   stats().ops_recorded.store(stats().ops_recorded.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
   return {Recorded::Yes, call};
@@ -133,7 +136,8 @@ const char* OpenTrace::reason_to_cut(const CutPolicy::NextOp& next) {
 }
 
 void OpenTrace::begin() {
-  Knowledge::latest()->plan_context();  // a bad codegen's name is raised before anything is recorded
+  // This also raises a bad codegen's name, before anything is recorded.
+  wide_bytes_ = Knowledge::latest()->wide_bytes();
   knowledge_ = Knowledge::latest();
   position_ = knowledge_->trie().root();
   trace_.settings = Settings::current();
@@ -182,7 +186,22 @@ void OpenTrace::append(const Call& call, const Signature& signature, c10::ArrayR
   position_ = knowledge_->trie().step(position_, call.node, wiring);
 }
 
+void OpenTrace::note_wide_results(const Signature& signature) {
+  const Trace::Entry& entry = trace_.entries.back();
+  const Call& call = *entry.call;
+  const auto is_wide = [&](const Trace::Operand& operand) { return wide_slots_.contains(operand.slot); };
+  if (!widens(call, call.result_bytes[0]) && std::ranges::none_of(trace_.operands_of(entry), is_wide)) return;
+  const bool needs_gradient =
+      c10::GradMode::is_enabled() && std::ranges::any_of(signature.tensors, &c10::TensorImpl::requires_grad);
+  for (int k = 0; k < std::ssize(call.results); ++k) {
+    if (call.result_bytes[k] < wide_bytes_) continue;
+    wide_slots_.insert(entry.first_result + k);
+    cuts_.note_wide_value(needs_gradient);
+  }
+}
+
 void OpenTrace::note_orphan(int slot) {
+  if (wide_slots_.erase(slot) > 0) cuts_.note_wide_value_gone();
   // Backward frees what forward saved. Those bytes were counted in the step's peak already, and backward ends.
   if (is_open() && trace_.slots[slot].is_input && !is_in_backward()) cuts_.note_orphan(trace_.slots[slot].bytes);
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "backend/record/cut_policy.h"
 #include "backend/record/recorder.h"
 #include "backend/record/work.h"
@@ -25,10 +27,15 @@ class OpenTrace final : public Work {
   Attempt record(const Signature& signature, Results& results);
 
   void note_orphan(int slot) override;
+  /// Whether running it now would store a wide value whole.
+  bool holds_wide_values() const { return is_open() && cuts_.waits_for_wide_values(); }
 
  private:
   std::shared_ptr<PhasedGraph> close() override;
-  void reopen() override { cuts_.note_cut(); }
+  void reopen() override {
+    cuts_.note_cut();
+    wide_slots_.clear();
+  }
 
   const Call* find_call(const Signature& signature) const;
   const char* reason_to_cut(const CutPolicy::NextOp& next);
@@ -37,9 +44,14 @@ class OpenTrace final : public Work {
   int slot_of(LazyBuffer& buffer, bool writes);
   void append(const Call& call, const Signature& signature, c10::ArrayRef<LazyBuffer*> operands,
               const at::Generator* generator, Results& results);
+  /// For the op that was appended last.
+  void note_wide_results(const Signature& signature);
 
   TraceTrie::Vertex* position_ = nullptr;
   CutPolicy cuts_{false};
+  int64_t wide_bytes_ = 0;
+  /// Those that a tensor still refers to.
+  std::set<int> wide_slots_;
   /// The knowledge for which `cuts_` was set up.
   int64_t cuts_made_for_ = -1;
 };

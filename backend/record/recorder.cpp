@@ -83,6 +83,17 @@ void learn_call(Call call, c10::IntArrayRef words) {
   });
 }
 
+bool involves_wide_values(const Call& call, int64_t result_bytes) {
+  const OpenTrace& trace = OpenTrace::of_this_thread();
+  const RecorderLock lock;
+  return trace.holds_wide_values() || (result_bytes >= trace.knowledge()->wide_bytes() && widens(call, result_bytes));
+}
+
+int64_t wide_bytes() {
+  const RecorderLock lock;
+  return Knowledge::latest()->wide_bytes();
+}
+
 std::optional<RuleCheck> find_rule_check(const std::vector<int64_t>& structure) {
   const RecorderLock lock;
   const auto& checks = Knowledge::latest()->calls()->rule_checks;

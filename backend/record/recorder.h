@@ -30,6 +30,10 @@ bool overlaps_itself(const Call& call, const Signature& signature);
 void learn_call(Call call, c10::IntArrayRef words);
 /// The known call with these words, which is `call` if there was none, and the table that owns it.
 std::pair<const Call*, std::shared_ptr<CallTable>> intern_call(const Call& call, c10::IntArrayRef words);
+/// Whether running the op at once would store a wide value whole: its own result, or one that is pending.
+bool involves_wide_values(const Call& call, int64_t result_bytes);
+int64_t wide_bytes();
+
 std::optional<RuleCheck> find_rule_check(const std::vector<int64_t>& structure);
 void learn_rule_check(std::vector<int64_t> structure, RuleCheck check);
 

@@ -34,13 +34,14 @@ void spread_damage(const ErrorFlow& flow, const Phase& phase) {
   for (size_t slot = 0; slot < phase.contents.size(); ++slot) phase.contents[slot]->damage = flow.by_slot[slot];
 }
 
-void count_run(const Plan& plan, bool is_planned) {
+void count_run(const Plan& plan, c10::IntArrayRef values, bool is_planned) {
   Stats& totals = stats();
   ++totals.graphs_run;
   totals.graphs_unplanned += is_planned ? 0 : 1;
   totals.ops_fused += plan.fused_ops;
   totals.ops_builtin += plan.builtin_ops;
-  totals.kernels_launched += plan.kernels;
+  totals.kernels_launched += launches_in_a_run(plan, values);
+  if (!plan.loops.empty()) totals.blocks_streamed += blocks_in_a_run(plan, values);
 }
 
 }  // namespace
@@ -103,8 +104,8 @@ bool PhaseRun::advance(PauseTime pause) {
     execution_->run(next_step_, steps);
   } else {
     while (next_step_ < steps) {
-      execution_->run(next_step_, next_step_ + 1);
-      if (++next_step_ < steps && std::chrono::steady_clock::now() > *pause) return false;
+      next_step_ = execution_->advance(next_step_);
+      if (next_step_ < steps && std::chrono::steady_clock::now() > *pause) return false;
     }
   }
   finish();
@@ -116,7 +117,8 @@ void PhaseRun::finish() {
   const bool has_passed_check = check_ && check_->compare_with(execution);
   if (explained_) explained_->finish(execution, planned_, dims_, values_);
   if (execution.has_missing_values()) spread_damage(execution.error_flow(), phase_);
-  count_run(has_passed_check ? check_->checked_plan() : execution.plan(), planned_ != nullptr || has_passed_check);
+  count_run(has_passed_check ? check_->checked_plan() : execution.plan(), values_,
+            planned_ != nullptr || has_passed_check);
 }
 
 void lose_writes(const Phase& phase, const std::shared_ptr<Fault>& fault) {

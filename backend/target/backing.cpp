@@ -43,7 +43,7 @@ const at::Generator& default_backing_generator() {
 
 void call_random_op(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
   if (op.schema().argumentIndexWithName("generator")) return op.callBoxed(stack);
-  target().with_braids_generator([&] { op.callBoxed(stack); });
+  target().with_generator(default_backing_generator(), [&] { op.callBoxed(stack); });
 }
 
 BackingScope::BackingScope()

@@ -95,8 +95,8 @@ class Target {
 
   // Random numbers.
   virtual at::Generator new_generator() const = 0;
-  /// For work that takes no generator and must draw from default_backing_generator().
-  virtual void with_braids_generator(c10::function_ref<void()> work) const = 0;
+  /// For work that takes no generator and must draw from this one.
+  virtual void with_generator(const at::Generator& generator, c10::function_ref<void()> work) const = 0;
 
   // Plans.
   /// How its libraries get into a plan. The settings may steer what pays, but a plan must be right under any.

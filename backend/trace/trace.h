@@ -2,6 +2,7 @@
 
 #include <ATen/core/Generator.h>
 
+#include <algorithm>
 #include <vector>
 
 #include "backend/target/settings.h"
@@ -21,6 +22,8 @@ struct Trace {
     /// Where its operands, scalars and generator start in the lists below. Its results have consecutive slots.
     uint32_t first_operand, first_scalar, generator;
     int first_result;
+    /// It may not be part of a kernel: see phases.h.
+    bool must_be_skippable = false;
   };
   struct Slot {
     int64_t bytes;
@@ -28,10 +31,15 @@ struct Trace {
     bool is_input;
     /// Known only at the flush.
     bool is_live = false;
+
+    bool is_temporary_of(int64_t fewest_bytes) const { return bytes >= fewest_bytes && !is_input && !is_live; }
   };
 
   c10::ArrayRef<Operand> operands_of(const Entry& entry) const {
     return {operands.data() + entry.first_operand, entry.call->operands.size()};
+  }
+  bool has_temporary_of(int64_t fewest_bytes) const {
+    return std::ranges::any_of(slots, [&](const Slot& slot) { return slot.is_temporary_of(fewest_bytes); });
   }
   /// Whether any op has the slot as an operand that it writes.
   bool writes_in_place(int slot) const;

@@ -14,7 +14,8 @@ struct Registry {
     std::function<std::unique_ptr<Codegen>()> make;
     std::unique_ptr<Codegen> instance;
   };
-  std::mutex mutex;
+  /// A codegen that wraps another finds that one while it is made.
+  std::recursive_mutex mutex;
   std::map<std::string, Entry> entries;
 };
 

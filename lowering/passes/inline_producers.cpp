@@ -97,10 +97,11 @@ class Inliner {
 
   bool pays(size_t index, int buffer, const ProducerCost& cost) const {
     const std::optional<Demand> demand = demand_for(buffer);
-    if (!demand) return false;
+    if (!demand || (cost.loads > 0 && builtins_crossed(index, buffer) > costs_.inlining.most_builtins_crossed))
+      return false;
     if (demand->is_broadcast) return pays_under_broadcast(cost);
     if (demand->evaluated_bytes > cost.own_bytes) return pays_to_repeat(cost, *demand);
-    return is_light(cost) || is_read_soon(index, buffer);
+    return is_light(cost) || builtins_crossed(index, buffer) <= costs_.inlining.most_builtins_crossed_if_heavy;
   }
 
   bool pays_under_broadcast(const ProducerCost& cost) const {
@@ -122,9 +123,8 @@ class Inliner {
 
   bool is_light(const ProducerCost& cost) const { return cost.reads_at_most(costs_.inlining.light_reads); }
 
-  bool is_read_soon(size_t index, int buffer) const {
-    const size_t builtins_crossed = builtins_so_far_[users_.readers[buffer].back()] - builtins_so_far_[index];
-    return builtins_crossed <= costs_.inlining.most_builtins_crossed_if_heavy;
+  size_t builtins_crossed(size_t index, int buffer) const {
+    return builtins_so_far_[users_.readers[buffer].back()] - builtins_so_far_[index];
   }
 
   Procedure& procedure_;

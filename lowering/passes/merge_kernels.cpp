@@ -198,6 +198,7 @@ bool is_worth_merging(const Kernel& merged, const std::array<SweepDirection, 2>&
 }  // namespace
 
 std::optional<Kernel> merge_kernels(Kernel first, Kernel second, const CostModel& costs) {
+  if (first.twin != 0 || second.twin != 0) return std::nullopt;
   const auto links = links_between(first, second);
   const std::array directions{sweep_direction(first, costs), sweep_direction(second, costs)};
 
@@ -207,7 +208,8 @@ std::optional<Kernel> merge_kernels(Kernel first, Kernel second, const CostModel
   if (!alignment.complete()) return std::nullopt;
   const std::vector<size_t> places = alignment.unite();
   const auto remap = [&](const Access& access) {
-    Access moved{access.buffer, access.dtype, access.offset, Syms(first.axes.size()), access.gather_step};
+    Access moved = access;
+    moved.strides = Syms(first.axes.size());
     for (size_t axis = 0; axis < places.size(); ++axis) moved.strides[places[axis]] = access.strides[axis];
     return moved;
   };

@@ -42,4 +42,7 @@ void repack_operands(Procedure& procedure, const CostModel& costs);
 /// each part of the result while it is in cache. No later pass may come between the two.
 void attach_epilogues(Procedure& procedure, const CostModel& costs);
 
+/// Has a kernel write over a temporary that it is the last to read, element for element. It takes loops.
+void overwrite_operands(Procedure& procedure, const CostModel& costs);
+
 }  // namespace braid

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <ostream>
 
+#include "lowering/passes/lifetimes.h"
 #include "lowering/tensorexpr/rewrite.h"
 
 namespace braid {
@@ -14,6 +15,12 @@ Procedure::Procedure(std::vector<Buffer> storages) : buffers(std::move(storages)
 
 int Procedure::add_buffer(Sym bytes) {
   buffers.push_back({bytes});
+  return static_cast<int>(buffers.size()) - 1;
+}
+
+int Procedure::add_buffer_like(int other, Sym bytes) {
+  const int origin = buffers[other].stands_for;
+  buffers.push_back({.bytes = bytes, .stands_for = origin >= 0 ? origin : other});
   return static_cast<int>(buffers.size()) - 1;
 }
 
@@ -45,10 +52,20 @@ std::vector<BufferUse> uses_of(const Step& step) {
   return uses;
 }
 
-BufferUsers::BufferUsers(const Procedure& procedure)
-    : readers(procedure.buffers.size()), writers(procedure.buffers.size()) {
-  for (size_t index = 0; index < procedure.steps.size(); ++index) {
-    for (const BufferUse& use : uses_of(procedure.steps[index])) {
+void replace_buffer(Step& step, int from, int to) {
+  const auto replace = [&](int& buffer) { buffer = buffer == from ? to : buffer; };
+  if (auto* kernel = std::get_if<te::Kernel>(&step)) {
+    for (te::Access& access : kernel->accesses) replace(access.buffer);
+    return;
+  }
+  auto& call = std::get<CallStep>(step);
+  for (Operand& operand : call.operands) replace(operand.view.buffer);
+  for (View& result : call.results) replace(result.buffer);
+}
+
+BufferUsers::BufferUsers(const std::vector<Step>& steps, size_t buffers) : readers(buffers), writers(buffers) {
+  for (size_t index = 0; index < steps.size(); ++index) {
+    for (const BufferUse& use : uses_of(steps[index])) {
       std::vector<size_t>& users = (use.writes ? writers : readers)[use.buffer];
       if (users.empty() || users.back() != index) users.push_back(index);
     }
@@ -80,7 +97,7 @@ void Renaming::apply(Step& step) const {
 }
 
 int Renaming::relocate(int buffer) {
-  const int fresh = procedure_.add_buffer(procedure_.buffers[buffer].bytes);
+  const int fresh = procedure_.add_buffer_like(buffer, procedure_.buffers[buffer].bytes);
   origin_.resize(procedure_.buffers.size());
   origin_[fresh] = origin_[buffer];
   current_[origin_[buffer]] = fresh;
@@ -90,6 +107,33 @@ int Renaming::relocate(int buffer) {
 
 void Renaming::finish() {
   for (int& buffer : procedure_.final_buffers) buffer = current_[buffer];
+}
+
+void for_each_stretch(Procedure& procedure, c10::function_ref<void(Procedure&)> pass) {
+  if (procedure.loops.empty()) return pass(procedure);
+  // From where each border was to where it is now.
+  std::map<size_t, size_t> borders{{procedure.steps.size(), 0}};
+  for (const Loop& loop : procedure.loops) borders.insert({{loop.begin, 0}, {loop.end, 0}});
+  const std::vector<Lifetime> lifetimes = lifetimes_of(procedure);
+  std::vector<Step> steps;
+  size_t begin = 0;
+  for (auto& [end, new_end] : borders) {
+    Procedure stretch(procedure.buffers);
+    for (size_t buffer = 0; buffer < lifetimes.size(); ++buffer) {
+      const Lifetime& lifetime = lifetimes[buffer];
+      stretch.buffers[buffer].is_input |= lifetime.first < begin;
+      stretch.buffers[buffer].is_live |= lifetime.last >= end || lifetime.ends_with_loop.has_value();
+    }
+    for (; begin < end; ++begin) stretch.steps.push_back(std::move(procedure.steps[begin]));
+    if (!stretch.steps.empty()) pass(stretch);
+    std::ranges::move(stretch.steps, std::back_inserter(steps));
+    procedure.buffers.insert(procedure.buffers.end(), stretch.buffers.begin() + std::ssize(procedure.buffers),
+                             stretch.buffers.end());
+    new_end = steps.size();
+  }
+  procedure.steps = std::move(steps);
+  for (Loop& loop : procedure.loops) std::tie(loop.begin, loop.end) = std::pair(borders[loop.begin], borders[loop.end]);
+  std::erase_if(procedure.loops, [](const Loop& loop) { return loop.begin == loop.end; });
 }
 
 te::Kernel copy_stage(std::vector<te::Axis> axes, const te::Access& from, const te::Access& to,
@@ -114,7 +158,11 @@ void merge_positions(te::Kernel& into, const te::Kernel& from) {
 }
 
 std::ostream& operator<<(std::ostream& out, const Procedure& procedure) {
-  for (const Step& step : procedure.steps) {
+  for (size_t index = 0; index < procedure.steps.size(); ++index) {
+    for (auto loop = procedure.loops.rbegin(); loop != procedure.loops.rend(); ++loop) {
+      if (loop->begin == index) out << "for each of " << loop->count << " blocks, up to " << loop->counter << " {\n";
+    }
+    const Step& step = procedure.steps[index];
     if (const auto* call = std::get_if<CallStep>(&step)) {
       out << "call #" << call->position << " of " << call->routine->name()
           << (call->has_epilogue ? ", with the next kernel as its epilogue\n" : "\n");
@@ -126,6 +174,7 @@ std::ostream& operator<<(std::ostream& out, const Procedure& procedure) {
     } else {
       out << std::get<te::Kernel>(step);
     }
+    for (auto ended = std::ranges::count(procedure.loops, index + 1, &Loop::end); ended > 0; --ended) out << "}\n";
   }
   return out;
 }

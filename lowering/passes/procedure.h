@@ -1,6 +1,9 @@
 #pragma once
 
+#include <c10/util/FunctionRef.h>
+
 #include <iosfwd>
+#include <map>
 #include <variant>
 #include <vector>
 
@@ -11,6 +14,17 @@ namespace braid {
 
 using Step = std::variant<te::Kernel, CallStep>;
 
+/// Consecutive steps that run once for each block of rows.
+struct Loop {
+  size_t begin, end;
+  /// There is at least one block. The counter is its number, and appears in the steps' offsets.
+  Sym count, counter;
+  /// The wide buffers of which it holds only a block.
+  std::vector<int> streamed;
+
+  bool contains(size_t step) const { return begin <= step && step < end; }
+};
+
 /// What the passes work on: steps over buffers, run in order.
 struct Procedure {
   explicit Procedure(std::vector<Buffer> storages);
@@ -20,8 +34,14 @@ struct Procedure {
   /// The buffer that holds each of the graph's storages at the end.
   std::vector<int> final_buffers;
   std::vector<Step> steps;
+  /// In the order of their ends, and each before those around it. Only passes that say so take a procedure with loops.
+  std::vector<Loop> loops;
+  /// Why each wide temporary that is still whole could not be streamed.
+  std::map<int, std::string> kept_whole;
 
   int add_buffer(Sym bytes);
+  /// For another buffer's values, or some of them.
+  int add_buffer_like(int other, Sym bytes);
   /// Whether a store replaces every byte of its buffer.
   bool covers(const te::Kernel& kernel, const te::Store& store) const;
 };
@@ -33,10 +53,13 @@ struct BufferUse {
   bool is_piece = false;
 };
 std::vector<BufferUse> uses_of(const Step& step);
+/// Moves every access and view of the step from one buffer to another.
+void replace_buffer(Step& step, int from, int to);
 
 /// The steps that use each buffer, in order.
 struct BufferUsers {
-  explicit BufferUsers(const Procedure& procedure);
+  explicit BufferUsers(const Procedure& procedure) : BufferUsers(procedure.steps, procedure.buffers.size()) {}
+  BufferUsers(const std::vector<Step>& steps, size_t buffers);
   /// Whether a step between these two writes a buffer that the kernel reads.
   bool sources_change(const te::Kernel& kernel, size_t from, size_t until) const;
 
@@ -57,6 +80,9 @@ class Renaming {
   Procedure& procedure_;
   std::vector<int> current_, origin_;
 };
+
+/// Applies a pass to each run of steps between the borders of loops, as if that were a procedure of its own.
+void for_each_stretch(Procedure& procedure, c10::function_ref<void(Procedure&)> pass);
 
 /// A stage that copies elements on behalf of another kernel.
 te::Kernel copy_stage(std::vector<te::Axis> axes, const te::Access& from, const te::Access& to,

@@ -13,7 +13,8 @@ using te::Kernel;
 
 /// Restates an access of the producer over the consumer's axes.
 Access compose(const Access& access, const std::vector<IndexMap>& maps, size_t rank) {
-  Access result{access.buffer, access.dtype, access.offset, Syms(rank), access.gather_step};
+  Access result = access;
+  result.strides = Syms(rank);
   for (size_t source = 0; source < maps.size(); ++source) {
     result.offset = result.offset + maps[source].base * access.strides[source];
     for (size_t axis = 0; axis < rank; ++axis) {

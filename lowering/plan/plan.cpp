@@ -1,47 +1,19 @@
 #include "lowering/plan/plan.h"
 
+#include <ATen/core/functional.h>
+
 #include <algorithm>
 #include <bit>
 #include <set>
 #include <span>
 #include <unordered_map>
 
-#include "lowering/passes/passes.h"
-#include "lowering/passes/verify.h"
+#include "lowering/passes/lifetimes.h"
 #include "lowering/stats.h"
 #include "lowering/tensorexpr/schedule.h"
 
 namespace braid {
 namespace {
-
-// The passes, in order. The target's own come before them.
-constexpr std::array kStagePasses{
-    Pass{"rename overwrites", rename_overwrites},
-    Pass{"drop dead stages", drop_dead_stores},  // before inlining, which counts readers
-    Pass{"inline producers", inline_producers},
-    Pass{"drop inlined stages", drop_dead_stores},
-    Pass{"inline pieces", inline_pieces},  // after inlining, so that each reader is cut once and for all its ops
-    Pass{"drop inlined pieces", drop_dead_stores},
-};
-constexpr std::array kKernelPasses{
-    Pass{"separate overlaps", separate_overlaps},  // after inlining, which creates most of them
-    Pass{"fuse stages", fuse_stages}, Pass{"drop forwarded stores", drop_dead_stores},
-    Pass{"repack operands", repack_operands},  // only now is each kernel's lane axis known
-};
-constexpr Pass kEpiloguePass{"attach epilogues", attach_epilogues};
-
-void inspect(const Procedure& procedure, const char* after_pass, KernelForm form) {
-  if (dumping(DumpTopic::Passes)) dump(c10::str("after ", after_pass), c10::str('\n', procedure));
-  if (options().verify) verify(procedure, after_pass, form);
-}
-
-/// Each must leave the kernels in this form.
-void run_passes(c10::ArrayRef<Pass> passes, Procedure& procedure, const CostModel& costs, KernelForm form) {
-  for (const Pass& pass : passes) {
-    pass.run(procedure, costs);
-    inspect(procedure, pass.name, form);
-  }
-}
 
 std::vector<KernelCall::Traffic> traffic_of(const te::Kernel& kernel) {
   std::vector<KernelCall::Traffic> traffic;
@@ -84,14 +56,15 @@ KernelCall call_of(te::Kernel kernel, bool is_epilogue, Codegen& codegen,
 }
 
 /// The end of the run of kernels from `begin` in which none touches what another writes.
-size_t end_of_wave(const Plan& plan, size_t begin, const std::vector<size_t>& first_use, const CostModel& costs) {
+size_t end_of_wave(const Plan& plan, size_t begin, const std::vector<size_t>& first_use,
+                   const std::set<size_t>& borders, const CostModel& costs) {
   std::set<int> read;
   std::set<int> written;
   int64_t new_bytes = 0;
   size_t end = begin;
   for (; end < plan.steps.size(); ++end) {
     const auto* call = std::get_if<KernelCall>(&plan.steps[end].action);
-    if (call == nullptr) break;
+    if (call == nullptr || (end > begin && borders.contains(end))) break;
     const std::vector<BufferUse>& uses = plan.steps[end].uses;
     for (const BufferUse& use : uses) {
       const bool is_new = first_use[use.buffer] == end && !plan.buffers[use.buffer].is_input;
@@ -129,23 +102,45 @@ void combine_waves(Plan& plan, Codegen& codegen) {
   for (size_t index = plan.steps.size(); index-- > 0;) {
     for (const BufferUse& use : plan.steps[index].uses) first_use[use.buffer] = index;
   }
+  std::set<size_t> borders;
+  for (const PlanLoop& loop : plan.loops) borders.insert({loop.begin, loop.end});
   std::vector<PlanStep> steps;
+  std::vector<size_t> new_index(plan.steps.size() + 1);
   for (size_t begin = 0; begin < plan.steps.size();) {
-    const size_t count = std::max<size_t>(end_of_wave(plan, begin, first_use, codegen.model().costs) - begin, 1);
+    const size_t count =
+        std::max<size_t>(end_of_wave(plan, begin, first_use, borders, codegen.model().costs) - begin, 1);
     steps.push_back(count > 1 ? combine_steps(std::span(plan.steps).subspan(begin, count), codegen)
                               : std::move(plan.steps[begin]));
     begin += count;
+    new_index[begin] = steps.size();
   }
   plan.steps = std::move(steps);
+  for (PlanLoop& loop : plan.loops)
+    std::tie(loop.begin, loop.end) = std::pair(new_index[loop.begin], new_index[loop.end]);
+}
+
+std::vector<Lifetime> lifetimes_in(const Plan& plan) {
+  const std::vector<Loop> loops(plan.loops.begin(), plan.loops.end());
+  return lifetimes_of(plan.buffers, c10::fmap(plan.steps, [](const PlanStep& step) { return step.uses; }), loops);
 }
 
 void plan_releases(Plan& plan) {
-  std::vector<bool> needed_later(plan.buffers.size());
-  for (auto step = plan.steps.rbegin(); step != plan.steps.rend(); ++step) {
-    for (const BufferUse& use : step->uses) {
-      if (!needed_later[use.buffer] && !plan.buffers[use.buffer].is_live) step->releases.push_back(use.buffer);
-      needed_later[use.buffer] = true;
-    }
+  const std::vector<Lifetime> lifetimes = lifetimes_in(plan);
+  for (int buffer = 0; buffer < std::ssize(lifetimes); ++buffer) {
+    const Lifetime& lifetime = lifetimes[buffer];
+    if (!lifetime.is_used() || plan.buffers[buffer].is_live) continue;
+    (lifetime.ends_with_loop ? plan.loops[*lifetime.ends_with_loop].releases : plan.steps[lifetime.last].releases)
+        .push_back(buffer);
+  }
+}
+
+/// Assumes: the codegen has done all its arithmetic on offsets.
+void finish_loops(Plan& plan) {
+  for (size_t index = 0; index < plan.loops.size(); ++index) {
+    PlanLoop& loop = plan.loops[index];
+    loop.block = Tape::finish_counter(loop.counter);
+    plan.steps[loop.end - 1].loops_ended.push_back(index);
+    for (size_t step = loop.begin; step < loop.end; ++step) plan.steps[step].outermost_loop = index;
   }
 }
 
@@ -183,7 +178,10 @@ void attribute_ops(Plan& plan, const Graph& graph) {
 
 Plan assemble_plan(Procedure procedure, Codegen* codegen) {
   Plan plan{std::move(procedure.buffers), std::move(procedure.final_buffers), {}, {}};
+  for (Loop& loop : procedure.loops) plan.loops.push_back({std::move(loop)});
+  plan.kept_whole = std::move(procedure.kept_whole);
   plan.steps.reserve(procedure.steps.size());
+  std::set<int> called;
   for (Step& step : procedure.steps) {
     std::vector<BufferUse> uses = uses_of(step);
     if (auto* kernel = std::get_if<te::Kernel>(&step)) {
@@ -193,23 +191,51 @@ Plan assemble_plan(Procedure procedure, Codegen* codegen) {
       plan.steps.push_back(
           {call_of(std::move(*kernel), is_epilogue, *codegen, plan.scalar_table), std::move(uses), {}});
     } else {
+      called.insert(std::get<CallStep>(step).position);
       plan.steps.push_back({std::get<CallStep>(std::move(step)), std::move(uses), {}});
-      ++plan.builtin_ops;
     }
   }
+  plan.builtin_ops = std::ssize(called);
   if (codegen != nullptr && codegen->combines_kernels()) combine_waves(plan, *codegen);
+  finish_loops(plan);
   plan_releases(plan);
   return plan;
 }
 
-Plan make_plan(const Graph& graph, const BuiltinMaker& make_builtin, c10::ArrayRef<Pass> targets_passes,
-               Codegen& codegen) {
-  Procedure procedure = decompose(graph, make_builtin, codegen.model());
-  inspect(procedure, "decompose", KernelForm::Stage);
-  run_passes(targets_passes, procedure, codegen.model().costs, KernelForm::Stage);
-  run_passes(kStagePasses, procedure, codegen.model().costs, KernelForm::Stage);
-  run_passes(kKernelPasses, procedure, codegen.model().costs, KernelForm::Separated);
-  if (codegen.makes_epilogues()) run_passes(kEpiloguePass, procedure, codegen.model().costs, KernelForm::Separated);
+int64_t runs_of_step(const Plan& plan, size_t step, c10::IntArrayRef values) {
+  int64_t runs = 1;
+  if (!plan.steps[step].outermost_loop) return runs;
+  for (const PlanLoop& loop : plan.loops) runs *= loop.contains(step) ? loop.count.in(values) : 1;
+  return runs;
+}
+
+int64_t launches_in_a_run(const Plan& plan, c10::IntArrayRef values) {
+  if (plan.loops.empty()) return plan.kernels;
+  int64_t launches = 0;
+  for (size_t step = 0; step < plan.steps.size(); ++step) {
+    if (const auto* kernel = std::get_if<KernelCall>(&plan.steps[step].action))
+      launches += kernel->executable->launches() * runs_of_step(plan, step, values);
+  }
+  return launches;
+}
+
+int64_t blocks_in_a_run(const Plan& plan, c10::IntArrayRef values) {
+  int64_t blocks = 0;
+  for (size_t index = 0; index < plan.loops.size(); ++index) {
+    const Loop& loop = plan.loops[index];
+    int64_t runs = 1;
+    for (const Loop& around : std::span(plan.loops).subspan(index))
+      runs *= around.contains(loop.begin) ? around.count.in(values) : 1;
+    blocks += runs;
+  }
+  return blocks;
+}
+
+int64_t peak_bytes(const Plan& plan, c10::IntArrayRef values) {
+  return peak_of(plan.buffers, lifetimes_in(plan), [&](Sym bytes) { return bytes.in(values); }).bytes;
+}
+
+Plan make_plan(const Graph& graph, Procedure procedure, Codegen& codegen) {
   Plan plan = assemble_plan(std::move(procedure), &codegen);
   attribute_ops(plan, graph);
   std::vector<Executable*> executables;

@@ -46,10 +46,26 @@ struct PlanStep {
   std::vector<BufferUse> uses;
   /// Buffers that neither a later step nor a tensor needs.
   std::vector<int> releases;
+  /// Indices into the plan's loops. It is the last step of the first ones, which go from the innermost outwards.
+  std::vector<size_t> loops_ended = {};
+  std::optional<size_t> outermost_loop = std::nullopt;
 };
 
-/// A flat list of calls. It serves every run of its graph for which the guards on its tape hold.
+struct PlanLoop : Loop {
+  Tape::Counter block = {};
+  /// Buffers that nothing needs after its last block.
+  std::vector<int> releases = {};
+};
+
+/// A flat list of calls, some runs of which are repeated. It serves every run of its graph for which the guards on its
+/// tape hold.
 struct Plan {
+  /// The first later step that shares no loop with this one.
+  size_t end_of_loops_around(size_t step) const {
+    const std::optional<size_t>& loop = steps[step].outermost_loop;
+    return loop ? loops[*loop].end : step + 1;
+  }
+
   std::vector<Buffer> buffers;
   std::vector<int> final_buffers;
   std::vector<PlanStep> steps;
@@ -57,14 +73,24 @@ struct Plan {
   std::vector<std::optional<te::ScalarSource>> scalar_table;
   /// By an op's position, the other ops whose work it does.
   std::map<int, std::vector<int>> absorbed = {};
+  /// These two are as in Procedure.
+  std::vector<PlanLoop> loops = {};
+  std::map<int, std::string> kept_whole = {};
   int64_t fused_ops = 0, builtin_ops = 0, kernels = 0;
 };
 
-/// Fuses the graph and builds its kernels. The caller's Tape::Scope collects the guards.
-Plan make_plan(const Graph& graph, const BuiltinMaker& make_builtin, c10::ArrayRef<Pass> targets_passes,
-               Codegen& codegen);
+/// Builds the kernels of the graph's procedure. The caller's Tape::Scope collects the guards.
+Plan make_plan(const Graph& graph, Procedure procedure, Codegen& codegen);
 
 /// Turns a procedure into a plan, with no further optimisation. Only a procedure with kernels needs a codegen.
 Plan assemble_plan(Procedure procedure, Codegen* codegen);
+
+/// How many times a run with these values goes through a step, launches a kernel, and goes through a loop's body.
+int64_t runs_of_step(const Plan& plan, size_t step, c10::IntArrayRef values);
+int64_t launches_in_a_run(const Plan& plan, c10::IntArrayRef values);
+int64_t blocks_in_a_run(const Plan& plan, c10::IntArrayRef values);
+
+/// As Peak has it, in a run with these values.
+int64_t peak_bytes(const Plan& plan, c10::IntArrayRef values);
 
 }  // namespace braid

@@ -55,7 +55,7 @@ bool same(const Access& a, const Access& b) {
   const auto equal_hints = [](const Sym& x, const Sym& y) { return x.hint() == y.hint(); };
   const auto guarded = [](const Sym& x, const Sym& y) { return x.is(0) == y.is(0) && same(x, y); };
   return a.buffer == b.buffer && a.dtype == b.dtype && a.gather_step.identical(b.gather_step) &&
-         equal_hints(a.offset, b.offset) &&
+         a.gather_reach.identical(b.gather_reach) && equal_hints(a.offset, b.offset) &&
          std::equal(a.strides.begin(), a.strides.end(), b.strides.begin(), equal_hints) && same(a.offset, b.offset) &&
          std::equal(a.strides.begin(), a.strides.end(), b.strides.begin(), guarded);
 }
@@ -130,6 +130,19 @@ std::vector<bool> Kernel::reachable(c10::ArrayRef<int> roots) const {
     for (const int operand : exprs[id].operands()) marked[operand] = true;
   }
   return marked;
+}
+
+Op combiner_of(Op reduction) {
+  switch (reduction) {
+    case Op::ReduceSum:
+      return Op::Add;
+    case Op::ReduceProd:
+      return Op::Mul;
+    case Op::ReduceMin:
+      return Op::Min;
+    default:
+      return Op::Max;
+  }
 }
 
 Expr identity_of(const Expr& reduction) {

@@ -102,8 +102,8 @@ struct Access {
   DType dtype = DType::Long;
   Sym offset;
   Syms strides;
-  /// For Op::Gather, what its operand is a multiple of. Otherwise 0.
-  Sym gather_step = 0;
+  /// For Op::Gather, what its operand is a multiple of, and the most that it can be. Otherwise 0.
+  Sym gather_step = 0, gather_reach = 0;
 
   bool moves_along(size_t axis) const { return !strides[axis].is(0); }
   bool is_gathered() const { return !gather_step.is(0); }
@@ -128,6 +128,8 @@ struct Kernel {
   std::vector<Store> stores;
   /// The trace positions of the ops that it computes, sorted.
   std::vector<int> positions;
+  /// As CallStep::twin. Such a kernel is merged with no other, since that could change the order of its sums.
+  int twin = 0;
 
   /// Adds the expression after simplifying it, unless it is there already.
   int add(const Expr& expr);
@@ -150,6 +152,9 @@ struct Kernel {
 
 /// An existing expression equal to `expr` for all inputs, NaN and -0 included, or a simpler one added for it.
 std::optional<int> simplify(Kernel& kernel, const Expr& expr);
+
+/// The op of two operands that a reduction folds with.
+Op combiner_of(Op reduction);
 
 /// The value that a reduction starts from.
 Expr identity_of(const Expr& reduction);

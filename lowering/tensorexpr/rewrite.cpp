@@ -62,6 +62,7 @@ Kernel with_same_axes(const Kernel& kernel) {
   Kernel result;
   result.axes = kernel.axes;
   result.positions = kernel.positions;
+  result.twin = kernel.twin;
   return result;
 }
 

@@ -48,11 +48,21 @@ c10::IValue to_python(const Explanation::Step& step) {
                         {"refusal", step.refusal},
                         {"source", step.source},
                         {"launches", step.launches},
+                        {"blocks", step.blocks},
+                        {"calls", step.calls},
                         {"seconds", step.seconds},
                         {"bytes", step.bytes},
                         {"uncaptured", uncaptured},
                         {"products", step.products},
                         {"work", python_list(step.work)}});
+}
+
+c10::IValue to_python(const Explanation::WideValue& value) {
+  return python_record({{"buffer", value.buffer},
+                        {"op", value.op},
+                        {"bytes", value.bytes},
+                        {"blocks", value.blocks},
+                        {"why_whole", value.why_whole}});
 }
 
 c10::IValue to_python(const Compile& compile) {
@@ -69,6 +79,9 @@ c10::IValue to_python(const Explanation::Plan& plan) {
                         {"buffers", python_list(plan.buffers)},
                         {"steps", python_list(plan.steps)},
                         {"compiles", python_list(plan.compiles)},
+                        {"wide_values", python_list(plan.wide_values)},
+                        {"peak_bytes", plan.peak_bytes},
+                        {"peak_bytes_as_recorded", plan.peak_bytes_as_recorded},
                         {"runs", plan.runs},
                         {"sizes_vary", plan.sizes_vary}});
 }

@@ -23,6 +23,7 @@ LAYERS = (
     ("lowering/codegen/cpu", "lowering/codegen/cuda"),
     ("lowering/torchscript",),
     ("lowering/passes",),
+    ("lowering/streaming",),
     ("lowering/plan",),
     ("ops",),
     ("ops/shape_rules",),

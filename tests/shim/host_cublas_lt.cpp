@@ -69,7 +69,8 @@ class HostCublasLt final : public CublasLt {
     at::Tensor result = operand(at.a, &call.a, CUBLASLT_MATMUL_DESC_TRANSA)
                             .bmm(operand(at.b, &call.b, CUBLASLT_MATMUL_DESC_TRANSB))
                             .mul_(factor(alpha));
-    if (result.sizes() != d.sizes() || factor(beta) != 0) return CUBLAS_STATUS_INVALID_VALUE;
+    if (result.sizes() != d.sizes()) return CUBLAS_STATUS_INVALID_VALUE;
+    if (factor(beta) != 0) result.add_(d, factor(beta));
     const uint32_t epilogue = get(0U, CUBLASLT_MATMUL_DESC_EPILOGUE);
     if ((epilogue & CUBLASLT_EPILOGUE_BIAS) != 0) {
       void* bias = get(static_cast<void*>(nullptr), CUBLASLT_MATMUL_DESC_BIAS_POINTER);

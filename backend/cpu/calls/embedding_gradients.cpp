@@ -52,7 +52,7 @@ class UsedRowSums final : public Routine {
 std::shared_ptr<const Builtin> builtin_of_sparse_gradient(const Step& step, const Procedure& procedure,
                                                           const BufferUsers& users) {
   const auto* call = std::get_if<CallStep>(&step);
-  auto builtin = call != nullptr ? std::dynamic_pointer_cast<const Builtin>(call->routine) : nullptr;
+  std::shared_ptr<const Builtin> builtin = builtin_of(step);
   if (!builtin || builtin->name() != "aten::embedding_dense_backward" || call->operands.size() != 2) return nullptr;
   const View& table = call->results[0];
   const View& indices = call->operands[1].view;
@@ -72,7 +72,7 @@ te::Kernel spreading_stage(const View& sums, const View& places, const View& tab
       &stage,
       stage.add({te::Op::Load, c10::kLong, {-1, -1, -1}, stage.add_access({places.buffer, c10::kLong, 0, {1, 0}})})};
   const te::Term shift = place * te::Term{&stage, stage.add_size(width)};
-  const int row = stage.add_access({sums.buffer, sums.dtype, 0, {0, 1}, width});
+  const int row = stage.add_access({sums.buffer, sums.dtype, 0, {0, 1}, width, (sums.sizes[0] - 1) * width});
   const int value = stage.add({te::Op::Gather, te::compute_type(sums.dtype), {shift.id, -1, -1}, row});
   stage.stores.push_back({stage.add_access({table.buffer, table.dtype, table.offset, table.strides}), value});
   return te::normalize(stage);

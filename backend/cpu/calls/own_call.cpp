@@ -4,6 +4,7 @@
 #include <c10/core/WrapDimMinimal.h>
 
 #include "backend/cpu/products/processor.h"
+#include "backend/execute/summations.h"
 #include "backend/storage/lazy_buffer.h"
 #include "lowering/stats.h"
 
@@ -37,6 +38,21 @@ bool OwnCall::attempt(Frame& frame) const {
 void OwnCall::run(Frame& frame) const {
   if (!attempt(frame)) return builtin_->run(frame);
   ++stats().cpu_kernel_calls;
+}
+
+std::vector<CallAxis> OwnCall::axes(const CallStep& call) const {
+  std::vector<CallAxis> axes = builtin_->axes(call);
+  if (op_.add_part == nullptr) return axes;
+  try_first_to_add(axes, name(), [&op = op_, builtin = builtin_](Frame& frame) {
+    RECORD_FUNCTION(op.profile_name, c10::ArrayRef<const c10::IValue>());
+    torch::jit::Stack arguments;
+    builtin->bind_arguments(
+        frame.trace(), [&](size_t k) { return frame.operand(k); }, arguments);
+    const bool has_added = op.add_part(arguments, frame);
+    stats().cpu_kernel_calls += has_added ? 1 : 0;
+    return has_added;
+  });
+  return axes;
 }
 
 std::optional<int64_t> OwnCall::column_dim(const CallStep& call) const {

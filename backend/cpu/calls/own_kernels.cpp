@@ -22,6 +22,13 @@ const OwnOps& product_ops() {
   return ops;
 }
 
+const OwnOps& indexing_ops() {
+  static const OwnOps ops{{"aten::index_add", &kAddRows},        {"aten::index_add_", &kAddRows},
+                          {"aten::scatter_add", &kAddRows},      {"aten::scatter_add_", &kAddRows},
+                          {"aten::_index_put_impl_", &kPutRows}, {"aten::topk", &kTopK}};
+  return ops;
+}
+
 const OwnOps& attention_ops() {
   static const OwnOps ops{{"aten::_scaled_dot_product_flash_attention_for_cpu", &kAttention},
                           {"aten::_scaled_dot_product_flash_attention_for_cpu_backward", &kAttentionBackward}};
@@ -39,10 +46,9 @@ template <const OwnOps& (*kOps)()>
 void take_calls(Procedure& procedure, const CostModel& /*costs*/) {
   for (Step& step : procedure.steps) {
     auto* call = std::get_if<CallStep>(&step);
-    if (call == nullptr || !are_plain_floats(call->operands, call->results)) continue;
-    const auto builtin = std::dynamic_pointer_cast<const Builtin>(call->routine);
+    const std::shared_ptr<const Builtin> builtin = builtin_of(step);
     const auto own = builtin ? kOps().find(builtin->name()) : kOps().end();
-    if (own == kOps().end()) continue;
+    if (own == kOps().end() || !own->second->takes(call->operands, call->results)) continue;
     call->routine = std::make_shared<OwnCall>(*own->second, builtin);
     call->refusal = c10::str("it is a call of ", call->routine->name(), ", at sizes that suit them");
   }
@@ -79,6 +85,7 @@ Rewrites own_kernel_rewrites(const Settings& settings) {
   rewrites.passes.push_back({"sum used rows only", sum_used_rows_only});
   if (processor().kernels == nullptr) return rewrites;
   rewrites.passes.push_back({"draw masks as bytes", draw_masks_as_bytes});
+  rewrites.passes.push_back({"take scatters and selections", take_calls<indexing_ops>});
   const auto [of_products, of_convolutions] = settings.matmul_and_convolution;
   if (is_full(of_products)) {
     rewrites.graph_passes.push_back(keep_caches_in_place);

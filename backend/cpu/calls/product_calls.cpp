@@ -54,9 +54,18 @@ bool run_with_bias(c10::ArrayRef<c10::IValue> arguments, Frame& frame) {
   return true;
 }
 
+bool add_product(c10::ArrayRef<c10::IValue> /*arguments*/, Frame& frame) {
+  if (!suits_product(frame.call().operands, [&](Sym size) { return size.in(frame.execution().values()); }))
+    return false;
+  const at::Tensor total = frame.operand(0), left = frame.operand(1), right = frame.operand(2);
+  multiply({matrices_of(left), matrices_of(right), matrices_of(total), matrices_of(total)});
+  return true;
+}
+
 }  // namespace
 
-const OwnOp kProduct{"braid::product", suits_product, run_without_bias, /*column_dim=*/-1, /*weight=*/-1};
-const OwnOp kProductWithBias{"braid::product", suits_product, run_with_bias, /*column_dim=*/-1, /*weight=*/-1};
+const OwnOp kProduct{"braid::product", suits_product, run_without_bias, /*column_dim=*/-1, /*weight=*/-1, add_product};
+const OwnOp kProductWithBias{"braid::product",  suits_product, run_with_bias,
+                             /*column_dim=*/-1, /*weight=*/-1, add_product};
 
 }  // namespace braid

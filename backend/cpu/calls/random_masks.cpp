@@ -67,13 +67,12 @@ bool run_coins(c10::ArrayRef<c10::IValue> arguments, Frame& /*frame*/) {
   return true;
 }
 
-const OwnOp kCoins{"braid::bernoulli",
-                   [](const std::vector<Operand>&, c10::function_ref<int64_t(Sym)>) { return true; }, run_coins};
+const OwnOp kCoins{.profile_name = "braid::bernoulli", .run = run_coins};
 
 /// Null unless the step is such a draw, into a whole buffer.
 std::shared_ptr<const Builtin> builtin_of_draw(const Step& step, const Procedure& procedure) {
   const auto* call = std::get_if<CallStep>(&step);
-  auto builtin = call != nullptr ? std::dynamic_pointer_cast<const Builtin>(call->routine) : nullptr;
+  std::shared_ptr<const Builtin> builtin = builtin_of(step);
   if (!builtin || builtin->name() != "aten::bernoulli_" || call->operands.size() != 1) return nullptr;
   const View& noise = call->operands[0].view;
   const bool suits = !std::holds_alternative<ScalarRef>(builtin->arguments()[1]) && te::is_supported(noise.dtype) &&

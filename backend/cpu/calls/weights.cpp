@@ -27,8 +27,8 @@ Weight weight_of(const Frame& frame, size_t operand, int64_t column_dim, int64_t
   c10::Storage& storage = frame.execution().storage(view.buffer);
   const Layout layout = frame.layout_of(view);
   // Packing changes the order of the sums, and one rank may have unpacked its weights to save them.
-  const bool may_be_kept =
-      storage && frame.execution().plan().buffers[view.buffer].is_input && !must_repeat_bits(frame.trace());
+  const bool may_be_kept = storage && frame.execution().plan().buffers[view.buffer].is_input &&
+                           !must_repeat_bits(frame.trace()) && frame.call().twin == 0;
   const std::optional<WeightShape> shape = may_be_kept ? shape_of(layout, column_dim, storage) : std::nullopt;
   if (!shape) return {frame.operand_at_any_strides(operand), std::nullopt};
   WeightInUse in_use = use_weight(storage, *shape, rows);

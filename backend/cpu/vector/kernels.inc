@@ -1,5 +1,5 @@
-// The bodies of VectorKernels. The including file defines Floats, Ints, Words, Mask and the few operations on them. A masked
-// load gives 0 in the other lanes, and does not touch their memory.
+// The bodies of VectorKernels. The including file defines Floats, Ints, Words, Mask and the few operations on them. A
+// masked load gives 0 in the other lanes, and does not touch their memory.
 
 constexpr int64_t kPanelColumns = kPanelVectors * kLanes;
 /// For __builtin_prefetch, which may be given any address.
@@ -30,6 +30,7 @@ float sum_of_lanes(Floats values) {
 #include "backend/cpu/vector/depthwise.inc"
 #include "backend/cpu/vector/moves.inc"
 #include "backend/cpu/vector/products.inc"
+#include "backend/cpu/vector/rows.inc"
 #include "backend/cpu/vector/softmax.inc"
 // It builds on the others.
 #include "backend/cpu/vector/few_rows.inc"
@@ -55,5 +56,7 @@ consteval VectorKernels kernels_named(const char* name, VectorKernels::Multiply 
           .softmax_gradient = softmax_gradient,
           .dot = dot,
           .continue_twister = continue_twister,
-          .flip_coins = flip_coins};
+          .flip_coins = flip_coins,
+          .add_rows = add_rows,
+          .skip_unless_beyond = skip_unless_beyond};
 }

@@ -2,9 +2,9 @@
 
 #include <cstdint>
 
-/// The innermost loops of products, convolutions, attention and dropout, compiled once for each instruction set. They
-/// include no other library: an inline function that was compiled for AVX-512 here could stand in for everyone's at
-/// link time.
+/// The innermost loops of products, convolutions, attention, dropout and scatters, compiled once for each instruction
+/// set. They include no other library: an inline function that was compiled for AVX-512 here could stand in for
+/// everyone's at link time.
 namespace braid {
 
 constexpr int64_t kLineBytes = 64, kLineFloats = 16;
@@ -80,6 +80,10 @@ struct Panels {
   int64_t stride;
 };
 
+struct RowPair {
+  int64_t from, to;
+};
+
 struct VectorKernels {
   template <class From, class To>
   using Move = void (*)(Strided<const From> from, Strided<To> to, int64_t rows, int64_t columns);
@@ -131,6 +135,11 @@ struct VectorKernels {
   /// Each coin takes the draws of two words, the high bits first, and is heads if its bits are below the limit. It may
   /// read two vectors past the words that it takes.
   void (*flip_coins)(const uint32_t* words, uint64_t limit, bool* heads, int64_t count);
+
+  /// Adds each pair's row of one matrix to its row of the other, in order. Their columns are adjacent.
+  void (*add_rows)(Source from, Destination to, const RowPair* pairs, int64_t count, int64_t width);
+  /// The number of elements before the first that is above the bound, or below it, or that NaN keeps from comparing.
+  int64_t (*skip_unless_beyond)(const float* row, int64_t count, float bound, bool is_above);
 };
 
 extern const VectorKernels kAvx2Kernels, kAvx512Kernels;

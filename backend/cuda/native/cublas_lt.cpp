@@ -1,5 +1,6 @@
 #include "backend/cuda/native/cublas_lt.h"
 
+#include <ATen/OpMathType.h>
 #include <ATen/cuda/CUDADataType.h>
 
 #include <bit>
@@ -24,9 +25,10 @@ uint32_t alignment_of(const void* address) {
   return 1U << std::countr_zero(reinterpret_cast<uintptr_t>(address) | kLargest);
 }
 
-void describe_matrix(cublasLtMatrixLayout_t layout, const MatrixProduct::Matrix& matrix, const MatrixProduct& product) {
-  check_lt(cublasLtMatrixLayoutInit(layout, at::cuda::ScalarTypeToCudaDataType(product.dtype), matrix.rows,
-                                    matrix.columns, matrix.leading_dimension));
+void describe_matrix(cublasLtMatrixLayout_t layout, const MatrixProduct::Matrix& matrix, c10::ScalarType dtype,
+                     const MatrixProduct& product) {
+  check_lt(cublasLtMatrixLayoutInit(layout, at::cuda::ScalarTypeToCudaDataType(dtype), matrix.rows, matrix.columns,
+                                    matrix.leading_dimension));
   if (product.batches == 1) return;
   const auto set = &cublasLtMatrixLayoutSetAttribute;
   set_attribute<int32_t>(set, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<int32_t>(product.batches));
@@ -47,9 +49,9 @@ void describe_call(CublasLt::Descriptors& call, const MatrixProduct& product) {
   const cublasLtEpilogue_t with_bias = product.applies_relu ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_BIAS;
   const cublasLtEpilogue_t without = product.applies_relu ? CUBLASLT_EPILOGUE_RELU : CUBLASLT_EPILOGUE_DEFAULT;
   set_attribute<uint32_t>(set, &call.operation, CUBLASLT_MATMUL_DESC_EPILOGUE, product.has_bias ? with_bias : without);
-  describe_matrix(&call.a, product.a, product);
-  describe_matrix(&call.b, product.b, product);
-  describe_matrix(&call.d, product.d, product);
+  describe_matrix(&call.a, product.a, product.dtype, product);
+  describe_matrix(&call.b, product.b, product.dtype, product);
+  describe_matrix(&call.d, product.d, product.adds ? at::toOpMathType(product.dtype) : product.dtype, product);
 }
 
 void point_at_bias(CublasLt::Descriptors& call, const void* bias) {
@@ -85,10 +87,11 @@ bool CublasLt::multiply(const MatrixProduct& product, const ProductAddresses& ad
   Choice& choice = find_choice(product, addresses);
   if (!choice.algorithm) return false;
   point_at_bias(choice.descriptors, addresses.bias);
-  const auto launch_with = [&](auto one, auto zero) {
-    return launch(choice.descriptors, *choice.algorithm, &one, &zero, addresses);
+  const auto launch_with = [&]<class Number>(Number alpha) {
+    const Number beta = product.adds ? 1 : 0;
+    return launch(choice.descriptors, *choice.algorithm, &alpha, &beta, addresses);
   };
-  const cublasStatus_t status = product.dtype == c10::kDouble ? launch_with(1.0, 0.0) : launch_with(1.0F, 0.0F);
+  const cublasStatus_t status = product.dtype == c10::kDouble ? launch_with(1.0) : launch_with(1.0F);
   // The heuristic sometimes offers an algorithm that then refuses the call.
   if (status == CUBLAS_STATUS_NOT_SUPPORTED) {
     choice.algorithm.reset();

@@ -165,7 +165,7 @@ class CudaGpu final : public Gpu {
     order_after(main, side);
     auto captured = std::make_shared<CudaGraph>();
     std::exception_ptr error;
-    target().with_braids_generator([&] {
+    target().with_generator(default_backing_generator(), [&] {
       const c10::cuda::CUDAStreamGuard guard(side);
       captured->graph.capture_begin(pool, kCaptureMode);
       error = error_of([&] {

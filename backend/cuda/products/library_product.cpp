@@ -10,6 +10,8 @@
 #include <map>
 
 #include "backend/execute/frame.h"
+#include "backend/execute/product_axes.h"
+#include "backend/execute/summations.h"
 #include "backend/target/profiler_range.h"
 #include "lowering/stats.h"
 
@@ -55,7 +57,24 @@ void multiply_with_aten(ProductTensors& tensors) {
   }
 }
 
+bool add_product(ProductLibrary& library, Frame& frame) {
+  const at::Tensor total = frame.operand(0), left = frame.operand(1), right = frame.operand(2);
+  const std::optional<MatrixProduct> product =
+      describe_product(left, right, {}, total, frame.trace().settings, /*adds=*/true);
+  const bool has_added = product && library.multiply(*product, addresses_of(left, right, {}, total));
+  stats().cublaslt_calls += has_added ? 1 : 0;
+  return has_added;
+}
+
 }  // namespace
+
+std::vector<CallAxis> LibraryProduct::axes(const CallStep& call) const {
+  std::vector<CallAxis> axes = axes_of_product(call, /*is_plain_sum=*/epilogue_ == Epilogue::None);
+  try_first_to_add(axes, name(), [&library = library_](Frame& frame) { return add_product(library, frame); });
+  return axes;
+}
+
+std::optional<int64_t> LibraryProduct::work_to_repeat(const CallStep& call) const { return depth_of_product(call); }
 
 std::string LibraryProduct::name() const {
   return epilogue_ == Epilogue::Relu ? "cuBLASLt, with a ReLU as its epilogue" : "cuBLASLt";

@@ -18,6 +18,8 @@ class LibraryProduct final : public Routine {
   bool uses_tensor_cores() const { return uses_tensor_cores_; }
   std::string name() const override;
   void run(Frame& frame) const override;
+  std::vector<CallAxis> axes(const CallStep& call) const override;
+  std::optional<int64_t> work_to_repeat(const CallStep& call) const override;
 
  private:
   ProductLibrary& library_;

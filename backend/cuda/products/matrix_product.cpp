@@ -1,5 +1,7 @@
 #include "backend/cuda/products/matrix_product.h"
 
+#include <ATen/OpMathType.h>
+
 #include <algorithm>
 
 namespace braid {
@@ -31,9 +33,10 @@ bool has_default_precision(c10::ScalarType dtype, const Settings& settings) {
 }  // namespace
 
 std::optional<MatrixProduct> describe_product(const at::Tensor& left, const at::Tensor& right, const at::Tensor& bias,
-                                              const at::Tensor& out, const Settings& settings) {
-  const c10::ScalarType dtype = out.scalar_type();
-  if (left.scalar_type() != dtype || right.scalar_type() != dtype || !has_default_precision(dtype, settings))
+                                              const at::Tensor& out, const Settings& settings, bool adds) {
+  const c10::ScalarType dtype = left.scalar_type();
+  if (out.scalar_type() != (adds ? at::toOpMathType(dtype) : dtype) || right.scalar_type() != dtype ||
+      !has_default_precision(dtype, settings))
     return std::nullopt;
   if (bias.defined() && (bias.scalar_type() != dtype || bias.sizes() != c10::IntArrayRef(out.size(-1)) ||
                          !bias.is_contiguous() || bias.is_neg())) {
@@ -45,7 +48,7 @@ std::optional<MatrixProduct> describe_product(const at::Tensor& left, const at::
   const int64_t batches = out.dim() == 3 ? out.size(0) : 1;
   if (!a || !b || !d || d->is_transposed || batches > INT32_MAX) return std::nullopt;
   const bool uses_tf32 = dtype == c10::kFloat && settings.matmul_and_convolution[0] == at::Float32Precision::TF32;
-  return MatrixProduct{dtype, uses_tf32, bias.defined(), false, batches, *a, *b, *d};
+  return MatrixProduct{dtype, uses_tf32, bias.defined(), false, batches, *a, *b, *d, adds};
 }
 
 ProductAddresses addresses_of(const at::Tensor& left, const at::Tensor& right, const at::Tensor& bias,

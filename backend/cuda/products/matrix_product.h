@@ -22,6 +22,8 @@ struct MatrixProduct {
   bool uses_tf32 = false, has_bias = false, applies_relu = false;
   int64_t batches = 1;
   Matrix a, b, d;
+  /// D is added to instead, and is float32 for narrower factors.
+  bool adds = false;
 
   // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads a defaulted comparison
   auto operator<=>(const MatrixProduct&) const = default;
@@ -34,10 +36,10 @@ struct ProductAddresses {
   void* d;
 };
 
-/// `out = left @ right + bias` for matrices, or batches of them. The bias may be undefined. Returns nothing for layouts
-/// that would need a copy, and for settings that only ATen honours.
+/// `out = left @ right + bias`, or `out += left @ right` if it adds, for matrices, or batches of them. The bias may be
+/// undefined. Returns nothing for layouts that would need a copy, and for settings that only ATen honours.
 std::optional<MatrixProduct> describe_product(const at::Tensor& left, const at::Tensor& right, const at::Tensor& bias,
-                                              const at::Tensor& out, const Settings& settings);
+                                              const at::Tensor& out, const Settings& settings, bool adds = false);
 ProductAddresses addresses_of(const at::Tensor& left, const at::Tensor& right, const at::Tensor& bias,
                               const at::Tensor& out);
 

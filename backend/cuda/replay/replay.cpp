@@ -263,8 +263,7 @@ class ReplayingLauncher final : public Launcher {
     copy_staged(execution, section, shape, *cached.staging, /*inwards=*/true);
     cached.graph->replay();
     copy_staged(execution, section, shape, *cached.staging, /*inwards=*/false);
-    for (size_t step = section.begin; step < section.end; ++step)
-      execution.release_buffers(execution.plan().steps[step]);
+    execution.skip(section.begin, section.end);
     ++stats().cuda_graphs_replayed;
   }
 

@@ -34,7 +34,7 @@ class SectionRuns {
     generators_.restore();
     std::vector<c10::Storage> externals = with_outputs_copied();
     Execution run = execution_.again_on(externals);
-    for (size_t index = section_.begin; index < section_.end; ++index) {
+    for (size_t index = section_.begin; index < section_.end; index = run.leave_step(index)) {
       const PlanStep& step = run.plan().steps[index];
       run.run_step(step);
       for (const Output& output : outputs_of(run.trace(), step)) {
@@ -42,7 +42,6 @@ class SectionRuns {
         const at::Tensor values = all_of_storage(run.ensure(output.buffer), output.dtype);
         if (values.is_floating_point()) values.copy_((*nudge)(values));
       }
-      run.release_buffers(step);
     }
     return externals;
   }

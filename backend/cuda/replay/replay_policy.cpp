@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <span>
 
 namespace braid {
 namespace {
@@ -15,9 +16,17 @@ std::vector<Section> split_into_sections(const Plan& plan, const std::function<b
   std::vector<Section> sections;
   std::vector<size_t> first_use(plan.buffers.size(), SIZE_MAX);
   std::vector<size_t> last_use(plan.buffers.size());
-  for (size_t index = 0; index < plan.steps.size(); ++index) {
-    const auto* call = std::get_if<CallStep>(&plan.steps[index].action);
-    const bool capturable = call == nullptr || is_capturable(*call);
+  const auto can_capture = [&](const PlanStep& step) {
+    const auto* call = std::get_if<CallStep>(&step.action);
+    return call == nullptr || is_capturable(*call);
+  };
+  bool capturable = false;
+  for (size_t index = 0, decided = 0; index < plan.steps.size(); ++index) {
+    // A section holds a loop whole.
+    if (index == decided) {
+      decided = plan.end_of_loops_around(index);
+      capturable = std::ranges::all_of(std::span(plan.steps).subspan(index, decided - index), can_capture);
+    }
     if (sections.empty() || sections.back().is_capturable != capturable)
       sections.push_back({index, index, capturable, {}});
     ++sections.back().end;

@@ -11,19 +11,6 @@ namespace {
 
 bool contains(const AxisList& axes, int64_t axis) { return std::find(axes.begin(), axes.end(), axis) != axes.end(); }
 
-Op combiner_of(Op reduction) {
-  switch (reduction) {
-    case Op::ReduceSum:
-      return Op::Add;
-    case Op::ReduceProd:
-      return Op::Mul;
-    case Op::ReduceMin:
-      return Op::Min;
-    default:
-      return Op::Max;
-  }
-}
-
 }  // namespace
 
 OpBuilder::OpBuilder(const Operation& operation, std::vector<Buffer>& buffers, const TargetModel& target)
@@ -107,15 +94,18 @@ Term OpBuilder::checked(Term index, Sym limit, int32_t operand, bool counts_from
 
 Term OpBuilder::gather(View view, const AxisList& axes, c10::ArrayRef<Lookup> lookups) {
   std::optional<Term> shift;
+  Sym reach = 0;
   for (const Lookup& lookup : lookups) {
     const Sym limit = std::exchange(view.sizes[lookup.dim], 1);
     const Term place = checked(lookup.index, limit, lookup.operand, lookup.counts_from_end) *
                        size(view.strides[lookup.dim], DType::Long);
     shift = shift ? *shift + place : place;
+    reach = reach + (limit - 1) * view.strides[lookup.dim];
   }
   Access access = access_of(view, axes);
   const Sym first_stride = view.strides[lookups[0].dim];
   access.gather_step = lookups.size() == 1 && !first_stride.is(0) ? first_stride : 1;
+  access.gather_reach = reach;
   return {
       &scratch_,
       scratch_.add({Op::Gather, compute_type(view.dtype), {shift.value().id, -1, -1}, scratch_.add_access(access)})};

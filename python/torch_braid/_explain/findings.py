@@ -46,7 +46,7 @@ class Work:
 
 @dataclass(frozen=True)
 class Step:
-    """A kernel or a builtin. Its seconds and bytes are totals over the runs of its plan."""
+    """A kernel or a builtin. Its calls, seconds and bytes are totals over the runs of its plan."""
 
     is_kernel: bool
     ops: list[int]
@@ -54,12 +54,25 @@ class Step:
     writes: list[int]
     refusal: str  # why a builtin did not fuse; empty if its graph has no plan
     source: str
-    launches: int  # in one run
+    launches: int  # in one call
+    blocks: int  # its calls in the first run: more than one if it is streamed
+    calls: int
     seconds: float
     bytes: int
     uncaptured: dict[str, int]  # the runs in which no CUDA graph held it, by reason
     products: list[int]  # those of its ops that are matrix products, convolutions or attention
     work: list[Work]
+
+
+@dataclass(frozen=True)
+class WideValue:
+    """A large intermediate, with the sizes of the first run."""
+
+    buffer: int
+    op: int | None  # None if it exists only inside one
+    bytes: int
+    blocks: int
+    why_whole: str  # empty if it is streamed
 
 
 @dataclass(frozen=True)
@@ -80,6 +93,9 @@ class Plan:
     buffers: list[Buffer]
     steps: list[Step]
     compiles: list[Compile]
+    wide_values: list[WideValue]
+    peak_bytes: int  # without the inputs that outlast a run, and what builtins allocate inside
+    peak_bytes_as_recorded: int  # the same if every op were a builtin
     runs: int
     sizes_vary: bool
 
@@ -93,11 +109,11 @@ class Plan:
 
     @property
     def launches(self) -> int:
-        return sum(step.launches for step in self.steps)
+        return sum(step.launches * step.blocks for step in self.steps)
 
     @property
     def builtins(self) -> int:
-        return sum(not step.is_kernel for step in self.steps)
+        return sum(step.blocks for step in self.steps if not step.is_kernel)
 
     def title_of(self, step: Step) -> str:
         """Return a builtin's name, or those of a kernel's ops, as in "mul x2, add"."""
@@ -161,6 +177,9 @@ def _parse_plan(name: str, fields: dict[str, Any]) -> Plan:
         buffers=[Buffer(**buffer) for buffer in fields["buffers"]],
         steps=[_parse_step(step) for step in fields["steps"]],
         compiles=[Compile(**made) for made in fields["compiles"]],
+        wide_values=[WideValue(**value) for value in fields["wide_values"]],
+        peak_bytes=fields["peak_bytes"],
+        peak_bytes_as_recorded=fields["peak_bytes_as_recorded"],
         runs=fields["runs"],
         sizes_vary=fields["sizes_vary"],
     )

@@ -110,6 +110,8 @@ def _steps(plan: Plan) -> Iterator[str]:
         kind = "kernel" if step.is_kernel else "builtin"
         figures = [kind, format_seconds(step.seconds / plan.runs), format_share(step.seconds, whole)]
         figures.append(format_bytes(step.bytes / plan.runs))
+        if step.blocks > 1:
+            figures.append(counted(step.blocks, "block"))
         if step.seconds > 0:
             figures.append(f"{format_bytes(step.bytes / step.seconds)}/s")
         yield f'<div class="step {kind}" id="{step_anchor(plan, index)}">'
@@ -151,6 +153,10 @@ def _plan(findings: Findings, plan: Plan, rank: int) -> Iterator[str]:
         f"<p>{counted(plan.runs, 'run')} of {format_seconds(plan.seconds / plan.runs)}: "
         f"{counted(plan.fused_ops, 'op')} fused into {counted(plan.launches, 'kernel')}, "
         f"and {counted(plan.builtins, 'builtin')}. The figures below are for one run.</p>"
+    )
+    yield _note(
+        f"It holds {format_bytes(plan.peak_bytes)} at its peak, "
+        f"where its ops one by one would hold {format_bytes(plan.peak_bytes_as_recorded)}."
     )
     for flush in findings.flushes:
         if flush.plan is plan:

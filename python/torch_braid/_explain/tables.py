@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from torch_braid._explain.findings import Findings, Line, Plan, Step, Work
+from torch_braid._explain.findings import Findings, Line, Plan, Step, WideValue, Work
 from torch_braid._explain.wording import counted, format_bytes, format_place, format_seconds, format_share
 
 _Item = TypeVar("_Item")
@@ -53,10 +53,10 @@ def _graphs(findings: Findings) -> Table:
     rows = []
     for plan in findings.plans:
         counts = (plan.runs, len(plan.ops), plan.fused_ops, plan.launches, plan.builtins)
-        moved = format_bytes(sum(step.bytes for step in plan.steps))
-        cells = (format_seconds(plan.seconds), format_share(plan.seconds, whole), *map(str, counts), moved)
+        sizes = map(format_bytes, (sum(step.bytes for step in plan.steps), plan.peak_bytes))
+        cells = (format_seconds(plan.seconds), format_share(plan.seconds, whole), *map(str, counts), *sizes)
         rows.append(Row(cells, (plan,)))
-    return Table("Graphs", ("time", "share", "runs", "ops", "fused", "kernels", "builtins", "moved"), (), rows)
+    return Table("Graphs", ("time", "share", "runs", "ops", "fused", "kernels", "builtins", "moved", "peak"), (), rows)
 
 
 def _step_rows(findings: Findings, is_kernel: bool) -> list[Row]:
@@ -71,7 +71,7 @@ def _step_rows(findings: Findings, is_kernel: bool) -> list[Row]:
     rows = []
     for key, group in _grouped(steps, words).items():
         seconds = sum(step.seconds for _, step in group)
-        calls = sum(plan.runs for plan, _ in group)
+        calls = sum(step.calls for _, step in group)
         moved = format_bytes(sum(step.bytes for _, step in group))
         cells = (format_seconds(seconds), format_share(seconds, whole), str(calls), moved, *key)
         rows.append((seconds, Row(cells, _distinct(plan for plan, _ in group))))
@@ -93,6 +93,24 @@ def _products(findings: Findings) -> Table:
         cells = (format_seconds(seconds), speed, str(calls), *key)
         rows.append((seconds, Row(cells, _distinct(plan for plan, _, _ in group))))
     return Table("Products", ("time", "GFLOP/s", "calls"), ("op", "computed by", "sizes"), _worst_first(rows))
+
+
+def _wide_values(findings: Findings) -> Table:
+    """Those that stay whole come first, since only they take memory."""
+
+    def words(item: tuple[Plan, WideValue]) -> tuple[str, ...]:
+        plan, value = item
+        maker = "part of an op" if value.op is None else plan.ops[value.op].name
+        fate = f"whole: {value.why_whole}" if value.why_whole else f"streamed in {counted(value.blocks, 'block')}"
+        return (plan.buffers[value.buffer].label, maker, fate)
+
+    rows = []
+    for key, group in _grouped(((plan, value) for plan in findings.plans for value in plan.wide_values), words).items():
+        _, value = group[0]
+        cells = (format_bytes(value.bytes), str(len(group)), *key)
+        rows.append(((bool(value.why_whole), value.bytes * len(group)), Row(cells, _distinct(plan for plan, _ in group))))
+    rows.sort(key=lambda scored: scored[0], reverse=True)
+    return Table("Wide values", ("size", "count"), ("value", "made by", "it is"), [row for _, row in rows])
 
 
 def _flushes(findings: Findings) -> Table:
@@ -145,6 +163,7 @@ def tables(findings: Findings) -> list[Table]:
         Table("Builtins", step_figures, ("op", "not fused because"), _step_rows(findings, is_kernel=False)),
         Table("Kernels", step_figures, ("ops",), _step_rows(findings, is_kernel=True)),
         _products(findings),
+        _wide_values(findings),
         _flushes(findings),
         _immediate_ops(findings),
         _compiles(findings),

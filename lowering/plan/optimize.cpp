@@ -1,0 +1,104 @@
+#include "lowering/plan/optimize.h"
+
+#include "lowering/passes/lifetimes.h"
+#include "lowering/passes/verify.h"
+#include "lowering/streaming/streaming.h"
+
+namespace braid {
+namespace {
+
+// The passes, in order. The target's own come before them.
+constexpr std::array kStagePasses{
+    Pass{"rename overwrites", rename_overwrites},
+    Pass{"drop dead stages", drop_dead_stores},  // before inlining, which counts readers
+    Pass{"inline producers", inline_producers},
+    Pass{"drop inlined stages", drop_dead_stores},
+    Pass{"inline pieces", inline_pieces},  // after inlining, so that each reader is cut once and for all its ops
+    Pass{"drop inlined pieces", drop_dead_stores},
+    Pass{"recompute activations", recompute_activations},
+    Pass{"drop repeated stages", drop_dead_stores},
+};
+constexpr std::array kLoopPasses{
+    Pass{"separate overlaps", separate_overlaps},    // after inlining, which creates most of them
+    Pass{"stream wide values", stream_wide_values},  // before fusion, which would tie stages to their neighbours' rows
+};
+// These take each stretch between the borders of loops on its own.
+constexpr std::array kKernelPasses{
+    Pass{"fuse stages", fuse_stages}, Pass{"drop forwarded stores", drop_dead_stores},
+    Pass{"repack operands", repack_operands},  // only now is each kernel's lane axis known
+};
+constexpr Pass kEpiloguePass{"attach epilogues", attach_epilogues};
+constexpr Pass kLastPass{"overwrite operands", overwrite_operands};
+
+/// Fusion moves work to later steps, and so keeps its operands alive. Each of these gives up more of it.
+constexpr std::array<void (*)(CostModel&), 3> kEconomies{
+    [](CostModel& costs) {  // nothing waits for a call
+      costs.inlining.most_builtins_crossed = costs.inlining.most_builtins_crossed_if_heavy = 0;
+      costs.fusion.most_builtins_crossed = costs.epilogues.most_calls_crossed = 0;
+      costs.fusion.small_kernel_points = costs.memory.bytes_worth_overwriting = 0;
+    },
+    [](CostModel& costs) { costs.merging.most_exprs = costs.pieces.most_pieces = 0; },  // no kernel has two results
+    [](CostModel& costs) {                                                              // nothing is inlined or copied
+      costs.inlining.most_exprs = 0;
+      costs.repacking.fewest_points = INT64_MAX;
+    },
+};
+
+void inspect(const Procedure& procedure, const char* after_pass, KernelForm form) {
+  if (dumping(DumpTopic::Passes)) dump(c10::str("after ", after_pass), c10::str('\n', procedure));
+  if (options().verify) verify(procedure, after_pass, form);
+}
+
+/// Each must leave the kernels in this form.
+void run_passes(c10::ArrayRef<Pass> passes, Procedure& procedure, const CostModel& costs, KernelForm form) {
+  for (const Pass& pass : passes) {
+    pass.run(procedure, costs);
+    inspect(procedure, pass.name, form);
+  }
+}
+
+void run_on_stretches(c10::ArrayRef<Pass> passes, Procedure& procedure, const CostModel& costs) {
+  for (const Pass& pass : passes) {
+    for_each_stretch(procedure, [&](Procedure& stretch) { pass.run(stretch, costs); });
+    inspect(procedure, pass.name, KernelForm::Separated);
+  }
+}
+
+Procedure fuse(Procedure procedure, const CostModel& costs, bool makes_epilogues) {
+  run_passes(kStagePasses, procedure, costs, KernelForm::Stage);
+  run_passes(kLoopPasses, procedure, costs, KernelForm::Separated);
+  run_on_stretches(kKernelPasses, procedure, costs);
+  if (makes_epilogues) run_on_stretches(kEpiloguePass, procedure, costs);
+  run_passes(kLastPass, procedure, costs, KernelForm::Separated);
+  return procedure;
+}
+
+int64_t allowance_beside(int64_t bytes, const CostModel::Memory& costs) {
+  return std::max(static_cast<int64_t>(costs.most_peak_ratio * static_cast<double>(bytes)),
+                  bytes + costs.negligible_bytes);
+}
+
+}  // namespace
+
+Procedure optimize(const Graph& graph, const BuiltinMaker& make_builtin, c10::ArrayRef<Pass> targets_passes,
+                   const Codegen& codegen) {
+  CostModel costs = codegen.model().costs;
+  Procedure stages = decompose(graph, make_builtin, codegen.model());
+  inspect(stages, "decompose", KernelForm::Stage);
+  run_passes(targets_passes, stages, costs, KernelForm::Stage);
+
+  const int64_t allowed = allowance_beside(peak_of(graph).bytes, costs.memory);
+  Procedure best = fuse(stages, costs, codegen.makes_epilogues());
+  int64_t best_peak = peak_of(best).bytes;
+  for (size_t k = 0; k < kEconomies.size() && best_peak > allowed; ++k) {
+    kEconomies[k](costs);
+    Procedure leaner = fuse(stages, costs, codegen.makes_epilogues());
+    const int64_t peak = peak_of(leaner).bytes;
+    // Where fusion is not what takes the memory, giving it up would only cost time.
+    if (peak <= allowed || allowance_beside(peak, costs.memory) < best_peak)
+      std::tie(best, best_peak) = std::pair(std::move(leaner), peak);
+  }
+  return best;
+}
+
+}  // namespace braid
