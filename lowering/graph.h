@@ -65,8 +65,8 @@ struct Operation {
   std::vector<int> absorbed;
   /// Set if a pattern has given it to a library.
   std::shared_ptr<const Routine> library_routine;
-  /// It stays a call, so that it can be left out if an op before it fails.
-  bool must_be_skippable = false;
+  /// Set if it must stay a call. It is a reason for users.
+  const char* refusal = nullptr;
 };
 
 struct Buffer {

@@ -20,7 +20,7 @@ if "BRAID_CACHE_DIR" not in os.environ:
 
 from support import null_cuda  # noqa: E402
 from support.compare import ignoring_values  # noqa: E402
-from support.device import CODEGENS, DEFAULT_CODEGEN, DEVICE, TARGET, use_codegen  # noqa: E402
+from support.device import CODEGENS, DEFAULT_CODEGEN, DEVICE, STREAMING_CODEGENS, TARGET, use_codegen  # noqa: E402
 
 # Kernels compute nothing on the double. Tests that compare with eager still check errors, layouts and counters there.
 if null_cuda.IS_LOADED:
@@ -74,6 +74,12 @@ def switched_to(name):
 @pytest.fixture(params=CODEGENS)
 def codegen(request):
     """Runs the test under each codegen of this target."""
+    yield from switched_to(request.param)
+
+
+@pytest.fixture(params=STREAMING_CODEGENS)
+def streaming_codegen(request):
+    """Runs the test under each codegen of this target, with costs that make small tensors count as wide."""
     yield from switched_to(request.param)
 
 

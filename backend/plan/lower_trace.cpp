@@ -181,8 +181,10 @@ std::pair<Graph, Procedure> lower_trace(const Trace& trace, c10::ArrayRef<Sym> d
   };
   Graph graph = TraceLowering(trace, dims).run(rewrites.patterns, codegen.model().costs);
   for (const auto pass : rewrites.graph_passes) pass(graph, codegen.model().costs);
-  for (Operation& operation : graph.operations)
-    operation.must_be_skippable = trace.entries[operation.position].must_be_skippable;
+  for (Operation& operation : graph.operations) {
+    if (trace.entries[operation.position].must_be_skippable)
+      operation.refusal = "its write is left out if an earlier op fails";
+  }
   Procedure procedure = optimize(graph, make_builtin, rewrites.passes, codegen);
   return {std::move(graph), std::move(procedure)};
 }

@@ -34,7 +34,7 @@ const char* why_not(const Operation& operation) {
 const char* append_stages(const Operation& operation, Procedure& procedure, const TargetModel& target) {
   const auto row = te::operator_table().find(operation.name);
   if (row == te::operator_table().end()) return "it has no fused form";
-  if (operation.must_be_skippable) return "its write is left out if an earlier op fails";
+  if (operation.refusal != nullptr) return operation.refusal;
   if (const char* reason = why_not(operation)) return reason;
   if (operation.results[0].buffer < 0 && operation.results.size() == 1) return "its result is undefined";
   te::OpBuilder builder(operation, procedure.buffers, target);

@@ -30,19 +30,32 @@ constexpr std::array kKernelPasses{
 constexpr Pass kEpiloguePass{"attach epilogues", attach_epilogues};
 constexpr Pass kLastPass{"overwrite operands", overwrite_operands};
 
-/// Fusion moves work to later steps, and so keeps its operands alive. Each of these gives up more of it.
-constexpr std::array<void (*)(CostModel&), 3> kEconomies{
-    [](CostModel& costs) {  // nothing waits for a call
-      costs.inlining.most_builtins_crossed = costs.inlining.most_builtins_crossed_if_heavy = 0;
-      costs.fusion.most_builtins_crossed = costs.epilogues.most_calls_crossed = 0;
-      costs.fusion.small_kernel_points = costs.memory.bytes_worth_overwriting = 0;
-    },
-    [](CostModel& costs) { costs.merging.most_exprs = costs.pieces.most_pieces = 0; },  // no kernel has two results
-    [](CostModel& costs) {                                                              // nothing is inlined or copied
-      costs.inlining.most_exprs = 0;
-      costs.repacking.fewest_points = INT64_MAX;
-    },
+struct Economy {
+  const char* name;
+  void (*apply)(CostModel&);
 };
+
+/// Fusion moves work to later steps, and so keeps its operands alive. Each of these gives up more of it.
+constexpr std::array kEconomies{
+    Economy{"nothing waits for a call",
+            [](CostModel& costs) {
+              costs.inlining.most_builtins_crossed = costs.inlining.most_builtins_crossed_if_heavy = 0;
+              costs.fusion.most_builtins_crossed = costs.epilogues.most_calls_crossed = 0;
+              costs.fusion.small_kernel_points = costs.memory.bytes_worth_overwriting = 0;
+            }},
+    Economy{"no kernel has two results",
+            [](CostModel& costs) { costs.merging.most_exprs = costs.pieces.most_pieces = 0; }},
+    Economy{"nothing is inlined or copied",
+            [](CostModel& costs) {
+              costs.inlining.most_exprs = 0;
+              costs.repacking.fewest_points = INT64_MAX;
+            }},
+};
+
+Graph with_nothing_fused(Graph graph) {
+  for (Operation& operation : graph.operations) operation.refusal = "its graph would need more memory if it were fused";
+  return graph;
+}
 
 void inspect(const Procedure& procedure, const char* after_pass, KernelForm form) {
   if (dumping(DumpTopic::Passes)) dump(c10::str("after ", after_pass), c10::str('\n', procedure));
@@ -83,21 +96,29 @@ int64_t allowance_beside(int64_t bytes, const CostModel::Memory& costs) {
 Procedure optimize(const Graph& graph, const BuiltinMaker& make_builtin, c10::ArrayRef<Pass> targets_passes,
                    const Codegen& codegen) {
   CostModel costs = codegen.model().costs;
-  Procedure stages = decompose(graph, make_builtin, codegen.model());
-  inspect(stages, "decompose", KernelForm::Stage);
-  run_passes(targets_passes, stages, costs, KernelForm::Stage);
-
+  const auto stages_of = [&](const Graph& operations) {
+    Procedure stages = decompose(operations, make_builtin, codegen.model());
+    inspect(stages, "decompose", KernelForm::Stage);
+    run_passes(targets_passes, stages, costs, KernelForm::Stage);
+    return stages;
+  };
+  const Procedure stages = stages_of(graph);
   const int64_t allowed = allowance_beside(peak_of(graph).bytes, costs.memory);
   Procedure best = fuse(stages, costs, codegen.makes_epilogues());
   int64_t best_peak = peak_of(best).bytes;
-  for (size_t k = 0; k < kEconomies.size() && best_peak > allowed; ++k) {
-    kEconomies[k](costs);
-    Procedure leaner = fuse(stages, costs, codegen.makes_epilogues());
+  const auto consider = [&](Procedure leaner, const char* economy) {
     const int64_t peak = peak_of(leaner).bytes;
+    if (dumping(DumpTopic::Fallback))
+      dump("memory", c10::str(best_peak, " bytes where ", allowed, " are allowed, and ", peak, " if ", economy));
     // Where fusion is not what takes the memory, giving it up would only cost time.
     if (peak <= allowed || allowance_beside(peak, costs.memory) < best_peak)
       std::tie(best, best_peak) = std::pair(std::move(leaner), peak);
+  };
+  for (size_t k = 0; k < kEconomies.size() && best_peak > allowed; ++k) {
+    kEconomies[k].apply(costs);
+    consider(fuse(stages, costs, codegen.makes_epilogues()), kEconomies[k].name);
   }
+  if (best_peak > allowed) consider(stages_of(with_nothing_fused(graph)), "nothing is fused");
   return best;
 }
 

@@ -26,6 +26,8 @@ if DEVICE == "braid":
 TARGET: str = torch.get_device_module(DEVICE).target() if DEVICE == "braid" else DEVICE
 BUILT_WITH_CUDA = DEVICE == "braid" and torch.ops.braid._build_info()["cuda"] == "with"
 CODEGENS = ("interp", "cpu", "cuda-shim") if (DEVICE, TARGET) == ("braid", "cpu") else (TARGET,)
+# They stream tensors of a few hundred bytes. "builtins" is what a machine without a compiler streams with.
+STREAMING_CODEGENS = tuple(f"{name}-in-blocks" for name in (*CODEGENS, *(["builtins"] if TARGET == "cpu" else [])))
 DEFAULT_CODEGEN = os.environ.get("BRAID_CODEGEN", CODEGENS[0])
 IN_BACKGROUND = os.environ.get("BRAID_COMPILE") == "background"
 # The first call may run at once, and in the background a graph is planned when it comes for the second time.
@@ -46,11 +48,15 @@ def load_shim() -> None:
 _codegen_in_use = DEFAULT_CODEGEN
 
 
+def is_in_shim(codegen: str) -> bool:
+    return codegen == "cuda-shim" or codegen.endswith("-in-blocks")
+
+
 def use_codegen(name: str) -> None:
     global _codegen_in_use
     if DEVICE != "braid":
         return
-    if name == "cuda-shim":
+    if is_in_shim(name):
         load_shim()
     torch.ops.braid._use_codegen(name)
     _codegen_in_use = name
@@ -58,7 +64,7 @@ def use_codegen(name: str) -> None:
 
 def as_reference() -> contextlib.AbstractContextManager[Any]:
     """Makes eager on the target round as the codegen in use should. The shim runs on the CPU, but lowers for CUDA."""
-    return CudaRounding() if _codegen_in_use == "cuda-shim" else contextlib.nullcontext()
+    return CudaRounding() if _codegen_in_use.startswith("cuda-shim") else contextlib.nullcontext()
 
 
 @contextlib.contextmanager

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from support.compare import layout_difference, to_host, value_difference
-from support.device import DEVICE, TARGET, as_reference, synchronize, until_plans_take_over
+from support.device import DEVICE, TARGET, as_reference, is_in_shim, synchronize, until_plans_take_over
 
 # What changes between runs of one structure: sizes a, b and c, an offset o, a float s and an int k.
 Binding = dict[str, float]
@@ -62,7 +62,7 @@ class Program:
     def script(self, codegen: str) -> str:
         """A file that reproduces the comparison with nothing but torch and Braid."""
         preamble = f'torch.ops.braid._use_codegen("{codegen}")  # and run with BRAID_COMPILE=sync\n'
-        if codegen == "cuda-shim":
+        if is_in_shim(codegen):
             shim = 'str(torch_braid.library_path()).replace("libbraid.so", "libbraid_cuda_shim.so")'
             caveat = "# The shim rounds as CUDA does, so a difference in the last bit needs support.cuda_rounding."
             preamble = f"{caveat}\ntorch.ops.load_library({shim})\n{preamble}"
@@ -119,13 +119,27 @@ def program_difference(program: Program) -> str | None:
     return None
 
 
+def peak_excess(program: Program, negligible_bytes: int) -> str | None:
+    """Names a plan of the program's that holds over a tenth more memory than its ops do one by one."""
+    scope: dict[str, Any] = {"torch": torch, "data": data}
+    exec(program.function_source(), scope)
+    with torch.braid.explain() as report:
+        for binding in program.bindings:
+            list(read_all(scope["program"], DEVICE, binding))
+    for plan in report._findings().plans:
+        if plan.peak_bytes > max(1.1 * plan.peak_bytes_as_recorded, plan.peak_bytes_as_recorded + negligible_bytes):
+            ops = ", ".join(op.name for op in plan.ops)
+            return f"a plan peaks at {plan.peak_bytes} bytes, and its builtins at {plan.peak_bytes_as_recorded}: {ops}"
+    return None
+
+
 def shrink(program: Program, difference: Callable[[Program], str | None] = program_difference) -> Program:
     """Drops bindings and statements for as long as the program goes on failing."""
 
     def fails(candidate: Program) -> bool:
         try:
             return difference(candidate) is not None
-        except (RuntimeError, IndexError):
+        except (RuntimeError, IndexError, NameError):
             return False
 
     def smaller(program: Program) -> Iterator[Program]:

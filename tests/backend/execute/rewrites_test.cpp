@@ -6,7 +6,10 @@
 #include <ATen/ops/_addmm_activation.h>
 #include <ATen/ops/addmm.h>
 #include <ATen/ops/arange.h>
+#include <ATen/record_function.h>
 #include <gtest/gtest.h>
+
+#include <set>
 
 #include "backend/cpu/cpu_target.h"
 #include "backend/execute/frame.h"
@@ -75,16 +78,15 @@ class AddedRewrites : public testing::Test {
   }
   void TearDown() override { switch_to(usual_); }
 
-  /// Compares with the CPU, and returns the kernels and the calls of one planned run.
+  /// Compares with the CPU, and returns the kernels of one planned run.
   template <class Function>
-  static std::pair<int64_t, int64_t> steps_of(const Function& function) {
+  static int64_t kernels_of(const Function& function) {
     const at::Tensor on_host = (at::arange(49, at::kFloat).view({7, 7}) * 5).remainder(11) - 5;
     const at::Tensor x = on_host.to(at::Device("braid"));
     function(x).cpu();
     const int64_t kernels = stats().kernels_launched;
-    const int64_t calls = stats().ops_builtin;
     EXPECT_TRUE(function(x).cpu().equal(function(on_host)));
-    return {stats().kernels_launched - kernels, stats().ops_builtin - calls};
+    return stats().kernels_launched - kernels;
   }
 
  private:
@@ -99,18 +101,23 @@ class AddedRewrites : public testing::Test {
 };
 
 TEST_F(AddedRewrites, APatternGivesTwoOpsToOneCall) {
-  EXPECT_EQ(steps_of([](const at::Tensor& x) { return at::addmm(x[0], x, x).relu(); }).first, 0);
+  EXPECT_EQ(kernels_of([](const at::Tensor& x) { return at::addmm(x[0], x, x).relu(); }), 0);
 }
 
 TEST_F(AddedRewrites, AMatchThatIsDeclinedStaysAsItWas) {
-  EXPECT_EQ(steps_of([](const at::Tensor& x) { return at::addmm(x[0], x, x, /*beta=*/2).relu(); }).first, 1);
+  EXPECT_EQ(kernels_of([](const at::Tensor& x) { return at::addmm(x[0], x, x, /*beta=*/2).relu(); }), 1);
 }
 
 TEST_F(AddedRewrites, APassCallsABuiltinOnPartsOfItsTensors) {
-  const auto [kernels, calls] =
-      steps_of([](const at::Tensor& x) { return std::get<0>(x.sort(true, -1, false)).neg(); });
-  EXPECT_EQ(kernels, 1);
-  EXPECT_EQ(calls, 2);
+  static std::set<int64_t> rows_sorted;
+  const auto note_sort = [](const at::RecordFunction& call) -> std::unique_ptr<at::ObserverContext> {
+    if (std::string_view(call.name()) == "aten::sort") rows_sorted.insert(call.inputs()[0].toTensor().size(0));
+    return nullptr;
+  };
+  const at::CallbackHandle observer = at::addGlobalCallback(at::RecordFunctionCallback(note_sort).needsInputs(true));
+  EXPECT_EQ(kernels_of([](const at::Tensor& x) { return std::get<0>(x.sort(true, -1, false)).neg(); }), 1);
+  at::removeCallback(observer);
+  EXPECT_TRUE(rows_sorted.contains(3) && rows_sorted.contains(4));
 }
 
 }  // namespace
