@@ -207,6 +207,7 @@ builtin:
   - {op: baddbmm}
   # Scatters
   - {op: index_add, in_place: index_add_, probe: false}
+  - {op: index_put, in_place: index_put_, shape: index_put, probe: false}
   - {op: _index_put_impl, in_place: _index_put_impl_, shape: index_put, probe: false}
   - {op: index_copy, in_place: index_copy_, probe: false}
   - {op: scatter.src, in_place: scatter_.src, probe: false}

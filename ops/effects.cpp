@@ -13,10 +13,10 @@ constexpr auto kRunAtOnce = std::to_array<std::string_view>(
      "_ctc_loss_backward", "from_file", "histogram", "_histogramdd_bin_edges", "_unique", "linalg_eig",
      "linalg_eigvals", "_linalg_eigvals", "_fill_mem_eff_dropout_mask_"});
 
-constexpr auto kTakeHostTensors =
-    std::to_array<std::string_view>({"index", "_index_put_impl_", "index_put_", "_unsafe_index", "_ctc_loss",
-                                     "_ctc_loss_backward", "_cudnn_ctc_loss", "_cudnn_rnn", "_cudnn_rnn_backward",
-                                     "_fused_adam_", "_fused_adamw_", "_fused_sgd_", "_fused_adagrad_", "bernoulli_"});
+constexpr auto kTakeHostTensors = std::to_array<std::string_view>(
+    {"index", "_index_put_impl_", "index_put", "index_put_", "_unsafe_index", "_ctc_loss", "_ctc_loss_backward",
+     "_cudnn_ctc_loss", "_cudnn_rnn", "_cudnn_rnn_backward", "_fused_adam_", "_fused_adamw_", "_fused_sgd_",
+     "_fused_adagrad_", "bernoulli_"});
 
 constexpr auto kReadDropoutStateOnHost = std::to_array<std::string_view>(
     {"_scaled_dot_product_efficient_attention_backward", "_efficient_attention_backward"});

@@ -13,6 +13,7 @@
 #include "backend/cuda/replay/graph_cache.h"
 #include "backend/cuda/replay/placements.h"
 #include "backend/cuda/replay/replay.h"
+#include "backend/cuda/rewrites/gpu_rewrites.h"
 #include "backend/target/backing.h"
 #include "ops/torch_releases.h"
 
@@ -130,7 +131,7 @@ class CudaTarget final : public Target {
     work();
   }
 
-  Rewrites rewrites(const Settings& settings) const override { return product_rewrites(cublas_lt(), settings); }
+  Rewrites rewrites(const Settings& settings) const override { return gpu_rewrites(cublas_lt(), settings); }
   std::unique_ptr<Launcher> make_launcher(const Plan& plan) override {
     return make_replaying_launcher(cuda_gpu(), plan);
   }

@@ -124,6 +124,7 @@ AxesFinder finder_for(const Operator& op) {
                                                               {"scatter_add", scatter_axes},
                                                               {"scatter_reduce", scatter_axes},
                                                               {"index_add", axes_of_index_add},
+                                                              {"index_put", axes_of_index_put},
                                                               {"_index_put_impl", axes_of_index_put},
                                                               {"embedding_dense_backward", axes_of_embedding_gradient},
                                                               {"_cdist_forward", distance_axes},

@@ -91,7 +91,7 @@ std::vector<CallAxis> axes_of_index_put(const Builtin& builtin, const CallStep& 
   return {summing_axis(builtin, call, dims, [](Arguments arguments, const Frame& /*frame*/) {
     at::Tensor total = arguments[kSelf].toTensor();
     at::_index_put_impl_(total, arguments[kIndices].toOptionalTensorList(), arguments[kValues].toTensor(),
-                         /*accumulate=*/true, arguments[kIsUnsafe].toBool());
+                         /*accumulate=*/true, arguments.size() > kIsUnsafe && arguments[kIsUnsafe].toBool());
   })};
 }
 

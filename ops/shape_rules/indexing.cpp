@@ -35,7 +35,7 @@ Prediction index_put(const c10::FunctionSchema& /*schema*/, Arguments arguments)
     TORCH_CHECK(!index.isTensor() || !index.toTensor().defined() || index.toTensor().itemsize() > 1);
   const at::Tensor places = at::meta::index(self, arguments[1].toOptionalTensorList());
   TORCH_CHECK(at::is_expandable_to(arguments[2].toTensor().sizes(), places.sizes()));
-  return {{Layout::of(self)}};
+  return {{like(self)}};
 }
 
 }  // namespace braid::shape

@@ -13,9 +13,8 @@ namespace {
 using c10::DispatchKey;
 
 /// Composites that branch on the device, or are worth recording whole.
-constexpr auto kAlsoWhole =
-    std::to_array<std::string_view>({"aten::_linalg_check_errors", "aten::linalg_lstsq", "aten::index_put_",
-                                     "aten::mode.values", "aten::conj_physical_"});
+constexpr auto kAlsoWhole = std::to_array<std::string_view>(
+    {"aten::_linalg_check_errors", "aten::linalg_lstsq", "aten::mode.values", "aten::conj_physical_"});
 
 class BoxedKernel final : public c10::OperatorKernel {
  public:

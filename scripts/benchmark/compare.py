@@ -38,11 +38,12 @@ TOLERANCE = {"cpu": 5e-3, "cuda": 5e-2}  # the GPU sizes train in bfloat16
 MEMORY_LIMIT = 8 << 30  # a backend that leaks fails alone
 
 
-def build(name: str, backend: str, target: str) -> Callable[[int], float]:
+def build(name: str, backend: str, target: str, growth: float = 1) -> Callable[[int], float]:
     import array_workloads  # noqa: F401
     import engines
     import model_workloads  # noqa: F401
     import torch
+    import wide_workloads  # noqa: F401
     from workloads import WORKLOADS, Setup
 
     device = target
@@ -59,7 +60,7 @@ def build(name: str, backend: str, target: str) -> Callable[[int], float]:
     }
     tuned = backend in ("compile-tuned", "braid-compile")
     torch.manual_seed(0)
-    step = WORKLOADS[name](Setup(device, target == "cuda", jits.get(backend, lambda f: f), tuned))
+    step = WORKLOADS[name](Setup(device, target == "cuda", jits.get(backend, lambda f: f), tuned, growth))
     return lambda i: step(i).item()
 
 
@@ -203,12 +204,14 @@ def main() -> None:
     parser.add_argument("--round", type=float, default=0.5, help="seconds")
     parser.add_argument("--timeout", type=float, default=600, help="seconds for one backend to warm up")
     parser.add_argument("--warm-together", action="store_true", help="for machines with many cores")
+    parser.add_argument("--return-memory", action="store_true", help="leave malloc as it is, for true peaks")
     parser.add_argument("--json")
     args = parser.parse_args()
     args.backends = ["eager", *(b for b in args.backends if b != "eager")]
 
     # glibc otherwise hands freed tensors back to the kernel, and page faults swing eager's time ninefold.
-    os.environ.update(MALLOC_MMAP_MAX_="0", MALLOC_TRIM_THRESHOLD_=str(1 << 32))
+    if not args.return_memory:
+        os.environ.update(MALLOC_MMAP_MAX_="0", MALLOC_TRIM_THRESHOLD_=str(1 << 32))
     table = {}
     for name in args.workloads:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as caches:

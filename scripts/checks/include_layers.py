@@ -43,7 +43,7 @@ LAYERS = (
     ("backend/cpu/convolutions", "backend/cpu/attention"),
     ("backend/cpu/calls",),
     ("backend/cpu", "backend/cuda/products"),
-    ("backend/cuda/replay",),
+    ("backend/cuda/replay", "backend/cuda/rewrites"),
     ("backend/cuda/native",),
     ("backend/cuda",),
     ("register",),

@@ -42,7 +42,9 @@ def summary(programs: int, failures: int, seconds: float) -> str:
     replays = totals.get("cuda_graphs_replayed", 0)
     share = f"{fused / (fused + builtin):.1%} of {fused + builtin} ops ran fused" if fused else "no op ran fused"
     streamed = totals.get("blocks_streamed", 0)
-    graphs = f"{streamed} blocks streamed; {replays} graphs replayed, {totals.get('graphs_failed', 0)} could not be planned"
+    graphs = (
+        f"{streamed} blocks streamed; {replays} graphs replayed, {totals.get('graphs_failed', 0)} could not be planned"
+    )
     return f"# {programs} programs in {seconds:.0f} s, {failures} failed; {share}; {graphs}"
 
 

@@ -40,5 +40,30 @@ TEST(Sym, ADecisionIsGuardedBothWays) {
   EXPECT_FALSE(tape.evaluate({100}, values));
 }
 
+TEST(Sym, ACounterMovesWhatWasComputedFromIt) {
+  Tape tape;
+  const Tape::Scope scope(tape);
+  const Sym width = tape.symbol(0, 5);
+  const Sym counter = Tape::new_counter(4);
+  const Sym offset = counter * width + 2;
+  const Tape::Counter block = Tape::finish_counter(counter);
+  std::vector<int64_t> values;
+  ASSERT_TRUE(tape.evaluate({7}, values));
+  EXPECT_EQ(offset.in(values), 2);
+  block.set(3, values);
+  EXPECT_EQ(offset.in(values), 23);
+}
+
+TEST(Sym, WhatIsSaidOfACounterHoldsInEveryBlock) {
+  Tape tape;
+  const Tape::Scope scope(tape);
+  const Sym counter = Tape::new_counter(3);
+  EXPECT_TRUE(divides(4, counter * 8));
+  EXPECT_FALSE(divides(4, counter * 2));  // as it does in the last block
+  EXPECT_FALSE(same(counter, 2));
+  EXPECT_TRUE(at_most(counter * 2, 4));
+  EXPECT_FALSE(at_most(1, counter));
+}
+
 }  // namespace
 }  // namespace braid

@@ -2,17 +2,21 @@
 
 import pytest
 from support.counters import counting
-from support.device import DEFAULT_CODEGEN, REPOSITORY, SHIPPED_SETUPS, on_a_gpu
+from support.device import DEFAULT_CODEGEN, REPOSITORY, SHIPPED_SETUPS, on_a_gpu, use_codegen
 from support.fresh_process import output_of, run_python
 from support.hostile_programs import failures_of, hostile_program
-from support.programs import Program, failure_report, program_difference, shrink
+from support.programs import Program, failure_report, peak_excess, program_difference, shrink
 from support.random_programs import LARGE, random_program
+from support.wide_programs import wide_program
 
 PROGRAMS_INTERPRETED = 400
 PROGRAMS_COMPILED = 10
 PROGRAMS_REPLAYED = 40
 LARGE_PROGRAMS = 40
 HOSTILE_PROGRAMS = 40
+WIDE_PROGRAMS = {"interp-in-blocks": 150, "builtins-in-blocks": 30, "cpu-in-blocks": 5, "cuda-shim-in-blocks": 4}
+# The codegens in blocks let a plan exceed its builtins by this much, whatever the ratio.
+NEGLIGIBLE_BYTES = 256
 # In background mode, the hostile programs from here on have runs in which only some graphs have their plan.
 PARTLY_PLANNED_SEED = 6020
 
@@ -44,6 +48,40 @@ def test_random_programs_match_eager_when_replayed():
             if difference := program_difference(program):
                 pytest.fail(f"seed {seed}\n{failure_report(program, difference, DEFAULT_CODEGEN)}", pytrace=False)
     assert counts["cuda_graphs_replayed"] >= PROGRAMS_REPLAYED
+
+
+@pytest.mark.braid_only
+@pytest.mark.cpu_target
+def test_wide_programs_match_eager_when_streamed(streaming_codegen):
+    with counting() as counts:
+        for seed in range(WIDE_PROGRAMS[streaming_codegen]):
+            program = wide_program(seed)
+            if difference := program_difference(program):
+                pytest.fail(f"seed {seed}\n{failure_report(program, difference, streaming_codegen)}", pytrace=False)
+    assert counts["blocks_streamed"] > 100 * WIDE_PROGRAMS[streaming_codegen]
+
+
+@pytest.mark.braid_only
+@pytest.mark.cpu_target
+def test_wide_programs_match_eager_when_streamed_and_replayed():
+    with on_a_gpu("interp-in-blocks"), counting() as counts:
+        for seed in range(PROGRAMS_REPLAYED // 2):
+            assert program_difference(wide_program(seed).until_replayed()) is None, f"seed {seed}"
+    assert counts["cuda_graphs_replayed"] >= PROGRAMS_REPLAYED and counts["blocks_streamed"] > 0
+
+
+@pytest.mark.braid_only
+@pytest.mark.cpu_target
+@pytest.mark.parametrize(
+    ("generate", "seeds"), [(random_program, range(1500, 1800)), (wide_program, range(125))], ids=["any", "wide"]
+)
+def test_no_plan_peaks_far_above_its_builtins(generate, seeds):
+    use_codegen("interp-in-blocks")
+    try:
+        for seed in seeds:
+            assert peak_excess(generate(seed), NEGLIGIBLE_BYTES) is None, f"seed {seed}"
+    finally:
+        use_codegen(DEFAULT_CODEGEN)
 
 
 @pytest.mark.braid_only

@@ -8,9 +8,9 @@
 #include <cstring>
 
 #include "backend/cpu/cpu_target.h"
-#include "backend/cuda/products/product_library.h"
 #include "backend/cuda/replay/graph_cache.h"
 #include "backend/cuda/replay/replay.h"
+#include "backend/cuda/rewrites/gpu_rewrites.h"
 #include "backend/record/recorder.h"
 #include "tests/shim/caching_allocator.h"
 #include "tests/shim/host_cublas_lt.h"
@@ -87,7 +87,7 @@ class StandInTarget final : public CpuTarget {
     return true;
   }
   void empty_cache(c10::MempoolId_t /*pool*/) override { release_launcher_memory(); }
-  Rewrites rewrites(const Settings& settings) const override { return product_rewrites(products_, settings); }
+  Rewrites rewrites(const Settings& settings) const override { return gpu_rewrites(products_, settings); }
   std::unique_ptr<Launcher> make_launcher(const Plan& plan) override { return make_replaying_launcher(gpu_, plan); }
 
  private:

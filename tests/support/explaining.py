@@ -4,6 +4,8 @@ import inspect
 import re
 from html.parser import HTMLParser
 
+from torch_braid._explain.tables import tables
+
 
 def table(report, title):
     """Returns the printed rows of a table, as dicts by column. A table that is not printed has none."""
@@ -57,3 +59,9 @@ class Page(HTMLParser):
 def page_of(report, folder):
     report.save(folder / "page.html")
     return Page(folder / "page.html")
+
+
+def fates_of_wide_values(report):
+    """By op, what became of the first of its values in the table of wide ones, which may be too long to print."""
+    rows = next(table.rows for table in tables(report._findings()) if table.title == "Wide values")
+    return {maker: fate for *_, maker, fate in (row.cells for row in reversed(rows))}

@@ -34,8 +34,8 @@ struct OwnOp {
 extern const OwnOp kProduct, kProductWithBias;
 extern const OwnOp kConvolution, kConvolutionBackward;
 extern const OwnOp kAttention, kAttentionBackward;
-/// index_add and scatter_add; index_put.
-extern const OwnOp kAddRows, kPutRows;
+/// index_add and scatter_add; index_put; embedding_dense_backward.
+extern const OwnOp kAddRows, kPutRows, kEmbeddingGradient;
 extern const OwnOp kTopK;
 
 /// It keeps the op's builtin, for the runs that the kernels do not suit.

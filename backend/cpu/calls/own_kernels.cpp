@@ -23,9 +23,15 @@ const OwnOps& product_ops() {
 }
 
 const OwnOps& indexing_ops() {
-  static const OwnOps ops{{"aten::index_add", &kAddRows},        {"aten::index_add_", &kAddRows},
-                          {"aten::scatter_add", &kAddRows},      {"aten::scatter_add_", &kAddRows},
-                          {"aten::_index_put_impl_", &kPutRows}, {"aten::topk", &kTopK}};
+  static const OwnOps ops{{"aten::index_add", &kAddRows},
+                          {"aten::index_add_", &kAddRows},
+                          {"aten::scatter_add", &kAddRows},
+                          {"aten::scatter_add_", &kAddRows},
+                          {"aten::index_put", &kPutRows},
+                          {"aten::index_put_", &kPutRows},
+                          {"aten::_index_put_impl_", &kPutRows},
+                          {"aten::topk", &kTopK},
+                          {"aten::embedding_dense_backward", &kEmbeddingGradient}};
   return ops;
 }
 

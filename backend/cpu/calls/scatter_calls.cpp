@@ -29,8 +29,7 @@ bool has_dense_rows(const at::Tensor& tensor) { return tensor.dim() >= 2 && tens
 
 /// Each thread owns a range of the destination's rows and goes through the index in order, so every sum has eager's
 /// order however many threads there are.
-bool add_rows(const at::Tensor& self, const at::Tensor& places, const at::Tensor& source, const Frame& frame) {
-  const at::Tensor total = frame.wants(0) ? frame.result(0) : self;
+bool add_rows(const at::Tensor& total, const at::Tensor& start, const at::Tensor& places, const at::Tensor& source) {
   if (!has_dense_rows(total) || !has_dense_rows(source) || total.sizes().slice(1) != source.sizes().slice(1))
     return false;
   const bool is_one_place_a_row =
@@ -43,7 +42,7 @@ bool add_rows(const at::Tensor& self, const at::Tensor& places, const at::Tensor
   if (!std::ranges::all_of(place_of, [&](int64_t place) { return place >= 0 && place < rows; }))
     return false;  // ATen raises the error
 
-  if (frame.wants(0)) total.copy_(self);
+  if (!total.is_same(start)) total.copy_(start);
   const int64_t threads = threads_for(source.numel(), kElementsOfAThread);
   const Source from{source.const_data_ptr<float>(), source.stride(0), 1};
   const Destination to{total.mutable_data_ptr<float>(), total.stride(0), 1};
@@ -61,23 +60,51 @@ bool add_rows(const at::Tensor& self, const at::Tensor& places, const at::Tensor
   return true;
 }
 
+bool add_rows_to(const at::Tensor& self, const at::Tensor& places, const at::Tensor& source, const Frame& frame) {
+  return add_rows(frame.wants(0) ? frame.result(0) : self, self, places, source);
+}
+
 bool run_add_rows(c10::ArrayRef<c10::IValue> arguments, Frame& frame) {
   enum Argument : uint8_t { kSelf, kDim, kIndex, kSource, kAlpha };
   const at::Tensor& total = arguments[kSelf].toTensor();
   const bool is_scaled = arguments.size() > kAlpha && !arguments[kAlpha].toScalar().equal(1);
   return !is_scaled && c10::maybe_wrap_dim(arguments[kDim].toInt(), total.dim()) == 0 &&
-         add_rows(total, arguments[kIndex].toTensor(), arguments[kSource].toTensor(), frame);
+         add_rows_to(total, arguments[kIndex].toTensor(), arguments[kSource].toTensor(), frame);
 }
 
 bool run_put_rows(c10::ArrayRef<c10::IValue> arguments, Frame& frame) {
   enum Argument : uint8_t { kSelf, kIndices, kValues, kAccumulates };
   const at::Tensor places = arguments[kIndices].toOptionalTensorList().get(0).value_or(at::Tensor());
   return arguments[kAccumulates].toBool() && places.defined() && places.dim() == 1 &&
-         add_rows(arguments[kSelf].toTensor(), places, arguments[kValues].toTensor(), frame);
+         add_rows_to(arguments[kSelf].toTensor(), places, arguments[kValues].toTensor(), frame);
+}
+
+bool takes_embedding_gradient(const std::vector<Operand>& operands, const std::vector<View>& results) {
+  return operands.size() == 2 && results[0].buffer >= 0 &&
+         takes_rows({{results[0]}, operands[1], operands[0]}, results);
+}
+
+/// The gradient and the indices are the last operands. If there is a third, it is a total to add to.
+bool run_embedding_gradient(c10::ArrayRef<c10::IValue> arguments, Frame& frame) {
+  enum Argument : uint8_t { kGradient, kIndices, kRows, kPaddingIndex, kScalesByFrequency };
+  if (arguments[kScalesByFrequency].toBool()) return false;
+  const size_t last = frame.call().operands.size() - 1;
+  const at::Tensor total = frame.wants(0) ? frame.result(0) : frame.operand(0);
+  if (!add_rows(total, frame.wants(0) ? total.new_zeros({}) : total, frame.operand(last).flatten(),
+                frame.operand(last - 1).reshape({-1, total.size(1)}).contiguous())) {
+    return false;
+  }
+  const int64_t padding = arguments[kPaddingIndex].toInt();
+  if (padding >= 0 && padding < total.size(0)) total[padding].zero_();
+  return true;
 }
 
 }  // namespace
 
+const OwnOp kEmbeddingGradient{.profile_name = "braid::add_rows",
+                               .run = run_embedding_gradient,
+                               .add_part = run_embedding_gradient,
+                               .takes = takes_embedding_gradient};
 const OwnOp kAddRows{
     .profile_name = "braid::add_rows", .run = run_add_rows, .add_part = run_add_rows, .takes = takes_rows};
 const OwnOp kPutRows{

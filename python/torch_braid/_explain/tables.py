@@ -108,7 +108,9 @@ def _wide_values(findings: Findings) -> Table:
     for key, group in _grouped(((plan, value) for plan in findings.plans for value in plan.wide_values), words).items():
         _, value = group[0]
         cells = (format_bytes(value.bytes), str(len(group)), *key)
-        rows.append(((bool(value.why_whole), value.bytes * len(group)), Row(cells, _distinct(plan for plan, _ in group))))
+        rows.append(
+            ((bool(value.why_whole), value.bytes * len(group)), Row(cells, _distinct(plan for plan, _ in group)))
+        )
     rows.sort(key=lambda scored: scored[0], reverse=True)
     return Table("Wide values", ("size", "count"), ("value", "made by", "it is"), [row for _, row in rows])
 

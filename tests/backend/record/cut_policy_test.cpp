@@ -34,5 +34,26 @@ TEST(CutPolicy, SegmentsEndBeforeBuiltins) {
   for (const size_t place : places) EXPECT_EQ(place % 10, 0);
 }
 
+/// The ops that are recorded before the first cut.
+size_t ops_until_a_cut(CutPolicy& policy) {
+  const CutPolicy::NextOp op{1, /*is_builtin=*/true, false, 0};
+  size_t ops = 0;
+  for (; policy.reason_to_cut(op) == nullptr; ++ops) policy.note_op(op);
+  return ops;
+}
+
+TEST(CutPolicy, ASegmentWaitsAWhileForAWideValueToGo) {
+  CutPolicy policy(true);
+  policy.note_wide_value(/*needs_gradient=*/false);
+  EXPECT_EQ(ops_until_a_cut(policy), CutPolicy::kOpsAfterWideValue);
+  policy.note_cut();
+  policy.note_wide_value(/*needs_gradient=*/true);
+  EXPECT_EQ(ops_until_a_cut(policy), CutPolicy::kLimitWithWideValues);
+  policy.note_cut();
+  policy.note_wide_value(/*needs_gradient=*/true);
+  policy.note_wide_value_gone();
+  EXPECT_EQ(ops_until_a_cut(policy), CutPolicy::kSegmentOps);
+}
+
 }  // namespace
 }  // namespace braid
