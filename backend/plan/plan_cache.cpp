@@ -1,5 +1,6 @@
 #include "backend/plan/plan_cache.h"
 
+#include "backend/plan/earlier_plans.h"
 #include "backend/plan/lower_trace.h"
 #include "backend/storage/recorder_lock.h"
 #include "lowering/codegen/builtin_codegen.h"
@@ -57,15 +58,19 @@ void GraphPlans::start_job(const Trace& trace, const PlanContext& context) {
   job_ = std::make_shared<PlanJob>(trace, seen_.value(), context);
 }
 
-std::shared_ptr<PlanJob> GraphPlans::note_miss(const Trace& trace, c10::IntArrayRef dims, const PlanContext& context) {
-  if (failed_jobs_ > 0) return nullptr;
+GraphPlans::NewJob GraphPlans::note_miss(const Trace& trace, c10::IntArrayRef dims, const PlanContext& context) {
+  if (failed_jobs_ > 0) return {};
+  const bool is_first_sight = !seen_;
   observe(dims);
   ++misses_;
-  const int64_t misses_needed = int64_t{2} << std::clamp<int64_t>(plans_made_ - kPromptPlans, 0, 32);
-  if (!job_ && misses_ >= misses_needed) start_job(trace, context);
-  if (!job_) return nullptr;
+  const bool is_due = misses_ >= int64_t{2} << std::clamp<int64_t>(plans_made_ - kPromptPlans, 0, 32);
+  // Where bits must repeat, the run at which a plan takes over cannot depend on what a cache holds.
+  const bool is_known = !job_ && (is_due || is_first_sight) && !must_repeat_bits(trace) &&
+                        was_planned_before(trace, seen_.value(), context.codegen);
+  if (!job_ && (is_due || is_known)) start_job(trace, context);
+  if (!job_) return {};
   job_->mark_wanted();
-  return job_->mark_queued() ? job_ : nullptr;
+  return {job_->mark_queued() ? job_ : nullptr, is_known};
 }
 
 bool GraphPlans::is_worth_waiting(const Trace& trace, const Codegen& codegen) {
@@ -132,13 +137,19 @@ std::shared_ptr<GuardedPlan> GraphPlans::find(const Trace& trace, c10::IntArrayR
     return plan;
   }
   if (compiles_at_first_sight()) return plan;
-  std::shared_ptr<PlanJob> job;
+  NewJob started;
   {
     const RecorderLock lock;
-    job = note_miss(trace, dims, context);
+    started = note_miss(trace, dims, context);
   }
-  if (job) plan_in_background(job);
-  return nullptr;
+  if (!started.job) return nullptr;
+  if (started.was_planned_before) started.job->try_from_cache();
+  if (!started.job->is_finished()) {
+    plan_in_background(started.job);
+    return nullptr;
+  }
+  const RecorderLock lock;
+  return match(dims, values);
 }
 
 }  // namespace braid

@@ -27,8 +27,12 @@ class GraphPlans {
   void collect_finished_job();
   void observe(c10::IntArrayRef dims);
   void start_job(const Trace& trace, const PlanContext& context);
-  /// Returns a job that has yet to be given to a thread, or null.
-  std::shared_ptr<PlanJob> note_miss(const Trace& trace, c10::IntArrayRef dims, const PlanContext& context);
+  struct NewJob {
+    /// Null unless it has yet to be given to a thread.
+    std::shared_ptr<PlanJob> job = nullptr;
+    bool was_planned_before = false;
+  };
+  NewJob note_miss(const Trace& trace, c10::IntArrayRef dims, const PlanContext& context);
 
   std::optional<SizePattern> seen_;
   std::vector<std::shared_ptr<GuardedPlan>> plans_;

@@ -7,11 +7,13 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <condition_variable>
 #include <mutex>
 #include <thread>
 #include <unordered_map>
 
+#include "backend/plan/earlier_plans.h"
 #include "backend/plan/lower_trace.h"
 #include "backend/target/profiler_range.h"
 #include "backend/target/target.h"
@@ -33,6 +35,9 @@ constexpr int kPlannerNiceness = 3;
 /// running graphs, a job first waits for about as long as a compile takes, and a short program pays for none.
 constexpr auto kPatience = std::chrono::milliseconds(750);
 constexpr auto kIdleAfter = std::chrono::milliseconds(60);
+constexpr auto kStaleAfter = std::chrono::seconds(3);
+/// Calling a builtin takes as long as moving this many bytes.
+constexpr double kBytesOfACall = 32 << 10;
 constexpr size_t kMaxFailuresKept = 4096;
 constexpr size_t kMaxFailureLength = 1024;
 
@@ -72,10 +77,12 @@ struct Planner {
     while (!is_stopped && shares_cores && waiters == 0 && PlanJob::Clock::now() < earliest_start())
       changed.wait_until(lock, earliest_start());
     if (is_stopped) return nullptr;
-    const auto best = std::ranges::max_element(waiting, {}, [](const std::weak_ptr<PlanJob>& entry) {
-      const std::shared_ptr<PlanJob> job = entry.lock();
-      return job ? job->last_wanted() : PlanJob::Clock::time_point::max();
-    });
+    // A graph that has not run for a while may never run again.
+    const auto best =
+        std::ranges::max_element(waiting, {}, [now = PlanJob::Clock::now()](const std::weak_ptr<PlanJob>& entry) {
+          const std::shared_ptr<PlanJob> job = entry.lock();
+          return job ? std::pair(now - job->last_wanted() < kStaleAfter, job->urgency()) : std::pair(true, HUGE_VAL);
+        });
     std::shared_ptr<PlanJob> job = best->lock();
     waiting.erase(best);
     is_busy = true;
@@ -147,7 +154,12 @@ ForegroundPlanning::ForegroundPlanning() : outer_(std::exchange(foreground_compi
 ForegroundPlanning::~ForegroundPlanning() { foreground_compiles = outer_; }
 
 PlanJob::PlanJob(Trace trace, SizePattern pattern, PlanContext context)
-    : trace_(std::move(trace)), result_(new GuardedPlan{std::move(pattern)}), context_(std::move(context)) {
+    : trace_(std::move(trace)),
+      result_(new GuardedPlan{std::move(pattern)}),
+      context_(std::move(context)),
+      bytes_per_op_(kBytesOfACall) {
+  for (const Trace::Slot& slot : trace_.slots)
+    bytes_per_op_ += static_cast<double>(slot.bytes) / static_cast<double>(trace_.entries.size());
   static std::atomic<int64_t> last_id{0};
   result_->id = ++last_id;
   trace_.generators.clear();
@@ -177,6 +189,16 @@ void PlanJob::finish() {
     if (build_is_interrupted()) return;
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
+  make_plan();
+}
+
+void PlanJob::try_from_cache() {
+  const std::unique_lock lock(planner()->making, std::try_to_lock);
+  const CachedKernelsOnly no_compiler;
+  if (lock) make_plan();
+}
+
+void PlanJob::make_plan() {
   if (is_finished_) return;
   const auto start = std::chrono::steady_clock::now();
   const int64_t kernels_before = stats().kernels_compiled;
@@ -191,8 +213,9 @@ void PlanJob::finish() {
     result_->plan = plan_trace(trace_, result_->pattern.symbolize(dims, result_->tape),
                                target_.rewrites(trace_.settings), context_.codegen);
     result_->launcher = target_.make_launcher(result_->plan);
+    if (options().compile != CompileMode::Sync) mark_as_planned(trace_, result_->pattern, context_.codegen);
   } catch (const BuildInterrupted&) {
-    result_.reset(new GuardedPlan{std::move(result_->pattern)});
+    result_.reset(new GuardedPlan{.pattern = std::move(result_->pattern), .id = result_->id});
     return;
   } catch (const c10::Error& error) {
     error_ = error.msg();

@@ -83,18 +83,27 @@ class PlanJob {
   void finish();
   /// The same, but Ctrl-C ends the wait, and may leave the job unfinished.
   void finish_unless_interrupted();
+  /// Makes the plan on this thread, unless that would mean waiting for a compiler or for another thread.
+  void try_from_cache();
   bool is_finished() const { return is_finished_; }
   /// Null if the plan could not be made, of which the first failure warns.
   std::unique_ptr<GuardedPlan> take();
 
-  /// Of the waiting jobs, the one whose graph ran last goes first.
-  void mark_wanted() { last_wanted_ = Clock::now(); }
+  /// Its graph has run without it.
+  void mark_wanted() {
+    last_wanted_ = Clock::now();
+    ++runs_missed_;
+  }
+  /// What its graph has lost by waiting, over what it takes to compile: both in no particular unit.
+  double urgency() const { return static_cast<double>(runs_missed_) * bytes_per_op_; }
   Clock::time_point last_wanted() const { return last_wanted_; }
 
   /// Returns whether it has yet to be handed to this process's planner. A forked child has none of its parent's queue.
   bool mark_queued() { return std::exchange(queued_in_, getpid()) != getpid(); }
 
  private:
+  /// Assumes: no other plan is being made.
+  void make_plan();
   /// Returns why the plan is needed.
   std::string update_history(std::vector<int64_t> dims);
 
@@ -106,6 +115,8 @@ class PlanJob {
   pid_t queued_in_ = 0;
   std::atomic<bool> is_finished_{false};
   std::atomic<Clock::time_point> last_wanted_;
+  std::atomic<int64_t> runs_missed_{0};
+  double bytes_per_op_;
 };
 
 /// Hands the job to the planner's thread, which runs at low priority. It is dropped if its owner lets go first.

@@ -29,4 +29,12 @@ std::vector<Sym> SizePattern::symbolize(c10::IntArrayRef dims, Tape& tape) const
   return symbols;
 }
 
+std::vector<int64_t> SizePattern::encode() const {
+  std::vector<int64_t> words = constants_;
+  for (size_t k = 0; k < words.size(); ++k) {
+    if (sources_[k] != kConstant) words[k] = -1 - sources_[k];
+  }
+  return words;
+}
+
 }  // namespace braid

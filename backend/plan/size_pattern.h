@@ -18,6 +18,8 @@ class SizePattern {
   void observe(c10::IntArrayRef dims);
   /// The symbols are numbered by their place in `dims`, so that the tape is evaluated on a run's dims directly.
   std::vector<Sym> symbolize(c10::IntArrayRef dims, Tape& tape) const;
+  /// Equal for patterns that match the same dims.
+  std::vector<int64_t> encode() const;
 
  private:
   static constexpr int32_t kConstant = -1;

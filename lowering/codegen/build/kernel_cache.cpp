@@ -23,6 +23,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr uintmax_t kMaxBytes = 512 << 20;
+constexpr uintmax_t kDiskBlockBytes = 4096;
 constexpr uintmax_t kBytesBetweenTrims = 16 << 20;
 /// With less room than this, a compile could run out of it.
 constexpr uintmax_t kFewestFreeBytes = 16 << 20;
@@ -72,7 +73,8 @@ void trim(const fs::path& path) {
     if (name.starts_with(kScratchPrefix)) {
       if (fs::file_time_type::clock::now() - used > kScratchLifetime) fs::remove(file, error);
     } else if (const uintmax_t bytes = file.file_size(error); !error) {
-      entries.emplace_back(used, bytes / std::max<uintmax_t>(file.hard_link_count(error), 1), file.path());
+      entries.emplace_back(used, std::max(bytes, kDiskBlockBytes) / std::max<uintmax_t>(file.hard_link_count(error), 1),
+                           file.path());
     }
   }
   std::ranges::sort(entries, std::greater());
@@ -177,6 +179,8 @@ std::optional<std::string> read(const std::string& name) {
   std::optional<WholeEntry> entry = read_entry(name);
   return entry ? std::optional(std::move(entry->contents)) : std::nullopt;
 }
+
+bool is_kept(const std::string& name) { return read_from(options().cache_dir, name).has_value(); }
 
 void publish(std::string contents, const std::vector<std::string>& names) try {
   contents += checksum(contents);

@@ -27,6 +27,8 @@ void write_file(const std::filesystem::path& path, std::string_view contents);
 std::optional<std::filesystem::path> find(const std::string& name);
 /// The contents of such an entry.
 std::optional<std::string> read(const std::string& name);
+/// Whether BRAID_CACHE_DIR itself has such an entry. It creates nothing, and never warns.
+bool is_kept(const std::string& name);
 /// Stores one binary under all the names. A failure only warns: the caller still has the binary.
 void publish(std::string contents, const std::vector<std::string>& names);
 

@@ -22,6 +22,8 @@ std::atomic<int> interrupts{0};
 /// The count of interrupts when this thread's watch began, or -1.
 thread_local int interrupts_before_watch = -1;
 
+thread_local bool may_compile = true;
+
 std::mutex watch_mutex;
 int watches = 0;
 struct sigaction programs_action {};
@@ -47,6 +49,7 @@ size_t build_threads() {
 }
 
 void build_in_parallel(size_t count, const std::function<void(size_t)>& build) {
+  if (count > 0 && !may_compile) throw BuildInterrupted();
   std::atomic<size_t> next{0};
   const auto work = [&, watch = interrupts_before_watch] {
     interrupts_before_watch = watch;
@@ -65,6 +68,9 @@ void build_in_parallel(size_t count, const std::function<void(size_t)>& build) {
 
 void cancel_builds() { cancelled = true; }
 bool builds_are_cancelled() { return cancelled; }
+
+CachedKernelsOnly::CachedKernelsOnly() { may_compile = false; }
+CachedKernelsOnly::~CachedKernelsOnly() { may_compile = true; }
 
 InterruptWatch::InterruptWatch() {
   interrupts_before_watch = interrupts;

@@ -26,6 +26,15 @@ class InterruptWatch {
 };
 bool build_is_interrupted();
 
+/// While one lives, a build of this thread that finds a kernel in no cache throws BuildInterrupted.
+class CachedKernelsOnly {
+ public:
+  CachedKernelsOnly();
+  CachedKernelsOnly(const CachedKernelsOnly&) = delete;
+  CachedKernelsOnly& operator=(const CachedKernelsOnly&) = delete;
+  ~CachedKernelsOnly();
+};
+
 /// Nothing is wrong with the build, and it may be tried again.
 struct BuildInterrupted : std::exception {};
 
