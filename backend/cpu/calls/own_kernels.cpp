@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "backend/cpu/calls/byte_products.h"
 #include "backend/cpu/calls/embedding_gradients.h"
 #include "backend/cpu/calls/key_value_caches.h"
 #include "backend/cpu/calls/own_call.h"
@@ -89,6 +90,7 @@ bool is_full(at::Float32Precision precision) {
 Rewrites own_kernel_rewrites(const Settings& settings) {
   Rewrites rewrites;
   rewrites.passes.push_back({"sum used rows only", sum_used_rows_only});
+  rewrites.passes.push_back({"multiply bytes directly", multiply_bytes_directly});
   if (processor().kernels == nullptr) return rewrites;
   rewrites.passes.push_back({"draw masks as bytes", draw_masks_as_bytes});
   rewrites.passes.push_back({"take scatters and selections", take_calls<indexing_ops>});
