@@ -24,6 +24,7 @@ add_custom_command(
   DEPENDS scripts/generate_nodes.py ops/braid_native_functions.yaml ops/shape_rules.h
   VERBATIM)
 file(READ lowering/codegen/cpu/cpu_prelude.inc CPU_PRELUDE)
+file(READ lowering/codegen/cpu/cpu_memory.inc CPU_MEMORY)
 file(READ lowering/codegen/cpu/cpu_math.inc CPU_MATH)
 file(READ lowering/codegen/cuda/cuda_prelude.inc CUDA_PRELUDE)
 configure_file(lowering/codegen/cpu/cpu_prelude.cpp.in ${GENERATED}/lowering/cpu_prelude.cpp @ONLY)
@@ -31,8 +32,8 @@ configure_file(lowering/codegen/cuda/cuda_prelude.cpp.in ${GENERATED}/lowering/c
 file(READ python/torch_braid/_device.py DEVICE_MODULE)
 configure_file(register/api/python_module.cpp.in ${GENERATED}/register/python_module.cpp @ONLY)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS
-             lowering/codegen/cpu/cpu_prelude.inc lowering/codegen/cpu/cpu_math.inc lowering/codegen/cuda/cuda_prelude.inc
-             python/torch_braid/_device.py)
+             lowering/codegen/cpu/cpu_prelude.inc lowering/codegen/cpu/cpu_memory.inc lowering/codegen/cpu/cpu_math.inc
+             lowering/codegen/cuda/cuda_prelude.inc python/torch_braid/_device.py)
 
 file(GLOB_RECURSE SOURCES CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} lowering/*.cpp ops/*.cpp backend/*.cpp register/*.cpp)
 if(NOT BRAID_WITH_CUDA)

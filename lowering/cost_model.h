@@ -68,6 +68,9 @@ struct CostModel {
     int64_t reads_worth_long_lanes = 16;
     /// The compute that all the further evaluations of an element may add, to save its store and its loads.
     int most_recompute;
+    /// Less if the buffer stays in cache, unless it is so small that a further kernel costs more than its loop.
+    int most_recompute_in_cache;
+    int64_t smallest_cached_bytes = 64 << 10, largest_cached_bytes = 8 << 20;
     /// A reader grows no larger than this, which bounds registers and compile time at the price of a temporary.
     size_t most_exprs = 256, most_accesses = 32;
   } inlining;
@@ -106,6 +109,8 @@ struct CostModel {
   struct Merging {
     /// A kernel grows no larger than this, which bounds registers and compile time at the price of a launch.
     size_t most_exprs = 400, most_accesses = 40;
+    /// Each sweep computes again what it cannot keep from those before it, so their cost grows as a square.
+    int most_sweeps = 6;
     /// Several sweeps keep each row on one thread or block. Up to this many points, the saved launch outweighs that.
     int64_t points_swept_serially;
     /// Beyond that, rows must be this short, so that the later sweeps find them in cache...
@@ -224,16 +229,24 @@ struct CostModel {
     int64_t column_tile = 256;
     /// This many rows come from beyond the cache, and are read a page at a time so that the prefetcher can follow.
     int64_t many_rows = 4096, page_tile = 1024;
-    /// Lanes this far apart fetch a cache line each. The tile is then short enough to keep them for the next row.
-    int64_t transposing_stride = 16, transposing_tile = 64;
-    /// A column reduction of so few expressions is mostly loop overhead, and is unrolled this many times.
-    size_t short_body = 8;
-    int short_body_unrolling = 4;
-    /// A value of this much compute that a later sweep needs again is dearer to repeat than to keep on the stack...
-    int kept_compute = 16;
+    /// A transposed access goes through a patch of these sides: long runs in memory both ways, and room in cache...
+    int64_t patch_rows = 32, patch_tile = 256, patch_rows_prefetched = 2;
+    /// ...for this many of them, in a kernel that is large enough to repay the further code.
+    size_t most_patches = 4;
+    int64_t shortest_patch_side = 8, fewest_patched_points = 1 << 13;
+    /// In rows this short, the last vector is so much of the work that it repays a copy of the body.
+    int64_t longest_peeled_row = 64;
+    /// A kernel of so many points comes from beyond the cache.
+    int64_t fewest_prefetched_points = 1 << 20;
+    /// A sweep of so little compute mostly waits for its accumulators, and folds this many vectors before it adds them.
+    /// That multiplies its code, which a small kernel does not repay.
+    int most_bundled_compute = 8, bundle = 4;
+    int64_t fewest_bundled_points = 1 << 15;
+    /// A value of this much compute that is needed again is dearer to repeat than to keep on the stack...
+    int kept_compute = 6;
     /// ...as long as the kept rows stay this few and this short, which bounds the stack and the cache that they take.
     size_t most_kept = 6;
-    int64_t longest_kept_row = 8192;
+    int64_t longest_kept_row = 1 << 14;
   } cpu_loops;
 
   /// How a run of such a kernel is shared among threads.

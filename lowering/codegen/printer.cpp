@@ -92,16 +92,21 @@ std::string Printer::position(const te::Access& access) {
   return sum;
 }
 
-std::string Printer::pointer(int64_t access, DType type) const {
+std::string Printer::address(int64_t access) {
+  return c10::str('p', access, " + (", position(kernel_.accesses[access]), ')');
+}
+
+std::string Printer::as_type(int64_t access, DType type, const std::string& address) const {
   const bool as_bits = type != te::compute_type(kernel_.accesses[access].dtype);
-  return c10::str(as_bits ? "(unsigned short*)p" : "p", access);
+  return c10::str('<', type, ">(", as_bits ? "(unsigned short*)" : "", address);
 }
 
 std::string Printer::transfer(const char* verb, int64_t access_index, DType type, const std::string& value,
                               const std::string& shift) {
+  if (redirected_.contains(access_index))
+    return c10::str(verb, "_adjacent", as_type(access_index, type, redirected_[access_index]), value, ", lanes)");
   const te::Access& access = kernel_.accesses[access_index];
-  const std::string start =
-      c10::str('<', type, ">(", pointer(access_index, type), " + (", position(access), ')', shift, value);
+  const std::string start = c10::str(as_type(access_index, type, address(access_index)), shift, value);
   if (lane_axis_ < 0 || !access.moves_along(lane_axis_)) return c10::str(verb, "_one", start, ')');
   const Sym stride = access.strides[lane_axis_] * lane_step_;
   if (stride.is(1)) return c10::str(verb, "_adjacent", start, ", lanes)");
@@ -113,8 +118,9 @@ std::string Printer::spell_gather(const te::Expr& gather) {
   if (!differs_by_lane_[shift])
     return transfer("load", gather.payload, gather.type, "", c10::str(" + first_lane(v", shift, ')'));
   const te::Access& access = kernel_.accesses[gather.payload];
-  return c10::str("load_gathered<", gather.type, ">(", pointer(gather.payload, gather.type), " + (", position(access),
-                  "), lanes, ", size(access.strides[lane_axis_] * lane_step_), ", v", shift, ')');
+  const std::string start = as_type(gather.payload, gather.type, address(gather.payload));
+  return c10::str("load_gathered", start, ", lanes, ", size(access.strides[lane_axis_] * lane_step_), ", v", shift,
+                  ')');
 }
 
 std::string Printer::spell(const te::Expr& expr) {
@@ -145,8 +151,13 @@ std::string Printer::spell(const te::Expr& expr) {
       return c10::str(te::traits(expr.op).spelling, '<', memory_type(static_cast<DType>(expr.payload)), ">(v",
                       expr.args[0], ')');
     default:
-      return c10::str("op_", te::traits(expr.op).spelling, "(v", c10::Join(", v", expr.operands()), ')');
+      break;
   }
+  const std::string call = c10::str("op_", te::traits(expr.op).spelling, "(v", c10::Join(", v", expr.operands()), ')');
+  // On the CPU, a vector of 64-bit values may have fewer lanes than a Bool.
+  const bool compares_wide =
+      te::is_comparison(expr.op) && c10::elementSize(kernel_.exprs[expr.args[0]].type) == sizeof(double);
+  return compares_wide ? c10::str("convert<Bool>(", call, ')') : call;
 }
 
 void Printer::compute(const std::vector<int>& roots) {
@@ -177,7 +188,8 @@ void Printer::store(bool inside_sweep) {
     TORCH_INTERNAL_ASSERT(scopes_.back().defined[store.value], "a store comes before its value in ", kernel_);
     // Storing rounds anyway.
     const te::Expr& value = kernel_.exprs[store.value];
-    const bool rounds_twice = value.op == Op::Narrow && static_cast<DType>(value.payload) == access.dtype;
+    const bool rounds_twice = value.op == Op::Narrow && static_cast<DType>(value.payload) == access.dtype &&
+                              scopes_.back().defined[value.args[0]];
     line(transfer("store", store.access, value.type, c10::str(", v", rounds_twice ? value.args[0] : store.value)), ";");
   }
 }

@@ -2,6 +2,7 @@
 
 #include <c10/util/StringUtil.h>
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -41,6 +42,11 @@ class Printer {
   /// Says that the caller has declared v<id> in this scope.
   void define(int id) { scopes_.back().defined[id] = true; }
 
+  /// Where lane 0 of an access lies, at the indices that are bound.
+  std::string address(int64_t access);
+  /// Later loads and stores of the access go to adjacent elements at this address instead.
+  void redirect(int64_t access, std::string address) { redirected_[access] = std::move(address); }
+
   /// Prints whatever the roots need that can be computed here, which hoists it out of the loops that follow.
   void compute(const std::vector<int>& roots);
   void store(bool inside_sweep);
@@ -61,7 +67,7 @@ class Printer {
   std::string spell(const te::Expr& expr);
   std::string position(const te::Access& access);
   /// Assumes: only floats of two bytes travel as their bits.
-  std::string pointer(int64_t access, te::DType type) const;
+  std::string as_type(int64_t access, te::DType type, const std::string& address) const;
   std::string transfer(const char* verb, int64_t access, te::DType type, const std::string& value,
                        const std::string& shift = "");
   std::string spell_gather(const te::Expr& gather);
@@ -70,6 +76,7 @@ class Printer {
   int lane_axis_, lane_step_;
   std::vector<bool> differs_by_lane_;
   std::vector<Scope> scopes_;
+  std::map<int64_t, std::string> redirected_;
   std::vector<Sym> sizes_;
   std::string text_;
 };

@@ -112,7 +112,11 @@ class Inliner {
 
   bool pays_to_repeat(const ProducerCost& cost, const Demand& demand) const {
     const int64_t further_evaluations = std::max<int64_t>(std::ssize(demand.offsets) - 1, 1);
-    return is_light(cost) && cost.compute * further_evaluations <= costs_.inlining.most_recompute;
+    const CostModel::Inlining& limits = costs_.inlining;
+    const bool is_cached =
+        cost.own_bytes >= limits.smallest_cached_bytes && cost.own_bytes <= limits.largest_cached_bytes;
+    return is_light(cost) &&
+           cost.compute * further_evaluations <= (is_cached ? limits.most_recompute_in_cache : limits.most_recompute);
   }
 
   bool shortens_lanes(const Kernel& producer, const Kernel& before, const Kernel& after) const {

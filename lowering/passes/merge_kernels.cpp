@@ -189,7 +189,8 @@ SweepDirection sweep_direction(const Kernel& kernel, const CostModel& costs) {
 bool is_worth_merging(const Kernel& merged, const std::array<SweepDirection, 2>& apart, const CostModel& costs) {
   if (merged.exprs.size() > costs.merging.most_exprs) return false;
   if (merged.accesses.size() > costs.merging.most_accesses) return false;
-  if (te::Passes(merged).count > 1 && !can_sweep_again(merged, costs)) return false;
+  const int sweeps = te::Passes(merged).count;
+  if (sweeps > costs.merging.most_sweeps || (sweeps > 1 && !can_sweep_again(merged, costs))) return false;
   const SweepDirection abandoned = te::reduces_rows(merged, costs) ? SweepDirection::Columns : SweepDirection::Rows;
   const bool turns_a_reduction = std::ranges::count(apart, abandoned) > 0;
   return !turns_a_reduction || merged.points() <= costs.merging.most_points_turned;

@@ -3,7 +3,7 @@
 #include "lowering/passes/procedure.h"
 #include "lowering/target_model.h"
 
-/// lowering/plan/plan.cpp lists these in order. Each keeps the final contents of every live buffer.
+/// lowering/plan/optimize.cpp lists these in order. Each keeps the final contents of every live buffer.
 namespace braid {
 
 /// Gives the routine that runs an operation as the ATen op that was recorded.
@@ -44,5 +44,9 @@ void attach_epilogues(Procedure& procedure, const CostModel& costs);
 
 /// Has a kernel write over a temporary that it is the last to read, element for element. It takes loops.
 void overwrite_operands(Procedure& procedure, const CostModel& costs);
+
+/// Replaces a reduction to which only one index adds anything, as in nll_loss and its gradient, by the value at that
+/// index. Until now it had to be a sweep, so that what it reads could be fused and streamed. It takes loops.
+void look_up_one_hots(Procedure& procedure, const CostModel& costs);
 
 }  // namespace braid

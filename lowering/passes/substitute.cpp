@@ -4,6 +4,7 @@
 
 #include "lowering/passes/procedure.h"
 #include "lowering/tensorexpr/rewrite.h"
+#include "lowering/tensorexpr/schedule.h"
 
 namespace braid {
 namespace {
@@ -57,6 +58,17 @@ bool fit_axis(Kernel& consumer, size_t axis, Sym step, Sym room) {
 bool has_no_adjacent_elements(const Access& access) {
   return std::ranges::none_of(access.strides, [](const Sym& stride) { return stride.is(1); }) &&
          !std::ranges::all_of(access.strides, [](const Sym& stride) { return stride.is(0); });
+}
+
+/// What is the same all along a row is computed once for the row.
+std::vector<bool> computed_at_each_point(const Kernel& producer, const CostModel& costs) {
+  std::vector<bool> computed(producer.exprs.size());
+  for (const size_t axis : stride_order(producer.accesses[producer.stores[0].access].strides)) {
+    const std::vector<bool> changes = te::changes_along(producer, static_cast<int>(axis));
+    for (size_t id = 0; id < computed.size(); ++id) computed[id] = computed[id] || changes[id];
+    if (!te::is_tiny(producer.axes[axis], costs)) break;
+  }
+  return computed;
 }
 
 }  // namespace
@@ -129,11 +141,9 @@ std::optional<Kernel> substitute(const Kernel& producer, Kernel consumer, size_t
 
 ProducerCost::ProducerCost(const Kernel& producer, const CostModel& costs)
     : own_bytes(producer.footprint(producer.accesses[producer.stores[0].access])) {
-  std::vector<bool> per_element(producer.exprs.size());
+  const std::vector<bool> per_element = computed_at_each_point(producer, costs);
   for (size_t id = 0; id < producer.exprs.size(); ++id) {
     const te::Expr& expr = producer.exprs[id];
-    per_element[id] =
-        expr.has_access() || std::ranges::any_of(expr.operands(), [&](int x) -> bool { return per_element[x]; });
     if (per_element[id]) compute += te::traits(expr.op).cost;
     if (!expr.reads_memory()) continue;
     ++loads;

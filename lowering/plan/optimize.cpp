@@ -28,7 +28,10 @@ constexpr std::array kKernelPasses{
     Pass{"repack operands", repack_operands},  // only now is each kernel's lane axis known
 };
 constexpr Pass kEpiloguePass{"attach epilogues", attach_epilogues};
-constexpr Pass kLastPass{"overwrite operands", overwrite_operands};
+constexpr std::array kLastPasses{
+    Pass{"overwrite operands", overwrite_operands},
+    Pass{"look up one-hots", look_up_one_hots},  // last, since no pass sees through a look-up
+};
 
 struct Economy {
   const char* name;
@@ -82,7 +85,7 @@ Procedure fuse(Procedure procedure, const CostModel& costs, bool makes_epilogues
   run_passes(kLoopPasses, procedure, costs, KernelForm::Separated);
   run_on_stretches(kKernelPasses, procedure, costs);
   if (makes_epilogues) run_on_stretches(kEpiloguePass, procedure, costs);
-  run_passes(kLastPass, procedure, costs, KernelForm::Separated);
+  run_passes(kLastPasses, procedure, costs, KernelForm::Separated);
   return procedure;
 }
 

@@ -17,15 +17,18 @@ namespace {
 
 std::vector<KernelCall::Traffic> traffic_of(const te::Kernel& kernel) {
   std::vector<KernelCall::Traffic> traffic;
-  const auto add = [&](const te::Access& access, bool writes) {
+  // `gather` is the expression that reads it, if that is one.
+  const auto add = [&](const te::Access& access, bool writes, std::optional<size_t> gather = std::nullopt) {
     traffic.push_back({access.buffer, access.dtype, writes, {static_cast<int64_t>(c10::elementSize(access.dtype))}});
     for (size_t axis = 0; axis < kernel.axes.size(); ++axis) {
-      if (access.moves_along(axis) || access.is_gathered())
+      if (gather ? te::changes_along(kernel, static_cast<int>(axis))[*gather] : access.moves_along(axis))
         traffic.back().byte_factors.push_back(kernel.axes[axis].size);
     }
   };
-  for (const te::Expr& expr : kernel.exprs) {
-    if (expr.reads_memory()) add(kernel.accesses[expr.payload], false);
+  for (size_t id = 0; id < kernel.exprs.size(); ++id) {
+    const te::Expr& expr = kernel.exprs[id];
+    if (expr.op == te::Op::Load) add(kernel.accesses[expr.payload], false);
+    if (expr.op == te::Op::Gather) add(kernel.accesses[expr.payload], false, id);
   }
   for (const te::Store& store : kernel.stores) add(kernel.accesses[store.access], true);
   return traffic;

@@ -26,13 +26,13 @@ bool is_supported(DType dtype);
 #define BRAID_FOR_EACH_OP(_) \
   _(Constant, constant, 0, 0) _(Scalar, scalar, 0, 0) _(Size, size, 0, 0) _(Load, load, 0, 0) \
   _(Index, index, 0, 1) _(Cast, cast, 1, 1) _(Narrow, narrow, 1, 2) _(Select, select, 3, 1) \
-  _(Add, add, 2, 1) _(Sub, sub, 2, 1) _(Mul, mul, 2, 1) _(Div, div, 2, 3) \
+  _(Add, add, 2, 1) _(Sub, sub, 2, 1) _(Mul, mul, 2, 1) _(Div, div, 2, 6) \
   _(Fma, fma, 3, 1) _(Neg, neg, 1, 1) _(Abs, abs, 1, 1) _(Min, min, 2, 1) \
-  _(Max, max, 2, 1) _(CopySign, copysign, 2, 1) _(Fmod, fmod, 2, 60) _(Eq, eq, 2, 1) \
+  _(Max, max, 2, 1) _(CopySign, copysign, 2, 1) _(Fmod, fmod, 2, 24) _(Eq, eq, 2, 1) \
   _(Ne, ne, 2, 1) _(Lt, lt, 2, 1) _(Le, le, 2, 1) _(And, and, 2, 1) \
   _(Or, or, 2, 1) _(Xor, xor, 2, 1) _(Not, not, 1, 1) _(Floor, floor, 1, 1) \
-  _(Ceil, ceil, 1, 1) _(Trunc, trunc, 1, 1) _(Rint, rint, 1, 1) _(Sqrt, sqrt, 1, 4) \
-  _(Rsqrt, rsqrt, 1, 6) _(Sigmoid, sigmoid, 1, 20) _(Pow, pow, 2, 50) _(Exp, exp, 1, 16) \
+  _(Ceil, ceil, 1, 1) _(Trunc, trunc, 1, 1) _(Rint, rint, 1, 1) _(Sqrt, sqrt, 1, 6) \
+  _(Rsqrt, rsqrt, 1, 8) _(Sigmoid, sigmoid, 1, 20) _(Pow, pow, 2, 50) _(Exp, exp, 1, 16) \
   _(Exp2, exp2, 1, 16) _(Expm1, expm1, 1, 20) _(Log, log, 1, 16) _(Log2, log2, 1, 16) \
   _(Log10, log10, 1, 16) _(Log1p, log1p, 1, 20) _(Sin, sin, 1, 20) _(Cos, cos, 1, 20) \
   _(Tan, tan, 1, 30) _(Asin, asin, 1, 30) _(Acos, acos, 1, 30) _(Atan, atan, 1, 30) \

@@ -35,8 +35,10 @@ bool merge_two_axes(Kernel& kernel) {
   return false;
 }
 
-/// For each expression that can be an unchanged element of this dtype, adds one that gives its bits. Others get -1.
+/// For each expression that can be an element of this dtype, unchanged but for its sign, adds one that gives its bits.
+/// Others get -1.
 std::vector<int> add_moved_bits(Kernel& kernel, DType dtype) {
+  constexpr int kSignBit = 0x8000;
   std::vector<int> moved(kernel.exprs.size(), -1);
   const auto payload = static_cast<int64_t>(dtype);
   const auto bits_of = [&](int id) {
@@ -49,6 +51,11 @@ std::vector<int> add_moved_bits(Kernel& kernel, DType dtype) {
       moved[id] = kernel.add({expr.op, DType::Int, expr.args, expr.payload});
     } else if (expr.op == Op::Narrow && expr.payload == payload) {
       moved[id] = moved[first];
+    } else if ((expr.op == Op::Neg || expr.op == Op::Abs) && moved[first] >= 0) {
+      const Term bits{&kernel, moved[first]};
+      moved[id] = (expr.op == Op::Neg ? bits ^ kSignBit : bits & (kSignBit - 1)).id;
+    } else if (expr.op == Op::CopySign && moved[first] >= 0 && moved[second] >= 0) {
+      moved[id] = ((Term{&kernel, moved[first]} & (kSignBit - 1)) | (Term{&kernel, moved[second]} & kSignBit)).id;
     } else if (expr.op == Op::Select && (moved[second] >= 0 || moved[third] >= 0)) {
       moved[id] = kernel.add({Op::Select, DType::Int, {first, bits_of(second), bits_of(third)}});
     }

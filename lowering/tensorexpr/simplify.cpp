@@ -78,6 +78,9 @@ std::optional<int> simplify_boolean(Kernel& kernel, const Expr& expr) {
       return make(Op::And, make(Op::Not, a), b);
     case Op::Le:
       return make(Op::Or, make(Op::Not, a), b);
+    case Op::And:
+      if (kernel.exprs[a].op == Op::Constant) return kernel.exprs[a].payload != 0 ? b : a;
+      return std::nullopt;
     case Op::Abs:
       return a;
     case Op::Select:

@@ -97,8 +97,17 @@ class CpuKernel final : public Executable {
 };
 
 std::vector<std::string> compiler_flags() {
-  std::vector<std::string> flags{
-      "-O2", "-fno-tree-vectorize", "-fno-math-errno", "-fno-trapping-math", "-fno-exceptions", "-lm", "-lmvec"};
+  // Reading the symbols of the C++ library would take the linker as long as compiling a kernel does.
+  std::vector<std::string> flags{"-O2",
+                                 "-fno-tree-vectorize",
+                                 "-fno-math-errno",
+                                 "-fno-trapping-math",
+                                 "-fno-exceptions",
+                                 "-nodefaultlibs",
+                                 "-lm",
+                                 "-lmvec",
+                                 "-lc",
+                                 "-lgcc_s"};
   if (instruction_set() >= InstructionSet::Avx2) flags.insert(flags.end(), {"-march=haswell"});
   if (instruction_set() == InstructionSet::Avx512)
     flags.insert(flags.end(), {"-march=skylake-avx512", "-mprefer-vector-width=512"});

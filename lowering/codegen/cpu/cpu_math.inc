@@ -1,4 +1,4 @@
-// The transcendentals of generated CPU source, which follow cpu_prelude.inc.
+// The transcendentals and the remainder of generated CPU source, which follow cpu_prelude.inc.
 //
 // A plan may compute one element in several kernels, and all must agree. So a lane's result depends on that lane's
 // operands alone: not on its neighbours, its place or the number of lanes.
@@ -12,19 +12,14 @@ template <class V> using BitsOf = Like<V, Lane<MaskOf<V>>>;
 template <class V> INLINE V constant(double x) { return splat<V>(x); }
 constexpr double kInfinity = __builtin_inf(), kNan = __builtin_nan("");
 
-template <class V> INLINE Vec<Lane<V>, 2 * kLanesOf<V>> joined(V low, V high) {
-  if constexpr (kLanesOf<V> == 2) return __builtin_shufflevector(low, high, 0, 1, 2, 3);
-  else if constexpr (kLanesOf<V> == 4) return __builtin_shufflevector(low, high, 0, 1, 2, 3, 4, 5, 6, 7);
-  else return __builtin_shufflevector(low, high, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
-}
+template <class V, int... l> INLINE auto joined(V low, V high, LaneList<l...>) { return __builtin_shufflevector(low, high, l...); }
+template <class V> INLINE Vec<Lane<V>, 2 * kLanesOf<V>> joined(V low, V high) { return joined(low, high, kFirst<2 * kLanesOf<V>>); }
 
-// Gives op_<name> for every width from whole_<name>, which takes whole registers. The lanes of a vector that is wider
-// than a register are all equal.
+// Gives op_<name> for every width from whole_<name>, which takes whole registers.
 #define AT_ANY_WIDTH(name) \
   template <class V, class... Rest> INLINE V op_##name(V a, Rest... rest) { \
     if constexpr (sizeof(V) == kVectorBytes) return whole_##name(a, rest...); \
-    else if constexpr (sizeof(V) < kVectorBytes) return half_of<0>(whole_##name(joined(a, a), joined(rest, rest)...)); \
-    else return splat<V>(whole_##name(half_of<0>(a), half_of<0>(rest)...)[0]); \
+    else return half_of<0>(op_##name(joined(a, a), joined(rest, rest)...)); \
   }
 
 // The library. libmvec has all of these from glibc 2.35 on. Before that each lane calls libm.
@@ -57,9 +52,7 @@ template <class V> INLINE Vec<Lane<V>, 2 * kLanesOf<V>> joined(V low, V high) {
   IMPORT(arity, name) \
   template <class... V> INLINE auto whole_##name(V... operands) { return library_##name(operands...); } \
   AT_ANY_WIDTH(name)
-AS_IT_IS(UNARY, sin) AS_IT_IS(UNARY, cos) AS_IT_IS(UNARY, tan) AS_IT_IS(UNARY, asin) AS_IT_IS(UNARY, acos)
-AS_IT_IS(UNARY, atan) AS_IT_IS(UNARY, sinh) AS_IT_IS(UNARY, cosh) AS_IT_IS(UNARY, tanh) AS_IT_IS(UNARY, erf)
-AS_IT_IS(BINARY, atan2)
+AS_IT_IS(UNARY, tan) AS_IT_IS(UNARY, atan) AS_IT_IS(UNARY, tanh) AS_IT_IS(BINARY, atan2)
 
 // Exponentials
 
@@ -121,10 +114,15 @@ AT_ANY_WIDTH(exp) AT_ANY_WIDTH(exp2)
 
 // Functions that level off
 
+// Beyond this, neither 1 nor e^-x counts beside e^x.
+constexpr double kLargeExponent = 80;
+
 IMPORT(UNARY, expm1) IMPORT(UNARY, erfc)
 template <class V> INLINE V whole_expm1(V x) {
   const V rounds_to_minus_one = constant<V>(-40);
-  return library_expm1(x < rounds_to_minus_one ? rounds_to_minus_one : x);
+  const auto is_large = x > constant<V>(kLargeExponent);
+  const V value = library_expm1(x < rounds_to_minus_one ? rounds_to_minus_one : is_large ? V{} : x);
+  return __builtin_expect(any_lane(is_large), 0) ? is_large ? whole_exp(x) : value : value;
 }
 template <class V> INLINE V whole_erfc(V x) {
   const auto vanishes = x > constant<V>(kIsFloat<V> ? 10.1 : 27.3);
@@ -132,6 +130,80 @@ template <class V> INLINE V whole_erfc(V x) {
   return vanishes ? V{} : value;
 }
 AT_ANY_WIDTH(expm1) AT_ANY_WIDTH(erfc)
+
+IMPORT(UNARY, erf)
+template <class V, class... Rest> INLINE V polynomial(V x, double first, Rest... rest) {
+  if constexpr (sizeof...(rest) == 0) return constant<V>(first);
+  else return multiply_add(polynomial(x, rest...), x, constant<V>(first));
+}
+// With AVX2 the library looks each lane up in a table. These are minimax fits of erf(x) / x - 1 up to 1, and of
+// log2(erfc(x)) from there to 4, where erf rounds to 1.
+template <class V> INLINE V whole_erf(V x) {
+  if constexpr (!kIsFloat<V> || kVectorBytes != 32) return library_erf(x);
+  else {
+    const V size = op_abs(x), four = constant<V>(4), rounder = constant<V>(Format<V>::kRounder);
+    const V near = polynomial(x * x, 0.128379166, -0.37612626, 0.112835854, -0.026853811, 0.00518832402, -0.000801015762, 7.85372467e-05);
+    const V power = polynomial((four < size ? four : size) - 1, -2.66841674, -3.80722427, -1.2163626, -0.0598728806, 0.0142696006, -0.0026346352, 0.000267735828);
+    const V rounded = power + rounder, fraction = series_from<0, 6>((power - (rounded - rounder)) * constant<V>(kLn2));
+    const V far = 1 - (V)((BitsOf<V>)fraction + ((BitsOf<V>)rounded << Format<V>::kFractionBits));
+    return op_copysign(size >= 1 ? far : multiply_add(near, size, size), x);
+  }
+}
+AT_ANY_WIDTH(erf)
+
+// Hyperbolic functions, which overflow a little later than e^x
+
+template <class V> __attribute__((noinline, const)) static V half_exp(V x) {
+  const V root = whole_exp(x * constant<V>(0.5));
+  return root * constant<V>(0.5) * root;
+}
+#define HYPERBOLIC(name, sign) \
+  IMPORT(UNARY, name) \
+  template <class V> INLINE V whole_##name(V x) { \
+    const auto is_large = op_abs(x) > constant<V>(kLargeExponent); \
+    const V value = library_##name(is_large ? V{} : x); \
+    return any_lane(is_large) ? is_large ? op_copysign(half_exp(op_abs(x)), sign) : value : value; \
+  } \
+  AT_ANY_WIDTH(name)
+HYPERBOLIC(sinh, x) HYPERBOLIC(cosh, V{})
+
+// Trigonometry
+
+// The library hands floats above 10,000 to libm. These are first brought within a quarter turn of a zero, in double,
+// where two parts of pi leave bits to spare up to the largest.
+constexpr double kLargeAngle = 8192, kLargestReducedAngle = 0x1p36;
+template <class Half> INLINE Half angle_from_zero(Half x, double phase) {
+  typedef Register<double> Wide;
+  constexpr double kPi = 3.141592653589793, kRestOfPi = 1.2246467991473532e-16;
+  const Wide angle = convert<Wide>(x), rounder = constant<Wide>(Format<Wide>::kRounder);
+  const Wide rounded = angle * (1 / kPi) + phase + rounder, half_turns = rounded - rounder - phase;
+  const Wide rest = op_fma(half_turns, constant<Wide>(-kRestOfPi), op_fma(half_turns, constant<Wide>(-kPi), angle));
+  return convert<Half>((Wide)((BitsOf<Wide>)rest ^ (BitsOf<Wide>)rounded << 63));
+}
+IMPORT(UNARY, sin) IMPORT(UNARY, cos)
+// sin(x + phase * pi) in the lanes that are large, and `others` in the rest.
+template <class V> __attribute__((noinline, const)) static V with_large_sines(V x, MaskOf<V> is_large, double phase, V others) {
+  return is_large ? library_sin(is_large ? joined(angle_from_zero(half_of<0>(x), phase), angle_from_zero(half_of<1>(x), phase)) : V{}) : others;
+}
+#define WAVE(name, phase) \
+  INLINE Register<double> whole_##name(Register<double> x) { return library_##name(x); } \
+  INLINE Register<float> whole_##name(Register<float> x) { \
+    const auto is_large = (op_abs(x) > (float)kLargeAngle) & (op_abs(x) < (float)kLargestReducedAngle); \
+    return any_lane(is_large) ? with_large_sines(x, is_large, phase, library_##name(is_large ? decltype(x){} : x)) : library_##name(x); \
+  } \
+  AT_ANY_WIDTH(name)
+WAVE(sin, 0) WAVE(cos, 0.5)
+
+// These are NaN outside [-1, 1].
+#define ARC(name) \
+  IMPORT(UNARY, name) \
+  template <class V> INLINE V whole_##name(V x) { \
+    const auto is_inside = op_abs(x) <= 1; \
+    const V value = library_##name(is_inside ? x : V{}); \
+    return is_inside ? value : constant<V>(kNan); \
+  } \
+  AT_ANY_WIDTH(name)
+ARC(asin) ARC(acos)
 
 // Logarithms, which are -inf at their pole and NaN below it
 
@@ -201,3 +273,22 @@ template <class V> __attribute__((noinline, const)) static V whole_pow(V base, V
   return any_lane(~is_plain) ? any_power(base, exponent) : positive_power(base, exponent);
 }
 AT_ANY_WIDTH(pow)
+
+// Remainders
+
+// What a rounded quotient leaves is itself a float, so each round is exact, and takes off as many bits as a float has.
+// Where the quotient would overflow, a multiple of the divisor goes first.
+template <class V> INLINE V op_fmod(V a, V b) {
+  if constexpr (!kIsFloating<V>) return a % (b == -1 ? -b : b);
+  else {
+    const V divisor = op_abs(b), infinity = constant<V>(kInfinity);
+    V rest = (divisor > 0) & (op_abs(a) < infinity) ? op_abs(a) : constant<V>(kNan);
+    do {
+      V multiple = divisor, quotient;
+      while (any_lane(op_abs(quotient = op_trunc(rest / multiple)) == infinity))
+        multiple = op_abs(quotient) == infinity ? multiple * constant<V>(0x1p64) : multiple;
+      rest = quotient == 0 ? rest : op_fma(-quotient, multiple, rest);
+    } while (any_lane(op_abs(rest) >= divisor));
+    return op_copysign(rest < 0 ? rest + divisor : rest, a);
+  }
+}

@@ -1,5 +1,5 @@
 // The start of every generated CPU source file. It includes no C++ header, because parsing one would take longer
-// than compiling the kernels. A Bool is a mask of unsigned lanes, all ones or all zeros.
+// than compiling the kernels. A Bool is a mask of unsigned or plain char lanes, all ones or all zeros.
 #include <features.h>
 #define INLINE static inline __attribute__((always_inline))
 #define METHOD inline __attribute__((always_inline))
@@ -32,32 +32,48 @@ template <class V> constexpr int kLanesOf = sizeof(V) / sizeof(Lane<V>);
 template <class V, class T> using Like = Vec<T, kLanesOf<V>>;
 template <class V> using MaskOf = decltype(V{} < V{});
 template <class V> constexpr bool kIsFloat = kSame<Lane<V>, float>;
+template <class V> constexpr bool kIsBytes = sizeof(Lane<V>) == 1;
 template <class V> constexpr bool kIsFloating = kIsFloat<V> || kSame<Lane<V>, double>;
-template <class V> constexpr bool kIsBool = kSame<Lane<V>, unsigned>;
+template <class V> constexpr bool kIsBool = kSame<Lane<V>, unsigned> || kSame<Lane<V>, char>;
 #if defined(__AVX2__)
 template <class V> constexpr bool kIsRegister = sizeof(V) >= 16 && sizeof(V) <= kVectorBytes;
 #else
 template <class V> constexpr bool kIsRegister = false;
 #endif
 
+// Where a register cannot hold N values of 64 bits, the schedule has seen to it that each is the same in all lanes. The
+// shortest vector then stands for it.
 #define VECTOR_TYPES(N) \
   constexpr int kLanes = N; \
-  typedef Vec<unsigned, N> Bool; typedef Vec<int, N> Int; typedef Vec<i64, N> Long; \
-  typedef Vec<float, N> Float; typedef Vec<double, N> Double
+  typedef Vec<unsigned, N> Bool; typedef Vec<int, N> Int; typedef Vec<float, N> Float; \
+  typedef Vec<i64, 8 * kLanes <= kVectorBytes ? kLanes : 1> Long; typedef Vec<double, 8 * kLanes <= kVectorBytes ? kLanes : 2> Double
+
+// For a kernel in which only the lowest byte of an Int counts.
+#define BYTE_VECTOR_TYPES \
+  constexpr int kLanes = kVectorBytes; \
+  typedef Vec<char, kLanes> Bool; typedef Vec<unsigned char, kLanes> Int; typedef Vec<i64, 1> Long
+
+// The numbers of a vector's lanes, as a pack.
+template <int... l> struct LaneList {};
+template <int N, int... l> struct LanesUpTo : LanesUpTo<N - 1, N - 1, l...> {};
+template <int... l> struct LanesUpTo<0, l...> { typedef LaneList<l...> type; };
+template <int N> constexpr typename LanesUpTo<N>::type kFirst{};
+// Lanes kStart, kStart + kStep and so on.
+template <int kStart, int kStep, class V, int... l> INLINE auto spaced(V x, LaneList<l...>) {
+  return __builtin_shufflevector(x, x, (kStart + l * kStep)...);
+}
 
 template <class To, class From> INLINE To bit_cast(From from) { return __builtin_bit_cast(To, from); }
+// Most rows have one tile, and a division takes longer than a short row does.
+INLINE Index over(Index a, Index b) { return __builtin_expect(b == 1, 1) ? a : a / b; }
 INLINE Index least(Index a, Index b) { return a < b ? a : b; }
 
 template <class V, class T> INLINE V splat(T x) {
-  if constexpr (kIsBool<V>) return V{} - (unsigned)(x != 0);
+  if constexpr (kIsBool<V>) return V{} - (Lane<V>)(x != 0);
   else return (Lane<V>)x - V{};  // x - 0 keeps the sign of a zero
 }
-template <class V> INLINE V iota() {
-  constexpr Lane<V> numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-  V result;
-  __builtin_memcpy(&result, numbers, sizeof(V));
-  return result;
-}
+template <class V, int... l> INLINE V numbered(LaneList<l...>) { return V{l...}; }
+template <class V> INLINE V iota() { return numbered<V>(kFirst<kLanesOf<V>>); }
 template <class V> INLINE V ramp(i64 start, i64 step) { return iota<V>() * (Lane<V>)step + (Lane<V>)start; }
 template <class M> INLINE bool any_lane(M mask) {
 #if defined(__AVX2__)
@@ -72,24 +88,36 @@ template <class M> INLINE bool any_lane(M mask) {
   return any;
 }
 template <class To, class V> __attribute__((noinline, cold)) static To convert_by_lane(V x) { return __builtin_convertvector(x, To); }
+// Between a register and one of half or twice its size, compilers convert in two halves or lane by lane.
+template <class To, class V> INLINE To convert_lanes(V x) {
+  To result;
+  if constexpr (!kIsRegister<V> || !kIsRegister<To> || sizeof(V) == sizeof(To)) result = __builtin_convertvector(x, To);
+  else if constexpr (!kIsFloating<V> && !kIsFloating<To> && sizeof(To) < sizeof(V)) result = spaced<0, 2>((Vec<Lane<To>, 2 * kLanesOf<V>>)x, kFirst<kLanesOf<V>>);
+  else if constexpr (kSame<Lane<V>, int> && !kIsFloating<To>) asm("vpmovsxdq %1, %0" : "=x"(result) : "x"(x));
+  else if constexpr (kSame<Lane<V>, int>) asm("vcvtdq2pd %1, %0" : "=x"(result) : "x"(x));
+  else if constexpr (kIsFloat<V> && kIsFloating<To>) asm("vcvtps2pd %1, %0" : "=x"(result) : "x"(x));
+  else result = __builtin_convertvector(x, To);
+  return result;
+}
 template <class To, class V> INLINE To convert(V x) {
   // AVX2 converts between floats and 32-bit integers only, which most 64-bit ones fit.
   constexpr bool kLacksLong = kVectorBytes == 32 && kLanesOf<V> == 4;
-  if constexpr (kLacksLong && kIsFloating<V> && kSame<Lane<To>, i64>) {
+  if constexpr (kSame<To, V>) return x;
+  else if constexpr (kLanesOf<To> != kLanesOf<V>) return splat<To>(kIsBool<V> ? x[0] != 0 : x[0]);
+  else if constexpr (kIsBytes<V>) return (To)(x & 1);
+  else if constexpr (kIsBool<V>) return convert_lanes<To>((Like<V, int>)(x & 1));
+  else if constexpr (kLacksLong && kIsFloating<V> && kSame<Lane<To>, i64>) {
     if (any_lane(~((x < (Lane<V>)2e9) & (x > (Lane<V>)-2e9)))) return convert_by_lane<To>(x);
-    return __builtin_convertvector(__builtin_convertvector(x, Like<V, int>), To);
+    return convert_lanes<To>(convert_lanes<Like<V, int>>(x));
   } else if constexpr (kLacksLong && kIsFloating<To> && kSame<Lane<V>, i64>) {
     if (any_lane((x + 0x80000000ll & ~0xffffffffll) != 0)) return convert_by_lane<To>(x);
-    return __builtin_convertvector(__builtin_convertvector(x, Like<V, int>), To);
-  }
-  if constexpr (kIsBool<V>) return __builtin_convertvector((Like<V, int>)(x & 1), To);
-  else if constexpr (kIsFloat<V> && kSame<Lane<To>, double> && kIsRegister<V> && kIsRegister<To>) {
-    To wide;  // compilers do this in two halves
-    asm("vcvtps2pd %1, %0" : "=x"(wide) : "x"(x));
-    return wide;
-  } else return __builtin_convertvector(x, To);
+    return convert_lanes<To>(convert_lanes<Like<V, int>>(x));
+  } else return convert_lanes<To>(x);
 }
-template <class M> INLINE Like<M, unsigned> to_bool(M mask) { return (Like<M, unsigned>)__builtin_convertvector(mask, Like<M, int>); }
+template <class M> INLINE auto to_bool(M mask) {
+  if constexpr (kIsBytes<M>) return (Like<M, char>)mask;
+  else return (Like<M, unsigned>)convert_lanes<Like<M, int>>(mask);
+}
 
 // Narrow floats
 
@@ -100,13 +128,13 @@ template <class V> INLINE Like<V, unsigned> round_to_bfloat16(V x) {
 }
 template <class V> INLINE Like<V, unsigned short> to_half(V x) {
   Like<V, unsigned short> result;
-  if constexpr (kIsRegister<V> && sizeof(V) >= 32) asm("vcvtps2ph $0, %1, %0" : "=x"(result) : "x"(x));
+  if constexpr (kIsRegister<V>) asm("vcvtps2ph $0, %1, %0" : "=x"(result) : "x"(x));
   else FOR_LANES(V) result[l] = bit_cast<unsigned short>((_Float16)x[l]);
   return result;
 }
 template <class V> INLINE V from_half(Like<V, unsigned short> bits) {
   V result;
-  if constexpr (kIsRegister<V> && sizeof(V) >= 32) asm("vcvtph2ps %1, %0" : "=x"(result) : "x"(bits));
+  if constexpr (kIsRegister<V>) asm("vcvtph2ps %1, %0" : "=x"(result) : "x"(bits));
   else FOR_LANES(V) result[l] = bit_cast<_Float16>((unsigned short)bits[l]);
   return result;
 }
@@ -115,137 +143,6 @@ template <class T, class V> INLINE V narrow(V x) {
   else if constexpr (kSame<T, half16>) return from_half<V>(to_half(x));
   else if constexpr (kSame<T, unsigned char>) return x & 255;
   else return x << (32 - 8 * (int)sizeof(T)) >> (32 - 8 * (int)sizeof(T));
-}
-
-// Memory. Only the first `lanes` lanes touch it.
-
-template <class T> struct RawOf { typedef T type; };
-template <> struct RawOf<bool8> { typedef unsigned char type; };
-template <> struct RawOf<half16> { typedef unsigned short type; };
-template <> struct RawOf<bfloat16> { typedef unsigned short type; };
-template <class T> using Raw = typename RawOf<T>::type;
-
-template <class R> INLINE Like<R, int> widen(R raw) {
-  typedef Like<R, int> Wide;
-  if constexpr (kIsRegister<Wide> && sizeof(R) >= 8) {  // compilers do this in several steps
-    Wide wide;
-    constexpr bool kIsSigned = Lane<R>(-1) < 0;
-    if constexpr (sizeof(Lane<R>) == 1 && kIsSigned) asm("vpmovsxbd %1, %0" : "=x"(wide) : "x"(raw));
-    else if constexpr (sizeof(Lane<R>) == 1) asm("vpmovzxbd %1, %0" : "=x"(wide) : "x"(raw));
-    else if constexpr (kIsSigned) asm("vpmovsxwd %1, %0" : "=x"(wide) : "x"(raw));
-    else asm("vpmovzxwd %1, %0" : "=x"(wide) : "x"(raw));
-    return wide;
-  } else if constexpr (sizeof(Lane<R>) == 1) return __builtin_convertvector(__builtin_convertvector(raw, Like<R, short>), Wide);
-  else return __builtin_convertvector(raw, Wide);
-}
-template <class V, class T> INLINE V decode(Like<V, Raw<T>> raw) {
-  if constexpr (kSame<T, bool8>) return to_bool(widen(raw) != 0);
-  else if constexpr (kSame<T, half16>) return from_half<V>(raw);
-  else if constexpr (kSame<T, bfloat16>) return (V)(widen(raw) << 16);
-  else if constexpr (sizeof(T) < 4) return widen(raw);
-  else return raw;
-}
-template <class R, class V> INLINE R shorten(V x) {
-#if defined(__AVX2__)
-  if constexpr (sizeof(Lane<R>) == 1 && sizeof(V) == 32) {  // compilers do this lane by lane
-    const Vec<int, 8> bytes = (Vec<int, 8>)x & 255;
-    const auto words = __builtin_ia32_packusdw128(__builtin_shufflevector(bytes, bytes, 0, 1, 2, 3), __builtin_shufflevector(bytes, bytes, 4, 5, 6, 7));
-    return bit_cast<R>(((Vec<i64, 2>)__builtin_ia32_packuswb128(words, words))[0]);
-  }
-#endif
-  return __builtin_convertvector(x, R);
-}
-template <class T, class V> INLINE Like<V, Raw<T>> encode(V x) {
-  typedef Like<V, Raw<T>> R;
-  if constexpr (kSame<T, half16>) return to_half(x);
-  else if constexpr (kSame<T, bfloat16>) return shorten<R>(round_to_bfloat16(x) >> 16);
-  else if constexpr (kSame<T, bool8>) return shorten<R>(x & 1);
-  else return shorten<R>(x);
-}
-template <class T, class V> INLINE Like<V, int> bits(V x) { return widen(encode<T>(x)); }
-template <class R, class T> __attribute__((noinline, cold)) static R gather_some(const T* p, Index lanes, Index stride) {
-  R raw{};
-  for (Index l = 0; l < lanes; ++l) raw[l] = bit_cast<Lane<R>>(p[l * stride]);
-  return raw;
-}
-template <class R, class T> __attribute__((noinline, cold)) static void scatter_some(T* p, R raw, Index lanes, Index stride) {
-  for (Index l = 0; l < lanes; ++l) p[l * stride] = bit_cast<T>((Lane<R>)raw[l]);
-}
-// A whole register of 4-byte lanes has masked loads and stores.
-template <class R> constexpr bool kHasMasks = kIsRegister<R> && sizeof(R) == kVectorBytes && sizeof(Lane<R>) == 4;
-template <class R, class T> INLINE R load_some(const T* p, Index lanes) {
-#if defined(__AVX512F__)
-  if constexpr (kHasMasks<R>) return (R)__builtin_ia32_loadups512_mask((const float*)p, Vec<float, 16>{}, (1u << lanes) - 1);
-#elif defined(__AVX2__)
-  if constexpr (kHasMasks<R>) return (R)__builtin_ia32_maskloadps256((const Vec<float, 8>*)p, iota<Vec<int, 8>>() < (int)lanes);
-#endif
-  return gather_some<R>(p, lanes, 1);
-}
-template <class R, class T> INLINE void store_some(T* p, R raw, Index lanes) {
-#if defined(__AVX512F__)
-  if constexpr (kHasMasks<R>) return __builtin_ia32_storeups512_mask((float*)p, (Vec<float, 16>)raw, (1u << lanes) - 1);
-#elif defined(__AVX2__)
-  if constexpr (kHasMasks<R>) return __builtin_ia32_maskstoreps256((Vec<float, 8>*)p, iota<Vec<int, 8>>() < (int)lanes, (Vec<float, 8>)raw);
-#endif
-  scatter_some(p, raw, lanes, 1);
-}
-template <class R, class T> INLINE R gather(const T* p, Index stride) {
-#define AT(l) bit_cast<Lane<R>>(p[(l) * stride])
-  if constexpr (kLanesOf<R> == 2) return R{AT(0), AT(1)};
-  else if constexpr (kLanesOf<R> == 4) return R{AT(0), AT(1), AT(2), AT(3)};
-  else if constexpr (kLanesOf<R> == 8) return R{AT(0), AT(1), AT(2), AT(3), AT(4), AT(5), AT(6), AT(7)};
-  else return R{AT(0), AT(1), AT(2), AT(3), AT(4), AT(5), AT(6), AT(7), AT(8), AT(9), AT(10), AT(11), AT(12), AT(13), AT(14), AT(15)};
-#undef AT
-}
-template <class V, class T> INLINE V load_one(const T* p) {
-  typedef Like<V, Raw<T>> R;
-  return decode<V, T>(bit_cast<Raw<T>>(*p) - R{});
-}
-template <class V, class T> INLINE V load_adjacent(const T* p, Index lanes) {
-  typedef Like<V, Raw<T>> R;
-  R raw;
-  if (__builtin_expect(lanes == kLanesOf<V>, 1)) __builtin_memcpy(&raw, p, sizeof(R));
-  else raw = load_some<R>(p, lanes);
-  return decode<V, T>(raw);
-}
-template <class V, class T> INLINE V load_strided(const T* p, Index lanes, Index stride) {
-  typedef Like<V, Raw<T>> R;
-  return decode<V, T>(__builtin_expect(lanes == kLanesOf<V>, 1) ? gather<R>(p, stride) : gather_some<R>(p, lanes, stride));
-}
-template <class L> INLINE i64 first_lane(L x) { return x[0]; }
-template <class V, class T, class L> INLINE V load_gathered(const T* p, Index lanes, Index stride, L shifts) {
-  typedef Like<V, Raw<T>> R;
-  R raw{};
-#pragma GCC unroll 16
-  FOR_LANES(V) if (l < lanes) raw[l] = bit_cast<Lane<R>>(p[shifts[l] + l * stride]);
-  return decode<V, T>(raw);
-}
-constexpr bool active = true;
-template <class L> __attribute__((noinline, cold)) static L report_bad_index(L index, i64 low, i64 high, Index lanes, const i64* report) {
-  FOR_LANES(L) {
-    if (index[l] >= low && index[l] < high) continue;
-    if (l < lanes) __atomic_store_n((i64*)report, index[l], __ATOMIC_RELAXED);
-    index[l] = 0;
-  }
-  return index;
-}
-template <class L> INLINE L bound(L index, L low, L high, Index lanes, const i64* report) {
-  if constexpr (sizeof(L) > kVectorBytes) {  // then its lanes are all equal
-    return index[0] < low[0] || index[0] >= high[0] ? report_bad_index(index, low[0], high[0], lanes, report) : index;
-  }
-  return any_lane((index < low) | (index >= high)) ? report_bad_index(index, low[0], high[0], lanes, report) : index;
-}
-template <class V, class T> INLINE void store_one(T* p, V x) { *p = bit_cast<T>((Raw<T>)encode<T>(x)[0]); }
-template <class V, class T> INLINE void store_adjacent(T* p, V x, Index lanes) {
-  const auto raw = encode<T>(x);
-  if (__builtin_expect(lanes == kLanesOf<V>, 1)) __builtin_memcpy(p, &raw, sizeof(raw));
-  else store_some(p, raw, lanes);
-}
-template <class V, class T> INLINE void store_strided(T* p, V x, Index lanes, Index stride) {
-  const auto raw = encode<T>(x);
-  if (__builtin_expect(lanes != kLanesOf<V>, 0)) return scatter_some(p, raw, lanes, stride);
-#pragma GCC unroll 16
-  FOR_LANES(V) p[l * stride] = bit_cast<T>((Raw<T>)raw[l]);
 }
 
 // Operators
@@ -264,8 +161,10 @@ INFIX(eq, to_bool(a == b)) INFIX(ne, to_bool(a != b)) INFIX(lt, to_bool(a < b)) 
 EXTREME(min, <) EXTREME(max, >)
 template <class V> INLINE V op_neg(V x) { return -x; }
 template <class V> INLINE V op_not(V x) { return ~x; }
-template <class V> INLINE V op_select(Like<V, unsigned> condition, V a, V b) {
-  return __builtin_convertvector((Like<V, int>)condition, MaskOf<V>) < 0 ? a : b;
+template <class B, class V> INLINE V op_select(B condition, V a, V b) {
+  if constexpr (kLanesOf<B> != kLanesOf<V>) return condition[0] ? a : b;
+  else if constexpr (kIsBytes<V>) return condition < 0 ? a : b;
+  else return convert_lanes<MaskOf<V>>((Like<V, int>)condition) < 0 ? a : b;
 }
 template <class V> INLINE V op_copysign(V a, V b) {
   const auto sign = (MaskOf<V>)(-V{});
@@ -279,11 +178,6 @@ template <class V> INLINE V op_abs(V x) {
 template <class V> INLINE V op_div(V a, V b) {
   if constexpr (kIsFloating<V>) return a / b;
   else return b == -1 ? -a : a / (b == -1 ? -b : b);
-}
-template <class V> INLINE V op_fmod(V a, V b) {
-  if constexpr (kIsFloating<V>) FOR_LANES(V) a[l] = kIsFloat<V> ? __builtin_fmodf(a[l], b[l]) : __builtin_fmod(a[l], b[l]);
-  else a %= b == -1 ? -b : b;
-  return a;
 }
 template <class V> INLINE V op_fma(V a, V b, V c) {
   if constexpr (!kIsRegister<V>) FOR_LANES(V) c[l] = kIsFloat<V> ? __builtin_fmaf(a[l], b[l], c[l]) : __builtin_fma(a[l], b[l], c[l]);
@@ -312,11 +206,12 @@ INSTRUCTION(ceil, ROUND, "$10, ") INSTRUCTION(trunc, ROUND, "$11, ")
 FOLD(add) FOLD(mul) FOLD(min) FOLD(max)
 
 template <int kWhich, class V> INLINE Vec<Lane<V>, kLanesOf<V> / 2> half_of(V x) {
-  constexpr int k = kWhich * kLanesOf<V> / 2;
-  if constexpr (kLanesOf<V> == 2) return Vec<Lane<V>, 1>{x[k]};
-  else if constexpr (kLanesOf<V> == 4) return __builtin_shufflevector(x, x, k, k + 1);
-  else if constexpr (kLanesOf<V> == 8) return __builtin_shufflevector(x, x, k, k + 1, k + 2, k + 3);
-  else return __builtin_shufflevector(x, x, k, k + 1, k + 2, k + 3, k + 4, k + 5, k + 6, k + 7);
+  if constexpr (kLanesOf<V> == 2) return Vec<Lane<V>, 1>{x[kWhich]};
+  else return spaced<kWhich * kLanesOf<V> / 2, 1>(x, kFirst<kLanesOf<V> / 2>);
+}
+template <class Fold, int N, class V> INLINE V fold_bundle(const V* values) {
+  if constexpr (N == 1) return *values;
+  else return Fold::apply(fold_bundle<Fold, N / 2>(values), fold_bundle<Fold, N - N / 2>(values + N / 2));
 }
 template <class Fold, class V> INLINE Lane<V> fold_lanes(V x) {
   if constexpr (kLanesOf<V> == 1) return x[0];

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <ostream>
+#include <set>
 
+#include "lowering/codegen/cpu/byte_lanes.h"
 #include "lowering/tensorexpr/schedule.h"
 
 namespace braid {
@@ -12,13 +14,30 @@ namespace {
 bool is_known_at_least(Sym size, int64_t bound) { return size.is_constant() && size.hint() >= bound; }
 bool is_known_at_most(Sym size, int64_t bound) { return size.is_constant() && size.hint() <= bound; }
 
-/// Vectors wider than a register are slow, so 64-bit values that differ between lanes halve the lanes.
+/// Vectors wider than a register are slow, so 64-bit values that take up the lanes halve them.
 int lane_bytes(const te::Kernel& kernel, int lane_axis) {
-  const std::vector<bool> differs = te::changes_along(kernel, lane_axis);
-  for (size_t id = 0; id < differs.size(); ++id) {
-    if (differs[id] && c10::elementSize(kernel.exprs[id].type) == sizeof(double)) return sizeof(double);
+  std::vector<bool> fills_lanes = te::changes_along(kernel, lane_axis);
+  for (const te::Store& store : kernel.stores) {
+    if (lane_axis >= 0 && kernel.accesses[store.access].moves_along(lane_axis)) fills_lanes[store.value] = true;
+  }
+  for (size_t id = 0; id < kernel.exprs.size(); ++id) {
+    const te::Expr& expr = kernel.exprs[id];
+    if ((fills_lanes[id] || te::is_reduction(expr.op)) && c10::elementSize(expr.type) == sizeof(double))
+      return sizeof(double);
   }
   return sizeof(float);
+}
+
+/// What it takes to compute each marked value from those that are not marked.
+std::vector<int> compute_behind(const te::Kernel& kernel, const std::vector<bool>& is_marked, int most) {
+  std::vector<int> compute(kernel.exprs.size());
+  for (size_t id = 0; id < compute.size(); ++id) {
+    if (!is_marked[id]) continue;
+    compute[id] = te::traits(kernel.exprs[id].op).cost;
+    for (const int operand : kernel.exprs[id].operands()) compute[id] += compute[operand];
+    compute[id] = std::min(compute[id], most);
+  }
+  return compute;
 }
 
 class CpuScheduler {
@@ -33,16 +52,27 @@ class CpuScheduler {
   CpuSchedule choose() const {
     CpuSchedule schedule;
     schedule.lane_axis = lane_axis_;
-    schedule.lane_bytes = lane_bytes(kernel_, lane_axis_);
-    schedule.walks_down_tiles = transposes();
-    schedule.tile = tile();
+    const bool fills_byte_lanes = !is_known_at_most(axes_.length, register_bytes() - 1);
+    schedule.lane_bytes =
+        fills_byte_lanes && computes_in_bytes(kernel_, lane_axis_) ? 1 : lane_bytes(kernel_, lane_axis_);
+    schedule.patched = transposed_accesses();
+    schedule.patch_rows = costs_.cpu_loops.patch_rows;
+    schedule.tile = schedule.patched.empty() ? tile() : costs_.cpu_loops.patch_tile;
     schedule.takes_any_length = is_flat();
-    schedule.tail = tail();
-    schedule.unrolling = unrolling(schedule.tail);
+    schedule.tail = tail(schedule);
+    schedule.rows_prefetched = rows_prefetched(schedule);
     schedule.can_split = can_split(schedule.tile);
     schedule.has_long_sums = has_long_sums();
     schedule.additions_per_settling = costs_.sums.additions_per_settling;
-    schedule.kept = kept_values();
+    schedule.kept_length = kept_length();
+    schedule.kept.resize(passes_.count);
+    std::vector<bool> is_computed = passes_.varies;
+    if (reduces_columns()) schedule.hoisted = worth_hoisting();
+    for (int sweep = 0; sweep < passes_.count; ++sweep) {
+      schedule.bundles.push_back(bundle(sweep, is_computed, schedule.lanes()));
+      if (schedule.kept_length > 0) schedule.kept[sweep] = worth_keeping(sweep, is_computed);
+      for (const int id : schedule.kept[sweep]) is_computed[id] = false;
+    }
     return schedule;
   }
 
@@ -50,38 +80,50 @@ class CpuScheduler {
   bool is_flat() const { return kernel_.axes.size() == 1 && passes_.count <= 1; }
   bool reduces_columns() const { return kernel_.reduces() && !axes_.in_rows; }
 
-  /// Whether some access is far apart between lanes, and adjacent between rows.
-  bool transposes() const {
-    if (kernel_.reduces() || axes_.outer.empty()) return false;
-    return std::ranges::any_of(kernel_.accesses, [&](const te::Access& access) {
-      return access.strides[lane_axis_].hint() >= costs_.cpu_loops.transposing_stride &&
-             access.strides[axes_.outer.back()].is(1);
-    });
+  /// Those that are far apart between lanes, and adjacent between rows.
+  std::vector<int> transposed_accesses() const {
+    const CostModel::CpuLoops& loops = costs_.cpu_loops;
+    std::vector<int> found;
+    if (kernel_.reduces() || axes_.outer.empty() || kernel_.points() < loops.fewest_patched_points) return found;
+    const int down = axes_.outer.back();
+    if (std::min(kernel_.axes[down].size.hint(), axes_.length.hint()) < loops.shortest_patch_side) return found;
+    for (int index = 0; index < std::ssize(kernel_.accesses) && found.size() < loops.most_patches; ++index) {
+      const te::Access& access = kernel_.accesses[index];
+      const bool is_transposed = access.strides[down].is(1) && access.strides[lane_axis_].hint() > 1;
+      if (access.buffer >= 0 && !access.is_gathered() && is_transposed) found.push_back(index);
+    }
+    return found;
   }
 
   int64_t tile() const {
     const CostModel::CpuLoops& loops = costs_.cpu_loops;
-    if (transposes()) return loops.transposing_tile;
     if (!reduces_columns()) return loops.tile;
     const bool has_several_tiles = is_known_at_least(axes_.length, loops.column_tile + 1);
     if (has_several_tiles && is_known_at_least(kernel_.count(true), loops.many_rows)) return loops.page_tile;
     return loops.column_tile;
   }
 
-  CpuSchedule::Tail tail() const {
+  CpuSchedule::Tail tail(const CpuSchedule& schedule) const {
     using enum CpuSchedule::Tail;
-    const bool is_whole = axes_.length.is_constant() && axes_.length.hint() % kMostCpuLanes == 0;
+    const bool is_whole = axes_.length.is_constant() && axes_.length.hint() % schedule.lanes() == 0;
     const bool is_in_place =
         std::ranges::any_of(kernel_.stores, [&](const te::Store& store) { return kernel_.is_loaded(store.access); });
-    if (is_in_place) return is_whole ? None : Partial;
+    const bool can_step_back =
+        !is_in_place && schedule.patched.empty() && is_known_at_least(axes_.length, schedule.lanes());
     // A flat kernel steps back even if it need not, so that it shares its code with those of other lengths.
-    if (is_whole && !is_flat()) return None;
-    return is_known_at_least(axes_.length, kMostCpuLanes) ? StepsBack : Partial;
+    if (can_step_back && (is_flat() || !is_whole)) return StepsBack;
+    if (is_whole) return None;
+    const bool has_short_rows =
+        !axes_.outer.empty() && is_known_at_most(axes_.length, costs_.cpu_loops.longest_peeled_row);
+    return has_short_rows && !kernel_.reduces() ? Peeled : Partial;
   }
 
-  int unrolling(CpuSchedule::Tail tail) const {
-    const bool is_short = kernel_.exprs.size() <= costs_.cpu_loops.short_body && tail == CpuSchedule::Tail::None;
-    return reduces_columns() && is_short ? costs_.cpu_loops.short_body_unrolling : 1;
+  /// The processor's own prefetcher rests while a sweep computes in cache, and cannot follow a patch's rows.
+  int64_t rows_prefetched(const CpuSchedule& schedule) const {
+    const CostModel::CpuLoops& loops = costs_.cpu_loops;
+    if (kernel_.points() < loops.fewest_prefetched_points || axes_.outer.empty()) return 0;
+    if (!schedule.patched.empty()) return loops.patch_rows_prefetched;
+    return passes_.count > 1 && axes_.reduced.empty() && axes_.length.hint() <= loops.longest_kept_row ? 1 : 0;
   }
 
   bool can_split(int64_t tile) const {
@@ -98,21 +140,46 @@ class CpuScheduler {
     return !is_known_at_most(kernel_.count(true), is_one_row ? costs_.sums.short_row : costs_.sums.short_column);
   }
 
-  std::vector<std::vector<int>> kept_values() const {
-    std::vector<std::vector<int>> by_sweep(passes_.count);
-    if (!axes_.reduced.empty() || !is_known_at_most(axes_.length, costs_.cpu_loops.longest_kept_row)) return by_sweep;
-    std::vector<int> so_far;
-    for (int sweep = 0; sweep < passes_.count; ++sweep) {
-      by_sweep[sweep] = worth_keeping(sweep, so_far);
-      so_far.insert(so_far.end(), by_sweep[sweep].begin(), by_sweep[sweep].end());
+  /// The marked values that the roots need, where the others are at hand.
+  std::vector<bool> needed_for(const std::vector<int>& roots, const std::vector<bool>& is_computed) const {
+    std::vector<bool> needed(kernel_.exprs.size());
+    for (const int root : roots) needed[root] = is_computed[root];
+    for (size_t id = needed.size(); id-- > 0;) {
+      if (!needed[id]) continue;
+      for (const int operand : kernel_.exprs[id].operands()) needed[operand] = is_computed[operand];
     }
-    return by_sweep;
+    return needed;
   }
 
-  /// Costly values that this sweep is the first to compute and a later one needs again.
-  std::vector<int> worth_keeping(int sweep, const std::vector<int>& already_kept) const {
-    std::vector<bool> needed_now(kernel_.exprs.size());
-    for (const int root : passes_.roots(kernel_, sweep)) needed_now[root] = true;
+  /// A twin must sum in the same order whatever has been inlined into it.
+  int bundle(int sweep, const std::vector<bool>& is_computed, int64_t lanes) const {
+    const CostModel::CpuLoops& loops = costs_.cpu_loops;
+    const Sym vectors = axes_.in_rows ? axes_.length / lanes : kernel_.count(true);
+    if (kernel_.twin != 0 || passes_.reductions(kernel_, sweep).empty() ||
+        is_known_at_most(vectors, 2 * loops.bundle) || kernel_.points() < loops.fewest_bundled_points) {
+      return 1;
+    }
+    const std::vector<bool> needed = needed_for(passes_.roots(kernel_, sweep), is_computed);
+    int compute = 0;
+    for (size_t id = 0; id < needed.size(); ++id)
+      compute += needed[id] ? std::max(te::traits(kernel_.exprs[id].op).cost, 1) : 0;
+    return compute <= loops.most_bundled_compute ? loops.bundle : 1;
+  }
+
+  /// Merging has guarded a length that changes against the same bound, so this guard adds no compiles.
+  int64_t kept_length() const {
+    const int64_t longest = std::min(costs_.cpu_loops.longest_kept_row, costs_.merging.longest_swept_row);
+    if (passes_.count < 2 || !axes_.reduced.empty() || !at_most(axes_.length, longest)) return 0;
+    return axes_.length.is_constant() ? axes_.length.hint() : longest;
+  }
+
+  /// Costly values that this sweep computes and a later one needs again.
+  std::vector<int> worth_keeping(int sweep, const std::vector<bool>& is_computed) const {
+    const CostModel::CpuLoops& loops = costs_.cpu_loops;
+    const std::vector<bool> needed_now = needed_for(passes_.roots(kernel_, sweep), is_computed);
+    const std::vector<int> compute = compute_behind(kernel_, is_computed, loops.kept_compute);
+    const auto kept_before =
+        static_cast<size_t>(std::ranges::count(passes_.varies, true) - std::ranges::count(is_computed, true));
     std::vector<bool> needed_later(kernel_.exprs.size());
     for (int later = sweep + 1; later < passes_.count; ++later) {
       for (const int root : passes_.roots(kernel_, later)) needed_later[root] = true;
@@ -120,15 +187,29 @@ class CpuScheduler {
     // Users come first, since later sweeps have no need for the operands of a value that is kept.
     std::vector<int> chosen;
     for (int id = static_cast<int>(kernel_.exprs.size()); id-- > 0;) {
-      if (!passes_.varies[id] || std::ranges::count(already_kept, id) > 0) continue;
-      const bool is_costly = te::traits(kernel_.exprs[id].op).cost >= costs_.cpu_loops.kept_compute;
-      const bool has_room = already_kept.size() + chosen.size() < costs_.cpu_loops.most_kept;
-      const bool keeps = needed_now[id] && needed_later[id] && is_costly && has_room;
-      if (keeps) chosen.push_back(id);
-      for (const int operand : kernel_.exprs[id].operands()) {
-        if (needed_now[id]) needed_now[operand] = true;
-        if (needed_later[id] && !keeps) needed_later[operand] = true;
+      if (!needed_later[id] || !is_computed[id]) continue;
+      if (needed_now[id] && compute[id] >= loops.kept_compute && kept_before + chosen.size() < loops.most_kept) {
+        chosen.push_back(id);
+        continue;
       }
+      for (const int operand : kernel_.exprs[id].operands()) needed_later[operand] = true;
+    }
+    return chosen;
+  }
+
+  /// Costly values that differ between columns only, and that the sweep needs.
+  std::vector<int> worth_hoisting() const {
+    std::vector<bool> is_of_column = te::changes_along(kernel_, lane_axis_);
+    for (size_t id = 0; id < is_of_column.size(); ++id)
+      is_of_column[id] = is_of_column[id] && !passes_.varies[id] && passes_.ready[id] == 0;
+    const std::vector<int> compute = compute_behind(kernel_, is_of_column, costs_.cpu_loops.kept_compute);
+    std::vector<int> used = passes_.roots(kernel_, 0);
+    for (size_t id = 0; id < kernel_.exprs.size(); ++id) {
+      if (passes_.varies[id]) std::ranges::copy(kernel_.exprs[id].operands(), std::back_inserter(used));
+    }
+    std::vector<int> chosen;
+    for (const int id : std::set(used.begin(), used.end())) {
+      if (compute[id] >= costs_.cpu_loops.kept_compute) chosen.push_back(id);
     }
     return chosen;
   }
@@ -160,12 +241,15 @@ std::ostream& operator<<(std::ostream& out, const CpuSchedule& schedule) {
   constexpr std::array kTails{"no tail", "tail steps back", "partial tail", "peeled tail"};
   out << "lanes of " << schedule.lane_bytes << " bytes along axis " << schedule.lane_axis << ", tile " << schedule.tile
       << ", " << kTails[static_cast<size_t>(schedule.tail)];
-  if (schedule.walks_down_tiles) out << ", walks down tiles";
+  if (!schedule.patched.empty())
+    out << ", patches of " << schedule.patch_rows << " rows for " << c10::ArrayRef(schedule.patched);
   if (schedule.takes_any_length) out << ", any length";
-  if (schedule.unrolling > 1) out << ", unrolled by " << schedule.unrolling;
+  if (schedule.rows_prefetched > 0) out << ", prefetches " << schedule.rows_prefetched << " rows ahead";
+  for (const int id : schedule.hoisted) out << ", hoists v" << id;
   if (schedule.can_split) out << ", can split";
   if (schedule.has_long_sums) out << ", long sums";
   for (size_t sweep = 0; sweep < schedule.kept.size(); ++sweep) {
+    if (schedule.bundles[sweep] > 1) out << ", sweep " << sweep << " bundles " << schedule.bundles[sweep];
     for (const int id : schedule.kept[sweep]) out << ", sweep " << sweep << " keeps v" << id;
   }
   return out;

@@ -3,12 +3,13 @@
 #include <iosfwd>
 #include <vector>
 
+#include "lowering/codegen/cpu/instruction_set.h"
 #include "lowering/cost_model.h"
 #include "lowering/tensorexpr/ir.h"
 
 namespace braid {
 
-/// No instruction set has more lanes, and every lane count divides it.
+/// No instruction set has more lanes of four bytes or more, and every count of those divides it.
 constexpr int64_t kMostCpuLanes = 16;
 
 /// Every choice about the loops of one CPU kernel. Each valid schedule computes the same, up to the order of its sums.
@@ -19,10 +20,10 @@ constexpr int64_t kMostCpuLanes = 16;
 struct CpuSchedule {
   /// What a row's last vector does when the row is no multiple of the lanes.
   enum class Tail : uint8_t {
-    /// Valid if the length is a multiple of kMostCpuLanes.
+    /// Valid if the length is a multiple of the lanes.
     None,
-    /// It ends with the row and repeats a few points, which is far cheaper than partial accesses. Valid if the length
-    /// is at least kMostCpuLanes, and nothing is updated in place.
+    /// It ends with the row and repeats a few points, which is far cheaper than partial accesses. Valid if the row
+    /// fills a vector, and nothing is updated in place.
     StepsBack,
     /// Every vector asks how many of its lanes are in the row.
     Partial,
@@ -32,28 +33,38 @@ struct CpuSchedule {
 
   /// -1 if the kernel has no axes. With several sweeps it must be a reduced one.
   int lane_axis = -1;
-  /// A vector has one lane for each this many bytes of a register: 4 or 8.
+  /// A vector has one lane for each this many bytes of a register: 1, 4 or 8. With less than 8, every value of 64 bits
+  /// must be the same in all lanes, and none is stored or reduced along them. For 1, see `computes_in_bytes`.
   int lane_bytes = 4;
-  /// A multiple of kMostCpuLanes.
+  /// A multiple of the lanes.
   int64_t tile = kMostCpuLanes;
-  /// Work items take one tile down the innermost outer axis before the next tile, so that neighbouring rows share the
-  /// cache lines that strided loads bring in. Needs such an axis, and no reduction.
-  bool walks_down_tiles = false;
+  /// Accesses that are adjacent along the innermost outer axis, and go through a transposed patch on the stack. A work
+  /// item is then one tile of `patch_rows` rows. Valid if nothing is reduced, and the tail does not step back.
+  std::vector<int> patched;
+  int64_t patch_rows = 1;
   /// The lane axis's length is a parameter even if it is constant, so that one kernel serves tensors of every size.
   bool takes_any_length = false;
   /// Whoever runs it passes no length above a tile's.
   bool has_one_tile = false;
   Tail tail = Tail::Partial;
-  /// Of the loop over a tile's vectors.
-  int unrolling = 1;
+  /// Adjacent accesses are prefetched this many rows ahead, in the sweep that waits least for memory.
+  int64_t rows_prefetched = 0;
 
   /// Threads may each sweep a part of the reduced axes. Valid if the kernel has one sweep, and it reduces.
   bool can_split = false;
   /// Floats are summed in double. Doubles have no wider type to go to, and settle every `additions_per_settling`.
   bool has_long_sums = false;
   int64_t additions_per_settling = 1;
-  /// For each sweep, the values that it leaves on the stack for later ones. Needs one reduced axis, of constant size.
+  /// For each sweep, how many vectors it folds among themselves before it adds them to an accumulator.
+  std::vector<int> bundles;
+  /// For each sweep, the values that it leaves on the stack for later ones. Needs one reduced axis, and at most
+  /// `kept_length` elements in it.
   std::vector<std::vector<int>> kept;
+  int64_t kept_length = 0;
+  /// In a reduction of columns, values that are the same in every row, and are computed once for each tile.
+  std::vector<int> hoisted;
+
+  int64_t lanes() const { return register_bytes() / lane_bytes; }
 };
 
 /// Assumes: the kernel went through te::order_loops.

@@ -1,5 +1,7 @@
 #include "lowering/codegen/cpu/cpu_source.h"
 
+#include <c10/util/FunctionRef.h>
+
 #include <algorithm>
 
 #include "lowering/codegen/printer.h"
@@ -21,7 +23,8 @@ class CpuWriter {
   CpuSource write() {
     CpuSource source;
     const Sym tiles = (axes_.length + (schedule_.tile - 1)) / schedule_.tile;
-    source.items = count(axes_.outer) * (axes_.in_rows ? 1 : tiles);
+    source.items = has_patches() ? count(axes_around_patches()) * bands() * tiles
+                                 : count(axes_.outer) * (axes_.in_rows ? 1 : tiles);
     source.points = kernel_.count(false) * kernel_.count(true);
     if (schedule_.can_split) {
       source.max_splits = count(axes_.reduced) * (axes_.in_rows ? tiles : 1);
@@ -43,6 +46,10 @@ class CpuWriter {
     return result;
   }
 
+  bool has_patches() const { return !schedule_.patched.empty(); }
+  std::vector<int> axes_around_patches() const { return {axes_.outer.begin(), axes_.outer.end() - 1}; }
+  Sym bands() const { return (count({axes_.outer.back()}) + (schedule_.patch_rows - 1)) / schedule_.patch_rows; }
+
   /// Room for the accumulators of one reduction in one work item, even if they are widened to double.
   int64_t accumulator_bytes() const {
     if (axes_.in_rows) return 2 * kLargestVectorBytes;
@@ -54,7 +61,8 @@ class CpuWriter {
         "extern \"C\" void KERNEL(void* const* pointers, const i64* sizes, const i64* scalars, Index begin, Index "
         "end,\n"
         "                       Index split, Index splits, char* partials) {\n";
-    text += c10::str("  VECTOR_TYPES(kVectorBytes / ", schedule_.lane_bytes, ");\n");
+    text += schedule_.lane_bytes == 1 ? "  BYTE_VECTOR_TYPES;\n"
+                                      : c10::str("  VECTOR_TYPES(kVectorBytes / ", schedule_.lane_bytes, ");\n");
     const std::vector<std::string> types = out_.pointer_types();
     const std::vector<std::string> names = out_.pointer_names();
     for (size_t k = 0; k < types.size(); ++k) {
@@ -72,41 +80,91 @@ class CpuWriter {
               schedule_.has_one_tile ? "1" : c10::str("(length + ", schedule_.tile - 1, ") / ", schedule_.tile), ";");
     if (kernel_.reduces())
       out_.line("const Index chunks = ", out_.size(count(axes_.reduced)), axes_.in_rows ? " * tiles;" : ";");
-    if (schedule_.can_split)
-      out_.line("const Index first_chunk = chunks * split / splits, end_chunk = chunks * (split + 1) / splits;");
+    if (schedule_.can_split) {
+      out_.line(
+          "const Index first_chunk = chunks * split / splits, end_chunk = least(chunks * (split + 1) / splits, "
+          "chunks);");
+    } else if (kernel_.reduces()) {
+      out_.line("const Index first_chunk = 0, end_chunk = chunks;");
+    }
     std::vector<int> everything = te::stored_values(kernel_, /*inside_sweep=*/false);
     for (const int value : te::stored_values(kernel_, /*inside_sweep=*/true)) everything.push_back(value);
     out_.compute(everything);
     out_.open("for (Index item = begin; item < end; ++item)");
-    if (axes_.in_rows) {
-      out_.bind_axes(axes_.outer, "item");
-    } else if (schedule_.walks_down_tiles) {
-      const std::string rows = out_.size(kernel_.axes[axes_.outer.back()].size);
-      out_.line("const Index row = item / ", rows, " / tiles * ", rows, " + item % ", rows, ";");
-      out_.bind_axes(axes_.outer, "row");
-      declare_tile(c10::str("item / ", rows));
+    if (has_patches()) {
+      write_patched_item();
     } else {
-      out_.bind_axes(axes_.outer, "item / tiles");
-      declare_tile("item");
+      out_.bind_axes(axes_.outer, axes_.in_rows ? "item" : "over(item, tiles)");
+      if (!axes_.in_rows) declare_tile("item");
+      out_.compute(everything);
+      if (kernel_.reduces()) out_.line("Index additions = 0;");
+      for (int sweep = 0; sweep < passes_.count; ++sweep) write_sweep(sweep);
+      write_outer_stores();
     }
-    out_.compute(everything);
-    if (kernel_.reduces()) out_.line("Index additions = 0;");
-    for (int sweep = 0; sweep < passes_.count; ++sweep) write_sweep(sweep);
-    write_outer_stores();
     out_.close();
   }
 
-  void declare_tile(const std::string& flat) {
-    out_.line("const Index tile_begin = ", flat, " % tiles * ", schedule_.tile, ", tile_end = least(tile_begin + ",
-              schedule_.tile, ", length);");
+  /// Items go down the bands before they go on to the next tile, so each continues the runs that the last one moved.
+  void write_patched_item() {
+    const int down = axes_.outer.back();
+    const std::string bands_text = out_.size(bands());
+    out_.bind_axes(axes_around_patches(), c10::str("item / ", bands_text, " / tiles"));
+    declare_tile(c10::str("item / ", bands_text));
+    out_.line("const Index band_begin = item % ", bands_text, " * ", schedule_.patch_rows,
+              ", band_end = least(band_begin + ", schedule_.patch_rows, ", ", out_.size(kernel_.axes[down].size), ");");
+    // A power of two would put a column of the patch into a few sets of the cache.
+    const int64_t width = schedule_.tile + kMostCpuLanes;
+    const auto move_patches = [&](bool to_patch) {
+      out_.open("");
+      out_.bind_axis(down, "band_begin");
+      out_.bind_axis(schedule_.lane_axis, "tile_begin");
+      for (const int access : schedule_.patched) {
+        if (!(to_patch ? kernel_.is_loaded(access) : kernel_.is_stored(access))) continue;
+        out_.line("move_patch<", to_patch, ">((Word<sizeof(*p", access, ")>*)(", out_.address(access), "), ",
+                  out_.size(kernel_.accesses[access].strides[schedule_.lane_axis]),
+                  ", tile_end - tile_begin, band_end - band_begin, patch", access, ", ", width, ");");
+      }
+      out_.close();
+    };
+    for (const int access : schedule_.patched) {
+      out_.line("alignas(kVectorBytes) Word<sizeof(*p", access, ")> patch", access, '[', schedule_.patch_rows * width,
+                "];");
+      out_.redirect(access, c10::str("(decltype(p", access, "))patch", access, " + (row - band_begin) * ", width,
+                                     " + (j - tile_begin)"));
+    }
+    move_patches(/*to_patch=*/true);
+    out_.open("for (Index row = band_begin; row < band_end; ++row)");
+    out_.bind_axis(down, "row");
+    out_.compute(te::stored_values(kernel_, /*inside_sweep=*/false));
+    write_outer_stores();
+    out_.close();
+    move_patches(/*to_patch=*/false);
   }
 
-  void open_lane_loop() {
-    if (schedule_.unrolling > 1) out_.line("#pragma GCC unroll ", schedule_.unrolling);
-    out_.open("for (Index j = tile_begin, slot = 0; j < tile_end; j += kLanes, ++slot)");
+  void declare_tile(const std::string& flat) {
+    out_.line("const Index tile_begin = (", flat, " - over(", flat, ", tiles) * tiles) * ", schedule_.tile,
+              ", tile_end = least(tile_begin + ", schedule_.tile, ", length);");
+  }
+
+  void open_lane_loop(const char* first = "tile_begin") {
+    out_.open("for (Index j = ", first, ", slot = 0; j < tile_end; j += kLanes, ++slot)");
     out_.line("const Index lanes = ", schedule_.tail == Tail::Partial ? "least(kLanes, tile_end - j);" : "kLanes;");
     if (schedule_.lane_axis >= 0)
       out_.bind_axis(schedule_.lane_axis, schedule_.tail == Tail::StepsBack ? "least(j, length - kLanes)" : "j");
+  }
+
+  void write_prefetches() {
+    if (schedule_.rows_prefetched == 0) return;
+    for (int index = 0; index < std::ssize(kernel_.accesses); ++index) {
+      const te::Access& access = kernel_.accesses[index];
+      const Sym row_stride = access.strides[axes_.outer.back()];
+      if (access.buffer < 0 || access.is_gathered() || !access.strides[schedule_.lane_axis].is(1) || row_stride.is(0))
+        continue;
+      // A row's stores are still to come.
+      const bool is_due = !has_patches() && !kernel_.is_loaded(index);
+      out_.line("__builtin_prefetch(", out_.address(index), " + ",
+                out_.size(is_due ? 0 : row_stride * schedule_.rows_prefetched), ");");
+    }
   }
 
   bool is_long_sum(int id, te::DType type) const {
@@ -115,10 +173,21 @@ class CpuWriter {
 
   std::string accumulator_type(int id) const { return out_.accumulator_type(id, is_long_sum(id, te::DType::Float)); }
 
-  void write_settling(const std::vector<int>& sums, const std::string& used) {
-    if (sums.empty()) return;
-    out_.open("if (++additions % ", schedule_.additions_per_settling, " == 0) for (Index k = 0; k < ", used, "; ++k)");
-    for (const int id : sums) out_.line("settle(a", id, "[k].total, settled", id, "[k]);");
+  const char* for_each_slot() const {
+    return axes_.in_rows ? "for (Index k = 0; k < 1; ++k)"
+                         : "for (Index k = 0; k * kLanes < tile_end - tile_begin; ++k)";
+  }
+
+  std::vector<int> settled_sums(int sweep) const {
+    std::vector<int> sums = passes_.reductions(kernel_, sweep);
+    std::erase_if(sums, [&](int id) { return !is_long_sum(id, te::DType::Double); });
+    return sums;
+  }
+
+  void write_settling(int sweep) {
+    if (settled_sums(sweep).empty()) return;
+    out_.open("if (++additions % ", schedule_.additions_per_settling, " == 0) ", for_each_slot());
+    for (const int id : settled_sums(sweep)) out_.line("settle(a", id, "[k].total, settled", id, "[k]);");
     out_.close();
   }
 
@@ -132,55 +201,118 @@ class CpuWriter {
     return c10::str("lanes_from(", value, ", j - i", schedule_.lane_axis, ", ", out_.identity(id), ')');
   }
 
-  void load_values_kept_before(int sweep) {
+  void define_as(int id, const std::string& value) {
+    out_.line("const ", kernel_.exprs[id].type, " v", id, " = ", value, ";");
+    out_.define(id);
+  }
+
+  void write_hoisted_values() {
+    if (schedule_.hoisted.empty()) return;
+    for (const int id : schedule_.hoisted)
+      out_.line(kernel_.exprs[id].type, " hoisted", id, '[', schedule_.tile, " / kLanes];");
+    open_lane_loop();
+    out_.compute(schedule_.hoisted);
+    for (const int id : schedule_.hoisted) out_.line("hoisted", id, "[slot] = v", id, ";");
+    out_.close();
+  }
+
+  /// All that a sweep does with one vector, but for adding it up.
+  void write_vector(int sweep) {
+    for (const int id : schedule_.hoisted) define_as(id, c10::str("hoisted", id, "[slot]"));
     for (int earlier = 0; earlier < sweep; ++earlier) {
-      for (const int id : schedule_.kept[earlier]) {
-        out_.line("const ", kernel_.exprs[id].type, " v", id, " = kept", id, "[j / kLanes];");
-        out_.define(id);
-      }
+      for (const int id : schedule_.kept[earlier]) define_as(id, c10::str("kept", id, "[j / kLanes]"));
+    }
+    if (sweep == std::max(passes_.count - 2, 1)) write_prefetches();
+    out_.compute(passes_.roots(kernel_, sweep));
+    for (const int id : schedule_.kept[sweep]) out_.line("kept", id, "[j / kLanes] = v", id, ";");
+    if (sweep == passes_.count - 1) out_.store(true);
+  }
+
+  /// `bind` declares the indices of the bundle's vector number `member`.
+  void write_bundle(int sweep, c10::function_ref<void()> bind) {
+    const std::vector<int> reductions = passes_.reductions(kernel_, sweep);
+    const int size = schedule_.bundles[sweep];
+    for (const int id : reductions) out_.line(kernel_.exprs[id].type, " bundle", id, '[', size, "];");
+    out_.line("#pragma GCC unroll ", size);
+    out_.open("for (Index member = 0; member < ", size, "; ++member)");
+    bind();
+    write_vector(sweep);
+    for (const int id : reductions) out_.line("bundle", id, "[member] = v", kernel_.exprs[id].args[0], ";");
+    out_.close();
+    for (const int id : reductions) {
+      out_.line(accumulator(id), ".add(fold_bundle<fold_", te::traits(kernel_.exprs[id].op).spelling, ", ", size,
+                ">(bundle", id, "));");
+    }
+  }
+
+  /// Declares `chunk`, and leaves it at the first row that no bundle has taken.
+  void write_bundles_of_rows(int sweep) {
+    out_.line("Index chunk = first_chunk;");
+    const int size = schedule_.bundles[sweep];
+    if (axes_.in_rows || size == 1) return;
+    out_.open("for (; chunk + ", size, " <= end_chunk; chunk += ", size, ')');
+    open_lane_loop();
+    write_bundle(sweep, [&] { out_.bind_axes(axes_.reduced, "(chunk + member)"); });
+    out_.close();
+    write_settling(sweep);
+    out_.close();
+  }
+
+  /// Declares `start`, and leaves it at the first vector of the tile that no bundle has taken.
+  void write_bundles_in_row(int sweep) {
+    out_.line("Index start = tile_begin;");
+    const int size = schedule_.bundles[sweep];
+    if (!axes_.in_rows || size == 1) return;
+    out_.open("for (; start + ", size, " * kLanes <= tile_end; start += ", size, " * kLanes)");
+    write_bundle(sweep, [&] {
+      out_.line("const Index j = start + member * kLanes, lanes = kLanes;");
+      out_.bind_axis(schedule_.lane_axis, "j");
+    });
+    write_settling(sweep);
+    out_.close();
+  }
+
+  void declare_accumulators(int sweep) {
+    const std::string slots = axes_.in_rows ? "1" : c10::str(schedule_.tile, " / kLanes");
+    for (const int id : passes_.reductions(kernel_, sweep)) {
+      out_.line(accumulator_type(id), " a", id, '[', slots, "];");
+      out_.line(for_each_slot(), " a", id, "[k].start(", out_.identity(id), ");");
+    }
+    for (const int id : settled_sums(sweep)) {
+      out_.line("Double settled", id, '[', slots, "];");
+      out_.line(for_each_slot(), " settled", id, "[k] = Double{};");
     }
   }
 
   void write_sweep(int sweep) {
     const std::vector<int> reductions = passes_.reductions(kernel_, sweep);
     const std::vector<int> roots = passes_.roots(kernel_, sweep);
-    const std::string used = axes_.in_rows ? "1" : "(tile_end - tile_begin + kLanes - 1) / kLanes";
-    const std::string slots = axes_.in_rows ? "1" : c10::str(schedule_.tile, " / kLanes");
-    std::vector<int> settled_sums;
-    for (const int id : reductions) {
-      out_.line(accumulator_type(id), " a", id, '[', slots, "];");
-      out_.line("for (Index k = 0; k < ", used, "; ++k) a", id, "[k].start(", out_.identity(id), ");");
-      if (!is_long_sum(id, te::DType::Double)) continue;
-      settled_sums.push_back(id);
-      out_.line("Double settled", id, '[', slots, "];");
-      out_.line("for (Index k = 0; k < ", used, "; ++k) settled", id, "[k] = Double{};");
-    }
-    const std::vector<int>& to_keep = schedule_.kept[sweep];
-    for (const int id : to_keep)
-      out_.line(kernel_.exprs[id].type, " kept", id, "[(", axes_.length.hint(), " + kLanes - 1) / kLanes];");
+    declare_accumulators(sweep);
+    for (const int id : schedule_.kept[sweep])
+      out_.line(kernel_.exprs[id].type, " kept", id, "[(", schedule_.kept_length, " + kLanes - 1) / kLanes];");
     out_.compute(roots);
-    out_.open(schedule_.can_split ? "for (Index chunk = first_chunk; chunk < end_chunk && split < splits; ++chunk)"
-                                  : "for (Index chunk = 0; chunk < chunks; ++chunk)");
-    out_.bind_axes(axes_.reduced, axes_.in_rows ? "chunk / tiles" : "chunk");
+    write_hoisted_values();
+    out_.open("");
+    write_bundles_of_rows(sweep);
+    out_.open("for (; chunk < end_chunk; ++chunk)");
+    out_.bind_axes(axes_.reduced, axes_.in_rows ? "over(chunk, tiles)" : "chunk");
     if (axes_.in_rows) declare_tile("chunk");
     out_.compute(roots);
-    open_lane_loop();
-    load_values_kept_before(sweep);
-    out_.compute(roots);
-    for (const int id : to_keep) out_.line("kept", id, "[j / kLanes] = v", id, ";");
+    write_bundles_in_row(sweep);
+    open_lane_loop("start");
+    write_vector(sweep);
     for (const int id : reductions) out_.line(accumulator(id), ".add(", without_spare_lanes(id), ");");
-    if (sweep == passes_.count - 1) out_.store(true);
-    if (axes_.in_rows) write_settling(settled_sums, used);
+    if (axes_.in_rows) write_settling(sweep);
     out_.close();
-    if (!axes_.in_rows) write_settling(settled_sums, used);
+    if (!axes_.in_rows) write_settling(sweep);
     out_.close();
-    for (const int id : settled_sums)
-      out_.line("for (Index k = 0; k < ", used, "; ++k) a", id, "[k].add(settled", id, "[k]);");
-    if (schedule_.can_split) write_exchange(reductions, used);
+    out_.close();
+    for (const int id : settled_sums(sweep)) out_.line(for_each_slot(), " a", id, "[k].add(settled", id, "[k]);");
+    if (schedule_.can_split) write_exchange(reductions);
     if (axes_.in_rows) finish_reductions(reductions, "all_lanes");
   }
 
-  void write_exchange(const std::vector<int>& reductions, const std::string& used) {
+  void write_exchange(const std::vector<int>& reductions) {
     const int64_t partial_bytes = std::ssize(reductions) * accumulator_bytes();
     out_.open("if (splits > 1)");
     int64_t offset = 0;
@@ -189,7 +321,7 @@ class CpuWriter {
         return c10::str("((", accumulator_type(id), "*)(partials + (item * splits + ", part, ") * ", partial_bytes,
                         " + ", offset, "))[k]");
       };
-      out_.open("for (Index k = 0; k < ", used, "; ++k)");
+      out_.open(for_each_slot());
       out_.line("if (split < splits) ", saved("split"), " = a", id, "[k];");
       out_.line("else for (Index part = 0; part < splits; ++part) a", id, "[k].merge(", saved("part"), ");");
       out_.close();
@@ -200,10 +332,7 @@ class CpuWriter {
   }
 
   void finish_reductions(const std::vector<int>& reductions, const char* method) {
-    for (const int id : reductions) {
-      out_.line("const ", kernel_.exprs[id].type, " v", id, " = ", accumulator(id), '.', method, "();");
-      out_.define(id);
-    }
+    for (const int id : reductions) define_as(id, c10::str(accumulator(id), '.', method, "()"));
   }
 
   void write_outer_stores() {
@@ -217,6 +346,7 @@ class CpuWriter {
   }
 
   void compute_and_store_outside_sweeps() {
+    if (has_patches()) write_prefetches();
     out_.compute(te::stored_values(kernel_, /*inside_sweep=*/false));
     out_.store(false);
   }

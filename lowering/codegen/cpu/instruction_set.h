@@ -18,4 +18,9 @@ inline InstructionSet instruction_set() {
   return chosen;
 }
 
+inline int64_t register_bytes() {
+  if (instruction_set() == InstructionSet::Avx512) return 64;
+  return instruction_set() == InstructionSet::Avx2 ? 32 : 16;
+}
+
 }  // namespace braid

@@ -73,7 +73,10 @@ CudaSchedule::Lanes choose_lanes(const te::Kernel& kernel, const CostModel& cost
 class ReductionShaper {
  public:
   ReductionShaper(const CudaUnits& units, const CostModel::CudaBlocks& blocks)
-      : blocks_(blocks), inner_(bucket(units.inner)), outer_(bucket(units.outer)) {}
+      : blocks_(blocks),
+        inner_(bucket(units.inner)),
+        outer_(bucket(units.outer)),
+        has_changing_rows_(!units.inner.is_constant()) {}
 
   void shape(const te::Kernel& kernel, CudaSchedule& schedule) const {
     const bool in_rows = kernel.axes[schedule.lanes.axis].reduced;
@@ -101,7 +104,12 @@ class ReductionShaper {
 
   void shape_rows(CudaSchedule& schedule) const {
     const bool has_threads_to_spare = outer_ * inner_ >= blocks_.units_per_thread * blocks_.busy_threads;
-    const int64_t wanted = has_threads_to_spare ? inner_ / blocks_.units_per_thread : inner_;
+    int64_t wanted = has_threads_to_spare ? inner_ / blocks_.units_per_thread : inner_;
+    // A row that changes may fill little of its bucket. Its threads are then for a short one, and loop over a long one.
+    const int64_t for_short_row = wanted / blocks_.bucket_growth;
+    if (has_changing_rows_ && inner_ < blocks_.last_bucket &&
+        outer_ * std::max(for_short_row, kWarp) >= blocks_.busy_threads)
+      wanted = for_short_row;
     const bool has_many_rows = outer_ * blocks_.block >= blocks_.busy_threads;
     const int64_t most = has_many_rows && inner_ < blocks_.long_row ? blocks_.block : blocks_.large_block;
     schedule.inner_threads = std::clamp(wanted, std::min(inner_, kWarp), most);
@@ -134,6 +142,7 @@ class ReductionShaper {
   const CostModel::CudaBlocks& blocks_;
   /// The buckets of the two numbers of units.
   int64_t inner_, outer_;
+  bool has_changing_rows_;
 };
 
 int64_t pointwise_block(const CudaUnits& units, const CostModel::CudaBlocks& blocks) {

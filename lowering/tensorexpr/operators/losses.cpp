@@ -49,7 +49,8 @@ struct RowClass {
   Term counts, place, is_here;
 };
 
-/// A row's value is picked in a sweep and not looked up, so that the log-softmax before it need not be stored.
+/// A row's value is picked in a sweep, so that the log-softmax before it need not be stored. The last pass makes a
+/// look-up of that.
 bool nll_loss_forward(OpBuilder& op) {
   const View& self = op.view(0);
   if (self.dim() != 2) return false;

@@ -37,8 +37,10 @@ template <bool kUpper>
 bool triangle(OpBuilder& op) {
   const View& self = op.view(0);
   op.set_domain(self.sizes);
-  const Term above = op.index({self.dim() - 1}, DType::Long) - op.index({self.dim() - 2}, DType::Long);
-  const Term diagonal = op.input(1, DType::Long);
+  const DType counter = at_most(op.count({self.dim() - 2, self.dim() - 1}), INT32_MAX) ? DType::Int : DType::Long;
+  const Term above = op.index({self.dim() - 1}, counter) - op.index({self.dim() - 2}, counter);
+  Term diagonal = op.input(1, DType::Long);
+  if (counter == DType::Int) diagonal = widen(min(max(diagonal, -INT32_MAX), INT32_MAX), counter);
   op.output(0, select(kUpper ? above >= diagonal : above <= diagonal, op.load(self), 0));
   return true;
 }

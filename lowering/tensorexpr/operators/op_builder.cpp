@@ -164,7 +164,11 @@ Term OpBuilder::reduce(Op op, Term term, const AxisList& axes) {
     term = folded;
   }
   if (op == Op::ReduceSum && term.is_floating()) term = term + 0;  // eager's sums start from +0
-  return through_temporary(term, axes, std::nullopt);
+  AxisList unchanging;
+  for (const int64_t axis : all_axes()) {
+    if (!changes_along(scratch_, static_cast<int>(axis))[term.id]) unchanging.push_back(axis);
+  }
+  return through_temporary(term, unchanging, std::nullopt);
 }
 
 Term OpBuilder::through_temporary(Term term, const AxisList& dropped, std::optional<Op> reduction) {
@@ -172,6 +176,8 @@ Term OpBuilder::through_temporary(Term term, const AxisList& dropped, std::optio
   Sym elements = 1;
   for (int64_t axis = std::ssize(scratch_.axes); axis-- > 0;) {
     if (contains(dropped, axis) || scratch_.axes[axis].size.is(1)) continue;
+    // As after an earlier reduction, every index would get the same result.
+    if (reduction && !changes_along(scratch_, static_cast<int>(axis))[term.id]) continue;
     temporary.strides[axis] = elements;
     elements = elements * scratch_.axes[axis].size;
   }

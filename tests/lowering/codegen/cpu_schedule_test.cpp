@@ -37,7 +37,7 @@ TEST(CpuSchedule, AFlatKernelServesEveryLongLength) {
   const std::string expected = "lanes of 4 bytes along axis 0, tile 4096, tail steps back, any length";
   EXPECT_EQ(c10::str(cpu_schedule_of(test::pointwise(1024, 0))), expected);
   EXPECT_EQ(c10::str(cpu_schedule_of(test::pointwise(1001, 0))), expected);
-  EXPECT_EQ(cpu_schedule_of(test::pointwise(15, 0)).tail, Tail::Partial);
+  EXPECT_EQ(cpu_schedule_of(test::pointwise(3, 0)).tail, Tail::Partial);
 }
 
 TEST(CpuSchedule, AnUpdateInPlaceNeverStepsBack) {
@@ -45,10 +45,18 @@ TEST(CpuSchedule, AnUpdateInPlaceNeverStepsBack) {
   EXPECT_EQ(cpu_schedule_of(doubled_in_place(1024)).tail, Tail::None);
 }
 
-TEST(CpuSchedule, ATranspositionWalksDownShortTiles) {
-  const CpuSchedule schedule = cpu_schedule_of(test::transpose(200, 300));
-  EXPECT_TRUE(schedule.walks_down_tiles);
-  EXPECT_EQ(schedule.tile, cpu_costs().cpu_loops.transposing_tile);
+TEST(CpuSchedule, OnlyALargeTranspositionGoesThroughPatches) {
+  EXPECT_EQ(cpu_schedule_of(test::transpose(200, 300)).patched.size(), 1);
+  EXPECT_TRUE(cpu_schedule_of(test::transpose(20, 30)).patched.empty());
+}
+
+TEST(CpuSchedule, OnlyCheapSweepsAreBundled) {
+  EXPECT_EQ(cpu_schedule_of(test::softmax(200, 1000)).bundles, std::vector({4, 1, 1}));
+}
+
+TEST(CpuSchedule, RowsFromBeyondTheCacheArePrefetched) {
+  EXPECT_EQ(cpu_schedule_of(test::softmax(200, 1000)).rows_prefetched, 0);
+  EXPECT_EQ(cpu_schedule_of(test::softmax(2000, 1000)).rows_prefetched, 1);
 }
 
 TEST(CpuSchedule, TallColumnsAreReadAPageAtATime) {
@@ -86,6 +94,8 @@ TEST(CpuSchedule, OtherLanesAndTailsGiveTheSameValues) {
     schedule.lane_bytes = 8;
     schedule.tail = Tail::Partial;
     schedule.kept[1].clear();
+    schedule.bundles = {3, 2, 1};
+    schedule.rows_prefetched = 1;
   });
   expect_same_values_on_cpu(test::column_sum(50, 70),
                             [](CpuSchedule& schedule) { schedule.lane_axis = 1 - schedule.lane_axis; });

@@ -39,6 +39,19 @@ TEST(CudaSchedule, ShortRowsShareABlockAndStayInRegisters) {
             "lanes 1 along axis 1, block 8 x 16, unrolled whole, 32-bit indices");
 }
 
+TEST(CudaSchedule, ManyRowsOfChangingLengthGetAWarpEach) {
+  Tape tape;
+  const Tape::Scope scope(tape);
+  const Sym columns = tape.symbol(0, 197);
+  const auto threads_for = [&](int64_t rows) {
+    test::KernelWriter writer{{rows}, {columns, true}};
+    writer.store(1, {1, 0}, apply(te::Op::ReduceMax, writer.load(0, {columns, 1})));
+    return cuda_schedule_of(writer.finish()).inner_threads;
+  };
+  EXPECT_EQ(threads_for(20'000), kWarp);
+  EXPECT_GT(threads_for(20), kWarp);
+}
+
 TEST(CudaSchedule, OnlyOneSweepThatLeavesTheGpuIdleCanSplit) {
   EXPECT_TRUE(cuda_schedule_of(test::full_sum(200001)).can_split);
   EXPECT_TRUE(cuda_schedule_of(test::column_sum(3000, 64)).can_split);

@@ -1,5 +1,7 @@
 """The functions that the CPU codegen computes itself, against float64 over their whole range."""
 
+import math
+
 import pytest
 import torch
 from support.compare import to_host, value_difference
@@ -57,3 +59,31 @@ def test_powers_at_the_edges_of_their_domain():
     base, exponent = torch.cartesian_prod(torch.cat([bases, -bases]), torch.cat([exponents, -exponents])).unbind(1)
     expected = (base.double() ** exponent.double()).float()
     assert value_difference(fused(torch.pow, base, exponent), expected) is None
+
+
+def test_erf_is_within_two_ulps():
+    x = torch.cat([uniform(-5, 5, seed=3), uniform(-140, 127, seed=4).exp2()]).float()
+    assert worst_ulps(fused(torch.erf, x), x.double().erf()) < 2
+
+
+@pytest.mark.parametrize("function", [torch.sin, torch.cos], ids=["sin", "cos"])
+def test_large_angles_beside_small_ones(function):
+    near_zeros = uniform(1, 30, seed=5).exp2().round() * (torch.pi / 2)
+    x = torch.cat([uniform(0, 45, seed=6).exp2() * uniform(-1, 1, seed=7), near_zeros]).float()
+    assert worst_ulps(fused(function, x), function(x.double())) < 3
+
+
+@pytest.mark.parametrize("function", [torch.sinh, torch.cosh, torch.expm1], ids=["sinh", "cosh", "expm1"])
+def test_functions_that_grow_like_exp_overflow_where_they_should(function):
+    x = uniform(-95, 95, seed=8).float()
+    assert worst_ulps(fused(function, x), function(x.double())) < 3
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_remainders_are_exact_for_any_two_magnitudes(dtype):
+    limits = torch.finfo(dtype)
+    octaves = math.log2(limits.tiny * limits.eps), math.log2(limits.max) - 1e-3
+    a, b = ((uniform(*octaves, seed).exp2() * uniform(-1, 1, seed + 2).sign()).to(dtype) for seed in (9, 10))
+    a[::3] = (b[::3].clamp(-1e30, 1e30) * uniform(0, 50, seed=13)[::3].round()).to(dtype)  # whole multiples, or almost
+    exact = torch.tensor([math.fmod(*pair) for pair in zip(a.tolist(), b.tolist(), strict=True)], dtype=dtype)
+    assert value_difference(fused(torch.fmod, a, b), exact) is None
