@@ -93,8 +93,13 @@ class SavingsFinder {
     extend(recipe, buffer);
     std::set<size_t> repeated = savings_.repeated;
     repeated.insert(recipe.steps.begin(), recipe.steps.end());
-    // Such a loop would have no result, and the same chain would turn up again.
-    if (repeated.size() == chain_.members.size()) return "its readers need its elements in another order";
+    // Such a loop would have no result, and the same chain would turn up again. The narrowest one stays as its result.
+    const bool leaves_no_result = std::ranges::all_of(chain_.members, [&](const auto& member) {
+      const int result = member.second->result().buffer;
+      const bool is_undecided = member.first > pending_.users.writers[buffer].back() && pending_.is_private(result);
+      return repeated.contains(member.first) || (is_undecided && pending_.bytes_of(result) > pending_.bytes_of(buffer));
+    });
+    if (leaves_no_result) return "its readers need its elements in another order";
     if (sources_change(recipe, std::max(late.back(), chain_.members.rbegin()->first)))
       return "it is read later, when what it was computed from has changed";
     const int64_t elements = pending_.bytes_of(buffer) / static_cast<int64_t>(c10::elementSize(dtype));
