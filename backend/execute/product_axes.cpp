@@ -6,7 +6,6 @@
 namespace braid {
 namespace {
 
-
 void add_product(Frame& frame) {
   frame.leave_to_aten();
   const at::Tensor total = frame.operand(0);

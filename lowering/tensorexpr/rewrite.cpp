@@ -1,6 +1,7 @@
 #include "lowering/tensorexpr/rewrite.h"
 
 #include <algorithm>
+#include <climits>
 
 #include "lowering/tensorexpr/term.h"
 
@@ -38,7 +39,7 @@ bool merge_two_axes(Kernel& kernel) {
 /// For each expression that can be an element of this dtype, unchanged but for its sign, adds one that gives its bits.
 /// Others get -1.
 std::vector<int> add_moved_bits(Kernel& kernel, DType dtype) {
-  constexpr int kSignBit = 0x8000;
+  const int sign_bit = static_cast<int>(1U << (CHAR_BIT * c10::elementSize(dtype) - 1));
   std::vector<int> moved(kernel.exprs.size(), -1);
   const auto payload = static_cast<int64_t>(dtype);
   const auto bits_of = [&](int id) {
@@ -53,9 +54,9 @@ std::vector<int> add_moved_bits(Kernel& kernel, DType dtype) {
       moved[id] = moved[first];
     } else if ((expr.op == Op::Neg || expr.op == Op::Abs) && moved[first] >= 0) {
       const Term bits{&kernel, moved[first]};
-      moved[id] = (expr.op == Op::Neg ? bits ^ kSignBit : bits & (kSignBit - 1)).id;
+      moved[id] = (expr.op == Op::Neg ? bits ^ sign_bit : bits & ~sign_bit).id;
     } else if (expr.op == Op::CopySign && moved[first] >= 0 && moved[second] >= 0) {
-      moved[id] = ((Term{&kernel, moved[first]} & (kSignBit - 1)) | (Term{&kernel, moved[second]} & kSignBit)).id;
+      moved[id] = ((Term{&kernel, moved[first]} & ~sign_bit) | (Term{&kernel, moved[second]} & sign_bit)).id;
     } else if (expr.op == Op::Select && (moved[second] >= 0 || moved[third] >= 0)) {
       moved[id] = kernel.add({Op::Select, DType::Int, {first, bits_of(second), bits_of(third)}});
     }

@@ -136,10 +136,10 @@ template <class V, class... Rest> INLINE V polynomial(V x, double first, Rest...
   if constexpr (sizeof...(rest) == 0) return constant<V>(first);
   else return multiply_add(polynomial(x, rest...), x, constant<V>(first));
 }
-// With AVX2 the library looks each lane up in a table. These are minimax fits of erf(x) / x - 1 up to 1, and of
-// log2(erfc(x)) from there to 4, where erf rounds to 1.
+// The library looks each lane up in a table with AVX2, and is off by 4 ulp with AVX-512. These are minimax fits of
+// erf(x) / x - 1 up to 1, and of log2(erfc(x)) from there to 4, where erf rounds to 1.
 template <class V> INLINE V whole_erf(V x) {
-  if constexpr (!kIsFloat<V> || kVectorBytes != 32) return library_erf(x);
+  if constexpr (!kIsFloat<V> || kVectorBytes < 32) return library_erf(x);
   else {
     const V size = op_abs(x), four = constant<V>(4), rounder = constant<V>(Format<V>::kRounder);
     const V near = polynomial(x * x, 0.128379166, -0.37612626, 0.112835854, -0.026853811, 0.00518832402, -0.000801015762, 7.85372467e-05);

@@ -69,7 +69,7 @@ INLINE Index over(Index a, Index b) { return __builtin_expect(b == 1, 1) ? a : a
 INLINE Index least(Index a, Index b) { return a < b ? a : b; }
 
 template <class V, class T> INLINE V splat(T x) {
-  if constexpr (kIsBool<V>) return V{} - (Lane<V>)(x != 0);
+  if constexpr (kIsBool<V>) return x != 0 ? ~V{} : V{};
   else return (Lane<V>)x - V{};  // x - 0 keeps the sign of a zero
 }
 template <class V, int... l> INLINE V numbered(LaneList<l...>) { return V{l...}; }
