@@ -56,6 +56,7 @@ void add_node(Stream& stream, Task task) {
   }
   trace("captured", task.name);
   ++capture.graph->nodes;
+  capture.graph->copied_bytes_d2d += task.copied_bytes_d2d;
   ++capture.members[&stream][&stream];
   // Kernels in a row do no more than one does, and a replay should cost the host as little as on a GPU.
   std::vector<Work>& work = capture.graph->work;
@@ -172,7 +173,7 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t handle) {
     const auto run_nodes = [graph] {
       for (const Work& node : graph->work) node();
     };
-    submit(stream, {count.graph_launches, "graph", run_nodes});
+    submit(stream, {count.graph_launches, "graph", run_nodes, {}, graph->copied_bytes_d2d});
   });
 }
 

@@ -11,6 +11,7 @@ namespace null_cuda {
 
 struct Graph {
   size_t nodes = 0;
+  long copied_bytes_d2d = 0;
   std::vector<Work> work;
   /// Device memory that its nodes are known to use, and the count of frees at which all of it was still there.
   std::set<const void*> addresses;

@@ -40,6 +40,7 @@ int collective(const char* name, const Communicator& communicator, cudaStream_t 
       require(find(memory().mapped, address)->second.device == communicator.device, cudaErrorInvalidDevice);
     }
     const auto work = [=] {
+      ++count.collectives_done;
       for (int copy = 0; copy < copies && input != nullptr && output != nullptr; ++copy)
         move_bytes(static_cast<char*>(output) + copy * bytes, input, bytes);
     };

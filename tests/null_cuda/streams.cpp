@@ -61,6 +61,7 @@ void submit(Stream& stream, Task task) {
   // That is legal, but the graph will lack it.
   if (this_thread_captures()) note(count.escaped_capture, "escaped", task.name);
   note(task.counter, task.name);
+  count.copied_bytes_d2d += task.copied_bytes_d2d;
   stream.queue.push_back(std::move(task.work));
   if (stream.queue.size() > kMostQueued) stream.run_to(stream.done + 1);
 }

@@ -41,6 +41,7 @@ struct Task {
   Work work;
   /// Device memory that it is known to use. Other words may be among them.
   std::vector<const void*> addresses = {};
+  long copied_bytes_d2d = 0;
 };
 
 /// Adds the task to the stream's capture, or else counts and queues it.
