@@ -1,17 +1,35 @@
 #include "backend/cuda/rewrites/wide_dropout.h"
 
 #include "backend/execute/builtin.h"
+#include "backend/execute/frame.h"
 #include "lowering/tensorexpr/rewrite.h"
 #include "lowering/tensorexpr/term.h"
 
 namespace braid {
 namespace {
 
-/// The share of the elements that are kept, if the step is a dropout between two wide temporaries.
-std::optional<double> share_kept(const Step& step, const Procedure& procedure, const CostModel& costs) {
-  enum Argument : uint8_t { kInput, kProbability, kIsTraining };
+enum DropoutArgument : uint8_t { kInput, kProbability, kIsTraining };
+
+/// One plan serves every probability, so each run writes the factor for the elements that are kept. As in CUDA's
+/// kernel, that is the reciprocal of a share that has been rounded to the type of the arithmetic. It is 0 if none is
+/// kept.
+class DropoutScale final : public Routine {
+ public:
+  std::string name() const override { return "the scale of a dropout"; }
+
+  void run(Frame& frame) const override {
+    const Call& dropout = *frame.trace().entries[frame.call().position].call;
+    const at::Tensor scale = frame.result(0);
+    const double share = 1 - dropout.arguments[kProbability].constant.toDouble();
+    const double rounded = scale.scalar_type() == c10::kDouble ? share : static_cast<float>(share);
+    scale.fill_(share == 0 ? 0 : 1 / rounded);
+  }
+};
+
+/// Between two wide temporaries.
+bool is_wide_dropout(const Step& step, const Procedure& procedure, const CostModel& costs) {
   const std::shared_ptr<const Builtin> builtin = builtin_of(step);
-  if (!builtin || builtin->name() != "aten::native_dropout") return std::nullopt;
+  if (!builtin || builtin->name() != "aten::native_dropout") return false;
   const auto& call = std::get<CallStep>(step);
   const auto is_wide = [&](const View& view) {
     if (view.buffer < 0 || view.has_math_bits() || !c10::isFloatingType(view.dtype)) return false;
@@ -19,14 +37,11 @@ std::optional<double> share_kept(const Step& step, const Procedure& procedure, c
     return !buffer.is_input && !buffer.is_live && buffer.bytes.hint() >= costs.streaming.wide_bytes &&
            te::is_supported(view.dtype) && view.covers(buffer.bytes);
   };
-  const double kept = 1 - builtin->constant(kProbability).toDouble();
-  const bool draws = builtin->constant(kIsTraining).toOptional<bool>().value_or(true) && kept > 0;
-  const bool suits = draws && call.results[1].buffer >= 0 && is_wide(call.operands[0].view) && is_wide(call.results[0]);
-  return suits ? std::optional(kept) : std::nullopt;
+  const bool draws = builtin->constant(kIsTraining).toOptional<bool>().value_or(true);
+  return draws && call.results[1].buffer >= 0 && is_wide(call.operands[0].view) && is_wide(call.results[0]);
 }
 
-/// As CUDA's kernel has it: the scale is the reciprocal of a share that has been rounded to the type of the arithmetic.
-te::Kernel masking_stage(const CallStep& dropout, double kept) {
+te::Kernel masking_stage(const CallStep& dropout, View scale) {
   const View& input = dropout.operands[0].view;
   te::Kernel stage;
   stage.positions = {dropout.position};
@@ -37,9 +52,10 @@ te::Kernel masking_stage(const CallStep& dropout, double kept) {
   const auto load = [&](const View& view) {
     return te::Term{&stage, stage.add({te::Op::Load, te::compute_type(view.dtype), {-1, -1, -1}, access_to(view)})};
   };
-  const double scale = 1 / (input.dtype == c10::kDouble ? kept : static_cast<float>(kept));
-  const te::Term value = load(input);
-  const te::Term masked = te::cast(value * te::widen(load(dropout.results[1]), input.dtype) * scale, input.dtype);
+  scale.strides.assign(input.dim(), 0);
+  const te::Term factor = load(scale);
+  const te::Term product = load(input) * te::widen(load(dropout.results[1]), input.dtype) * factor;
+  const te::Term masked = te::cast(select(eq(factor, 0), 0, product), input.dtype);
   stage.stores.push_back({access_to(dropout.results[0]), masked.id});
   return te::normalize(stage);
 }
@@ -48,14 +64,18 @@ te::Kernel masking_stage(const CallStep& dropout, double kept) {
 
 void draw_wide_masks_apart(Procedure& procedure, const CostModel& costs) {
   for (Step& step : std::exchange(procedure.steps, {})) {
-    const std::optional<double> kept = share_kept(step, procedure, costs);
+    const bool is_wide = is_wide_dropout(step, procedure, costs);
     procedure.steps.push_back(std::move(step));
-    if (!kept) continue;
+    if (!is_wide) continue;
     auto& call = std::get<CallStep>(procedure.steps.back());
-    te::Kernel stage = masking_stage(call, *kept);
+    const te::DType type = te::compute_type(call.results[0].dtype);
+    const View scale{procedure.add_buffer(static_cast<int64_t>(c10::elementSize(type))), type, {}, {}, 0};
+    CallStep scaling{std::make_shared<DropoutScale>(), {}, {scale}, call.position};
+    te::Kernel stage = masking_stage(call, scale);
     int& input = call.operands[0].view.buffer;
     input = procedure.add_buffer(procedure.buffers[input].bytes);
     call.results[0] = View();
+    procedure.steps.emplace_back(std::move(scaling));
     procedure.steps.emplace_back(std::move(stage));
   }
 }
