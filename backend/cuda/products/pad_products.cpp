@@ -19,13 +19,20 @@ Sym aligned(Sym size, int64_t elements) {
   return decide_at_most(excess, 0) ? size : size + elements - excess;
 }
 
-/// Adds the stages around one padded product.
+/// Rebuilds the steps, with stages around each padded product.
 class ProductPadder {
  public:
-  ProductPadder(Procedure& procedure, std::vector<Step>& steps, int position)
-      : procedure_(procedure), steps_(steps), position_(position) {}
+  explicit ProductPadder(Procedure& procedure) : procedure_(procedure) {}
 
-  void add(CallStep product, const ProductSizes& sizes) {
+  void add(Step step) {
+    for (const BufferUse& use : uses_of(step)) {
+      if (use.writes) std::erase_if(copies_, [&](const Copy& copy) { return copy.source.buffer == use.buffer; });
+    }
+    procedure_.steps.push_back(std::move(step));
+  }
+
+  void add_padded(CallStep product, const ProductSizes& sizes) {
+    position_ = product.position;
     const size_t first_factor = product.operands.size() - 2;
     pad(product.operands[first_factor].view, {sizes.rows, sizes.depth});
     pad(product.operands[first_factor + 1].view, {sizes.depth, sizes.columns});
@@ -33,11 +40,35 @@ class ProductPadder {
     const View wanted = product.results[0];
     const std::optional<View> wider = new_if_larger(wanted, {sizes.rows, sizes.columns});
     product.results[0] = wider.value_or(wanted);
-    steps_.emplace_back(std::move(product));
+    add(std::move(product));
     if (wider) add_stage(wanted, corner_of(*wider, wanted.sizes), /*is_piece=*/false);
   }
 
  private:
+  /// A padded copy that still has the values of its source.
+  struct Copy {
+    View source, padded;
+  };
+
+  static View transposed(View view) {
+    std::ranges::reverse(view.sizes);
+    std::ranges::reverse(view.strides);
+    return view;
+  }
+
+  /// Backward multiplies by the transposes of forward's factors, and twice by the gradient.
+  std::optional<View> earlier_copy(const View& operand, const Syms& sizes) const {
+    for (const Copy& copy : copies_) {
+      if (copy.source.buffer != operand.buffer) continue;
+      for (const Copy& turned : {copy, Copy{transposed(copy.source), transposed(copy.padded)}}) {
+        if (turned.source.encode() == operand.encode() && std::ranges::equal(turned.padded.sizes, sizes, same_size))
+          return turned.padded;
+      }
+    }
+    return std::nullopt;
+  }
+  static bool same_size(Sym a, Sym b) { return same(a, b); }
+
   /// A dense view of a new buffer that is adjacent along the same axis, unless the sizes are the view's own.
   std::optional<View> new_if_larger(const View& view, const Syms& sizes) {
     if (std::ranges::equal(view.sizes, sizes, &Sym::identical)) return std::nullopt;
@@ -53,8 +84,13 @@ class ProductPadder {
 
   /// For a 3 x 5 matrix that is padded to 4 x 8, the pieces are its own 3 x 5, the 1 x 8 below and the 3 x 3 beside.
   void pad(View& operand, const Syms& sizes) {
+    if (const std::optional<View> earlier = earlier_copy(operand, sizes)) {
+      operand = *earlier;
+      return;
+    }
     const std::optional<View> padded = new_if_larger(operand, sizes);
     if (!padded) return;
+    copies_.push_back({operand, *padded});
     add_stage(corner_of(*padded, operand.sizes), operand, /*is_piece=*/true);
     View unfilled = *padded;
     for (size_t d = 0; d < sizes.size(); ++d) {
@@ -79,12 +115,13 @@ class ProductPadder {
     const te::DType type = te::compute_type(to.dtype);
     const int value = from ? stage.add({te::Op::Load, type, {-1, -1, -1}, access_of(*from)}) : stage.constant(0, type);
     stage.stores.push_back({access_of(to), value, is_piece});
-    steps_.emplace_back(te::normalize(stage));
+    add(te::normalize(stage));
   }
 
   Procedure& procedure_;
-  std::vector<Step>& steps_;
-  int position_;
+  std::vector<Copy> copies_;
+  /// Of the product that is being padded.
+  int position_ = 0;
 };
 
 /// It is one product that the library runs on tensor cores, with no bias or with one value for each column.
@@ -128,19 +165,18 @@ std::optional<ProductSizes> padding_that_pays(const View& left, const View& righ
 }
 
 void pad_products(Procedure& procedure, const CostModel& costs) {
-  std::vector<Step> steps;
-  for (Step& step : procedure.steps) {
+  ProductPadder padder(procedure);
+  for (Step& step : std::exchange(procedure.steps, {})) {
     auto* call = std::get_if<CallStep>(&step);
     std::optional<ProductSizes> sizes;
     if (call != nullptr && can_be_padded(*call))
       sizes = padding_that_pays(call->operands.end()[-2].view, call->operands.back().view, costs);
     if (sizes) {
-      ProductPadder(procedure, steps, call->position).add(*call, *sizes);
+      padder.add_padded(*call, *sizes);
     } else {
-      steps.push_back(std::move(step));
+      padder.add(std::move(step));
     }
   }
-  procedure.steps = std::move(steps);
 }
 
 }  // namespace braid

@@ -100,6 +100,22 @@ def test_padding_fuses_with_what_makes_a_factor_and_what_reads_the_result():
     assert counts["kernels_launched"] <= 6
 
 
+def test_products_share_a_padded_copy_until_its_source_changes():
+    def program(left, right):
+        other = right.flip(0)
+        shared = left @ right, right.T @ left.T, left @ other
+        left.neg_()
+        return *shared, left @ right
+
+    with torch.braid.explain() as report:
+        results = program(*sparse_factors(DEVICE, 1504))
+    expected = program(*sparse_factors("cpu", 1504, torch.float32))
+    torch.testing.assert_close([result.cpu().float() for result in results], list(expected), rtol=0, atol=0)
+    steps = [step for plan in report._findings().plans for step in plan.steps if not step.is_kernel]
+    assert len(steps) == 4
+    assert len({buffer for step in steps for buffer in step.reads}) == 4
+
+
 def test_a_padded_plan_serves_other_sizes_and_gives_way_to_a_small_one():
     def multiply(rows):
         ours = sparse_factors(DEVICE, rows)
