@@ -14,6 +14,13 @@ std::optional<c10::OperatorHandle> find_out_form(const Operator& op) {
   return std::nullopt;
 }
 
+std::optional<c10::OperatorHandle> find_window_out_form(const Operator& op) {
+  constexpr auto kOps = std::to_array<std::string_view>(
+      {"avg_pool2d", "max_pool2d_with_indices", "upsample_bilinear2d", "upsample_nearest2d"});
+  if (std::ranges::count(kOps, op.name()) == 0) return std::nullopt;
+  return c10::Dispatcher::singleton().findSchemaOrThrow(op.schema().name().c_str(), "out");
+}
+
 }  // namespace
 
 Operator::Operator(const c10::OperatorHandle& op, Declaration declaration)
@@ -26,6 +33,7 @@ Operator::Operator(const char* name, const char* overload, Declaration declarati
   TORCH_INTERNAL_ASSERT(declared.roles.size() == schema().arguments().size(), name,
                         " has another schema than Braid was built for");
   out_form = find_out_form(*this);
+  window_out_form = find_window_out_form(*this);
 }
 
 std::string Operator::name() const {

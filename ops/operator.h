@@ -75,6 +75,8 @@ struct Operator {
   /// The `out=` overload if it really writes in place, as those of matrix products and pointwise ops do. Most others
   /// compute elsewhere and copy.
   std::optional<c10::OperatorHandle> out_form;
+  /// The same for pooling and upsampling, with an argument for each result.
+  std::optional<c10::OperatorHandle> window_out_form;
 };
 
 /// Whether a schema is another but for a last argument, `out`, which is its one result.

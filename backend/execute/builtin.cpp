@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "backend/execute/fixed_places.h"
 #include "backend/execute/frame.h"
 #include "backend/target/backing.h"
 
@@ -120,6 +121,7 @@ void Builtin::run(Frame& frame) const {
     stack.emplace_back(frame.result(0));
     return op_.out_form->callBoxed(stack);
   }
+  if (write_to_fixed_places(op_, stack, frame)) return;
   if (!op_.effects.dropout_state_on_host.empty() && !frame.execution().is_captured())
     move_dropout_state_to_host(frame, stack);
   // Boxing drops the arguments before it reads a returned tuple of references to them.

@@ -5,8 +5,11 @@ Without a GPU these run on its stand-in.
 
 import pytest
 import torch
+import torch.nn.functional as F
+from support import null_cuda
 from support.compare import assert_holds
 from support.counters import counting
+from support.data import integers
 from support.device import DEVICE, TARGET, on_a_gpu
 from torch import nn
 
@@ -61,6 +64,31 @@ def test_replayed_dropout_draws_what_eager_draws():
         actual = run(DEVICE)
     assert counts["cuda_graphs_replayed"] >= 8
     torch.testing.assert_close(actual, run(TARGET), **CLOSE)
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_pooling_and_convolutions_write_where_a_graph_wants_their_results(layout):
+    def windows(x, weight):
+        features = F.conv2d(x, weight, weight[:, 0, 0, 0].clone(), padding=1)
+        larger = (F.interpolate(features, scale_factor=2, mode=mode) for mode in ("nearest", "bilinear"))
+        return features, *F.max_pool2d(features, 2, return_indices=True), F.avg_pool2d(features, 2), *larger
+
+    def inputs(device):
+        return [
+            integers("cpu", 5, *sizes).float().to(device, memory_format=layout)
+            for sizes in ((2, 8, 6, 6), (8, 8, 3, 3))
+        ]
+
+    ours, expected = inputs(DEVICE), [result.cpu() for result in windows(*inputs(TARGET))]
+    with counting() as counts:
+        for _ in range(8):
+            torch.testing.assert_close([result.cpu() for result in windows(*ours)], expected, **CLOSE)
+    assert counts["cuda_graphs_replayed"] > 0
+    if null_cuda.IS_LOADED:
+        with null_cuda.counting() as calls:
+            results = windows(*ours)
+            torch.braid.synchronize()
+        assert (len(results), calls["graph_launches"], calls["copied_bytes_d2d"]) == (6, 1, 0)
 
 
 def test_an_op_that_cannot_be_captured_splits_the_plan():
@@ -167,7 +195,8 @@ def test_loops_that_hold_the_last_step_soon_replay_every_step(habit):
     counts = {name: total - before[name] for name, total in torch.braid.stats().items()}
     torch.testing.assert_close(losses, list(train("cpu")), rtol=1e-4, atol=0)
     assert counts["graphs_run"] >= 20 * 2
-    assert counts["cuda_graphs_replayed"] >= counts["graphs_run"] - 20  # the optimizer alone is too short for a graph
+    # The optimizer alone is too short for a graph, and so is what follows it.
+    assert counts["cuda_graphs_replayed"] >= counts["graphs_run"] - (40 if habit == "sums its losses" else 20)
 
 
 def test_emptying_the_cache_releases_graphs_and_they_come_back():
