@@ -6,6 +6,7 @@
 #include "backend/record/recorder.h"
 #include "backend/record/watcher.h"
 #include "backend/record/work.h"
+#include "backend/storage/awaited_storage.h"
 #include "backend/storage/rearranged.h"
 #include "backend/target/backing.h"
 #include "ops/tensor_lists.h"
@@ -187,6 +188,19 @@ void Loan::adopt(torch::jit::Stack& values) const {
   for (c10::IValue& value : values) value = map_tensors(value, to_braid);
   // Only now that the backing tensors are gone does it show who else holds their memory.
   for (Newcomer& newcomer : newcomers) set_backing(newcomer.storage, make_own(std::move(newcomer.memory)));
+}
+
+void Loan::return_at(c10::Event done) const {
+  const auto arrival = std::make_shared<Arrival>(std::move(done));
+  const RecorderLock lock;
+  for (const Lent& lent : lent_) {
+    LazyBuffer& buffer = buffer_of(*lent.storage.unsafeGetStorageImpl());
+    if (buffer.claims.empty() && buffer.backing.is_alias_of(lent.memory)) {
+      buffer.backing = awaited_storage(lent.memory, arrival);
+    } else {
+      arrival->await();
+    }
+  }
 }
 
 void Loan::bring_over(const at::Tensor& lent_backing) const {

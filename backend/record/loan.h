@@ -1,6 +1,7 @@
 #pragma once
 
 #include <ATen/core/stack.h>
+#include <c10/core/Event.h>
 #include <c10/util/FunctionRef.h>
 
 #include "backend/storage/lazy_buffer.h"
@@ -38,6 +39,8 @@ class Loan {
   /// another device is returned as it is.
   at::Tensor lend(const at::Tensor& tensor, Intent intent);
 
+  bool has_lent(const c10::Storage& memory) const { return lent_on(memory) != nullptr; }
+
   /// Gives each tensor that was lent for writing the sizes and the memory that the borrower left it with.
   void update_written();
 
@@ -49,6 +52,10 @@ class Loan {
   /// For a borrower that fills part of a storage after the call has returned. A write to the rest can move the storage
   /// to new memory meanwhile, and this brings the part over. Assumes: the borrower is done.
   void bring_over(const at::Tensor& lent) const;
+
+  /// For a borrower that works on until a GPU's stream reaches the event. Braid's stream then waits for that when it
+  /// next uses any of the lent memory.
+  void return_at(c10::Event done) const;
 
  private:
   struct Lent {

@@ -1,5 +1,7 @@
 // Collectives on braid tensors. The process group's own backend, such as Gloo or NCCL, gets the backing tensors.
 
+#include <c10/core/impl/VirtualGuardImpl.h>
+
 #include <mutex>
 #include <torch/csrc/distributed/c10d/Work.hpp>
 #include <torch/csrc/distributed/c10d/reducer_timer.hpp>
@@ -47,6 +49,23 @@ class CollectiveLoan {
     });
   }
 
+  /// In a callback of the future, whose current streams follow the collective. Only the work that uses its tensors will
+  /// wait for it, so DistributedDataParallel's transfers overlap with backward. Returns false if that cannot be.
+  bool settle_lazily(Future& done) {
+    const c10::Device device = target().device();
+    if (done.hasError() || !written_parts_.empty() || std::ranges::count(done.devices(), device) == 0) return false;
+    bool is_all_lent = true;
+    map_tensors(done.value(), [&](const at::Tensor& result) {
+      is_all_lent = is_all_lent && loan_.has_lent(result.storage());
+      return result;
+    });
+    if (!is_all_lent) return false;
+    c10::Event event(device.type());
+    event.record(c10::impl::VirtualGuardImpl(device.type()).getStream(device));
+    loan_.return_at(std::move(event));
+    return true;
+  }
+
  private:
   const std::string& op_;
   Loan loan_;
@@ -55,7 +74,7 @@ class CollectiveLoan {
 };
 
 /// The backend's work, with braid tensors for results. Each way to learn that it is done settles the loan and, on
-/// CUDA, makes Braid's stream wait.
+/// CUDA, makes Braid's stream wait: for a future, only once it uses the tensors.
 class BraidWork final : public c10d::Work {
  public:
   BraidWork(c10::intrusive_ptr<c10d::Work> work, std::shared_ptr<CollectiveLoan> loan, bool is_async)
@@ -104,7 +123,7 @@ class BraidWork final : public c10d::Work {
     backends->addCallback([ours, loan = loan_](Future& done) {
       c10::IValue value;
       try {
-        {
+        if (!loan->settle_lazily(done)) {
           const BackingScope scope;
           done.waitAndThrow();
           loan->settle();

@@ -32,6 +32,21 @@ def collectives(device):
     dist.barrier()
 
 
+def futures(device):
+    """Backward goes on while DistributedDataParallel holds such futures."""
+    source = torch.arange(4.0).pin_memory()
+    x, other = source.to(device), source.to(device)
+    overlaps = 0
+    for _ in range(8):  # NCCL's watchdog finishes a collective whenever it looks
+        gathered = torch.empty(8, device=device)
+        before = null_cuda.counters()["collectives_done"]
+        future = dist.all_gather_into_tensor(gathered, x, async_op=True).get_future()
+        assert other.tolist() == source.tolist()
+        overlaps += null_cuda.counters()["collectives_done"] == before
+        assert future.wait()[0].tolist() == gathered.tolist() == source.tolist() * 2
+    assert overlaps > 0
+
+
 def train(model, device):
     optimizer = torch.optim.AdamW(model.parameters())
     for _ in range(STEPS):
@@ -57,7 +72,7 @@ def fully_sharded(device):
     train(fully_shard(model), device)
 
 
-JOBS = (collectives, data_parallel, fully_sharded)
+JOBS = (collectives, futures, data_parallel, fully_sharded)
 
 
 def run_job(job, rank, store, device):
