@@ -7,7 +7,12 @@ from pathlib import Path
 
 import torch
 
-from torch_braid._patches import explain_cuda_backward, extend_process_groups, flush_before_settings_change
+from torch_braid._patches import (
+    explain_cuda_backward,
+    extend_process_groups,
+    flush_before_settings_change,
+    launch_optimizer_steps_at_once,
+)
 
 
 def library_path() -> Path:
@@ -31,6 +36,7 @@ def load() -> None:
     explain_cuda_backward()
     extend_process_groups()
     flush_before_settings_change()
+    launch_optimizer_steps_at_once()
 
 
 def _is_starting_the_doctor() -> bool:

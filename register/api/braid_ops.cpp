@@ -34,6 +34,9 @@ void register_braid_ops() {
   library.def("_flush_for_settings", [] {
     if (!target().is_in_bad_fork()) flush("PyTorch's settings changed");
   });
+  library.def("_flush_for_optimizer", [] {
+    if (!target().is_in_bad_fork()) flush_this_thread("an optimizer's step ended");
+  });
   library.def("_set_checking", &set_checking);
   library.def("_wait_for_compiles", &wait_for_planner);
 }

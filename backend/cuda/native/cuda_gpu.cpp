@@ -76,13 +76,15 @@ void abandon(at::cuda::CUDAGraph& graph, cudaStream_t stream) {
   drop_capture(stream);
 }
 
-/// ATen keeps a workspace for each stream that it has multiplied on. One from a capture lies in the graphs' pool, and
-/// would keep its whole segment for good. Once released it is a temporary like any other.
-void release_blas_workspaces(cudaStream_t stream) {
+/// ATen keeps a workspace for each thread's handle and each stream that it has multiplied on, and makes it again when
+/// it needs it. Null stands for every handle.
+void release_blas_workspaces(cudaStream_t stream, const void* handle = nullptr) {
   for (auto* workspaces :
        {&at::cuda::cublas_handle_stream_to_workspace(), &at::cuda::cublaslt_handle_stream_to_workspace()}) {
     const std::unique_lock lock(workspaces->mutex);
-    std::erase_if(workspaces->map, [&](const auto& entry) { return std::get<1>(entry.first) == stream; });
+    std::erase_if(workspaces->map, [&](const auto& entry) {
+      return std::get<1>(entry.first) == stream && (handle == nullptr || std::get<0>(entry.first) == handle);
+    });
   }
 }
 
@@ -114,7 +116,11 @@ class DeviceCublasLt final : public CublasLt {
 
   cublasStatus_t launch(Descriptors& call, const cublasLtMatmulAlgo_t& algorithm, const void* alpha, const void* beta,
                         const ProductAddresses& at) override {
-    if (!workspace_) workspace_ = target().allocate(workspace_bytes());
+    if (!workspace_) {
+      // This one takes over from ATen's, which served the first calls.
+      release_blas_workspaces(c10::cuda::getCurrentCUDAStream(), at::cuda::getCurrentCUDABlasHandle());
+      workspace_ = target().allocate(workspace_bytes());
+    }
     return cublasLtMatmul(handle_, &call.operation, alpha, at.a, &call.a, at.b, &call.b, beta, at.d, &call.d, at.d,
                           &call.d, &algorithm, workspace_.mutable_data(), workspace_.nbytes(),
                           c10::cuda::getCurrentCUDAStream());
@@ -175,6 +181,7 @@ class CudaGpu final : public Gpu {
       });
       if (error) abandon(captured->graph, side);
     });
+    // One that lies in the graphs' pool would keep its whole segment for good.
     release_blas_workspaces(side);
     order_after(side, main);
     if (error) std::rethrow_exception(error);
