@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -234,10 +233,14 @@ struct CostModel {
     /// ...for this many of them, in a kernel that is large enough to repay the further code.
     size_t most_patches = 4;
     int64_t shortest_patch_side = 8, fewest_patched_points = 1 << 13;
+    /// So many points come from memory, which gives its full speed only to longer runs. Their stores pass the cache by.
+    int64_t fewest_streamed_points = 1 << 22, streamed_patch_side = 128;
     /// In rows this short, the last vector is so much of the work that it repays a copy of the body.
     int64_t longest_peeled_row = 64;
     /// A kernel of so many points comes from beyond the cache.
     int64_t fewest_prefetched_points = 1 << 20;
+    /// A reduction of columns asks for its rows this far ahead, since bundles take them out of order.
+    int64_t column_rows_prefetched = 8;
     /// A sweep of so little compute mostly waits for its accumulators, and folds this many vectors before it adds them.
     /// That multiplies its code, which a small kernel does not repay.
     int most_bundled_compute = 8, bundle = 4;
@@ -270,15 +273,18 @@ struct CostModel {
     int64_t fewest_points_if_narrow = 1 << 18;
     /// Lanes that cannot be adjacent lie a warp apart. An axis no longer than this would leave too many of them idle.
     int64_t longest_unspread_axis = 512;
+    /// A longer one is peeled instead, if that aligns this many times more bytes than it leaves to move one by one.
+    int64_t peeled_bytes_per_unaligned = 4;
   } cuda_lanes;
 
   /// The patches of a CUDA kernel that transposes, which use whole memory sectors at the price of more index work.
   struct CudaPatches {
     /// A smaller kernel is served by the cache.
     int64_t fewest_points = 1 << 18;
-    /// The first height that divides the axis is taken. Larger patches make longer runs, and divide fewer sizes.
-    int64_t width = 16;
-    std::array<int64_t, 3> heights{32, 16, 8};
+    /// Larger patches make longer runs, and leave more threads idle at the edges. So only a tall axis gets tall ones.
+    int64_t width = 16, height = 32, short_height = 8, tall_axis = 96;
+    /// Where lanes cannot be packed, this many threads side by side still fill a sector.
+    int64_t unpacked_units = 8;
   } cuda_patches;
 
   /// The shape of a CUDA kernel's blocks. A unit is the lanes of one thread. All are powers of two.
@@ -328,6 +334,18 @@ struct CostModel {
     /// The new results of kernels that are launched together all exist at once, and take no more memory than this.
     int64_t most_new_bytes_in_wave = int64_t{64} << 20;
   } cuda_launches;
+
+  /// Which CUDA kernels have other schedules timed on the GPU.
+  struct CudaTrials {
+    /// A smaller kernel takes a few microseconds, of which no schedule saves enough to repay its compile.
+    int64_t fewest_points = 1 << 22;
+    /// What a process may spend: kernels that get rivals, and the GPU's time.
+    int most_kernels = 48;
+    double most_seconds = 0.5;
+    /// Each schedule counts with the best of its runs, and replaces the first only if it takes this share of its time.
+    int runs = 3;
+    double winning_share = 0.95;
+  } cuda_trials;
 };
 
 const CostModel& cpu_costs();

@@ -1,6 +1,7 @@
 #include "backend/plan/lower_trace.h"
 
 #include "backend/execute/builtin.h"
+#include "backend/plan/plan_cache.h"
 #include "lowering/passes/lifetimes.h"
 #include "lowering/plan/optimize.h"
 #include "ops/generated_nodes.h"
@@ -193,6 +194,7 @@ std::pair<Graph, Procedure> lower_trace(const Trace& trace, c10::ArrayRef<Sym> d
 
 Plan plan_trace(const Trace& trace, c10::ArrayRef<Sym> dims, const Rewrites& rewrites, Codegen& codegen) {
   auto [graph, procedure] = lower_trace(trace, dims, rewrites, codegen);
+  procedure.must_repeat_bits = must_repeat_bits(trace);
   return make_plan(graph, std::move(procedure), codegen);
 }
 

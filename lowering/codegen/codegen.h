@@ -58,6 +58,8 @@ class Codegen {
   virtual te::Kernel prepare(te::Kernel kernel) { return kernel; }
   /// Runs inside the plan's Tape::Scope, so it may guard on sizes.
   virtual std::unique_ptr<Executable> generate(const te::Kernel& kernel) = 0;
+  /// The same, for a kernel whose order of sums may differ from process to process.
+  virtual std::unique_ptr<Executable> generate_tunable(const te::Kernel& kernel) { return generate(kernel); }
   /// Whether it has `generate_epilogue`, which takes a kernel with no reduction and no Op::Index, and keeps its axes.
   virtual bool makes_epilogues() const { return false; }
   virtual std::unique_ptr<Executable> generate_epilogue(const te::Kernel& /*kernel*/) { return nullptr; }

@@ -109,7 +109,8 @@ std::string Printer::transfer(const char* verb, int64_t access_index, DType type
   const std::string start = c10::str(as_type(access_index, type, address(access_index)), shift, value);
   if (lane_axis_ < 0 || !access.moves_along(lane_axis_)) return c10::str(verb, "_one", start, ')');
   const Sym stride = access.strides[lane_axis_] * lane_step_;
-  if (stride.is(1)) return c10::str(verb, "_adjacent", start, ", lanes)");
+  if (stride.is(1) && !unaligned_.contains(access_index))
+    return c10::str(verb, streamed_.contains(access_index) ? "_streamed" : "_adjacent", start, ", lanes)");
   return c10::str(verb, "_strided", start, ", lanes, ", size(stride), ')');
 }
 

@@ -3,6 +3,7 @@
 #include <c10/util/StringUtil.h>
 
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -46,6 +47,10 @@ class Printer {
   std::string address(int64_t access);
   /// Later loads and stores of the access go to adjacent elements at this address instead.
   void redirect(int64_t access, std::string address) { redirected_[access] = std::move(address); }
+  /// Its lanes may be adjacent, but are not aligned.
+  void move_lane_by_lane(int64_t access) { unaligned_.insert(access); }
+  /// For an access that is only stored, on the CPU.
+  void stream_past_cache(int64_t access) { streamed_.insert(access); }
 
   /// Prints whatever the roots need that can be computed here, which hoists it out of the loops that follow.
   void compute(const std::vector<int>& roots);
@@ -77,6 +82,7 @@ class Printer {
   std::vector<bool> differs_by_lane_;
   std::vector<Scope> scopes_;
   std::map<int64_t, std::string> redirected_;
+  std::set<int64_t> unaligned_, streamed_;
   std::vector<Sym> sizes_;
   std::string text_;
 };

@@ -71,7 +71,8 @@ class Fuser {
     return {found.begin(), found.end()};
   }
 
-  /// Open kernels that read one of the stage's large inputs, latest first.
+  /// Open kernels that read one of the stage's large inputs, or fill the gaps between the rows of its piece. Latest
+  /// first.
   std::vector<size_t> siblings(const Kernel& stage) const {
     std::vector<size_t> found;
     for (const te::Expr& expr : stage.exprs) {
@@ -81,6 +82,11 @@ class Fuser {
       const std::set<size_t>& users = users_[access.buffer];
       std::copy_n(users.rbegin(), std::min(users.size(), costs_.fusion.most_siblings_tried), std::back_inserter(found));
     }
+    const te::Store& store = stage.stores[0];
+    const std::set<size_t>& fillers = users_[stage.accesses[store.access].buffer];
+    if (store.is_piece && stage.axes.size() > 1 && stage.points() > costs_.fusion.small_kernel_points &&
+        !fillers.empty())
+      found.push_back(*fillers.rbegin());
     std::ranges::sort(found, std::greater());
     found.erase(std::unique(found.begin(), found.end()), found.end());
     found.resize(std::min(found.size(), costs_.fusion.most_siblings_tried));

@@ -38,6 +38,8 @@ struct Procedure {
   std::vector<Loop> loops;
   /// Why each wide temporary that is still whole could not be streamed.
   std::map<int, std::string> kept_whole;
+  /// Its results may depend on nothing but its operands, and so no schedule on a timing.
+  bool must_repeat_bits = false;
 
   int add_buffer(Sym bytes);
   /// For another buffer's values, or some of them.

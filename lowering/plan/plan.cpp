@@ -8,6 +8,7 @@
 #include <span>
 #include <unordered_map>
 
+#include "lowering/options.h"
 #include "lowering/passes/lifetimes.h"
 #include "lowering/stats.h"
 #include "lowering/tensorexpr/schedule.h"
@@ -34,7 +35,12 @@ std::vector<KernelCall::Traffic> traffic_of(const te::Kernel& kernel) {
   return traffic;
 }
 
-KernelCall call_of(te::Kernel kernel, bool is_epilogue, Codegen& codegen,
+/// A schedule sets the order of a sum, which BRAID_COMPILE=sync promises to repeat and twins must share.
+bool may_be_tuned(const te::Kernel& kernel) {
+  return kernel.twin == 0 && !(kernel.reduces() && options().compile == CompileMode::Sync);
+}
+
+KernelCall call_of(te::Kernel kernel, bool is_epilogue, bool must_repeat_bits, Codegen& codegen,
                    std::vector<std::optional<te::ScalarSource>>& scalar_table) {
   KernelCall call;
   if (!is_epilogue) kernel = te::order_loops(std::move(kernel), codegen.model().costs);
@@ -53,7 +59,12 @@ KernelCall call_of(te::Kernel kernel, bool is_epilogue, Codegen& codegen,
     if (access.buffer < 0) continue;
     call.pointers.push_back({access.buffer, access.offset * static_cast<int64_t>(c10::elementSize(access.dtype))});
   }
-  call.executable = is_epilogue ? codegen.generate_epilogue(kernel) : codegen.generate(kernel);
+  if (is_epilogue) {
+    call.executable = codegen.generate_epilogue(kernel);
+  } else {
+    call.executable =
+        !must_repeat_bits && may_be_tuned(kernel) ? codegen.generate_tunable(kernel) : codegen.generate(kernel);
+  }
   call.positions = std::move(kernel.positions);
   return call;
 }
@@ -192,7 +203,9 @@ Plan assemble_plan(Procedure procedure, Codegen* codegen) {
       const auto* before = plan.steps.empty() ? nullptr : std::get_if<CallStep>(&plan.steps.back().action);
       const bool is_epilogue = before != nullptr && before->has_epilogue;
       plan.steps.push_back(
-          {call_of(std::move(*kernel), is_epilogue, *codegen, plan.scalar_table), std::move(uses), {}});
+          {call_of(std::move(*kernel), is_epilogue, procedure.must_repeat_bits, *codegen, plan.scalar_table),
+           std::move(uses),
+           {}});
     } else {
       called.insert(std::get<CallStep>(step).position);
       plan.steps.push_back({std::get<CallStep>(std::move(step)), std::move(uses), {}});

@@ -52,6 +52,14 @@ class ShimCodegen final : public CudaLauncher {
     return reinterpret_cast<char*>(memory.data());
   }
 
+  std::string machine() const override { return "the shim"; }
+
+  /// The host's time says nothing of a GPU's, so all schedules tie.
+  double seconds_of(c10::function_ref<void()> launches) const override {
+    launches();
+    return 0;
+  }
+
   void launch(const CudaEntry& entry, CudaLaunch& launch) const override {
     const auto within = [](unsigned size, unsigned limit) { return size > 0 && size <= limit; };
     TORCH_CHECK(within(launch.blocks, kMostBlocksAcross) && within(launch.splits, kMostBlocksDown) &&

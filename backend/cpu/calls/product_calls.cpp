@@ -9,6 +9,8 @@ namespace {
 constexpr int64_t kFewestResults = 256, kFewestMultiplications = 16'384;
 /// In a thin product this deep, fewer results will do.
 constexpr int64_t kGreatDepth = 1024, kFewestResultsIfDeep = 32;
+/// A single column fills one lane, and a product this shallow has nothing to hide that behind.
+constexpr int64_t kFewestTermsForAColumn = 32;
 /// On Intel's processors, a float32 result that is wider than this both ways repays MKL's packing.
 constexpr int64_t kWidestOnIntel = 128;
 
@@ -20,6 +22,7 @@ bool suits_product(const std::vector<Operand>& operands, c10::function_ref<int64
   const bool has_better_library = left.dtype == c10::kBFloat16
                                       ? processor().has_amx
                                       : processor().is_intel && std::min(rows, columns) > kWidestOnIntel;
+  if (columns == 1 && depth < kFewestTermsForAColumn) return false;
   const int64_t fewest_results = depth >= kGreatDepth ? kFewestResultsIfDeep : kFewestResults;
   return !has_better_library && rows * columns >= fewest_results && rows * columns * depth >= kFewestMultiplications;
 }

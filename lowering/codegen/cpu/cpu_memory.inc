@@ -96,13 +96,13 @@ template <int kLeast, int kMost> INLINE void copy_ends(char* to, const char* fro
 template <class R, class T> __attribute__((noinline)) static void store_ends(T* p, R raw, Index lanes) {
   copy_ends<sizeof(T), sizeof(R) / 2>((char*)p, (const char*)&raw, lanes * sizeof(T));
 }
-// AVX2's masked store is slower than two plain ones, on AMD's processors by far.
+// AVX2's masked store is slower than two plain ones, on AMD's processors by far. AVX-512's stalls a load of the next row.
 template <class R, class T> INLINE void store_some(T* p, R raw, Index lanes) {
+  if (__builtin_constant_p(lanes)) return copy_ends<sizeof(T), sizeof(R) / 2>((char*)p, (const char*)&raw, lanes * sizeof(T));
 #if defined(__AVX512F__)
   if constexpr (kHasMasks<R>) return __builtin_ia32_storeups512_mask((float*)p, (Vec<float, 16>)raw, (1u << lanes * sizeof(T) / 4) - 1);
 #endif
-  if (__builtin_constant_p(lanes)) copy_ends<sizeof(T), sizeof(R) / 2>((char*)p, (const char*)&raw, lanes * sizeof(T));
-  else store_ends(p, raw, lanes);
+  store_ends(p, raw, lanes);
 }
 
 // Loads and stores
@@ -154,6 +154,18 @@ template <class V, class T> INLINE void store_adjacent(T* p, V x, Index lanes) {
   if (__builtin_expect(lanes == kLanesOf<V>, 1)) __builtin_memcpy(p, &raw, sizeof(raw));
   else store_some(p, raw, lanes);
 }
+// Other threads see these only after finish_streaming.
+template <class V, class T> INLINE void store_streamed(T* p, V x, Index lanes) {
+  typedef Like<V, Raw<T>> R;
+  if constexpr (kIsRegister<R>) {
+    if (lanes == kLanesOf<V> && (Index)p % sizeof(R) == 0) {
+      asm volatile("vmovntps %1, %0" : "=m"(*(R*)p) : "x"(encode<T>(x)));
+      return;
+    }
+  }
+  store_adjacent(p, x, lanes);
+}
+INLINE void finish_streaming() { asm volatile("sfence" ::: "memory"); }
 template <class V, class T> INLINE void store_strided(T* p, V x, Index lanes, Index stride) {
   const auto raw = encode<T>(x);
   if (__builtin_expect(lanes != kLanesOf<V>, 0)) return scatter_some(p, raw, lanes, stride);

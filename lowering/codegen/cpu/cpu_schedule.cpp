@@ -56,8 +56,11 @@ class CpuScheduler {
     schedule.lane_bytes =
         fills_byte_lanes && computes_in_bytes(kernel_, lane_axis_) ? 1 : lane_bytes(kernel_, lane_axis_);
     schedule.patched = transposed_accesses();
-    schedule.patch_rows = costs_.cpu_loops.patch_rows;
-    schedule.tile = schedule.patched.empty() ? tile() : costs_.cpu_loops.patch_tile;
+    const CostModel::CpuLoops& loops = costs_.cpu_loops;
+    schedule.patch_rows = loops.patch_rows;
+    schedule.tile = schedule.patched.empty() ? tile() : loops.patch_tile;
+    schedule.streams_stores = !schedule.patched.empty() && kernel_.points() >= loops.fewest_streamed_points;
+    if (schedule.streams_stores) schedule.patch_rows = schedule.tile = loops.streamed_patch_side;
     schedule.takes_any_length = is_flat();
     schedule.tail = tail(schedule);
     schedule.rows_prefetched = rows_prefetched(schedule);
@@ -121,7 +124,9 @@ class CpuScheduler {
   /// The processor's own prefetcher rests while a sweep computes in cache, and cannot follow a patch's rows.
   int64_t rows_prefetched(const CpuSchedule& schedule) const {
     const CostModel::CpuLoops& loops = costs_.cpu_loops;
-    if (kernel_.points() < loops.fewest_prefetched_points || axes_.outer.empty()) return 0;
+    if (kernel_.points() < loops.fewest_prefetched_points || schedule.streams_stores) return 0;
+    if (reduces_columns()) return loops.column_rows_prefetched;
+    if (axes_.outer.empty()) return 0;
     if (!schedule.patched.empty()) return loops.patch_rows_prefetched;
     return passes_.count > 1 && axes_.reduced.empty() && axes_.length.hint() <= loops.longest_kept_row ? 1 : 0;
   }
@@ -243,6 +248,7 @@ std::ostream& operator<<(std::ostream& out, const CpuSchedule& schedule) {
       << ", " << kTails[static_cast<size_t>(schedule.tail)];
   if (!schedule.patched.empty())
     out << ", patches of " << schedule.patch_rows << " rows for " << c10::ArrayRef(schedule.patched);
+  if (schedule.streams_stores) out << ", streams its stores";
   if (schedule.takes_any_length) out << ", any length";
   if (schedule.rows_prefetched > 0) out << ", prefetches " << schedule.rows_prefetched << " rows ahead";
   for (const int id : schedule.hoisted) out << ", hoists v" << id;

@@ -42,6 +42,8 @@ struct CpuSchedule {
   /// item is then one tile of `patch_rows` rows. Valid if nothing is reduced, and the tail does not step back.
   std::vector<int> patched;
   int64_t patch_rows = 1;
+  /// Stores of whole registers go past the cache, to memory that is not loaded.
+  bool streams_stores = false;
   /// The lane axis's length is a parameter even if it is constant, so that one kernel serves tensors of every size.
   bool takes_any_length = false;
   /// Whoever runs it passes no length above a tile's.

@@ -46,6 +46,7 @@ class CpuWriter {
     return result;
   }
 
+  bool reduces_columns() const { return kernel_.reduces() && !axes_.in_rows; }
   bool has_patches() const { return !schedule_.patched.empty(); }
   std::vector<int> axes_around_patches() const { return {axes_.outer.begin(), axes_.outer.end() - 1}; }
   Sym bands() const { return (count({axes_.outer.back()}) + (schedule_.patch_rows - 1)) / schedule_.patch_rows; }
@@ -102,6 +103,7 @@ class CpuWriter {
       write_outer_stores();
     }
     out_.close();
+    if (schedule_.streams_stores) out_.line("finish_streaming();");
   }
 
   /// Items go down the bands before they go on to the next tile, so each continues the runs that the last one moved.
@@ -132,6 +134,9 @@ class CpuWriter {
       out_.redirect(access, c10::str("(decltype(p", access, "))patch", access, " + (row - band_begin) * ", width,
                                      " + (j - tile_begin)"));
     }
+    for (const te::Store& store : kernel_.stores) {
+      if (schedule_.streams_stores && !kernel_.is_loaded(store.access)) out_.stream_past_cache(store.access);
+    }
     move_patches(/*to_patch=*/true);
     out_.open("for (Index row = band_begin; row < band_end; ++row)");
     out_.bind_axis(down, "row");
@@ -157,7 +162,7 @@ class CpuWriter {
     if (schedule_.rows_prefetched == 0) return;
     for (int index = 0; index < std::ssize(kernel_.accesses); ++index) {
       const te::Access& access = kernel_.accesses[index];
-      const Sym row_stride = access.strides[axes_.outer.back()];
+      const Sym row_stride = access.strides[(reduces_columns() ? axes_.reduced : axes_.outer).back()];
       if (access.buffer < 0 || access.is_gathered() || !access.strides[schedule_.lane_axis].is(1) || row_stride.is(0))
         continue;
       // A row's stores are still to come.
@@ -222,7 +227,7 @@ class CpuWriter {
     for (int earlier = 0; earlier < sweep; ++earlier) {
       for (const int id : schedule_.kept[earlier]) define_as(id, c10::str("kept", id, "[j / kLanes]"));
     }
-    if (sweep == std::max(passes_.count - 2, 1)) write_prefetches();
+    if (reduces_columns() || sweep == std::max(passes_.count - 2, 1)) write_prefetches();
     out_.compute(passes_.roots(kernel_, sweep));
     for (const int id : schedule_.kept[sweep]) out_.line("kept", id, "[j / kLanes] = v", id, ";");
     if (sweep == passes_.count - 1) out_.store(true);

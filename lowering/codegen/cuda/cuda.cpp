@@ -1,6 +1,7 @@
 // The "cuda" codegen: kernels from NVRTC, launched on the current stream.
 
 #include <ATen/cuda/CUDAContextLight.h>
+#include <ATen/cuda/CUDAEvent.h>
 #include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAStream.h>
 
@@ -53,6 +54,8 @@ struct Binary {
   cudaKernel_t kernel = nullptr;
 };
 
+int architecture_of(const cudaDeviceProp& gpu) { return 10 * gpu.major + gpu.minor; }
+
 class CudaCodegen final : public CudaLauncher {
  public:
   int64_t multiprocessors() const override {
@@ -71,6 +74,21 @@ class CudaCodegen final : public CudaLauncher {
     return static_cast<char*>(memory);
   }
 
+  std::string machine() const override {
+    const cudaDeviceProp& gpu = *at::cuda::getDeviceProperties(backing_device_index());
+    return c10::str(gpu.name, ' ', gpu.multiProcessorCount, ' ', nvrtc_toolchain(architecture_of(gpu)));
+  }
+
+  double seconds_of(c10::function_ref<void()> launches) const override {
+    constexpr double kMillisecondsPerSecond = 1e3;
+    at::cuda::CUDAEvent start(cudaEventDefault), end(cudaEventDefault);
+    start.record();
+    launches();
+    end.record();
+    end.synchronize();
+    return start.elapsed_time(end) / kMillisecondsPerSecond;
+  }
+
   void launch(const CudaEntry& entry, CudaLaunch& launch) const override {
     Binary& binary = *static_cast<Binary*>(entry.binary);
     if (binary.kernel == nullptr) {
@@ -86,8 +104,7 @@ class CudaCodegen final : public CudaLauncher {
   }
 
   size_t compile(const std::vector<CudaEntry*>& entries) override {
-    const cudaDeviceProp* gpu = at::cuda::getDeviceProperties(backing_device_index());
-    const int architecture = 10 * gpu->major + gpu->minor;
+    const int architecture = architecture_of(*at::cuda::getDeviceProperties(backing_device_index()));
     const std::string toolchain = kernel_cache::key(nvrtc_toolchain(architecture), kCudaPrelude);
     std::unordered_map<Binary*, const std::string*> wanted;
     ++builds_;

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "lowering/codegen/build/kernel_cache.h"
+
 namespace braid {
 namespace {
 
@@ -92,10 +94,16 @@ struct CudaExecutable final : Executable {
   struct Member {
     CudaSource source;
     size_t first_pointer, pointer_count, first_scalar;
+    /// Other schedules that are worth a trial, and the sizes that the source leaves open.
+    std::vector<CudaSource> rivals = {};
+    int64_t points = 0;
   };
   struct Group {
     std::vector<Member> members;
     CudaEntry entry = {};
+    /// A kernel that is launched alone may have other schedules, which wait for a trial.
+    std::vector<Group> rivals = {};
+    std::shared_ptr<CudaTrial> trial = nullptr;
   };
 
   explicit CudaExecutable(const CudaLauncher& owner) : launcher(owner) {}
@@ -111,33 +119,68 @@ struct CudaExecutable final : Executable {
   }
 
   void run(const Launch& all) const override {
-    for (const Group& group : groups) {
-      Workspace workspace(launcher);
-      CudaLaunch launch{0, 1, static_cast<unsigned>(group.members[0].source.threads), {}, group.members.size() > 1};
-      if (launch.is_batch) launch.words.push_back(std::ssize(group.members));
-      for (const Member& member : group.members) {
-        const size_t place = launch.words.size();
-        if (launch.is_batch) launch.words.append(kPlaceWords, launch.blocks);
-        const Launch own{all.pointers.slice(member.first_pointer, member.pointer_count), all.values,
-                         all.scalars + member.first_scalar};
-        const auto [blocks, splits] = workspace.bind(member.source, own, launch.words);
-        if (launch.is_batch) std::tie(launch.words[place + 1], launch.words[place + 2]) = std::pair(blocks, splits);
-        launch.blocks += static_cast<unsigned>(launch.is_batch ? blocks * splits : blocks);
-        launch.splits = static_cast<unsigned>(launch.is_batch ? 1 : splits);
-      }
-      if (launch.is_batch) launch.words.resize(kParameterWords);
-      launcher.launch(group.entry, launch);
+    for (const Group& group : groups) launch(group.trial ? winner_of_trial(group, all) : group, all);
+  }
+
+  /// The outputs serve as scratch, since the kernel reads none of them and the winner writes them once more.
+  const Group& winner_of_trial(const Group& group, const Launch& all) const {
+    const auto entrant = [&](size_t k) -> const Group& { return k == 0 ? group : group.rivals[k - 1]; };
+    return entrant(
+        group.trial->winner([&](size_t k) { return launcher.seconds_of([&] { launch(entrant(k), all); }); }));
+  }
+
+  void launch(const Group& group, const Launch& all) const {
+    Workspace workspace(launcher);
+    CudaLaunch grid{0, 1, static_cast<unsigned>(group.members[0].source.threads), {}, group.members.size() > 1};
+    if (grid.is_batch) grid.words.push_back(std::ssize(group.members));
+    for (const Member& member : group.members) {
+      const size_t place = grid.words.size();
+      if (grid.is_batch) grid.words.append(kPlaceWords, grid.blocks);
+      const Launch own{all.pointers.slice(member.first_pointer, member.pointer_count), all.values,
+                       all.scalars + member.first_scalar};
+      const auto [blocks, splits] = workspace.bind(member.source, own, grid.words);
+      if (grid.is_batch) std::tie(grid.words[place + 1], grid.words[place + 2]) = std::pair(blocks, splits);
+      grid.blocks += static_cast<unsigned>(grid.is_batch ? blocks * splits : blocks);
+      grid.splits = static_cast<unsigned>(grid.is_batch ? 1 : splits);
     }
+    if (grid.is_batch) grid.words.resize(kParameterWords);
+    launcher.launch(group.entry, grid);
   }
 
   const CudaLauncher& launcher;
   std::vector<Group> groups;
 };
 
+/// Where the winner is known already, only that is compiled.
+void enter_trial(CudaExecutable::Group& group, CudaTrials& trials, const std::string& machine) {
+  CudaExecutable::Member& member = group.members[0];
+  std::vector<CudaSource> rivals = std::exchange(member.rivals, {});
+  std::string entrants = c10::str(member.points, member.source.body);
+  for (const CudaSource& rival : rivals) entrants += rival.body;
+  std::shared_ptr<CudaTrial> trial = trials.find(kernel_cache::key(machine, entrants), rivals.size() + 1);
+  if (const std::optional<size_t> winner = trial ? trial->known_winner() : 0) {
+    if (*winner > 0) member.source = std::move(rivals[*winner - 1]);
+    return;
+  }
+  group.trial = std::move(trial);
+  for (const CudaSource& source : rivals) {
+    group.rivals.push_back({{member}, entry_of(source, /*is_batch=*/false)});
+    group.rivals.back().members[0].source = source;
+  }
+}
+
 }  // namespace
 
 std::unique_ptr<Executable> CudaLauncher::generate(const te::Kernel& kernel) {
   return generate_with(kernel, choose_cuda_schedule(kernel, model().costs));
+}
+
+std::unique_ptr<Executable> CudaLauncher::generate_tunable(const te::Kernel& kernel) {
+  std::unique_ptr<Executable> executable = generate(kernel);
+  CudaExecutable::Member& member = static_cast<CudaExecutable&>(*executable).groups[0].members[0];
+  member.rivals = trials_.rivals_of(kernel, member.source, model().costs);
+  member.points = kernel.points();
+  return executable;
 }
 
 std::unique_ptr<Executable> CudaLauncher::generate_with(const te::Kernel& kernel, const CudaSchedule& schedule) const {
@@ -153,14 +196,17 @@ std::unique_ptr<Executable> CudaLauncher::combine(std::vector<WaveMember> member
   std::vector<CudaExecutable::Group> alike;
   size_t first_pointer = 0;
   for (WaveMember& member : members) {
-    CudaSource& source = static_cast<CudaExecutable&>(*member.executable).groups[0].members[0].source;
+    CudaExecutable::Member& own = static_cast<CudaExecutable&>(*member.executable).groups[0].members[0];
+    const CudaSource& source = own.source;
     auto group = std::ranges::find_if(alike, [&](const CudaExecutable::Group& candidate) {
       const CudaSource& first = candidate.members[0].source;
       return candidate.members.size() < batch_capacity(source) && first.threads == source.threads &&
              first.body == source.body;
     });
     if (group == alike.end()) group = alike.emplace(group);
-    group->members.push_back({std::move(source), first_pointer, member.pointer_count, member.first_scalar});
+    own.first_pointer = first_pointer;
+    own.first_scalar = member.first_scalar;
+    group->members.push_back(std::move(own));
     first_pointer += member.pointer_count;
   }
   auto executable = std::make_unique<CudaExecutable>(*this);
@@ -178,8 +224,10 @@ size_t CudaLauncher::build(c10::ArrayRef<Executable*> executables) {
   std::vector<CudaEntry*> entries;
   for (Executable* executable : executables) {
     for (CudaExecutable::Group& group : static_cast<CudaExecutable*>(executable)->groups) {
+      if (group.members.size() == 1 && !group.members[0].rivals.empty()) enter_trial(group, trials_, machine());
       group.entry = entry_of(group.members[0].source, group.members.size() > 1);
       entries.push_back(&group.entry);
+      for (CudaExecutable::Group& rival : group.rivals) entries.push_back(&rival.entry);
     }
   }
   return compile(entries);

@@ -1,10 +1,13 @@
 #pragma once
 
+#include <c10/util/FunctionRef.h>
+
 #include <string>
 #include <vector>
 
 #include "lowering/codegen/codegen.h"
 #include "lowering/codegen/cuda/cuda_source.h"
+#include "lowering/codegen/cuda/cuda_trials.h"
 
 /// All of the CUDA codegen but the calls to CUDA, so that it is tested on any machine.
 namespace braid {
@@ -31,10 +34,13 @@ struct CudaLaunch {
 
 class CudaLauncher : public Codegen {
  public:
+  explicit CudaLauncher(const CostModel::CudaTrials& limits = cuda_costs().cuda_trials) : trials_(limits) {}
+
   /// Even where a test runs its kernels on the host.
   const TargetModel& model() const final { return cuda_model(); }
-  te::Kernel prepare(te::Kernel kernel) final { return prepare_for_cuda(kernel, model().costs); }
+  te::Kernel prepare(te::Kernel kernel) final { return prepare_for_cuda(kernel); }
   std::unique_ptr<Executable> generate(const te::Kernel& kernel) final;
+  std::unique_ptr<Executable> generate_tunable(const te::Kernel& kernel) final;
   /// As `generate`, but with any valid schedule.
   std::unique_ptr<Executable> generate_with(const te::Kernel& kernel, const CudaSchedule& schedule) const;
   bool combines_kernels() const final { return true; }
@@ -48,6 +54,13 @@ class CudaLauncher : public Codegen {
   virtual int64_t multiprocessors() const = 0;
   /// Kernels run one after another on one stream, so they share it.
   virtual char* workspace() const = 0;
+  /// The model of the GPU and the version of its compiler, for which alone the outcome of a trial holds.
+  virtual std::string machine() const = 0;
+  /// Waits for the launches. Assumes: no capture is under way.
+  virtual double seconds_of(c10::function_ref<void()> launches) const = 0;
+
+ private:
+  CudaTrials trials_;
 };
 
 }  // namespace braid

@@ -66,7 +66,7 @@ template <class T, int N> INLINE Vec<int, N> bits(Vec<float, N> x) {
   return r;
 }
 
-// Memory. Adjacent lanes are always all real, and aligned for accesses of up to 128 bits.
+// Memory. Adjacent lanes that are all real are aligned for accesses of up to 128 bits.
 
 template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Packed { T at[N]; };
 template <int kBytes> struct WordOf { struct alignas(16) type { unsigned at[kBytes / 4]; }; };
@@ -76,16 +76,17 @@ template <> struct WordOf<2> { typedef unsigned short type; };
 template <> struct WordOf<1> { typedef unsigned char type; };
 
 template <class V, class T> INLINE V load_one(const T* p) { return splat<V>(decode(*p)); }
-template <class V, class T> INLINE V load_adjacent(const T* p, int) {
+template <class V, class T> INLINE V load_strided(const T* p, int lanes, i64 stride) {
+  V r;
+  FOR_LANES(V::kLanes) r.at[l] = decode(l < lanes ? p[l * stride] : T());
+  return r;
+}
+template <class V, class T> INLINE V load_adjacent(const T* p, int lanes) {
+  if (lanes < V::kLanes) return load_strided<V>(p, lanes, 1);
   typedef Packed<T, V::kLanes> P;
   const P packed = bit_cast<P>(*(const typename WordOf<sizeof(P)>::type*)p);
   V r;
   FOR_LANES(V::kLanes) r.at[l] = decode(packed.at[l]);
-  return r;
-}
-template <class V, class T> INLINE V load_strided(const T* p, int lanes, i64 stride) {
-  V r;
-  FOR_LANES(V::kLanes) r.at[l] = decode(l < lanes ? p[l * stride] : T());
   return r;
 }
 template <class L> INLINE i64 first_lane(L x) { return x.at[0]; }
@@ -107,13 +108,18 @@ template <class L> INLINE L bound(L index, L low, L high, int lanes, const i64* 
   return index;
 }
 template <class V, class T> INLINE void store_one(T* p, V x) { encode(*p, x.at[0]); }
-template <class V, class T> INLINE void store_adjacent(T* p, V x, int) {
+template <class V, class T> INLINE void store_strided(T* p, V x, int lanes, i64 stride) {
+  FOR_LANES(V::kLanes) if (l < lanes) encode(p[l * stride], x.at[l]);
+}
+template <class V, class T> INLINE void store_adjacent(T* p, V x, int lanes) {
+  if (lanes < V::kLanes) return store_strided(p, x, lanes, 1);
   Packed<T, V::kLanes> packed;
   FOR_LANES(V::kLanes) encode(packed.at[l], x.at[l]);
   typedef typename WordOf<sizeof(packed)>::type Word;
   *(Word*)p = bit_cast<Word>(packed);
 }
-template <class V> INLINE void store_adjacent(bfloat16* p, V x, int) {
+template <class V> INLINE void store_adjacent(bfloat16* p, V x, int lanes) {
+  if (lanes < V::kLanes) return store_strided(p, x, lanes, 1);
   if constexpr (V::kLanes == 1) {
     store_one(p, x);
   } else {
@@ -122,9 +128,6 @@ template <class V> INLINE void store_adjacent(bfloat16* p, V x, int) {
     typedef typename WordOf<sizeof(pairs)>::type Word;
     *(Word*)p = bit_cast<Word>(pairs);
   }
-}
-template <class V, class T> INLINE void store_strided(T* p, V x, int lanes, i64 stride) {
-  FOR_LANES(V::kLanes) if (l < lanes) encode(p[l * stride], x.at[l]);
 }
 
 // Operators. Integers compute as unsigned, where overflow is defined.
@@ -220,7 +223,8 @@ template <class Fold, int kThreads, int kGroup, class V> INLINE V fold_threads(V
     __syncthreads();
     // With several lanes, reading them in every warp costs more than one more barrier.
     if (V::kLanes == 1 || threadIdx.x == first) {
-#pragma unroll
+      // Unrolled, several lanes would double the time that the kernel takes to compile.
+#pragma unroll (V::kLanes == 1 ? 32 : 1)
       for (int warp = 0; warp <= kWarps; warp += kStep) {
         V other;
         FOR_LANES(V::kLanes) other.at[l] = exchange[l * kSlots + slot(first | warp)];

@@ -10,43 +10,72 @@
 namespace braid {
 namespace {
 
-/// Where some accesses are adjacent along the last axis and others along the one before, gives each warp a patch of
-/// both, so that all of them use whole memory sectors.
-te::Kernel tile_transpose(te::Kernel kernel, const CostModel::CudaPatches& patches) {
-  const size_t rank = kernel.axes.size();
-  if (rank < 2 || kernel.reduces() || kernel.points() < patches.fewest_points) return kernel;
-  const size_t across = rank - 1;
-  const size_t down = rank - 2;
-  const bool transposes = std::ranges::any_of(kernel.accesses, [&](const te::Access& access) {
-    return access.buffer >= 0 && access.strides[down].is(1) && access.strides[across].hint() >= patches.width;
-  });
-  if (!transposes || !divides(patches.width, kernel.axes[across].size)) return kernel;
-  for (const int64_t height : patches.heights) {
-    if (!divides(height, kernel.axes[down].size)) continue;
-    te::split_axis(kernel, down, height);
-    te::split_axis(kernel, across, patches.width);
-    const auto put_patch_last = [&](auto& items) { std::rotate(items.end() - 4, items.end() - 2, items.end()); };
-    put_patch_last(kernel.axes);
-    for (te::Access& access : kernel.accesses) put_patch_last(access.strides);
-    break;
+/// The axis along which an access is adjacent whose lanes lie far apart, or -1.
+int transposed_axis(const te::Kernel& kernel, int lane_axis, const CostModel::CudaPatches& patches) {
+  if (kernel.reduces() || kernel.points() < patches.fewest_points) return -1;
+  if (kernel.axes[lane_axis].size.hint() < patches.width) return -1;
+  for (const te::Access& access : kernel.accesses) {
+    if (access.buffer < 0 || access.strides[lane_axis].hint() < patches.short_height) continue;
+    for (int axis = 0; axis < std::ssize(kernel.axes); ++axis) {
+      if (access.strides[axis].is(1) && kernel.axes[axis].size.hint() >= patches.short_height) return axis;
+    }
   }
-  return kernel;
+  return -1;
 }
+
+bool is_multiple(Sym elements, int64_t count) {
+  // A flip's strides are negative, and so are their remainders.
+  const Sym rest = elements % count;
+  return decide_at_most(rest * rest, 0);
+}
+
+bool has_adjacent_lanes(const te::Access& access, int axis) { return access.buffer >= 0 && access.strides[axis].is(1); }
 
 /// Whether every access that is adjacent along the axis can move `count` elements at once.
 bool can_pack(const te::Kernel& kernel, int axis, int64_t count) {
-  // A flip's strides are negative, and so are their remainders.
-  const auto aligned = [&](Sym elements) {
-    const Sym rest = elements % count;
-    return decide_at_most(rest * rest, 0);
-  };
-  return aligned(kernel.axes[axis].size) && std::ranges::all_of(kernel.accesses, [&](const te::Access& access) {
-           if (access.buffer < 0 || !access.strides[axis].is(1)) return true;
+  return is_multiple(kernel.axes[axis].size, count) &&
+         std::ranges::all_of(kernel.accesses, [&](const te::Access& access) {
+           if (!has_adjacent_lanes(access, axis)) return true;
            for (int other = 0; other < std::ssize(kernel.axes); ++other) {
-             if (other != axis && !aligned(access.strides[other])) return false;
+             if (other != axis && !is_multiple(access.strides[other], count)) return false;
            }
-           return aligned(access.offset) && aligned(access.gather_step);
+           return is_multiple(access.offset, count) && is_multiple(access.gather_step, count);
          });
+}
+
+/// Whether the two are aligned at the same indices. That costs no guard, so a new size or offset compiles nothing.
+bool are_aligned_alike(const te::Access& a, const te::Access& b, int64_t count) {
+  const auto alike = [&](const Sym& x, const Sym& y) {
+    return x.identical(y) || (x.is_constant() && y.is_constant() && (x.hint() - y.hint()) % count == 0);
+  };
+  return alike(a.offset, b.offset) && std::ranges::equal(a.strides, b.strides, alike) && alike(a.gather_step, 0) &&
+         alike(b.gather_step, 0);
+}
+
+/// Lanes that are aligned for the largest access, if that serves most of the bytes.
+std::optional<CudaSchedule::Lanes> peeled_lanes(const te::Kernel& kernel, int axis, int64_t count,
+                                                const CostModel::CudaLanes& limits) {
+  // The order of a twin's sums may not depend on where its rows lie.
+  if (kernel.twin != 0) return std::nullopt;
+  const auto bytes_of = [&](const te::Access& access) {
+    return has_adjacent_lanes(access, axis) ? kernel.footprint(access) : 0;
+  };
+  const auto largest = std::ranges::max_element(kernel.accesses, {}, bytes_of);
+  for (size_t other = 0; other < kernel.axes.size() && !kernel.axes[axis].reduced; ++other) {
+    // A thread keeps its columns for a whole sweep.
+    const Sym stride = largest->strides[other];
+    if (kernel.axes[other].reduced && !(stride.is_constant() && stride.hint() % count == 0)) return std::nullopt;
+  }
+  CudaSchedule::Lanes lanes{axis, count, 1, static_cast<int>(largest - kernel.accesses.begin())};
+  int64_t unaligned_bytes = 0;
+  for (int index = 0; index < std::ssize(kernel.accesses); ++index) {
+    const te::Access& access = kernel.accesses[index];
+    if (!has_adjacent_lanes(access, axis) || are_aligned_alike(access, *largest, count)) continue;
+    lanes.unaligned.push_back(index);
+    unaligned_bytes += bytes_of(access);
+  }
+  const bool pays = unaligned_bytes * limits.peeled_bytes_per_unaligned < bytes_of(*largest);
+  return pays ? std::optional(lanes) : std::nullopt;
 }
 
 bool wants_more_lanes(const te::Kernel& kernel, int axis, const CostModel::CudaLanes& limits) {
@@ -57,16 +86,31 @@ bool wants_more_lanes(const te::Kernel& kernel, int axis, const CostModel::CudaL
   });
 }
 
-CudaSchedule::Lanes choose_lanes(const te::Kernel& kernel, const CostModel& costs) {
+/// Chooses the lanes and the patches.
+CudaSchedule share_out_points(const te::Kernel& kernel, const CostModel& costs) {
   const CostModel::CudaLanes& limits = costs.cuda_lanes;
+  const CostModel::CudaPatches& patches = costs.cuda_patches;
   const int axis = te::lane_axis_of(kernel, costs);
   if (axis < 0) return {};
-  if (decide_at_most(kernel.count(false) * kernel.count(true), limits.small_kernel_points)) return {.axis = axis};
-  if (wants_more_lanes(kernel, axis, limits) && can_pack(kernel, axis, limits.count_if_narrow))
-    return {.axis = axis, .count = limits.count_if_narrow};
-  if (can_pack(kernel, axis, limits.count)) return {.axis = axis, .count = limits.count};
-  if (decide_at_most(kernel.axes[axis].size, limits.longest_unspread_axis)) return {.axis = axis};
-  return {.axis = axis, .count = limits.count, .step = kWarp};
+  if (decide_at_most(kernel.count(false) * kernel.count(true), limits.small_kernel_points))
+    return {.lanes = {.axis = axis}};
+
+  CudaSchedule::Patch patch{.axis = transposed_axis(kernel, axis, patches)};
+  if (patch.axis >= 0)
+    patch.rows = kernel.axes[patch.axis].size.hint() >= patches.tall_axis ? patches.height : patches.short_height;
+  const int64_t most_lanes = wants_more_lanes(kernel, axis, limits) ? limits.count_if_narrow : limits.count;
+  for (const int64_t count : {most_lanes, limits.count}) {
+    if (!can_pack(kernel, axis, count)) continue;
+    patch.units = patch.axis >= 0 ? patches.width / count : 1;
+    return {.lanes = {axis, count}, .patch = patch};
+  }
+  if (patch.axis >= 0) {
+    patch.units = patches.unpacked_units;
+    return {.lanes = {axis, limits.count, patch.units}, .patch = patch};
+  }
+  if (decide_at_most(kernel.axes[axis].size, limits.longest_unspread_axis)) return {.lanes = {.axis = axis}};
+  return {.lanes =
+              peeled_lanes(kernel, axis, most_lanes, limits).value_or(CudaSchedule::Lanes{axis, limits.count, kWarp})};
 }
 
 /// Shapes the blocks of a kernel that reduces, and says whether to split it.
@@ -192,41 +236,52 @@ bool fits_32_bits(const te::Kernel& kernel) {
 
 }  // namespace
 
-CudaUnits::CudaUnits(const te::Kernel& kernel, const CudaSchedule::Lanes& lanes) {
+CudaUnits::CudaUnits(const te::Kernel& kernel, const CudaSchedule& schedule) {
+  const CudaSchedule::Lanes& lanes = schedule.lanes;
+  const auto round_up = [](Sym size, int64_t multiple) {
+    return multiple > 1 ? ceil_div(size, multiple) * multiple : size;
+  };
   for (int axis = 0; axis < std::ssize(kernel.axes); ++axis) {
     Sym units = kernel.axes[axis].size;
     if (axis == lanes.axis) {
-      // Lanes that lie apart come in whole warps.
-      units = lanes.step == 1 ? units / lanes.count : ceil_div(units, lanes.count * kWarp) * kWarp;
-      along_lanes = units;
+      if (lanes.peeled_for >= 0) {
+        units = ceil_div(units, lanes.count) + 1;
+      } else if (lanes.step > 1) {
+        units = ceil_div(units, lanes.count * lanes.step) * lanes.step;
+      } else {
+        units = units / lanes.count;
+      }
+      along_lanes = units = round_up(units, schedule.patch.units);
+    } else if (axis == schedule.patch.axis) {
+      along_patches = units = round_up(units, schedule.patch.rows);
     }
     Sym& total = kernel.axes[axis].reduced ? inner : outer;
     total = total * units;
   }
 }
 
-te::Kernel prepare_for_cuda(const te::Kernel& kernel, const CostModel& costs) {
-  const te::Kernel expanded = te::expand_intrinsics(kernel, {te::Op::Sigmoid});
-  return tile_transpose(te::move_as_bits(expanded, {c10::kHalf, c10::kBFloat16}), costs.cuda_patches);
+te::Kernel prepare_for_cuda(const te::Kernel& kernel) {
+  return te::move_as_bits(te::expand_intrinsics(kernel, {te::Op::Sigmoid}), {c10::kHalf, c10::kBFloat16});
 }
 
 CudaSchedule choose_cuda_schedule(const te::Kernel& kernel, const CostModel& costs) {
-  CudaSchedule schedule;
-  schedule.lanes = choose_lanes(kernel, costs);
-  const CudaUnits units(kernel, schedule.lanes);
+  CudaSchedule schedule = share_out_points(kernel, costs);
+  const CudaUnits units(kernel, schedule);
   if (kernel.reduces()) {
     ReductionShaper(units, costs.cuda_blocks).shape(kernel, schedule);
   } else {
     schedule.outer_threads = pointwise_block(units, costs.cuda_blocks);
   }
   if (te::Passes(kernel).count > 0) choose_sweep_loops(kernel, units, costs, schedule);
-  schedule.has_wide_indices = !fits_32_bits(kernel);
+  schedule.has_wide_indices = !fits_32_bits(kernel) || !decide_at_most(units.outer, INT32_MAX);
   return schedule;
 }
 
 std::ostream& operator<<(std::ostream& out, const CudaSchedule& schedule) {
   out << "lanes " << schedule.lanes.count << " along axis " << schedule.lanes.axis;
-  if (schedule.lanes.step > 1) out << " a warp apart";
+  if (schedule.lanes.step > 1) out << ", " << schedule.lanes.step << " apart";
+  if (schedule.lanes.peeled_for >= 0) out << ", peeled";
+  if (schedule.patch.axis >= 0) out << ", patches of " << schedule.patch.rows << " x " << schedule.patch.units;
   out << ", block " << schedule.outer_threads << " x " << schedule.inner_threads;
   if (schedule.can_split) out << ", can split";
   if (schedule.unrolls_whole_sweeps) {

@@ -19,10 +19,20 @@ struct CudaSchedule {
     /// -1 if the kernel has no axes. With several sweeps it must be a reduced one.
     int axis = -1;
     int64_t count = 1;
-    /// 1 if they are adjacent, which needs sizes, strides and offsets that are multiples of `count`. Otherwise kWarp,
-    /// so that each access still coalesces.
+    /// 1 if they are adjacent, which needs sizes, strides and offsets that are multiples of `count`, or peeling.
+    /// Otherwise as many threads take the elements between them, so that each access still coalesces.
     int64_t step = 1;
+    /// If it is not -1, the first unit of each row ends where this access becomes aligned. Only that unit and the last
+    /// move their lanes one by one, and so do the `unaligned` accesses in all units.
+    int peeled_for = -1;
+    std::vector<int> unaligned = {};
   } lanes;
+  /// In a kernel that transposes, neighbouring threads share so many units of so many indices of an axis, so that all
+  /// accesses use whole memory sectors. Valid without a reduction.
+  struct Patch {
+    int axis = -1;
+    int64_t rows = 1, units = 1;
+  } patch;
   /// Powers of two. Without a reduction a group is one thread.
   int64_t outer_threads = 1, inner_threads = 1;
 
@@ -36,7 +46,7 @@ struct CudaSchedule {
   /// Of any other sweep, and of the loop that merges the results of splits.
   int sweep_unrolling = 1, merge_unrolling = 1;
 
-  /// Floating sums settle every `additions_per_settling`.
+  /// Floating sums settle every `additions_per_settling`. Valid unless sweeps are unrolled whole.
   bool has_long_sums = false;
   int64_t additions_per_settling = 1;
 
@@ -44,19 +54,18 @@ struct CudaSchedule {
   bool has_wide_indices = true;
 };
 
-/// How many units a kernel has, given its lanes.
+/// How many units a kernel has, given its lanes and patches.
 struct CudaUnits {
-  CudaUnits(const te::Kernel& kernel, const CudaSchedule::Lanes& lanes);
+  CudaUnits(const te::Kernel& kernel, const CudaSchedule& schedule);
 
-  /// Along the lane axis, over all axes that are not reduced, and over all that are.
-  Sym along_lanes = 1, outer = 1, inner = 1;
+  /// Along the lane axis and the patches' axis, over all axes that are not reduced, and over all that are.
+  Sym along_lanes = 1, along_patches = 1, outer = 1, inner = 1;
 };
 
 inline Sym ceil_div(Sym a, int64_t b) { return (a + (b - 1)) / b; }
 
-/// Expands what the prelude lacks, and cuts a transposition into patches.
-/// Assumes: the kernel went through te::order_loops.
-te::Kernel prepare_for_cuda(const te::Kernel& kernel, const CostModel& costs);
+/// Expands what the prelude lacks. Assumes: the kernel went through te::order_loops.
+te::Kernel prepare_for_cuda(const te::Kernel& kernel);
 
 /// Guards the sizes that its choices rest on. Assumes: the kernel went through prepare_for_cuda.
 CudaSchedule choose_cuda_schedule(const te::Kernel& kernel, const CostModel& costs);

@@ -13,8 +13,10 @@ class CudaWriter {
         lanes_(schedule.lanes),
         passes_(kernel),
         axes_(kernel, lanes_.axis),
-        units_(kernel, lanes_),
-        out_(kernel, lanes_.axis, static_cast<int>(lanes_.step)) {}
+        units_(kernel, schedule),
+        out_(kernel, lanes_.axis, static_cast<int>(lanes_.step)) {
+    for (const int access : lanes_.unaligned) out_.move_lane_by_lane(access);
+  }
 
   CudaSource write() {
     CudaSource source;
@@ -63,19 +65,60 @@ class CudaWriter {
   /// Declares the indices of the axes of one kind from a unit's number.
   void bind_unit(const std::vector<int>& axes, const std::string& unit, bool has_lanes) {
     if (!has_lanes || lanes_.axis < 0) return out_.bind_axes(axes, unit);
+    if (schedule_.patch.axis >= 0) return bind_in_patch(axes);
     const std::string along = axes.empty() ? unit : c10::str('(', unit, " % ", out_.size(units_.along_lanes), ')');
     if (!axes.empty()) out_.bind_axes(axes, c10::str(unit, " / ", out_.size(units_.along_lanes)));
-    if (lanes_.step == 1) {
-      out_.bind_axis(lanes_.axis, c10::str(along, " * ", lanes_.count));
-      out_.line("constexpr int lanes = ", lanes_.count, ";");
-      return;
-    }
+    bind_lanes(along);
+  }
+
+  /// From the fastest digit: the units of a patch's row, its rows, the patches across and down, and the other axes.
+  void bind_in_patch(std::vector<int> axes) {
+    const auto& [axis, rows, units] = schedule_.patch;
+    const std::string across = out_.size(units_.along_lanes / units), down = out_.size(units_.along_patches / rows);
+    out_.line("const Index patch = unit / ", rows * units, ", along = patch % ", across, " * ", units, " + unit % ",
+              units, ";");
+    out_.bind_axis(axis, c10::str("patch / ", across, " % ", down, " * ", rows, " + unit / ", units, " % ", rows));
+    std::erase(axes, axis);
+    out_.bind_axes(axes, c10::str("patch / ", across, " / ", down));
+    bind_lanes("along");
+    out_.line("if (i", axis, " >= ", out_.size(kernel_.axes[axis].size), " || i", lanes_.axis, " >= ", row_length(),
+              ") return;");
+  }
+
+  std::string row_length() {
     const Sym size = kernel_.axes[lanes_.axis].size;
-    const std::string length = kernel_.axes.size() == 1 ? out_.parameter(size) : out_.size(size);
-    out_.bind_axis(lanes_.axis, c10::str(along, " / 32 * ", kWarp * lanes_.count, " + ", along, " % 32"));
-    out_.line("const Index left = (", length, " + 31 - i", lanes_.axis, ") / 32;");
-    out_.line("const int lanes = i", lanes_.axis, " >= ", length, " ? 0 : left < ", lanes_.count,
-              " ? left : ", lanes_.count, ";");
+    return kernel_.axes.size() == 1 ? out_.parameter(size) : out_.size(size);
+  }
+
+  /// From the unit's number in its row. Assumes: the other axes on which its alignment depends are bound.
+  void bind_lanes(const std::string& along) {
+    const int64_t count = lanes_.count, step = lanes_.step;
+    if (step == 1 && lanes_.peeled_for < 0) {
+      out_.bind_axis(lanes_.axis, c10::str(along, " * ", count));
+      return out_.line("constexpr int lanes = ", count, ";");
+    }
+    std::string most = std::to_string(count);
+    if (step == 1) {
+      out_.line("const Index head = (0 - (", row_start(kernel_.accesses[lanes_.peeled_for]), ")) % ", count, ";");
+      out_.bind_axis(lanes_.axis, c10::str(along, " == 0 ? 0 : head + (", along, " - 1) * ", count));
+      most = c10::str('(', along, " == 0 ? head : ", count, ')');
+    } else {
+      out_.bind_axis(lanes_.axis, c10::str(along, " / ", step, " * ", step * count, " + ", along, " % ", step));
+    }
+    const std::string length = row_length();
+    out_.line("const Index left = (", length, " + ", step - 1, " - i", lanes_.axis, ") / ", step, ";");
+    out_.line("const int lanes = i", lanes_.axis, " >= ", length, " ? 0 : left < ", most, " ? left : ", most, ";");
+  }
+
+  /// The element of its buffer at which a row starts, up to a multiple of the lanes.
+  std::string row_start(const te::Access& access) {
+    std::string sum = c10::str("(Index)", out_.parameter(access.offset));
+    for (int axis = 0; axis < std::ssize(kernel_.axes); ++axis) {
+      const Sym stride = access.strides[axis];
+      if (axis == lanes_.axis || (stride.is_constant() && stride.hint() % lanes_.count == 0)) continue;
+      sum += c10::str(" + i", axis, " * ", out_.size(stride));
+    }
+    return sum;
   }
 
   void write_body() {
@@ -108,8 +151,9 @@ class CudaWriter {
     return reductions;
   }
 
-  /// Declares `step`, the number of each inner unit that this thread takes.
-  void open_sweep_loop() {
+  /// Declares `step`, the number of each inner unit that this thread takes. With `in_rounds` it opens two loops, so
+  /// that settling sums puts no branch between the loads of the unrolled one.
+  void open_sweep_loop(bool in_rounds) {
     if (schedule_.unrolls_whole_sweeps) {
       out_.line("#pragma unroll");
       out_.open("for (Index trip = 0; trip < ", ceil_div(units_.inner, schedule_.inner_threads).hint(), "; ++trip)");
@@ -125,8 +169,16 @@ class CudaWriter {
       first += " + place.split * " + stride;
       stride += " * place.splits";
     }
+    std::string end = out_.parameter(units_.inner);
+    if (in_rounds) {
+      const std::string round = c10::str(schedule_.additions_per_settling, " * ", stride);
+      out_.line("#pragma unroll 1");
+      out_.open("for (Index first = ", first, "; first < ", end, "; first += ", round, ')');
+      out_.line("const Index end = ", end, " - first < ", round, " ? ", end, " : first + ", round, ";");
+      std::tie(first, end) = std::pair("first", "end");
+    }
     out_.line("#pragma unroll ", schedule_.sweep_unrolling);
-    out_.open("for (Index step = ", first, "; step < ", out_.parameter(units_.inner), "; step += ", stride, ')');
+    out_.open("for (Index step = ", first, "; step < ", end, "; step += ", stride, ')');
   }
 
   void write_sweep(int sweep) {
@@ -136,8 +188,7 @@ class CudaWriter {
     out_.compute(roots);
     const std::vector<int> settled_sums = schedule_.has_long_sums ? float_sums(reductions) : std::vector<int>();
     for (const int id : settled_sums) out_.line(kernel_.exprs[id].type, " settled", id, "{};");
-    if (!settled_sums.empty()) out_.line("unsigned additions", sweep, " = 0;");
-    open_sweep_loop();
+    open_sweep_loop(/*in_rounds=*/!settled_sums.empty());
     bind_unit(axes_.reduced, "step", axes_.in_rows);
     out_.compute(roots);
     for (const int id : reductions) {
@@ -150,12 +201,9 @@ class CudaWriter {
       out_.store(true);
       out_.close();
     }
-    if (!settled_sums.empty()) {
-      out_.open("if (++additions", sweep, " % ", schedule_.additions_per_settling, " == 0)");
-      for (const int id : settled_sums) out_.line("settle(a", id, ".total, settled", id, ");");
-      out_.close();
-    }
     out_.close();
+    for (const int id : settled_sums) out_.line("settle(a", id, ".total, settled", id, ");");
+    if (!settled_sums.empty()) out_.close();
     for (const int id : settled_sums) out_.line('a', id, ".add(settled", id, ");");
     fold_threads(reductions);
     if (schedule_.can_split) write_exchange(reductions);

@@ -31,7 +31,27 @@ TEST(CudaSchedule, LanesFollowSizeAndAlignment) {
   EXPECT_EQ(c10::str(cuda_schedule_of(test::pointwise(1 << 20, 0))),
             "lanes 4 along axis 0, block 256 x 1, 32-bit indices");
   EXPECT_EQ(c10::str(cuda_schedule_of(test::pointwise(40000, 3))),
-            "lanes 4 along axis 0 a warp apart, block 128 x 1, 32-bit indices");
+            "lanes 4 along axis 0, 32 apart, block 128 x 1, 32-bit indices");
+}
+
+/// Lets the chosen schedule run, and gives it as text.
+std::string checked_on_shim(const te::Kernel& original) {
+  const te::Kernel kernel = test::prepared(original, cuda_shim());
+  test::expect_as_interpreted(original, test::run_sample(kernel, cuda_shim(), cuda_shim().generate(kernel)));
+  return c10::str(cuda_schedule_of(original));
+}
+
+TEST(CudaSchedule, LongOddRowsArePeeled) {
+  for (const te::Kernel& kernel :
+       {test::softmax(9, 5001), test::softmax(9, 5002), test::full_sum(200001), test::pointwise(40001, 0)})
+    EXPECT_NE(checked_on_shim(kernel).find("peeled"), std::string::npos);
+  // These rows are aligned at other columns each.
+  EXPECT_NE(checked_on_shim(test::column_sum(50, 1001)).find("32 apart"), std::string::npos);
+}
+
+TEST(CudaSchedule, TransposesOfAnySizeGetPatches) {
+  for (const auto& [rows, columns] : {std::pair(512, 768), {513, 767}, {516, 765}, {17, 16001}, {30001, 9}})
+    EXPECT_NE(checked_on_shim(test::transpose(rows, columns)).find("patches"), std::string::npos) << rows;
 }
 
 TEST(CudaSchedule, ShortRowsShareABlockAndStayInRegisters) {

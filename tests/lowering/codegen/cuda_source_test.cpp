@@ -29,6 +29,7 @@ const std::map<std::string, te::Kernel>& schedules() {
                                                          {"SplitSum", test::full_sum(200001)},
                                                          {"Transpose", test::transpose(200, 300)},
                                                          {"TiledTranspose", test::transpose(512, 528)},
+                                                         {"OddTranspose", test::transpose(513, 527)},
                                                          {"Flipped", test::flipped(100, 256)},
                                                          {"RowLookup", test::lookup(100, 256, true)},
                                                          {"ElementLookup", test::lookup(40, 601, false)}};
@@ -58,6 +59,8 @@ class CompileOnly final : public CudaLauncher {
   void launch(const CudaEntry& /*entry*/, CudaLaunch& /*launch*/) const override {}
   int64_t multiprocessors() const override { return 1; }
   char* workspace() const override { return nullptr; }
+  std::string machine() const override { return {}; }
+  double seconds_of(c10::function_ref<void()> /*launches*/) const override { return 0; }
 };
 
 TEST_P(CudaKernel, CompilesWithNvrtcAloneAndInABatch) {

@@ -66,6 +66,24 @@ def test_transposed_loads_and_stores(dtype, tmp_path):
         assert_fused_like_eager(program, lambda device, sizes=sizes: inputs(device, *sizes))
 
 
+@pytest.mark.parametrize("dtype", EACH_WIDTH)
+def test_a_huge_transposition_streams_the_rows_that_are_aligned(dtype, tmp_path):
+    def program(x):
+        return [x.mT.contiguous()]
+
+    assert "store_streamed" in source_of(program, [whole_numbers(DEVICE, dtype, 2100, 2051)], tmp_path)
+    assert_fused_like_eager(program, lambda device: [whole_numbers(device, dtype, 2100, 2051)])
+
+
+def test_pieces_that_share_their_rows_share_a_kernel():
+    x, y = (noise("cpu", 5000, 24, seed=seed) for seed in range(2))
+    ours = x.to(DEVICE), y.to(DEVICE)
+    with counting() as counts:
+        joined = torch.cat([ours[0] * 2, ours[1]], 1)
+    assert torch.equal(joined.cpu(), torch.cat([x * 2, y], 1))
+    assert counts["kernels_launched"] == 1
+
+
 @pytest.mark.parametrize(
     ("program", "has_byte_lanes"),
     [

@@ -18,6 +18,33 @@ def test_a_flip_of_rows_is_packed_only_if_they_are_aligned(dtype, columns):
     assert counts["ops_fused"] == 1
 
 
+ODD_ROWS = {
+    "two sweeps": lambda x, row: (y := x + row) - y.amax(1, keepdim=True),
+    "shifted rows": lambda x, row: x[:, 1:] * 2 + x[:, :-1],
+    "part of longer rows": lambda x, row: x[1:, 3:-2].amax(1),
+    "columns": lambda x, row: x[:, :-1].amax(0),
+    "in place": lambda x, row: x[:, :-3].add_(row[3:]),
+    "mask": lambda x, row: x > row,
+    "flipped": lambda x, row: x.flip(0) + row,
+    "looked up": lambda x, row: x[(row[:9] > 0).long()] + row,
+    "transposed": lambda x, row: x.repeat(12, 1).T.contiguous(),
+}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_long_rows_at_every_alignment(dtype):
+    def programs(device, columns):
+        return [
+            each(noise(device, 37, columns, dtype=dtype), noise(device, columns, dtype=dtype))
+            for each in ODD_ROWS.values()
+        ]
+
+    for columns in (7203, 7201, 7206, 7208):  # from the second on, the length is a parameter
+        with counting() as counts:
+            assert_matches_eager(lambda device, columns=columns: programs(device, columns))
+        assert counts["kernels_launched"] >= len(ODD_ROWS)
+
+
 def test_a_table_of_more_than_2_to_the_32_elements_is_indexed_whole():
     size = 2**32 + 100
     table = torch.empty(size, dtype=torch.uint8, device=DEVICE)  # only the pages that are written take host memory

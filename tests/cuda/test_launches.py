@@ -1,0 +1,63 @@
+"""When work reaches the GPU, and how often."""
+
+import struct
+
+import pytest
+import torch
+from support import null_cuda
+from support.counters import counting
+from support.device import DEVICE
+
+pytestmark = [pytest.mark.braid_only, pytest.mark.needs_double]
+
+
+def test_an_optimizers_step_is_launched_when_it_ends():
+    model = torch.nn.Linear(8, 8).to(DEVICE)
+    optimizer = torch.optim.AdamW(model.parameters())
+    for _ in range(3):
+        model(torch.ones(8, device=DEVICE)).sum().backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        graphs_run = torch.braid.stats()["graphs_run"]
+        torch.braid.synchronize()
+        assert torch.braid.stats()["graphs_run"] == graphs_run
+
+
+def holds_a_trial(program, x):
+    def launches():
+        with null_cuda.counting() as calls:
+            _result = program(x)
+            torch.braid.synchronize()
+        return calls["kernels"]
+
+    return max(launches() for _ in range(3)) > launches()
+
+
+@pytest.mark.parametrize(("is_deterministic", "columns"), [(False, 2**13), (True, 2**14)])
+def test_a_heavy_kernel_has_one_trial_unless_bits_must_repeat(is_deterministic, columns):
+    x = torch.empty(1024, columns, device=DEVICE)
+    torch.use_deterministic_algorithms(is_deterministic)
+    try:
+        assert holds_a_trial(lambda x: x.T.contiguous() * 2, x) != is_deterministic
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+def test_no_timing_orders_a_sum_when_compiling_at_first_sight():
+    assert not holds_a_trial(lambda x: x.softmax(1), torch.empty(1021, 2**13, device=DEVICE))
+
+
+def test_a_wide_dropout_scales_by_the_probability_of_each_run():
+    x = torch.empty(12_000, 8, device=DEVICE)
+
+    def attend(probability):
+        weights, mask = torch.native_dropout((x @ x.T).softmax(1), probability, True)
+        return weights @ x, mask
+
+    for probability, expected in [(0.5, 2), (0.75, 4), (1.0, 0)]:
+        with counting() as counts:
+            _results = attend(probability)  # an op's first call fills tensors too
+            with null_cuda.peeking(1, 4, "FillFunctorIf") as scale:
+                torch.braid.synchronize()
+        assert counts["blocks_streamed"] > 1
+        assert struct.unpack("f", scale) == (expected,)
