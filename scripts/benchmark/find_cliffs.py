@@ -107,13 +107,14 @@ OTHER_SHAPES = [
 
 def seconds(program: Callable[..., Any], operand: Callable[[str], Tensor], runs: int) -> float:
     arguments = [operand(name) for name in inspect.signature(program).parameters]
+    synchronize = torch.get_device_module("braid").synchronize
     times = []
     for _ in range(runs):
-        torch.braid.synchronize()
+        synchronize()
         start = time.perf_counter()
         result = program(*arguments)
         if arguments[0].device.type == "braid":
-            torch.braid.synchronize()
+            synchronize()
         times.append(time.perf_counter() - start)
         del result
     return min(times)
@@ -146,7 +147,7 @@ def measure(variant: Variant, names: list[str], threads: int, shown_ratio: float
                 f"{variant!s:42}{name:36}eager {eager * 1e6:6.0f} µs  braid {braid * 1e6:6.0f} µs {ratio:6.2f}",
                 flush=True,
             )
-    if torch.braid.stats()["graphs_failed"] > 0:
+    if torch.get_device_module("braid").stats()["graphs_failed"] > 0:
         raise RuntimeError(f"a graph could not be compiled for {variant}")
     return ratios
 

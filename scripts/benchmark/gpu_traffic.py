@@ -32,7 +32,7 @@ def main() -> None:
     step = WORKLOADS[args.workload](Setup("braid", True, lambda f: f))
     for i in range(2):  # an optimizer's first step makes other graphs than the rest
         step(i).item()
-    with torch.braid.explain() as explanation:
+    with torch.get_device_module("braid").explain() as explanation:
         step(2).item()
     kernels: Counter[str] = Counter()
     for plan in explanation._findings().plans:

@@ -30,6 +30,7 @@ SETTLED_SHARE = 0.05
 def measure(workload: str) -> str:
     import torch_braid  # noqa: F401
 
+    stats = torch.get_device_module("braid").stats
     step = WORKLOADS[workload](Setup("braid", True, lambda f: f))
     steps: list[tuple[float, int]] = []
     plans, last_plan = 0, 0.0
@@ -38,7 +39,7 @@ def measure(workload: str) -> str:
         with null_cuda.answering({1: 1, 4: 4000 + 37 * i % 191}), null_cuda.counting() as calls:
             step(i).item()
         steps.append((time.perf_counter(), sum(calls[kind] for kind in LAUNCHES)))
-        if plans != (plans := torch.braid.stats()["graphs_lowered"]):
+        if plans != (plans := stats()["graphs_lowered"]):
             last_plan = steps[-1][0]
         if plans and steps[-1][0] > last_plan + QUIET_SECONDS:
             break
@@ -47,7 +48,7 @@ def measure(workload: str) -> str:
     settled = next(i for i, (_, launches) in enumerate(steps) if launches <= most)
     return (
         f"{workload:17} settles after {steps[settled][0] - start:5.1f} s and {settled:4} steps, from {steps[1][1]:5} "
-        f"launches to {fewest:4}; {torch.braid.stats()['kernels_compiled']:3} kernels by {last_plan - start:5.1f} s"
+        f"launches to {fewest:4}; {stats()['kernels_compiled']:3} kernels by {last_plan - start:5.1f} s"
     )
 
 
