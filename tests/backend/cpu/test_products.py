@@ -118,7 +118,9 @@ def test_few_rows_or_columns(rows, layout, dtype, threads):
     is_fused = (rows, layout, dtype) == (1, "columns", torch.float32)
     for depth, columns in [(16, 4200), (17, 4111), (263, 257), (4200, 289)]:
         inputs = whole_numbers(rows, depth), whole_numbers(depth, columns), whole_numbers(columns)
-        assert own_calls(products, *(tensor.to(dtype) for tensor in inputs)) == (0 if is_fused else 2)
+        is_shallow_column = rows == 1 and depth < 32  # the second product, which ATen keeps
+        expected = 0 if is_fused else 2 - is_shallow_column
+        assert own_calls(products, *(tensor.to(dtype) for tensor in inputs)) == expected
 
 
 def test_a_small_result_with_very_long_sums(threads):
