@@ -87,16 +87,17 @@ class Streamer {
         if (!fixed && !pending.is_wide(use.buffer)) continue;
         const std::vector<Cut> cuts = fixed ? std::vector{fixed->cut} : cuts_for(pending, use.buffer, costs_.streaming);
         if (std::optional<Candidate> best = best_candidate(pending, index, use.buffer, cuts, level))
-          return fixed ? best : or_a_wider_one(std::move(*best), pending, level);
+          return fixed ? best : or_a_wider_one(std::move(*best), use.buffer, pending, level);
       }
     }
     return std::nullopt;
   }
 
-  /// A step can be in one loop only. So a chain that would leave a wider value whole gives way to that value's own.
-  Candidate or_a_wider_one(Candidate found, const PendingSteps& pending, const Level& level) {
+  /// A step can be in one loop only. So a chain gives way to that of a value that it would leave whole, if that value
+  /// is wider than the buffer that it grew from, whose cuts may all be the wrong ones, or than all that it saves.
+  Candidate or_a_wider_one(Candidate found, int grown_from, const PendingSteps& pending, const Level& level) {
     for (const auto& [buffer, reason] : std::map(found.savings.refusals)) {
-      if (pending.bytes_of(buffer) <= found.savings.bytes) continue;
+      if (pending.bytes_of(buffer) <= std::min(pending.bytes_of(grown_from), found.savings.bytes)) continue;
       std::optional<Candidate> wider = best_candidate(pending, pending.users.writers[buffer][0], buffer,
                                                       cuts_for(pending, buffer, costs_.streaming), level);
       if (wider && wider->is_better_than(found)) found = std::move(*wider);

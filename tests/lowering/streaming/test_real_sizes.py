@@ -78,6 +78,16 @@ def test_a_loop_does_not_keep_every_large_temporary(native_codegen, program):
 
 
 @pytest.mark.cpu_target
+def test_an_operand_that_is_wide_itself_does_not_keep_the_distances_whole(native_codegen):
+    def nearest(device):
+        return torch.cdist(noise(device, 300, 32) + 1, noise(device, 126_000, 32)).topk(8, largest=False).values
+
+    with torch.braid.explain() as report:
+        assert_matches_eager(nearest, tolerance=1e-4)
+    assert max(plan.peak_bytes for plan in report._findings().plans) < 300 * 126_000 * 4 / 2
+
+
+@pytest.mark.cpu_target
 def test_ops_in_place_on_a_new_tensor_take_no_second_buffer(native_codegen):
     a = noise(DEVICE, 1024, 8)
     with torch.braid.explain() as report:
