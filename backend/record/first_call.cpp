@@ -165,6 +165,11 @@ int64_t result_bytes(const Call& call, const std::optional<Prediction>& predicte
   return layout->numel() * static_cast<int64_t>(c10::elementSize(call.operands[0].dtype));
 }
 
+/// As the gradient of `topk` scatters into new zeros, which need never exist whole.
+bool is_wide_update(const Call& call) {
+  return call.op->declared.is_in_place && largest_bytes(call.operands) >= wide_bytes();
+}
+
 /// Learns the results of a call without running it on the program's tensors, which would store wide values whole.
 /// Returns whether it could.
 bool describe_rehearsed(Call& call, const Stack& arguments, std::optional<Prediction> predicted) {
@@ -232,7 +237,8 @@ void call_slowly(const Signature& signature, Recorded outcome, Stack& stack) {
   bool is_described = predicted && check && check->holds;
   if (is_described) {
     describe_predicted(call, *predicted, *check);
-  } else if (!check && call.is_recordable && involves_wide_values(call, result_bytes(call, predicted))) {
+  } else if (!check && call.is_recordable &&
+             (is_wide_update(call) || involves_wide_values(call, result_bytes(call, predicted)))) {
     is_described = describe_rehearsed(call, arguments, predicted);
   }
   if (is_described) {

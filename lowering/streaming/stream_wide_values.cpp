@@ -93,10 +93,13 @@ class Streamer {
     return std::nullopt;
   }
 
-  /// A step can be in one loop only. So a chain gives way to that of a value that it would leave whole, if that value
-  /// is wider than the buffer that it grew from, whose cuts may all be the wrong ones, or than all that it saves.
+  /// A step can be in one loop only, and the cuts of a narrow buffer may all be wrong for a wider value in its chain.
+  /// So the chain competes with those of the wider values that it leaves whole, and of the widest that it narrows.
   Candidate or_a_wider_one(Candidate found, int grown_from, const PendingSteps& pending, const Level& level) {
-    for (const auto& [buffer, reason] : std::map(found.savings.refusals)) {
+    std::vector<int> rivals;
+    for (const auto& [buffer, reason] : found.savings.refusals) rivals.push_back(buffer);
+    rivals.push_back(std::ranges::max(found.savings.narrowed, {}, [&](int own) { return pending.bytes_of(own); }));
+    for (const int buffer : rivals) {
       if (pending.bytes_of(buffer) <= std::min(pending.bytes_of(grown_from), found.savings.bytes)) continue;
       std::optional<Candidate> wider = best_candidate(pending, pending.users.writers[buffer][0], buffer,
                                                       cuts_for(pending, buffer, costs_.streaming), level);

@@ -78,13 +78,34 @@ def test_a_loop_does_not_keep_every_large_temporary(native_codegen, program):
 
 
 @pytest.mark.cpu_target
-def test_an_operand_that_is_wide_itself_does_not_keep_the_distances_whole(native_codegen):
-    def nearest(device):
-        return torch.cdist(noise(device, 300, 32) + 1, noise(device, 126_000, 32)).topk(8, largest=False).values
+@pytest.mark.parametrize(
+    "nearest",
+    [lambda distances: distances.topk(8, largest=False).values, lambda distances: distances.min(1).values],
+    ids=["topk", "min"],
+)
+def test_an_operand_that_is_wide_itself_does_not_keep_the_distances_whole(native_codegen, nearest):
+    queries, points = 400, 126_000
+
+    def gradients(device):
+        x, y = (noise(device, queries, 32) + 1).requires_grad_(), noise(device, points, 32).requires_grad_()
+        return torch.autograd.grad(nearest(torch.cdist(x, y)).sum(), (x, y))
 
     with torch.braid.explain() as report:
-        assert_matches_eager(nearest, tolerance=1e-4)
-    assert max(plan.peak_bytes for plan in report._findings().plans) < 300 * 126_000 * 4 / 2
+        assert_matches_eager(gradients, tolerance=1e-3, backward=True)
+    assert max(plan.peak_bytes for plan in report._findings().plans) < queries * points * 4 * 0.75
+
+
+@pytest.mark.cpu_target
+def test_a_process_streams_its_first_scatter_into_wide_zeros():
+    source = """
+        import torch, torch_braid
+
+        x = torch.randn(4096, 4).to("braid").requires_grad_()
+        with torch.braid.explain() as report:
+            (x @ x.T).topk(2).values.sum().backward()
+        print(max(plan.peak_bytes for plan in report._findings().plans))
+    """
+    assert int(output_of(run_source(source, BRAID_CODEGEN="cpu"))) < 16 * MIB
 
 
 @pytest.mark.cpu_target
