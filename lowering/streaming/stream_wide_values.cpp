@@ -98,7 +98,9 @@ class Streamer {
   Candidate or_a_wider_one(Candidate found, int grown_from, const PendingSteps& pending, const Level& level) {
     std::vector<int> rivals;
     for (const auto& [buffer, reason] : found.savings.refusals) rivals.push_back(buffer);
-    rivals.push_back(std::ranges::max(found.savings.narrowed, {}, [&](int own) { return pending.bytes_of(own); }));
+    const std::set<int>& narrowed = found.savings.narrowed;  // may be empty, if a twin demands the loop
+    const auto widest = std::ranges::max_element(narrowed, {}, [&](int buffer) { return pending.bytes_of(buffer); });
+    if (widest != narrowed.end()) rivals.push_back(*widest);
     for (const int buffer : rivals) {
       if (pending.bytes_of(buffer) <= std::min(pending.bytes_of(grown_from), found.savings.bytes)) continue;
       std::optional<Candidate> wider = best_candidate(pending, pending.users.writers[buffer][0], buffer,
