@@ -24,6 +24,8 @@ def test_an_optimizers_step_is_launched_when_it_ends():
 
 
 def holds_a_trial(program, x):
+    program(torch.empty(8, 8, device=DEVICE)).cpu()  # an op's first call launches kernels too
+
     def launches():
         with null_cuda.counting() as calls:
             _result = program(x)
