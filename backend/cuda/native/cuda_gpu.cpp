@@ -96,10 +96,19 @@ class DeviceCublasLt final : public CublasLt {
     return only;
   }
 
-  /// It may have been cut from a large segment, which it keeps. Assumes: no graph is left.
-  void release_workspace() { workspace_ = {}; }
+  /// It may have been cut from a large segment, which it keeps. So may ATen's, if that was made again. Assumes: no
+  /// graph is left.
+  void release_workspace() {
+    if (!workspace_) return;
+    workspace_ = {};
+    release_atens_workspace();
+  }
 
  private:
+  static void release_atens_workspace() {
+    release_blas_workspaces(c10::cuda::getCurrentCUDAStream(), at::cuda::getCurrentCUDABlasHandle());
+  }
+
   /// The sizes that NVIDIA recommends.
   int64_t workspace_bytes() const override {
     return at::cuda::getCurrentDeviceProperties()->major >= 9 ? 32 << 20 : 4 << 20;
@@ -117,8 +126,7 @@ class DeviceCublasLt final : public CublasLt {
   cublasStatus_t launch(Descriptors& call, const cublasLtMatmulAlgo_t& algorithm, const void* alpha, const void* beta,
                         const ProductAddresses& at) override {
     if (!workspace_) {
-      // This one takes over from ATen's, which served the first calls.
-      release_blas_workspaces(c10::cuda::getCurrentCUDAStream(), at::cuda::getCurrentCUDABlasHandle());
+      release_atens_workspace();  // which served the first calls
       workspace_ = target().allocate(workspace_bytes());
     }
     return cublasLtMatmul(handle_, &call.operation, alpha, at.a, &call.a, at.b, &call.b, beta, at.d, &call.d, at.d,
