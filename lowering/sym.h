@@ -56,6 +56,11 @@ bool same(Sym a, Sym b);
 bool at_most(Sym a, Sym b);
 inline bool divides(Sym divisor, Sym value) { return same(value % divisor, 0); }
 
+/// Makes no guard, and so is false for any value that is not constant.
+inline bool is_constant_multiple(Sym value, int64_t divisor) {
+  return value.is_constant() && value.hint() % divisor == 0;
+}
+
 /// Guards both answers, for choices of schedule that would be slow on the other side. For a value that varies,
 /// true means that it holds in every block.
 bool decide_at_most(Sym a, Sym b);

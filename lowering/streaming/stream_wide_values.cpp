@@ -179,7 +179,7 @@ class Streamer {
     }
 
     // A last block of another size has at least half as many rows, so that one schedule suits it as sizes change.
-    const bool is_even = block == 1 || (rows.is_constant() && rows.hint() % block == 0);
+    const bool is_even = block == 1 || is_constant_multiple(rows, block);
     const Sym count = is_even ? rows / block : (rows - (block + 1) / 2) / block;
     TORCH_INTERNAL_ASSERT(at_most(1, count));
     Loop loop{procedure_.steps.size(), 0, count, Tape::new_counter(count), {}};

@@ -109,6 +109,7 @@ AxisRoles::AxisRoles(const Kernel& kernel, int lane_axis) {
       outer.push_back(axis);
     }
   }
+  in_columns = kernel.reduces() && !in_rows;
 }
 
 std::vector<bool> changes_along(const Kernel& kernel, int axis) {

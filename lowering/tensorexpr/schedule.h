@@ -41,6 +41,8 @@ struct AxisRoles {
   Sym length = 1;
   /// Whether the lane axis is reduced, so that all lanes work on one result.
   bool in_rows = false;
+  /// Whether the kernel reduces along other axes only, so that each lane has a result of its own.
+  bool in_columns = false;
 };
 
 /// Whether each expression has other values at other indices of the axis. None has if the axis is -1.

@@ -32,13 +32,9 @@ void copy(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, Stream&
     work = [=, staged = std::string(static_cast<const char*>(from), bytes)] { move_bytes(to, staged.data(), bytes); };
   }
   long& counter = !to_device ? count.copies_d2h : from_device ? count.copies_d2d : count.copies_h2d;
-  submit(stream, {counter,
-                  !to_device    ? "d2h"
-                  : from_device ? "d2d"
-                                : "h2d",
-                  std::move(work),
-                  {to, from},
-                  to_device && from_device ? static_cast<long>(bytes) : 0});
+  const char* name = !to_device ? "d2h" : from_device ? "d2d" : "h2d";
+  const long bytes_d2d = to_device && from_device ? static_cast<long>(bytes) : 0;
+  submit(stream, {counter, name, std::move(work), {to, from}, bytes_d2d});
   if (is_pageable && !to_device && !stream.capture) stream.run_to(stream.end());
 }
 

@@ -70,7 +70,7 @@ class CpuScheduler {
     schedule.kept_length = kept_length();
     schedule.kept.resize(passes_.count);
     std::vector<bool> is_computed = passes_.varies;
-    if (reduces_columns()) schedule.hoisted = worth_hoisting();
+    if (axes_.in_columns) schedule.hoisted = worth_hoisting();
     for (int sweep = 0; sweep < passes_.count; ++sweep) {
       schedule.bundles.push_back(bundle(sweep, is_computed, schedule.lanes()));
       if (schedule.kept_length > 0) schedule.kept[sweep] = worth_keeping(sweep, is_computed);
@@ -81,7 +81,6 @@ class CpuScheduler {
 
  private:
   bool is_flat() const { return kernel_.axes.size() == 1 && passes_.count <= 1; }
-  bool reduces_columns() const { return kernel_.reduces() && !axes_.in_rows; }
 
   /// Those that are far apart between lanes, and adjacent between rows.
   std::vector<int> transposed_accesses() const {
@@ -100,7 +99,7 @@ class CpuScheduler {
 
   int64_t tile() const {
     const CostModel::CpuLoops& loops = costs_.cpu_loops;
-    if (!reduces_columns()) return loops.tile;
+    if (!axes_.in_columns) return loops.tile;
     const bool has_several_tiles = is_known_at_least(axes_.length, loops.column_tile + 1);
     if (has_several_tiles && is_known_at_least(kernel_.count(true), loops.many_rows)) return loops.page_tile;
     return loops.column_tile;
@@ -108,7 +107,7 @@ class CpuScheduler {
 
   CpuSchedule::Tail tail(const CpuSchedule& schedule) const {
     using enum CpuSchedule::Tail;
-    const bool is_whole = axes_.length.is_constant() && axes_.length.hint() % schedule.lanes() == 0;
+    const bool is_whole = is_constant_multiple(axes_.length, schedule.lanes());
     const bool is_in_place =
         std::ranges::any_of(kernel_.stores, [&](const te::Store& store) { return kernel_.is_loaded(store.access); });
     const bool can_step_back =
@@ -125,7 +124,7 @@ class CpuScheduler {
   int64_t rows_prefetched(const CpuSchedule& schedule) const {
     const CostModel::CpuLoops& loops = costs_.cpu_loops;
     if (kernel_.points() < loops.fewest_prefetched_points || schedule.streams_stores) return 0;
-    if (reduces_columns()) return loops.column_rows_prefetched;
+    if (axes_.in_columns) return loops.column_rows_prefetched;
     if (axes_.outer.empty()) return 0;
     if (!schedule.patched.empty()) return loops.patch_rows_prefetched;
     return passes_.count > 1 && axes_.reduced.empty() && axes_.length.hint() <= loops.longest_kept_row ? 1 : 0;

@@ -46,7 +46,6 @@ class CpuWriter {
     return result;
   }
 
-  bool reduces_columns() const { return kernel_.reduces() && !axes_.in_rows; }
   bool has_patches() const { return !schedule_.patched.empty(); }
   std::vector<int> axes_around_patches() const { return {axes_.outer.begin(), axes_.outer.end() - 1}; }
   Sym bands() const { return (count({axes_.outer.back()}) + (schedule_.patch_rows - 1)) / schedule_.patch_rows; }
@@ -162,7 +161,7 @@ class CpuWriter {
     if (schedule_.rows_prefetched == 0) return;
     for (int index = 0; index < std::ssize(kernel_.accesses); ++index) {
       const te::Access& access = kernel_.accesses[index];
-      const Sym row_stride = access.strides[(reduces_columns() ? axes_.reduced : axes_.outer).back()];
+      const Sym row_stride = access.strides[(axes_.in_columns ? axes_.reduced : axes_.outer).back()];
       if (access.buffer < 0 || access.is_gathered() || !access.strides[schedule_.lane_axis].is(1) || row_stride.is(0))
         continue;
       // A row's stores are still to come.
@@ -227,7 +226,7 @@ class CpuWriter {
     for (int earlier = 0; earlier < sweep; ++earlier) {
       for (const int id : schedule_.kept[earlier]) define_as(id, c10::str("kept", id, "[j / kLanes]"));
     }
-    if (reduces_columns() || sweep == std::max(passes_.count - 2, 1)) write_prefetches();
+    if (axes_.in_columns || sweep == std::max(passes_.count - 2, 1)) write_prefetches();
     out_.compute(passes_.roots(kernel_, sweep));
     for (const int id : schedule_.kept[sweep]) out_.line("kept", id, "[j / kLanes] = v", id, ";");
     if (sweep == passes_.count - 1) out_.store(true);

@@ -63,8 +63,7 @@ std::optional<CudaSchedule::Lanes> peeled_lanes(const te::Kernel& kernel, int ax
   const auto largest = std::ranges::max_element(kernel.accesses, {}, bytes_of);
   for (size_t other = 0; other < kernel.axes.size() && !kernel.axes[axis].reduced; ++other) {
     // A thread keeps its columns for a whole sweep.
-    const Sym stride = largest->strides[other];
-    if (kernel.axes[other].reduced && !(stride.is_constant() && stride.hint() % count == 0)) return std::nullopt;
+    if (kernel.axes[other].reduced && !is_constant_multiple(largest->strides[other], count)) return std::nullopt;
   }
   CudaSchedule::Lanes lanes{axis, count, 1, static_cast<int>(largest - kernel.accesses.begin())};
   int64_t unaligned_bytes = 0;

@@ -115,7 +115,7 @@ class CudaWriter {
     std::string sum = c10::str("(Index)", out_.parameter(access.offset));
     for (int axis = 0; axis < std::ssize(kernel_.axes); ++axis) {
       const Sym stride = access.strides[axis];
-      if (axis == lanes_.axis || (stride.is_constant() && stride.hint() % lanes_.count == 0)) continue;
+      if (axis == lanes_.axis || is_constant_multiple(stride, lanes_.count)) continue;
       sum += c10::str(" + i", axis, " * ", out_.size(stride));
     }
     return sum;
