@@ -7,11 +7,17 @@ namespace braid {
 namespace {
 
 // Constant-initialised, because the library's initializer reads them.
-constexpr auto kRunAtOnce = std::to_array<std::string_view>(
-    {"_assert_async", "_assert_scalar", "_assert_tensor_metadata", "_linalg_check_errors", "_cudnn_rnn",
-     "_cudnn_rnn_backward", "_cudnn_rnn_flatten_weight", "_cudnn_init_dropout_state", "_cudnn_ctc_loss",
-     "_ctc_loss_backward", "from_file", "histogram", "_histogramdd_bin_edges", "_unique", "linalg_eig",
-     "linalg_eigvals", "_linalg_eigvals", "_fill_mem_eff_dropout_mask_"});
+constexpr auto kOnlyCheck = std::to_array<std::string_view>(
+    {"_assert_async", "_assert_scalar", "_assert_tensor_metadata", "_linalg_check_errors"});
+
+constexpr auto kUseOutsideState = std::to_array<std::string_view>(
+    {"_cudnn_rnn", "_cudnn_rnn_backward", "_cudnn_rnn_flatten_weight", "_cudnn_init_dropout_state", "_cudnn_ctc_loss",
+     "from_file", "_fill_mem_eff_dropout_mask_"});
+
+/// Beside those that are tagged so.
+constexpr auto kNeedValues =
+    std::to_array<std::string_view>({"_ctc_loss_backward", "histogram", "_histogramdd_bin_edges", "_unique",
+                                     "linalg_eig", "linalg_eigvals", "_linalg_eigvals"});
 
 constexpr auto kTakeHostTensors = std::to_array<std::string_view>(
     {"index", "_index_put_impl_", "index_put", "index_put_", "_unsafe_index", "_ctc_loss", "_ctc_loss_backward",
@@ -106,7 +112,8 @@ Effects effects_of(const c10::OperatorHandle& op) {
   const c10::FunctionSchema& schema = op.schema();
   Effects effects;
   if (!schema.name().starts_with("aten::")) {
-    effects.runs_at_once = effects.takes_host_tensors = true;
+    effects.why_at_once = "it is a custom op";
+    effects.takes_host_tensors = true;
     return effects;
   }
   const std::string_view name = std::string_view(schema.name()).substr(std::string_view("aten::").size());
@@ -114,6 +121,7 @@ Effects effects_of(const c10::OperatorHandle& op) {
   effects.masks_set_sizes = name == "index";
   effects.is_attention = name.starts_with("_scaled_dot_product_");
   effects.is_random = op.hasTag(at::Tag::nondeterministic_seeded) && !name.ends_with("_backward");
+  effects.asks_about_gradients = name == "_sparse_mm_reduce_impl";
   effects.takes_host_tensors = among(kTakeHostTensors);
   effects.checks_indices = among(kCheckIndices);
   // The other overloads of bernoulli take their probabilities from a tensor.
@@ -122,10 +130,17 @@ Effects effects_of(const c10::OperatorHandle& op) {
   const bool is_harmless = effects.is_attention || op.hasTag(at::Tag::pointwise) || flips_one_coin;
   effects.takes_any_values = among(kTakeAnyValues) || is_harmless;
   effects.is_capturable = among(kCapturable) || is_harmless;
-  effects.runs_at_once = among(kRunAtOnce) || name.starts_with("_nested_") ||
-                         op.hasTag(at::Tag::data_dependent_output) ||
-                         (op.hasTag(at::Tag::dynamic_output_shape) && !effects.masks_set_sizes) ||
-                         (schema.returns().empty() && !schema.is_mutable());
+  if (among(kOnlyCheck) || (schema.returns().empty() && !schema.is_mutable())) {
+    effects.why_at_once = "it exists to raise errors";
+  } else if (among(kUseOutsideState)) {
+    effects.why_at_once = "it uses state outside its tensors";
+  } else if (name.starts_with("_nested_") || name.starts_with("_to_sparse")) {
+    effects.why_at_once = kUsesOtherLayout;
+  } else if (op.hasTag(at::Tag::dynamic_output_shape) && !effects.masks_set_sizes) {
+    effects.why_at_once = "values decide the size of its result";
+  } else if (among(kNeedValues) || op.hasTag(at::Tag::data_dependent_output)) {
+    effects.why_at_once = "it reads values on the host";
+  }
   const auto positions_of = [&](const char* first, const char* second) {
     return std::vector<size_t>{static_cast<size_t>(schema.argumentIndexWithName(first).value()),
                                static_cast<size_t>(schema.argumentIndexWithName(second).value())};

@@ -6,10 +6,12 @@
 
 namespace braid {
 
+constexpr const char* kUsesOtherLayout = "it takes or gives a sparse or nested tensor";
+
 /// What an op does that its schema does not say.
 struct Effects {
-  /// It cannot be deferred: its sizes depend on data, it exists to raise errors, or it is not ATen's.
-  bool runs_at_once = false;
+  /// Null unless it can never be deferred.
+  const char* why_at_once = nullptr;
   /// Its sizes depend on data only when an index is a mask.
   bool masks_set_sizes = false;
   /// It draws from a generator, unless it has a dropout probability and that is zero.
@@ -24,6 +26,8 @@ struct Effects {
   bool takes_any_values = false;
   /// A CUDA graph can hold it: it never waits for the device.
   bool is_capturable = false;
+  /// Its kernel gives what backward needs only if grad mode is on and an argument requires a gradient.
+  bool asks_about_gradients = false;
   /// Arguments that it reads on the host, if it has dropout and no CUDA graph is being captured.
   std::vector<size_t> dropout_state_on_host;
   /// Arguments that it writes without saying so, when its `training` argument is true or absent.

@@ -9,6 +9,8 @@
 namespace braid {
 namespace {
 
+constexpr const char* kTakesForeignTensor = "it takes a tensor from another device";
+
 template <class T>
 bool fits(const c10::Scalar& number) {
   if (std::is_unsigned_v<T> && number.toDouble() < 0) return false;
@@ -89,7 +91,7 @@ bool Signature::wraps_to_zero(const c10::Scalar& number) const {
 
 void Signature::add_scalar(const c10::Scalar& number) {
   scalars.push_back(bits_of(number));
-  is_recordable = is_recordable && !wraps_to_zero(number);
+  if (wraps_to_zero(number)) why_at_once = "it divides by an integer zero";
   if (!op.declared.is_fusible) return;  // a builtin makes its own checks
   words.push_back(range_of(number.toDouble()));
   ranges = ranges << 8 | static_cast<uint8_t>(words.back());
@@ -101,13 +103,13 @@ void Signature::encode(const c10::Scalar& number) {
     words.append({kPinned, static_cast<int64_t>(c10::kComplexDouble), std::bit_cast<int64_t>(value.real()),
                   std::bit_cast<int64_t>(value.imag())});
   } else if (!is_plain(number)) {
-    is_recordable = false;
+    why_at_once = "it takes a number that is symbolic or past int64";
   } else if (is_pinned(role_, number)) {
     words.append({kPinned, static_cast<int64_t>(number.type()), bits_of(number)});
   } else {
     words.append({kNumber, static_cast<int64_t>(number.type())});
     add_scalar(number);
-    is_recordable = is_recordable && fits_first_operand(number);
+    if (!fits_first_operand(number)) why_at_once = "it takes a number that its tensor's dtype may refuse";
   }
 }
 
@@ -117,7 +119,7 @@ void Signature::encode_foreign(const at::Tensor& tensor) {
   const c10::ScalarType dtype = tensor.scalar_type();
   if (!tensor.is_cpu() || tensor.dim() != 0 || tensor.layout() != c10::kStrided || tensor.is_neg() ||
       tensor._is_zerotensor() || !(c10::isFloatingType(dtype) || dtype == c10::kBool || dtype <= c10::kLong)) {
-    is_recordable = false;
+    why_at_once = tensor._is_zerotensor() ? "it takes autograd's stand-in for zeros" : kTakesForeignTensor;
     return;
   }
   words.append({kHostTensor, static_cast<int64_t>(dtype), tensor.unsafeGetTensorImpl()->is_wrapped_number() ? 1 : 0});
@@ -125,7 +127,7 @@ void Signature::encode_foreign(const at::Tensor& tensor) {
 }
 
 void Signature::encode_element(const at::Tensor& tensor) {
-  is_recordable = is_recordable && (!tensor.defined() || tensor.is_privateuseone());
+  if (tensor.defined() && !tensor.is_privateuseone()) why_at_once = kTakesForeignTensor;
   encode(tensor);
 }
 
@@ -146,7 +148,7 @@ void Signature::encode(const c10::IValue& value) {
     return;
   }
   if (!value.isList()) {
-    is_recordable = false;
+    why_at_once = "it takes an argument of a type that cannot be recorded";
     return;
   }
   role_ = Role::Attribute;

@@ -40,7 +40,8 @@ class Signature {
   c10::GeneratorImpl* generator = nullptr;
   /// The ranges of its scalars, folded into one word. Eager's checks cannot tell numbers of one range apart.
   uint64_t ranges = 0;
-  bool is_recordable = true;
+  /// Null if nothing in its arguments stops it from being deferred.
+  const char* why_at_once = nullptr;
   /// It is one tensor's share of a _foreach_ op.
   bool is_of_list = false;
 

@@ -7,7 +7,8 @@
 namespace braid {
 
 bool ToCopy::can_be_recorded(const at::Tensor& self, const Options& options) {
-  return self.is_privateuseone() && options.device.value_or(self.device()).is_privateuseone() &&
+  return self.is_privateuseone() && self.layout() == c10::kStrided &&
+         options.device.value_or(self.device()).is_privateuseone() &&
          options.layout.value_or(c10::kStrided) == c10::kStrided && !options.pin_memory.value_or(false);
 }
 

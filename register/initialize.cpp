@@ -42,7 +42,7 @@ bool initialize() {
   // Each of these two leaves alone the ops that were registered before it.
   register_declared_ops(aten);
   register_boxed_ops(aten);
-  register_unsupported_layouts();
+  register_other_layouts();
   register_autocast();
   register_distributed();
   explain_cuda_backward();
@@ -52,6 +52,7 @@ bool initialize() {
   define_build_info_ops(own);
   define_cuda_backward_ops(own);
   define_explain_ops(own);
+  define_export_ops(own);
   define_program_ops(own);
   hide_own_ops();  // after all of them are defined
   register_python_module();

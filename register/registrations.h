@@ -19,7 +19,8 @@ void register_foreach(torch::Library& aten, const char* name, const Operator& ea
 /// Every other op that has a kernel on the backing device, and a fallback for other namespaces.
 void register_boxed_ops(torch::Library& aten);
 void register_composites();
-void register_unsupported_layouts();
+/// Sparse, nested and quantized tensors.
+void register_other_layouts();
 void register_autocast();
 void register_distributed();
 void explain_cuda_backward();
@@ -29,6 +30,7 @@ void define_archive_ops(torch::Library& library);
 void define_build_info_ops(torch::Library& library);
 void define_cuda_backward_ops(torch::Library& library);
 void define_explain_ops(torch::Library& library);
+void define_export_ops(torch::Library& library);
 void define_program_ops(torch::Library& library);
 void hide_own_ops();
 void register_python_module();

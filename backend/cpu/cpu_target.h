@@ -12,6 +12,7 @@ class CpuTarget : public Target {
                                   .survives_failed_ops = true,
                                   .precision_backend = at::Float32Backend::MKLDNN,
                                   .rolls_into_contiguous = false,
+                                  .group_norm_takes_channels_last = true,
                                   .has_dropout_kernel = false,
                                   .has_gpu_flash_attention = false};
 

@@ -44,6 +44,7 @@ class CudaTarget final : public Target {
                 .survives_failed_ops = false,
                 .precision_backend = at::Float32Backend::CUDA,
                 .rolls_into_contiguous = true,
+                .group_norm_takes_channels_last = false,
                 .has_dropout_kernel = true,
                 .has_gpu_flash_attention = true}) {
     pthread_atfork(nullptr, nullptr, [] { is_forked = true; });

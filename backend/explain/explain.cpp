@@ -1,5 +1,7 @@
 #include "backend/explain/explain.h"
 
+#include <torch/csrc/autograd/graph_task.h>
+
 #include <functional>
 #include <numeric>
 
@@ -8,6 +10,7 @@
 #include "backend/plan/lower_trace.h"
 #include "backend/storage/recorder_lock.h"
 #include "backend/target/target.h"
+#include "backend/trace/flush_reasons.h"
 
 namespace braid {
 namespace {
@@ -17,13 +20,6 @@ std::string why_unplanned(const Trace& trace) {
   const std::optional<std::string> failure = planning_failure(trace);
   return failure ? "its graph could not be compiled: " + *failure
                  : "its graph has needed so many plans that the next one waits until these sizes recur";
-}
-
-const char* why_at_once(const Operator& op) {
-  if (!op.schema().name().starts_with("aten::")) return "it is a custom op";
-  return op.effects.runs_at_once || op.effects.masks_set_sizes
-             ? "it cannot be deferred"
-             : "its sizes are new, or it cannot be deferred with these arguments";
 }
 
 /// Adds to the total of a key, which loses its line once there are too many.
@@ -122,8 +118,16 @@ Collector& collector_numbered(int64_t number) {
 struct AwaitingLine {
   int64_t number;
   std::function<void(Explanation&, UserLine)> add;
+  bool belongs_to_backward = false;
 };
 thread_local std::vector<AwaitingLine> awaiting_line;
+
+/// This thread's latest backward pass.
+struct BackwardCall {
+  int graph_task = -1;
+  std::vector<SourceLine> stack;
+};
+thread_local BackwardCall last_backward;
 
 }  // namespace
 
@@ -135,8 +139,15 @@ void note_python_line() {
   for (const AwaitingLine& addition : additions) {
     const auto open = collectors().find(addition.number);
     if (open == collectors().end()) continue;
-    addition.add(open->second.explanation(), find_user_line(stack, open->second.folders()));
+    const std::vector<SourceLine>& frames = addition.belongs_to_backward ? last_backward.stack : stack;
+    addition.add(open->second.explanation(), find_user_line(frames, open->second.folders()));
   }
+}
+
+void note_line_of_backward() {
+  const int graph_task = torch::autograd::get_current_graph_task_id();
+  if (graph_task < 0 || graph_task == last_backward.graph_task) return;
+  last_backward = {graph_task, callers_of_backward(python_stack())};
 }
 
 int64_t start_explaining(CodeFolders folders) {
@@ -163,12 +174,14 @@ Explanation stop_explaining(int64_t number) {
 void explain_flush(const RunMeasures& run) {
   const double seconds = std::transform_reduce(run.steps.begin(), run.steps.end(), 0.0, std::plus(),
                                                [](const RunMeasures::Step& step) { return step.seconds; });
+  const std::string reason = run.trace.flush_reason;
   const RecorderLock lock;
   for (auto& [number, collector] : collectors()) {
-    awaiting_line.push_back({number, [seconds, reason = std::string(run.trace.flush_reason),
-                                      plan = collector.add_run(run, seconds)](Explanation& explanation, UserLine line) {
-                               add_at_place(explanation.flushes, {std::move(line), reason, plan}, seconds);
-                             }});
+    const auto add = [seconds, reason, plan = collector.add_run(run, seconds)](Explanation& explanation,
+                                                                               UserLine line) {
+      add_at_place(explanation.flushes, {std::move(line), reason, plan}, seconds);
+    };
+    awaiting_line.push_back({number, add, /*belongs_to_backward=*/reason == kBackwardEnded});
   }
 }
 
@@ -185,7 +198,7 @@ void ExplainedImmediateOp::report() const {
     const RecorderLock lock;
     for (const auto& [number, collector] : collectors()) {
       awaiting_line.push_back(
-          {number, [seconds, name = op_->name(), reason = why_at_once(*op_)](Explanation& explanation, UserLine line) {
+          {number, [seconds, name = op_->name(), reason = cause_](Explanation& explanation, UserLine line) {
              add_at_place(explanation.immediate_ops, {std::move(line), name, reason}, seconds);
            }});
     }

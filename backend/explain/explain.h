@@ -42,11 +42,14 @@ void explain_flush(const RunMeasures& run);
 /// Gives the Python line to what this thread has just added, if anything. It takes the GIL, so the caller holds no
 /// lock.
 void note_python_line();
+/// Before an op is recorded. The flush at the end of a backward pass comes with the op after it, and is given the line
+/// that called backward. The caller holds no lock.
+void note_line_of_backward();
 
 /// Lasts while an op runs at once, from after any flush that it forced, and adds it to every open explanation.
 class ExplainedImmediateOp {
  public:
-  explicit ExplainedImmediateOp(const Operator& op) {
+  ExplainedImmediateOp(const Operator& op, const char* cause) : cause_(cause) {
     if (is_explaining()) start(op);
   }
   ExplainedImmediateOp(const ExplainedImmediateOp&) = delete;
@@ -62,6 +65,7 @@ class ExplainedImmediateOp {
   void report() const;
 
   const Operator* op_ = nullptr;
+  const char* cause_;
   std::chrono::steady_clock::time_point start_;
 };
 

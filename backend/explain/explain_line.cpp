@@ -61,6 +61,14 @@ std::vector<SourceLine> python_stack() {
   return stack;
 }
 
+std::vector<SourceLine> callers_of_backward(std::vector<SourceLine> stack) {
+  const auto engine = std::find_if(stack.rbegin(), stack.rend(), [](const SourceLine& frame) {
+    return frame.file.ends_with("torch/autograd/__init__.py");
+  });
+  if (engine != stack.rend()) stack.erase(stack.begin(), engine.base());
+  return stack;
+}
+
 UserLine find_user_line(const std::vector<SourceLine>& stack, const CodeFolders& folders) {
   UserLine found;
   for (const SourceLine& frame : stack) {

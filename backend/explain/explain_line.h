@@ -31,6 +31,9 @@ struct CodeFolders {
 /// It takes the GIL, so it must not be called under any of Braid's locks.
 std::vector<SourceLine> python_stack();
 
+/// Leaves out the frames of hooks, custom functions and checkpoints that run inside the outermost backward pass.
+std::vector<SourceLine> callers_of_backward(std::vector<SourceLine> stack);
+
 UserLine find_user_line(const std::vector<SourceLine>& stack, const CodeFolders& folders);
 
 }  // namespace braid

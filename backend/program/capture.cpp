@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "backend/record/generator.h"
+#include "backend/record/sparse_parts.h"
 #include "backend/storage/recorder_lock.h"
 #include "backend/target/backing.h"
 #include "ops/tensor_lists.h"
@@ -151,6 +152,8 @@ void Capture::note_argument(const at::Tensor& tensor) {
     const BackingScope scope;
     outsider.foreign_copy = tensor.clone();
   } else {
+    // A write can give it other indices and values, and a program would go on reading the old ones.
+    if (tensor.is_privateuseone() && has_sparse_layout(tensor)) note_refusal("uses a sparse tensor");
     return;
   }
   outsider.layout = Layout::of(tensor);

@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "backend/program/capture.h"
+#include "backend/record/exports.h"
 #include "backend/target/backing.h"
 
 namespace braid {
@@ -47,6 +48,28 @@ at::Tensor alias_of(const at::Tensor& base, const Layout& layout, int64_t offset
   return alias;
 }
 
+/// Stands in for an exported storage, which a plan may neither read later nor move. Only the bytes in use are copied.
+class PrivateCopy {
+ public:
+  PrivateCopy(const c10::Storage& exported, int64_t begin, int64_t end, bool is_written) : is_written_(is_written) {
+    const Layout used{c10::kByte, {end - begin}, {1}};
+    exported_ = tensor_on(exported, used, begin);
+    copy_ = tensor_on(new_lazy_storage(static_cast<int64_t>(exported.nbytes())), used, begin);
+    const BackingScope scope;
+    copy_.copy_(exported_);
+  }
+
+  const c10::Storage& storage() const { return copy_.storage(); }
+  void write_back() const {
+    const BackingScope scope;
+    if (is_written_) exported_.copy_(copy_);
+  }
+
+ private:
+  at::Tensor exported_, copy_;
+  bool is_written_;
+};
+
 }  // namespace
 
 int64_t ambient_state() {
@@ -74,7 +97,7 @@ bool is_plain_tensor(const at::Tensor& tensor) {
 std::string describe(const at::Tensor& tensor) {
   if (!tensor.defined()) return "undefined";
   if (!tensor.is_privateuseone()) return c10::str("a tensor on ", tensor.device());
-  return is_plain_tensor(tensor) ? describe(Layout::of(tensor)) : "a nested or wrapped tensor";
+  return is_plain_tensor(tensor) ? describe(Layout::of(tensor)) : "a sparse, nested or wrapped tensor";
 }
 
 bool has_same_values(const at::Tensor& tensor, const at::Tensor& copy) {
@@ -215,10 +238,15 @@ void CapturedProgram::execute(at::TensorList inputs, const std::vector<c10::Stor
   std::vector<KeptTrace::Binding> slots(recording_.trace.slots.size());
   std::vector<int64_t> shifts;
   shifts.reserve(externals_.size());
+  std::vector<PrivateCopy> copies;
   for (const External& external : externals_) {
     const size_t first = external.tensors[0];
-    slots[external.slot] = {&buffer_of(*tensor_at(first, inputs).unsafeGetTensorImpl()), external.is_written};
-    shifts.push_back(shift_of(first, inputs));
+    const c10::Storage* storage = &tensor_at(first, inputs).storage();
+    const int64_t shift = shifts.emplace_back(shift_of(first, inputs));
+    if (external.end > 0 && is_exported(*storage))
+      storage =
+          &copies.emplace_back(*storage, external.begin + shift, external.end + shift, external.is_written).storage();
+    slots[external.slot] = {&buffer_of(*storage->unsafeGetStorageImpl()), external.is_written};
   }
   for (size_t k = 0; k < fresh.size(); ++k)
     slots[fresh_slots_[k]] = {&buffer_of(*fresh[k].unsafeGetStorageImpl()), true};
@@ -226,6 +254,7 @@ void CapturedProgram::execute(at::TensorList inputs, const std::vector<c10::Stor
     for (const auto& [position, element_size] : external_operands_)
       operands[position].offset += shifts[index_of_slot_[operands[position].slot]] / element_size;
   });
+  for (const PrivateCopy& copy : copies) copy.write_back();
 }
 
 std::vector<at::Tensor> CapturedProgram::make_outputs(at::TensorList inputs,

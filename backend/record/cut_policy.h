@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "backend/trace/flush_reasons.h"
+
 namespace braid {
 
 /// Decides where a trace ends when nothing reads it. Every rule depends on the ops alone and never on time, so the
@@ -40,7 +42,7 @@ class CutPolicy {
   /// Why the trace should end before this op, or null.
   const char* reason_to_cut(const NextOp& op) {
     if (ops_ == 0) return nullptr;
-    if (was_in_backward_ && !op.is_in_backward) return "backward ended";
+    if (was_in_backward_ && !op.is_in_backward) return kBackwardEnded;
     if (orphan_bytes_ > kMaxOrphanBytes) return "it holds too much memory";
     if (waits_for_wide_values()) return nullptr;
     const bool is_full = ops_ >= kSegmentOps || (ops_ >= kFewestSegmentOps && result_bytes_ >= kSegmentBytes);

@@ -19,6 +19,8 @@ using Stack = torch::jit::Stack;
 /// A fused optimizer has a new signature for each learning rate, and each would remember all its parameters.
 constexpr size_t kMaxLearnedOperands = 64;
 
+constexpr const char* kFirstCall = "it is the first call with these sizes and arguments";
+
 /// Which argument a return value is, if it is one.
 std::optional<size_t> returned_argument(const c10::FunctionSchema& schema, size_t result) {
   const c10::AliasInfo* alias = schema.returns()[result].alias_info();
@@ -80,6 +82,10 @@ void describe_results(Call& call, const Stack& arguments, const Stack& results) 
       call.is_recordable = call.is_recordable && call.op->schema().returns()[k].alias_info()->isWrite();
     } else if (results[k].isTensor()) {
       const at::Tensor& result = results[k].toTensor();
+      if (result.defined() && result.layout() != c10::kStrided) {
+        call.is_recordable = false;
+        return;
+      }
       call.add_fresh_result(Layout::of(result));
       call.is_recordable =
           call.is_recordable && (!result.defined() || (is_fresh(result, arguments) && is_fresh(result, results)));
@@ -102,7 +108,7 @@ const Operator& as_builtin(const Operator& op) {
 bool append_finished(Watcher& capture, const Operator& op, const Stack& arguments, const Stack& results) {
   Signature signature(op);
   for (const c10::IValue& argument : arguments) signature.add(argument);
-  if (!signature.is_recordable) return false;
+  if (signature.why_at_once != nullptr) return false;
   Stack on_backing = arguments;
   use_backing_devices(on_backing);
   Call call(op, on_backing);
@@ -129,13 +135,13 @@ void move_indices_to_device(Watcher& capture, const Operator& op, Stack& argumen
 }
 
 /// Runs an op at once that could be deferred in principle, and tells the thread's capture of it.
-void run_and_capture(const Operator& op, Stack& stack) {
+void run_and_capture(const Operator& op, Stack& stack, const char* cause) {
   Watcher* capture = Watcher::current();
-  if (capture == nullptr) return run_at_once(op, stack);
+  if (capture == nullptr) return run_at_once(op, stack, cause);
   const Watcher::Pause pause;
   Stack arguments = torch::jit::last(stack, op.schema().arguments().size()).vec();
   const std::vector<Layout> before = Call(op, arguments).operands;
-  run_at_once(op, stack);
+  run_at_once(op, stack, cause);
   const Stack results = torch::jit::last(stack, op.schema().returns().size()).vec();
   const auto keeps_contents = [](const Layout& old, const Layout& now) { return old == now || old.numel() == 0; };
   if (std::ranges::equal(before, Call(op, arguments).operands, keeps_contents)) {
@@ -184,13 +190,13 @@ bool describe_rehearsed(Call& call, const Stack& arguments, std::optional<Predic
     if (check && check->holds) describe_predicted(call, *predicted, *check);
     return check && check->holds;
   }
-  if (rule != nullptr || is_wide || call.is_random || op.effects.runs_at_once || op.effects.masks_set_sizes)
+  if (rule != nullptr || is_wide || call.is_random || op.effects.why_at_once != nullptr || op.effects.masks_set_sizes)
     return false;
   const Watcher::Pause unwatched;
   const Stack stand_ins = stand_ins_for(arguments);
   Stack results = stand_ins;
   try {
-    run_at_once(op, results);
+    run_at_once(op, results, kFirstCall);
   } catch (const c10::Error&) {
     return false;
   }
@@ -212,12 +218,13 @@ void return_recorded(const Operator& op, Results& results, Stack& stack) {
 void call_slowly(const Signature& signature, Recorded outcome, Stack& stack) {
   const Operator& op = signature.op;
   take_over_lists(op.schema(), stack);
-  if (outcome == Recorded::No) return run_and_capture(op, stack);
+  if (outcome == Recorded::No) return run_and_capture(op, stack, outcome.why_not);
   Stack arguments = torch::jit::last(stack, op.schema().arguments().size()).vec();
   if (op.is_declared()) refuse_pinning(op, arguments);
   use_backing_devices(arguments);
   Call call(op, arguments);
-  if (!op.is_declared() && call.operands.size() > kMaxLearnedOperands) return run_and_capture(op, stack);
+  if (!op.is_declared() && call.operands.size() > kMaxLearnedOperands)
+    return run_and_capture(op, stack, "it takes too many tensors to record");
 
   std::optional<Prediction> predicted;
   std::vector<int64_t> key;
@@ -244,11 +251,12 @@ void call_slowly(const Signature& signature, Recorded outcome, Stack& stack) {
   if (is_described) {
     learn_call(std::move(call), signature.words);
     Results results;
-    if (try_record(signature, results) == Recorded::Yes) return return_recorded(op, results, stack);
-    return run_and_capture(op, stack);
+    const Recorded now = try_record(signature, results);
+    if (now == Recorded::Yes) return return_recorded(op, results, stack);
+    return run_and_capture(op, stack, now == Recorded::No ? now.why_not : kFirstCall);
   }
 
-  run_and_capture(op, stack);
+  run_and_capture(op, stack, call.is_recordable ? kFirstCall : why_not_recordable(call));
   const Stack results = torch::jit::last(stack, op.schema().returns().size()).vec();
   if (predicted && !check) learn_rule_check(std::move(key), check_rule(op, *predicted, results));
   describe_results(call, arguments, results);

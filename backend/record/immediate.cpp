@@ -1,5 +1,7 @@
 #include "backend/record/immediate.h"
 
+#include <c10/util/ScopeExit.h>
+
 #include "backend/explain/explain.h"
 #include "backend/record/generator.h"
 #include "backend/record/loan.h"
@@ -14,6 +16,8 @@ namespace braid {
 namespace {
 
 using Arguments = c10::ArrayRef<c10::IValue>;
+
+thread_local int custom_op_depth = 0;
 
 bool is_aten(const Operator& op) { return op.schema().name().starts_with("aten::"); }
 
@@ -53,10 +57,23 @@ torch::jit::Stack lend_arguments(const Operator& op, Arguments arguments, bool i
   return backing;
 }
 
-void call_on_backing(const Operator& op, bool is_random, torch::jit::Stack& stack) {
-  // A custom op may be Python that expects the thread's state.
-  if (!is_aten(op)) return op.handle.callBoxed(stack);
+bool needs_gradients(Arguments arguments) {
+  bool is_required = false;
+  for_each_tensor(arguments, [&](const at::Tensor& tensor) { is_required = is_required || tensor.requires_grad(); });
+  return is_required && c10::GradMode::is_enabled();
+}
+
+void call_on_backing(const Operator& op, bool is_random, bool prepares_backward, torch::jit::Stack& stack) {
+  if (!is_aten(op)) {
+    ++custom_op_depth;
+    const auto leave = c10::make_scope_exit([] { --custom_op_depth; });
+    // It may be Python that expects the thread's state.
+    return op.handle.callBoxed(stack);
+  }
   const BackingScope scope;
+  // The scope keeps autograd's own kernels out, so only the op's kernel sees these flags.
+  const c10::AutoGradMode grad_mode(prepares_backward);
+  if (prepares_backward) stack.front().toTensor().set_requires_grad(true);
   if (is_random) return call_random_op(op.handle, stack);
   if (op.schema().is_mutable() || !op.effects.unannounced_writes.empty()) return op.handle.callBoxed(stack);
   const torch::jit::Stack given = stack;
@@ -74,9 +91,9 @@ bool is_host_argument(const c10::IValue& result, Arguments arguments) {
 
 void adopt_results(const Operator& op, Arguments arguments, const Loan& loan, torch::jit::Stack& results) {
   for_each_tensor(results, [&](const at::Tensor& result) {
-    TORCH_CHECK_NOT_IMPLEMENTED(result.layout() == c10::kStrided && !result.is_quantized(),
-                                "braid does not support sparse, quantized or MKL-DNN tensors, which ",
-                                op.schema().name(), " gives");
+    TORCH_CHECK_NOT_IMPLEMENTED(!result.is_mkldnn() && !result.is_quantized(),
+                                "braid does not support quantized or MKL-DNN tensors, which ", op.schema().name(),
+                                " gives");
   });
   torch::jit::Stack host_arguments(results.size());
   std::vector<std::optional<int64_t>> host_numbers(results.size());
@@ -107,7 +124,9 @@ void use_backing_devices(torch::jit::Stack& arguments) {
   }
 }
 
-void run_at_once(const Operator& op, torch::jit::Stack& stack) {
+bool is_inside_custom_op() { return custom_op_depth > 0; }
+
+void run_at_once(const Operator& op, torch::jit::Stack& stack, const char* cause) {
   const std::string& name = op.schema().name();
   const Arguments arguments = torch::jit::last(stack, op.schema().arguments().size());
   std::optional<Watcher::Pause> unwatched;
@@ -122,9 +141,9 @@ void run_at_once(const Operator& op, torch::jit::Stack& stack) {
   const bool is_random = draws_random_numbers(op, arguments);
   if (is_random || !is_aten(op)) flush_draws(nullptr);
   torch::jit::Stack backing = lend_arguments(op, arguments, is_random, loan);
-  const ExplainedImmediateOp explained(op);
+  const ExplainedImmediateOp explained(op, cause);
   target().run_in_callers_order([&] {
-    call_on_backing(op, is_random, backing);
+    call_on_backing(op, is_random, op.effects.asks_about_gradients && needs_gradients(arguments), backing);
     loan.update_written();
     adopt_results(op, arguments, loan, backing);
   });

@@ -5,8 +5,11 @@
 namespace braid {
 
 /// Runs an op now, on backing tensors, and leaves braid results on the stack. Views stay views of their bases, and
-/// `out=` tensors are resized as eager resizes them.
-void run_at_once(const Operator& op, torch::jit::Stack& stack);
+/// `out=` tensors are resized as eager resizes them. `cause` is for explanations.
+void run_at_once(const Operator& op, torch::jit::Stack& stack, const char* cause);
+
+/// Whether this thread is in the kernel of a custom op, which has been given backing tensors.
+bool is_inside_custom_op();
 
 /// Replaces each braid device among the arguments with the backing device.
 void use_backing_devices(torch::jit::Stack& arguments);

@@ -4,6 +4,7 @@
 #include <ATen/ops/zeros.h>
 
 #include "backend/record/recorder.h"
+#include "backend/record/sparse_parts.h"
 #include "backend/record/watcher.h"
 #include "backend/record/work.h"
 #include "backend/storage/awaited_storage.h"
@@ -89,21 +90,48 @@ Loan::Loan(Borrower borrower, const char* reason, c10::function_ref<std::string(
 }
 
 c10::Storage Loan::show(const c10::Storage& storage, c10::Storage memory) const {
-  if (borrower_ != Borrower::CustomOp) return memory;
+  bool is_exported = false;
+  std::shared_ptr<const void> lease;
+  {
+    const RecorderLock lock;
+    const LazyBuffer& buffer = buffer_of(*storage.unsafeGetStorageImpl());
+    is_exported = buffer.is_exported();
+    lease = buffer.lease.lock();
+  }
+  if (borrower_ != Borrower::CustomOp && !is_exported) return memory;
   for (const Lent& lent : lent_) {
     if (lent.storage.is_alias_of(storage)) return lent.memory;
   }
   // A second storage on the same bytes, which keeps the first alive and out of sight.
-  const auto* hidden = new c10::Storage(std::move(memory));
+  struct Hidden {
+    c10::Storage memory;
+    std::shared_ptr<const void> lease;
+  };
   c10::DataPtr bytes(
-      hidden->mutable_data(), const_cast<c10::Storage*>(hidden),
-      [](void* context) { delete static_cast<c10::Storage*>(context); }, hidden->device());
-  return {c10::Storage::use_byte_size_t(), hidden->nbytes(), std::move(bytes), target().allocator(),
-          /*resizable=*/true};
+      memory.mutable_data(), new Hidden{memory, std::move(lease)},
+      [](void* context) { delete static_cast<Hidden*>(context); }, memory.device());
+  return {c10::Storage::use_byte_size_t(), memory.nbytes(), std::move(bytes), target().allocator(),
+          /*resizable=*/!is_exported};
 }
 
 at::Tensor Loan::lend(const at::Tensor& tensor, Intent intent) {
   if (!tensor.is_privateuseone()) return tensor;
+  return has_sparse_layout(tensor) ? lend_sparse(tensor, intent) : lend_dense(tensor, intent);
+}
+
+at::Tensor Loan::lend_sparse(const at::Tensor& tensor, Intent intent) {
+  const bool is_written = intent != Intent::Read;
+  torch::jit::Stack parts = parts_of(tensor);
+  for (c10::IValue& part : parts) part = lend_dense(part.toTensor(), is_written ? Intent::Write : Intent::Read);
+  for (LentSparse& lent : lent_sparse_) {
+    if (!lent.braid.is_same(tensor)) continue;
+    lent.is_written = lent.is_written || is_written;
+    return lent.backing;
+  }
+  return lent_sparse_.emplace_back(LentSparse{tensor, sparse_like(tensor, parts), is_written}).backing;
+}
+
+at::Tensor Loan::lend_dense(const at::Tensor& tensor, Intent intent) {
   if (tensor._is_zerotensor()) {
     const BackingScope scope;
     return at::zeros(tensor.sizes(), tensor.options().device(target().device()));
@@ -162,6 +190,12 @@ void Loan::update_written() {
     impl._set_conj(lent.backing.is_conj());
     impl._set_neg(lent.backing.is_neg());
   }
+  for (const LentSparse& lent : lent_sparse_) {
+    if (!lent.is_written) continue;
+    torch::jit::Stack parts = parts_of(lent.backing);
+    adopt(parts);
+    set_parts(lent.braid, lent.backing, parts);
+  }
 }
 
 void Loan::adopt(torch::jit::Stack& values) const {
@@ -176,14 +210,23 @@ void Loan::adopt(torch::jit::Stack& values) const {
     }
     return newcomers.emplace_back(Newcomer{new_lazy_storage(static_cast<int64_t>(memory.nbytes())), memory}).storage;
   };
-  const auto to_braid = [&](const at::Tensor& result) {
-    if (result.device() != target().device()) return result;
+  const auto dense_to_braid = [&](const at::Tensor& result) {
     for (const Lent& lent : lent_) {
       if (lent.is_written && lent.backing.is_same(result)) return lent.braid;
     }
     const bool is_anothers = borrower_ != Borrower::Aten && lent_on(result.storage()) == nullptr;
     const at::Tensor backing = is_anothers ? without_idle_storage(result) : result;
     return tensor_like(backing, storage_for(backing.storage()));
+  };
+  const auto to_braid = [&](const at::Tensor& result) {
+    if (result.device() != target().device()) return result;
+    if (!has_sparse_layout(result)) return dense_to_braid(result);
+    for (const LentSparse& lent : lent_sparse_) {
+      if (lent.is_written && lent.backing.is_same(result)) return lent.braid;
+    }
+    torch::jit::Stack parts = parts_of(result);
+    for (c10::IValue& part : parts) part = dense_to_braid(part.toTensor());
+    return sparse_like(result, parts);
   };
   for (c10::IValue& value : values) value = map_tensors(value, to_braid);
   // Only now that the backing tensors are gone does it show who else holds their memory.

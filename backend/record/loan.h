@@ -16,11 +16,12 @@ enum class Intent : uint8_t {
 };
 
 /// The one door to real memory. Whatever is not a plan and needs the values of braid tensors borrows them here: ops
-/// that run at once, collectives, copies and reads.
+/// that run at once, collectives, copies, reads and exports.
 ///
 /// Going out, it runs the pending work that bears on a tensor, raises that tensor's error, and tells a capture that the
 /// function cannot be repeated. Coming in, it lets only memory that is Braid's alone stand behind a braid storage.
-/// Plans rely on that: they reuse such memory, expect nobody else to change it, and free it under Braid's locks.
+/// Plans rely on that: they reuse such memory, expect nobody else to change it, and free it under Braid's locks. The
+/// exception is an exported storage, which no plan touches.
 class Loan {
  public:
   enum class Borrower : uint8_t {
@@ -67,6 +68,14 @@ class Loan {
     bool is_written;
   };
 
+  /// Its parts are lent as any dense tensor is. A borrower that writes it may give it others.
+  struct LentSparse {
+    at::Tensor braid, backing;
+    bool is_written;
+  };
+
+  at::Tensor lend_dense(const at::Tensor& tensor, Intent intent);
+  at::Tensor lend_sparse(const at::Tensor& tensor, Intent intent);
   /// What the borrower gets to see of a storage's memory.
   c10::Storage show(const c10::Storage& storage, c10::Storage memory) const;
   const Lent* lent_on(const c10::Storage& memory) const;
@@ -76,6 +85,7 @@ class Loan {
   Borrower borrower_;
   const char* reason_;
   c10::SmallVector<Lent, 2> lent_;
+  std::vector<LentSparse> lent_sparse_;
 };
 
 }  // namespace braid

@@ -80,15 +80,18 @@ OpenTrace& OpenTrace::of_this_thread() {
 
 OpenTrace::Attempt OpenTrace::record(const Signature& signature, Results& results) {
   const auto after = [](Obstacle obstacle) { return Attempt{.obstacle = std::move(obstacle)}; };
+  const auto refused = [](const char* cause) { return Attempt{{Recorded::No, cause}}; };
   if (!is_open()) [[unlikely]]
     return after({shared_from_this()});
   const Call* call = find_call(signature);
-  if (call == nullptr) return {Recorded::Unknown};
-  if (!call->is_recordable || (call->writes && overlaps_itself(*call, signature))) return {Recorded::No};
+  if (call == nullptr) return {{Recorded::Unknown}};
+  if (!call->is_recordable) return refused(why_not_recordable(*call));
+  if (call->writes && overlaps_itself(*call, signature)) return refused("it writes memory that another operand shares");
 
   const at::Generator* generator = call->is_random ? &backing_generator(signature.generator) : nullptr;
   if (generator != nullptr) {
-    if (shared_generator.is_shared(generator->unsafeGetGeneratorImpl(), *this)) return {Recorded::No};
+    if (shared_generator.is_shared(generator->unsafeGetGeneratorImpl(), *this))
+      return refused("several threads draw from its generator");
     for (const std::shared_ptr<Work>& other : all()) {
       if (other.get() == this || !other->draws_from(generator->unsafeGetGeneratorImpl())) continue;
       if (!other->is_retired()) shared_generator.note_clash(generator->unsafeGetGeneratorImpl(), *other, *this);
@@ -98,6 +101,8 @@ OpenTrace::Attempt OpenTrace::record(const Signature& signature, Results& result
   c10::SmallVector<LazyBuffer*, 8> operands;
   for (size_t k = 0; k < signature.tensors.size(); ++k) {
     LazyBuffer& buffer = buffer_of(*signature.tensors[k]);
+    if (buffer.is_exported()) [[unlikely]]
+      return refused("NumPy, DLPack or another process has its memory");
     if (signature.tensors[k]->storage_offset() != 0 || call->operand_bytes[k] > buffer.bytes)
       check_fits_storage(*signature.tensors[k], buffer.bytes);
     const bool writes = needs_writing_claim(buffer, call->is_written[k]);
@@ -118,7 +123,7 @@ OpenTrace::Attempt OpenTrace::record(const Signature& signature, Results& result
     note_wide_results(signature);
   // Only holders of the lock write it, so it needs no atomic addition.
   stats().ops_recorded.store(stats().ops_recorded.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
-  return {Recorded::Yes, call};
+  return {{Recorded::Yes}, call};
 }
 
 const Call* OpenTrace::find_call(const Signature& signature) const {

@@ -19,7 +19,7 @@ class OpenTrace final : public Work {
   const std::shared_ptr<Knowledge>& knowledge() const { return knowledge_ ? knowledge_ : Knowledge::latest(); }
 
   struct Attempt {
-    Recorded outcome = Recorded::No;
+    Recorded outcome = {};
     const Call* call = nullptr;
     /// If it is set, nothing has happened yet.
     Obstacle obstacle = {};

@@ -7,6 +7,7 @@
 #include <omp.h>
 #endif
 
+#include "backend/explain/explain.h"
 #include "backend/record/open_trace.h"
 #include "backend/record/watcher.h"
 
@@ -49,10 +50,17 @@ bool overlaps_itself(const Call& call, const Signature& signature) {
   return false;
 }
 
+const char* why_not_recordable(const Call& call) {
+  if (call.op->effects.masks_set_sizes) return "a mask decides the size of its result";
+  return call.writes ? "it resizes the tensor that it writes" : "its result is not a new dense tensor";
+}
+
 // Every op comes this way, so all that it calls in this folder is inlined.
 [[gnu::flatten]] Recorded try_record(const Signature& signature, Results& results) {
   keep_backward_on_this_thread();
-  if (!signature.is_recordable) return Recorded::No;
+  if (signature.why_at_once != nullptr) return {Recorded::No, signature.why_at_once};
+  if (is_explaining()) [[unlikely]]
+    note_line_of_backward();
   OpenTrace& trace = OpenTrace::of_this_thread();
   Watcher* watcher = Watcher::current();
   OpenTrace::Attempt attempt;

@@ -11,12 +11,19 @@ namespace braid {
 
 using Results = c10::SmallVector<c10::IValue, 3>;
 
-enum class Recorded : uint8_t {
-  Yes,
-  /// The signature has not been seen: teach it with `learn_call`.
-  Unknown,
-  /// The op must run at once.
-  No,
+struct Recorded {
+  enum Kind : uint8_t {
+    Yes,
+    /// The signature has not been seen: teach it with `learn_call`.
+    Unknown,
+    /// The op must run at once.
+    No,
+  };
+  Kind kind = No;
+  /// The cause of No, for explanations.
+  const char* why_not = "";
+
+  bool operator==(Kind other) const { return kind == other; }
 };
 
 /// Records the call in this thread's trace if its signature is known. `results` gets a value for each return, with None
@@ -26,6 +33,8 @@ Recorded try_record(const Signature& signature, Results& results);
 /// Whether eager could refuse the call, or give a result that depends on its loop order, because a written operand
 /// shares memory with another. That depends on offsets, which the signature does not show.
 bool overlaps_itself(const Call& call, const Signature& signature);
+
+const char* why_not_recordable(const Call& call);
 
 void learn_call(Call call, c10::IntArrayRef words);
 /// The known call with these words, which is `call` if there was none, and the table that owns it.

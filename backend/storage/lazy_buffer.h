@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <memory>
 #include <optional>
 
 #include "backend/storage/fault.h"
@@ -43,10 +44,17 @@ struct LazyBuffer final : Contents {
   static void* operator new(size_t bytes);
   static void operator delete(void* memory);
 
+  /// Others read and write its memory when they like, so no work on it may be pending: see record/exports.h.
+  bool is_exported() const { return is_shared || !lease.expired(); }
+
   int64_t bytes = 0;
   c10::SmallVector<Claim, 1> claims;
   /// Its storage is gone, and it ends with its last claim.
   bool is_orphan = false;
+  /// Other processes may map its memory.
+  bool is_shared = false;
+  /// Held by each array that NumPy or DLPack has on its memory.
+  std::weak_ptr<const void> lease;
   /// All buffers with a storage form a ring, so that one can be found by its token.
   const void* token = nullptr;
   LazyBuffer* previous = this;

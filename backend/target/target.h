@@ -46,6 +46,7 @@ class Target {
 
     // The paths that eager's composite ops take on this device.
     bool rolls_into_contiguous;
+    bool group_norm_takes_channels_last;
     /// Dropout is native_dropout, which has a kernel of its own.
     bool has_dropout_kernel;
     /// "Flash" means _scaled_dot_product_flash_attention, and not the op that ends in _for_cpu.

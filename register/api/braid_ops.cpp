@@ -3,9 +3,11 @@
 #include "backend/check/checking.h"
 #include "backend/plan/planner.h"
 #include "backend/record/generator.h"
+#include "backend/record/immediate.h"
 #include "backend/record/recorder.h"
 #include "backend/target/target.h"
 #include "lowering/stats.h"
+#include "register/device/device_guard.h"
 #include "register/registrations.h"
 
 namespace braid {
@@ -28,6 +30,8 @@ void register_braid_ops() {
     return c10::DeviceTypeName(target().traits.device_type, /*lower_case=*/true);
   });
   library.def("_is_in_bad_fork", [] { return target().is_in_bad_fork(); });
+  library.def("_is_inside_custom_op", &is_inside_custom_op);
+  library.def("_start_autograd_without_device_thread", &start_autograd_without_device_thread);
   library.def("_stats", &counters);
   library.def("_default_generator", [] { return default_generator(); });
   library.def("_use_codegen", [](const std::string& name) { use_codegen(name); });

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "backend/target/backing.h"
+#include "register/aten/foreign_autocast.h"
 #include "register/registrations.h"
 
 namespace braid {
@@ -70,12 +71,19 @@ class AutocastKernel final : public c10::OperatorKernel {
 }  // namespace
 
 void register_autocast() {
-  library_for("_", DispatchKey::AutocastPrivateUse1).fallback(torch::CppFunction::makeFallthrough());
+  library_for("_", DispatchKey::AutocastPrivateUse1)
+      .fallback(torch::CppFunction::makeFromBoxedFunction<&autocast_foreign_op>());
   torch::Library& aten = library_for("aten", DispatchKey::AutocastPrivateUse1);
   const std::map<std::string, Policy> table = target().autocast_policies();
-  const DispatchKey backing = at::autocast::get_autocast_dispatch_key_from_device_type(target().traits.device_type);
-  for (const c10::OperatorName& name : c10::Dispatcher::singleton().getRegistrationsForDispatchKey(backing)) {
-    if (!name.name.starts_with("aten::") || name.name == "aten::_cudnn_rnn") continue;
+  c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
+  for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
+    if (!name.name.starts_with("aten::")) continue;
+    // The fallback would box the arguments of every op under autocast.
+    if (!dispatcher.findOp(name).value().hasKernelForDispatchKey(backing_autocast_key()) ||
+        name.name == "aten::_cudnn_rnn") {
+      aten.impl(c10::toString(name).c_str(), torch::CppFunction::makeFallthrough());
+      continue;
+    }
     const auto listed = table.find(name.name);
     auto kernel = std::make_unique<AutocastKernel>(listed != table.end() ? listed->second : Policy::Float32);
     aten.impl(c10::toString(name).c_str(), torch::CppFunction::makeFromBoxedFunctor(std::move(kernel)));

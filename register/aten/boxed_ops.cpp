@@ -25,7 +25,7 @@ class BoxedKernel final : public c10::OperatorKernel {
       twin_ = functional_twin(handle.schema());
     });
     if (twin_ != nullptr && record_out_form(*twin_, *stack)) return;
-    if (op_->effects.runs_at_once) return run_at_once(*op_, *stack);
+    if (op_->effects.why_at_once != nullptr) return run_at_once(*op_, *stack, op_->effects.why_at_once);
     Signature signature(*op_);
     for (const c10::IValue& argument : torch::jit::last(*stack, handle.schema().arguments().size()))
       signature.add(argument);
@@ -41,7 +41,10 @@ class BoxedKernel final : public c10::OperatorKernel {
   const Operator* twin_ = nullptr;
 };
 
-void fallback(const c10::OperatorHandle& handle, torch::jit::Stack* stack) { run_at_once(Operator(handle), *stack); }
+void fallback(const c10::OperatorHandle& handle, torch::jit::Stack* stack) {
+  const Operator op(handle);
+  run_at_once(op, *stack, op.effects.why_at_once != nullptr ? op.effects.why_at_once : "Braid has no kernel for it");
+}
 
 bool has_backing_kernel(const c10::OperatorHandle& op) { return op.hasKernelForDispatchKey(backing_dispatch_key()); }
 
@@ -65,9 +68,7 @@ void register_boxed_ops(torch::Library& aten) {
     if (op->hasKernelForDispatchKey(DispatchKey::PrivateUse1) || !(is_whole || has_backing_kernel(*op))) continue;
     aten.impl(c10::toString(name).c_str(), torch::CppFunction::makeFromBoxedFunctor(std::make_unique<BoxedKernel>()));
   }
-  for (const DispatchKey key : {DispatchKey::PrivateUse1, DispatchKey::NestedTensorPrivateUse1}) {
-    library_for("_", key).fallback(torch::CppFunction::makeFromBoxedFunction<&fallback>());
-  }
+  library_for("_", DispatchKey::PrivateUse1).fallback(torch::CppFunction::makeFromBoxedFunction<&fallback>());
 }
 
 }  // namespace braid

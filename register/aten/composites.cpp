@@ -10,6 +10,7 @@
 #include <ATen/ops/constant_pad_nd_native.h>
 #include <ATen/ops/dropout_native.h>
 #include <ATen/ops/empty_like.h>
+#include <ATen/ops/group_norm_native.h>
 #include <ATen/ops/gru_cell_native.h>
 #include <ATen/ops/linear.h>
 #include <ATen/ops/lstm_cell_native.h>
@@ -73,6 +74,12 @@ at::Tensor cpu_dropout(const at::Tensor& input, double p, bool train) {
 /// The CPU's kernel is a cat of two slices, which fuses. CUDA's always gives a contiguous result.
 at::Tensor roll(const at::Tensor& self, c10::IntArrayRef shifts, c10::IntArrayRef dims) {
   return at::native::roll(target().traits.rolls_into_contiguous ? self.contiguous() : self, shifts, dims);
+}
+
+/// ATen hands a PrivateUse1 device's kernel a channels-last input as it is, and CUDA's kernel refuses one.
+at::Tensor contiguous_group_norm(const at::Tensor& input, int64_t groups, const OptionalTensor& weight,
+                                 const OptionalTensor& bias, double eps, bool uses_cudnn) {
+  return at::native::group_norm(input.contiguous(), groups, weight, bias, eps, uses_cudnn);
 }
 
 /// As a cat of the borders and the input, a pad can be inlined into its readers.
@@ -189,6 +196,7 @@ void register_composites() {
     if (target().traits.has_gpu_flash_attention)
       aten.impl("_scaled_dot_product_flash_attention_for_cpu", &cuda_flash_attention);
     if (!target().traits.has_dropout_kernel) aten.impl("dropout", &cpu_dropout);
+    if (!target().traits.group_norm_takes_channels_last) aten.impl("group_norm", &contiguous_group_norm);
   }
   // It takes no generator, and is made of ops that do.
   if (!target().traits.has_dropout_kernel)

@@ -49,7 +49,7 @@ class ForeachKernel final : public c10::OperatorKernel {
     signature.is_of_list = true;
     for (const c10::IValue* value : values) signature.add(*value);
     Results results;
-    const Recorded outcome = self.is_privateuseone() ? try_record(signature, results) : Recorded::No;
+    const Recorded outcome = self.is_privateuseone() ? try_record(signature, results) : Recorded();
     if (outcome != Recorded::Yes) {
       torch::jit::Stack single;
       for (const c10::IValue* value : values) single.push_back(*value);

@@ -31,7 +31,7 @@ C10_NOINLINE Result record_call(const Operator& op, First& first, const Rest&...
   torch::jit::Stack stack;
   // The tracer passes over no fusible op, so most calls need not ask for it.
   const bool decomposes = !op.declared.is_fusible && decomposes_for_tracer(op.handle);
-  const Recorded outcome = decomposes ? Recorded::No : try_record(signature, results);
+  const Recorded outcome = decomposes ? Recorded() : try_record(signature, results);
   if (outcome != Recorded::Yes) {
     torch::jit::push(stack, first, rest...);
     if (decomposes) {

@@ -16,6 +16,7 @@
 #include <ATen/ops/view_native.h>
 #include <c10/util/strides.h>
 
+#include "backend/record/exports.h"
 #include "backend/storage/lazy_buffer.h"
 #include "backend/target/backing.h"
 #include "register/registrations.h"
@@ -103,7 +104,8 @@ bool has_compatible_shallow_copy_type(const at::Tensor& self, const at::Tensor& 
     return tensor.layout() == c10::kStrided && !tensor.is_quantized() && !tensor.is_nested() &&
            (tensor.is_cpu() || tensor.is_cuda() || tensor.is_privateuseone());
   };
-  return is_plain(self) && is_plain(from);
+  return (is_plain(self) && is_plain(from)) ||
+         self.unsafeGetTensorImpl()->has_compatible_shallow_copy_type(from.key_set());
 }
 
 /// All work runs in order on one stream.
@@ -115,7 +117,7 @@ OverwrittenTensors::OverwrittenTensors() : outer_(std::exchange(new_tensors_are_
 OverwrittenTensors::~OverwrittenTensors() { new_tensors_are_overwritten = outer_; }
 
 void resize_storage(const c10::Storage& storage, size_t bytes) {
-  TORCH_CHECK(storage.resizable(), "Trying to resize storage that is not resizable");
+  TORCH_CHECK(storage.resizable() && !is_exported(storage), "Trying to resize storage that is not resizable");
   const auto kept = static_cast<int64_t>(std::min(bytes, storage.nbytes()));
   const c10::Storage old(c10::Storage::use_byte_size_t(), storage.nbytes(), storage.set_data_ptr(allocate_lazy(bytes)));
   storage.set_nbytes(bytes);

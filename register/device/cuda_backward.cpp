@@ -44,7 +44,7 @@ class ExplainingEngine<variable_list (Engine::*)(Arguments...)> final : public E
 }  // namespace
 
 void explain_cuda_backward() {
-  // Python has an engine of its own, which torch_braid/_patches/cuda_backward.py wraps with the same words.
+  // Python has an engine of its own, which torch_braid/_patches/autograd_engine.py wraps with the same words.
   if (&Engine::get_default_engine() == &Engine::get_base_engine())
     torch::autograd::set_default_engine_stub(&ExplainingEngine<>::instance);
 }

@@ -1,5 +1,8 @@
 #include "register/device/device_guard.h"
 
+#include <c10/util/ScopeExit.h>
+#include <torch/csrc/autograd/engine.h>
+
 #include <atomic>
 
 #include "backend/record/recorder.h"
@@ -19,11 +22,14 @@ void synchronize() {
 }
 
 thread_local c10::StreamId current_stream = 0;
+thread_local bool is_hidden = false;
 
 class DeviceGuard final : public c10::impl::DeviceGuardImplInterface {
  public:
   c10::DeviceType type() const override { return kBraid; }
-  c10::DeviceIndex deviceCount() const noexcept override { return target().device_count(); }
+  c10::DeviceIndex deviceCount() const noexcept override {
+    return is_hidden ? c10::DeviceIndex{0} : target().device_count();
+  }
   c10::Device getDevice() const override { return braid_device(); }
   void setDevice(c10::Device device) const override {
     if (!device.has_index()) return;
@@ -85,6 +91,12 @@ class DeviceGuard final : public c10::impl::DeviceGuardImplInterface {
 const c10::impl::DeviceGuardImplInterface& device_guard() {
   static const auto& guard = *new DeviceGuard;
   return guard;
+}
+
+void start_autograd_without_device_thread() {
+  is_hidden = true;
+  const auto show = c10::make_scope_exit([] { is_hidden = false; });
+  torch::autograd::Engine::get_default_engine().initialize_device_threads_pool();
 }
 
 }  // namespace braid

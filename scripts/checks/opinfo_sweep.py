@@ -25,8 +25,6 @@ DTYPES = ["float32", "float64", "bfloat16", "float16", "int64", "bool", "complex
 
 # Patterns for a name and a dtype. These count as failures in the table, but do not fail the run.
 KNOWN_EXCEPTIONS = {
-    "to_sparse *": "sparse tensors are refused",
-    "sparse.*": "sparse tensors are refused",
     "linalg.householder_product float[36]?": "one ill-conditioned second gradient magnifies the order of a fused sum",
     "fmod bfloat16": "eager's bfloat16 vector loop gives NaN where the quotient overflows; Braid gives the remainder",
     "remainder bfloat16": "as for fmod",
@@ -41,6 +39,7 @@ if TARGET == "cuda":
     }
 if null_cuda.IS_LOADED:
     STEERED_BY_VALUES = (
+        "index_fill *",
         "matrix_exp *",
         "mode *",
         "normal *",
@@ -50,6 +49,7 @@ if null_cuda.IS_LOADED:
         "linalg.eigvals *",
     )
     KNOWN_EXCEPTIONS |= dict.fromkeys(STEERED_BY_VALUES, "it branches on values, which the double does not compute")
+    KNOWN_EXCEPTIONS["sparse.*"] = "it calls cuSPARSE, which the double lacks"
     KNOWN_EXCEPTIONS["nn.functional.interpolate.*"] = "an archive computes the output's size on the device"
 
 
@@ -72,6 +72,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--ops", nargs="+", default=["*"], help="name patterns, such as add 'linalg.*' 'module.*'")
     parser.add_argument("--dtypes", nargs="+", default=DTYPES, choices=DTYPES)
     parser.add_argument("--samples", type=int, help="at most this many samples of each entry (default: all)")
+    parser.add_argument("--channels-last", action="store_true", help="give images and volumes that layout")
     parser.add_argument("--slice", type=int, help="only this many pairs of entry and dtype, chosen by the seed")
     parser.add_argument("--seed", type=int, default=0, help="decides the inputs, the samples and the slice")
     parser.add_argument("--jobs", type=int, default=os.cpu_count() or 1, help="worker processes")
@@ -85,7 +86,8 @@ def sweep(workers: Workers, arguments: argparse.Namespace) -> list[Outcome]:
     jobs = [(name, dtype) for dtype in arguments.dtypes for name in names]
     if arguments.slice is not None:
         jobs = random.Random(arguments.seed).sample(jobs, min(arguments.slice, len(jobs)))
-    futures = [workers.submit(opinfo.check_entry, *job, arguments.samples, arguments.seed) for job in jobs]
+    options = (arguments.samples, arguments.seed, arguments.channels_last)
+    futures = [workers.submit(opinfo.check_entry, *job, *options) for job in jobs]
     outcomes = []
     for (name, dtype), future in zip(jobs, futures, strict=True):
         try:
@@ -122,6 +124,8 @@ def main() -> int:
     arguments = parse_arguments()
     if arguments.jobs > 1:
         os.environ.setdefault("OMP_NUM_THREADS", "1")
+    if arguments.channels_last and TARGET == "cpu":
+        KNOWN_EXCEPTIONS["module.nn.GroupNorm *"] = "autograd keeps its gradient channels-last only for CPU tensors"
     started = time.monotonic()
     with contextlib.closing(Workers(arguments.jobs, arguments.timeout)) as workers:
         outcomes = sweep(workers, arguments)

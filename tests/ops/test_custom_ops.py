@@ -2,7 +2,9 @@
 
 import pytest
 import torch
-from support.compare import assert_holds
+from support.compare import assert_holds, assert_matches_eager
+from support.counters import counting
+from support.data import noise
 from support.device import DEVICE, TARGET
 
 
@@ -50,3 +52,21 @@ def test_mutating_op_writes_through_a_view_in_order():
     increment_(x[::2], 10)
     assert_holds(x + 1, [21, 3, 25, 7])
     assert_holds(before, [0, 2, 4, 6])
+
+
+@pytest.mark.needs_values
+def test_torchvisions_ops_take_pending_tensors_and_have_gradients(native_codegen):
+    ops = pytest.importorskip("torchvision.ops")
+
+    def scenario(device):
+        corners = noise(device, 12, 2).abs() * 3
+        boxes = torch.cat([corners, corners + 2], 1)
+        shapes = (1, 2, 12, 12), (1, 18, 10, 10), (3, 2, 3, 3)
+        image, offsets, weight = inputs = [noise(device, *shape).requires_grad_() for shape in shapes]
+        pooled, deformed = ops.roi_align(image * 2, [boxes], 3), ops.deform_conv2d(image + 1, offsets, weight)
+        gradients = torch.autograd.grad(pooled.square().mean() + deformed.square().mean(), inputs)
+        return ops.nms(boxes * 2, noise(device, 12), 0.3), pooled, deformed, gradients
+
+    with counting() as counts:
+        assert_matches_eager(scenario, 1e-4, backward=True)
+    assert counts["ops_fused"] > 0

@@ -17,6 +17,10 @@ LAYERS = {
     "conv_transpose2d": (lambda: nn.ConvTranspose2d(3, 2, 3, stride=2), (2, 3, 4, 4)),
     "pooling": (lambda: nn.Sequential(nn.MaxPool2d(2), nn.AdaptiveAvgPool2d(2)), (2, 3, 8, 8)),
     "instance_norm": (lambda: nn.InstanceNorm1d(3, affine=True, track_running_stats=True), (2, 3, 9)),
+    "group_norm_channels_last": (
+        lambda: nn.Sequential(nn.Conv2d(4, 6, 3).to(memory_format=torch.channels_last), nn.GroupNorm(2, 6)),
+        (2, 4, 7, 7),
+    ),
     "lstm": (lambda: nn.LSTM(4, 5, num_layers=2, bidirectional=True), (3, 2, 4)),
     "gru": (lambda: nn.GRU(4, 5, batch_first=True), (2, 3, 4)),
     "lstm_cell": (lambda: nn.LSTMCell(4, 5), (2, 4)),

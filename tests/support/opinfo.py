@@ -24,6 +24,7 @@ HOST_ARGUMENTS = {"tensor_split"}  # Ops whose further arguments must stay on th
 TOLERANCES = {torch.float64: 1e-9, torch.float32: 3e-5, torch.float16: 3e-3, torch.bfloat16: 2e-2}
 WIDER = {torch.complex64: torch.complex128, **dict.fromkeys(TOLERANCES, torch.float64)}
 DOUBLE_BACKWARD_SAMPLES = 3
+CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
 @functools.cache
@@ -36,6 +37,9 @@ def database() -> dict[str, Any]:
 
 class Placer:
     """Copies a sample's tensors to a device, with their strides, offsets and aliasing, as pending values."""
+
+    # Whether tensors of four or five dimensions get that layout instead. A worker checks one entry at a time.
+    channels_last = False
 
     def __init__(self, device: str, widen: bool = False) -> None:
         self.device, self.widen = device, widen
@@ -63,6 +67,8 @@ class Placer:
             dtype = WIDER.get(flat.dtype, flat.dtype) if self.widen else flat.dtype
             self.storages[key] = flat.to(self.device, dtype).clone()  # The clone is what is left pending.
         placed = self.storages[key].as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+        if self.channels_last and placed.dim() in CHANNELS_LAST:
+            placed = placed.contiguous(memory_format=CHANNELS_LAST[placed.dim()])
         placed = placed.conj() if tensor.is_conj() else placed
         return (torch._neg_view(placed) if tensor.is_neg() else placed).detach()
 
@@ -300,9 +306,12 @@ def entry_names() -> list[str]:
     return list(database())
 
 
-def check_entry(name: str, dtype_name: str, limit: int | None, seed: int) -> tuple[int, str | None]:
+def check_entry(
+    name: str, dtype_name: str, limit: int | None, seed: int, channels_last: bool = False
+) -> tuple[int, str | None]:
     """Returns how many checks eager could run, and the first failure. Error inputs go with float32."""
     warnings.simplefilter("ignore")
+    Placer.channels_last = channels_last
     discard_deferred_errors()
     entry, dtype = database()[name], getattr(torch, dtype_name)
     checks = module_checks if name.startswith("module.") else op_checks

@@ -63,3 +63,44 @@ def test_grad_scaler_skips_an_overflowing_step_and_rescales(fused):
         scales.append(scaler.get_scale())
     assert scales == [8, 4, 4, 8]
     assert_holds(weight, [-7, -7])
+
+
+@pytest.mark.needs_values
+def test_torchvisions_rules_hold(native_codegen):
+    ops = pytest.importorskip("torchvision.ops")
+
+    def scenario(device):
+        corners = noise(device, 12, 2).abs() * 3
+        boxes = torch.cat([corners, corners + 2], 1).bfloat16()
+        image = noise(device, 1, 2, 12, 12, dtype=torch.bfloat16).requires_grad_()
+        with torch.autocast(device, torch.bfloat16):
+            pooled, kept = ops.roi_align(image * 2, [boxes], 3), ops.nms(boxes, noise(device, 12), 0.3)
+        pooled.sum().backward()
+        return pooled, kept, image.grad
+
+    assert_matches_eager(scenario, 1e-2, backward=True)
+
+
+def test_a_rule_that_is_registered_late_holds():
+    @torch.library.custom_op("autocast_tests::total", mutates_args=())
+    def total(terms: list[torch.Tensor], index: torch.Tensor) -> torch.Tensor:
+        assert index.dtype == torch.int64
+        return terms[0] + terms[1]
+
+    def scenario(device):
+        with torch.autocast(device, torch.bfloat16):
+            return total([noise(device, 4) * 2, noise(device, 4, dtype=torch.float16)], integers(device, 2, 2))
+
+    assert scenario(DEVICE).dtype == torch.float32
+    total.register_autocast(TARGET, torch.bfloat16)
+    assert scenario(DEVICE).dtype == torch.bfloat16
+    assert_matches_eager(scenario)
+
+
+@pytest.mark.braid_only
+def test_a_rule_that_never_calls_its_op_is_refused():
+    with torch.library._scoped_library("autocast_tests", "FRAGMENT") as library:
+        library.define("decomposed(Tensor x) -> Tensor")
+        library.impl("decomposed", lambda x: x + 1, f"Autocast{TARGET.upper()}")
+        with torch.autocast(DEVICE), pytest.raises(NotImplementedError, match="does not call that op"):
+            torch.ops.autocast_tests.decomposed(noise(DEVICE, 4))

@@ -1,0 +1,8 @@
+#pragma once
+
+namespace braid {
+
+/// The one reason for a flush whose cause lies at an earlier line than the flush.
+constexpr const char* kBackwardEnded = "backward ended";
+
+}  // namespace braid
