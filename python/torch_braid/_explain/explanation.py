@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import site
 import sysconfig
 import time
 from collections.abc import Iterable, Iterator
@@ -16,6 +15,7 @@ import torch
 import torch_braid
 from torch_braid._explain.findings import Findings, parse_findings
 from torch_braid._explain.page import as_html
+from torch_braid._explain.source import library_folders
 from torch_braid._explain.text import as_text
 
 
@@ -28,8 +28,7 @@ def _start() -> int:
     packages = [os.path.dirname(torch.__file__), os.path.dirname(torch_braid.__file__)]
     # torch.braid itself is compiled from a string, under a relative name.
     internal = [*packages, "torch_braid", sysconfig.get_path("stdlib")]
-    libraries = [*site.getsitepackages(), site.getusersitepackages()]
-    return int(torch.ops.braid._start_explaining([*_prefixes(internal), "<frozen "], _prefixes(libraries)))
+    return int(torch.ops.braid._start_explaining([*_prefixes(internal), "<frozen "], _prefixes(library_folders())))
 
 
 def _ops_immediate() -> int:

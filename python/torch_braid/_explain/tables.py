@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import linecache
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from torch_braid._explain.findings import Findings, Line, Plan, Step, WideValue, Work
+from torch_braid._explain.findings import Findings, Plan, Step, WideValue, Work
+from torch_braid._explain.source import statement_at
 from torch_braid._explain.wording import counted, format_bytes, format_place, format_seconds, format_share
 
 _Item = TypeVar("_Item")
@@ -27,10 +27,6 @@ class Table:
 class Row:
     cells: tuple[str, ...]
     plans: tuple[Plan, ...] = ()  # shown in a last column
-
-
-def _code_at(line: Line | None) -> str:
-    return linecache.getline(line.file, line.number).strip() if line else ""
 
 
 def _grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, list[_Item]]:
@@ -121,7 +117,7 @@ def _flushes(findings: Findings) -> Table:
         line, caller, reason = key
         count = sum(flush.total.count for flush in group)
         seconds = sum(flush.total.seconds for flush in group)
-        cells = (str(count), format_seconds(seconds), reason, format_place(line, caller), _code_at(line))
+        cells = (str(count), format_seconds(seconds), reason, format_place(line, caller), statement_at(line))
         rows.append(((count, seconds), Row(cells, _distinct(flush.plan for flush in group))))
     # A flush does its harm by being frequent: the work that it runs had to be done anyway.
     rows.sort(key=lambda scored: scored[0], reverse=True)

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import os
-
 from torch_braid._explain.findings import Line
+from torch_braid._explain.source import short_path
 
 
 def format_seconds(seconds: float) -> str:
@@ -45,7 +44,7 @@ def printable(text: str) -> str:
 
 
 def _locate(line: Line) -> str:
-    return f"{os.path.basename(line.file)}:{line.number}" if line.number else line.file
+    return f"{short_path(line.file)}:{line.number}" if line.number else line.file
 
 
 def format_place(line: Line | None, caller: Line | None) -> str:

@@ -144,17 +144,64 @@ def test_ops_that_run_at_once_are_listed_with_their_lines():
             x.nonzero()
             line = line_above()
     rows = [(row["op"], row["calls"], row["because"], row["line"]) for row in table(report, "Ops that ran at once")]
-    assert rows == [("nonzero", "3", "it cannot be deferred", line)]
+    assert rows == [("nonzero", "3", "values decide the size of its result", line)]
     assert "3 ops ran at once" in str(report)
 
 
 def test_a_flush_in_a_library_also_names_its_caller():
     library = {}
-    exec(compile("def read(x):\n return x.item()", f"{site.getsitepackages()[0]}/library.py", "exec"), library)
+    path = f"{site.getsitepackages()[0]}/library/generation/utils.py"
+    exec(compile("def read(x):\n return x.item()", path, "exec"), library)
     with torch.braid.explain() as report:
         library["read"](noise(DEVICE, 4).sum())
         caller = line_above()
-    assert f"library.py:2 from {caller}" in str(report)
+    assert f"  library/generation/utils.py:2 from {caller}" in str(report)
+
+
+def test_a_flush_shows_its_whole_statement():
+    x = noise(DEVICE, 4)
+    with torch.braid.explain() as report:
+        _ = [
+            # the total
+            x.sum().item(),
+        ]
+        if x.max().item() > 100:
+            x = x + 1
+    assert sorted(column(report, "Flushes", "code")) == ["_ = [ x.sum().item(), ]", "if x.max().item() > 100:"]
+
+
+def test_the_end_of_backward_is_laid_to_the_call_of_backward():
+    x = noise(DEVICE, 4).requires_grad_()
+    with torch.braid.explain() as report:
+        loss = (x * x).sum()
+        loss.register_hook(lambda gradient: gradient * 2)
+        loss.backward()
+        line = line_above()
+        x.grad.mul_(2)
+    rows = [(row["line"], row["code"]) for row in table(report, "Flushes") if row["because"] == "backward ended"]
+    assert rows == [(line, "loss.backward()")]
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda x: x[torch.tensor([0, 1])], "it takes a tensor from another device"),
+        (lambda x: x[x > 0], "a mask decides the size of its result"),
+        (
+            lambda x: [x[:2].masked_scatter_(x[2:] > -9, x[2:]) for _ in range(2)],
+            "it writes memory that another operand shares",
+        ),
+        (lambda x: torch.cummax(x.repeat(1237), 0), "it is the first call with these sizes and arguments"),
+        (lambda x: x.to_sparse(), "it takes or gives a sparse or nested tensor"),
+        (lambda x: (torch.from_dlpack(x), x + 1), "NumPy, DLPack or another process has its memory"),
+    ],
+)
+@pytest.mark.needs_values
+def test_an_op_that_ran_at_once_has_one_cause(call, cause):
+    x = noise(DEVICE, 4)
+    with torch.braid.explain() as report:
+        call(x)
+    assert cause in column(report, "Ops that ran at once", "because")
 
 
 def test_pending_work_belongs_to_the_block_that_recorded_it():
