@@ -32,13 +32,24 @@ def _run_script(script: Path, arguments: list[str]) -> str | int | None:
     return None
 
 
-def _explain_script(parser: argparse.ArgumentParser, page: Path, command: list[str]) -> str | int | None:
+def _script_of(parser: argparse.ArgumentParser, command: list[str]) -> Path:
     if not command:
         parser.error("name the script to run")
-    script, page = Path(command[0]), page.absolute()
-    # These are checked first, since the script may run for hours.
+    script = Path(command[0])
     if not script.is_file():
         parser.error(f"there is no file {script}")
+    return script
+
+
+def _run_cuda_script(parser: argparse.ArgumentParser, command: list[str]) -> str | int | None:
+    script = _script_of(parser, command)
+    importlib.import_module("torch_braid._redirect").redirect_cuda()
+    return _run_script(script, command[1:])
+
+
+def _explain_script(parser: argparse.ArgumentParser, page: Path, command: list[str]) -> str | int | None:
+    script, page = _script_of(parser, command), page.absolute()
+    # These are checked first, since the script may run for hours.
     if page.is_dir() or not page.parent.is_dir() or not os.access(page if page.exists() else page.parent, os.W_OK):
         parser.error(f"cannot write {page}")
     if page.exists() and page.samefile(script):
@@ -58,6 +69,9 @@ def main() -> str | int | None:
     parser = argparse.ArgumentParser(prog="python -m torch_braid")
     tools = parser.add_subparsers(dest="tool", required=True)
     tools.add_parser("doctor", help="check the installation")
+    runner = tools.add_parser(
+        "run", help="run a script that was written for CUDA on braid", usage="%(prog)s [-h] script.py [args ...]"
+    )
     explainer = tools.add_parser(
         "explain", help="run a script and show what Braid did", usage="%(prog)s [-h] [-o PAGE] script.py [args ...]"
     )
@@ -69,10 +83,13 @@ def main() -> str | int | None:
         metavar="PAGE",
         help="the HTML page to write (default: %(default)s)",
     )
-    explainer.add_argument("command", nargs=argparse.REMAINDER, help="the script and its own arguments")
+    for tool in (runner, explainer):
+        tool.add_argument("command", nargs=argparse.REMAINDER, help="the script and its own arguments")
     options = parser.parse_args()
     if options.tool == "doctor":
         return int(importlib.import_module("torch_braid._doctor").main())
+    if options.tool == "run":
+        return _run_cuda_script(runner, options.command)
     return _explain_script(explainer, options.output, options.command)
 
 

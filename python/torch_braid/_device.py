@@ -10,8 +10,9 @@ import importlib
 import importlib.machinery
 import os
 import sys
-from types import ModuleType
-from typing import Any
+from collections.abc import Callable, Iterable
+from types import ModuleType, SimpleNamespace
+from typing import Any, ClassVar
 
 import torch
 
@@ -28,6 +29,7 @@ def _install(module: ModuleType) -> None:
     torch.utils.rename_privateuse1_backend("braid")
     torch._register_device_module("braid", module)
     torch.utils.generate_methods_for_privateuse1_backend()
+    sys.meta_path.insert(0, _ImportHooks)
     _install_compile_backend()
     # A long flush calls this now and then. Running any Python lets the handlers of pending signals run.
     torch.library.define("braid::_handle_signals", "() -> ()")
@@ -60,28 +62,37 @@ def _register_with_dynamo(registry: ModuleType) -> None:
     torch._C._conv_determine_backend_memory_format = predict_by_device
 
 
-class _BackendRegistrar(importlib.machinery.SourceFileLoader):
-    """Adds the backend to Dynamo's registry when that is imported, which takes seconds and may never be needed."""
+class _ImportHooks(importlib.machinery.SourceFileLoader):
+    """Changes a module once something else has imported it. That can take seconds, and may never be needed."""
 
-    REGISTRY = "torch._dynamo.backends.registry"
+    waiting: ClassVar[dict[str, list[Callable[[ModuleType], None]]]] = {}
 
     @classmethod
     def find_spec(cls, name: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
-        spec = importlib.machinery.PathFinder.find_spec(name, path) if name == cls.REGISTRY else None
-        if spec is not None:
-            spec.loader = cls(name, str(spec.origin))
+        if name not in cls.waiting:
+            return None
+        specs = (finder.find_spec(name, path, target) for finder in sys.meta_path if finder is not cls)
+        spec = next(filter(None, specs), None)
+        if spec is not None and isinstance(spec.loader, importlib.machinery.SourceFileLoader):
+            spec.loader = cls(name, spec.loader.path)
         return spec
 
     def exec_module(self, module: ModuleType) -> None:
         super().exec_module(module)
-        _register_with_dynamo(module)
+        for change in self.waiting.pop(self.name, ()):
+            change(module)
+
+
+def _when_imported(name: str, change: Callable[[ModuleType], None]) -> None:
+    """Pass the module to `change` now if it is loaded, and otherwise right after it has been."""
+    if sys.modules.get(name) is not None:
+        change(sys.modules[name])
+    else:
+        _ImportHooks.waiting.setdefault(name, []).append(change)
 
 
 def _install_compile_backend() -> None:
-    if _BackendRegistrar.REGISTRY in sys.modules:
-        _register_with_dynamo(sys.modules[_BackendRegistrar.REGISTRY])
-    else:
-        sys.meta_path.insert(0, _BackendRegistrar)
+    _when_imported("torch._dynamo.backends.registry", _register_with_dynamo)
 
     # Inductor has no code generator for this device, and no hook for handing a whole graph to another backend.
     inductor = torch._TorchCompileInductorWrapper.__call__
@@ -138,6 +149,39 @@ def device(device: _Device) -> contextlib.AbstractContextManager[None]:
     return contextlib.nullcontext()
 
 
+def _index_of(device: _Device) -> int:
+    index = None if device is None else torch.device(device).index
+    return current_device() if index is None else index
+
+
+def get_device_properties(device: _Device = None) -> Any:
+    """Return the GPU's properties. The CPU has the common ones: threads count as multiprocessors."""
+    if target() == "cuda":
+        return torch.cuda.get_device_properties(_index_of(device))
+    return SimpleNamespace(
+        name=torch.cpu.get_capabilities()["cpu_name"],
+        total_memory=mem_get_info()[1],
+        multi_processor_count=torch.get_num_threads(),
+        major=0,
+        minor=0,
+    )
+
+
+def get_device_name(device: _Device = None) -> str:
+    return str(get_device_properties(device).name)
+
+
+def get_device_capability(device: _Device = None) -> tuple[int, int]:
+    properties = get_device_properties(device)
+    return properties.major, properties.minor
+
+
+def mem_get_info(device: _Device = None) -> tuple[int, int]:
+    """Return the free and the total bytes of the backing device."""
+    _lazy_init()
+    return torch.accelerator.get_memory_info()
+
+
 def synchronize(device: _Device = None) -> None:
     """Run all pending work and wait for it."""
     torch.accelerator.synchronize()
@@ -145,6 +189,11 @@ def synchronize(device: _Device = None) -> None:
 
 def current_stream(device: _Device = None) -> torch.Stream:
     return torch.accelerator.current_stream()
+
+
+def default_stream(device: _Device = None) -> torch.Stream:
+    current = current_stream()
+    return torch.Stream(stream_id=0, device_index=current.device_index, device_type=current.device_type)
 
 
 def set_stream(stream: torch.Stream) -> None:
@@ -159,8 +208,8 @@ def get_amp_supported_dtype() -> list[torch.dtype]:
     return [torch.float16, torch.bfloat16]
 
 
-def is_bf16_supported() -> bool:
-    return target() == "cpu" or torch.cuda.is_bf16_supported()
+def is_bf16_supported(including_emulation: bool = True) -> bool:
+    return target() == "cpu" or torch.cuda.is_bf16_supported(including_emulation)
 
 
 def _generator() -> torch.Generator:
@@ -196,6 +245,18 @@ def set_rng_state(new_state: torch.Tensor, device: _Device = None) -> None:
     _generator().set_state(new_state)
 
 
+def get_rng_state_all() -> list[torch.Tensor]:
+    """Return the states of this process's generators, of which there is one."""
+    return [get_rng_state()]
+
+
+def set_rng_state_all(new_states: Iterable[torch.Tensor]) -> None:
+    """Set the generator from a list of one state, or of one for each GPU."""
+    states = list(new_states)
+    if states:
+        set_rng_state(states[current_device() if len(states) > 1 else 0])
+
+
 empty_cache = torch.accelerator.empty_cache
 memory_stats = torch.accelerator.memory_stats
 memory_allocated = torch.accelerator.memory_allocated
@@ -203,9 +264,16 @@ max_memory_allocated = torch.accelerator.max_memory_allocated
 memory_reserved = torch.accelerator.memory_reserved
 max_memory_reserved = torch.accelerator.max_memory_reserved
 reset_peak_memory_stats = torch.accelerator.reset_peak_memory_stats
+reset_accumulated_memory_stats = torch.accelerator.reset_accumulated_memory_stats
 
 # These live in the package, and load at first use.
-_TOOLS = {"explain": "_explain", "trace": "_program", "Program": "_program", "load": "_archive"}
+_TOOLS = {
+    "explain": "_explain",
+    "trace": "_program",
+    "Program": "_program",
+    "load": "_archive",
+    "redirect_cuda": "_redirect",
+}
 
 
 def __getattr__(name: str) -> Any:

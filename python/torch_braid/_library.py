@@ -2,17 +2,14 @@
 
 import contextlib
 import ctypes
+import functools
 import sys
 from pathlib import Path
 
 import torch
 
-from torch_braid._patches import (
-    explain_cuda_backward,
-    extend_process_groups,
-    flush_before_settings_change,
-    launch_optimizer_steps_at_once,
-)
+from torch_braid._adapters import adapt_libraries_on_import
+from torch_braid._patches import patch_pytorch
 
 
 def library_path() -> Path:
@@ -20,6 +17,7 @@ def library_path() -> Path:
     return Path(__file__).with_name("libbraid.so").resolve()
 
 
+@functools.cache
 def load() -> None:
     """Load the library and patch PyTorch, or raise the reason why Braid cannot run here."""
     path = str(library_path())
@@ -33,10 +31,8 @@ def load() -> None:
     if reason := load_error():
         raise ImportError(reason.decode(errors="replace"))
     torch.ops.braid._target()  # raises for a bad BRAID_ variable
-    explain_cuda_backward()
-    extend_process_groups()
-    flush_before_settings_change()
-    launch_optimizer_steps_at_once()
+    adapt_libraries_on_import()
+    patch_pytorch()
 
 
 def _is_starting_the_doctor() -> bool:

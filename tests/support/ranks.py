@@ -268,6 +268,48 @@ def fully_shard_matches_one_process(rank):
     torch.testing.assert_close(weights, train(reference, batches), atol=1e-5, rtol=0)
 
 
+@check
+def ddp_takes_the_local_rank_for_its_device(rank):
+    assert_trains_as_one_process(rank, device_ids=[rank], output_device=rank)
+
+
+@check
+def ddp_averages_sparse_gradients(rank):
+    table = DistributedDataParallel(nn.Embedding(4, 1, sparse=True).to("braid"))
+    table(torch.tensor([rank, 3], device="braid")).sum().backward()
+    assert table.module.weight.grad.to_dense().flatten().tolist() == [0.5, 0.5, 0, 1]
+
+
+@check
+def shards_draw_their_own_numbers_and_replicas_the_same(rank):
+    from torch.distributed import tensor as dtensor
+
+    mesh = dist.init_device_mesh("braid", (2,))
+
+    def draw(placement):
+        drawn = dtensor.randn(8, 4, device_mesh=mesh, placements=[placement]).to_local()
+        dist.all_gather(both := [torch.empty_like(drawn), torch.empty_like(drawn)], drawn)
+        return both
+
+    draw(dtensor.Replicate())
+    torch.manual_seed(1)
+    shards, later_shards, replicas = draw(dtensor.Shard(0)), draw(dtensor.Shard(0)), draw(dtensor.Replicate())
+    assert torch.cat([*shards, *later_shards]).unique().numel() == 64
+    assert torch.equal(*replicas)
+    torch.manual_seed(1)
+    assert torch.equal(draw(dtensor.Shard(0))[1], shards[1])
+
+
+@check
+def fully_shard_initializes_from_the_meta_device(rank):
+    from torch.distributed.fsdp import fully_shard
+
+    layer = fully_shard(nn.Linear(16, 8, device="meta")).to_empty(device="braid")
+    layer.reset_parameters()
+    weight = layer.weight.full_tensor()
+    assert weight.unique().numel() == 128 and weight.abs().max() <= 0.25
+
+
 def name_the_backend_in_each_way(rank, store):
     device = torch.device("braid", 0)
     ways = [(None, None), (None, device), ("gloo", device), ("cpu:gloo", None), ("braid:gloo", None)]

@@ -3,13 +3,13 @@
 The collectives themselves are in register/device/distributed.cpp.
 """
 
-import functools
 import inspect
-from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch.distributed as dist
+
+from torch_braid._wrapping import AnyFunction, wrap
 
 
 def _backend_for(backend: str, target: str) -> str:
@@ -36,9 +36,14 @@ def _serve_braid(group: dist.ProcessGroup, backend: Any, target: str) -> None:
     group._register_backend(torch.device("braid"), kind, group._get_backend(torch.device(target)))
 
 
-def _for_backing_device(make_group: Callable[..., Any], target: str) -> Callable[..., Any]:
-    @functools.wraps(make_group)
-    def make(*arguments: Any, **keywords: Any) -> Any:
+def extend_process_groups() -> None:
+    target = torch.ops.braid._target()
+    defaults = dist.Backend.default_device_backend_map
+    defaults["braid"] = defaults[target]
+
+    # PyTorch has no hook for a new group, and makes every one through this function.
+    @wrap(dist.distributed_c10d, "_new_process_group_helper")
+    def make_for_backing_device(make_group: AnyFunction, /, *arguments: Any, **keywords: Any) -> Any:
         call = inspect.signature(make_group).bind(*arguments, **keywords)
         backend = call.arguments["backend"] = _backend_for(call.arguments["backend"], target)
         device = call.arguments.get("device_id")
@@ -48,14 +53,3 @@ def _for_backing_device(make_group: Callable[..., Any], target: str) -> Callable
         if isinstance(group, dist.ProcessGroup):
             _serve_braid(group, backend, target)
         return group, store
-
-    return make
-
-
-def extend_process_groups() -> None:
-    target = torch.ops.braid._target()
-    defaults = dist.Backend.default_device_backend_map
-    defaults["braid"] = defaults[target]
-    # PyTorch has no hook for a new group, and makes every one through this function.
-    c10d = dist.distributed_c10d
-    c10d._new_process_group_helper = _for_backing_device(c10d._new_process_group_helper, target)

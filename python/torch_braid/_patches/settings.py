@@ -4,11 +4,11 @@ An op obeys the flags of its call. Were it still pending when they changed, its 
 back while it ran, and every other thread would see them. PyTorch has no hook for a change, so its setters are wrapped.
 """
 
-import functools
-from collections.abc import Callable
 from typing import Any
 
 import torch
+
+from torch_braid._wrapping import AnyFunction, wrap
 
 # Those of torch._C that set a flag in backend/target/settings.h.
 _SETTERS = (
@@ -29,21 +29,16 @@ _SETTERS = (
 )
 
 
-def _flushing_first(setter: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(setter)
-    def flush_and_set(*args: Any, **kwargs: Any) -> Any:
-        torch.ops.braid._flush_for_settings()
-        return setter(*args, **kwargs)
-
-    return flush_and_set
+def _flush_and_set(setter: AnyFunction, /, *arguments: Any, **keywords: Any) -> Any:
+    torch.ops.braid._flush_for_settings()
+    return setter(*arguments, **keywords)
 
 
 def flush_before_settings_change() -> None:
     wrappers = {}
     for name in _SETTERS:
         setter = getattr(torch._C, name)
-        wrappers[setter] = _flushing_first(setter)
-        setattr(torch._C, name, wrappers[setter])
+        wrappers[setter] = wrap(torch._C, name)(_flush_and_set)
     # The properties of these modules took their setters when torch was imported.
     for backend in (torch.backends.cudnn, torch.backends.mkldnn):
         for flag in vars(type(backend)).values():

@@ -119,15 +119,7 @@ def test_checks_without_results_are_not_dropped():
 
 @pytest.mark.braid_only
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(
-    ("word", "make"),
-    [
-        ("sparse", lambda: noise(DEVICE, 3, 3).to_sparse()),
-        ("sparse", lambda: noise("cpu", 3, 3).to_sparse().to(DEVICE)),
-        ("quantized", lambda: torch.quantize_per_tensor(noise(DEVICE, 3), 0.1, 0, torch.quint8)),
-    ],
-)
-def test_sparse_and_quantized_tensors_are_refused_in_plain_words(word, make):
-    with pytest.raises(RuntimeError, match=f"(?i)braid.*{word}") as raised:
-        make()
+def test_quantized_tensors_are_refused_in_plain_words():
+    with pytest.raises(RuntimeError, match=r"(?i)braid.*quantized") as raised:
+        torch.quantize_per_tensor(noise(DEVICE, 3), 0.1, 0, torch.quint8)
     assert "Could not run" not in str(raised.value)

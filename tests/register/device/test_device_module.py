@@ -83,3 +83,21 @@ def test_profiler_names_fused_kernels_after_their_ops(native_codegen):
         (x.tanh() * 2).cpu()
     names = [event.name for event in profile.events()]
     assert any("tanh" in name and "mul" in name for name in names), names
+
+
+def test_the_device_describes_itself():
+    properties, (free, total) = torch.braid.get_device_properties(0), torch.braid.mem_get_info()
+    assert properties.name and torch.braid.get_device_name("braid") == properties.name
+    assert 0 < free <= total == properties.total_memory and properties.multi_processor_count > 0
+    assert torch.braid.get_device_capability() == (properties.major, properties.minor)
+    with torch.Stream(DEVICE):
+        assert torch.braid.default_stream() != torch.braid.current_stream()
+    assert torch.braid.default_stream() == torch.braid.current_stream()
+
+
+def test_the_states_of_all_generators_round_trip():
+    states = torch.braid.get_rng_state_all()
+    first = torch.rand(4, device=DEVICE)
+    torch.braid.set_rng_state_all(states)
+    assert torch.equal(torch.braid.get_rng_state(), states[0])
+    assert_holds(torch.rand(4, device=DEVICE), first.tolist())

@@ -1,0 +1,85 @@
+"""Takes braid tensors through multiprocessing's queues, pipes and spawn arguments.
+
+A storage crosses as a copy, unless share_memory_() was called on it. Sharing every storage that is sent, as PyTorch
+does on the CPU, would make the ops on each batch of a DataLoader run at once.
+"""
+
+import os
+from multiprocessing import context, reduction
+from typing import Any, NoReturn
+
+import torch
+from torch.multiprocessing import reductions
+
+from torch_braid._wrapping import AnyFunction, wrap
+
+# A view of a storage this many times its size, as a sample of a data set is, crosses without the rest.
+_MOST_STORAGE_PER_VIEW = 8
+
+
+def _is_shared(is_shared: AnyFunction, storage: torch.UntypedStorage, /) -> bool:
+    if storage.device.type != "braid":
+        return bool(is_shared(storage))
+    return torch.ops.braid._shared_file_of(storage) is not None
+
+
+def _share_memory(share_memory: AnyFunction, storage: torch.UntypedStorage, /) -> Any:
+    if storage.device.type != "braid":
+        return share_memory(storage)
+    torch.ops.braid._share_memory(storage)
+    return storage
+
+
+def _rebuild_copy(values: torch.UntypedStorage) -> torch.UntypedStorage:
+    storage = torch.UntypedStorage(values.nbytes(), device="braid")
+    storage.copy_(values)
+    return storage
+
+
+def _rebuild_shared(file: Any, size: int) -> Any:
+    descriptor = file.detach()
+    try:
+        return torch.ops.braid._storage_on_shared_file(descriptor, size)
+    finally:
+        os.close(descriptor)
+
+
+def _raise_on_arrival(error: Exception) -> NoReturn:
+    raise error
+
+
+def _reduce_storage(storage: torch.UntypedStorage) -> Any:
+    if storage.device.type != "braid":
+        return reductions.reduce_storage(storage)
+    descriptor = torch.ops.braid._shared_file_of(storage)
+    if descriptor is not None:
+        return _rebuild_shared, (reduction.DupFd(descriptor), storage.nbytes())
+    # A queue pickles on a thread that only prints what is raised, and its reader would wait for ever.
+    try:
+        values = storage.cpu()
+    except Exception as error:
+        return _raise_on_arrival, (error,)
+    # A process that is being spawned inherits the copy's descriptor, which must stay open until then.
+    if (starting := context.get_spawning_popen()) is not None:
+        vars(starting).setdefault("_braid_copies", []).append(values)
+    return _rebuild_copy, (values,)
+
+
+def _is_small_view(tensor: torch.Tensor) -> bool:
+    if tensor.layout != torch.strided or tensor.is_nested or tensor.requires_grad or tensor.is_shared():
+        return False
+    return tensor.untyped_storage().nbytes() > _MOST_STORAGE_PER_VIEW * tensor.nbytes
+
+
+def _reduce_tensor(tensor: torch.Tensor) -> Any:
+    # In a fork that cannot use the device, it is the storage that reports that.
+    if tensor.device.type == "braid" and not torch.ops.braid._is_in_bad_fork() and _is_small_view(tensor):
+        tensor = tensor.clone()
+    return reductions.reduce_tensor(tensor)
+
+
+def carry_tensors_between_processes() -> None:
+    wrap(torch.UntypedStorage, "is_shared")(_is_shared)
+    wrap(torch.UntypedStorage, "share_memory_")(_share_memory)
+    reduction.register(torch.UntypedStorage, _reduce_storage)
+    reduction.register(torch.Tensor, _reduce_tensor)

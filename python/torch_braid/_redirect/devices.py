@@ -1,0 +1,42 @@
+"""What a device that a CUDA script names stands for."""
+
+import sys
+from typing import Any
+
+import torch
+
+_IS_CUDA_TARGET = torch.ops.braid._target() == "cuda"
+_BRAID = torch.device("braid")
+_ACCELERATORS = ("cuda", "braid")
+
+
+def _is_on_backing_tensors() -> bool:
+    """On the CUDA target a custom op is given plain "cuda" tensors, and must be able to make more."""
+    return _IS_CUDA_TARGET and not torch.compiler.is_compiling() and torch.ops.braid._is_inside_custom_op()
+
+
+def redirected(device: Any) -> Any:
+    """Return braid for a GPU's name or index, and anything else as it is. An index chooses the process's GPU."""
+    if isinstance(device, str) and device.startswith(_ACCELERATORS):
+        device = torch.device(device)
+    if type(device) is int:
+        index = device
+    elif isinstance(device, torch.device) and device.type in _ACCELERATORS:
+        index = device.index
+    else:
+        return device
+    if _is_on_backing_tensors():
+        return device
+    if _IS_CUDA_TARGET and index is not None and index != torch.accelerator.current_device_index():
+        torch.accelerator.set_device_index(index)
+    return _BRAID
+
+
+def redirected_type(device_type: Any) -> Any:
+    return "braid" if device_type == "cuda" and not _is_on_backing_tensors() else device_type
+
+
+def is_asked_by_pytorch() -> bool:
+    """Whether the caller's caller is PyTorch or Braid, which would go on to call CUDA itself and need the truth."""
+    package = sys._getframe(2).f_globals.get("__name__", "").partition(".")[0]
+    return package in ("torch", "torch_braid")
