@@ -38,7 +38,7 @@ def convert_arguments(owner: Any, name: str, **converters: AnyFunction) -> None:
         return original(*call.args, **call.kwargs)
 
 
-def class_like(original: Any, construct: AnyFunction) -> type:
+def class_like(original: Any, construct: AnyFunction, also_includes: Callable[[Any], bool] = lambda _: False) -> type:
     """Return a stand-in for a native class, which calls `construct` and still serves isinstance and annotations."""
 
     class StandIn(type):
@@ -46,7 +46,7 @@ def class_like(original: Any, construct: AnyFunction) -> type:
             return construct(*arguments, **keywords)
 
         def __instancecheck__(cls, instance: Any) -> bool:
-            return isinstance(instance, original)
+            return isinstance(instance, original) or also_includes(instance)
 
         def __getattr__(cls, name: str) -> Any:
             return getattr(original, name)

@@ -5,6 +5,7 @@ import multiprocessing.spawn
 from typing import Any
 
 from torch_braid._redirect.amp import redirect_mixed_precision
+from torch_braid._redirect.attention import redirect_attention
 from torch_braid._redirect.cuda_module import redirect_cuda_module
 from torch_braid._redirect.distributed import redirect_distributed
 from torch_braid._redirect.tensors import redirect_tensors
@@ -31,5 +32,6 @@ def redirect_cuda() -> None:
     redirect_tensors()
     redirect_cuda_module()
     redirect_mixed_precision()
+    redirect_attention()
     redirect_distributed()
     wrap(multiprocessing.spawn, "get_preparation_data")(_prepare_child)

@@ -48,8 +48,18 @@ def _new_event(enable_timing: bool = False, blocking: bool = False, interprocess
     return torch.Event("braid", enable_timing=enable_timing, blocking=blocking, interprocess=interprocess)
 
 
-def _new_legacy_tensor(name: str, *arguments: Any, device: Any = None) -> Any:
-    return getattr(torch, name)(*arguments).to("braid")
+def _legacy_type(name: str) -> type:
+    """Return what stands for a type such as torch.cuda.FloatTensor."""
+    host_type = getattr(torch, name)
+
+    def construct(*arguments: Any, device: Any = None) -> Any:
+        return host_type(*arguments).to("braid")
+
+    def is_braid_tensor_of_dtype(value: Any) -> bool:
+        is_dense = isinstance(value, torch.Tensor) and value.layout == torch.strided
+        return is_dense and value.device.type == "braid" and value.dtype == host_type.dtype
+
+    return class_like(getattr(torch.cuda, name), construct, also_includes=is_braid_tensor_of_dtype)
 
 
 def _memory_summary(device: Any = None, abbreviated: bool = False) -> str:
@@ -67,8 +77,7 @@ def _replacements() -> dict[str, Any]:
     names = {name: getattr(_braid, name) for name in _AS_THEY_ARE}
     names |= {name: functools.partial(_for_any_device, name) for name in _OF_MEMORY}
     names |= {old: names[new] for old, new in _OLD_NAMES.items()}
-    for name in (f"{kind}Tensor" for kind in _LEGACY_TYPES):
-        names[name] = class_like(getattr(torch.cuda, name), functools.partial(_new_legacy_tensor, name))
+    names |= {f"{kind}Tensor": _legacy_type(f"{kind}Tensor") for kind in _LEGACY_TYPES}
     if _braid.target() == "cpu":
         names["set_per_process_memory_fraction"] = lambda fraction, device=None: None
     return names | {

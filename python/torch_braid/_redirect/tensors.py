@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 import torch.utils._device
+from torch.nn.utils.rnn import PackedSequence
 
 from torch_braid._redirect.devices import is_asked_by_pytorch, redirected, redirected_type
 from torch_braid._wrapping import AnyFunction, class_like, convert_arguments, wrap
@@ -58,9 +59,15 @@ def _set_default_tensor_type(set_type: AnyFunction, kind: Any, /) -> None:
     torch.set_default_device(None if dtype is None else "braid")
 
 
-def _is_cuda(tensor: torch.Tensor) -> bool:
-    device_type = tensor.device.type
+def _is_cuda(value: torch.Tensor | PackedSequence) -> bool:
+    device_type = (value.data if isinstance(value, PackedSequence) else value).device.type
     return device_type == "cuda" or (device_type == "braid" and not is_asked_by_pytorch())
+
+
+def _storage_place(device: Any) -> torch.device:
+    """A storage's cuda() comes through its to(), which copies unless the index is the same too."""
+    place = torch.device(redirected(device))
+    return torch.device("braid", torch.accelerator.current_device_index()) if place.type == "braid" else place
 
 
 def _map_location(location: Any) -> Any:
@@ -94,7 +101,8 @@ def redirect_tensors() -> None:
     wrap(torch.Tensor, "cuda")(_cuda)
     wrap(torch.Tensor, "type")(_type)
     wrap(torch, "set_default_tensor_type")(_set_default_tensor_type)
-    torch.Tensor.is_cuda = property(_is_cuda)  # type: ignore[assignment]
+    torch.Tensor.is_cuda = PackedSequence.is_cuda = property(_is_cuda)  # type: ignore[assignment, method-assign]
+    convert_arguments(torch.UntypedStorage, "to", device=_storage_place)
     convert_arguments(torch.utils._device.DeviceContext, "__init__", device=redirected)
     generator = torch.Generator
     torch.Generator = class_like(generator, lambda device="cpu": generator(redirected(device)))  # type: ignore[misc, assignment]

@@ -10,6 +10,7 @@ from torch import nn
 from torch.cuda.amp import GradScaler, autocast
 from torch.jit._script import script
 from torch.jit._serialization import load, save
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 CHECKS = []
 
@@ -38,6 +39,27 @@ def every_way_to_name_the_gpu():
     assert moved.is_cuda and moved.cuda() is moved and moved.to(device) is moved
     assert not host.is_cuda and host.to("cpu") is host and host.type() == "torch.FloatTensor"
     assert isinstance(torch.default_generator, torch.Generator)
+
+
+@check
+def old_ways_to_ask_for_the_gpu():
+    moved, storage = torch.ones(2).cuda(), torch.ones(2).untyped_storage()
+    assert isinstance(moved, torch.cuda.FloatTensor) and not isinstance(moved, torch.cuda.LongTensor)
+    assert not isinstance(moved.cpu(), torch.cuda.FloatTensor) and not isinstance(1.0, torch.cuda.FloatTensor)
+    packed = nn.utils.rnn.pack_sequence([torch.ones(3, 2)])
+    assert packed.cuda().is_cuda and not packed.is_cuda
+    on_device = storage.cuda()
+    assert_on_device(on_device, storage.to(device="cuda:0"))
+    assert on_device.cuda() is on_device and storage.to(device="cpu") is storage
+
+
+@check
+def attention_with_one_chosen_kernel():
+    x = torch.ones(1, 2, 8, 16, device="cuda", dtype=torch.half)
+    for kernel in (SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION):
+        for dropout in (0.0, 0.1):
+            with sdpa_kernel(kernel):
+                assert nn.functional.scaled_dot_product_attention(x, x, x, dropout_p=dropout).cpu().shape == x.shape
 
 
 @check
