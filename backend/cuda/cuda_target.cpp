@@ -53,7 +53,10 @@ class CudaTarget final : public Target {
   c10::Device device() const override { return {c10::kCUDA, backing_device_index()}; }
   c10::DeviceIndex device_count() const override { return c10::impl::getDeviceGuardImpl(c10::kCUDA)->deviceCount(); }
   /// NCCL's barrier and object collectives use CUDA's current device.
-  void select_device() const override { c10::impl::getDeviceGuardImpl(c10::kCUDA)->setDevice(device()); }
+  void select_device() const override {
+    check_not_forked();
+    c10::impl::getDeviceGuardImpl(c10::kCUDA)->setDevice(device());
+  }
   bool is_in_bad_fork() const override { return is_forked; }
 
   std::map<std::string, AutocastPolicy> autocast_policies() const override {

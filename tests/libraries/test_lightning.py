@@ -6,7 +6,8 @@ import pytest
 import torch
 from support.counters import counting
 from support.data import noise, seeded_module
-from support.device import DEVICE
+from support.device import DEVICE, REPOSITORY, TARGET
+from support.fresh_process import output_of, run_python
 from torch import nn
 
 pytestmark = [pytest.mark.braid_only, pytest.mark.filterwarnings("ignore")]
@@ -70,3 +71,30 @@ def test_the_accelerator_pickles_and_refuses_bad_devices():
     assert type(pickle.loads(pickle.dumps(accelerator))) is type(accelerator)
     with pytest.raises(ValueError, match="devices=-2 does not fit"):
         lightning.Trainer(accelerator=DEVICE, devices=-2, **QUIET)
+
+
+def test_isolated_draws_leave_the_generator_as_it_was():
+    seed, state = pytest.importorskip("lightning.pytorch.utilities.seed"), torch.braid.get_rng_state()
+    with seed.isolate_rng():
+        torch.rand(8, device=DEVICE)
+        assert not torch.equal(torch.braid.get_rng_state(), state)
+    assert torch.equal(torch.braid.get_rng_state(), state)
+
+
+def run_two_ranks(strategy, seed):
+    pytest.importorskip("lightning")
+    if TARGET == "cuda" and torch.cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
+    return run_python(REPOSITORY / "tests" / "support" / "lightning_ranks.py", strategy, seed, GLOO_SOCKET_IFNAME="lo")
+
+
+@pytest.mark.needs_values
+def test_spawned_ranks_take_the_seed_and_average_their_gradients():
+    draw = torch.rand(1, device=TARGET, generator=torch.Generator(TARGET).manual_seed(7)).item()
+    rows = sorted(line for line in output_of(run_two_ranks("ddp_spawn", 7)).splitlines() if line.startswith("rank "))
+    assert rows == [f"rank {rank} braid {draw} -1.5" for rank in range(2)]
+
+
+@pytest.mark.cuda_target
+def test_forked_ranks_cannot_use_a_gpu_and_say_so():
+    assert "'spawn'" in run_two_ranks("ddp_fork", 7).stderr

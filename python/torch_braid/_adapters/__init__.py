@@ -33,6 +33,7 @@ def _lightning_changes(trainer: str, fabric: str) -> dict[str, str]:
         f"{fabric}.connector": "adapt_fabric_connector",
         f"{fabric}.strategies.ddp": "adapt_fabric_ddp",
         f"{fabric}.strategies.launchers.subprocess_script": "adapt_launcher",
+        f"{fabric}.utilities.seed": "adapt_generator_states",
     }
 
 

@@ -122,6 +122,26 @@ def adapt_fabric_ddp(ddp: ModuleType) -> None:
     wrap(ddp.DDPStrategy, "_determine_ddp_device_ids")(_ddp_device_ids)
 
 
+def adapt_generator_states(seed: ModuleType) -> None:
+    """These snapshots seed spawned ranks, and hide the draws of the sanity check from training."""
+    braid = torch.get_device_module("braid")
+    collect_others, set_others = seed._collect_rng_states, seed._set_rng_states
+
+    def collect(include_cuda: bool = True) -> dict[str, Any]:
+        states: dict[str, Any] = collect_others(include_cuda)
+        if braid.target() == "cpu" or (include_cuda and not braid._is_in_bad_fork()):
+            states["torch.braid"] = braid.get_rng_state()
+        return states
+
+    def restore(states: dict[str, Any]) -> None:
+        set_others(states)
+        if "torch.braid" in states:
+            braid.set_rng_state(states["torch.braid"])
+
+    rebind("_collect_rng_states", collect_others, collect)
+    rebind("_set_rng_states", set_others, restore)
+
+
 def _is_under_run() -> bool:
     return ("torch_braid", "run") in itertools.pairwise(sys.orig_argv)
 
