@@ -7,12 +7,24 @@ from html.parser import HTMLParser
 from torch_braid._explain.tables import tables
 
 
+def _cells(lines):
+    """Yields each row's cells. One that stands below its row is indented further than any row."""
+    while lines:
+        cells = re.split(" {2,}", lines.pop(0).strip())
+        if "(below)" in cells:
+            indent, parts = re.match(" *", lines[0])[0], []
+            while lines and lines[0].startswith(indent):
+                parts.append(lines.pop(0).strip())
+            cells[cells.index("(below)")] = " ".join(parts)
+        yield cells
+
+
 def table(report, title):
     """Returns the printed rows of a table, as dicts by column. A table that is not printed has none."""
     for block in str(report).split("\n\n"):
         heading, *lines = block.splitlines()
         if heading == title:
-            names, *rows = (re.split(" {2,}", line.strip()) for line in lines)
+            names, *rows = _cells(lines)
             return [dict(zip(names, row, strict=True)) for row in rows if not row[0].startswith("and ")]
     return []
 

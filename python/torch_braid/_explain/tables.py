@@ -19,7 +19,7 @@ _Key = TypeVar("_Key", bound=Hashable)
 class Table:
     title: str
     figures: tuple[str, ...]  # the columns that come first, aligned to the right
-    words: tuple[str, ...]  # of these, the last is cut short where the text would be too wide
+    words: tuple[str, ...]  # of these, the last goes below its row where the text would be too wide
     rows: list[Row]
 
 

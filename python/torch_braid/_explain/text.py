@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import textwrap
+
 from torch_braid._explain.findings import Findings
 from torch_braid._explain.tables import Table, column_names, summary, tables
-from torch_braid._explain.wording import listed, printable, shortened
+from torch_braid._explain.wording import listed, printable
 
 _ROWS_IN_TEXT = 5
 _GRAPHS_IN_ROW = 3
 _TEXT_WIDTH = 130
 _GAP = "  "
 _NARROWEST_WORDS = 24
+_MOVED_BELOW = "(below)"
+# Enough for any cause and for most statements. A large kernel's ops would fill a screen.
+_MOST_LINES_BELOW_ROW = 6
 
 
 def _grid(table: Table) -> list[tuple[str, ...]]:
@@ -37,19 +42,24 @@ def _column_widths(table: Table, grid: list[tuple[str, ...]]) -> list[int]:
     return widths
 
 
-def _line(table: Table, cells: tuple[str, ...], widths: list[int]) -> str:
-    padded = []
+def _row_as_text(table: Table, cells: tuple[str, ...], widths: list[int]) -> str:
+    """A cell that is too long for its column goes below the row, from where the words begin."""
+    figures = len(table.figures)
+    indent = " " * sum(widths[:figures]) + _GAP * (figures + 2)
+    padded, below = [], []
     for column, (cell, width) in enumerate(zip(cells, widths, strict=True)):
-        text = shortened(cell, width)
-        is_figure = column < len(table.figures)
-        padded.append(text.rjust(width) if is_figure else text.ljust(width))
-    return _GAP + _GAP.join(padded).rstrip()
+        fits = len(cell) <= width
+        if not fits:
+            below += textwrap.wrap(cell, _TEXT_WIDTH - len(indent), max_lines=_MOST_LINES_BELOW_ROW, placeholder=" ...")
+        text = cell if fits else _MOVED_BELOW
+        padded.append(text.rjust(width) if column < figures else text.ljust(width))
+    return "\n".join([_GAP + _GAP.join(padded).rstrip(), *(indent + line for line in below)])
 
 
 def _table_as_text(table: Table) -> str:
     grid = _grid(table)
     widths = _column_widths(table, grid)
-    lines = [_line(table, cells, widths) for cells in grid]
+    lines = [_row_as_text(table, cells, widths) for cells in grid]
     if len(table.rows) > _ROWS_IN_TEXT:
         lines.append(f"{_GAP}and {len(table.rows) - _ROWS_IN_TEXT} more")
     return "\n".join([table.title, *lines])

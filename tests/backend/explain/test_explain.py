@@ -170,6 +170,17 @@ def test_a_flush_shows_its_whole_statement():
     assert sorted(column(report, "Flushes", "code")) == ["_ = [ x.sum().item(), ]", "if x.max().item() > 100:"]
 
 
+def test_a_long_path_cuts_no_statement_and_no_cause_from_the_text():
+    library = {}
+    path = f"{site.getsitepackages()[0]}/library/{'long_folder/' * 8}utils.py"
+    exec(compile("def select(x):\n return x.nonzero().sum().item()", path, "exec"), library)
+    with torch.braid.explain() as report:
+        library["select"](noise(DEVICE, 4))
+        noise(DEVICE, 4).square().sum().item()
+    assert "noise(DEVICE, 4).square().sum().item()" in str(report)
+    assert "values decide the size of its result" in str(report)
+
+
 def test_the_end_of_backward_is_laid_to_the_call_of_backward():
     x = noise(DEVICE, 4).requires_grad_()
     with torch.braid.explain() as report:
