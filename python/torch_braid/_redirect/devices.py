@@ -32,6 +32,13 @@ def redirected(device: Any) -> Any:
     return _BRAID
 
 
+def redirected_with_index(device: Any) -> Any:
+    """The same, but braid comes with the index of the process's device."""
+    if getattr(redirected(device), "type", None) != "braid":
+        return device
+    return torch.device("braid", torch.accelerator.current_device_index())
+
+
 def redirected_type(device_type: Any) -> Any:
     return "braid" if device_type == "cuda" and not _is_on_backing_tensors() else device_type
 

@@ -6,7 +6,7 @@ import torch
 import torch.utils._device
 from torch.nn.utils.rnn import PackedSequence
 
-from torch_braid._redirect.devices import is_asked_by_pytorch, redirected, redirected_type
+from torch_braid._redirect.devices import is_asked_by_pytorch, redirected, redirected_type, redirected_with_index
 from torch_braid._wrapping import AnyFunction, class_like, convert_arguments, wrap
 
 # Beside those that follow the default device.
@@ -64,12 +64,6 @@ def _is_cuda(value: torch.Tensor | PackedSequence) -> bool:
     return device_type == "cuda" or (device_type == "braid" and not is_asked_by_pytorch())
 
 
-def _storage_place(device: Any) -> torch.device:
-    """A storage's cuda() comes through its to(), which copies unless the index is the same too."""
-    place = torch.device(redirected(device))
-    return torch.device("braid", torch.accelerator.current_device_index()) if place.type == "braid" else place
-
-
 def _map_location(location: Any) -> Any:
     """A checkpoint may come from any GPU, so its index chooses none."""
     return "braid" if str(location).startswith("cuda") else location
@@ -102,7 +96,8 @@ def redirect_tensors() -> None:
     wrap(torch.Tensor, "type")(_type)
     wrap(torch, "set_default_tensor_type")(_set_default_tensor_type)
     torch.Tensor.is_cuda = PackedSequence.is_cuda = property(_is_cuda)  # type: ignore[assignment, method-assign]
-    convert_arguments(torch.UntypedStorage, "to", device=_storage_place)
+    # A storage's cuda() comes through its to(), which copies unless the index is the same too.
+    convert_arguments(torch.UntypedStorage, "to", device=redirected_with_index)
     convert_arguments(torch.utils._device.DeviceContext, "__init__", device=redirected)
     generator = torch.Generator
     torch.Generator = class_like(generator, lambda device="cpu": generator(redirected(device)))  # type: ignore[misc, assignment]
