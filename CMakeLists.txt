@@ -18,10 +18,11 @@ add_compile_options(-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)
 # Generated code: the nodes and their dispatcher kernels, and as strings the kernel preludes and torch.braid.
 set(GENERATED ${PROJECT_BINARY_DIR}/generated)
 add_custom_command(
-  OUTPUT ${GENERATED}/ops/generated_nodes.h ${GENERATED}/ops/generated_nodes.cpp ${GENERATED}/register/generated_kernels.cpp
+  OUTPUT ${GENERATED}/ops/generated_nodes.h ${GENERATED}/ops/generated_nodes.cpp ${GENERATED}/ops/generated_facts.cpp
+         ${GENERATED}/register/generated_kernels.cpp
   COMMAND Python::Interpreter ${PROJECT_SOURCE_DIR}/scripts/generate_nodes.py
           ${PROJECT_SOURCE_DIR}/ops/braid_native_functions.yaml ${GENERATED}
-  DEPENDS scripts/generate_nodes.py ops/braid_native_functions.yaml ops/shape_rules.h
+  DEPENDS scripts/generate_nodes.py ops/braid_native_functions.yaml ops/shape_rules.h ops/value_rules.h
   VERBATIM)
 file(READ lowering/codegen/cpu/cpu_prelude.inc CPU_PRELUDE)
 file(READ lowering/codegen/cpu/cpu_memory.inc CPU_MEMORY)
@@ -49,7 +50,8 @@ target_compile_options(braid_loader PRIVATE -Wall -Wextra)
 target_link_libraries(braid_loader PRIVATE Braid::libtorch ${CMAKE_DL_LIBS})
 target_link_options(braid_loader PRIVATE LINKER:--no-as-needed LINKER:-Bsymbolic-functions)
 
-add_library(braid SHARED ${SOURCES} ${GENERATED}/ops/generated_nodes.cpp ${GENERATED}/register/generated_kernels.cpp
+add_library(braid SHARED ${SOURCES} ${GENERATED}/ops/generated_nodes.cpp ${GENERATED}/ops/generated_facts.cpp
+            ${GENERATED}/register/generated_kernels.cpp
             ${GENERATED}/lowering/cpu_prelude.cpp ${GENERATED}/lowering/cuda_prelude.cpp
             ${GENERATED}/register/python_module.cpp)
 add_library(Braid::braid ALIAS braid)

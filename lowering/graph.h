@@ -59,6 +59,8 @@ struct Operation {
   std::vector<View> results;
   /// Its one result is its first operand.
   bool is_in_place = false;
+  /// Its builtin gives the same answers whichever of its tensors are channels-last.
+  bool takes_channels_last = false;
   /// The dtype that eager's type promotion gives the operands.
   c10::ScalarType promoted = c10::ScalarType::Undefined;
   /// The positions of other recorded ops whose work it does too.
@@ -70,6 +72,9 @@ struct Operation {
 };
 
 struct Buffer {
+  /// Whether its tensor had values before the run, here or in another buffer.
+  bool predates_run() const { return is_input || is_kept; }
+
   Sym bytes;
   /// It has contents before the graph runs.
   bool is_input = false;
@@ -79,6 +84,11 @@ struct Buffer {
   bool is_block = false;
   /// The buffer of the graph whose values, or a part of them, it has in that one's place. -1 if none.
   int stands_for = -1;
+  /// It holds a tensor that is older than the graph and outlives it. A run that fails must leave that tensor a value
+  /// that it has had, so one step carries out each write to it whole, or the write goes to another buffer.
+  bool is_kept = false;
+  /// For a kept buffer, the one in which its tensor goes on. -1 if it is the last.
+  int moves_to = -1;
 };
 
 /// Operations in program order over numbered buffers, one for each storage that the trace touched.

@@ -48,7 +48,10 @@ Options read_options() {
   result.check = choose("BRAID_CHECK", variable("BRAID_CHECK", "0"), {"0", "1"}) == 1;
   result.verify = choose("BRAID_VERIFY", variable("BRAID_VERIFY", "0"), {"0", "1"}) == 1;
   const std::string caches = variable("XDG_CACHE_HOME", variable("HOME", ".") + "/.cache");
-  result.cache_dir = std::filesystem::absolute(variable("BRAID_CACHE_DIR", caches + "/braid"));
+  const std::string cache = variable("BRAID_CACHE_DIR", caches + "/braid");
+  std::error_code error;
+  result.cache_dir = std::filesystem::absolute(cache, error);
+  if (error) result.cache_dir = cache;  // the working directory is gone, so the cache will be found unusable
   std::istringstream topics(variable("BRAID_DUMP", ""));
   for (std::string topic; std::getline(topics, topic, ',');) {
     result.dump_topics |=

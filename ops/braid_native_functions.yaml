@@ -1,4 +1,4 @@
-# The ops that get a node class and an unboxed dispatcher kernel. Every other op uses the generic boxed node.
+# The ops that get a node class and an unboxed dispatcher kernel, and facts about some of the others.
 # scripts/generate_nodes.py reads this file; docs/extending.md explains the keys.
 #
 #   op        the functional ATen overload
@@ -8,6 +8,14 @@
 #   probe     false if running the op on tiny tensors of ones could fail where the real call would not, or if it
 #             draws random numbers, or writes in place and is not pointwise
 #   roles     what a number in an argument means, where the default is wrong: see Role in ops/operator.h
+#   channels_last  true if its builtin was checked with any of its tensors in that layout, so a plan may move them.
+#             That holds for the calls whose numbers are all pinned.
+#
+# Two keys hold for every overload of the op's name. They name rules of ops/value_rules.h.
+#
+#   checks    which values in its tensors it refuses. A row without it says that ATen's kernel accepts them all, as
+#             the pointwise tag does. On the CPU, an op with neither a row nor that tag runs at once.
+#   range     bounds on the integers that it gives
 
 # Nodes of the TorchScript graph that are no ATen op. lowering/torchscript/script_graph.h shows them in use.
 non_native:
@@ -26,35 +34,36 @@ non_native:
 # Ops with a row in lowering/tensorexpr's operator table.
 fusible:
   # Fills and copies
-  - {op: zero, in_place: zero_, shape: like_self, foreach: [zero]}
-  - {op: fill.Scalar, in_place: fill_.Scalar, shape: like_self}
-  - {op: fill.Tensor, in_place: fill_.Tensor, shape: like_self}
-  - {op: clone, shape: like_self}
-  - {op: cat}
-  - {op: flip, shape: like_self}
+  - {op: zero, in_place: zero_, shape: like_self, foreach: [zero], range: zeros}
+  - {op: fill.Scalar, in_place: fill_.Scalar, shape: like_self, range: assignment}
+  - {op: fill.Tensor, in_place: fill_.Tensor, shape: like_self, range: assignment}
+  - {op: clone, shape: like_self, range: selection}
+  - {op: cat, range: selection}
+  - {op: flip, shape: like_self, range: selection}
   - {op: triu, in_place: triu_, roles: {diagonal: Operand}}
   - {op: tril, in_place: tril_, roles: {diagonal: Operand}}
   # Look-ups
-  - {op: index.Tensor, probe: false}
-  - {op: gather, probe: false}
-  - {op: embedding, shape: embedding, probe: false}
-  - {op: index_select, shape: index_select, probe: false}
+  - {op: index.Tensor, probe: false, checks: list_of_indices, range: selection}
+  - {op: gather, probe: false, checks: index_along_dim, range: selection}
+  - {op: embedding, shape: embedding, probe: false, checks: rows_of_table, range: selection}
+  - {op: index_select, shape: index_select, probe: false, checks: index_along_dim, range: selection}
   # Arithmetic
-  - {op: add.Tensor, in_place: add_.Tensor, foreach: [add.List, add.Tensor]}
+  - {op: add.Tensor, in_place: add_.Tensor, foreach: [add.List, add.Tensor], range: sum}
   - {op: add.Scalar, in_place: add_.Scalar, shape: pointwise, foreach: [add.Scalar, add.ScalarList]}
-  - {op: sub.Tensor, in_place: sub_.Tensor, foreach: [sub.List]}
+  - {op: sub.Tensor, in_place: sub_.Tensor, foreach: [sub.List], range: difference}
   - {op: sub.Scalar, in_place: sub_.Scalar, shape: pointwise, foreach: [sub.Scalar, sub.ScalarList]}
-  - {op: mul.Tensor, in_place: mul_.Tensor, foreach: [mul.List, mul.Tensor]}
-  - {op: mul.Scalar, in_place: mul_.Scalar, shape: pointwise, foreach: [mul.Scalar, mul.ScalarList]}
+  - {op: mul.Tensor, in_place: mul_.Tensor, foreach: [mul.List, mul.Tensor, mul.Scalar, mul.ScalarList], range: product}
+  # ATen makes mul_.Scalar of mul.out with the number first, which rounds it. Python's mul_ does not.
+  - {op: mul.Scalar, shape: pointwise}
   - {op: div.Tensor, in_place: div_.Tensor, foreach: [div.List, div.Tensor]}
   - {op: div.Scalar, in_place: div_.Scalar, shape: pointwise, foreach: [div.Scalar, div.ScalarList]}
   - {op: rsub.Tensor, shape: pointwise}
   - {op: rsub.Scalar, shape: pointwise}
-  - {op: div.Tensor_mode, in_place: div_.Tensor_mode, roles: {other: Divisor}}
-  - {op: floor_divide, in_place: floor_divide_.Tensor, shape: pointwise, roles: {other: Divisor}}
-  - {op: remainder.Tensor, in_place: remainder_.Tensor, roles: {other: Divisor}}
+  - {op: div.Tensor_mode, in_place: div_.Tensor_mode, roles: {other: Divisor}, checks: divisor, range: quotient}
+  - {op: floor_divide, in_place: floor_divide_.Tensor, shape: pointwise, roles: {other: Divisor}, checks: divisor, range: quotient}
+  - {op: remainder.Tensor, in_place: remainder_.Tensor, roles: {other: Divisor}, checks: divisor, range: remainder}
   - {op: remainder.Scalar, in_place: remainder_.Scalar, shape: pointwise, roles: {other: Divisor}}
-  - {op: fmod.Tensor, in_place: fmod_.Tensor, roles: {other: Divisor}}
+  - {op: fmod.Tensor, in_place: fmod_.Tensor, roles: {other: Divisor}, checks: divisor}
   - {op: fmod.Scalar, in_place: fmod_.Scalar, shape: pointwise, roles: {other: Divisor}}
   - {op: addcmul, in_place: addcmul_, foreach: [addcmul.Scalar, addcmul.ScalarList]}
   - {op: addcdiv, in_place: addcdiv_, foreach: [addcdiv.Scalar, addcdiv.ScalarList]}
@@ -74,12 +83,12 @@ fusible:
   - {op: round, in_place: round_}
   - {op: frac, in_place: frac_}
   - {op: copysign.Tensor, in_place: copysign_.Tensor}
-  - {op: maximum}
-  - {op: minimum}
-  - {op: clamp, in_place: clamp_}
+  - {op: maximum, range: maximum}
+  - {op: minimum, range: minimum}
+  - {op: clamp, in_place: clamp_, range: clamp}
   - {op: clamp.Tensor, in_place: clamp_.Tensor}
-  - {op: clamp_min, in_place: clamp_min_}
-  - {op: clamp_max, in_place: clamp_max_}
+  - {op: clamp_min, in_place: clamp_min_, range: clamp}
+  - {op: clamp_max, in_place: clamp_max_, range: clamp}
   - {op: clamp_min.Tensor, in_place: clamp_min_.Tensor, shape: pointwise}
   - {op: clamp_max.Tensor, in_place: clamp_max_.Tensor, shape: pointwise}
   # Transcendentals
@@ -129,8 +138,8 @@ fusible:
   - {op: bitwise_not, in_place: bitwise_not_}
   - {op: logical_not, in_place: logical_not_, shape: pointwise}
   # Conditions
-  - {op: where.self, shape: pointwise}
-  - {op: masked_fill.Scalar, in_place: masked_fill_.Scalar, shape: contiguous}
+  - {op: where.self, shape: pointwise, range: selection}
+  - {op: masked_fill.Scalar, in_place: masked_fill_.Scalar, shape: contiguous, checks: fill_value, range: selection}
   - {op: threshold, in_place: threshold_}
   - {op: threshold_backward}
   - {op: hardtanh, in_place: hardtanh_, shape: like_self}
@@ -164,8 +173,8 @@ fusible:
   - {op: prod.dim_int, shape: reduction}
   - {op: max, shape: reduction}
   - {op: min, shape: reduction}
-  - {op: amax, shape: reduction}
-  - {op: amin, shape: reduction}
+  - {op: amax, shape: reduction, range: selection}
+  - {op: amin, shape: reduction, range: selection}
   - {op: any, shape: reduction}
   - {op: any.dim, shape: reduction}
   - {op: all, shape: reduction}
@@ -177,13 +186,13 @@ fusible:
   - {op: linalg_vector_norm, shape: reduction, roles: {ord: Attribute}, foreach: [norm.Scalar]}
   - {op: mse_loss, shape: pointwise_loss}
   - {op: mse_loss_backward, shape: contiguous}
-  - {op: nll_loss_forward, probe: false}
-  - {op: nll_loss_backward, probe: false}
+  - {op: nll_loss_forward, probe: false, checks: classes}
+  - {op: nll_loss_backward, probe: false, checks: classes}
   - {op: logsumexp, shape: reduction}
-  - {op: max.dim, shape: reduction}
-  - {op: min.dim, shape: reduction}
-  - {op: argmax, shape: reduction}
-  - {op: argmin, shape: reduction}
+  - {op: max.dim, shape: reduction, range: values_and_positions}
+  - {op: min.dim, shape: reduction, range: values_and_positions}
+  - {op: argmax, shape: reduction, range: positions}
+  - {op: argmin, shape: reduction, range: positions}
   # Normalizations
   - {op: native_group_norm, shape: group_norm, probe: false, roles: {N: Size, C: Size, HxW: Size}}
   - {op: native_group_norm_backward, shape: group_norm_backward, probe: false, roles: {N: Size, C: Size, HxW: Size}}
@@ -206,18 +215,18 @@ builtin:
   - {op: bmm}
   - {op: baddbmm}
   # Scatters
-  - {op: index_add, in_place: index_add_, probe: false}
-  - {op: index_put, in_place: index_put_, shape: index_put, probe: false}
-  - {op: _index_put_impl, in_place: _index_put_impl_, shape: index_put, probe: false}
-  - {op: index_copy, in_place: index_copy_, probe: false}
-  - {op: scatter.src, in_place: scatter_.src, probe: false}
-  - {op: scatter.value, in_place: scatter_.value, probe: false}
-  - {op: scatter_add, in_place: scatter_add_, probe: false}
-  - {op: scatter_reduce.two, in_place: scatter_reduce_.two, probe: false}
-  - {op: embedding_dense_backward, shape: embedding_backward, probe: false, roles: {num_weights: Size}}
+  - {op: index_add, in_place: index_add_, probe: false, checks: index_along_dim}
+  - {op: index_put, in_place: index_put_, shape: index_put, probe: false, checks: list_of_indices}
+  - {op: _index_put_impl, in_place: _index_put_impl_, shape: index_put, probe: false, checks: list_of_indices}
+  - {op: index_copy, in_place: index_copy_, probe: false, checks: index_along_dim}
+  - {op: scatter.src, in_place: scatter_.src, probe: false, checks: index_along_dim, range: selection}
+  - {op: scatter.value, in_place: scatter_.value, probe: false, checks: index_along_dim, range: selection}
+  - {op: scatter_add, in_place: scatter_add_, probe: false, checks: index_along_dim}
+  - {op: scatter_reduce.two, in_place: scatter_reduce_.two, probe: false, checks: index_along_dim}
+  - {op: embedding_dense_backward, shape: embedding_backward, probe: false, roles: {num_weights: Size}, checks: rows_of_table}
   # Sorts and scans
-  - {op: topk, probe: false, roles: {k: Size}}
-  - {op: sort.stable}
+  - {op: topk, probe: false, roles: {k: Size}, range: values_and_positions}
+  - {op: sort.stable, range: values_and_positions}
   - {op: cumsum, in_place: cumsum_}
   - {op: cumprod, in_place: cumprod_}
   # Distances between all pairs
@@ -243,39 +252,57 @@ builtin:
     probe: false
     roles: {dropout_p: Setting, max_q: Size, max_k: Size}
   # Pooling. A window often follows the input's size, as in max_pool1d(x, x.size(2)).
-  - {op: max_pool2d_with_indices, probe: false, roles: &window {kernel_size: Setting, stride: Setting}}
-  - {op: max_pool2d_with_indices_backward, probe: false, roles: *window}
-  - {op: max_pool3d_with_indices, shape: max_pool3d, probe: false, roles: *window}
-  - {op: max_pool3d_with_indices_backward, shape: max_pool3d_backward, probe: false, roles: *window}
-  - {op: avg_pool2d, probe: false, roles: *window}
-  - {op: avg_pool2d_backward, probe: false, roles: *window}
-  - {op: avg_pool3d, probe: false, roles: *window}
-  - {op: avg_pool3d_backward, probe: false, roles: *window}
-  - {op: adaptive_max_pool2d, probe: false, roles: {output_size: Size}}
-  - {op: adaptive_max_pool2d_backward, probe: false}
-  - {op: adaptive_max_pool3d, probe: false, roles: {output_size: Size}}
-  - {op: adaptive_max_pool3d_backward, probe: false}
-  - {op: _adaptive_avg_pool2d, shape: adaptive_avg_pool2d, probe: false, roles: {output_size: Size}}
-  - {op: _adaptive_avg_pool2d_backward, shape: adaptive_avg_pool2d_backward, probe: false}
-  - {op: _adaptive_avg_pool3d, shape: adaptive_avg_pool3d, probe: false, roles: {output_size: Size}}
-  - {op: _adaptive_avg_pool3d_backward, shape: adaptive_avg_pool3d_backward, probe: false}
+  - {op: max_pool2d_with_indices, probe: false, roles: &window {kernel_size: Setting, stride: Setting}, channels_last: true}
+  - {op: max_pool2d_with_indices_backward, probe: false, roles: *window, channels_last: true}
+  - {op: max_pool3d_with_indices, shape: max_pool3d, probe: false, roles: *window, channels_last: true}
+  - {op: max_pool3d_with_indices_backward, shape: max_pool3d_backward, probe: false, roles: *window, channels_last: true}
+  - {op: avg_pool2d, probe: false, roles: *window, channels_last: true}
+  - {op: avg_pool2d_backward, probe: false, roles: *window, channels_last: true}
+  - {op: avg_pool3d, probe: false, roles: *window, channels_last: true}
+  - {op: avg_pool3d_backward, probe: false, roles: *window, channels_last: true}
+  - {op: adaptive_max_pool2d, probe: false, roles: {output_size: Size}, channels_last: true}
+  - {op: adaptive_max_pool2d_backward, probe: false, channels_last: true}
+  - {op: adaptive_max_pool3d, probe: false, roles: {output_size: Size}, channels_last: true}
+  - {op: adaptive_max_pool3d_backward, probe: false}  # it reads its indices as if they were contiguous
+  - {op: _adaptive_avg_pool2d, shape: adaptive_avg_pool2d, probe: false, roles: {output_size: Size}, channels_last: true}
+  - {op: _adaptive_avg_pool2d_backward, shape: adaptive_avg_pool2d_backward, probe: false, channels_last: true}
+  - {op: _adaptive_avg_pool3d, shape: adaptive_avg_pool3d, probe: false, roles: {output_size: Size}, channels_last: true}
+  - {op: _adaptive_avg_pool3d_backward, shape: adaptive_avg_pool3d_backward, probe: false, channels_last: true}
   # Upsampling
-  - {op: upsample_nearest1d, probe: false, roles: {output_size: Size}}
-  - {op: upsample_nearest1d_backward, probe: false, roles: {output_size: Size, input_size: Size}}
-  - {op: upsample_nearest2d, probe: false, roles: {output_size: Size}}
-  - {op: upsample_nearest2d_backward, probe: false, roles: {output_size: Size, input_size: Size}}
-  - {op: upsample_nearest3d, probe: false, roles: {output_size: Size}}
-  - {op: upsample_nearest3d_backward, probe: false, roles: {output_size: Size, input_size: Size}}
-  - {op: upsample_linear1d, probe: false, roles: {output_size: Size}}
-  - {op: upsample_linear1d_backward, probe: false, roles: {output_size: Size, input_size: Size}}
-  - {op: upsample_bilinear2d, probe: false, roles: {output_size: Size}}
-  - {op: upsample_bilinear2d_backward, probe: false, roles: {output_size: Size, input_size: Size}}
-  - {op: upsample_bicubic2d, probe: false, roles: {output_size: Size}}
-  - {op: upsample_bicubic2d_backward, probe: false, roles: {output_size: Size, input_size: Size}}
-  - {op: upsample_trilinear3d, probe: false, roles: {output_size: Size}}
-  - {op: upsample_trilinear3d_backward, probe: false, roles: {output_size: Size, input_size: Size}}
+  - op: upsample_nearest1d
+    probe: false
+    channels_last: true
+    roles: &line {output_size: Size, scales: Scale}
+  - op: upsample_nearest1d_backward
+    probe: false
+    channels_last: true
+    roles: &line_gradient {output_size: Size, input_size: Size, scales: Scale}
+  - op: upsample_nearest2d
+    probe: false
+    channels_last: true
+    roles: &image {output_size: Size, scales_h: Scale, scales_w: Scale}
+  - op: upsample_nearest2d_backward
+    probe: false
+    channels_last: true
+    roles: &image_gradient {output_size: Size, input_size: Size, scales_h: Scale, scales_w: Scale}
+  - op: upsample_nearest3d
+    probe: false
+    channels_last: true
+    roles: &volume {output_size: Size, scales_d: Scale, scales_h: Scale, scales_w: Scale}
+  - op: upsample_nearest3d_backward
+    probe: false
+    channels_last: true
+    roles: &volume_gradient {output_size: Size, input_size: Size, scales_d: Scale, scales_h: Scale, scales_w: Scale}
+  - {op: upsample_linear1d, probe: false, channels_last: true, roles: *line}
+  - {op: upsample_linear1d_backward, probe: false, channels_last: true, roles: *line_gradient}
+  - {op: upsample_bilinear2d, probe: false, channels_last: true, roles: *image}
+  - {op: upsample_bilinear2d_backward, probe: false, channels_last: true, roles: *image_gradient}
+  - {op: upsample_bicubic2d, probe: false, channels_last: true, roles: *image}
+  - {op: upsample_bicubic2d_backward, probe: false, channels_last: true, roles: *image_gradient}
+  - {op: upsample_trilinear3d, probe: false, channels_last: true, roles: *volume}
+  - {op: upsample_trilinear3d_backward, probe: false, channels_last: true, roles: *volume_gradient}
   # Factories
-  - {op: arange, shape: arange, probe: false, roles: {end: Setting}}
+  - {op: arange, shape: arange, probe: false, roles: {end: Setting}, range: sequence}
   - {op: arange.start, shape: arange, probe: false, roles: {start: Setting, end: Setting}}
   - {op: arange.start_step, shape: arange, probe: false, roles: {start: Setting, end: Setting, step: Setting}}
   - {op: linspace, shape: linspace, probe: false, roles: {start: Setting, end: Setting, steps: Size}}
@@ -284,9 +311,57 @@ builtin:
   # Random numbers. randn, rand and randint fill an empty tensor in place.
   - {op: randperm, shape: randperm, probe: false, roles: {n: Size}}
   - {op: randperm.generator, shape: randperm, probe: false, roles: {n: Size}}
-  - {op: normal_functional, in_place: normal_, shape: normal, probe: false, roles: {mean: Setting, std: Setting}}
+  - {op: normal_functional, in_place: normal_, shape: normal, probe: false, roles: {mean: Setting, std: Setting}, checks: distribution}
   - {op: uniform, in_place: uniform_, shape: uniform, probe: false, roles: {from: Setting, to: Setting}}
   - {op: random.from, in_place: random_.from, shape: random_integers, probe: false, roles: {from: Setting, to: Setting}}
   - {op: exponential, in_place: exponential_, shape: exponential, probe: false, roles: {lambd: Setting}}
-  - {op: bernoulli.p, in_place: bernoulli_.float, shape: bernoulli, probe: false, roles: {p: Setting}}
+  - {op: bernoulli.p, in_place: bernoulli_.float, shape: bernoulli, probe: false, roles: {p: Setting}, checks: distribution}
   - {op: native_dropout, shape: dropout, probe: false, roles: {p: Setting}}
+
+# Ops that use the generic boxed node, or one that is written by hand. A name that this torch lacks is ignored.
+boxed:
+  # Copies
+  - ops: [_to_copy]
+    range: selection
+  - ops: [copy]
+    range: assignment
+  # Look-ups and losses
+  - ops: [index_reduce]
+    checks: index_along_dim
+  - {ops: [index_fill], checks: signed_index_along_dim}
+  - {ops: [nll_loss2d_forward, nll_loss2d_backward], checks: classes}
+  - ops: [binary_cross_entropy_backward, huber_loss, huber_loss_backward, smooth_l1_loss, smooth_l1_loss_backward]
+  # Searches and selections
+  - {ops: [searchsorted, bucketize], checks: sorter, range: insertion_points}
+  - {ops: [kthvalue, median, nanmedian, mode], range: values_and_positions}
+  - ops: [isin]
+  # Pointwise ops that lack the tag in some overloads
+  - ops: [__lshift__, __rshift__, __ilshift__, __irshift__, _add_relu, _prelu_kernel, _prelu_kernel_backward, complex,
+          gcd, glu, glu_backward, hardshrink, hardshrink_backward, heaviside, lcm, log_sigmoid_backward,
+          log_sigmoid_forward, polar, softshrink, softshrink_backward]
+  # Reductions, scans and norms
+  - ops: [_aminmax, _batch_norm_with_update, _cummax_helper, _cummin_helper, _logcumsumexp, _masked_softmax,
+          _masked_softmax_backward, _pdist_backward, _pdist_forward, _weight_norm_interface,
+          _weight_norm_interface_backward, aminmax, batch_norm_backward, batch_norm_update_stats, count_nonzero,
+          linalg__powsum, nansum, norm, renorm, trace]
+  # Products, transforms and the linear algebra that reports nothing
+  - ops: [_addmm_activation, _fft_c2c, _fft_c2r, _fft_r2c, _int_mm, _linalg_det, _linalg_slogdet,
+          _native_multi_head_attention, _transformer_encoder_layer_fwd, _weight_int8pack_mm, addbmm, addmv,
+          addr, dot, linalg_cross, linalg_qr, linalg_solve_triangular, vdot]
+  # Images
+  - ops: [_upsample_bicubic2d_aa, _upsample_bicubic2d_aa_backward, _upsample_bilinear2d_aa,
+          _upsample_bilinear2d_aa_backward, _upsample_nearest_exact1d, _upsample_nearest_exact1d_backward,
+          _upsample_nearest_exact2d, _upsample_nearest_exact2d_backward, _upsample_nearest_exact3d,
+          _upsample_nearest_exact3d_backward, channel_shuffle, col2im, grid_sampler_2d,
+          grid_sampler_2d_backward, grid_sampler_3d, grid_sampler_3d_backward, im2col, pixel_shuffle,
+          pixel_unshuffle]
+  # Pads and moves
+  - ops: [_stack, narrow_copy, reflection_pad1d, reflection_pad1d_backward, reflection_pad2d, reflection_pad2d_backward,
+          reflection_pad3d, reflection_pad3d_backward, replication_pad1d, replication_pad1d_backward,
+          replication_pad2d, replication_pad2d_backward, replication_pad3d, replication_pad3d_backward,
+          unfold_backward]
+  # Factories and fills
+  - ops: [cauchy, geometric, log_normal, logspace, range, tril_indices, triu_indices]
+  # Optimizers and loss scaling
+  - ops: [_amp_foreach_non_finite_check_and_unscale, _amp_update_scale, _fused_adagrad, _fused_adam, _fused_adamw,
+          _fused_sgd]

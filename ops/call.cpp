@@ -3,6 +3,7 @@
 #include <ATen/native/TypeProperties.h>
 
 #include <algorithm>
+#include <span>
 
 #include "ops/signature.h"
 
@@ -17,7 +18,7 @@ bool is_generator(const c10::Argument& formal) {
 /// Factors such as `alpha` and `value` take no part in type promotion.
 bool number_promotes(const c10::Argument& formal) {
   const std::string& name = formal.name();
-  return name == "self" || name == "other" || name == "exponent";
+  return name == "self" || name == "other" || name == "exponent" || name == "min" || name == "max";
 }
 
 }  // namespace
@@ -98,6 +99,31 @@ Call::Call(const Operator& called, c10::ArrayRef<c10::IValue> stack)
       promoted = c10::ScalarType::Undefined;  // the float8 and wide unsigned types promote with nothing
     }
   }
+  try {
+    if (op->effects.checks != nullptr) requirements = op->effects.checks(*this);
+  } catch (const c10::IndexError&) {  // NOLINT(bugprone-empty-catch): running the op reports its bad dimension
+  }
+}
+
+const Argument* Call::argument_named(std::string_view name) const {
+  const std::optional<int> position = op->schema().argumentIndexWithName(name);
+  return position ? &arguments[*position] : nullptr;
+}
+
+std::optional<size_t> Call::operand_named(std::string_view name) const {
+  const Argument* argument = argument_named(name);
+  if (argument == nullptr || argument->kind != Argument::Kind::Tensor) return std::nullopt;
+  return taken_before(*argument).first;
+}
+
+std::pair<size_t, size_t> Call::taken_before(const Argument& argument) const {
+  using enum Argument::Kind;
+  size_t tensors = 0, scalars = 0;
+  for (const Argument& earlier : std::span(arguments.data(), &argument)) {
+    tensors += earlier.kind == Tensor ? 1 : std::ranges::count(earlier.is_present, true);
+    scalars += earlier.kind == Number || earlier.kind == HostTensor ? 1 : 0;
+  }
+  return {tensors, scalars};
 }
 
 void Call::add_fresh_result(Layout layout) {

@@ -37,6 +37,14 @@ struct Call {
   std::vector<int64_t> structure() const;
   std::unique_ptr<Node> make_node() const;
 
+  /// Null if the op has no such argument.
+  const Argument* argument_named(std::string_view name) const;
+  /// The number among the operands of an argument that is one tensor on the device.
+  std::optional<size_t> operand_named(std::string_view name) const;
+  /// How many operands and how many scalars the arguments before this one take.
+  std::pair<size_t, size_t> taken_before(const Argument& argument) const;
+  bool takes_any_values() const { return requirements && requirements->empty(); }
+
   const Operator* op;
   std::vector<Argument> arguments;
   std::vector<Layout> operands, results;
@@ -47,6 +55,7 @@ struct Call {
   bool writes = false, is_random = false;
   /// False if something that the signature's words show rules out deferring it.
   bool is_recordable = true;
+  Requirements requirements;
 
   const Node* node = nullptr;
   std::vector<int64_t> words;

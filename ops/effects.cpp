@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <string_view>
 
+#include "ops/op_facts.h"
+
 namespace braid {
 namespace {
 
@@ -30,33 +32,6 @@ constexpr auto kReadDropoutStateOnHost = std::to_array<std::string_view>(
 constexpr auto kWriteRunningStatistics = std::to_array<std::string_view>(
     {"native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm", "batch_norm_update_stats", "batch_norm_gather_stats",
      "batch_norm_gather_stats_with_counts"});
-
-constexpr auto kCheckIndices = std::to_array<std::string_view>(
-    {"index", "gather", "embedding", "index_select", "nll_loss_forward", "nll_loss_backward"});
-
-/// An op that is missing here costs a little fusion, and nothing else.
-constexpr auto kTakeAnyValues = std::to_array<std::string_view>({"mm",
-                                                                 "addmm",
-                                                                 "bmm",
-                                                                 "baddbmm",
-                                                                 "addmv",
-                                                                 "dot",
-                                                                 "convolution",
-                                                                 "convolution_backward",
-                                                                 "_adaptive_avg_pool2d",
-                                                                 "_adaptive_avg_pool2d_backward",
-                                                                 "avg_pool2d",
-                                                                 "avg_pool2d_backward",
-                                                                 "max_pool2d_with_indices",
-                                                                 "max_pool2d_with_indices_backward",
-                                                                 "native_dropout",
-                                                                 "normal_",
-                                                                 "normal_functional",
-                                                                 "uniform",
-                                                                 "uniform_",
-                                                                 "arange",
-                                                                 "cumsum",
-                                                                 "constant_pad_nd"});
 
 /// Beside the fusible ops. Not index_put, which waits for the device to check its indices when it accumulates.
 constexpr auto kCapturable = std::to_array<std::string_view>({"_adaptive_avg_pool2d",
@@ -108,6 +83,12 @@ constexpr auto kCapturable = std::to_array<std::string_view>({"_adaptive_avg_poo
 
 }  // namespace
 
+std::string_view base_name_of(const c10::FunctionSchema& schema) {
+  std::string_view name = schema.name();
+  name.remove_prefix(name.find("::") + 2);
+  return name.ends_with('_') && !name.ends_with("__") ? name.substr(0, name.size() - 1) : name;
+}
+
 Effects effects_of(const c10::OperatorHandle& op) {
   const c10::FunctionSchema& schema = op.schema();
   Effects effects;
@@ -123,16 +104,22 @@ Effects effects_of(const c10::OperatorHandle& op) {
   effects.is_random = op.hasTag(at::Tag::nondeterministic_seeded) && !name.ends_with("_backward");
   effects.asks_about_gradients = name == "_sparse_mm_reduce_impl";
   effects.takes_host_tensors = among(kTakeHostTensors);
-  effects.checks_indices = among(kCheckIndices);
+  const c10::ArrayRef<OpFacts> table = facts_of_ops();
+  const auto* facts = std::ranges::lower_bound(table, base_name_of(schema), {}, &OpFacts::name);
+  if (facts != table.end() && facts->name == base_name_of(schema)) {
+    effects.checks = facts->checks;
+    effects.range = facts->range;
+  } else if (op.hasTag(at::Tag::pointwise)) {
+    effects.checks = checks::nothing;
+  }
   // The other overloads of bernoulli take their probabilities from a tensor.
   const bool flips_one_coin = (name == "bernoulli_" && schema.overload_name() == "float") ||
                               (name == "bernoulli" && schema.overload_name() == "p");
   const bool is_harmless = effects.is_attention || op.hasTag(at::Tag::pointwise) || flips_one_coin;
-  effects.takes_any_values = among(kTakeAnyValues) || is_harmless;
   effects.is_capturable = among(kCapturable) || is_harmless;
   if (among(kOnlyCheck) || (schema.returns().empty() && !schema.is_mutable())) {
     effects.why_at_once = "it exists to raise errors";
-  } else if (among(kUseOutsideState)) {
+  } else if (among(kUseOutsideState) || name.starts_with("fbgemm_")) {
     effects.why_at_once = "it uses state outside its tensors";
   } else if (name.starts_with("_nested_") || name.starts_with("_to_sparse")) {
     effects.why_at_once = kUsesOtherLayout;

@@ -2,7 +2,10 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 
+#include <string_view>
 #include <vector>
+
+#include "ops/value_rules.h"
 
 namespace braid {
 
@@ -20,10 +23,9 @@ struct Effects {
   bool is_attention = false;
   /// It takes host tensors beside device tensors, as indexing does.
   bool takes_host_tensors = false;
-  /// For a fusible op: it raises on an index that is out of range.
-  bool checks_indices = false;
-  /// For any other op: it is known to raise on no value in its tensors.
-  bool takes_any_values = false;
+  /// Which values in its tensors it refuses, and which integers it gives. Null if that is not known.
+  ValueCheck* checks = nullptr;
+  RangeRule* range = nullptr;
   /// A CUDA graph can hold it: it never waits for the device.
   bool is_capturable = false;
   /// Its kernel gives what backward needs only if grad mode is on and an argument requires a gradient.
@@ -33,6 +35,9 @@ struct Effects {
   /// Arguments that it writes without saying so, when its `training` argument is true or absent.
   std::vector<size_t> unannounced_writes;
 };
+
+/// The name without its namespace and its mark of an in-place op, as "add" for "aten::add_".
+std::string_view base_name_of(const c10::FunctionSchema& schema);
 
 Effects effects_of(const c10::OperatorHandle& op);
 

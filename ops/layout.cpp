@@ -1,6 +1,7 @@
 #include "ops/layout.h"
 
 #include <ATen/EmptyTensor.h>
+#include <c10/core/Contiguity.h>
 
 #include <algorithm>
 #include <numeric>
@@ -17,6 +18,11 @@ int64_t Layout::numel() const { return c10::multiply_integers(sizes); }
 
 int64_t Layout::storage_bytes() const {
   return static_cast<int64_t>(at::detail::computeStorageNbytes(sizes, strides, c10::elementSize(dtype)));
+}
+
+bool Layout::fills(int64_t bytes) const {
+  return numel() * static_cast<int64_t>(c10::elementSize(dtype)) == bytes &&
+         c10::_compute_non_overlapping_and_dense<int64_t>(sizes, strides);
 }
 
 c10::DimVector Layout::stride_order() const {

@@ -19,6 +19,8 @@ struct Layout {
   int64_t numel() const;
   /// The size of the storage that a fresh tensor gets.
   int64_t storage_bytes() const;
+  /// Whether it has each byte of such a storage just once.
+  bool fills(int64_t bytes) const;
   /// The dimensions from the smallest stride to the largest.
   c10::DimVector stride_order() const;
 

@@ -41,6 +41,7 @@ enum class Role : uint8_t {
   Alpha,      // the default, an integer 1, is pinned
   Exponent,   // the values for which eager has special kernels are pinned
   Divisor,    // an integer zero runs at once, to raise its error
+  Scale,      // whole numbers are pinned: for others, ATen's kernels for two layouts pick different pixels
 };
 
 /// What ops/braid_native_functions.yaml says of an op.
@@ -51,6 +52,8 @@ struct Declaration {
   bool can_probe = false;
   bool is_fusible = false;
   bool is_in_place = false;
+  /// Its builtin gives the same answers whichever of its tensors are channels-last.
+  bool takes_channels_last = false;
   std::vector<Role> roles;
 };
 
@@ -66,8 +69,9 @@ struct Operator {
   bool pins_constant(size_t argument) const {
     return is_declared() && role(argument) != Role::Size && role(argument) != Role::Setting;
   }
-  /// As in "add_.Tensor".
+  /// As in "add_.Tensor", and as in "add".
   std::string name() const;
+  std::string_view base_name() const { return base_name_of(schema()); }
 
   c10::OperatorHandle handle;
   Declaration declared;

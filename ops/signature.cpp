@@ -48,6 +48,7 @@ bool Signature::is_pinned(Role role, const c10::Scalar& number) {
   constexpr std::array kSpecialExponents{-2.0, -1.0, -0.5, 0.0, 0.5, 1.0, 2.0, 3.0};
   if (role == Role::Attribute || role == Role::Size || role == Role::Setting || !is_plain(number)) return true;
   if (role == Role::Alpha) return number.isIntegral(/*includeBool=*/false) && number.toLong() == 1;
+  if (role == Role::Scale) return std::trunc(number.toDouble()) == number.toDouble();
   return role == Role::Exponent && std::ranges::count(kSpecialExponents, number.toDouble()) > 0;
 }
 

@@ -51,6 +51,7 @@ bool initialize() {
   define_archive_ops(own);
   define_build_info_ops(own);
   define_cuda_backward_ops(own);
+  define_dlpack_ops(own);
   define_explain_ops(own);
   define_export_ops(own);
   define_program_ops(own);

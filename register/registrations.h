@@ -29,6 +29,7 @@ void register_braid_ops();
 void define_archive_ops(torch::Library& library);
 void define_build_info_ops(torch::Library& library);
 void define_cuda_backward_ops(torch::Library& library);
+void define_dlpack_ops(torch::Library& library);
 void define_explain_ops(torch::Library& library);
 void define_export_ops(torch::Library& library);
 void define_program_ops(torch::Library& library);

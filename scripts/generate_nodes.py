@@ -16,10 +16,11 @@ from torchgen import local
 from torchgen.api.types import DispatcherSignature
 from torchgen.model import Argument, BaseTy, BaseType, FunctionSchema, ListType, OperatorName, OptionalType, Type
 
-ROLES = ("Attribute", "Size", "Setting", "Operand", "Alpha", "Exponent", "Divisor")
-SHAPE_RULES_HEADER = Path(__file__).resolve().parents[1] / "ops/shape_rules.h"
-KEYS = ("op", "in_place", "foreach", "shape", "probe", "roles")
-SECTIONS = ("non_native", "fusible", "builtin")
+ROLES = ("Attribute", "Size", "Setting", "Operand", "Alpha", "Exponent", "Divisor", "Scale")
+OPS = Path(__file__).resolve().parents[1] / "ops"
+FACT_KEYS = ("checks", "range")
+KEYS = ("op", "in_place", "foreach", "shape", "probe", "roles", "channels_last", *FACT_KEYS)
+SECTIONS = ("non_native", "fusible", "builtin", "boxed")
 BANNER = "// Generated from ops/braid_native_functions.yaml by scripts/generate_nodes.py.\n"
 
 # How a meta function takes each schema type from an IValue.
@@ -65,6 +66,7 @@ class Entry:
     shape: str
     can_probe: bool
     is_fusible: bool
+    takes_channels_last: bool
     roles: list[str]
 
 
@@ -75,8 +77,8 @@ def aten_declarations() -> dict[str, dict[str, Any]]:
 
 
 @functools.cache
-def shape_rule_names() -> list[str]:
-    lines = re.findall(r"^Rule (.+);$", SHAPE_RULES_HEADER.read_text(), re.MULTILINE)
+def rule_names(header: str, kind: str) -> list[str]:
+    lines = re.findall(rf"^{kind} (.+);$", (OPS / header).read_text(), re.MULTILINE)
     return [name for line in lines for name in line.split(", ")]
 
 
@@ -136,7 +138,7 @@ def parse_entry(fields: dict[str, Any], is_fusible: bool) -> Entry:
     if in_place and [argument.name for argument in arguments_of(in_place.schema)] != names:
         raise DeclarationError(f"'{in_place.schema.name}' has other arguments")
     shape = fields.get("shape", "meta")
-    require_among("shape", shape, ("meta", "learned", *shape_rule_names()))
+    require_among("shape", shape, ("meta", "learned", *rule_names("shape_rules.h", "Rule")))
     if shape == "meta" and not (functional.is_structured and all(unboxed_type(a) in UNBOX for a in arguments)):
         raise DeclarationError("it has no meta function that Braid can call, so it needs a 'shape'")
     roles = fields.get("roles", {})
@@ -157,6 +159,7 @@ def parse_entry(fields: dict[str, Any], is_fusible: bool) -> Entry:
         shape,
         can_probe,
         is_fusible,
+        fields.get("channels_last", False),
         [roles.get(argument.name, default_role(argument)) for argument in arguments],
     )
 
@@ -182,7 +185,7 @@ def parse_file(text: str) -> tuple[list[FunctionSchema], list[Entry]]:
     classes: set[str] = set()
     for section, rows in document.items():
         require_among("section", section, SECTIONS)
-        for fields in rows or []:
+        for fields in rows if rows and section != "boxed" else []:
             label = fields.get("op", fields.get("func", fields)) if isinstance(fields, dict) else fields
             try:
                 if not isinstance(fields, dict):
@@ -198,6 +201,43 @@ def parse_file(text: str) -> tuple[list[FunctionSchema], list[Entry]]:
             except DeclarationError as error:
                 raise DeclarationError(f"{section} entry '{label}': {error}") from error
     return non_native, entries
+
+
+def base_name(overload: str) -> str:
+    name = overload.partition(".")[0]
+    return name if name.endswith("__") else name.removesuffix("_")
+
+
+def parse_facts(text: str) -> dict[str, dict[str, str]]:
+    """By base name, the rules that any row of that name gives. Assumes: parse_file has accepted the text."""
+    choices = {"checks": rule_names("value_rules.h", "ValueCheck"), "range": rule_names("value_rules.h", "RangeRule")}
+    facts: dict[str, dict[str, str]] = {}
+    for section, rows in yaml.safe_load(text).items():
+        for fields in rows if rows and section != "non_native" else []:
+            names = fields.get("ops") or [fields[key] for key in ("op", "in_place") if key in fields]
+            try:
+                for key in fields if section == "boxed" else ():
+                    require_among("key", key, ("ops", *FACT_KEYS))
+                for name in names:
+                    known = facts.setdefault(base_name(name), {})
+                    for key in fields.keys() & FACT_KEYS:
+                        require_among(key, fields[key], choices[key])
+                        if known.setdefault(key, fields[key]) != fields[key]:
+                            raise DeclarationError(f"another row of that name has the {key} '{known[key]}'")
+            except DeclarationError as error:
+                raise DeclarationError(f"{section} entry '{', '.join(names)}': {error}") from error
+    return facts
+
+
+def write_facts(facts: dict[str, dict[str, str]]) -> str:
+    rows = ""
+    for name, rules in sorted(facts.items()):
+        ranges = f"ranges::{rules['range']}" if "range" in rules else "nullptr"
+        rows += f'      {{"{name}", checks::{rules.get("checks", "nothing")}, {ranges}}},\n'
+    return (
+        f'{BANNER}#include "ops/op_facts.h"\n\nc10::ArrayRef<braid::OpFacts> braid::facts_of_ops() {{\n'
+        f"  static constexpr OpFacts kFacts[] = {{\n{rows}  }};\n  return kFacts;\n}}\n"
+    )
 
 
 def forms_of(entry: Entry) -> list[tuple[str, AtenOp]]:
@@ -284,7 +324,8 @@ def define_node(entry: Entry) -> str:
     roles = ", ".join(f"Role::{role}" for role in entry.roles)
     text = ""
     for form, op in forms_of(entry):
-        flags = ", ".join(str(flag).lower() for flag in (entry.can_probe, entry.is_fusible, form == "in_place"))
+        facts = entry.can_probe, entry.is_fusible, form == "in_place", entry.takes_channels_last
+        flags = ", ".join(str(flag).lower() for flag in facts)
         text += (
             f"\nconst Operator& {name}::{form}() {{\n"
             f'  static const Operator& op = declare("aten::{op.schema.name.name}", "{op.schema.name.overload_name}", '
@@ -306,8 +347,8 @@ namespace {
 
 C10_NOINLINE const Operator& declare(const char* name, const char* overload, std::unique_ptr<Node> (*make)(NodeParts),
                                      ShapeRule rule, bool can_probe, bool is_fusible, bool is_in_place,
-                                     std::initializer_list<Role> roles) {
-  return *new Operator(name, overload, {make, rule, can_probe, is_fusible, is_in_place, roles});
+                                     bool takes_channels_last, std::initializer_list<Role> roles) {
+  return *new Operator(name, overload, {make, rule, can_probe, is_fusible, is_in_place, takes_channels_last, roles});
 }
 
 template <class T>
@@ -378,12 +419,15 @@ def main() -> None:
     parser.add_argument("output", type=Path)
     options = parser.parse_args()
     try:
-        non_native, entries = parse_file(options.declarations.read_text())
+        declarations = options.declarations.read_text()
+        non_native, entries = parse_file(declarations)
+        facts = parse_facts(declarations)
     except (DeclarationError, yaml.YAMLError, OSError) as error:
         sys.exit(f"{options.declarations}: {error}")
     files = {
         "ops/generated_nodes.h": write_header(non_native, entries),
         "ops/generated_nodes.cpp": write_nodes(non_native, entries),
+        "ops/generated_facts.cpp": write_facts(facts),
         "register/generated_kernels.cpp": write_kernels(entries),
     }
     for name, text in files.items():

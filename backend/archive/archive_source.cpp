@@ -75,6 +75,7 @@ class SourceWriter {
     }
     std::vector<std::string> outputs;
     for (const Recording::Output& output : recording_.results()) {
+      check_can_share_memory(output.place);
       outputs.push_back(output.same_as_input >= 0    ? c10::str("inputs[", output.same_as_input, "]")
                         : output.same_as_output >= 0 ? outputs[output.same_as_output]
                                                      : memory_.tensor_at(output.place, /*is_written=*/false));
@@ -85,6 +86,18 @@ class SourceWriter {
  private:
   /// By the names of the schema.
   using Arguments = std::map<std::string, std::string>;
+
+  /// A view with another dtype is a copy in an archive, which a caller could tell if it has the original too.
+  void check_can_share_memory(const Place& result) const {
+    const auto differs = [&](const Place& other) {
+      return other.slot == result.slot && other.layout.dtype != result.layout.dtype;
+    };
+    TORCH_CHECK(std::ranges::none_of(recording_.inputs, differs) &&
+                    std::ranges::none_of(recording_.captured, differs, &Recording::Captured::place) &&
+                    std::ranges::none_of(recording_.results(), differs, &Recording::Output::place),
+                "it returns a view with another dtype of an input, a weight or another result, and TorchScript has no "
+                "such views. Return a clone of it");
+  }
 
   std::string host_tensor(const Call& call, size_t index, const c10::Scalar& number) {
     const Argument& argument = call.arguments[index];

@@ -141,7 +141,7 @@ std::vector<c10::Storage> PlanCheck::start_again() const {
 }
 
 bool PlanCheck::compare_with(Execution& reference) {
-  if (reference.has_missing_values()) return false;
+  if (reference.failure()) return false;
   const GeneratorStates after_real_run(trace_);
   const auto restore = c10::make_scope_exit([&] { after_real_run.restore(); });
   try {
@@ -175,7 +175,6 @@ bool PlanCheck::run_beside(Execution& reference) {
     for (const Output& output : outputs_of(trace_, step)) unverified[output.buffer] = suspects;
     try {
       beside.run_step(step);
-      if (!beside.failures().empty()) std::rethrow_exception(beside.failures().begin()->second->error());
     } catch (const c10::OutOfMemoryError&) {
       throw;
     } catch (const c10::Error& error) {

@@ -6,11 +6,14 @@
 #include <unistd.h>
 
 #include <chrono>
-#include <mutex>
+#include <fstream>
 
 #include "backend/cpu/calls/own_kernels.h"
+#include "backend/cpu/calls/random_masks.h"
 #include "backend/execute/launcher.h"
 #include "backend/storage/lazy_buffer.h"
+#include "backend/storage/recorder_lock.h"
+#include "lowering/stats.h"
 
 namespace braid {
 namespace {
@@ -36,13 +39,13 @@ class PretendPinnedAllocator final : public c10::Allocator {
   c10::DataPtr allocate(size_t bytes) override {
     c10::DataPtr memory = c10::GetCPUAllocator()->allocate(std::max<size_t>(bytes, 1));
     void* address = memory.get();
-    const std::lock_guard lock(mutex_);
+    const RecorderLock lock;
     blocks_.emplace(address, std::pair(std::move(memory), bytes));
     return {address, address, &release, c10::kCPU};
   }
   void copy_data(void* to, const void* from, size_t bytes) const override { default_copy_data(to, from, bytes); }
   bool contains(const void* address) {
-    const std::lock_guard lock(mutex_);
+    const RecorderLock lock;
     auto block = blocks_.upper_bound(address);
     if (block == blocks_.begin()) return false;
     --block;
@@ -51,11 +54,11 @@ class PretendPinnedAllocator final : public c10::Allocator {
 
  private:
   static void release(void* address) {
-    const std::lock_guard lock(instance().mutex_);
+    const RecorderLock lock;
     instance().blocks_.erase(address);
   }
 
-  std::mutex mutex_;
+  /// Under the recorder's lock, which unlike a mutex of its own is never left taken in a forked child.
   std::map<const void*, std::pair<c10::DataPtr, size_t>> blocks_;
 };
 
@@ -97,6 +100,8 @@ std::map<std::string, AutocastPolicy> CpuTarget::autocast_policies() const {
     table[c10::str("aten::", name)] = AutocastPolicy::LowerPrecision;
   }
   for (const char* name : {"aten::cat", "aten::stack", "aten::index_copy"}) table[name] = AutocastPolicy::Promote;
+  table["aten::_transformer_encoder_layer_fwd"] = AutocastPolicy::PartByPart;
+  table["aten::lstm"] = AutocastPolicy::WholeLstm;
   return table;
 }
 
@@ -121,7 +126,13 @@ c10::CachingDeviceAllocator::DeviceStats CpuTarget::memory_statistics() const {
 void CpuTarget::reset_peak_statistics() { reset_peak_lazy_bytes(); }
 
 std::pair<size_t, size_t> CpuTarget::free_and_total_bytes() const {
-  return {sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE), sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)};
+  // Unlike sysconf's figure, this one counts the page cache, which the system gives up when memory is needed.
+  std::ifstream figures("/proc/meminfo");
+  std::string name;
+  size_t kibibytes = 0;
+  while (figures >> name >> kibibytes && name != "MemAvailable:") std::getline(figures, name);
+  TORCH_CHECK(figures, "braid: /proc/meminfo does not say how much memory is available");
+  return {kibibytes << 10, sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)};
 }
 
 c10::Allocator* CpuTarget::pinned_allocator() const { return &PretendPinnedAllocator::instance(); }
@@ -133,6 +144,13 @@ bool CpuTarget::is_pinned(const void* host_address) const {
 std::unique_ptr<Moment> CpuTarget::now() const { return std::make_unique<HostMoment>(); }
 
 at::Generator CpuTarget::new_generator() const { return at::detail::createCPUGenerator(); }
+
+at::Generator CpuTarget::default_generator() const { return at::detail::getDefaultCPUGenerator(); }
+
+void CpuTarget::flip_coins(const at::Tensor& mask, double probability, const at::Generator& generator) const {
+  if (!flip_coins_with_vectors(mask, probability, generator)) return Target::flip_coins(mask, probability, generator);
+  ++stats().cpu_kernel_calls;
+}
 
 Rewrites CpuTarget::rewrites(const Settings& settings) const { return own_kernel_rewrites(settings); }
 

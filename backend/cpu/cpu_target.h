@@ -9,7 +9,8 @@ class CpuTarget : public Target {
  public:
   static constexpr Traits kTraits{.device_type = c10::kCPU,
                                   .is_asynchronous = false,
-                                  .survives_failed_ops = true,
+                                  .raises_for_bad_values = true,
+                                  .shares_generators = true,
                                   .precision_backend = at::Float32Backend::MKLDNN,
                                   .rolls_into_contiguous = false,
                                   .group_norm_takes_channels_last = true,
@@ -34,7 +35,10 @@ class CpuTarget : public Target {
   std::unique_ptr<Moment> now() const override;
 
   at::Generator new_generator() const override;
-  /// Every op that draws on the CPU takes a generator, or is recorded as parts that do.
+  /// The host's own, so that a script draws one sequence of numbers, as it does with "cpu".
+  at::Generator default_generator() const override;
+  void flip_coins(const at::Tensor& mask, double probability, const at::Generator& generator) const override;
+  /// Such work draws from the default generator by itself.
   void with_generator(const at::Generator& /*generator*/, c10::function_ref<void()> work) const override { work(); }
 
   Rewrites rewrites(const Settings& settings) const override;

@@ -41,7 +41,8 @@ class CudaTarget final : public Target {
   CudaTarget()
       : Target({.device_type = c10::kCUDA,
                 .is_asynchronous = true,
-                .survives_failed_ops = false,
+                .raises_for_bad_values = false,
+                .shares_generators = false,
                 .precision_backend = at::Float32Backend::CUDA,
                 .rolls_into_contiguous = true,
                 .group_norm_takes_channels_last = false,
@@ -122,6 +123,13 @@ class CudaTarget final : public Target {
     at::globalContext().lazyInitDevice(c10::kCUDA);
     return at::detail::getCUDAHooks().getNewGenerator(backing_device_index());
   }
+  /// Not CUDA's own, whose state the program could read or set while draws are pending.
+  at::Generator default_generator() const override {
+    at::Generator generator = new_generator();
+    generator.seed();
+    return generator;
+  }
+
   /// Attention with dropout and CUDA graphs know only CUDA's default generator, and PyTorch has no way to change that
   /// for one thread. So it stands for Braid's while they are launched.
   void with_generator(const at::Generator& generator, c10::function_ref<void()> work) const override {

@@ -48,6 +48,26 @@ struct Binder {
   c10::function_ref<at::Tensor(size_t)> operand_at;
 };
 
+/// For a call that was recorded under another default dtype. That shows in factories, and where integers give floats.
+void spell_out_default_dtype(const Call& call, torch::jit::Stack& arguments) {
+  const c10::FunctionSchema& schema = call.op->schema();
+  const c10::ScalarType result = call.results.empty() ? c10::ScalarType::Undefined : call.results[0].dtype;
+  const std::optional<int> dtype = schema.argumentIndexWithName("dtype");
+  if (dtype && call.operands.empty() && !call.results.empty()) arguments[*dtype] = result;
+
+  const auto is_integral = [](const Layout& operand) {
+    return c10::isIntegralType(operand.dtype, /*includeBool=*/true);
+  };
+  const c10::ScalarType common = c10::isFloatingType(call.promoted) ? call.promoted : result;
+  const bool promotes = call.op->declared.is_fusible || call.op->handle.hasTag(at::Tag::pointwise);
+  if (!promotes || call.writes || !c10::isFloatingType(common) || !std::ranges::all_of(call.operands, is_integral))
+    return;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (call.arguments[i].kind == Argument::Kind::Tensor && schema.arguments()[i].name() != "condition")
+      arguments[i] = arguments[i].toTensor().to(common);
+  }
+}
+
 ScalarRef::Form form_of(const Argument& argument) {
   if (argument.kind == Argument::Kind::Number) return ScalarRef::Form::Number;
   return argument.is_wrapped_number ? ScalarRef::Form::WrappedNumber : ScalarRef::Form::HostTensor;
@@ -57,7 +77,8 @@ ScalarRef::Form form_of(const Argument& argument) {
 
 std::shared_ptr<const Builtin> builtin_of(const Step& step) {
   const auto* call = std::get_if<CallStep>(&step);
-  return call != nullptr ? std::dynamic_pointer_cast<const Builtin>(call->routine) : nullptr;
+  auto builtin = call != nullptr ? std::dynamic_pointer_cast<const Builtin>(call->routine) : nullptr;
+  return builtin && builtin->op().is_declared() ? builtin : nullptr;
 }
 
 Builtin Builtin::as_recorded(const Trace& trace, int position) {
@@ -115,8 +136,14 @@ const char* Builtin::capture_obstacle() const {
 void Builtin::run(Frame& frame) const {
   frame.leave_to_aten();
   torch::jit::Stack stack;
-  bind_arguments(
-      frame.trace(), [&](size_t k) { return frame.operand(k); }, stack);
+  // A plan lays out the tensors of a fusible op for its formula, and ATen's kernel may count on eager's strides.
+  const bool needs_recorded_strides = op_.declared.is_fusible && !op_.out_form && !op_.declared.is_in_place;
+  const auto operand_at = [&](size_t k) {
+    return needs_recorded_strides ? frame.operand_as_recorded(k) : frame.operand(k);
+  };
+  bind_arguments(frame.trace(), operand_at, stack);
+  if (frame.trace().settings.default_dtype != c10::get_default_dtype_as_scalartype())
+    spell_out_default_dtype(frame.recorded(), stack);
   if (op_.out_form && frame.wants(0)) {
     stack.emplace_back(frame.result(0));
     return op_.out_form->callBoxed(stack);

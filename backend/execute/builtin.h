@@ -40,7 +40,7 @@ class Builtin final : public Routine, public std::enable_shared_from_this<Builti
   std::vector<Input> arguments_;
 };
 
-/// Null unless the step is a call of one.
+/// Null unless the step is a call of a declared op, whose shape rule has accepted its arguments.
 std::shared_ptr<const Builtin> builtin_of(const Step& step);
 
 }  // namespace braid

@@ -31,7 +31,7 @@ Execution::Execution(const Trace& trace, const Plan& plan, c10::IntArrayRef valu
       buffers_(std::move(storages)) {
   buffers_.resize(plan.buffers.size());
   scalars_.reserve(plan.scalar_table.size());
-  for (const auto& source : plan.scalar_table) scalars_.push_back(source ? table_entry(*source, trace) : 0);
+  for (const te::ScalarSource source : plan.scalar_table) scalars_.push_back(table_entry(source, trace));
 }
 
 Execution Execution::again_on(std::vector<c10::Storage> storages) const {
@@ -60,7 +60,7 @@ c10::Storage& Execution::ensure(int buffer) {
   const int64_t bytes = plan_.buffers[buffer].bytes.in(values_);
   storage = take_spare(bytes);
   if (!storage) storage = target().allocate(bytes);
-  if (has_missing_values_ || zeroes_new_buffers_) tensor_on(storage, {c10::kByte, {bytes}, {1}}, 0).zero_();
+  if (zeroes_new_buffers_) tensor_on(storage, {c10::kByte, {bytes}, {1}}, 0).zero_();
   return storage;
 }
 
@@ -77,49 +77,17 @@ Epilogue Execution::as_epilogue(const KernelCall& kernel) {
 }
 
 void Execution::launch(const KernelCall& call) {
-  if (&call != last_call_.epilogue) {
-    RECORD_FUNCTION(call.name, c10::ArrayRef<const c10::IValue>());
-    const ProfilerRange range(call.name.c_str());
-    call.executable->run({pointers_of(call), values_, scalar_address() + call.first_scalar});
-  }
-  for (const KernelCall::Check& check : call.checks) {
-    if (scalars_[check.entry] != 0 && !failures_.contains(check.source.position))
-      report_bad_index(check.source, scalars_[check.entry]);
-  }
-}
-
-/// Only the look-up fails, not its kernel. The error is eager's own, from calling the op on stand-ins.
-void Execution::report_bad_index(te::IndexSource source, int64_t index) {
-  const Call& call = *trace_.entries[source.position].call;
-  try {
-    const auto stand_in_at = [&](size_t k) {
-      const at::Tensor stand_in = tensor_on(target().allocate(call.operands[k].storage_bytes()), call.operands[k], 0);
-      return k == 0 ? stand_in : stand_in.fill_(std::cmp_equal(k, source.operand) ? index : 0);
-    };
-    torch::jit::Stack stack;
-    Builtin::as_recorded(trace_, source.position).bind_arguments(trace_, stand_in_at, stack);
-    if (!call.op->name().ends_with("_backward")) call.op->handle.callBoxed(stack);  // those may not check
-    TORCH_CHECK_INDEX(false, "index ", index, " is out of range");
-  } catch (...) {
-    note_failure({source.position}, c10::str("aten::", call.op->name()));
-  }
-}
-
-const ErrorFlow& Execution::error_flow() {
-  if (error_flow_) return *error_flow_;
-  std::vector<bool> is_call(trace_.entries.size());
-  for (const PlanStep& step : plan_.steps) {
-    if (const auto* call = std::get_if<CallStep>(&step.action)) is_call[call->position] = true;
-  }
-  return error_flow_.emplace(trace_, earlier_damage_, failures_, is_call);
+  if (&call == last_call_.epilogue) return;
+  RECORD_FUNCTION(call.name, c10::ArrayRef<const c10::IValue>());
+  const ProfilerRange range(call.name.c_str());
+  call.executable->run({pointers_of(call), values_, scalar_address() + call.first_scalar});
 }
 
 void Execution::make_call(const PlanStep& step) {
   const auto& call = std::get<CallStep>(step.action);
   last_call_ = {};
-  // Eager would never have reached it, and some of ATen's backward kernels trust indices that forward has checked.
-  if (has_missing_values_ && error_flow().is_lost[call.position]) return;
-  const KernelCall* epilogue = call.has_epilogue ? &std::get<KernelCall>(std::next(&step)->action) : nullptr;
+  const PlanStep* next = call.has_epilogue ? std::next(&step) : nullptr;
+  const KernelCall* epilogue = next != nullptr && !must_skip(*next) ? &std::get<KernelCall>(next->action) : nullptr;
   Frame frame(*this, call, epilogue);
   call.routine->run(frame);
   last_call_ = {frame.is_left_to_aten() ? nullptr : call.routine.get(),
@@ -140,46 +108,68 @@ bool Execution::can_repeat(const PlanStep& step) const {
   return std::ranges::none_of(call->operands, &Operand::is_written) && !trace_.entries[call->position].call->is_random;
 }
 
-void Execution::note_failure(const std::vector<int>& positions, const std::string& name) {
-  const auto fault = std::make_shared<Fault>(std::current_exception());
+void Execution::note_failure(const PlanStep& step) {
+  const auto* call = std::get_if<CallStep>(&step.action);
   try {
     throw;
   } catch (const c10::OutOfMemoryError&) {
-    if (!out_of_memory_) out_of_memory_ = fault;
-    Fault::join(out_of_memory_, fault);
     target().release_launcher_memory();
   } catch (c10::Error& error) {
+    const std::string name = call != nullptr ? c10::str("aten::", trace_.entries[call->position].call->op->name())
+                                             : std::get<KernelCall>(step.action).name;
     error.add_context(
         c10::str("braid: raised by ", name, ", which was recorded earlier and ran when its result was needed"));
   } catch (...) {  // NOLINT(bugprone-empty-catch): kept below like the others
   }
-  for (const int position : positions) {
-    failures_.emplace(position, fault);
-    if (!plan_.absorbed.contains(position)) continue;
-    for (const int other : plan_.absorbed.at(position)) failures_.emplace(other, fault);
+  if (!failure_) failure_ = std::current_exception();
+  spoil_writes(step);
+}
+
+bool Execution::must_skip(const PlanStep& step) const {
+  if (!failure_) [[likely]]
+    return false;
+  return trace_.is_one_call ||
+         std::ranges::any_of(step.uses, [&](const BufferUse& use) { return is_spoiled_[use.buffer]; });
+}
+
+void Execution::spoil_writes(const PlanStep& step) {
+  last_call_ = {};
+  is_spoiled_.resize(buffers_.size());
+  for (const BufferUse& use : step.uses) {
+    if (!use.writes) continue;
+    is_spoiled_[use.buffer] = true;
+    if (!plan_.buffers[use.buffer].is_kept) buffers_[use.buffer] = {};
   }
-  error_flow_.reset();
-  has_missing_values_ = true;
+}
+
+void Execution::abandon(std::exception_ptr error) {
+  if (!failure_) failure_ = std::move(error);
+  for (const PlanStep& step : plan_.steps) spoil_writes(step);
+}
+
+Contents Execution::take_contents(int slot) {
+  const int last = plan_.final_buffers[slot];
+  if (is_spoiled_.empty() || !is_spoiled_[last])
+    return {.backing = std::move(buffers_[last]), .host_number = host_numbers_.at(slot)};
+  // The first of a tensor's buffers that is still there is complete: see `release`.
+  for (int buffer = slot; buffer >= 0 && plan_.buffers[buffer].is_kept; buffer = plan_.buffers[buffer].moves_to) {
+    if (buffers_[buffer]) return {.backing = std::move(buffers_[buffer])};
+  }
+  return {.failure = failure_};
 }
 
 size_t Execution::advance(size_t index) {
   const PlanStep& step = plan_.steps[index];
   try {
-    if (can_repeat(step)) {
+    if (must_skip(step)) {
+      spoil_writes(step);
+    } else if (can_repeat(step)) {
       retrying_out_of_memory([&] { run_step(step); });
     } else {
       run_step(step);
     }
   } catch (...) {
-    if (const auto* kernel = std::get_if<KernelCall>(&step.action)) {
-      note_failure(kernel->positions, kernel->name);
-    } else {
-      const auto& call = std::get<CallStep>(step.action);
-      note_failure({call.position}, c10::str("aten::", trace_.entries[call.position].call->op->name()));
-      for (const View& half_written : call.results) {
-        if (half_written.buffer >= 0) buffers_[half_written.buffer] = {};
-      }
-    }
+    note_failure(step);
   }
   return leave_step(index);
 }
@@ -219,6 +209,8 @@ void Execution::skip(size_t begin, size_t end) {
 
 void Execution::release(c10::ArrayRef<int> buffers) {
   for (const int buffer : buffers) {
+    // A plan releases a kept buffer once the next is complete, which after a failure it may never be.
+    if (failure_ && plan_.buffers[buffer].is_kept) continue;
     c10::Storage released = std::move(buffers_[buffer]);
     // A GPU's allocator does the same, and repeats its addresses, on which replay depends.
     if (released && released.unique() && released.nbytes() > kSmallBytes && !target().traits.is_asynchronous &&

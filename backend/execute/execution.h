@@ -4,15 +4,15 @@
 #include <vector>
 
 #include "backend/execute/epilogue.h"
-#include "backend/trace/error_flow.h"
+#include "backend/storage/lazy_buffer.h"
 #include "backend/trace/host_numbers.h"
 #include "backend/trace/trace.h"
 #include "lowering/plan/plan.h"
 
 namespace braid {
 
-/// One run of a plan on one trace. A step that fails does not stop the run. Calls that depend on it are skipped,
-/// and for kernels zeros stand in for its results.
+/// One run of a plan on one trace. A step that fails, as when memory runs out, spoils the buffers that it was to write.
+/// Each later step that uses a spoiled buffer is skipped and spoils its own, and the others still run.
 class Execution {
  public:
   /// `storages` has the backing storage of each of the trace's slots that has one.
@@ -76,18 +76,14 @@ class Execution {
   c10::Storage& storage(int buffer) { return buffers_[buffer]; }
   const std::vector<c10::Storage>& storages() const { return buffers_; }
 
-  /// Takes each slot's damage. From now on, buffers that nothing has written are zeroed, so that they are safe as
-  /// indices.
-  void expect_missing_values(std::vector<Damage> earlier) {
-    has_missing_values_ = true;
-    earlier_damage_ = std::move(earlier);
-  }
-  bool has_missing_values() const { return has_missing_values_; }
-  const Failures& failures() const { return failures_; }
-  /// Of the failures so far.
-  const ErrorFlow& error_flow();
-  /// Set if an allocation failed, which the caller raises at once.
-  const std::shared_ptr<Fault>& out_of_memory() const { return out_of_memory_; }
+  /// The error of the first step that failed, or null.
+  const std::exception_ptr& failure() const { return failure_; }
+  /// For a failure outside any step, which leaves it unknown what ran: every buffer that the plan writes is spoiled.
+  void abandon(std::exception_ptr error);
+
+  /// Once the run is over, what it leaves in a slot. A tensor that is older than the run keeps an earlier value if its
+  /// write was skipped, and any other gets the failure.
+  Contents take_contents(int slot);
 
  private:
   /// Memory of this size that an earlier step is done with, or null. A miss frees all such memory, so that keeping it
@@ -96,12 +92,13 @@ class Execution {
   void release(c10::ArrayRef<int> buffers);
   Epilogue::Pointers pointers_of(const KernelCall& call);
   void launch(const KernelCall& call);
-  void report_bad_index(te::IndexSource source, int64_t index);
   void make_call(const PlanStep& step);
   /// Whether a step that ran out of memory can be tried again.
   bool can_repeat(const PlanStep& step) const;
   /// Takes the exception that is being handled.
-  void note_failure(const std::vector<int>& positions, const std::string& name);
+  void note_failure(const PlanStep& step);
+  bool must_skip(const PlanStep& step) const;
+  void spoil_writes(const PlanStep& step);
 
   const Trace& trace_;
   const Plan& plan_;
@@ -111,13 +108,12 @@ class Execution {
   std::vector<c10::Storage> buffers_, spares_;
   std::vector<int64_t> scalars_;
   const int64_t* device_scalars_ = nullptr;
-  bool is_captured_ = false, zeroes_new_buffers_ = false, has_missing_values_ = false, is_in_loop_ = false;
+  bool is_captured_ = false, zeroes_new_buffers_ = false, is_in_loop_ = false;
   CallReport last_call_;
   HostNumbers host_numbers_;
-  std::vector<Damage> earlier_damage_;
-  Failures failures_;
-  std::optional<ErrorFlow> error_flow_;
-  std::shared_ptr<Fault> out_of_memory_;
+  std::exception_ptr failure_;
+  /// By buffer. Empty until there is a failure.
+  std::vector<bool> is_spoiled_;
 };
 
 }  // namespace braid

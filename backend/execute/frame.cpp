@@ -35,6 +35,17 @@ at::Tensor Frame::operand(size_t index) const {
   return tensor_of(call_.operands[index].view, index < operands.size() ? &operands[index] : nullptr);
 }
 
+at::Tensor Frame::operand_as_recorded(size_t index) const {
+  at::Tensor tensor = operand(index);
+  const std::vector<Layout>& operands = recorded().operands;
+  if (index >= operands.size() || call_.operands[index].is_written) return tensor;
+  const Layout& wanted = operands[index];
+  const bool is_moved =
+      tensor.sizes() == c10::IntArrayRef(wanted.sizes) && tensor.strides() != c10::IntArrayRef(wanted.strides);
+  if (!is_moved || !wanted.fills(wanted.storage_bytes())) return tensor;
+  return tensor_on(target().allocate(wanted.storage_bytes()), wanted, 0).copy_(tensor);
+}
+
 at::Tensor Frame::operand_at_any_strides(size_t index) const {
   const Operand& wanted = call_.operands[index];
   const c10::Storage& storage = execution_.storage(wanted.view.buffer);

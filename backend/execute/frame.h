@@ -13,6 +13,8 @@ class Frame {
       : execution_(execution), call_(call), epilogue_(epilogue) {}
 
   at::Tensor operand(size_t index) const;
+  /// The same, or a copy with the recorded strides if a pass has moved a dense tensor that is only read.
+  at::Tensor operand_as_recorded(size_t index) const;
   /// For a routine that takes any strides. It leaves a storage's gaps open: see gapped_storage.h.
   at::Tensor operand_at_any_strides(size_t index) const;
 
@@ -37,11 +39,11 @@ class Frame {
 
   /// It has the run's scalars, generators and settings.
   const Trace& trace() const { return execution_.trace(); }
+  const Call& recorded() const { return *trace().entries[call_.position].call; }
   const CallStep& call() const { return call_; }
   Execution& execution() const { return execution_; }
 
  private:
-  const Call& recorded() const { return *trace().entries[call_.position].call; }
   const Layout* recorded_result(size_t index) const;
   at::Tensor tensor_of(const View& view, const Layout* recorded) const;
 

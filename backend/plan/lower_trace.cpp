@@ -181,11 +181,11 @@ std::pair<Graph, Procedure> lower_trace(const Trace& trace, c10::ArrayRef<Sym> d
     return std::make_shared<Builtin>(*operators.at(operation.recorded_name), operation.arguments);
   };
   Graph graph = TraceLowering(trace, dims).run(rewrites.patterns, codegen.model().costs);
-  for (const auto pass : rewrites.graph_passes) pass(graph, codegen.model().costs);
   for (Operation& operation : graph.operations) {
-    if (trace.entries[operation.position].must_be_skippable)
-      operation.refusal = "its write is left out if an earlier op fails";
+    const Trace::Entry& entry = trace.entries[operation.position];
+    operation.takes_channels_last = entry.call->op->declared.takes_channels_last && trace.scalars_of(entry).empty();
   }
+  for (const auto pass : rewrites.graph_passes) pass(graph, codegen.model().costs);
   Procedure procedure = optimize(graph, make_builtin, rewrites.passes, codegen);
   return {std::move(graph), std::move(procedure)};
 }
@@ -210,7 +210,7 @@ Plan plan_as_recorded(const Trace& trace) {
   std::vector<int64_t> dims;
   trace.collect_dims(dims);
   ViewReader<int64_t> reader(trace, dims.data());
-  Procedure procedure(reader.buffers());
+  Procedure procedure = Procedure::on_storages(reader.buffers());
   procedure.steps.reserve(trace.entries.size());
   for (int position = 0; position < std::ssize(trace.entries); ++position) {
     ViewReader<int64_t>::Views views = reader.read(trace.entries[position]);

@@ -76,7 +76,7 @@ GraphPlans::NewJob GraphPlans::note_miss(const Trace& trace, c10::IntArrayRef di
 bool GraphPlans::is_worth_waiting(const Trace& trace, const Codegen& codegen) {
   const CostModel::Memory& costs = codegen.model().costs.memory;
   int64_t temporary_bytes = 0;
-  for (const Trace::Slot& slot : trace.slots) temporary_bytes += slot.is_temporary_of(0) ? slot.bytes : 0;
+  for (const Trace::Slot& slot : trace.slots) temporary_bytes += slot.is_temporary() ? slot.bytes : 0;
   if (temporary_bytes < costs.bytes_worth_waiting) return false;
   const int64_t peak = peak_bytes(plan_as_recorded(trace), {});
   {

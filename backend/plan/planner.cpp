@@ -251,8 +251,12 @@ void plan_in_background(const std::shared_ptr<PlanJob>& job) {
   if (state.waiting.empty() && !state.is_busy) state.first_wanted = job->last_wanted();
   state.shares_cores =
       target().device().is_cpu() && std::cmp_greater_equal(at::get_num_threads(), std::thread::hardware_concurrency());
+  try {
+    if (!state.thread.joinable()) state.thread = std::thread([&state] { state.work(); });
+  } catch (const std::system_error&) {
+    return job->mark_unqueued();  // the graph runs as builtins, and asks again at its next run
+  }
   state.waiting.push_back(job);
-  if (!state.thread.joinable()) state.thread = std::thread([&state] { state.work(); });
   state.changed.notify_all();
 }
 

@@ -99,7 +99,8 @@ class PlanJob {
   Clock::time_point last_wanted() const { return last_wanted_; }
 
   /// Returns whether it has yet to be handed to this process's planner. A forked child has none of its parent's queue.
-  bool mark_queued() { return std::exchange(queued_in_, getpid()) != getpid(); }
+  bool mark_queued() { return queued_in_.exchange(getpid()) != getpid(); }
+  void mark_unqueued() { queued_in_ = 0; }
 
  private:
   /// Assumes: no other plan is being made.
@@ -112,7 +113,7 @@ class PlanJob {
   PlanContext context_;
   Target& target_ = target();
   std::string error_;
-  pid_t queued_in_ = 0;
+  std::atomic<pid_t> queued_in_ = 0;
   std::atomic<bool> is_finished_{false};
   std::atomic<Clock::time_point> last_wanted_;
   std::atomic<int64_t> runs_missed_{0};

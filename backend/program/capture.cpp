@@ -41,6 +41,12 @@ const at::Tensor* addressed_absolutely(const at::RecordFunction& op) {
   return sets_window ? &arguments[1].toTensor() : nullptr;
 }
 
+at::Tensor default_generator_state() {
+  const Watcher::Pause pause;
+  const BackingScope scope;
+  return default_backing_generator().get_state();
+}
+
 bool draws_elsewhere(const at::RecordFunction& op) {
   if (op.outputs().empty() || !op.outputs()[0].isTensor() || op.outputs()[0].toTensor().is_privateuseone())
     return false;
@@ -68,6 +74,7 @@ Capture::Capture(at::TensorList inputs, Mode mode)
   }
   recording_.trace.settings = Settings::current();
   recording_.ambient = ambient_state();
+  if (mode == Mode::Strict && draws_at_the_call(nullptr)) generator_state_ = default_generator_state();
   // A cached cast would hide the weight that it was made from.
   at::autocast::clear_cache();
   // Backward has to run where it is watched.
@@ -83,6 +90,7 @@ void Capture::stop() {
   if (!observer_) return;
   current_ = nullptr;
   at::removeCallback(*std::exchange(observer_, std::nullopt));
+  if (!recording_.trace.generators.empty()) check_default_generator();
   if (ambient_state() != recording_.ambient || c10::GradMode::is_enabled() != had_grad_mode_)
     note_refusal("leaves autograd, autocast or another of PyTorch's settings changed");
 }
@@ -203,12 +211,11 @@ void Capture::append(const Call& call, c10::ArrayRef<Operand> operands, c10::Int
   Trace& trace = recording_.trace;
   if (trace.settings != Settings::current()) refuse("changes PyTorch's settings for precision, determinism or dtype");
   if (refusal_) return;
-  Trace::Entry entry{&call, static_cast<uint32_t>(trace.operands.size()), static_cast<uint32_t>(trace.scalars.size()),
-                     static_cast<uint32_t>(trace.generators.size()), 0};
+  const Trace::Entry entry = trace.begin_entry(call);
   for (size_t k = 0; k < operands.size(); ++k) {
     const c10::Storage& storage = *operands[k].storage;
     const int slot = slot_of(storage);
-    trace.operands.push_back({slot, operands[k].offset});
+    trace.add_operand(slot, operands[k].offset);
     if (!trace.slots[slot].is_input || storages_.contains(slot)) continue;
     const c10::ScalarType dtype = call.operands[k].dtype;
     const auto elements = static_cast<int64_t>(storage.nbytes() / c10::elementSize(dtype));
@@ -216,9 +223,9 @@ void Capture::append(const Call& call, c10::ArrayRef<Operand> operands, c10::Int
   }
   trace.scalars.insert(trace.scalars.end(), scalars.begin(), scalars.end());
   if (generator != nullptr) trace.generators.push_back(*generator);
-  entry.first_result = static_cast<int>(trace.slots.size());
+  if (generator != nullptr && generator_state_.defined()) generator_state_ = default_generator_state();
   for (size_t k = 0; k < results.size(); ++k) trace.slots[add_slot(*results[k], false)].bytes = call.result_bytes[k];
-  trace.entries.push_back(entry);
+  trace.end_entry(entry);
 }
 
 void Capture::append(const Call& call, const Signature& signature, c10::ArrayRef<c10::IValue> returned) {
@@ -231,6 +238,18 @@ void Capture::append(const Call& call, const Signature& signature, c10::ArrayRef
   }
   append(call, operands, signature.scalars, call.is_random ? &backing_generator(signature.generator) : nullptr,
          results);
+}
+
+void Capture::check_default_generator() {
+  if (generator_state_.defined() && !has_same_values(default_generator_state(), generator_state_))
+    note_refusal("sets the state of the default generator, or another thread draws from that meanwhile");
+}
+
+void Capture::expect_draw(const c10::GeneratorImpl* generator) {
+  if (generator != nullptr && generator->device().type() != kBraid)
+    note_refusal("draws from a generator of another device, whose seeding a program would miss");
+  check_default_generator();
+  raise_refusal();
 }
 
 void Capture::keep(const std::shared_ptr<CallTable>& table) {
@@ -322,7 +341,6 @@ void Capture::bind_gradients(c10::ArrayRef<LeafWatch::Leaf> leaves) {
     ++tensors_on_slot[captured.place.slot];
     if (storages_.contains(captured.place.slot)) used_by_ops.emplace(captured.tensor.unsafeGetTensorImpl(), k);
   }
-  const std::vector<bool> is_written = written_slots();
   size_t next_output = recording_.result_count;
   for (const LeafWatch::Leaf& leaf : leaves) {
     GradientEffect effect{leaf.tensor, leaf.use};
@@ -335,8 +353,7 @@ void Capture::bind_gradients(c10::ArrayRef<LeafWatch::Leaf> leaves) {
       effect.may_be_missing = (leaf.use.accumulates || leaf.use.clears_first) && !leaf.use.reads_first &&
                               tensors_on_slot[gradient.place.slot] == 1;
     } else if (effect.assigns) {
-      const auto slot = slots_.find(token_of(leaf.tensor.storage()));
-      effect.found = fate_of_found_gradient(leaf, slot != slots_.end() && is_written[slot->second]);
+      effect.found = fate_of_found_gradient(leaf);
     } else {
       continue;
     }

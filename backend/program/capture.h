@@ -49,6 +49,7 @@ class Capture final : public Watcher {
               const at::Generator* generator, c10::ArrayRef<const c10::Storage*> results);
   void append(const Call& call, const Signature& signature, c10::ArrayRef<c10::IValue> returned) override;
   at::Tensor constant_of(const at::Tensor& foreign) override;
+  void expect_draw(const c10::GeneratorImpl* generator) override;
 
   /// The function hands a tensor to an op, or gets one from it.
   void note_argument(const at::Tensor& tensor);
@@ -80,6 +81,8 @@ class Capture final : public Watcher {
   /// For where nothing may be thrown: `finish` reports it.
   void note_refusal(const std::string& what);
   void raise_refusal() const;
+  /// Notes a refusal if something other than the ops has set the default generator.
+  void check_default_generator();
   bool is_new(const at::Tensor& tensor);
   bool is_external(const void* token) const;
   int add_slot(const c10::Storage& storage, bool is_input);
@@ -100,6 +103,8 @@ class Capture final : public Watcher {
   /// How many ATen ops are in progress. Only the outermost are the function's own.
   int depth_ = 0;
   bool had_grad_mode_;
+  /// The default generator's after the last draw, if the host shares it and the capture is strict.
+  at::Tensor generator_state_;
   /// Tokens only grow, so a storage with a smaller one is older than the capture.
   const void* first_token_;
   std::unordered_map<const void*, int> slots_;

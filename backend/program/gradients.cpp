@@ -39,13 +39,10 @@ bool LeafWatch::sets_requires_grad(const at::Tensor& tensor) const {
   return position != positions_.end() && leaves_[position->second].second.use.sets_requires_grad;
 }
 
-GradientEffect::Found fate_of_found_gradient(const LeafWatch::Leaf& leaf, bool is_trained) {
+GradientEffect::Found fate_of_found_gradient(const LeafWatch::Leaf& leaf) {
   using Found = GradientEffect::Found;
   if (leaf.found.defined() || leaf.use.clears_first) return Found::Dropped;
-  if (leaf.is_fully_seen && !leaf.use.accesses) return Found::AddedTo;
-  // A function that may have cleared the gradient and then trains the leaf is a whole step, which does clear it.
-  const bool may_have_cleared = !leaf.is_fully_seen || leaf.use.reads_first;
-  return may_have_cleared && is_trained ? Found::Dropped : Found::DroppedWithWarning;
+  return leaf.is_fully_seen && !leaf.use.accesses ? Found::AddedTo : Found::Unknown;
 }
 
 }  // namespace braid

@@ -33,7 +33,7 @@ struct GradientEffect {
     /// The new gradient is added to it.
     AddedTo,
     /// The traced run found none, and does not show what the function would do with one.
-    DroppedWithWarning,
+    Unknown,
   };
 
   at::Tensor leaf;
@@ -79,7 +79,7 @@ class LeafWatch {
   std::unordered_map<const c10::TensorImpl*, size_t> positions_;
 };
 
-/// For a leaf whose gradient no op used as it was found. `is_trained` says that the function writes the leaf itself.
-GradientEffect::Found fate_of_found_gradient(const LeafWatch::Leaf& leaf, bool is_trained);
+/// For a leaf whose gradient no op used as it was found.
+GradientEffect::Found fate_of_found_gradient(const LeafWatch::Leaf& leaf);
 
 }  // namespace braid

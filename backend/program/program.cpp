@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "backend/program/capture.h"
+#include "backend/program/record_again.h"
 #include "backend/record/exports.h"
 #include "backend/target/backing.h"
 
@@ -93,6 +94,8 @@ bool is_plain_tensor(const at::Tensor& tensor) {
   return tensor.defined() && !tensor.key_set().has_any(kWrappers) && tensor.layout() == c10::kStrided &&
          !tensor.is_nested() && !tensor.is_quantized();
 }
+
+bool has_tangent(const at::Tensor& tensor) { return tensor._fw_grad(/*level=*/0).defined(); }
 
 std::string describe(const at::Tensor& tensor) {
   if (!tensor.defined()) return "undefined";
@@ -213,6 +216,8 @@ std::optional<std::string> CapturedProgram::why_not(at::TensorList inputs) const
     const Layout& layout = place_at(index).layout;
     if (!is_plain_braid_tensor(tensor) || !has_layout(tensor, layout))
       return c10::str(name_at(index), " was traced as ", describe(layout), ", and is ", describe(tensor));
+    if (has_tangent(tensor))
+      return c10::str(name_at(index), " has a forward-mode tangent, and a program computes none");
   }
   for (const Recording::Captured& captured : recording_.captured) {
     if (!captured.requires_grad || *captured.requires_grad == captured.tensor.requires_grad()) continue;
@@ -234,6 +239,14 @@ std::optional<std::string> CapturedProgram::why_not(at::TensorList inputs) const
   return writes_externals_ ? why_not_apart(inputs) : std::nullopt;
 }
 
+std::vector<at::Tensor> CapturedProgram::leaves_that_need_no_gradient() const {
+  std::vector<at::Tensor> leaves;
+  for (const GradientEffect& effect : recording_.gradients) {
+    if (effect.found == GradientEffect::Found::Unknown) leaves.push_back(effect.leaf);
+  }
+  return leaves;
+}
+
 void CapturedProgram::execute(at::TensorList inputs, const std::vector<c10::Storage>& fresh) {
   std::vector<KeptTrace::Binding> slots(recording_.trace.slots.size());
   std::vector<int64_t> shifts;
@@ -250,11 +263,21 @@ void CapturedProgram::execute(at::TensorList inputs, const std::vector<c10::Stor
   }
   for (size_t k = 0; k < fresh.size(); ++k)
     slots[fresh_slots_[k]] = {&buffer_of(*fresh[k].unsafeGetStorageImpl()), true};
-  kept_.run(slots, [&](std::vector<Trace::Operand>& operands) {
+  const auto placed_operands = [&] {
+    std::vector<Trace::Operand> operands = recording_.trace.operands;
     for (const auto& [position, element_size] : external_operands_)
       operands[position].offset += shifts[index_of_slot_[operands[position].slot]] / element_size;
-  });
-  for (const PrivateCopy& copy : copies) copy.write_back();
+    return operands;
+  };
+  if (kept_.run(slots, placed_operands())) {
+    for (const PrivateCopy& copy : copies) copy.write_back();
+    return;
+  }
+  std::vector<c10::Storage> storages(slots.size());
+  for (const External& external : externals_)
+    storages[external.slot] = tensor_at(external.tensors[0], inputs).storage();
+  for (size_t k = 0; k < fresh.size(); ++k) storages[fresh_slots_[k]] = fresh[k];
+  record_again(recording_.trace, placed_operands(), std::move(storages));
 }
 
 std::vector<at::Tensor> CapturedProgram::make_outputs(at::TensorList inputs,
@@ -308,12 +331,11 @@ void CapturedProgram::append_to(Capture& capture, at::TensorList inputs, const s
   for (const Trace::Entry& entry : trace.entries) {
     const Call& call = *entry.call;
     std::vector<Capture::Operand> operands;
-    for (const auto& [slot, offset] : trace.operands_of(entry))
+    for (const auto& [slot, last_write, offset] : trace.operands_of(entry))
       operands.push_back({&storages[slot], offset + shifts[slot] / element_size_of(call.operands[operands.size()])});
     std::vector<const c10::Storage*> results;
     for (size_t k = 0; k < call.results.size(); ++k) results.push_back(&storages[entry.first_result + k]);
-    const size_t end = &entry == &trace.entries.back() ? trace.scalars.size() : (&entry)[1].first_scalar;
-    capture.append(call, operands, c10::IntArrayRef(trace.scalars).slice(entry.first_scalar, end - entry.first_scalar),
+    capture.append(call, operands, trace.scalars_of(entry),
                    call.is_random ? &trace.generators[entry.generator] : nullptr, results);
   }
 }
@@ -346,13 +368,8 @@ void CapturedProgram::prepare_gradients() {
       // Adding to -0 changes no number, not even -0.
       gradient = tensor_on(new_lazy_storage(recording_.trace.slots[slot].bytes), layout, offset).fill_(-0.0);
     }
-    if (effect.found == Found::DroppedWithWarning && gradient.defined() && !has_warned_.exchange(true)) {
-      TORCH_WARN(
-          "braid: this program replaces the gradients that it finds, and does not add to them, because there were none "
-          "when its backward was traced. Set them to None before each call, or trace it while they exist");
-    }
     // Freed before the run, as the function would, so that the new gradient can take its memory.
-    if (effect.found == Found::Dropped || effect.found == Found::DroppedWithWarning) gradient.reset();
+    if (effect.found == Found::Dropped) gradient.reset();
   }
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <memory>
 #include <optional>
 #include <string>
@@ -82,6 +81,7 @@ bool is_plain_tensor(const at::Tensor& tensor);
 inline bool is_plain_braid_tensor(const at::Tensor& tensor) {
   return tensor.is_privateuseone() && is_plain_tensor(tensor);
 }
+bool has_tangent(const at::Tensor& tensor);
 /// For errors, as in "a tensor on cpu".
 std::string describe(const at::Tensor& tensor);
 /// Compares two tensors of another device, bit by bit.
@@ -97,7 +97,9 @@ class CapturedProgram {
 
   /// Why the recording does not hold for these inputs and the captured tensors as they are now, if it does not.
   std::optional<std::string> why_not(at::TensorList inputs) const;
-  /// Assumes that `why_not` has no objection.
+  /// They had no gradient in the traced run, which does not show whether the function would add to one or drop it.
+  std::vector<at::Tensor> leaves_that_need_no_gradient() const;
+  /// Assumes that `why_not` has no objection, and that those leaves have no gradient.
   std::vector<at::Tensor> run(at::TensorList inputs);
 
  private:
@@ -133,7 +135,6 @@ class CapturedProgram {
   /// The trace's operands on external slots: the position and the element size of each.
   std::vector<std::pair<uint32_t, int64_t>> external_operands_;
   bool writes_externals_ = false;
-  std::atomic<bool> has_warned_ = false;
   KeptTrace kept_;
 };
 

@@ -2,6 +2,8 @@
 
 #include <c10/util/hash.h>
 
+#include "backend/storage/recorder_lock.h"
+
 namespace braid {
 namespace {
 
@@ -25,13 +27,13 @@ ProgramCache::Key ProgramCache::key_of(at::TensorList tensors, c10::ArrayRef<c10
 }
 
 ProgramCache::Found ProgramCache::find(at::TensorList tensors, c10::ArrayRef<c10::Scalar> numbers) {
-  if (!std::ranges::all_of(tensors, is_plain_braid_tensor)) return {};
+  if (!std::ranges::all_of(tensors, is_plain_braid_tensor) || std::ranges::any_of(tensors, has_tangent)) return {};
   Key key = key_of(tensors, numbers);
   // Programs hold tensors, so they are checked and dropped outside the lock: either can take the GIL.
   c10::SmallVector<std::shared_ptr<const Entry>, kMaxProgramsPerKey> entries;
   std::list<Bucket> evicted;
   {
-    const std::lock_guard lock(mutex_);
+    const RecorderLock lock;
     const auto found = by_key_.find(key);
     if (found == by_key_.end()) {
       buckets_.push_front({key, {}});
@@ -55,7 +57,7 @@ ProgramCache::Found ProgramCache::find(at::TensorList tensors, c10::ArrayRef<c10
 void ProgramCache::add(at::TensorList tensors, c10::ArrayRef<c10::Scalar> numbers, Entry entry) {
   const Key key = key_of(tensors, numbers);
   const auto shared = std::make_shared<const Entry>(std::move(entry));
-  const std::lock_guard lock(mutex_);
+  const RecorderLock lock;
   if (const auto found = by_key_.find(key); found != by_key_.end()) found->second->entries.push_back(shared);
 }
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <list>
-#include <mutex>
 #include <unordered_map>
 
 #include "backend/program/program.h"
@@ -38,7 +37,7 @@ class ProgramCache final : public torch::CustomClassHolder {
 
   static Key key_of(at::TensorList tensors, c10::ArrayRef<c10::Scalar> numbers);
 
-  std::mutex mutex_;
+  // Under the recorder's lock.
   /// The most recently used comes first.
   std::list<Bucket> buckets_;
   std::unordered_map<Key, std::list<Bucket>::iterator, KeyHash> by_key_;

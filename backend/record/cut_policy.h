@@ -64,6 +64,7 @@ class CutPolicy {
     waits_until_ = std::max(waits_until_, wanted);
   }
   void note_wide_value_gone() { waits_until_ = --wide_values_ > 0 ? waits_until_ : 0; }
+  bool ends_with_backward() const { return ops_ > 0 && was_in_backward_; }
   bool waits_for_wide_values() const { return ops_ < waits_until_; }
   void note_cut() {
     ops_ = list_ops_ = wide_values_ = waits_until_ = 0;

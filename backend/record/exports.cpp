@@ -19,7 +19,7 @@ void check_memory_can_be_shared() {
   TORCH_CHECK_NOT_IMPLEMENTED(
       target().device().is_cpu(),
       "braid: processes cannot share memory on the CUDA target, where nothing orders one's work against another's. "
-      "Queues and spawn arguments carry copies of braid tensors; to share values, keep them on the CPU");
+      "Send or share tensor.cpu() instead");
 }
 
 c10::Storage storage_on(c10::DataPtr mapping, size_t bytes) {
@@ -36,6 +36,7 @@ void put_in_shared_memory(const c10::Storage& storage, c10::Storage memory) {
 }  // namespace
 
 at::Tensor export_tensor(const at::Tensor& tensor) {
+  TORCH_CHECK(tensor.has_storage(), "braid: a tensor inside one of torch.func's transforms has no memory to export");
   Loan loan(Loan::Borrower::Library, "a tensor's memory is exported",
             [] { return "gives a tensor's memory to NumPy, DLPack or another process"; });
   // The lease comes first, so that no thread records more work on the storage while the pending work runs.

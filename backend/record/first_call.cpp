@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "backend/record/draws.h"
+#include "backend/record/generator.h"
 #include "backend/record/immediate.h"
 #include "backend/record/rule_checks.h"
 #include "backend/record/watcher.h"
@@ -47,7 +49,7 @@ void take_over_lists(const c10::FunctionSchema& schema, Stack& stack) {
 }
 
 /// On the CPU target, a factory would give the backing tensor pinned memory, where a device has to refuse.
-void refuse_pinning(const Operator& op, const Stack& arguments) {
+void refuse_pinning(const Operator& op, c10::ArrayRef<c10::IValue> arguments) {
   const std::optional<int> pin_memory = op.schema().argumentIndexWithName("pin_memory");
   TORCH_CHECK(!pin_memory || !arguments[*pin_memory].toOptional<bool>().value_or(false),
               "Only dense CPU tensors can be pinned");
@@ -104,16 +106,27 @@ const Operator& as_builtin(const Operator& op) {
   return op.is_declared() ? builtins.try_emplace(&op, op.handle).first->second : op;
 }
 
+/// Whether its shape rule refuses the call. Eager may still accept it, as attention does fewer values than keys, but
+/// Braid's formulas and kernels count on the rule. They take no empty tensors.
+bool is_irregular(const Call& call, const Stack& arguments) {
+  const ShapeRule rule = call.op->declared.shape_rule;
+  if (rule == nullptr || std::ranges::count(call.operands, 0, &Layout::numel) > 0) return false;
+  const BackingScope scope;
+  return !apply_rule(*call.op, rule, arguments);
+}
+
 /// Appends an op that has just run. Its arguments have their final sizes, so an `out=` that was resized is no obstacle.
 bool append_finished(Watcher& capture, const Operator& op, const Stack& arguments, const Stack& results) {
   Signature signature(op);
   for (const c10::IValue& argument : arguments) signature.add(argument);
-  if (signature.why_at_once != nullptr) return false;
+  const bool has_plain_generator = signature.generator != nullptr && signature.generator->device().type() != kBraid;
+  if (signature.why_at_once != nullptr || has_plain_generator) return false;
   Stack on_backing = arguments;
   use_backing_devices(on_backing);
   Call call(op, on_backing);
   describe_results(call, on_backing, results);
-  if (!call.is_recordable || (op.is_declared() && overlaps_itself(call, signature))) return false;
+  if (!call.is_recordable || (op.is_declared() && overlaps_itself(call, signature)) || is_irregular(call, on_backing))
+    return false;
   const auto [known, table] = intern_call(call, signature.words);
   capture.keep(table);
   capture.append(*known, signature, results);
@@ -152,6 +165,23 @@ void run_and_capture(const Operator& op, Stack& stack, const char* cause) {
   capture->refuse(op.effects.masks_set_sizes
                       ? "indexes with a mask, which needs values to size its result"
                       : c10::str("calls ", op.schema().name(), " in a form that cannot be deferred"));
+}
+
+/// Replaces the arguments on the stack with what `try_record` gave.
+void return_recorded(const Operator& op, Results& results, Stack& stack) {
+  const size_t count = op.schema().arguments().size();
+  for (size_t k = 0; k < results.size(); ++k) {
+    if (results[k].isNone()) results[k] = torch::jit::peek(stack, returned_argument(op.schema(), k).value(), count);
+  }
+  torch::jit::drop(stack, count);
+  stack.insert(stack.end(), std::make_move_iterator(results.begin()), std::make_move_iterator(results.end()));
+}
+
+void draw_now(const Operator& op, Stack& stack, const c10::GeneratorImpl* generator) {
+  if (op.is_declared()) refuse_pinning(op, torch::jit::last(stack, op.schema().arguments().size()));
+  Watcher* capture = Watcher::current();
+  if (capture != nullptr) capture->expect_draw(generator);
+  if (capture != nullptr || !draw_beside_the_trace(op, stack)) run_and_capture(op, stack, kDrawsAtTheCall);
 }
 
 /// Expanded tensors count in full, since an op may copy them.
@@ -193,7 +223,7 @@ bool describe_rehearsed(Call& call, const Stack& arguments, std::optional<Predic
   if (rule != nullptr || is_wide || call.is_random || op.effects.why_at_once != nullptr || op.effects.masks_set_sizes)
     return false;
   const Watcher::Pause unwatched;
-  const Stack stand_ins = stand_ins_for(arguments);
+  const Stack stand_ins = stand_ins_for(op, arguments);
   Stack results = stand_ins;
   try {
     run_at_once(op, results, kFirstCall);
@@ -206,18 +236,22 @@ bool describe_rehearsed(Call& call, const Stack& arguments, std::optional<Predic
 
 }  // namespace
 
-void return_recorded(const Operator& op, Results& results, Stack& stack) {
-  const size_t count = op.schema().arguments().size();
-  for (size_t k = 0; k < results.size(); ++k) {
-    if (results[k].isNone()) results[k] = torch::jit::peek(stack, returned_argument(op.schema(), k).value(), count);
-  }
-  torch::jit::drop(stack, count);
-  stack.insert(stack.end(), std::make_move_iterator(results.begin()), std::make_move_iterator(results.end()));
+void record_boxed(const Operator& op, Stack& stack) {
+  Signature signature(op);
+  for (const c10::IValue& argument : torch::jit::last(stack, op.schema().arguments().size())) signature.add(argument);
+  Results results;
+  const Recorded outcome = try_record(signature, results);
+  if (outcome == Recorded::Yes) return return_recorded(op, results, stack);
+  call_slowly(signature, outcome, stack);
 }
 
 void call_slowly(const Signature& signature, Recorded outcome, Stack& stack) {
   const Operator& op = signature.op;
   take_over_lists(op.schema(), stack);
+  if (draws_random_numbers(op, torch::jit::last(stack, op.schema().arguments().size())) &&
+      draws_at_the_call(signature.generator)) {
+    return draw_now(op, stack, signature.generator);
+  }
   if (outcome == Recorded::No) return run_and_capture(op, stack, outcome.why_not);
   Stack arguments = torch::jit::last(stack, op.schema().arguments().size()).vec();
   if (op.is_declared()) refuse_pinning(op, arguments);
@@ -236,15 +270,16 @@ void call_slowly(const Signature& signature, Recorded outcome, Stack& stack) {
       key = rule_key(call, signature, *predicted);
       check = find_rule_check(key);
     }
-    if (predicted && !check && op.declared.can_probe) {
+    if (predicted && !check && op.declared.can_probe && accepts_stand_ins(call)) {
       check = probe(op, arguments);
       if (check) learn_rule_check(key, *check);
     }
   }
+  if (!predicted && call.is_recordable && is_irregular(call, arguments)) call.is_recordable = false;
   bool is_described = predicted && check && check->holds;
   if (is_described) {
     describe_predicted(call, *predicted, *check);
-  } else if (!check && call.is_recordable &&
+  } else if (!check && call.is_recordable && accepts_stand_ins(call) &&
              (is_wide_update(call) || involves_wide_values(call, result_bytes(call, predicted)))) {
     is_described = describe_rehearsed(call, arguments, predicted);
   }

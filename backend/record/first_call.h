@@ -9,7 +9,7 @@ namespace braid {
 /// running the op now; either way, the next such call is recorded.
 void call_slowly(const Signature& signature, Recorded outcome, torch::jit::Stack& stack);
 
-/// Replaces the arguments on the stack with what `try_record` gave.
-void return_recorded(const Operator& op, Results& results, torch::jit::Stack& stack);
+/// Records a call or carries it out, and leaves its results in place of its arguments on the stack.
+void record_boxed(const Operator& op, torch::jit::Stack& stack);
 
 }  // namespace braid

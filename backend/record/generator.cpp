@@ -53,4 +53,15 @@ const at::Generator& backing_generator(const c10::GeneratorImpl* generator) {
   return static_cast<const BraidGenerator*>(generator)->backing();
 }
 
+at::Generator backing_generator_in(const c10::IValue& argument) {
+  if (argument.isNone()) return default_backing_generator();
+  const at::Generator generator = argument.toGenerator();
+  const bool is_backing = generator.device().type() == target().traits.device_type;
+  return is_backing ? generator : backing_generator(generator.unsafeGetGeneratorImpl());
+}
+
+bool draws_at_the_call(const c10::GeneratorImpl* generator) {
+  return target().traits.shares_generators || (generator != nullptr && generator->device().type() != kBraid);
+}
+
 }  // namespace braid

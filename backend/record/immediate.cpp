@@ -38,10 +38,8 @@ torch::jit::Stack lend_arguments(const Operator& op, Arguments arguments, bool i
   for (size_t i = 0; i < arguments.size(); ++i) {
     const c10::IValue& argument = arguments[i];
     const bool is_written = writes_argument(op, arguments, i);
-    if (argument.isGenerator()) {
-      backing.emplace_back(backing_generator(argument.toGenerator().unsafeGetGeneratorImpl()));
-    } else if (is_random && op.schema().arguments()[i].name() == "generator") {
-      backing.emplace_back(default_backing_generator());
+    if (argument.isGenerator() || (is_random && op.schema().arguments()[i].name() == "generator")) {
+      backing.emplace_back(backing_generator_in(argument));
     } else {
       backing.push_back(map_tensors(argument, [&](const at::Tensor& tensor) {
         check_device(op, tensor, is_written);

@@ -1,16 +1,29 @@
 #include "backend/record/kept_trace.h"
 
+#include "backend/record/value_proof.h"
+
 namespace braid {
 namespace {
 
 /// As for a recorded op, a buffer that has no memory gets some from the run.
 bool changes_buffer(const KeptTrace::Binding& slot) { return slot.is_written || !slot.buffer->backing; }
 
+bool suits_a_plan(const KeptTrace::Binding& slot) {
+  return slot.buffer == nullptr || (!slot.buffer->failure && slot.buffer->transfers == 0);
+}
+
+bool is_sure_to_be_valid(const Trace& trace, c10::ArrayRef<KeptTrace::Binding> slots) {
+  const std::vector<LazyBuffer*> buffers = c10::fmap(slots, [](const KeptTrace::Binding& slot) { return slot.buffer; });
+  ValueProof::Known known;
+  ValueProof proof(trace, buffers, known);
+  return std::ranges::all_of(trace.entries, [&](const Trace::Entry& entry) { return proof.shows_valid(entry); });
+}
+
 }  // namespace
 
 class KeptTrace::Run final : public Work {
  public:
-  Run(Trace trace, c10::ArrayRef<Binding> slots, PhasedGraph& graph) : graph_(graph) {
+  Run(Trace trace, c10::ArrayRef<Binding> slots, GraphPlans& graph) : graph_(graph) {
     trace_ = std::move(trace);
     knowledge_ = Knowledge::latest();
     buffers_.reserve(slots.size());
@@ -24,10 +37,17 @@ class KeptTrace::Run final : public Work {
   void note_orphan(int /*slot*/) override {}
 
  private:
-  std::shared_ptr<PhasedGraph> close() override { return {knowledge_, &graph_}; }
+  std::shared_ptr<GraphPlans> close() override { return {knowledge_, &graph_}; }
 
-  PhasedGraph& graph_;
+  GraphPlans& graph_;
 };
+
+KeptTrace::KeptTrace(Trace trace)
+    : has_requirements_(std::ranges::any_of(trace.entries,
+                                            [](const Trace::Entry& entry) { return !entry.call->takes_any_values(); })),
+      trace_(std::move(trace)) {
+  trace_.is_one_call = true;
+}
 
 Obstacle KeptTrace::find_obstacle(c10::ArrayRef<Binding> slots) const {
   for (const Binding& slot : slots) {
@@ -58,22 +78,38 @@ void KeptTrace::link(Knowledge& knowledge) {
   graph_ = &knowledge.graph_at(*vertex, trace_);
 }
 
-void KeptTrace::run(c10::ArrayRef<Binding> slots,
-                    c10::function_ref<void(std::vector<Trace::Operand>&)> place_operands) {
+bool KeptTrace::run(c10::ArrayRef<Binding> slots, std::vector<Trace::Operand> operands) {
+  const bool needs_proof = has_requirements_ && target().traits.raises_for_bad_values;
+  Trace trace;
+  // The calls of that copy stay valid if another thread links the original anew.
+  std::shared_ptr<CallTable> table;
   std::shared_ptr<Run> run;
-  clear_obstacles(Pauses::No, [&] {
+  const auto prepare = [&](bool starts) {
     if (Obstacle obstacle = find_obstacle(slots)) return obstacle;
+    if (!std::ranges::all_of(slots, suits_a_plan)) return Obstacle();
     Knowledge& knowledge = *Knowledge::latest();
     knowledge.plan_context();  // a bad codegen's name is raised before anything is claimed
     if (table_ != knowledge.calls()) link(knowledge);
-    Trace trace = trace_;
-    place_operands(trace.operands);
-    run = std::make_shared<Run>(std::move(trace), slots, *graph_);
-    Work::enlist(run);
-    run->retire();
+    if (table != table_) {
+      if (table) operands = std::move(trace.operands);
+      trace = trace_;
+      trace.operands = std::move(operands);
+      table = table_;
+    }
+    if (starts) {
+      run = std::make_shared<Run>(std::move(trace), slots, *graph_);
+      Work::enlist(run);
+      run->retire();
+    }
     return Obstacle();
-  });
-  run->finish("a program is called", Pauses::No);
+  };
+  if (needs_proof) {
+    clear_obstacles(Pauses::No, [&] { return prepare(/*starts=*/false); });
+    if (!table || !is_sure_to_be_valid(trace, slots)) return false;
+  }
+  clear_obstacles(Pauses::No, [&] { return prepare(/*starts=*/true); });
+  if (run) run->finish("a program is called", Pauses::No);
+  return run != nullptr;
 }
 
 }  // namespace braid

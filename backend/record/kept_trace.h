@@ -10,7 +10,7 @@ namespace braid {
 class KeptTrace {
  public:
   /// Its live slots are marked, and the caller keeps its calls alive.
-  explicit KeptTrace(Trace trace) : trace_(std::move(trace)) {}
+  explicit KeptTrace(Trace trace);
 
   /// What a slot stands for in one run.
   struct Binding {
@@ -19,9 +19,12 @@ class KeptTrace {
     bool is_written = false;
   };
 
-  /// Runs it beside the open traces, after those that bear on its buffers or its generators. `place_operands` gets a
-  /// copy of the trace's operands, to give them this run's offsets. Several threads may call it at once.
-  void run(c10::ArrayRef<Binding> slots, c10::function_ref<void(std::vector<Trace::Operand>&)> place_operands);
+  /// Runs it beside the open traces, after those that bear on its buffers or its generators. `operands` are the
+  /// trace's, with this run's offsets. Several threads may call it at once.
+  ///
+  /// Returns false, having run none of it, if one of its ops may raise or has to run at once: a plan could not stop
+  /// at just that op.
+  bool run(c10::ArrayRef<Binding> slots, std::vector<Trace::Operand> operands);
 
  private:
   class Run;
@@ -30,11 +33,13 @@ class KeptTrace {
   /// Finds its plans by the path through the trie that recording it would take.
   void link(Knowledge& knowledge);
 
+  bool has_requirements_;
+
   // Under the recorder's lock.
   Trace trace_;
   /// The table that its calls are from. The graph is valid for as long as that is the latest knowledge's.
   std::shared_ptr<CallTable> table_;
-  PhasedGraph* graph_ = nullptr;
+  GraphPlans* graph_ = nullptr;
 };
 
 }  // namespace braid

@@ -42,14 +42,12 @@ const Call* Knowledge::intern(const Call& call, c10::IntArrayRef words) {
   return known != nullptr && known->is_recordable ? known : calls_->add(call, words);
 }
 
-PhasedGraph& Knowledge::graph_at(TraceTrie::Vertex& end, const Trace& trace) {
+GraphPlans& Knowledge::graph_at(TraceTrie::Vertex& end, const Trace& trace) {
   constexpr size_t kWordBits = 64;
-  const bool guards_writes = target().traits.survives_failed_ops;
   TraceTrie::Liveness liveness(trace.slots.size() / kWordBits + 1);
-  const auto set_bit = [&](size_t bit, bool value) { liveness[bit / kWordBits] |= uint64_t{value} << bit % kWordBits; };
-  for (size_t slot = 0; slot < trace.slots.size(); ++slot) set_bit(slot, trace.slots[slot].is_live);
-  set_bit(trace.slots.size(), guards_writes && trace.has_temporary_of(wide_bytes()));  // it has other phases then
-  const auto [graph, is_new] = end.graphs.try_emplace(std::move(liveness), trace, guards_writes, wide_bytes());
+  for (size_t slot = 0; slot < trace.slots.size(); ++slot)
+    liveness[slot / kWordBits] |= uint64_t{trace.slots[slot].is_live} << slot % kWordBits;
+  const auto [graph, is_new] = end.graphs.try_emplace(std::move(liveness));
   if (is_new) graph_operands_ += trace.operands.size() + trace.slots.size();
   return graph->second;
 }

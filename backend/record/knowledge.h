@@ -27,7 +27,7 @@ class Knowledge {
 
   TraceTrie& trie() { return trie_; }
   /// The graph of a trace that ends at this vertex, and whose live slots are marked.
-  PhasedGraph& graph_at(TraceTrie::Vertex& end, const Trace& trace);
+  GraphPlans& graph_at(TraceTrie::Vertex& end, const Trace& trace);
   /// Throws if BRAID_CODEGEN names none.
   PlanContext plan_context() const;
   /// The size from which its codegen streams a temporary.

@@ -31,16 +31,12 @@ c10::Storage settled_memory(LazyBuffer& buffer, Intent intent, const char* reaso
   Contents found;
   clear_obstacles(Pauses::Yes, [&] {
     if (Obstacle pending = claim_against(buffer, /*writes=*/intent != Intent::Read, nullptr, reason)) return pending;
-    if (intent == Intent::Replace) buffer.damage = {};
-    if (intent != Intent::Read) buffer.host_number.reset();
+    if (intent == Intent::Replace) buffer.failure = nullptr;
+    if (intent != Intent::Read) buffer.forget_values();
     found = buffer;
     return Obstacle();
   });
-  if (found.damage.blocks_reads()) {
-    // Eager would not have reached what was recorded before the user learns of the fault, so that must meet it first.
-    if (!found.damage.fault->is_delivered()) flush("an error is raised");
-    found.damage.fault->raise();
-  }
+  if (found.failure) std::rethrow_exception(found.failure);
   if (found.backing) return is_rearranged(found.backing) ? keep_plain(buffer, found.backing) : std::move(found.backing);
   const BackingScope scope;
   c10::Storage memory = retrying_out_of_memory([&] { return target().allocate(buffer.bytes); });
@@ -246,18 +242,15 @@ void Loan::return_at(c10::Event done) const {
   }
 }
 
-void Loan::bring_over(const at::Tensor& lent_backing) const {
-  const Lent& lent = *std::ranges::find_if(lent_, [&](const Lent& any) { return any.backing.is_same(lent_backing); });
-  const LazyBuffer& buffer = buffer_of(*lent.storage.unsafeGetStorageImpl());
-  clear_obstacles(Pauses::No, [&] {
-    // An open trace will find the part in place. A run has the memory, and must give it back first.
-    Obstacle writer = claim_against(buffer, /*writes=*/false, nullptr, reason_);
-    if (writer && !writer.work->is_open()) return writer;
-    const bool has_moved = buffer.backing && !plain_memory(buffer.backing).is_alias_of(lent.memory);
-    if (has_moved && buffer.backing.nbytes() >= lent.bytes)
-      tensor_like(lent.backing, plain_memory(buffer.backing)).copy_(lent.backing);
-    return Obstacle();
-  });
+Transfer::Transfer(c10::Storage storage) : storage_(std::move(storage)) {
+  const RecorderLock lock;
+  ++buffer_of(*storage_.unsafeGetStorageImpl()).transfers;
+}
+
+Transfer::~Transfer() {
+  const RecorderLock lock;
+  LazyBuffer& buffer = buffer_of(*storage_.unsafeGetStorageImpl());
+  buffer.transfers = std::max(buffer.transfers - 1, 0);  // a resized storage has a new buffer
 }
 
 }  // namespace braid

@@ -11,7 +11,7 @@ namespace braid {
 enum class Intent : uint8_t {
   Read,
   Write,
-  /// Every byte of the storage is written before any is read, so its earlier damage does not matter.
+  /// Every byte of the storage is written before any is read, so it need not have been computed.
   Replace,
 };
 
@@ -50,10 +50,6 @@ class Loan {
   /// otherwise.
   void adopt(torch::jit::Stack& values) const;
 
-  /// For a borrower that fills part of a storage after the call has returned. A write to the rest can move the storage
-  /// to new memory meanwhile, and this brings the part over. Assumes: the borrower is done.
-  void bring_over(const at::Tensor& lent) const;
-
   /// For a borrower that works on until a GPU's stream reaches the event. Braid's stream then waits for that when it
   /// next uses any of the lent memory.
   void return_at(c10::Event done) const;
@@ -86,6 +82,19 @@ class Loan {
   const char* reason_;
   c10::SmallVector<Lent, 2> lent_;
   std::vector<LentSparse> lent_sparse_;
+};
+
+/// For a borrower that fills part of a storage after its call has returned. While this exists, ops on the storage run
+/// at once and in place, so a write to the rest leaves that part alone.
+class Transfer {
+ public:
+  explicit Transfer(c10::Storage storage);
+  Transfer(const Transfer&) = delete;
+  Transfer& operator=(const Transfer&) = delete;
+  ~Transfer();
+
+ private:
+  c10::Storage storage_;
 };
 
 }  // namespace braid

@@ -1,6 +1,7 @@
 #include "backend/record/open_trace.h"
 
 #include <c10/core/GradMode.h>
+#include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/graph_task.h>
 
 #include "backend/record/generator.h"
@@ -62,6 +63,13 @@ bool is_in_backward() { return torch::autograd::get_current_graph_task_id() >= 0
 /// A buffer that has no memory gets some from the run, which is as good as a write.
 bool needs_writing_claim(const LazyBuffer& buffer, bool is_written) { return is_written || !buffer.backing; }
 
+/// Whether the call fills its first operand's whole storage without reading it.
+bool replaces_storage(const Call& call, int64_t storage_bytes) {
+  RangeRule* const range = call.op->effects.range;
+  return call.op->declared.is_in_place && (range == ranges::assignment || range == ranges::zeros) &&
+         call.operands[0].fills(storage_bytes);
+}
+
 }  // namespace
 
 OpenTrace& OpenTrace::of_this_thread() {
@@ -78,16 +86,20 @@ OpenTrace& OpenTrace::of_this_thread() {
   return *trace;
 }
 
-OpenTrace::Attempt OpenTrace::record(const Signature& signature, Results& results) {
+OpenTrace::Attempt OpenTrace::record(const Signature& signature, Results& results, bool is_valid) {
   const auto after = [](Obstacle obstacle) { return Attempt{.obstacle = std::move(obstacle)}; };
   const auto refused = [](const char* cause) { return Attempt{{Recorded::No, cause}}; };
   if (!is_open()) [[unlikely]]
     return after({shared_from_this()});
+  raise_failure();
   const Call* call = find_call(signature);
   if (call == nullptr) return {{Recorded::Unknown}};
   if (!call->is_recordable) return refused(why_not_recordable(*call));
   if (call->writes && overlaps_itself(*call, signature)) return refused("it writes memory that another operand shares");
 
+  is_valid = is_valid || call->takes_any_values() || !target().traits.raises_for_bad_values;
+  if (!is_valid && !call->requirements) return refused(kMayRefuseValues);
+  if (call->is_random && draws_at_the_call(signature.generator)) return refused(kDrawsAtTheCall);
   const at::Generator* generator = call->is_random ? &backing_generator(signature.generator) : nullptr;
   if (generator != nullptr) {
     if (shared_generator.is_shared(generator->unsafeGetGeneratorImpl(), *this))
@@ -103,20 +115,26 @@ OpenTrace::Attempt OpenTrace::record(const Signature& signature, Results& result
     LazyBuffer& buffer = buffer_of(*signature.tensors[k]);
     if (buffer.is_exported()) [[unlikely]]
       return refused("NumPy, DLPack or another process has its memory");
+    if (buffer.transfers > 0) [[unlikely]]
+      return refused("a collective is filling a part of its memory");
     if (signature.tensors[k]->storage_offset() != 0 || call->operand_bytes[k] > buffer.bytes)
       check_fits_storage(*signature.tensors[k], buffer.bytes);
     const bool writes = needs_writing_claim(buffer, call->is_written[k]);
     if (Obstacle other = claim_against(buffer, writes, this, "another thread uses one of its tensors"))
       return after(std::move(other));
+    if (buffer.failure && !(k == 0 && replaces_storage(*call, buffer.bytes))) [[unlikely]]
+      return {.failure = buffer.failure, .failed_tensor = signature.tensors[k]};
     operands.push_back(&buffer);
   }
   const CutPolicy::NextOp next{call->node->hash(), !signature.op.declared.is_fusible, is_in_backward(),
                                call->results.empty() ? 0 : call->result_bytes[0], signature.is_of_list};
-  if (trace_.entries.empty()) {
-    begin();
-  } else if (const char* reason = reason_to_cut(next)) {
+  if (const char* reason = trace_.entries.empty() ? nullptr : reason_to_cut(next))
     return after({shared_from_this(), reason});
+  if (!is_valid) {
+    hold();
+    return {.call = call, .to_be_proven_with = knowledge()};
   }
+  if (trace_.entries.empty()) begin();
   append(*call, signature, operands, generator, results);
   cuts_.note_op(next);
   if (next.result_bytes >= wide_bytes_) [[unlikely]]
@@ -124,6 +142,27 @@ OpenTrace::Attempt OpenTrace::record(const Signature& signature, Results& result
   // Only holders of the lock write it, so it needs no atomic addition.
   stats().ops_recorded.store(stats().ops_recorded.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
   return {{Recorded::Yes}, call};
+}
+
+bool OpenTrace::shows_valid(const Call& call, const Signature& signature) {
+  const auto leave = c10::make_scope_exit([&] {
+    const RecorderLock lock;
+    let_go();
+  });
+  ValueProof proof(trace_, buffers_, known_ranges_);
+  return std::ranges::all_of(call.requirements.value(), [&](const Requirement& requirement) {
+    const c10::TensorImpl& tensor = *signature.tensors[requirement.operand];
+    LazyBuffer& buffer = buffer_of(tensor);
+    Trace::Operand place{0, Trace::kBeforeTrace, tensor.storage_offset()};
+    if (const RecorderLock lock; const Claim* claim = own_claim_on(buffer))
+      place = {claim->slot, trace_.slots[claim->slot].last_write, place.offset};
+    return proof.shows(requirement, {call.operands[requirement.operand], place, &buffer});
+  });
+}
+
+void OpenTrace::keep_behind(const at::Tensor& pending, c10::Storage source) {
+  const Claim* claim = is_open() ? own_claim_on(buffer_of(*pending.unsafeGetTensorImpl())) : nullptr;
+  if (claim != nullptr) std::swap(kept_behind_[claim->slot], source);
 }
 
 const Call* OpenTrace::find_call(const Signature& signature) const {
@@ -150,25 +189,30 @@ void OpenTrace::begin() {
     cuts_ = CutPolicy(target().traits.is_asynchronous);
 }
 
+Claim* OpenTrace::own_claim_on(LazyBuffer& buffer) const {
+  Claim* const found = std::ranges::find(buffer.claims, this, &Claim::by);
+  return found != buffer.claims.end() ? found : nullptr;
+}
+
 int OpenTrace::slot_of(LazyBuffer& buffer, bool writes) {
-  for (Claim& claim : buffer.claims) {
-    if (claim.by != this) continue;
-    claim.writes = claim.writes || writes;
-    return claim.slot;
+  if (Claim* const known = own_claim_on(buffer)) {
+    known->writes = known->writes || writes;
+    return known->slot;
   }
+  if (buffer.failure) [[unlikely]]
+    buffer.failure = nullptr;  // the op replaces all of it
   claim(&buffer, needs_writing_claim(buffer, writes));
-  trace_.slots.push_back({buffer.bytes, /*is_input=*/buffer.backing || buffer.damage.fault});
+  trace_.slots.push_back({buffer.bytes, /*is_input=*/static_cast<bool>(buffer.backing)});
   return static_cast<int>(trace_.slots.size()) - 1;
 }
 
 void OpenTrace::append(const Call& call, const Signature& signature, c10::ArrayRef<LazyBuffer*> operands,
                        const at::Generator* generator, Results& results) {
-  Trace::Entry entry{&call, static_cast<uint32_t>(trace_.operands.size()), static_cast<uint32_t>(trace_.scalars.size()),
-                     static_cast<uint32_t>(trace_.generators.size()), 0};
+  const Trace::Entry entry = trace_.begin_entry(call);
   TraceTrie::Wiring wiring;
   for (size_t k = 0; k < operands.size(); ++k) {
     const int slot = slot_of(*operands[k], call.is_written[k]);
-    trace_.operands.push_back({slot, signature.tensors[k]->storage_offset()});
+    trace_.add_operand(slot, signature.tensors[k]->storage_offset());
     wiring.push_back(TraceTrie::wire(trace_, slot));
   }
   trace_.scalars.insert(trace_.scalars.end(), signature.scalars.begin(), signature.scalars.end());
@@ -176,7 +220,6 @@ void OpenTrace::append(const Call& call, const Signature& signature, c10::ArrayR
     trace_.generators.push_back(*generator);
     note_draw(*generator);
   }
-  entry.first_result = static_cast<int>(trace_.slots.size());
   for (const Return& value : call.returns) {
     if (value.kind != Return::Kind::Fresh) {
       results.push_back(value.constant);
@@ -186,7 +229,7 @@ void OpenTrace::append(const Call& call, const Signature& signature, c10::ArrayR
     slot_of(buffer_of(*storage.unsafeGetStorageImpl()), /*writes=*/true);
     results.emplace_back(tensor_on(std::move(storage), call.results[value.index], 0));
   }
-  trace_.entries.push_back(entry);
+  trace_.end_entry(entry);
   position_->last_call = &call;
   position_ = knowledge_->trie().step(position_, call.node, wiring);
 }
@@ -206,12 +249,14 @@ void OpenTrace::note_wide_results(const Signature& signature) {
 }
 
 void OpenTrace::note_orphan(int slot) {
+  if (!kept_behind_.empty()) kept_behind_.extract(slot);  // its end comes back here, so it leaves the map first
   if (wide_slots_.erase(slot) > 0) cuts_.note_wide_value_gone();
   // Backward frees what forward saved. Those bytes were counted in the step's peak already, and backward ends.
   if (is_open() && trace_.slots[slot].is_input && !is_in_backward()) cuts_.note_orphan(trace_.slots[slot].bytes);
 }
 
-std::shared_ptr<PhasedGraph> OpenTrace::close() {
+std::shared_ptr<GraphPlans> OpenTrace::close() {
+  std::exchange(kept_behind_, {});
   for (size_t slot = 0; slot < buffers_.size(); ++slot) trace_.slots[slot].is_live = !buffers_[slot]->is_orphan;
   return {knowledge_, &knowledge_->graph_at(*position_, trace_)};
 }

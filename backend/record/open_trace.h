@@ -4,12 +4,13 @@
 
 #include "backend/record/cut_policy.h"
 #include "backend/record/recorder.h"
+#include "backend/record/value_proof.h"
 #include "backend/record/work.h"
 
 namespace braid {
 
 /// What one thread has recorded since its last flush. Each thread has its own, so that its graphs recur however the
-/// threads interleave. Everything but `of_this_thread` needs the recorder's lock.
+/// threads interleave. Everything but `of_this_thread` and `shows_valid` needs the recorder's lock.
 class OpenTrace final : public Work {
  public:
   /// The caller holds no lock, since a thread's first call runs what ended threads have left.
@@ -23,23 +24,39 @@ class OpenTrace final : public Work {
     const Call* call = nullptr;
     /// If it is set, nothing has happened yet.
     Obstacle obstacle = {};
+    /// If it is set, nothing has happened yet, and the caller must go on with `shows_valid`. It owns the call.
+    std::shared_ptr<Knowledge> to_be_proven_with = {};
+    /// If they are set, nothing has happened, since this operand could not be computed.
+    std::exception_ptr failure = {};
+    const c10::TensorImpl* failed_tensor = nullptr;
   };
-  Attempt record(const Signature& signature, Results& results);
+  /// `is_valid` says that the op is known to accept its values.
+  Attempt record(const Signature& signature, Results& results, bool is_valid);
+  /// Whether the call is sure to accept the values in its tensors. The caller holds no lock.
+  bool shows_valid(const Call& call, const Signature& signature);
+  /// Keeps a storage that pending work reads for as long as the tensor which is made from it, in the count of memory
+  /// that only the trace holds.
+  void keep_behind(const at::Tensor& pending, c10::Storage source);
 
   void note_orphan(int slot) override;
   /// Whether running it now would store a wide value whole.
   bool holds_wide_values() const { return is_open() && cuts_.waits_for_wide_values(); }
 
+  bool ends_with_backward() const { return is_open() && cuts_.ends_with_backward(); }
+
  private:
-  std::shared_ptr<PhasedGraph> close() override;
+  std::shared_ptr<GraphPlans> close() override;
   void reopen() override {
     cuts_.note_cut();
     wide_slots_.clear();
+    known_ranges_.clear();
   }
 
   const Call* find_call(const Signature& signature) const;
   const char* reason_to_cut(const CutPolicy::NextOp& next);
   void begin();
+  /// Null if the buffer has no slot.
+  Claim* own_claim_on(LazyBuffer& buffer) const;
   /// The buffer's slot, which is new if it had none.
   int slot_of(LazyBuffer& buffer, bool writes);
   void append(const Call& call, const Signature& signature, c10::ArrayRef<LazyBuffer*> operands,
@@ -52,6 +69,9 @@ class OpenTrace final : public Work {
   int64_t wide_bytes_ = 0;
   /// Those that a tensor still refers to.
   std::set<int> wide_slots_;
+  ValueProof::Known known_ranges_;
+  /// By slot: see `keep_behind`.
+  std::map<int, c10::Storage> kept_behind_;
   /// The knowledge for which `cuts_` was set up.
   int64_t cuts_made_for_ = -1;
 };

@@ -3,6 +3,8 @@
 #include <ATen/MemoryOverlap.h>
 #include <c10/core/AutogradState.h>
 #include <pthread.h>
+#include <torch/csrc/autograd/functions/accumulate_grad.h>
+#include <torch/csrc/autograd/graph_task.h>
 #ifdef _OPENMP
 #include <omp.h>
 #endif
@@ -10,6 +12,8 @@
 #include "backend/explain/explain.h"
 #include "backend/record/open_trace.h"
 #include "backend/record/watcher.h"
+#include "backend/storage/rearranged.h"
+#include "backend/target/backing.h"
 
 namespace braid {
 namespace {
@@ -19,10 +23,22 @@ namespace {
 /// autograd's state puts the old value back.
 void keep_backward_on_this_thread() { c10::AutogradState::get_tls_state().set_multithreading_enabled(false); }
 
+/// If a tensor that could not be computed is a gradient to which backward is about to add, it starts again from zero.
+/// Eager would have left none there, since its backward would not have got that far.
+[[gnu::noinline]] bool restart_gradient(const c10::TensorImpl& lost) {
+  const auto node = torch::autograd::get_current_node();
+  const auto* accumulation = dynamic_cast<const torch::autograd::AccumulateGrad*>(node.get());
+  if (accumulation == nullptr || accumulation->variable.grad().unsafeGetTensorImpl() != &lost) return false;
+  const BackingScope scope;
+  tensor_on(lost.storage(), {c10::kByte, {static_cast<int64_t>(lost.storage().nbytes())}, {1}}, 0).zero_();
+  return true;
+}
+
 /// OpenMP's threads are missing in a forked child, whose first parallel op would wait for them for ever. Ended here,
 /// they start again in each process when it needs them.
 void prepare_to_fork() {
   Work::prepare_to_fork();
+  Rearranged::prepare_to_fork();
 #ifdef _OPENMP
   omp_pause_resource_all(omp_pause_soft);
 #endif
@@ -52,6 +68,7 @@ bool overlaps_itself(const Call& call, const Signature& signature) {
 
 const char* why_not_recordable(const Call& call) {
   if (call.op->effects.masks_set_sizes) return "a mask decides the size of its result";
+  if (call.op->declared.shape_rule != nullptr) return "its arguments are not of the usual form";
   return call.writes ? "it resizes the tensor that it writes" : "its result is not a new dense tensor";
 }
 
@@ -64,11 +81,21 @@ const char* why_not_recordable(const Call& call) {
   OpenTrace& trace = OpenTrace::of_this_thread();
   Watcher* watcher = Watcher::current();
   OpenTrace::Attempt attempt;
-  clear_obstacles(Pauses::Yes, [&] {
-    attempt = trace.record(signature, results);
-    if (attempt.outcome == Recorded::Yes && watcher != nullptr) watcher->keep(trace.knowledge()->calls());
-    return std::move(attempt.obstacle);
-  });
+  for (bool is_valid = false;;) {
+    clear_obstacles(Pauses::Yes, [&] {
+      attempt = trace.record(signature, results, is_valid);
+      if (attempt.outcome == Recorded::Yes && watcher != nullptr) watcher->keep(trace.knowledge()->calls());
+      return std::move(attempt.obstacle);
+    });
+    if (attempt.to_be_proven_with) {
+      is_valid = trace.shows_valid(*attempt.call, signature);
+      if (!is_valid) return {Recorded::No, kMayRefuseValues};
+    } else if (!attempt.failure) {
+      break;
+    } else if (!restart_gradient(*attempt.failed_tensor)) {
+      std::rethrow_exception(attempt.failure);
+    }
+  }
   if (attempt.outcome == Recorded::Yes && watcher != nullptr) watcher->append(*attempt.call, signature, results);
   return attempt.outcome;
 }
@@ -120,6 +147,18 @@ void flush(const char* reason) {
 
 void flush_this_thread(const char* reason) { OpenTrace::of_this_thread().finish(reason, Pauses::Yes); }
 
+void flush_if_backward_ended() {
+  OpenTrace& trace = OpenTrace::of_this_thread();
+  if (const RecorderLock lock; !trace.ends_with_backward() || torch::autograd::get_current_graph_task_id() >= 0) return;
+  trace.finish(kBackwardEnded, Pauses::Yes);
+}
+
+void keep_behind(const at::Tensor& pending, c10::Storage source) {
+  OpenTrace& trace = OpenTrace::of_this_thread();
+  const RecorderLock lock;
+  trace.keep_behind(pending, std::move(source));
+}
+
 // The caller may hold the generator's mutex, which a signal's handler could need.
 void flush_draws(const c10::GeneratorImpl* generator) {
   finish_each([&](const Work& work) { return work.draws_from(generator); }, "a generator's state is needed",
@@ -134,7 +173,12 @@ void use_codegen(const std::string& name) {
 }
 
 void install_fork_handlers() {
-  pthread_atfork(&prepare_to_fork, &Work::resume_in_parent, [] {
+  const auto resume_in_parent = [] {
+    Rearranged::resume_in_parent();
+    Work::resume_in_parent();
+  };
+  pthread_atfork(&prepare_to_fork, resume_in_parent, [] {
+    Rearranged::resume_in_child();
     Work::resume_in_child();
     reset_planner_after_fork();
   });

@@ -11,6 +11,8 @@ namespace braid {
 
 using Results = c10::SmallVector<c10::IValue, 3>;
 
+constexpr const char* kMayRefuseValues = "it may refuse its values, and an error must come at the call";
+
 struct Recorded {
   enum Kind : uint8_t {
     Yes,
@@ -43,6 +45,9 @@ std::pair<const Call*, std::shared_ptr<CallTable>> intern_call(const Call& call,
 bool involves_wide_values(const Call& call, int64_t result_bytes);
 int64_t wide_bytes();
 
+/// As OpenTrace::keep_behind, in this thread's trace.
+void keep_behind(const at::Tensor& pending, c10::Storage source);
+
 std::optional<RuleCheck> find_rule_check(const std::vector<int64_t>& structure);
 void learn_rule_check(std::vector<int64_t> structure, RuleCheck check);
 
@@ -51,6 +56,8 @@ void learn_rule_check(std::vector<int64_t> structure, RuleCheck check);
 void flush(const char* reason);
 /// The same for this thread's trace alone.
 void flush_this_thread(const char* reason);
+/// Makes the cut that the next op would make, so that backward's failure comes before whatever the caller does next.
+void flush_if_backward_ended();
 /// Runs the pending draws from this backing generator, or from any if that is null.
 void flush_draws(const c10::GeneratorImpl* generator);
 

@@ -52,12 +52,15 @@ bool is_as_predicted(const Prediction::Result& predicted, const c10::IValue& res
          (real.sizes == layout.sizes && real.strides == layout.strides && !real.is_conj && !real.is_neg);
 }
 
-/// Filled with ones, but for integers that may be indices.
-c10::Storage stand_in_memory(const Layout& layout, bool may_be_index) {
+/// The integers of an op that can be probed may be divisors, and those of any other may be indices.
+int64_t stand_in_integer(const Operator& op) { return op.declared.can_probe ? 1 : 0; }
+
+/// Anything but an integer is 1.
+c10::Storage stand_in_memory(const Operator& op, const Layout& layout) {
   const int64_t elements = layout.storage_bytes() / static_cast<int64_t>(c10::elementSize(layout.dtype));
   c10::Storage memory = target().allocate(layout.storage_bytes());
-  const bool is_index = may_be_index && c10::isIntegralType(layout.dtype, /*includeBool=*/false);
-  tensor_on(memory, {layout.dtype, {elements}, {1}}, 0).fill_(is_index ? 0 : 1);
+  const bool is_integer = c10::isIntegralType(layout.dtype, /*includeBool=*/false);
+  tensor_on(memory, {layout.dtype, {elements}, {1}}, 0).fill_(is_integer ? stand_in_integer(op) : 1);
   return memory;
 }
 
@@ -83,9 +86,8 @@ std::optional<Stack> miniatures_of(const Operator& op, const Stack& arguments) {
 /// It draws from no generator of the program's. Nothing if the op raises.
 std::optional<RuleCheck> check_on_stand_ins(const Operator& op, const Stack& arguments, const Prediction& predicted) {
   try {
-    Stack stack = with_tensors_replaced(arguments, [&](const Layout& layout) {
-      return tensor_on(stand_in_memory(layout, /*may_be_index=*/!op.declared.can_probe), layout, 0);
-    });
+    Stack stack = with_tensors_replaced(
+        arguments, [&](const Layout& layout) { return tensor_on(stand_in_memory(op, layout), layout, 0); });
     if (draws_random_numbers(op, arguments)) {
       const at::Generator spare = target().new_generator();
       if (const std::optional<int> place = op.schema().argumentIndexWithName("generator")) stack[*place] = spare;
@@ -141,6 +143,12 @@ RuleCheck check_rule(const Operator& op, const Prediction& predicted, c10::Array
   return check;
 }
 
+bool accepts_stand_ins(const Call& call) {
+  return call.requirements && std::ranges::all_of(*call.requirements, [&](const Requirement& requirement) {
+           return requirement.allowed.contains(stand_in_integer(*call.op));
+         });
+}
+
 std::optional<RuleCheck> probe(const Operator& op, const Stack& arguments) {
   const std::optional<Stack> miniatures = miniatures_of(op, arguments);
   if (!miniatures) return std::nullopt;
@@ -150,10 +158,7 @@ std::optional<RuleCheck> probe(const Operator& op, const Stack& arguments) {
 
 std::optional<RuleCheck> rehearse(const Operator& op, ShapeRule rule, const Stack& arguments,
                                   const Prediction& predicted, bool in_miniature) {
-  // Only CUDA lets an op that takes no generator draw from a spare one.
-  const bool draws_for_good = draws_random_numbers(op, arguments) && !target().traits.has_dropout_kernel &&
-                              !op.schema().argumentIndexWithName("generator");
-  if (draws_for_good || !op.effects.dropout_state_on_host.empty()) return std::nullopt;
+  if (!op.effects.dropout_state_on_host.empty()) return std::nullopt;
   if (!in_miniature) return check_on_stand_ins(op, arguments, predicted);
   const std::optional<Stack> miniatures = miniatures_of(op, arguments);
   if (!miniatures) return std::nullopt;
@@ -161,11 +166,11 @@ std::optional<RuleCheck> rehearse(const Operator& op, ShapeRule rule, const Stac
   return small && small->variant == predicted.variant ? check_on_stand_ins(op, *miniatures, *small) : std::nullopt;
 }
 
-Stack stand_ins_for(const Stack& arguments) {
+Stack stand_ins_for(const Operator& op, const Stack& arguments) {
   const BackingScope scope;
-  return with_tensors_replaced(arguments, [](const Layout& layout) {
+  return with_tensors_replaced(arguments, [&](const Layout& layout) {
     c10::Storage storage = new_lazy_storage(layout.storage_bytes());
-    buffer_of(*storage.unsafeGetStorageImpl()).backing = stand_in_memory(layout, /*may_be_index=*/true);
+    buffer_of(*storage.unsafeGetStorageImpl()).backing = stand_in_memory(op, layout);
     return tensor_on(std::move(storage), layout, 0);
   });
 }

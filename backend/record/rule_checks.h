@@ -16,6 +16,9 @@ std::vector<int64_t> rule_key(const Call& call, const Signature& signature, cons
 
 RuleCheck check_rule(const Operator& op, const Prediction& predicted, c10::ArrayRef<c10::IValue> results);
 
+/// Whether the values in stand-ins are ones that a valid program could give the call. The functions below assume it.
+bool accepts_stand_ins(const Call& call);
+
 /// Runs an op that can be probed on miniature tensors, which shows its dtypes and its errors without touching pending
 /// work. Nothing if it raises.
 std::optional<RuleCheck> probe(const Operator& op, const torch::jit::Stack& arguments);
@@ -24,7 +27,7 @@ std::optional<RuleCheck> probe(const Operator& op, const torch::jit::Stack& argu
 std::optional<RuleCheck> rehearse(const Operator& op, ShapeRule rule, const torch::jit::Stack& arguments,
                                   const Prediction& predicted, bool in_miniature);
 
-/// The arguments with other braid tensors of the same layouts, whose values few ops refuse.
-torch::jit::Stack stand_ins_for(const torch::jit::Stack& arguments);
+/// The arguments with other braid tensors of the same layouts.
+torch::jit::Stack stand_ins_for(const Operator& op, const torch::jit::Stack& arguments);
 
 }  // namespace braid

@@ -5,7 +5,7 @@
 #include <deque>
 #include <map>
 
-#include "backend/plan/phases.h"
+#include "backend/plan/plan_cache.h"
 
 namespace braid {
 
@@ -26,7 +26,7 @@ class TraceTrie {
     /// What was recorded here last time, which is most often what comes again.
     const Call* last_call = nullptr;
     /// For the traces that end here, by which slots are live.
-    std::map<Liveness, PhasedGraph> graphs;
+    std::map<Liveness, GraphPlans> graphs;
   };
 
   static int32_t wire(const Trace& trace, int slot) { return 2 * slot + (trace.slots[slot].is_input ? 1 : 0); }

@@ -32,6 +32,8 @@ class Watcher {
   virtual void append(const Call& call, const Signature& signature, c10::ArrayRef<c10::IValue> returned) = 0;
   /// A braid copy of another device's tensor, which the watcher will hold. It must not be written.
   virtual at::Tensor constant_of(const at::Tensor& foreign) = 0;
+  /// An op is about to draw from a generator that others can set unseen. Null is the default one. This may throw.
+  virtual void expect_draw(const c10::GeneratorImpl* generator) = 0;
   /// The thread does something that cannot be repeated. `what` completes "it ...". This may throw.
   virtual void refuse(const std::string& what) = 0;
 

@@ -54,7 +54,7 @@ Claim& Work::claim_on(int slot) const {
 void Work::hand_over(const char* reason) {
   if (dumping(DumpTopic::Flush)) dump("flush", c10::str(trace_.entries.size(), " ops, because ", reason));
   trace_.flush_reason = reason;
-  std::shared_ptr<PhasedGraph> graph = close();
+  std::shared_ptr<GraphPlans> graph = close();
   std::vector<Contents> contents(buffers_.size());
   for (int slot = 0; slot < std::ssize(buffers_); ++slot) {
     LazyBuffer* buffer = buffers_[slot];
@@ -81,6 +81,7 @@ void Work::hand_back() {
     buffer->claims.erase(&claim);
     if (buffer->is_orphan && buffer->claims.empty()) delete buffer;
   }
+  if (job_->failure()) failure_ = job_->failure();
   trace_ = job_->take_trace();
   trace_.clear();
   buffers_.clear();
@@ -100,7 +101,7 @@ bool Work::attend(const char* reason) {
   RecorderLock::wait_until([&] { return jobs_done_ != done_before || (!attendant_ && forks_waiting == 0); });
   if (jobs_done_ != done_before || is_empty()) return false;
   if (is_open()) hand_over(reason);
-  attendant_ = std::this_thread::get_id();
+  hold();
   return true;
 }
 
@@ -113,29 +114,28 @@ bool Work::run(Pauses pauses) {
   return true;
 }
 
+void Work::let_go() {
+  attendant_.reset();
+  RecorderLock::notify();
+}
+
 void Work::finish(const char* reason, Pauses pauses) {
   const Watcher::Pause unwatched;
-  while (attend(reason)) {
-    bool is_over = false;
-    std::shared_ptr<Fault> fault;
+  bool is_over = false;
+  while (!is_over && attend(reason)) {
     {
-      const auto let_go = c10::make_scope_exit([&] {
+      const auto leave = c10::make_scope_exit([&] {
         const RecorderLock lock;
-        attendant_.reset();
         if (is_over) hand_back();
-        RecorderLock::notify();
+        let_go();
       });
       is_over = run(pauses);
-      fault = job_->fault();
     }
-    if (!is_over) {
-      handle_signals();
-      continue;
-    }
-    note_python_line();
-    if (fault) fault->raise();
-    return;
+    is_over ? note_python_line() : handle_signals();
   }
+  const RecorderLock lock;
+  if (owner_ == std::this_thread::get_id()) raise_failure();
+  if (is_retired_ && is_over && failure_) std::rethrow_exception(failure_);  // its thread may be gone
 }
 
 void Work::prepare_to_fork() {
@@ -165,7 +165,7 @@ void finish_each(c10::function_ref<bool(const Work&)> is_wanted, const char* rea
   {
     const RecorderLock lock;
     for (const std::shared_ptr<Work>& work : Work::all()) {
-      if (!work->is_empty() && is_wanted(*work)) wanted.push_back(work);
+      if ((!work->is_empty() || work->has_failed()) && is_wanted(*work)) wanted.push_back(work);
     }
   }
   for (const std::shared_ptr<Work>& work : wanted) work->finish(reason, pauses);

@@ -32,11 +32,13 @@ class Work : public Claimant, public std::enable_shared_from_this<Work> {
 
   bool is_open() const { return !job_; }
   bool is_empty() const { return is_open() && trace_.entries.empty(); }
+  bool has_failed() const { return failure_ != nullptr; }
   /// From this backing generator, or from any if that is null.
   bool draws_from(const c10::GeneratorImpl* generator) const;
 
-  /// Runs it, or waits for the thread that does. The caller holds no lock. It raises if memory ran out or the device
-  /// failed, and throws what a signal's handler raises, in which case the rest runs when it is next needed.
+  /// Runs it, or waits for the thread that does. The caller holds no lock. If some of it failed, as when memory ran
+  /// out, that is raised to the thread that recorded it: here, or at that thread's next op. It also throws what a
+  /// signal's handler raises, in which case the rest runs when it is next needed.
   void finish(const char* reason, Pauses pauses);
 
   /// A child has only the thread that forks, so the others must first be done with their jobs. This takes the
@@ -49,9 +51,17 @@ class Work : public Claimant, public std::enable_shared_from_this<Work> {
   /// Gives the next slot to a buffer, or with null to a temporary of the trace's own.
   void claim(LazyBuffer* buffer, bool writes);
   void note_draw(const at::Generator& generator);
+  /// Until `let_go`, other threads wait where they would run it, so this one can read it without the lock.
+  void hold() { attendant_ = std::this_thread::get_id(); }
+  void let_go();
+  /// Throws a failure that its own thread has yet to hear of.
+  void raise_failure() {
+    if (failure_) [[unlikely]]
+      std::rethrow_exception(std::exchange(failure_, nullptr));
+  }
 
   /// Marks the trace's live slots, and finds its graph. The claims are final by now.
-  virtual std::shared_ptr<PhasedGraph> close() = 0;
+  virtual std::shared_ptr<GraphPlans> close() = 0;
   /// It is empty again.
   virtual void reopen() {}
 
@@ -72,7 +82,9 @@ class Work : public Claimant, public std::enable_shared_from_this<Work> {
   Claim& claim_on(int slot) const;
 
   std::optional<Job> job_;
+  const std::thread::id owner_ = std::this_thread::get_id();
   std::optional<std::thread::id> attendant_;
+  std::exception_ptr failure_;
   int64_t jobs_done_ = 0;
   c10::SmallVector<const c10::GeneratorImpl*, 2> generators_;
   bool is_retired_ = false;

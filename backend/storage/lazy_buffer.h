@@ -5,19 +5,36 @@
 #include <memory>
 #include <optional>
 
-#include "backend/storage/fault.h"
 #include "ops/layout.h"
+#include "ops/value_range.h"
 
 namespace braid {
 
+/// What a scan found in one view of a storage's integers.
+struct ScannedView {
+  Layout layout;
+  int64_t offset;
+  /// A value that the range leaves out.
+  std::optional<int64_t> ignored;
+  ValueRange range = {};
+};
+
 /// What a storage holds. A run takes it out of the LazyBuffer, and puts it back when it is over.
 struct Contents {
+  /// Drops what is known of the values, before they are written.
+  void forget_values() {
+    host_number.reset();
+    scans.reset();
+  }
+
   /// Null while the values are pending or were never written. It may have no address: see rearranged.h.
-  c10::Storage backing;
-  /// Set if an op that was to write it failed, or depended on one that did.
-  Damage damage;
+  c10::Storage backing = {};
+  /// Set if the work that was to compute it failed. Any use of its values raises this.
+  std::exception_ptr failure = {};
   /// Its value, if a builtin gave that on the host and nothing has written it since: see host_numbers.h.
-  std::optional<int64_t> host_number;
+  std::optional<int64_t> host_number = {};
+  /// The latest few since it was written, or null.
+  std::shared_ptr<std::vector<ScannedView>> scans = {};
 };
 
 /// Work that is yet to use some buffers: a trace that is open, or one that is running.
@@ -51,6 +68,8 @@ struct LazyBuffer final : Contents {
   c10::SmallVector<Claim, 1> claims;
   /// Its storage is gone, and it ends with its last claim.
   bool is_orphan = false;
+  /// Collectives that are still filling a part of it. A plan might move or copy all of it, so none may touch it.
+  int transfers = 0;
   /// Other processes may map its memory.
   bool is_shared = false;
   /// Held by each array that NumPy or DLPack has on its memory.

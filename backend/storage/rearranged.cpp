@@ -1,8 +1,26 @@
 #include "backend/storage/rearranged.h"
 
+#include <shared_mutex>
+
 #include "backend/target/backing.h"
 
 namespace braid {
+namespace {
+
+/// Shared by the threads that are making memory plain. Leaked: tensors outlive static destructors.
+std::shared_mutex*& fork_gate() {
+  static auto* gate = new std::shared_mutex;
+  return gate;
+}
+
+}  // namespace
+
+void Rearranged::prepare_to_fork() { fork_gate()->lock(); }
+
+void Rearranged::resume_in_parent() { fork_gate()->unlock(); }
+
+/// The old one belongs to a thread that has another id here.
+void Rearranged::resume_in_child() { fork_gate() = new std::shared_mutex; }
 
 void Rearranged::destroy(void* contents) { delete static_cast<Rearranged*>(contents); }
 
@@ -15,6 +33,7 @@ c10::Storage plain_memory(const c10::Storage& storage) {
   Rearranged* const contents = Rearranged::of(storage);
   if (contents == nullptr) return storage;
   const BackingScope scope;
+  const std::shared_lock no_fork(*fork_gate());
   return contents->make_plain();
 }
 

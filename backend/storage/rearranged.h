@@ -22,6 +22,11 @@ class Rearranged {
   /// Ordinary memory with the same values, and the same in every call. The rearranged form is given up.
   virtual c10::Storage make_plain() = 0;
 
+  /// A fork waits for each `plain_memory` in progress, or its child would find the memory half moved, and locked.
+  static void prepare_to_fork();
+  static void resume_in_parent();
+  static void resume_in_child();
+
  private:
   static void destroy(void* contents);
 };

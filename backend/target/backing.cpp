@@ -33,11 +33,8 @@ c10::DispatchKey backing_dispatch_key() {
 }
 
 const at::Generator& default_backing_generator() {
-  static const at::Generator& generator = *[] {  // leaked: CUDA is gone by the time of static destructors
-    auto* seeded = new at::Generator(target().new_generator());
-    seeded->seed();
-    return seeded;
-  }();
+  // Leaked: CUDA is gone by the time of static destructors.
+  static const auto& generator = *new at::Generator(target().default_generator());
   return generator;
 }
 

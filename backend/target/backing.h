@@ -37,7 +37,7 @@ auto retrying_out_of_memory(const Work& work) {
   }
 }
 
-/// What stands behind Braid's default generator. It is not the backing device's own default one.
+/// What stands behind Braid's default generator.
 const at::Generator& default_backing_generator();
 
 /// Calls a random op on backing tensors, whether or not it takes a generator.

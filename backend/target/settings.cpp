@@ -44,15 +44,32 @@ int64_t Settings::code() const {
   return code;
 }
 
+Settings Settings::safe_for_other_threads() const {
+  const Settings now = current();
+  Settings safe = *this;
+  safe.default_dtype = now.default_dtype;
+  safe.subnormals = now.subnormals;
+  for (size_t k = 0; k < kPrecisionOps.size(); ++k) {
+    if (!is_full(matmul_and_convolution[k])) safe.matmul_and_convolution[k] = now.matmul_and_convolution[k];
+  }
+  // The later options are the more precise.
+  safe.half_reduction = std::max(half_reduction, now.half_reduction);
+  safe.bfloat16_reduction = std::max(bfloat16_reduction, now.bfloat16_reduction);
+  safe.half_accumulation = half_accumulation && now.half_accumulation;
+  safe.deterministic = deterministic || now.deterministic;
+  safe.warn_only = warn_only || now.warn_only || deterministic != now.deterministic;
+  safe.cudnn_deterministic = cudnn_deterministic || now.cudnn_deterministic;
+  safe.cudnn_benchmark = cudnn_benchmark && now.cudnn_benchmark;
+  return safe;
+}
+
 bool Settings::are_current_for_process() const {
-  Settings now = current();
-  now.subnormals = subnormals;
-  return now == *this;
+  const Settings now = current();
+  return now == *this || now == safe_for_other_threads();
 }
 
 void Settings::apply_to_process() const {
   at::Context& context = at::globalContext();
-  c10::set_default_dtype(c10::scalarTypeToTypeMeta(default_dtype));
   for (size_t k = 0; k < kPrecisionOps.size(); ++k) {
     const at::Float32Precision wanted = matmul_and_convolution[k];
     if (context.float32Precision(precision_backend(), kPrecisionOps[k]) == wanted) continue;
@@ -77,7 +94,7 @@ SettingsScope::SettingsScope(const Settings& recorded) : own_subnormals_(subnorm
   set_subnormal_mode(recorded.subnormals);
   if (recorded.are_current_for_process()) return;
   users_ = Settings::current();
-  recorded.apply_to_process();
+  recorded.safe_for_other_threads().apply_to_process();
 }
 
 SettingsScope::~SettingsScope() {

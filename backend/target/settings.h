@@ -7,11 +7,20 @@
 
 namespace braid {
 
-/// PyTorch's global flags that change results. A trace runs under those that were set when it was recorded.
+/// Whoever asks for less than full precision wants bfloat16 or TF32 instructions.
+inline bool is_full(at::Float32Precision precision) {
+  return precision == at::Float32Precision::NONE || precision == at::Float32Precision::IEEE;
+}
+
+/// PyTorch's global flags that change results, as they were when a trace was recorded.
 struct Settings {
   static Settings current();
-  /// Whether the flags that all threads share are these.
+  /// The flags under which work that was recorded with these runs now. All threads share them, so each is put back only
+  /// where that costs another thread no precision and raises it no error. The default dtype is never put back.
+  Settings safe_for_other_threads() const;
+  /// Whether that needs no change.
   bool are_current_for_process() const;
+  /// All but the default dtype and the thread's own.
   void apply_to_process() const;
   /// The same number for the same settings only.
   int64_t code() const;

@@ -2,6 +2,7 @@
 
 #include <ATen/Context.h>
 #include <ATen/core/Generator.h>
+#include <ATen/core/Tensor.h>
 #include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/Storage.h>
 #include <c10/util/FunctionRef.h>
@@ -27,7 +28,18 @@ class Moment {
 };
 
 /// What torch.autocast does with an op.
-enum class AutocastPolicy : uint8_t { LowerPrecision, Float32, Float32Result, Promote, Banned };
+enum class AutocastPolicy : uint8_t {
+  LowerPrecision,
+  Float32,
+  Float32Result,
+  Promote,
+  Banned,
+  // The backing device has no rule for the ops with these two. Its kernels for them call other ops that have one.
+  /// The kernel takes any device, so it runs on braid tensors, with autocast on.
+  PartByPart,
+  /// An LSTM without projections is one op of oneDNN's, which runs in lower precision.
+  WholeLstm,
+};
 
 /// The backing device, which does the work of the braid device: the CPU, or one GPU. All that differs between the two
 /// is here, so that nothing else asks which it is. backend/cpu/ and backend/cuda/ have one each.
@@ -39,8 +51,11 @@ class Target {
     /// busy; a run has nothing to gain from a pause; plans take turns, since they share one stream and its workspaces;
     /// and memory goes straight back to an allocator that has a cache of its own.
     bool is_asynchronous;
-    /// The device can still be used after an op has refused its values, so a plan must keep what that op did not spoil.
-    bool survives_failed_ops;
+    /// Eager raises for a bad index or divisor, where a GPU asserts later. So an op is deferred only if it is shown to
+    /// accept its values.
+    bool raises_for_bad_values;
+    /// The host draws from the same generators whenever it likes, so a draw cannot be deferred.
+    bool shares_generators;
     /// Whose flags say how precisely float32 is multiplied.
     at::Float32Backend precision_backend;
 
@@ -96,6 +111,12 @@ class Target {
 
   // Random numbers.
   virtual at::Generator new_generator() const = 0;
+  /// What stands behind Braid's default generator. It is asked for once.
+  virtual at::Generator default_generator() const = 0;
+  /// Draws a dense mask of bools as `bernoulli_` does.
+  virtual void flip_coins(const at::Tensor& mask, double probability, const at::Generator& generator) const {
+    mask.bernoulli_(probability, generator);
+  }
   /// For work that takes no generator and must draw from this one.
   virtual void with_generator(const at::Generator& generator, c10::function_ref<void()> work) const = 0;
 

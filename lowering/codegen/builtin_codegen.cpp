@@ -157,12 +157,8 @@ class PiecewiseRun {
       case Op::Load:
       case Op::Gather:
         return load(expr, piece, operand(0));
-      case Op::Bound: {
-        const at::Tensor is_bad = operand(0).lt(operand(1)) | operand(0).ge(operand(2));
-        if (is_bad.any().item<bool>())
-          const_cast<int64_t*>(launch_.scalars)[expr.payload] = operand(0).masked_select(is_bad)[0].item<int64_t>();
-        return operand(0).masked_fill(is_bad, 0);
-      }
+      case Op::Bound:
+        return operand(0).masked_fill(operand(0).lt(operand(1)) | operand(0).ge(operand(2)), 0);
       case Op::Cast:
         return operand(0);
       case Op::Narrow:

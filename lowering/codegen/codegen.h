@@ -20,7 +20,6 @@ struct Launch {
   /// What Sym::in needs.
   c10::IntArrayRef values;
   /// In the target's memory. Op::Scalar reads entry `payload`, which holds a Long or the bits of a Double.
-  /// Op::Bound writes its own entry.
   const int64_t* scalars;
 };
 

@@ -276,9 +276,8 @@ class Evaluation {
           return number(c10::load(static_cast<const T*>(pointers_[expr.payload]) + element));
         });
       case Op::Bound:
-        if (operand(0).whole >= operand(1).whole && operand(0).whole < operand(2).whole) return operand(0);
-        const_cast<int64_t*>(launch_.scalars)[expr.payload] = operand(0).whole;
-        return {};
+        if (operand(0).whole < operand(1).whole || operand(0).whole >= operand(2).whole) return {};
+        return operand(0);
       case Op::Cast:
         return convert(operand(0), operand_type, expr.type);
       case Op::Narrow:

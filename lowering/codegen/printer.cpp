@@ -138,7 +138,7 @@ std::string Printer::spell(const te::Expr& expr) {
       return spell_gather(expr);
     case Op::Bound:
       return c10::str("bound(v", c10::Join(", v", expr.operands()), ", active * ",
-                      differs_by_lane_[expr.args[0]] ? "lanes" : "1", ", scalars + ", expr.payload, ')');
+                      differs_by_lane_[expr.args[0]] ? "lanes" : "1", ')');
     case Op::Index: {
       const te::Access& access = kernel_.accesses[expr.payload];
       const Sym step = lane_axis_ < 0 ? 0 : access.strides[lane_axis_] * lane_step_;

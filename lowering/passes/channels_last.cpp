@@ -34,11 +34,6 @@ auto views_of(AnyOperation& operation) {
   return views;
 }
 
-/// Builtins with a kernel for channels-last tensors that computes the same.
-bool has_channels_last_kernel(const Operation& operation) {
-  return operation.name.find("pool") != std::string::npos || operation.name.starts_with("upsample_");
-}
-
 /// Those of a convolution's tensors that are images, and not weights.
 bool is_image(const Operation& convolution, const View* view) {
   const size_t image_operands = convolution.results.size() > 1 ? 2 : 1;
@@ -105,7 +100,7 @@ class ChannelMover {
   bool takes_any_layout(const Use& use) const {
     const Operation& operation = *use.operation;
     if (is_convolution_(operation)) return is_image(operation, use.view);
-    return te::operator_table().contains(operation.name) || has_channels_last_kernel(operation);
+    return te::operator_table().contains(operation.name) || operation.takes_channels_last;
   }
 
   /// Takes a view of the buffer, and its dimension that is the channels.

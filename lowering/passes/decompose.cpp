@@ -54,7 +54,7 @@ void append_call(const Operation& operation, std::shared_ptr<const Routine> rout
 }  // namespace
 
 Procedure decompose(const Graph& graph, const BuiltinMaker& make_builtin, const TargetModel& target) {
-  Procedure procedure(graph.buffers);
+  Procedure procedure = Procedure::on_storages(graph.buffers);
   for (const Operation& operation : graph.operations) {
     if (const std::shared_ptr<const Routine>& routine = operation.library_routine) {
       append_call(operation, routine, c10::str("it is a call of ", routine->name()), procedure);

@@ -14,7 +14,8 @@ using te::Kernel;
 /// depend on each other, so merging any of them cannot close a cycle.
 class Fuser {
  public:
-  Fuser(size_t buffers, const CostModel& costs) : costs_(costs), users_(buffers) {}
+  Fuser(const std::vector<Buffer>& buffers, const CostModel& costs)
+      : buffers_(buffers), costs_(costs), users_(buffers.size()) {}
 
   void add(Step step, size_t index) {
     const std::vector<size_t> before = predecessors(step);
@@ -94,6 +95,11 @@ class Fuser {
   }
 
   bool may_wait_longer(const Open& earlier) const {
+    // If a later call ran out of memory, it would take an update that never needed it, such as the last step's.
+    const auto updates = [&](const te::Store& store) {
+      return buffers_[earlier.kernel.accesses[store.access].buffer].is_kept;
+    };
+    if (builtins_ > earlier.builtins_at_start && std::ranges::any_of(earlier.kernel.stores, updates)) return false;
     if (earlier.kernel.points() <= costs_.fusion.small_kernel_points) return true;
     return builtins_ - earlier.builtins_at_start <= costs_.fusion.most_builtins_crossed;
   }
@@ -118,6 +124,7 @@ class Fuser {
 
   void close(size_t id) { closed_.emplace_back(id, take(id)); }
 
+  const std::vector<Buffer>& buffers_;
   const CostModel& costs_;
   int builtins_ = 0;
   /// Keyed by the index of the kernel's last stage.
@@ -129,7 +136,7 @@ class Fuser {
 }  // namespace
 
 void fuse_stages(Procedure& procedure, const CostModel& costs) {
-  Fuser fuser(procedure.buffers.size(), costs);
+  Fuser fuser(procedure.buffers, costs);
   for (size_t index = 0; index < procedure.steps.size(); ++index) fuser.add(std::move(procedure.steps[index]), index);
   procedure.steps = fuser.finish();
 }

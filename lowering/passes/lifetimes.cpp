@@ -5,9 +5,30 @@
 #include <algorithm>
 
 namespace braid {
+namespace {
 
-std::vector<Lifetime> lifetimes_of(const std::vector<Buffer>& buffers, const std::vector<std::vector<BufferUse>>& uses,
+/// Counts a kept buffer as read by the step that completes the next one, so that a failure before then loses nothing.
+void hold_until_replaced(const std::vector<Buffer>& buffers, std::vector<std::vector<BufferUse>>& uses) {
+  std::map<int, size_t> completed_at;
+  for (size_t step = 0; step < uses.size(); ++step) {
+    for (const BufferUse& use : uses[step]) {
+      if (use.writes && buffers[use.buffer].is_kept && (use.is_piece || !completed_at.contains(use.buffer)))
+        completed_at[use.buffer] = step;
+    }
+  }
+  for (int buffer = 0; buffer < std::ssize(buffers); ++buffer) {
+    if (!buffers[buffer].is_input && !completed_at.contains(buffer)) continue;
+    int next = buffers[buffer].moves_to;
+    while (next >= 0 && !completed_at.contains(next)) next = buffers[next].moves_to;  // some are inlined
+    if (next >= 0) uses[completed_at.at(next)].push_back({buffer, /*writes=*/false});
+  }
+}
+
+}  // namespace
+
+std::vector<Lifetime> lifetimes_of(const std::vector<Buffer>& buffers, std::vector<std::vector<BufferUse>> uses,
                                    c10::ArrayRef<Loop> loops) {
+  hold_until_replaced(buffers, uses);
   std::vector<Lifetime> lifetimes(buffers.size());
   for (size_t step = 0; step < uses.size(); ++step) {
     for (const BufferUse& use : uses[step]) lifetimes[use.buffer] = {std::min(lifetimes[use.buffer].first, step), step};

@@ -19,7 +19,7 @@ struct Lifetime {
 };
 
 /// By buffer, from the uses of each step.
-std::vector<Lifetime> lifetimes_of(const std::vector<Buffer>& buffers, const std::vector<std::vector<BufferUse>>& uses,
+std::vector<Lifetime> lifetimes_of(const std::vector<Buffer>& buffers, std::vector<std::vector<BufferUse>> uses,
                                    c10::ArrayRef<Loop> loops);
 std::vector<Lifetime> lifetimes_of(const Procedure& procedure);
 

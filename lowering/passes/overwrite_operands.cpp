@@ -44,8 +44,8 @@ class Overwriter {
     if (buffer < 0) return false;
     const Buffer& facts = procedure_.buffers[buffer];
     const Lifetime& lifetime = lifetimes_[buffer];
-    const bool dies_here = !facts.is_input && !facts.is_live && lifetime.last == index && !lifetime.ends_with_loop &&
-                           lifetime.first < index && users_.writers[buffer].back() < index;
+    const bool dies_here = !facts.predates_run() && !facts.is_live && lifetime.last == index &&
+                           !lifetime.ends_with_loop && lifetime.first < index && users_.writers[buffer].back() < index;
     return dies_here && facts.is_block == procedure_.buffers[result.buffer].is_block &&
            std::ranges::count(kernel.accesses, buffer, &Access::buffer) == 1 && same(operand, result) &&
            same(facts.bytes, procedure_.buffers[result.buffer].bytes);

@@ -13,6 +13,11 @@ Procedure::Procedure(std::vector<Buffer> storages) : buffers(std::move(storages)
   std::iota(final_buffers.begin(), final_buffers.end(), 0);
 }
 
+Procedure Procedure::on_storages(std::vector<Buffer> storages) {
+  for (Buffer& storage : storages) storage.is_kept = storage.is_input && storage.is_live;
+  return Procedure(std::move(storages));
+}
+
 int Procedure::add_buffer(Sym bytes) {
   buffers.push_back({bytes});
   return static_cast<int>(buffers.size()) - 1;
@@ -101,7 +106,10 @@ int Renaming::relocate(int buffer) {
   origin_.resize(procedure_.buffers.size());
   origin_[fresh] = origin_[buffer];
   current_[origin_[buffer]] = fresh;
-  std::swap(procedure_.buffers[buffer].is_live, procedure_.buffers[fresh].is_live);
+  Buffer &old = procedure_.buffers[buffer], &next = procedure_.buffers[fresh];
+  std::swap(old.is_live, next.is_live);
+  next.is_kept = old.is_kept;
+  if (old.is_kept) next.moves_to = std::exchange(old.moves_to, fresh);
   return fresh;
 }
 

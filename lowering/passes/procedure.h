@@ -28,6 +28,8 @@ struct Loop {
 /// What the passes work on: steps over buffers, run in order.
 struct Procedure {
   explicit Procedure(std::vector<Buffer> storages);
+  /// For a whole graph. It marks the buffers that are kept.
+  static Procedure on_storages(std::vector<Buffer> storages);
 
   /// The graph's buffers, then temporaries. Passes move `is_live` when they give a storage a new buffer.
   std::vector<Buffer> buffers;

@@ -41,17 +41,14 @@ bool may_be_tuned(const te::Kernel& kernel) {
 }
 
 KernelCall call_of(te::Kernel kernel, bool is_epilogue, bool must_repeat_bits, Codegen& codegen,
-                   std::vector<std::optional<te::ScalarSource>>& scalar_table) {
+                   std::vector<te::ScalarSource>& scalar_table) {
   KernelCall call;
   if (!is_epilogue) kernel = te::order_loops(std::move(kernel), codegen.model().costs);
   call.traffic = traffic_of(kernel);
   call.first_scalar = scalar_table.size();
   for (te::Expr& expr : kernel.exprs) {
-    if (expr.op != te::Op::Scalar && expr.op != te::Op::Bound) continue;
-    if (expr.op == te::Op::Bound)
-      call.checks.push_back({std::bit_cast<te::IndexSource>(expr.payload), scalar_table.size()});
-    scalar_table.push_back(expr.op == te::Op::Scalar ? std::optional(std::bit_cast<te::ScalarSource>(expr.payload))
-                                                     : std::nullopt);
+    if (expr.op != te::Op::Scalar) continue;
+    scalar_table.push_back(std::bit_cast<te::ScalarSource>(expr.payload));
     expr.payload = static_cast<int64_t>(scalar_table.size() - 1 - call.first_scalar);
   }
   kernel = codegen.prepare(std::move(kernel));
@@ -102,7 +99,6 @@ PlanStep combine_steps(std::span<PlanStep> steps, Codegen& codegen) {
     members.push_back({std::move(call.executable), call.pointers.size(), call.first_scalar - joint.first_scalar});
     joint.pointers.insert(joint.pointers.end(), call.pointers.begin(), call.pointers.end());
     joint.positions.insert(joint.positions.end(), call.positions.begin(), call.positions.end());
-    joint.checks.insert(joint.checks.end(), call.checks.begin(), call.checks.end());
     joint.traffic.insert(joint.traffic.end(), call.traffic.begin(), call.traffic.end());
     uses.insert(uses.end(), step.uses.begin(), step.uses.end());
   }

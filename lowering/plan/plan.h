@@ -24,11 +24,7 @@ struct KernelCall {
     bool writes;
     Syms byte_factors;
   };
-  /// An entry of the scalar table that stays 0 unless the kernel meets a bad index.
-  struct Check {
-    te::IndexSource source;
-    size_t entry;
-  };
+
   std::unique_ptr<Executable> executable;
   /// In the order of the executable's parameters.
   std::vector<Pointer> pointers;
@@ -38,7 +34,6 @@ struct KernelCall {
   /// For profilers: made of the names of its ops.
   std::string name;
   std::vector<Traffic> traffic;
-  std::vector<Check> checks;
 };
 
 struct PlanStep {
@@ -69,8 +64,8 @@ struct Plan {
   std::vector<Buffer> buffers;
   std::vector<int> final_buffers;
   std::vector<PlanStep> steps;
-  /// What goes into each entry of the table that kernels read. A check's entry has none, and starts as 0.
-  std::vector<std::optional<te::ScalarSource>> scalar_table;
+  /// What goes into each entry of the table that kernels read.
+  std::vector<te::ScalarSource> scalar_table;
   /// By an op's position, the other ops whose work it does.
   std::map<int, std::vector<int>> absorbed = {};
   /// These two are as in Procedure.

@@ -204,7 +204,8 @@ SlicedStep::Brackets SlicedStep::start_call_totals(const Summation& summation, P
   const bool is_in_place = call.results[0].buffer < 0;
   const View result = is_in_place ? call.operands[0].view : call.results[0];
   // What existed before the run changes only once every block has succeeded.
-  const bool is_own_total = summation.dtypes == std::vector{result.dtype} && !procedure.buffers[result.buffer].is_input;
+  const bool is_own_total =
+      summation.dtypes == std::vector{result.dtype} && !procedure.buffers[result.buffer].predates_run();
   std::vector<View> totals;
   for (const c10::ScalarType dtype : summation.dtypes) {
     totals.push_back(

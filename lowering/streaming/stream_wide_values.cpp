@@ -115,7 +115,7 @@ class Streamer {
     const auto may_join = [&](const Step& step, const SlicedStep& sliced, Sym rows) {
       // A run that fails half way must leave what existed before it.
       const auto changes_an_input = [&](const Touch& touch) {
-        return touch.writes && !touch.is_whole && procedure_.buffers[touch.buffer].is_input;
+        return touch.writes && !touch.is_whole && procedure_.buffers[touch.buffer].predates_run();
       };
       return std::ranges::none_of(sliced.touches(), changes_an_input) && twins_.allow(step, sliced, rows);
     };

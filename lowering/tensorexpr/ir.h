@@ -44,8 +44,8 @@ bool is_supported(DType dtype);
 
 /// Integer arithmetic wraps, integer Div and Fmod truncate, and Min and Max pass NaN on. A reduction folds its
 /// operand over all the reduced axes of its kernel. Gather loads the element that lies its operand past its access's.
-/// Bound is its first operand if that is at least the second and below the third. Otherwise it is 0, and it asserts on
-/// a GPU, or on the CPU leaves the bad value in the kernel's scalar table.
+/// Bound is its first operand if that is at least the second and below the third. Otherwise it is 0, so that no load
+/// leaves its buffer, and on a GPU it asserts. On the CPU the recorder has checked the index already.
 /// Bits is its operand as the payload's dtype holds it in memory, in an Int. An Int that is loaded from or stored to
 /// floats is their bits too. Only a codegen that calls `move_as_bits` meets either.
 enum class Op : uint8_t {
@@ -68,7 +68,7 @@ struct Expr {
   std::array<int, 3> args{-1, -1, -1};
   /// Constant: the value, as the bits of a double if the type is floating. Scalar: a ScalarSource.
   /// Size: an index into Kernel::sizes. Load, Gather and Index: one into Kernel::accesses. Narrow and Bits: the dtype.
-  /// Bound: an IndexSource. For a codegen, both it and a Scalar's are entries of the kernel's scalar table.
+  /// For a codegen, a Scalar's is an entry of the kernel's scalar table.
   int64_t payload = 0;
 
   c10::ArrayRef<int> operands() const { return {args.data(), static_cast<size_t>(traits(op).arity)}; }
@@ -83,11 +83,6 @@ struct ScalarSource {
   enum class Form : int32_t { AsGiven, ReciprocalOfLong, ReciprocalOfDouble };
   int32_t index;
   Form form = Form::AsGiven;
-};
-
-/// Which tensor of which recorded op holds an index.
-struct IndexSource {
-  int32_t position, operand;
 };
 
 struct Axis {

@@ -7,6 +7,7 @@
 #include <fstream>
 
 #include "lowering/torchscript/retarget.h"
+#include "lowering/torchscript/stored_sizes.h"
 
 namespace braid {
 namespace {
@@ -43,7 +44,7 @@ void check_holds_torchscript(std::istream& file) {
     TORCH_CHECK(!says("PytorchStreamReader failed"), "it is damaged. ", cause);
     TORCH_CHECK(false, "it is a zip file, but not a TorchScript archive");
   }
-  if (reader->hasRecord("constants.pkl")) return;
+  if (reader->hasRecord("constants.pkl")) return check_storages_are_whole(*reader);
   TORCH_CHECK(!reader->hasRecord("archive_format"),
               "it is not a TorchScript archive, but was written by torch.export.save; use torch.export.load");
   TORCH_CHECK(!reader->hasRecord("data.pkl"),

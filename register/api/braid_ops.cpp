@@ -41,6 +41,7 @@ void register_braid_ops() {
   library.def("_flush_for_optimizer", [] {
     if (!target().is_in_bad_fork()) flush_this_thread("an optimizer's step ended");
   });
+  library.def("_flush_if_backward_ended", &flush_if_backward_ended);
   library.def("_set_checking", &set_checking);
   library.def("_wait_for_compiles", &wait_for_planner);
 }

@@ -67,30 +67,40 @@ torch::jit::Stack note_leaf(const torch::jit::Stack& arguments) {
   return {};
 }
 
-/// Returns the program, if there is one, the tensors that it holds, and the leaves whose gradients it follows.
+/// Returns the program, if there is one; the tensors that it holds; the leaves whose gradients it follows; and those of
+/// them that must have no gradient at a call.
 torch::jit::Stack finish_capture(const torch::jit::Stack& arguments) {
   const std::shared_ptr<CapturedProgram> program =
       held_by<CaptureHandle>(arguments[0]).capture.finish(arguments[1].toTensorVector(), arguments[2].toTensorVector());
-  if (!program) return {c10::IValue(), Tensors(), Tensors()};
+  if (!program) return {c10::IValue(), Tensors(), Tensors(), Tensors()};
   Tensors held;
   for (const Recording::Captured& captured : program->recording().captured) held.push_back(captured.tensor);
   for (const Recording::Foreign& foreign : program->recording().foreign) held.push_back(foreign.tensor);
   return {new_capsule<ProgramHandle>(program), held,
-          c10::fmap(program->recording().gradients, [](const GradientEffect& effect) { return effect.leaf; })};
+          c10::fmap(program->recording().gradients, [](const GradientEffect& effect) { return effect.leaf; }),
+          program->leaves_that_need_no_gradient()};
 }
 
-struct KeptWarnings final : c10::WarningHandler {
-  void process(const c10::Warning& warning) override { messages.push_back(warning.msg()); }
-  std::vector<std::string> messages;
-};
+void check_inputs(const CapturedProgram& program, at::TensorList inputs) {
+  const std::optional<std::string> reason = program.why_not(inputs);
+  TORCH_CHECK(!reason, "braid: this program cannot be called, because ", *reason, ". Trace it again");
+  for (size_t k = 0; k < inputs.size() && c10::GradMode::is_enabled(); ++k) {
+    TORCH_CHECK(!inputs[k].requires_grad(), "braid: input ", k,
+                " requires a gradient, and a program computes none. Detach it, or train with "
+                "torch.compile(backend=\"braid\")");
+  }
+}
 
-/// Returns the results and any warnings, which torch.ops would print and not give to Python's filters.
+torch::jit::Stack check_call(const torch::jit::Stack& arguments) {
+  check_inputs(*held_by<ProgramHandle>(arguments[0]).program, arguments[1].toTensorVector());
+  return {};
+}
+
 torch::jit::Stack call_program(const torch::jit::Stack& arguments) {
-  KeptWarnings warnings;
-  const c10::WarningUtils::WarningHandlerGuard keeping(&warnings);
-  Tensors results = Program(held_by<ProgramHandle>(arguments[0]).program)(arguments[1].toTensorVector());
-  return {std::move(results), warnings.messages.empty() ? c10::IValue() : c10::IValue(warnings.messages)};
+  return {Program(held_by<ProgramHandle>(arguments[0]).program)(arguments[1].toTensorVector())};
 }
+
+torch::jit::Stack is_capturing(const torch::jit::Stack& /*arguments*/) { return {Capture::current() != nullptr}; }
 
 torch::jit::Stack new_program_cache(const torch::jit::Stack& /*arguments*/) { return {new_capsule<ProgramCache>()}; }
 
@@ -132,10 +142,13 @@ void define_program_ops(torch::Library& library) {
   define<watch_leaves>(library, "_watch_leaves", "(Capsule capture, Tensor[] leaves, bool is_fully_seen) -> ()");
   define<note_leaf>(library, "_note_leaf", "(Capsule capture, Tensor leaf, str access) -> ()");
   define<stop_capture>(library, "_stop_capture", "(Capsule capture) -> ()");
-  define<finish_capture>(library, "_finish_capture",
-                         "(Capsule capture, Tensor[] outputs, Tensor[] known) -> (Capsule?, Tensor[], Tensor[])");
+  define<finish_capture>(
+      library, "_finish_capture",
+      "(Capsule capture, Tensor[] outputs, Tensor[] known) -> (Capsule?, Tensor[], Tensor[], Tensor[])");
+  define<is_capturing>(library, "_is_capturing", "() -> bool");
+  define<check_call>(library, "_check_call", "(Capsule program, Tensor[] inputs) -> ()");
   // A dispatch mode sees this call, as it would not if the op were an implicit composite.
-  define<call_program>(library, "_call_program", "(Capsule program, Tensor[] inputs) -> (Tensor[], str[]?)",
+  define<call_program>(library, "_call_program", "(Capsule program, Tensor[] inputs) -> Tensor[]",
                        c10::DispatchKey::CompositeExplicitAutograd);
   library.impl("_call_program", c10::DispatchKey::Autograd, torch::CppFunction::makeFallthrough());
   define<new_program_cache>(library, "_new_program_cache", "() -> Capsule");
@@ -146,12 +159,11 @@ void define_program_ops(torch::Library& library) {
 }
 
 std::vector<at::Tensor> Program::operator()(at::TensorList inputs) const {
-  const std::optional<std::string> reason = captured_->why_not(inputs);
-  TORCH_CHECK(!reason, "braid: this program cannot be called, because ", *reason, ". Trace it again");
-  for (size_t k = 0; k < inputs.size() && c10::GradMode::is_enabled(); ++k) {
-    TORCH_CHECK(!inputs[k].requires_grad(), "braid: input ", k,
-                " requires a gradient, and a program computes none. Detach it, or train with "
-                "torch.compile(backend=\"braid\")");
+  check_inputs(*captured_, inputs);
+  for (const at::Tensor& leaf : captured_->leaves_that_need_no_gradient()) {
+    TORCH_CHECK(!leaf.grad().defined(), "braid: this program cannot be called, because a tensor of size ", leaf.sizes(),
+                " has a gradient, and had none when its backward was traced. Set the gradients to None before each "
+                "call, or trace it while they exist");
   }
   return captured_->run(inputs);
 }

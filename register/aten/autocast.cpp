@@ -39,14 +39,26 @@ void cast_arguments(c10::IValue* arguments, size_t count, c10::ScalarType dtype)
   }
 }
 
+/// Takes the arguments of either overload. That for packed sequences has their sizes in the place of the state.
+bool is_lstm_of_onednn(const c10::IValue* arguments) {
+  enum Argument : uint8_t { kInput, kState };
+  if (!arguments[kState].isTensorList() || !at::globalContext().userEnabledMkldnn()) return false;
+  const std::vector<at::Tensor> state = arguments[kState].toTensorVector();
+  return arguments[kInput].toTensor().scalar_type() != c10::kHalf && state.size() == 2 &&
+         state[0].sym_sizes() == state[1].sym_sizes();
+}
+
 class AutocastKernel final : public c10::OperatorKernel {
  public:
   explicit AutocastKernel(Policy policy) : policy_(policy) {}
 
-  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet /*keys*/, torch::jit::Stack* stack) const {
-    const c10::impl::ExcludeDispatchKeyGuard no_autocast(DispatchKey::AutocastPrivateUse1);
+  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) const {
     const size_t count = op.schema().arguments().size();
     c10::IValue* arguments = stack->data() + stack->size() - count;
+    if (policy_ == Policy::PartByPart) return op.callBoxedForDispatchKey(backing_dispatch_key(), *stack);
+    if (policy_ == Policy::WholeLstm && !is_lstm_of_onednn(arguments))
+      return op.redispatchBoxed(keys.remove(DispatchKey::AutocastPrivateUse1), stack);
+    const c10::impl::ExcludeDispatchKeyGuard no_autocast(DispatchKey::AutocastPrivateUse1);
     TORCH_CHECK(policy_ != Policy::Banned, op.schema().name(),
                 " is unsafe to autocast; use binary_cross_entropy_with_logits");
     const std::optional<int> dtype =
@@ -61,7 +73,8 @@ class AutocastKernel final : public c10::OperatorKernel {
 
  private:
   c10::ScalarType common_dtype(c10::ArrayRef<c10::IValue> arguments) const {
-    if (policy_ == Policy::LowerPrecision) return at::autocast::get_autocast_dtype(kBraid);
+    if (policy_ == Policy::LowerPrecision || policy_ == Policy::WholeLstm)
+      return at::autocast::get_autocast_dtype(kBraid);
     return policy_ == Policy::Promote ? widest_dtype(arguments) : c10::kFloat;
   }
 
@@ -78,13 +91,15 @@ void register_autocast() {
   c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
   for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
     if (!name.name.starts_with("aten::")) continue;
+    const auto listed = table.find(name.name);
+    const bool has_rule = dispatcher.findOp(name).value().hasKernelForDispatchKey(backing_autocast_key());
+    const bool has_rules_inside =
+        listed != table.end() && listed->second >= Policy::PartByPart && !name.overload_name.ends_with("out");
     // The fallback would box the arguments of every op under autocast.
-    if (!dispatcher.findOp(name).value().hasKernelForDispatchKey(backing_autocast_key()) ||
-        name.name == "aten::_cudnn_rnn") {
+    if ((!has_rule && !has_rules_inside) || name.name == "aten::_cudnn_rnn") {
       aten.impl(c10::toString(name).c_str(), torch::CppFunction::makeFallthrough());
       continue;
     }
-    const auto listed = table.find(name.name);
     auto kernel = std::make_unique<AutocastKernel>(listed != table.end() ? listed->second : Policy::Float32);
     aten.impl(c10::toString(name).c_str(), torch::CppFunction::makeFromBoxedFunctor(std::move(kernel)));
   }

@@ -2,6 +2,7 @@
 
 #include <ATen/SDPBackend.h>
 #include <ATen/TensorOperators.h>
+#include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/native/transformers/attention.h>
 #include <ATen/ops/_fused_sdp_choice.h>
 #include <ATen/ops/_scaled_dot_product_flash_attention.h>
@@ -18,6 +19,7 @@
 #include <ATen/ops/native_dropout_native.h>
 #include <ATen/ops/roll_native.h>
 
+#include "backend/record/watcher.h"
 #include "backend/storage/lazy_buffer.h"
 #include "backend/target/target.h"
 #include "register/aten/tracers.h"
@@ -27,6 +29,11 @@ namespace braid {
 namespace {
 
 using OptionalTensor = std::optional<at::Tensor>;
+
+/// Autocast has had its say on the whole op, and has other rules for some of the parts, such as `cat`.
+struct WithoutAutocast : c10::impl::ExcludeDispatchKeyGuard {
+  WithoutAutocast() : ExcludeDispatchKeyGuard(c10::autocast_dispatch_keyset) {}
+};
 
 /// A backing tensor with the same metadata and no memory. Under torch.compile its sizes may be symbolic.
 at::Tensor stand_in(const at::Tensor& tensor) {
@@ -73,6 +80,7 @@ at::Tensor cpu_dropout(const at::Tensor& input, double p, bool train) {
 
 /// The CPU's kernel is a cat of two slices, which fuses. CUDA's always gives a contiguous result.
 at::Tensor roll(const at::Tensor& self, c10::IntArrayRef shifts, c10::IntArrayRef dims) {
+  const WithoutAutocast parts_of_one_op;
   return at::native::roll(target().traits.rolls_into_contiguous ? self.contiguous() : self, shifts, dims);
 }
 
@@ -90,6 +98,7 @@ at::Tensor constant_pad(const at::Tensor& self, c10::IntArrayRef pad, const c10:
       self.suggest_memory_format() != c10::MemoryFormat::Contiguous) {
     return at::native::constant_pad_nd(self, pad, value);
   }
+  const WithoutAutocast parts_of_one_op;
   at::Tensor result = self;
   for (int64_t dim = self.dim() - 1; !pad.empty(); --dim, pad = pad.slice(2)) {
     std::vector<at::Tensor> pieces{result};
@@ -119,8 +128,9 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> batch_norm_without_statistics(con
   return at::native_batch_norm(input, weight, bias, {}, {}, training, momentum, eps);
 }
 
+/// On the CPU the bias is part of a linear layer, and so is cast with it under autocast.
 std::vector<at::Tensor> gates_of(const at::Tensor& products, const OptionalTensor& bias, int64_t count) {
-  return (bias && bias->defined() ? products + *bias : products).unsafe_chunk(count, 1);
+  return (bias && bias->defined() ? products + bias->to(products.scalar_type()) : products).unsafe_chunk(count, 1);
 }
 
 // LSTM and GRU call these cells on the braid device. Written as plain ops they fuse, and exist on the CPU too. Their
@@ -132,7 +142,7 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> lstm_cell(const at::Tensor& input
   const std::vector<at::Tensor> h = gates_of(hidden, hidden_bias, 4);
   const auto gate = [&](size_t k) { return x[k] + h[k]; };
   const at::Tensor next = gate(1).sigmoid() * cell + gate(0).sigmoid() * gate(2).tanh();
-  return {gate(3).sigmoid() * next.tanh(), next, at::Tensor()};
+  return {gate(3).sigmoid() * next.tanh(), next, input.new_empty({0})};
 }
 
 std::tuple<at::Tensor, at::Tensor> gru_cell(const at::Tensor& input, const at::Tensor& hidden, const at::Tensor& state,
@@ -140,7 +150,7 @@ std::tuple<at::Tensor, at::Tensor> gru_cell(const at::Tensor& input, const at::T
   const std::vector<at::Tensor> x = gates_of(input, input_bias, 3);
   const std::vector<at::Tensor> h = gates_of(hidden, hidden_bias, 3);
   const at::Tensor candidate = (x[2] + (x[0] + h[0]).sigmoid() * h[2]).tanh();
-  return {(state - candidate) * (x[1] + h[1]).sigmoid() + candidate, at::Tensor()};
+  return {(state - candidate) * (x[1] + h[1]).sigmoid() + candidate, input.new_empty({0})};
 }
 
 /// Raises the errors of a call, unseen by the tracer. Nothing reads its results.
@@ -177,12 +187,30 @@ at::Tensor traceable_gru_cell(const at::Tensor& input, const at::Tensor& state, 
       gru_cell(at::linear(input, input_weight), at::linear(state, hidden_weight), state, input_bias, hidden_bias));
 }
 
+/// ATen reads the sizes of a packed sequence through their address, whatever their device.
+void with_sizes_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  c10::IValue& batch_sizes = torch::jit::peek(*stack, 1, op.schema().arguments().size());
+  if (batch_sizes.toTensor().is_privateuseone()) batch_sizes = batch_sizes.toTensor().cpu();
+  op.callBoxedForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd, *stack);
+}
+
+/// ATen checks a tensor of quantiles only on a device that is named "cpu".
+void checked_quantile(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  const at::Tensor& quantiles = torch::jit::peek(*stack, 1, op.schema().arguments().size()).toTensor();
+  if (!at::isTensorSubclassLike(quantiles) && Watcher::current() == nullptr && !tracer_expects_parts()) {
+    const at::Tensor values = quantiles.detach().cpu();
+    TORCH_CHECK((values.ge(0) & values.le(1)).all().item<bool>(), "quantile() q values must be in the range [0, 1]");
+  }
+  op.callBoxedForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd, *stack);
+}
+
 }  // namespace
 
 void register_composites() {
   at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(&choose_attention);
   library_for("aten", c10::DispatchKey::PrivateUse1)
       .impl("roll", &roll)
+      .impl("_lazy_clone", [](const at::Tensor& self) { return self.clone(); })  // every clone is lazy here
       .impl("constant_pad_nd", &constant_pad)
       .impl("_native_batch_norm_legit", &batch_norm_with_statistics)
       .impl("_native_batch_norm_legit.no_stats", &batch_norm_without_statistics);
@@ -196,6 +224,12 @@ void register_composites() {
     if (target().traits.has_gpu_flash_attention)
       aten.impl("_scaled_dot_product_flash_attention_for_cpu", &cuda_flash_attention);
     if (!target().traits.has_dropout_kernel) aten.impl("dropout", &cpu_dropout);
+    for (const char* name : {"lstm.data", "gru.data", "rnn_tanh.data", "rnn_relu.data"})
+      aten.impl(name, torch::CppFunction::makeFromBoxedFunction<&with_sizes_on_host>());
+    for (const char* name : {"quantile", "quantile.out", "nanquantile", "nanquantile.out"}) {
+      if (target().traits.raises_for_bad_values)
+        aten.impl(name, torch::CppFunction::makeFromBoxedFunction<&checked_quantile>());
+    }
     if (!target().traits.group_norm_takes_channels_last) aten.impl("group_norm", &contiguous_group_norm);
   }
   // It takes no generator, and is made of ops that do.

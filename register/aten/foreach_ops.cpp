@@ -1,3 +1,5 @@
+#include <ATen/ScalarOps.h>
+
 #include "backend/record/first_call.h"
 #include "register/aten/tracers.h"
 #include "register/registrations.h"
@@ -29,7 +31,10 @@ class ForeachKernel final : public c10::OperatorKernel {
       TORCH_CHECK(!argument.isList() || argument.toListRef().size() == count,
                   "Tensor lists must have the same number of tensors, got ", count, " and ",
                   argument.toListRef().size());
+      TORCH_CHECK(!argument.isTensor() || argument.toTensor().dim() == 0,
+                  "scalar tensor expected to be 0 dim but it has ", argument.toTensor().dim(), " dimensions");
     }
+    wrap_numbers(*stack, arguments.size());
     c10::List<at::Tensor> results;
     for (size_t k = 0; k < count; ++k) call_one(arguments, k, results);
     torch::jit::drop(*stack, arguments.size());
@@ -37,6 +42,17 @@ class ForeachKernel final : public c10::OperatorKernel {
   }
 
  private:
+  /// Where the op takes a tensor for a number, it gets the number as Python would pass it.
+  void wrap_numbers(torch::jit::Stack& stack, size_t count) const {
+    const auto wrapped = [](const c10::IValue& number) { return at::native::wrapped_scalar_tensor(number.toScalar()); };
+    for (size_t i = 0; i < sources_.size(); ++i) {
+      if (!sources_[i] || each_.schema().arguments()[i].type()->kind() != c10::TypeKind::TensorType) continue;
+      c10::IValue& given = torch::jit::peek(stack, *sources_[i], count);
+      if (given.isScalar()) given = wrapped(given);
+      if (given.isList() && given.toListRef()[0].isScalar()) given = c10::fmap(given.toListRef(), wrapped);
+    }
+  }
+
   void call_one(c10::ArrayRef<c10::IValue> arguments, size_t k, c10::List<at::Tensor>& outputs) const {
     c10::SmallVector<const c10::IValue*, 6> values;
     for (size_t i = 0; i < sources_.size(); ++i) {

@@ -17,6 +17,8 @@
 #include <c10/util/strides.h>
 
 #include "backend/record/exports.h"
+#include "backend/record/loan.h"
+#include "backend/record/watcher.h"
 #include "backend/storage/lazy_buffer.h"
 #include "backend/target/backing.h"
 #include "register/registrations.h"
@@ -119,11 +121,22 @@ OverwrittenTensors::~OverwrittenTensors() { new_tensors_are_overwritten = outer_
 void resize_storage(const c10::Storage& storage, size_t bytes) {
   TORCH_CHECK(storage.resizable() && !is_exported(storage), "Trying to resize storage that is not resizable");
   const auto kept = static_cast<int64_t>(std::min(bytes, storage.nbytes()));
-  const c10::Storage old(c10::Storage::use_byte_size_t(), storage.nbytes(), storage.set_data_ptr(allocate_lazy(bytes)));
+  // The storage changes last, so that running out of memory or Ctrl-C leaves it as it was.
+  const c10::Storage resized = new_lazy_storage(static_cast<int64_t>(bytes));
+  if (kept > 0) {
+    const Layout raw{c10::kByte, {kept}, {1}};
+    const at::Tensor from = tensor_on(storage, raw, 0), to = tensor_on(resized, raw, 0);
+    if (Watcher::current() != nullptr) {
+      to.copy_(from);  // it is a temporary of the program's
+    } else {
+      Loan loan(Loan::Borrower::Aten, "a tensor is resized", [] { return "resizes a tensor"; });
+      const at::Tensor source = loan.lend(from, Intent::Read), destination = loan.lend(to, Intent::Write);
+      const BackingScope scope;
+      destination.copy_(source);
+    }
+  }
+  storage.set_data_ptr_noswap(resized.set_data_ptr(c10::DataPtr(nullptr, braid_device())));
   storage.set_nbytes(bytes);
-  if (kept == 0) return;
-  const Layout raw{c10::kByte, {kept}, {1}};
-  tensor_on(storage, raw, 0).copy_(tensor_on(old, raw, 0));
 }
 
 void register_storage_ops(torch::Library& aten) {

@@ -4,7 +4,7 @@
 
 namespace braid {
 
-/// Gives a braid storage a new size, keeping as much of its contents as fits. The copy is recorded like any other.
+/// Gives a braid storage a new size, keeping as much of its contents as fits. If that throws, nothing has changed.
 void resize_storage(const c10::Storage& storage, size_t bytes);
 
 /// While one exists, deterministic mode does not fill this thread's new tensors. A fill is recorded, so a copy from

@@ -2,6 +2,7 @@
 
 #include <c10/core/impl/VirtualGuardImpl.h>
 
+#include <list>
 #include <mutex>
 #include <torch/csrc/distributed/c10d/Work.hpp>
 #include <torch/csrc/distributed/c10d/reducer_timer.hpp>
@@ -31,7 +32,10 @@ class CollectiveLoan {
                 " and ", tensor.device(), "! (in ", op_, ")");
     // A backend may use its inputs for scratch.
     at::Tensor backing = loan_.lend(tensor, Intent::Write);
-    if (is_written && tensor.nbytes() < tensor.storage().nbytes()) written_parts_.push_back(backing);
+    if (is_written && tensor.nbytes() < tensor.storage().nbytes()) {
+      transfers_.emplace_back(tensor.storage());
+      fills_parts_ = true;
+    }
     return backing;
   }
 
@@ -44,16 +48,14 @@ class CollectiveLoan {
 
   /// Once the collective is done. The backend's thread and the program's may both call it.
   void settle() {
-    std::call_once(is_settled_, [&] {
-      for (const at::Tensor& part : written_parts_) loan_.bring_over(part);
-    });
+    std::call_once(is_settled_, [&] { transfers_.clear(); });
   }
 
   /// In a callback of the future, whose current streams follow the collective. Only the work that uses its tensors will
   /// wait for it, so DistributedDataParallel's transfers overlap with backward. Returns false if that cannot be.
   bool settle_lazily(Future& done) {
     const c10::Device device = target().device();
-    if (done.hasError() || !written_parts_.empty() || std::ranges::count(done.devices(), device) == 0) return false;
+    if (done.hasError() || fills_parts_ || std::ranges::count(done.devices(), device) == 0) return false;
     bool is_all_lent = true;
     map_tensors(done.value(), [&](const at::Tensor& result) {
       is_all_lent = is_all_lent && loan_.has_lent(result.storage());
@@ -69,7 +71,8 @@ class CollectiveLoan {
  private:
   const std::string& op_;
   Loan loan_;
-  std::vector<at::Tensor> written_parts_;
+  std::list<Transfer> transfers_;
+  bool fills_parts_ = false;
   std::once_flag is_settled_;
 };
 

@@ -93,6 +93,7 @@ class StandInTarget final : public CpuTarget {
  private:
   static Traits asynchronous(Traits traits) {
     traits.is_asynchronous = true;
+    traits.shares_generators = false;
     return traits;
   }
 

@@ -3,6 +3,7 @@
 #include <ATen/Context.h>
 #include <ATen/cpu/Utils.h>
 #include <ATen/ops/_int_mm.h>
+#include <ATen/ops/full.h>
 
 #include "backend/execute/builtin.h"
 #include "backend/execute/frame.h"
@@ -10,6 +11,23 @@
 
 namespace braid {
 namespace {
+
+/// ATen's product of bytes is a plain loop without VNNI and oneDNN. And where oneDNN is held to older instructions, it
+/// saturates the sum of each pair of products.
+bool has_fast_exact_product() {
+  if (!at::cpu::is_avx512_vnni_supported() || !at::globalContext().userEnabledMkldnn()) return false;
+  static const bool is_exact = [] {
+    constexpr int64_t kSide = 64;
+    const at::Tensor largest = at::full({kSide, kSide}, INT8_MAX, c10::kChar);
+    return at::_int_mm(largest, largest).eq(kSide * INT8_MAX * INT8_MAX).all().item<bool>();
+  }();
+  return is_exact;
+}
+
+/// oneDNN takes the stride of a dimension of size 1 for the distance between rows too.
+at::Tensor with_dense_rows(const at::Tensor& matrix) {
+  return matrix.contiguous().as_strided(matrix.sizes(), {matrix.size(1), 1});
+}
 
 class ByteProduct final : public Routine {
  public:
@@ -19,10 +37,10 @@ class ByteProduct final : public Routine {
     frame.leave_to_aten();
     const at::Tensor left = frame.operand(0), right = frame.operand(1);
     const int64_t depth = left.size(1);
-    // Without these, ATen's product of bytes is a plain loop.
-    if (at::cpu::is_avx512_vnni_supported() && at::globalContext().userEnabledMkldnn())
-      return frame.keep_result(0,
-                               at::_int_mm(left.contiguous(), right.t().is_contiguous() ? right : right.contiguous()));
+    if (has_fast_exact_product()) {
+      const bool is_transposed = !right.is_contiguous() && right.t().is_contiguous();
+      return frame.keep_result(0, at::_int_mm(with_dense_rows(left), is_transposed ? right : with_dense_rows(right)));
+    }
     // So many products of 128 by 128 add up to the last whole number before floats have gaps.
     constexpr int64_t kDeepestExactSum = 1024;
     const at::Tensor total = frame.result(0).zero_();

@@ -80,11 +80,6 @@ void keep_caches_in_place(Graph& graph, const CostModel& /*costs*/) {
   append_in_place(graph, is_forward);
 }
 
-/// Whoever asks for less than full precision wants oneDNN's bfloat16 or TF32 instructions.
-bool is_full(at::Float32Precision precision) {
-  return precision == at::Float32Precision::NONE || precision == at::Float32Precision::IEEE;
-}
-
 }  // namespace
 
 Rewrites own_kernel_rewrites(const Settings& settings) {

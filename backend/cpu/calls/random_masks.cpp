@@ -59,12 +59,9 @@ bool aten_draws_the_same() {
 
 bool run_coins(c10::ArrayRef<c10::IValue> arguments, Frame& /*frame*/) {
   enum Argument : uint8_t { kMask, kProbability, kGenerator };
-  static const bool is_atens_way = aten_draws_the_same();
-  if (!is_atens_way || !arguments[kProbability].isDouble()) return false;
-  const double probability = arguments[kProbability].toDouble();
-  if (!(probability >= 0 && probability <= 1)) return false;
-  flip_coins(arguments[kMask].toTensor(), probability, arguments[kGenerator].toGenerator());
-  return true;
+  return arguments[kProbability].isDouble() &&
+         flip_coins_with_vectors(arguments[kMask].toTensor(), arguments[kProbability].toDouble(),
+                                 arguments[kGenerator].toGenerator());
 }
 
 const OwnOp kCoins{.profile_name = "braid::bernoulli", .run = run_coins};
@@ -92,6 +89,13 @@ te::Kernel converting_stage(const View& mask, const View& noise, int position) {
 }
 
 }  // namespace
+
+bool flip_coins_with_vectors(const at::Tensor& mask, double probability, const at::Generator& generator) {
+  static const bool is_atens_way = processor().kernels != nullptr && aten_draws_the_same();
+  if (!is_atens_way || !(probability >= 0 && probability <= 1)) return false;
+  flip_coins(mask, probability, generator);
+  return true;
+}
 
 void draw_masks_as_bytes(Procedure& procedure, const CostModel& /*costs*/) {
   for (Step& step : std::exchange(procedure.steps, {})) {

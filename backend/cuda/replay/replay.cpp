@@ -97,7 +97,7 @@ class ReplayingLauncher final : public Launcher {
       const CachedGraph wanted = *found.cached;
       const Execution on_fixed_addresses = with_fixed_addresses(execution, section, *wanted.staging);
       launch_steps();
-      if (!execution.has_missing_values()) found.obstacle = capture(on_fixed_addresses, index, wanted);
+      if (!execution.failure()) found.obstacle = capture(on_fixed_addresses, index, wanted);
     } else if (observer != nullptr || !replay_checked(execution, index, *found.shape, *found.cached)) {
       launch_steps();
     }
@@ -126,10 +126,7 @@ class ReplayingLauncher final : public Launcher {
       if (entry.call->is_random && trace.generators[entry.generator] != default_backing_generator())
         return {"an op in its section draws from a generator other than the default one"};
       key_.push_back(entry.call->id);
-      const bool is_last = call->position + 1 == std::ssize(trace.entries);
-      key_.insert(
-          key_.end(), trace.scalars.begin() + entry.first_scalar,
-          is_last ? trace.scalars.end() : trace.scalars.begin() + trace.entries[call->position + 1].first_scalar);
+      std::ranges::copy(trace.scalars_of(entry), std::back_inserter(key_));
     }
     auto& shapes = states_[index].shapes;
     if (shapes.size() > kMaxShapesPerSection) shapes.clear();
@@ -146,7 +143,7 @@ class ReplayingLauncher final : public Launcher {
     if (!section.is_capturable) return {"its section has too few steps to gain from a graph"};
     if (!gpu_.can_capture()) return {"the allocator's cache is off"};
     if (state.failed_check) return {"a graph of its section failed BRAID_CHECK"};
-    if (execution.has_missing_values()) return {"an earlier op failed"};
+    if (execution.failure()) return {"an earlier op failed"};
     const Found found = find_shape(execution, index, dims_hash);
     if (found.obstacle != nullptr) return found;
     Shape& shape = *found.shape;

@@ -136,17 +136,9 @@ template <class V, class T, class L> INLINE V load_gathered(const T* p, Index la
   return decode<V, T>(gather_shifted<Like<V, Raw<T>>>(p, lanes, stride, shifts, kFirst<kLanesOf<V>>));
 }
 constexpr bool active = true;
-template <class L> __attribute__((noinline, cold)) static L report_bad_index(L index, i64 low, i64 high, Index lanes, const i64* report) {
-  FOR_LANES(L) {
-    if (index[l] >= low && index[l] < high) continue;
-    if (l < lanes) __atomic_store_n((i64*)report, index[l], __ATOMIC_RELAXED);
-    index[l] = 0;
-  }
-  return index;
-}
-template <class L> INLINE L bound(L index, L low, L high, Index lanes, const i64* report) {
-  if constexpr (kLanesOf<L> == 1) return index[0] < low[0] || index[0] >= high[0] ? report_bad_index(index, low[0], high[0], lanes, report) : index;
-  return any_lane((index < low) | (index >= high)) ? report_bad_index(index, low[0], high[0], lanes, report) : index;
+template <class L> INLINE L bound(L index, L low, L high, Index) {
+  if constexpr (kLanesOf<L> == 1) return index[0] < low[0] || index[0] >= high[0] ? L{} : index;
+  return (index < low) | (index >= high) ? L{} : index;
 }
 template <class V, class T> INLINE void store_one(T* p, V x) { *p = bit_cast<T>((Raw<T>)encode<T>(x)[0]); }
 template <class V, class T> INLINE void store_adjacent(T* p, V x, Index lanes) {

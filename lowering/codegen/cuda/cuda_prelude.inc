@@ -95,13 +95,11 @@ template <class V, class T, class L> INLINE V load_gathered(const T* p, int lane
   FOR_LANES(V::kLanes) r.at[l] = decode(l < lanes ? p[shifts.at[l] + l * stride] : T());
   return r;
 }
-template <class L> INLINE L bound(L index, L low, L high, int lanes, const i64* report) {
+template <class L> INLINE L bound(L index, L low, L high, int lanes) {
   FOR_LANES(L::kLanes) {
     if (index.at[l] >= low.at[l] && index.at[l] < high.at[l]) continue;
 #ifdef __CUDA_ARCH__
     assert(l >= lanes && "index out of bounds");
-#else
-    if (l < lanes) *(i64*)report = index.at[l];
 #endif
     index.at[l] = 0;
   }

@@ -17,14 +17,14 @@ bool start_lookup(OpBuilder& op, size_t index_argument) {
 bool embedding(OpBuilder& op) {
   if (!start_lookup(op, 1) || op.view(0).dim() != 2) return false;
   const Term row = op.load(op.view(1), op.all_axes());
-  op.output(0, op.gather(op.view(0), {-1, op.view(1).dim()}, {{0, row, 1}}));
+  op.output(0, op.gather(op.view(0), {-1, op.view(1).dim()}, {{0, row}}));
   return true;
 }
 
 bool index_select(OpBuilder& op) {
   if (!start_lookup(op, 2) || op.view(2).dim() > 1) return false;
   const int64_t dim = c10::maybe_wrap_dim(op.constant(1).toInt(), op.view(0).dim());
-  op.output(0, op.gather(op.view(0), op.all_axes(), {{dim, op.load(op.view(2), {dim}), 1}}));
+  op.output(0, op.gather(op.view(0), op.all_axes(), {{dim, op.load(op.view(2), {dim})}}));
   return true;
 }
 
@@ -35,7 +35,7 @@ bool gather(OpBuilder& op) {
   for (int64_t d = 0; d < self.dim(); ++d) {
     if (d != dim) self.sizes[d] = op.view(2).sizes[d];
   }
-  op.output(0, op.gather(self, op.all_axes(), {{dim, op.load(op.view(2)), 1}}));
+  op.output(0, op.gather(self, op.all_axes(), {{dim, op.load(op.view(2))}}));
   return true;
 }
 
@@ -65,8 +65,7 @@ bool index_by_tensors(OpBuilder& op) {
     }
     AxisList index_axes;
     for (int64_t k = index_rank - indices[d].dim(); k < index_rank; ++k) index_axes.push_back(first_axis + k);
-    lookups.push_back(
-        {d, op.load(indices[d], index_axes), 1 + static_cast<int32_t>(lookups.size()), /*counts_from_end=*/true});
+    lookups.push_back({d, op.load(indices[d], index_axes), /*counts_from_end=*/true});
     axes.push_back(-1);
   }
   op.output(0, op.gather(self, axes, lookups));

@@ -34,14 +34,14 @@ bool mse_loss_backward(OpBuilder& op) {
   return true;
 }
 
-/// The class of each row of a domain of rows and classes. The target is the op's tensor of that number too.
+/// The class of each row of a domain of rows and classes.
 struct RowClass {
-  RowClass(OpBuilder& op, int32_t argument, size_t ignore_index_argument) {
+  RowClass(OpBuilder& op, size_t argument, size_t ignore_index_argument) {
     const Sym classes = op.count({1});
     const Term target = widen(op.load(op.view(argument), {0}), DType::Long);
     const int64_t ignored = op.constant(ignore_index_argument).toInt();
     counts = ne(target, Term{target.kernel, target.kernel->integer(ignored, DType::Long)});
-    place = op.checked(select(counts, target, 0), classes, argument);
+    place = op.checked(select(counts, target, 0), classes);
     const DType counter = at_most(classes, INT32_MAX) ? DType::Int : DType::Long;
     is_here = eq(op.index({1}, counter), widen(place, counter));
   }
@@ -59,7 +59,7 @@ bool nll_loss_forward(OpBuilder& op) {
   const RowClass row(op, 1, 4);
   const Term lowest = op.number(-std::numeric_limits<double>::infinity(), dtype);
   const Term picked = op.reduce(Op::ReduceMax, select(row.is_here, op.input(0, dtype), lowest), {1});
-  const Term weight = op.has(2) ? op.gather(op.view(2), {-1}, {{0, row.place, 1}}) : op.number(1, dtype);
+  const Term weight = op.has(2) ? op.gather(op.view(2), {-1}, {{0, row.place}}) : op.number(1, dtype);
   const Term loss = select(row.counts, -picked * weight, 0);
   const int64_t reduction = op.constant(3).toInt();
   if (reduction == kLossNone) {

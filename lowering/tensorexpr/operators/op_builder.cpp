@@ -83,12 +83,11 @@ Term OpBuilder::load(const View& view, const AxisList& axes) {
   return {&scratch_, scratch_.add({Op::Load, compute_type(view.dtype), {-1, -1, -1}, access})};
 }
 
-Term OpBuilder::checked(Term index, Sym limit, int32_t operand, bool counts_from_end) {
+Term OpBuilder::checked(Term index, Sym limit, bool counts_from_end) {
   const Term high = size(limit, DType::Long);
   const Term low = counts_from_end ? -high : high.constant(0);
-  const auto source = std::bit_cast<int64_t>(IndexSource{operation_.position, operand});
   Term place = widen(index, DType::Long);
-  place.id = scratch_.add({Op::Bound, DType::Long, {place.id, low.id, high.id}, source});
+  place.id = scratch_.add({Op::Bound, DType::Long, {place.id, low.id, high.id}});
   return counts_from_end ? select(place < 0, place + high, place) : place;
 }
 
@@ -97,8 +96,8 @@ Term OpBuilder::gather(View view, const AxisList& axes, c10::ArrayRef<Lookup> lo
   Sym reach = 0;
   for (const Lookup& lookup : lookups) {
     const Sym limit = std::exchange(view.sizes[lookup.dim], 1);
-    const Term place = checked(lookup.index, limit, lookup.operand, lookup.counts_from_end) *
-                       size(view.strides[lookup.dim], DType::Long);
+    const Term place =
+        checked(lookup.index, limit, lookup.counts_from_end) * size(view.strides[lookup.dim], DType::Long);
     shift = shift ? *shift + place : place;
     reach = reach + (limit - 1) * view.strides[lookup.dim];
   }

@@ -49,15 +49,14 @@ class OpBuilder {
   Term reciprocal(size_t argument, DType dtype);
   Term load(const View& view, const AxisList& axes);
   Term load(const View& view) { return load(view, rightmost(view)); }
-  /// A dimension whose index is computed. `operand` numbers the tensor that holds it, among the op's tensors.
+  /// A dimension whose index is computed.
   struct Lookup {
     int64_t dim;
     Term index;
-    int32_t operand;
     bool counts_from_end = false;
   };
-  /// The index as a Long, checked against the size of what it indexes. `operand` is as in Lookup.
-  Term checked(Term index, Sym limit, int32_t operand, bool counts_from_end = false);
+  /// The index as a Long, checked against the size of what it indexes.
+  Term checked(Term index, Sym limit, bool counts_from_end = false);
   /// As `load`, but `axes` is ignored for the dimensions that are looked up.
   Term gather(View view, const AxisList& axes, c10::ArrayRef<Lookup> lookups);
   Term number(double value, DType dtype) { return {&scratch_, scratch_.constant(value, compute_type(dtype))}; }

@@ -279,7 +279,8 @@ void add_pointwise_operators(OperatorTable& table) {
       {{"copysign.Tensor"}, ToFloat, binary<Op::CopySign>},
       {{"maximum", "clamp_min", "clamp_min.Tensor"}, Common, binary<Op::Max>},
       {{"minimum", "clamp_max", "clamp_max.Tensor"}, Common, binary<Op::Min>},
-      {{"clamp", "clamp.Tensor", "hardtanh"}, Result, BRAID_FORMULA(clamp(x))},
+      {{"clamp", "clamp.Tensor"}, Common, BRAID_FORMULA(clamp(x))},
+      {{"hardtanh"}, Result, BRAID_FORMULA(clamp(x))},
 
       // Transcendentals
       {{"sqrt"}, ToFloat, unary<Op::Sqrt>},

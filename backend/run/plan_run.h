@@ -1,47 +1,48 @@
 #pragma once
 
 #include <chrono>
-#include <memory>
 #include <optional>
 
 #include "backend/check/plan_check.h"
 #include "backend/execute/execution.h"
 #include "backend/explain/explain_run.h"
-#include "backend/plan/phases.h"
+#include "backend/plan/plan_cache.h"
 
 namespace braid {
 
 /// When a run should stop between two steps, if at all.
 using PauseTime = std::optional<std::chrono::steady_clock::time_point>;
 
-/// One run of a phase through the best plan at hand.
-class PhaseRun {
+/// One run of a trace through the best plan at hand.
+class PlanRun {
  public:
-  /// Finds the plan, and may wait for a compiler. The caller holds no lock.
-  PhaseRun(const Phase& phase, const PlanContext& context);
-  PhaseRun(const PhaseRun&) = delete;
-  PhaseRun& operator=(const PhaseRun&) = delete;
-  /// From its first step until now, it has the memory of the phase's slots.
-  ~PhaseRun();
+  /// Finds the plan, and may wait for a compiler. The caller holds no lock. `contents` has an element for each slot.
+  PlanRun(const Trace& trace, std::vector<Contents>& contents, GraphPlans& plans, const PlanContext& context);
+  PlanRun(const PlanRun&) = delete;
+  PlanRun& operator=(const PlanRun&) = delete;
 
   /// It is timed or checked, and so must have the RunLock alone.
   bool is_observed() const { return explained_ != nullptr || is_checked_; }
 
-  /// Runs one step or more, under the RunLock, and returns whether the run is over. Each slot that it writes then has
-  /// its contents or its damage.
+  /// Runs one step or more, under the RunLock, and returns whether the run is over. Each slot then has its contents.
+  /// It throws only before its first step, with the contents as they were.
   bool advance(PauseTime pause);
-  /// Set if an allocation failed.
-  const std::shared_ptr<Fault>& out_of_memory() const { return execution_->out_of_memory(); }
+
+  /// Once it is over: the error of the first step that failed, or null.
+  const std::exception_ptr& failure() const { return execution_->failure(); }
 
  private:
   const Plan& choose_plan();
   void start();
-  void finish();
+  /// Returns whether they are over.
+  bool run_steps(PauseTime pause);
+  void report();
 
-  const Phase& phase_;
+  const Trace& trace_;
+  /// From its first step until its last, the execution has their memory.
+  std::vector<Contents>& contents_;
   std::unique_ptr<ExplainedRun> explained_;
   const bool is_checked_ = is_checking();
-  bool has_damage_;
   /// The run's sizes, and what the plan's tape makes of them.
   std::vector<int64_t> dims_, values_;
   std::shared_ptr<GuardedPlan> found_;
@@ -52,8 +53,5 @@ class PhaseRun {
   std::optional<Execution> execution_;
   size_t next_step_ = 0;
 };
-
-/// For a failure outside any one step, which leaves it unknown what ran: nothing that the phase writes may be read.
-void lose_writes(const Phase& phase, const std::shared_ptr<Fault>& fault);
 
 }  // namespace braid

@@ -1,0 +1,110 @@
+#include "backend/run/plan_run.h"
+
+#include <ATen/core/functional.h>
+
+#include <sstream>
+
+#include "backend/plan/lower_trace.h"
+#include "lowering/stats.h"
+
+namespace braid {
+namespace {
+
+/// An explanation shows what fuses even in a graph that runs once. A graph's second miss starts its plan, which is then
+/// made on the spot, and the third look-up collects it.
+constexpr int kLookupsToPlanAtOnce = 3;
+
+void dump_trace(const Trace& trace) {
+  std::ostringstream text;
+  for (const Trace::Entry& entry : trace.entries) {
+    text << "\n  ";
+    for (size_t k = 0; k < entry.call->results.size(); ++k)
+      text << '%' << entry.first_result + k << c10::IntArrayRef(entry.call->results[k].sizes) << ' ';
+    text << "= " << entry.call->node->ToString() << " of";
+    for (const Trace::Operand& operand : trace.operands_of(entry)) text << " %" << operand.slot;
+  }
+  dump("trace", text.str());
+}
+
+void count_run(const Plan& plan, c10::IntArrayRef values, bool is_planned) {
+  Stats& totals = stats();
+  ++totals.graphs_run;
+  totals.graphs_unplanned += is_planned ? 0 : 1;
+  totals.ops_fused += plan.fused_ops;
+  totals.ops_builtin += plan.builtin_ops;
+  totals.kernels_launched += launches_in_a_run(plan, values);
+  if (!plan.loops.empty()) totals.blocks_streamed += blocks_in_a_run(plan, values);
+}
+
+}  // namespace
+
+PlanRun::PlanRun(const Trace& trace, std::vector<Contents>& contents, GraphPlans& plans, const PlanContext& context)
+    : trace_(trace), contents_(contents), explained_(is_explaining() ? std::make_unique<ExplainedRun>() : nullptr) {
+  if (dumping(DumpTopic::Graph)) dump_trace(trace);
+  trace.collect_dims(dims_);
+  if (options().compile == CompileMode::Off) return;
+  const int lookups = explained_ ? kLookupsToPlanAtOnce : 1;
+  for (int k = 0; k < lookups && !found_; ++k) found_ = plans.find(trace, dims_, values_, context);
+}
+
+const Plan& PlanRun::choose_plan() {
+  const bool is_usable = found_ && !found_->failed_check;
+  if (is_usable && !(is_checked_ && PlanCheck::is_due(trace_, *found_))) {
+    planned_ = found_.get();
+    return planned_->plan;
+  }
+  // A plan that is due for its check does not run until it has had it.
+  if (is_usable)
+    check_ = PlanCheck::prepare(trace_, *found_, values_,
+                                c10::fmap(contents_, [](const Contents& slot) { return slot.backing; }));
+  if (check_) return check_->reference_plan();
+  return as_recorded_ = plan_as_recorded(trace_);
+}
+
+void PlanRun::start() {
+  Execution& execution = execution_.emplace(trace_, choose_plan(), values_, std::vector<c10::Storage>());
+  for (int slot = 0; slot < std::ssize(contents_); ++slot)
+    execution.host_numbers().note(trace_, slot, contents_[slot].host_number);
+  // Last, since nothing may throw once the memory has moved.
+  for (int slot = 0; slot < std::ssize(contents_); ++slot) execution.storage(slot) = std::move(contents_[slot].backing);
+  if (check_) execution.zero_new_buffers();
+}
+
+bool PlanRun::run_steps(PauseTime pause) {
+  const size_t steps = execution_->plan().steps.size();
+  if (planned_ != nullptr && planned_->launcher) {
+    planned_->launcher->run(*execution_, explained_.get());
+  } else if (explained_) {
+    explained_->run_steps(*execution_, 0, steps);
+  } else if (!pause) {
+    execution_->run(next_step_, steps);
+  } else {
+    while (next_step_ < steps) {
+      next_step_ = execution_->advance(next_step_);
+      if (next_step_ < steps && std::chrono::steady_clock::now() > *pause) return false;
+    }
+  }
+  return true;
+}
+
+bool PlanRun::advance(PauseTime pause) {
+  if (!execution_) start();
+  try {
+    if (!run_steps(pause)) return false;
+    report();
+  } catch (...) {
+    execution_->abandon(std::current_exception());
+  }
+  for (int slot = 0; slot < std::ssize(contents_); ++slot) contents_[slot] = execution_->take_contents(slot);
+  return true;
+}
+
+void PlanRun::report() {
+  Execution& execution = *execution_;
+  const bool has_passed_check = check_ && check_->compare_with(execution);
+  if (explained_) explained_->finish(execution, planned_, dims_, values_);
+  count_run(has_passed_check ? check_->checked_plan() : execution.plan(), values_,
+            planned_ != nullptr || has_passed_check);
+}
+
+}  // namespace braid
