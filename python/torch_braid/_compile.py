@@ -74,7 +74,7 @@ class _Graph:
     def __call__(self, args: Sequence[Any]) -> Any:
         if self._positions is None:
             self._positions = self._sort_arguments(args)
-        if not self._can_be_captured:
+        if not self._can_be_captured or torch._C._are_functorch_transforms_active():
             return self._module.forward(*args)
         tensor_positions, number_positions = self._positions
         tensors = [args[k] for k in tensor_positions] if number_positions else args
@@ -104,7 +104,7 @@ class _Graph:
         finally:
             torch.ops.braid._stop_capture(capture)
         outputs = [result for result in results if _is_on_braid(result)]
-        program, _, _ = torch.ops.braid._finish_capture(capture, outputs, [])
+        program, *_ = torch.ops.braid._finish_capture(capture, outputs, [])
         sources = _sources_of(results, args)
         if program is None or sources is None:
             self._can_be_captured = False

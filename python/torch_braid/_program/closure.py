@@ -14,8 +14,8 @@ from torch_braid._program.references import MISSING, REGISTRIES, Kind, Reference
 
 _WITHOUT_REFERENCES = (type(None), int, float, str, bytes)
 _CONTAINERS = (dict, list, tuple, deque, set, frozenset)
-# A larger container is taken for data, such as a vocabulary, which would cost too much to compare at each call.
-MAX_WATCHED_ITEMS = 256
+# A larger container is taken for data, such as a vocabulary. It is compared as a whole, and not item by item.
+_MOST_NAMED_ITEMS = 256
 FORWARD_HOOKS = ("_forward_pre_hooks", "_forward_hooks")
 BACKWARD_HOOKS = ("_backward_pre_hooks", "_backward_hooks")
 # What Python and nn.Module read for code that never names it.
@@ -33,7 +33,7 @@ class Roots:
 
 
 def is_data(owner: Any) -> bool:
-    return is_a(owner, _CONTAINERS) and len(owner) > MAX_WATCHED_ITEMS
+    return is_a(owner, _CONTAINERS) and len(owner) > _MOST_NAMED_ITEMS
 
 
 class Closure:
@@ -81,9 +81,8 @@ class Closure:
             self._queue.append((value, reference.name))
 
     def _walk_readable(self) -> list[tuple[Reference, int]]:
-        """Return the references that are left over: attributes that nothing names, and the items of data."""
+        """Return the references that are left over: attributes that nothing names."""
         unnamed: dict[str, list[tuple[Reference, int]]] = defaultdict(list)
-        left_over = []
         for owner, name in self._visits():
             self.readable.append((owner, name))
             found = [(reference, id(owner)) for reference in _references_of(owner, name)]
@@ -94,14 +93,11 @@ class Closure:
             for reference, source in found:
                 if reference.kind in (Kind.ATTRIBUTE, Kind.SHARED) and reference.key not in self.names:
                     unnamed[reference.key].append((reference, source))
-                elif is_data(owner) and not is_a(reference.value, nn.Module):
-                    left_over.append((reference, source))
-                else:
+                    continue
+                if not is_data(owner):
                     self.readable_references.append(reference)
-                    self._follow(reference, source)
-        for pairs in unnamed.values():
-            left_over += [(reference, source) for reference, source in pairs if reference.kind is Kind.ATTRIBUTE]
-        return left_over
+                self._follow(reference, source)
+        return [pair for pairs in unnamed.values() for pair in pairs if pair[0].kind is Kind.ATTRIBUTE]
 
     def references_to(self, values: Iterable[object]) -> list[Reference]:
         """Every reference on a path from the roots to one of the values."""

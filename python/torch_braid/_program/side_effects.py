@@ -1,18 +1,18 @@
-"""Finds what a function did to Python state while it was traced, which its program will not do again."""
+"""Finds what a function does to Python state while it is traced, which a recording of its ops would not do again."""
 
 from __future__ import annotations
 
 import numbers
 import random
 import sys
-from collections.abc import Iterator
 
-from torch_braid._program.checks import is_equal
+from torch_braid._program.checks import CheckList, ItemCheck, renew
 from torch_braid._program.closure import Closure
 from torch_braid._program.references import is_a
+from torch_braid._program.watch import checks_of_values
 
 
-def random_states() -> list[object]:
+def _random_states() -> list[object]:
     """The states of Python's generator and of NumPy's."""
     states: list[object] = [random.getstate()]
     if numpy_random := sys.modules.get("numpy.random"):
@@ -21,17 +21,35 @@ def random_states() -> list[object]:
     return states
 
 
-def state_changed_by_trace(before: Closure, after: Closure) -> Iterator[str]:
-    """Say what the function left for its next run. It may be a harmless cache or count: one run cannot tell."""
-    for tensor in after.tensors:
-        if tensor.device.type == "braid" and not before.reaches(tensor):
-            yield (
-                f"stored a new tensor in {after.name_of(tensor)}, which its program will neither read nor update. If "
-                "that is state, such as an optimizer's, run the function once before tracing it"
-            )
-            break
-    for reference in before.readable_references:
-        is_replaced_number = is_a(reference.value, numbers.Number) and not reference.holds()
-        if is_replaced_number and not is_equal(reference.value, reference.current()):
-            yield f"changed {reference.name}, which its program will not do again. Keep state in a braid tensor"
-            break
+class SideEffects:
+    """Made before the run. One run cannot tell a cache that is filled once from state that every run advances."""
+
+    def __init__(self, before: Closure) -> None:
+        self._before: tuple[Closure, CheckList, list[object]] | None = (
+            before,
+            CheckList(list(checks_of_values(before))),
+            _random_states(),
+        )
+        # What happened, as the end of a sentence, if anything did.
+        self.description: str | None = None
+        # Whether that is likely to be state, as a count, a draw or a new tensor is.
+        self.look_like_state = False
+
+    def find(self, after: Closure) -> None:
+        assert self._before is not None
+        (before, checks, random_states), self._before = self._before, None
+        failed = [] if checks.pass_unchanged() else [check for check in checks.all if renew(check) is None]
+        state = [
+            f"it stores a new tensor in {after.name_of(tensor)}"
+            for tensor in after.tensors
+            if tensor.device.type == "braid" and not before.reaches(tensor)
+        ]
+        state += [
+            f"it changes {check.reference.name}"
+            for check in failed
+            if isinstance(check, ItemCheck) and is_a(check.reference.value, numbers.Number)
+        ]
+        if _random_states()[: len(random_states)] != random_states:
+            state.append("it draws random numbers in Python or NumPy")
+        self.look_like_state = bool(state)
+        self.description = next(iter([*state, *(f"{check.change} in its own run" for check in failed)]), None)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import array
 import functools
 import operator
+import pickle
+import random
 import sys
-import warnings
+import zlib
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -16,11 +19,11 @@ from torch.nn.modules import module as module_globals
 from torch.optim import optimizer as optimizer_globals
 
 from torch_braid._program.checks import Check, CheckList, ItemCheck, SizeCheck, probe, renew, without_repeats
-from torch_braid._program.closure import BACKWARD_HOOKS, FORWARD_HOOKS, Closure, Roots, is_data
-from torch_braid._program.references import REGISTRIES, Kind, Reference, attribute, is_a, own_attributes
+from torch_braid._program.closure import BACKWARD_HOOKS, FORWARD_HOOKS, Closure, is_data
+from torch_braid._program.references import REGISTRIES, Attributes, Kind, Reference, attribute, is_a, own_attributes
 
-# Comparing this many bytes of an array takes about a microsecond.
-_MAX_WATCHED_BYTES = 1 << 14
+# A larger array is compared by its checksum, and not with a copy.
+_MOST_COPIED_BYTES = 1 << 14
 _tensor_hooks = operator.attrgetter("_backward_hooks", "_post_accumulate_grad_hooks")
 
 
@@ -91,13 +94,39 @@ def _awaits_a_gradient(owner: Any) -> bool:
     return is_a(owner, torch.Tensor) and owner.is_leaf and owner.requires_grad and owner.grad is None
 
 
-def _is_small_array(value: Any) -> bool:
-    numpy = sys.modules.get("numpy")
-    return numpy is not None and type(value) is numpy.ndarray and value.nbytes <= _MAX_WATCHED_BYTES
+def _contents_of_array(values: Any) -> object:
+    if values.nbytes <= _MOST_COPIED_BYTES or values.dtype.hasobject:
+        return values.shape, values.dtype, values.tobytes()
+    return values.shape, values.dtype, zlib.crc32(sys.modules["numpy"].ascontiguousarray(values).view("u1"))
 
 
-def _warnings(closure: Closure, followed: set[int]) -> Iterator[Check]:
-    """The checks of the rest that the function can read, and may not have. `followed` leaves need none."""
+def _reader_of_hidden_state(owner: Any) -> Callable[[], object] | None:
+    """For the objects whose values are neither attributes nor items."""
+    if is_a(owner, set):
+        return functools.partial(frozenset, owner)
+    if is_a(owner, (bytearray, array.array)):
+        return functools.partial(zlib.crc32, owner)
+    if is_a(owner, random.Random) and not is_a(owner, random.SystemRandom):
+        return functools.partial(random.Random.getstate, owner)
+    numpy, generators = sys.modules.get("numpy"), sys.modules.get("numpy.random")
+    if numpy is not None and is_a(owner, numpy.ndarray):
+        return functools.partial(_contents_of_array, owner)
+    if generators is not None and is_a(owner, (generators.Generator, generators.RandomState)):
+        return functools.partial(pickle.dumps, owner)
+    return None
+
+
+def _items_of(data: Any) -> list[Any]:
+    return [*dict.keys(data), *dict.values(data)] if is_a(data, dict) else list(data)
+
+
+def _has_same_items(data: Any, items: list[Any]) -> bool:
+    now = _items_of(data)
+    return len(now) == len(items) and all(map(operator.is_, now, items))
+
+
+def checks_of_values(closure: Closure) -> Iterator[Check]:
+    """The checks of all the other state that the function can read, and may not have."""
     for reference in closure.readable_references:
         # An op uses a tensor, or else only its metadata can have mattered.
         if reference.kind is not Kind.FIXED and not is_a(reference.value, torch.Tensor) and reference.holds():
@@ -105,27 +134,39 @@ def _warnings(closure: Closure, followed: set[int]) -> Iterator[Check]:
     names = frozenset(closure.names)
     for owner, name in closure.readable:
         change = f"{name} has changed"
-        if is_a(owner, (dict, list, deque)) or (is_a(owner, set) and is_data(owner)):
+        if is_a(owner, (dict, list, deque)) and is_data(owner):
+            yield probe(functools.partial(_has_same_items, owner, _items_of(owner)), change, is_fatal=False)
+        elif is_a(owner, (dict, list, deque)):
             yield SizeCheck(owner, len(owner), change, is_fatal=False)
-        elif is_a(owner, set):
-            yield probe(functools.partial(frozenset, owner), change, is_fatal=False)
-        elif _is_small_array(owner):
-            yield probe(owner.tobytes, change, is_fatal=False)
-        elif "grad" in names and id(owner) not in followed and _awaits_a_gradient(owner):
-            yield ItemCheck(attribute(owner, "grad", name), f"{name} has gained a gradient", is_fatal=False)
+        elif read := _reader_of_hidden_state(owner):
+            yield probe(read, change, is_fatal=False)
         if (attributes := own_attributes(owner)) is not None:
             absent = names - attributes.keys()
             yield SizeCheck(attributes, len(attributes), f"{name} has a new attribute", is_fatal=False, names=absent)
 
 
-class Watch(Roots):
-    """The checks of one program. A function that calls the program is watched for all that the program is."""
+def _gradient_checks(closure: Closure, followed: list[torch.Tensor], unknown: list[torch.Tensor]) -> Iterator[Check]:
+    """The checks of the leaves for which the run showed only what happens when they have no gradient."""
+    is_followed = set(map(id, followed))
+    readable = [owner for owner, _ in closure.readable if "grad" in closure.names and id(owner) not in is_followed]
+    for leaf in [*filter(_awaits_a_gradient, readable), *unknown]:
+        name = closure.name_of(leaf)
+        yield ItemCheck(Reference(Attributes(leaf), "grad", None, name), f"{name} has a gradient", is_fatal=False)
+
+
+class Watch:
+    """The checks of one recording. A fatal one makes a call raise, and any other makes it run the function."""
 
     def __init__(
-        self, before: Closure, after: Closure, used: list[torch.Tensor], leaves: list[torch.Tensor], runs_backward: bool
+        self,
+        before: Closure,
+        after: Closure,
+        used: list[torch.Tensor],
+        leaves: list[torch.Tensor],
+        without_gradient: list[torch.Tensor],
+        runs_backward: bool,
     ) -> None:
-        """`used` are the tensors that the program holds, and `leaves` those whose gradients it follows."""
-        super().__init__(before.roots)
+        """`used` are the tensors that the recording holds, and `leaves` those whose gradients it follows."""
         self.modules = before.modules
         references = before.references_to([*used, *leaves])
         for reference in references:
@@ -145,24 +186,21 @@ class Watch(Roots):
             if reference.kind is not Kind.FIXED
         ]
         checks += _refusals(after, [tensor for tensor in used if tensor.requires_grad], runs_backward)
-        checks += _warnings(after, set(map(id, leaves)))
+        checks += checks_of_values(after)
+        checks += _gradient_checks(after, leaves, without_gradient)
         self._checks = CheckList(without_repeats(checks))
 
-    def check(self) -> None:
-        """Raise if the program is out of date. Warn, once for each, of changes that may have made it so."""
+    def find_change(self) -> str | None:
+        """Raise if the program cannot be used any more. Return a change that may have put it out of date, if any."""
         checks = self._checks
         if checks.pass_unchanged():
-            return
+            return None
         renewed = [renew(check) for check in checks.all]
         failed = [check for check, renewal in zip(checks.all, renewed, strict=True) if renewal is None]
         for check in failed:
             if check.is_fatal:
                 raise RuntimeError(f"braid: this program is out of date, because {check.change}. Trace it again")
         if failed:
-            others = f", and {len(failed) - 1} more" if len(failed) > 1 else ""
-            warnings.warn(
-                f"braid: this program may be out of date, because {failed[0].change}{others}. It goes on with what "
-                "was traced. Trace it again, or keep a value that changes in a braid tensor",
-                stacklevel=3,
-            )
+            return failed[0].change
         self._checks = CheckList([check for check in renewed if check is not None])
+        return None
