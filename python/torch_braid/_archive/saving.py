@@ -52,6 +52,7 @@ def _named_weights(modules: list[tuple[nn.Module, str]]) -> dict[str, torch.Tens
 
 def save(program: Program, path: str | os.PathLike[str]) -> None:
     args, kwargs = program._input_spec.unflatten(_numbered(program._input_leaves))
-    forward = forward_source(args, kwargs, program._output_spec.unflatten(_numbered(program._output_leaves)))
-    weights = _named_weights(program._watch.modules)
-    torch.ops.braid._save_archive(program._handle, forward, list(weights), list(weights.values()), os.fspath(path))
+    recording = program._recording
+    forward = forward_source(args, kwargs, recording.output_spec.unflatten(_numbered(recording.output_leaves)))
+    weights = _named_weights(recording.watch.modules)
+    torch.ops.braid._save_archive(recording.handle, forward, list(weights), list(weights.values()), os.fspath(path))
