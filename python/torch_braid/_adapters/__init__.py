@@ -47,7 +47,13 @@ _ADAPTERS = {
     ),
     "safetensors": _Adapter(0, {"safetensors": "adapt_safe_open"}),
     "transformers": _Adapter(
-        5, {"transformers.training_args": "adapt_arguments", "transformers.trainer": "adapt_trainer"}
+        5,
+        {
+            "transformers.cache_utils": "adapt_offloading",
+            "transformers.pipelines.base": "adapt_pipelines",
+            "transformers.trainer": "adapt_trainer",
+            "transformers.training_args": "adapt_arguments",
+        },
     ),
 }
 

@@ -1,4 +1,4 @@
-"""Accelerate picks braid by itself. But under a launcher it would let each process train alone, and say nothing."""
+"""Accelerate may choose from a fixed list of devices. Under a launcher each process would train alone, unannounced."""
 
 import os
 from types import ModuleType
@@ -25,4 +25,14 @@ def adapt_state(state: ModuleType) -> None:
         if self.device is None and self.distributed_type == kinds.MULTI_GPU:
             self.device = torch.device("braid", self.local_process_index % torch.accelerator.device_count())
             torch.accelerator.set_device_index(self.device)
+        elif self.device is None and self.distributed_type == kinds.NO and not self._cpu:
+            self.device = torch.device("braid")
         set_device(self)
+
+    @wrap(state.PartialState, "wait_for_everyone")
+    def wait_for_everyone(wait: AnyFunction, self: Any, /) -> None:
+        """It names the device by the local rank, and on the CPU target every rank has braid:0."""
+        if self.distributed_type != kinds.NO and self.device.type == "braid":
+            torch.distributed.barrier(device_ids=[torch.accelerator.current_device_index()])
+        else:
+            wait(self)

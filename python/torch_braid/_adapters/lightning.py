@@ -84,6 +84,8 @@ def register_for_fabric(accelerators: ModuleType) -> None:
 
 
 def _adapt_connector(module: ModuleType, connector: type, users_plugin: str) -> None:
+    connector._choose_auto_accelerator = staticmethod(lambda: "braid")  # type: ignore[attr-defined]
+
     @wrap(connector, "_choose_strategy")
     def choose_strategy(choose: AnyFunction, self: Any, /) -> Any:
         strategy = choose(self)

@@ -51,4 +51,4 @@ def adapt_safe_open(safetensors: ModuleType) -> None:
             return _File(safe_open(filename, framework, "cpu", **keywords), torch.device(device))
         return safe_open(filename, framework, device, **keywords)
 
-    rebind("safe_open", safe_open, class_like(safe_open, open_file))
+    rebind("safe_open", safe_open, class_like("safetensors.safe_open", safe_open, open_file))

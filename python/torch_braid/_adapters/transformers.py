@@ -1,5 +1,6 @@
-"""Trainer chooses its device, checks for bfloat16 and saves generators by fixed lists of devices."""
+"""Transformers goes by fixed lists of devices: in Trainer, in pipelines and in offloaded caches."""
 
+import inspect
 import warnings
 from pathlib import Path
 from types import ModuleType
@@ -22,6 +23,31 @@ def adapt_arguments(training_args: ModuleType) -> None:
     @wrap(training_args, "is_torch_bf16_gpu_available")
     def is_bf16_available(_: AnyFunction, /) -> bool:
         return bool(torch.get_device_module("braid").is_bf16_supported())
+
+
+def adapt_pipelines(base: ModuleType) -> None:
+    """A pipeline takes no device, or an index, for the machine's accelerator, and would move its model to the CPU."""
+    signature = inspect.signature(base.Pipeline.__init__)
+
+    @wrap(base.Pipeline, "__init__")
+    def initialize(initialize: AnyFunction, /, *arguments: Any, **keywords: Any) -> None:
+        call = signature.bind(*arguments, **keywords)
+        device = call.arguments.get("device")
+        is_placed = getattr(call.arguments["model"], "hf_device_map", None) is not None
+        if not is_placed and (device is None or (type(device) is int and device >= 0)):
+            if device is not None and torch.ops.braid._target() == "cuda":
+                torch.accelerator.set_device_index(device)
+            call.arguments["device"] = torch.device("braid", torch.accelerator.current_device_index())
+        initialize(*call.args, **call.kwargs)
+
+
+def adapt_offloading(caches: ModuleType) -> None:
+    """An offloaded cache asks CUDA for the default stream of its tensors' device, whatever that is."""
+
+    @wrap(torch.cuda, "default_stream")
+    def default_stream(of_cuda: AnyFunction, /, device: Any = None) -> Any:
+        is_braid = isinstance(device, torch.device) and device.type == "braid"
+        return torch.get_device_module("braid").default_stream() if is_braid else of_cuda(device)
 
 
 def _generator_file(trainer: Any, checkpoint: str) -> Path:
@@ -47,7 +73,7 @@ def adapt_trainer(trainer: ModuleType) -> None:
         states = torch.load(file, weights_only=True) if file.exists() else {}
         if braid.target() in states:
             braid.set_rng_state(states[braid.target()])
-        else:
+        elif braid.target() != "cpu":  # there it is the host's, which Trainer has restored
             warnings.warn(
                 f"braid: {checkpoint} has no state of Braid's generator on the {braid.target()} target, so dropout "
                 "will draw other numbers than the run that saved it would have",
