@@ -5,10 +5,10 @@ from __future__ import annotations
 import argparse
 import importlib
 import os
-import runpy
 import sys
-import traceback
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
+from types import ModuleType
 
 from torch_braid._explain import explain
 
@@ -17,17 +17,21 @@ def _run_script(script: Path, arguments: list[str]) -> str | int | None:
     """Run a script as python would, and return what it would pass to sys.exit."""
     # The path is absolute so that its lines can be read after it has changed directory.
     path = str(script.absolute())
-    sys.argv = [path, *arguments]
+    loader, module = SourceFileLoader("__main__", path), ModuleType("__main__")
+    vars(module).update(__file__=path, __loader__=loader, __cached__=None, __builtins__=sys.modules["builtins"])
+    # It stays the main module, since threads and exit handlers may pickle its classes after it has ended.
+    sys.modules["__main__"] = module
+    sys.argv = [str(script), *arguments]
     sys.path[0] = str(script.resolve().parent)
     try:
-        runpy.run_path(path, run_name="__main__")
+        exec(loader.source_to_code(loader.get_data(path), path), vars(module))
     except SystemExit as request:
         return request.code
     except BaseException as error:
         frames = error.__traceback__
         while frames is not None and frames.tb_frame.f_code.co_filename != path:
             frames = frames.tb_next
-        traceback.print_exception(type(error), error, frames)
+        sys.excepthook(type(error), error.with_traceback(frames), frames)
         return 130 if isinstance(error, KeyboardInterrupt) else 1
     return None
 

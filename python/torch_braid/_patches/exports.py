@@ -1,19 +1,35 @@
 """Gives NumPy and DLPack the memory behind a braid tensor. backend/record/exports.h keeps the two coherent."""
 
+import ctypes
 from typing import Any
 
 import torch
 import torch.utils.dlpack
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from torch_braid._wrapping import AnyFunction, wrap
+
+_TABLE_NAME = b"dlpack_exchange_api"
+# By a braid tensor, the backing tensor on which C code has been given a view that it does not own.
+_borrowed = WeakTensorKeyDictionary()
 
 
 def _backing(tensor: torch.Tensor) -> torch.Tensor:
     """Return a tensor of the backing device that PyTorch exports, or refuses to, as it would this one."""
     if tensor.layout != torch.strided or tensor.is_nested:
         return tensor.to(torch.ops.braid._target())
-    backing: torch.Tensor = torch.ops.braid._export(tensor.detach())
-    return backing.requires_grad_(tensor.requires_grad)
+    # Inside a transform of torch.func, a tensor from outside it still has its memory.
+    with torch._C._DisableFuncTorch():
+        if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+            raise RuntimeError("braid: a tensor inside one of torch.func's transforms has no memory to export")
+        backing: torch.Tensor = torch.ops.braid._export(tensor.detach())
+    backing.requires_grad = tensor.requires_grad
+    return backing
+
+
+def _borrowed_backing(tensor: torch.Tensor) -> torch.Tensor:
+    _borrowed[tensor] = backing = _backing(tensor)
+    return backing
 
 
 def _is_plain_braid_tensor(value: Any) -> bool:
@@ -45,7 +61,27 @@ def _dlpack_device(dlpack_device: AnyFunction, tensor: torch.Tensor, /) -> Any:
     return kinds.kDLCUDA if torch.ops.braid._target() == "cuda" else kinds.kDLCPU, tensor.device.index
 
 
+def _replace_exchange_table() -> None:
+    """C code may take a tensor through this table of its type, and never call `__dlpack__`."""
+    address, text = ctypes.c_void_p, ctypes.c_char_p
+    open_capsule = ctypes.PYFUNCTYPE(address, ctypes.py_object, text)(("PyCapsule_GetPointer", ctypes.pythonapi))
+    new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, address, text, address)(("PyCapsule_New", ctypes.pythonapi))
+    original = open_capsule(torch.Tensor.__dlpack_c_exchange_api__, _TABLE_NAME)
+    table = torch.ops.braid._dlpack_exchange_table(original, id(_backing), id(_borrowed_backing))
+    torch.Tensor.__dlpack_c_exchange_api__ = new_capsule(table, _TABLE_NAME, None)
+
+
+def _byteswap(byteswap: AnyFunction, storage: torch.UntypedStorage, /, element_size: int) -> None:
+    if storage.device.type != "braid":
+        byteswap(storage, element_size)
+    else:
+        byteswap(on_host := storage.cpu(), element_size)
+        storage.copy_(on_host)
+
+
 def export_backing_memory() -> None:
+    _replace_exchange_table()
+    wrap(torch.UntypedStorage, "_byteswap")(_byteswap)
     if torch.ops.braid._target() == "cpu":
         wrap(torch.Tensor, "numpy")(_numpy)
     wrap(torch.Tensor, "__dlpack__")(_on_backing)

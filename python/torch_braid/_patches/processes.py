@@ -1,7 +1,7 @@
 """Takes braid tensors through multiprocessing's queues, pipes and spawn arguments.
 
-A storage crosses as a copy, unless share_memory_() was called on it. Sharing every storage that is sent, as PyTorch
-does on the CPU, would make the ops on each batch of a DataLoader run at once.
+As PyTorch does on the CPU, sending a tensor moves it to shared memory, and its ops run at once from then on. What a
+DataLoader's worker sends is its to give away, so that crosses as a copy, whose ops are deferred like any tensor's.
 """
 
 import os
@@ -48,21 +48,23 @@ def _raise_on_arrival(error: Exception) -> NoReturn:
     raise error
 
 
+def _is_in_a_worker() -> bool:
+    return torch.utils.data.get_worker_info() is not None
+
+
 def _reduce_storage(storage: torch.UntypedStorage) -> Any:
     if storage.device.type != "braid":
         return reductions.reduce_storage(storage)
-    descriptor = torch.ops.braid._shared_file_of(storage)
-    if descriptor is not None:
-        return _rebuild_shared, (reduction.DupFd(descriptor), storage.nbytes())
-    # A queue pickles on a thread that only prints what is raised, and its reader would wait for ever.
     try:
-        values = storage.cpu()
+        if storage.nbytes() == 0 or (_is_in_a_worker() and not storage.is_shared()):
+            return _rebuild_copy, (storage.cpu(),)
+        storage.share_memory_()
     except Exception as error:
+        if context.get_spawning_popen() is not None:
+            raise
+        # A queue pickles on a thread that only prints what is raised, and its reader would wait for ever.
         return _raise_on_arrival, (error,)
-    # A process that is being spawned inherits the copy's descriptor, which must stay open until then.
-    if (starting := context.get_spawning_popen()) is not None:
-        vars(starting).setdefault("_braid_copies", []).append(values)
-    return _rebuild_copy, (values,)
+    return _rebuild_shared, (reduction.DupFd(torch.ops.braid._shared_file_of(storage)), storage.nbytes())
 
 
 def _is_small_view(tensor: torch.Tensor) -> bool:
@@ -73,7 +75,8 @@ def _is_small_view(tensor: torch.Tensor) -> bool:
 
 def _reduce_tensor(tensor: torch.Tensor) -> Any:
     # In a fork that cannot use the device, it is the storage that reports that.
-    if tensor.device.type == "braid" and not torch.ops.braid._is_in_bad_fork() and _is_small_view(tensor):
+    is_copied = tensor.device.type == "braid" and _is_in_a_worker() and not torch.ops.braid._is_in_bad_fork()
+    if is_copied and _is_small_view(tensor):
         tensor = tensor.clone()
     return reductions.reduce_tensor(tensor)
 

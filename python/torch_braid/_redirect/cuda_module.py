@@ -59,7 +59,7 @@ def _legacy_type(name: str) -> type:
         is_dense = isinstance(value, torch.Tensor) and value.layout == torch.strided
         return is_dense and value.device.type == "braid" and value.dtype == host_type.dtype
 
-    return class_like(getattr(torch.cuda, name), construct, also_includes=is_braid_tensor_of_dtype)
+    return class_like(f"torch.cuda.{name}", getattr(torch.cuda, name), construct, is_braid_tensor_of_dtype)
 
 
 def _memory_summary(device: Any = None, abbreviated: bool = False) -> str:
@@ -87,31 +87,40 @@ def _replacements() -> dict[str, Any]:
         "is_current_stream_capturing": lambda: False,
         "memory_summary": _memory_summary,
         "set_device": _set_device,
-        "Stream": class_like(torch.Stream, _new_stream),
-        "Event": class_like(torch.Event, _new_event),
-        "CUDAGraph": class_like(torch.cuda.CUDAGraph, _refuse_graphs),
+        "Stream": class_like("torch.cuda.Stream", torch.Stream, _new_stream),
+        "Event": class_like("torch.cuda.Event", torch.Event, _new_event),
+        "CUDAGraph": class_like("torch.cuda.CUDAGraph", torch.cuda.CUDAGraph, _refuse_graphs),
         "make_graphed_callables": _refuse_graphs,
     }
 
 
 class _ByCaller:
-    """An attribute of a module that PyTorch sees as it was, and others as its replacement."""
+    """An attribute of a module that PyTorch sees as it was, and others as its replacement.
 
-    def __init__(self, name: str, replacement: Any) -> None:
-        self._name, self._replacement = name, replacement
+    Any other value that is assigned, as a mock is, shows to everyone. Assigning either of the two undoes that.
+    """
+
+    def __init__(self, name: str, original: Any, replacement: Any) -> None:
+        self._name, self._original, self._replacement = name, original, replacement
 
     def __get__(self, module: ModuleType, owner: type) -> Any:
-        return vars(module)[self._name] if is_asked_by_pytorch() else self._replacement
+        if self._name not in vars(module):
+            raise AttributeError(self._name)
+        value = vars(module)[self._name]
+        return self._replacement if value is self._original and not is_asked_by_pytorch() else value
 
     def __set__(self, module: ModuleType, value: Any) -> None:
-        if is_asked_by_pytorch():
-            vars(module)[self._name] = value
-        else:
-            self._replacement = value
+        if self._name == "default_generators" and is_asked_by_pytorch():
+            self._original = value  # CUDA fills it in when it starts
+        vars(module)[self._name] = self._original if value is self._replacement else value
+
+    def __delete__(self, module: ModuleType) -> None:
+        del vars(module)[self._name]
 
 
 def redirect_cuda_module() -> None:
     replacements = _replacements()
     for module in map(sys.modules.__getitem__, ("torch.cuda", "torch.cuda.memory", "torch.cuda.random")):
-        attributes = {name: _ByCaller(name, value) for name, value in replacements.items() if name in vars(module)}
+        names = replacements.keys() & vars(module).keys()
+        attributes = {name: _ByCaller(name, vars(module)[name], replacements[name]) for name in names}
         module.__class__ = type("RedirectedModule", (ModuleType,), attributes)

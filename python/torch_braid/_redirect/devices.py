@@ -44,6 +44,13 @@ def redirected_type(device_type: Any) -> Any:
 
 
 def is_asked_by_pytorch() -> bool:
-    """Whether the caller's caller is PyTorch or Braid, which would go on to call CUDA itself and need the truth."""
-    package = sys._getframe(2).f_globals.get("__name__", "").partition(".")[0]
-    return package in ("torch", "torch_braid")
+    """Whether the code that has reached a replacement is PyTorch's or Braid's.
+
+    That would go on to call CUDA itself, and needs the truth. What Dynamo's graphs ask, they ask for the script.
+    """
+    frame: Any = sys._getframe(1).f_back
+    while frame is not None and frame.f_globals.get("__name__") == "torch_braid._wrapping":
+        frame = frame.f_back
+    if frame is None or frame.f_code.co_name == "_enter_autocast":
+        return False
+    return frame.f_globals.get("__name__", "").partition(".")[0] in ("torch", "torch_braid")

@@ -1,5 +1,6 @@
 """Makes, moves and loads tensors on braid where CUDA is named."""
 
+import copyreg
 from typing import Any
 
 import torch
@@ -69,6 +70,15 @@ def _map_location(location: Any) -> Any:
     return "braid" if str(location).startswith("cuda") else location
 
 
+def _for_saved_gpus(map_location: Any) -> Any:
+    """What the script saved from a GPU has braid's name in the file, and its `map_location` expects the GPU's."""
+    if isinstance(map_location, dict):
+        return {str(key).replace("cuda", "braid"): place for key, place in map_location.items()} | map_location
+    if callable(map_location):
+        return lambda storage, location: map_location(storage, location.replace("braid", "cuda"))
+    return map_location
+
+
 def _restore(storage: Any, location: str) -> Any:
     mapped = _map_location(location)
     return None if mapped == location else torch.serialization.default_restore_location(storage, mapped)
@@ -80,11 +90,16 @@ def _redirect_factories() -> None:
     identities = set(map(id, factories))
     for module in (torch, torch.fft, torch.nested):
         for name in [name for name, value in vars(module).items() if id(value) in identities]:
-            # TorchScript knows its builtins by identity.
-            builtin = torch.jit._builtins._find_builtin(getattr(module, name))
-            factory = wrap(module, name)(_as_tensor if name == "as_tensor" else _make)
-            if builtin is not None:
-                torch.jit._builtins._register_builtin(factory, builtin)
+            wrap(module, name)(_as_tensor if name == "as_tensor" else _make)
+
+
+def _redirect_generators() -> None:
+    generator = torch.Generator
+    stand_in = class_like("torch.Generator", generator, lambda device="cpu": generator(redirected(device)))
+    torch.Generator = stand_in  # type: ignore[misc, assignment]
+    # The real class is pickled by the name that the stand-in now has.
+    copyreg.pickle(generator, lambda instance: (stand_in, *instance.__reduce__()[1:]))
+    convert_arguments(torch.random, "fork_rng", device_type=redirected_type)
 
 
 def redirect_tensors() -> None:
@@ -99,8 +114,7 @@ def redirect_tensors() -> None:
     # A storage's cuda() comes through its to(), which copies unless the index is the same too.
     convert_arguments(torch.UntypedStorage, "to", device=redirected_with_index)
     convert_arguments(torch.utils._device.DeviceContext, "__init__", device=redirected)
-    generator = torch.Generator
-    torch.Generator = class_like(generator, lambda device="cpu": generator(redirected(device)))  # type: ignore[misc, assignment]
-    convert_arguments(torch.random, "fork_rng", device_type=redirected_type)
+    _redirect_generators()
+    convert_arguments(torch.serialization, "_get_restore_location", map_location=_for_saved_gpus)
     convert_arguments(torch.jit._serialization, "validate_map_location", map_location=_map_location)
     torch.serialization.register_package(_RESTORE_PRIORITY, lambda storage: None, _restore)
