@@ -95,11 +95,12 @@ class Fuser {
   }
 
   bool may_wait_longer(const Open& earlier) const {
-    // If a later call ran out of memory, it would take an update that never needed it, such as the last step's.
-    const auto updates = [&](const te::Store& store) {
-      return buffers_[earlier.kernel.accesses[store.access].buffer].is_kept;
+    // If a later call ran out of memory, it would take with it what never needed it, such as the last step's update.
+    const auto outlasts_run = [&](const te::Store& store) {
+      const Buffer& buffer = buffers_[earlier.kernel.accesses[store.access].buffer];
+      return buffer.is_kept || buffer.is_live;
     };
-    if (builtins_ > earlier.builtins_at_start && std::ranges::any_of(earlier.kernel.stores, updates)) return false;
+    if (builtins_ > earlier.builtins_at_start && std::ranges::any_of(earlier.kernel.stores, outlasts_run)) return false;
     if (earlier.kernel.points() <= costs_.fusion.small_kernel_points) return true;
     return builtins_ - earlier.builtins_at_start <= costs_.fusion.most_builtins_crossed;
   }

@@ -64,7 +64,11 @@ def test_a_resumed_run_draws_the_same_dropout(transformers, tmp_path):
     assert torch.equal(torch.braid.get_rng_state(), final_state)
     torch.testing.assert_close(resumed, whole, rtol=1e-5, atol=0)
     (checkpoint / "braid_rng_state_0.pth").unlink()
-    with pytest.warns(UserWarning, match=f"no state of Braid's generator on the {TARGET} target"):
+    if TARGET == "cpu":  # the host's state, which Trainer keeps, is the device's too
+        train(transformers, tiny_model(transformers, 0.5), tmp_path, str(checkpoint))
+        assert torch.equal(torch.braid.get_rng_state(), final_state)
+        return
+    with pytest.warns(UserWarning, match="no state of Braid's generator on the cuda target"):
         train(transformers, tiny_model(transformers, 0.5), tmp_path, str(checkpoint))
 
 

@@ -90,7 +90,9 @@ def run_two_ranks(strategy, seed):
 
 @pytest.mark.needs_values
 def test_spawned_ranks_take_the_seed_and_average_their_gradients():
-    draw = torch.rand(1, device=TARGET, generator=torch.Generator(TARGET).manual_seed(7)).item()
+    torch.manual_seed(7)
+    iter(torch.utils.data.DataLoader(torch.zeros(2)))  # draws its workers' seed on the host
+    draw = torch.rand(1, device=TARGET).item()
     rows = sorted(line for line in output_of(run_two_ranks("ddp_spawn", 7)).splitlines() if line.startswith("rank "))
     assert rows == [f"rank {rank} braid {draw} -1.5" for rank in range(2)]
 

@@ -145,6 +145,11 @@ FACTORIES = {
     "exponential_": factory(lambda device, n: torch.empty(n, device=device).exponential_(n)),
     "dropout": Case(SEQUENCES, lambda device, n, x: F.dropout(x, 1 / n)),
 }
+# The CPU target shares the host's generator, so it cannot defer a draw.
+DRAWS_AT_THE_CALL = {
+    **dict.fromkeys(["randperm", "randn", "randint", "uniform_", "exponential_", "dropout"], int(TARGET == "cpu")),
+    "own generator": 2 * (TARGET == "cpu"),
+}
 
 
 def scatter_inputs(device: str, n: int) -> list[Tensor]:
@@ -184,7 +189,7 @@ def warm_up(case: Case) -> None:
                 _results = case.results(DEVICE, size, inputs)
 
 
-def check_new_size(case: Case, size: int, tolerance: float, may_replan: bool = False) -> None:
+def check_new_size(case: Case, size: int, tolerance: float, may_replan: bool = False, draws: int = 0) -> None:
     def scenario(device: str) -> Any:
         inputs = case.inputs(device, size)
         seed_generators(device, size)
@@ -193,7 +198,8 @@ def check_new_size(case: Case, size: int, tolerance: float, may_replan: bool = F
         with counting() as counts:
             results = case.results(device, size, inputs)
         if device == DEVICE:
-            assert (counts["ops_immediate"], counts["graphs_run"]) == (0, 1)
+            assert counts["ops_immediate"] == draws
+            assert counts["graphs_run"] == 1 or (draws and counts["graphs_run"] == 0)
             assert may_replan or counts["graphs_lowered"] == 0
         return results
 
@@ -205,7 +211,8 @@ def test_a_new_size_needs_no_flush_and_no_new_graph(name: str) -> None:
     warm_up(CASES[name])
     for size in NEW_SIZES:
         # The norms are kernels of ours, whose launch on CUDA is chosen by the size.
-        check_new_size(CASES[name], size, TOLERANCE, may_replan=name in NORMS and TARGET == "cuda")
+        may_replan = name in NORMS and TARGET == "cuda"
+        check_new_size(CASES[name], size, TOLERANCE, may_replan, DRAWS_AT_THE_CALL.get(name, 0))
 
 
 ATTENTION_BACKENDS = [

@@ -62,7 +62,7 @@ def fill_in_parts(x):
 def write_bits(x):
     y = x.clone()
     y[1].view(torch.int32).bitwise_and_(0x7FFFFFFF)
-    return y, x[2].view(torch.int16) + 1, x.view(torch.uint8)[1, 1:4]
+    return y, x[2].view(torch.int16) + 1, x.view(torch.uint8)[1, 1:4].clone()
 
 
 def complex_views(x):
@@ -133,6 +133,12 @@ def test_an_archive_does_what_eager_does(path, name):
     check_both_loaders(path, FUNCTIONS[name], torch.randn(3, 4))
     text = b"".join(contents for record, contents in records_of(path).items() if record.endswith((".py", "data.pkl")))
     assert not [word for word in (b"braid", b"cuda", b"_for_cpu", b"flash", b"_fused") if word in text]
+
+
+def test_a_result_that_would_stop_being_a_view_is_refused(path):
+    with pytest.raises(RuntimeError, match="a view with another dtype"):
+        save(path, lambda x: x.view(torch.uint8)[1], torch.ones(3, 4))
+    assert not path.exists()
 
 
 LAYOUTS = {

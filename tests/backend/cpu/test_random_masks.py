@@ -26,7 +26,7 @@ def test_the_generator_is_left_as_eager_leaves_it(count, draws_before):
         before = torch.rand(draws_before, device=x.device)
         return before, torch.empty_like(x).bernoulli_(0.3), torch.empty_like(x).bernoulli_(0.9), torch.rand_like(x)
 
-    assert counts_of(seeded(program), torch.zeros(count))["ops_fused"] == 0
+    assert counts_of(seeded(program), torch.zeros(count))["ops_fused"] == 2  # the masks become floats
     state = torch.get_device_module(DEVICE).get_rng_state()
     seeded(program)(torch.zeros(count))
     assert torch.equal(state, torch.get_rng_state())
@@ -38,7 +38,8 @@ def test_dtypes_layouts_and_extremes(dtype, probability):
     def program(x):
         return torch.empty_like(x.permute(2, 0, 1)).bernoulli_(probability), x[:, 1:].bernoulli_(probability)
 
-    assert counts_of(seeded(program), torch.zeros(30, 20, 11, dtype=dtype))["ops_builtin"] == 2
+    counts = counts_of(seeded(program), torch.zeros(30, 20, 11, dtype=dtype))
+    assert (counts["ops_immediate"], counts["ops_builtin"]) == (2, 0)
 
 
 def test_a_probability_right_beside_a_draw():
@@ -53,5 +54,5 @@ def test_a_probability_right_beside_a_draw():
 def test_dropout_and_its_gradient_are_one_kernel_after_the_draw(native_codegen):
     function = with_gradients(lambda x: F.dropout(x * 2, 0.1) + x)
     counts = counts_of(seeded(function), normal_numbers(300, 500))
-    assert counts["ops_builtin"] == 1
+    assert (counts["ops_immediate"], counts["ops_builtin"], counts["graphs_run"]) == (1, 0, 1)
     assert counts["kernels_launched"] <= 2

@@ -240,15 +240,15 @@ def test_an_exception_ends_the_block_and_keeps_what_ran():
 
 
 @pytest.mark.cpu_target
-def test_an_op_that_fails_is_raised_by_its_read_as_ever():
+def test_an_op_that_fails_is_raised_by_its_call_as_ever():
     x = noise(DEVICE, 4)
     x[torch.tensor([1]).to(DEVICE)].cpu()
     with torch.braid.explain() as report:
-        bad, good = x[torch.tensor([9]).to(DEVICE)], x + 1
         with pytest.raises(IndexError):
-            bad.cpu()
+            x[torch.tensor([9]).to(DEVICE)]
+        good = x + 1
     torch.testing.assert_close(good.cpu(), x.cpu() + 1)
-    assert any("index" in ops for ops in column(report, "Kernels", "ops"))
+    assert any("add" in ops for ops in column(report, "Kernels", "ops"))
 
 
 def test_a_report_keeps_no_tensor_alive():

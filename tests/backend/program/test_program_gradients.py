@@ -7,6 +7,7 @@ import torch
 from support.compare import assert_holds
 from support.counters import counting
 from torch import nn
+from torch.autograd import forward_ad
 
 pytestmark = [pytest.mark.braid_only, pytest.mark.filterwarnings("error:braid"), pytest.mark.usefixtures("codegen")]
 
@@ -105,15 +106,42 @@ def test_a_gradient_that_is_read_must_exist():
         program()
 
 
-def test_a_gradient_that_the_trace_did_not_meet_is_warned_of():
+@pytest.mark.parametrize("first", ["", "backward"], ids=["no gradients", "gradients"])
+def test_a_backward_whose_gradients_are_read_still_accumulates(first):
+    follow(first, "backward clip", "call call step clear")
+
+
+def test_a_traced_optimizer_steps_a_parameter_that_has_gained_a_gradient():
     trainer = Trainer(small_model())
-    program = torch.braid.trace(trainer.run, "backward clip", batch())
-    with pytest.warns(UserWarning, match="replaces the gradients that it finds"):
-        program("backward clip", batch())
+    trainer.run("backward", batch())
     step = torch.braid.trace(trainer.optimizer.step)
-    trainer.model[3].bias.grad = torch.ones(2).to("braid")
-    with pytest.warns(UserWarning, match="has gained a gradient"):
+    bias = trainer.model[3].bias
+    expected = bias.detach().cpu()
+    for _ in range(2):
+        bias.grad = torch.ones(2).to("braid")
         step()
+        expected = expected - 0.1 * (1 + 0.1 * expected)
+    torch.testing.assert_close(bias.detach().cpu(), expected)
+
+
+@pytest.mark.parametrize("transform", [torch.func.grad, torch.func.jacfwd, torch.vmap])
+def test_a_transform_of_a_program_is_refused(transform):
+    x = batch()
+    program = torch.braid.trace(torch.square, x)
+    with pytest.raises(RuntimeError, match="braid: a program cannot be called inside torch.func"):
+        transform(lambda x: program(x).sum())(x)
+
+
+def test_a_tangent_is_refused_by_a_program_and_kept_by_the_compile_backend():
+    x = batch()
+    program, compiled = torch.braid.trace(torch.square, x), torch.compile(lambda x: x * x, backend="braid")
+    compiled(x)
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(x, torch.ones_like(x))
+        with pytest.raises(RuntimeError, match="braid.*tangent"):
+            program(dual)
+        for _ in range(3):
+            torch.testing.assert_close(forward_ad.unpack_dual(compiled(dual)).tangent, 2 * x)
 
 
 def test_a_gradient_that_the_function_holds_must_stay():

@@ -1,13 +1,15 @@
-"""A program objects when the Python state that its function reads has changed, and only then."""
+"""A program follows or refuses a change to the Python state that its function reads, and minds no other."""
 
 import dataclasses
 import random
+import sys
 import types
 import weakref
 
 import numpy as np
 import pytest
 import torch
+from support import null_cuda
 from support.compare import assert_holds
 from torch import nn
 
@@ -37,8 +39,9 @@ class Model(nn.Module):
         self.register_buffer("shift", None)
         self.gain, self._hidden, self.mask, self.activation = 1.0, 1.0, None, torch.relu
         self.options, self.gains, self.flags = {"gain": 1.0}, [1.0], {"a"}
-        self.slotted, self.array = Slotted(offset=ones()), np.ones(2)
+        self.slotted, self.array = Slotted(offset=ones()), np.ones(1 << 16)
         self.history, self.epoch = [], 0
+        nn.init.ones_(self.linear.weight)
 
     @property
     def hidden(self):
@@ -46,7 +49,7 @@ class Model(nn.Module):
 
     def total_gain(self):
         own = self.gain * self.hidden * self.shared_gain * getattr(self, "extra_gain", 1.0)
-        held = self.options["gain"] * sum(self.gains) * self.slotted.gain * self.array.sum() * ("a" in self.flags)
+        held = self.options["gain"] * sum(self.gains) * self.slotted.gain * self.array[-1] * ("a" in self.flags)
         return float(own * held * GAIN * settings.gain)
 
     def forward(self, x):
@@ -99,14 +102,14 @@ def test_hooks_must_be_those_that_were_traced(model):
 CHANGES = {
     "self.gain": lambda model, patch: patch.setattr(model, "gain", 2.0),
     "self._hidden": lambda model, patch: patch.setattr(model, "_hidden", 2.0),
-    "self.mask": lambda model, patch: patch.setattr(model, "mask", ones()),
+    "self.mask": lambda model, patch: patch.setattr(model, "mask", ones() * 2),
     "self.activation": lambda model, patch: patch.setattr(model, "activation", torch.tanh),
-    "self.dropout.p": lambda model, patch: patch.setattr(model.dropout, "p", 0.5),
+    "self.dropout.p": lambda model, patch: patch.setattr(model.dropout, "p", 1.0),
     "self.options.gain": lambda model, patch: model.options.update(gain=2.0),
     "self.gains": lambda model, patch: model.gains.append(1.0),
     "self.flags": lambda model, patch: model.flags.symmetric_difference_update("ab"),
     "self.slotted.gain": lambda model, patch: patch.setattr(model.slotted, "gain", 2.0),
-    "self.array": lambda model, patch: model.array.fill(2),
+    "self.array": lambda model, patch: model.array.put(-1, 2),
     "self has a new attribute": lambda model, patch: setattr(model, "extra_gain", 2.0),
     "self.linear has a new attribute": lambda model, patch: setattr(model.linear, "forward", torch.neg),
     "Model.shared_gain": lambda model, patch: patch.setattr(Model, "shared_gain", 2.0),
@@ -116,33 +119,48 @@ CHANGES = {
 }
 
 
+def runs_python(program):
+    frames = []
+    sys.setprofile(lambda frame, *_: frames.append(frame.f_code))
+    try:
+        program(ones())
+    finally:
+        sys.setprofile(None)
+    return Model.forward.__code__ in frames
+
+
 @pytest.mark.parametrize("name", CHANGES)
-def test_a_change_to_other_state_is_warned_of_once(model, monkeypatch, name):
+def test_a_change_to_other_state_is_followed_by_one_more_trace(model, monkeypatch, name):
     program = torch.braid.trace(model, ones())
     traced = program(ones())
     CHANGES[name](model, monkeypatch)
-    with pytest.warns(UserWarning, match=f"may be out of date, because {name}") as caught:
-        program(ones())
-    assert caught[0].filename == __file__
-    torch.testing.assert_close(program(ones()), traced)
+    for _ in range(2):
+        torch.testing.assert_close(program(ones()), model(ones()))
+    assert not runs_python(program)
+    assert null_cuda.IS_LOADED or not torch.equal(program(ones()), traced)
 
 
-def test_a_variable_and_a_learning_rate_are_watched(model):
+def test_a_variable_and_a_weak_reference_are_followed(model):
     gain, reference = 1.0, weakref.ref(model)
     program = torch.braid.trace(lambda x: x * gain * reference().gain, ones())
     gain = 2.0
-    with pytest.warns(UserWarning, match="because gain has changed"):
-        program(ones())
-    model.gain = 2.0
-    with pytest.warns(UserWarning, match=r"reference\.gain has changed"):
-        program(ones())
+    assert_holds(program(ones()), [2, 2])
+    model.gain = 3.0
+    assert_holds(program(ones()), [6, 6])
 
-    model(ones()).sum().backward()
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+
+def test_a_schedule_is_followed_and_its_cost_is_told_once():
+    weight = ones().requires_grad_()
+    weight.grad = ones()
+    optimizer = torch.optim.SGD([weight], lr=1)
     step = torch.braid.trace(optimizer.step)
-    optimizer.param_groups[0]["lr"] = 0.2
-    with pytest.warns(UserWarning, match=r"param_groups\[0\]\.lr has changed"):
-        step()
+    with pytest.warns(UserWarning, match=r"no faster than its function.*param_groups\[0\]\.lr has changed") as caught:
+        for rate in range(2, 11):
+            optimizer.param_groups[0]["lr"] = rate
+            step()
+    assert [warning.filename for warning in caught] == [__file__]
+    step()
+    assert_holds(weight, [1 - sum(range(1, 11)) - 10] * 2)
 
 
 def test_what_the_function_cannot_read_may_change(model):
@@ -153,10 +171,19 @@ def test_what_the_function_cannot_read_may_change(model):
     model.gain = float("1.0")
     model.register_state_dict_pre_hook(print)
     model.linear.weight.register_hook(torch.neg)
-    torch.testing.assert_close(program(ones()), model(ones()))
+    assert not runs_python(program)
     model.extra_gain = 2.0
-    with pytest.warns(UserWarning, match="has a new attribute"):
-        program(ones())
+    assert runs_python(program)
+
+
+def test_a_program_that_is_out_of_date_is_not_saved(model, tmp_path):
+    program = torch.braid.trace(model, ones())
+    model.gain = 2.0
+    with pytest.raises(RuntimeError, match=r"cannot be saved, because self\.gain has changed"):
+        program.save(tmp_path / "stale.pt")
+    expected = program(ones())
+    program.save(tmp_path / "fresh.pt")
+    torch.testing.assert_close(torch.braid.load(tmp_path / "fresh.pt")(ones()), expected)
 
 
 def test_a_program_inside_a_trace_is_still_watched(model):
@@ -167,7 +194,7 @@ def test_a_program_inside_a_trace_is_still_watched(model):
         outer(ones())
 
 
-def test_a_number_that_the_function_advances_is_warned_of():
+def test_a_number_that_the_function_advances_goes_on_advancing():
     count = 0
 
     def function(x):
@@ -175,12 +202,16 @@ def test_a_number_that_the_function_advances_is_warned_of():
         count += 1
         return x * count
 
-    with pytest.warns(UserWarning, match="changed count"):
-        program = torch.braid.trace(function, ones())
-    assert_holds(program(ones()), [1, 1])
+    program = torch.braid.trace(function, ones())
+    for expected in (2, 3, 4):
+        assert_holds(program(ones()), [expected] * 2)
 
 
-@pytest.mark.parametrize("draw", [random.random, np.random.rand])
-def test_pythons_random_numbers_are_warned_of(draw):
-    with pytest.warns(UserWarning, match="drew random numbers"):
-        torch.braid.trace(lambda x: x * draw(), ones())
+GENERATOR = np.random.default_rng(0)
+
+
+@pytest.mark.needs_values
+@pytest.mark.parametrize("draw", [random.random, np.random.rand, lambda: GENERATOR.random()])  # noqa: PLW0108
+def test_pythons_random_numbers_are_drawn_at_each_call(draw):
+    program = torch.braid.trace(lambda x: x * draw(), ones())
+    assert len({program(ones())[0].item() for _ in range(3)}) == 3

@@ -366,11 +366,16 @@ def test_state_must_be_updated_in_place():
     assert_holds(module.total, [11])
 
 
-def test_state_that_the_trace_makes_is_warned_of():
-    model = small_model()
-    model(random(5, 3)).sum().backward()
-    with pytest.warns(UserWarning, match="stored a new tensor in .*momentum_buffer"):
-        torch.braid.trace(torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9).step)
+def test_state_that_the_trace_makes_is_used_by_later_calls():
+    def weights_after_steps(prepare):
+        weight = on_braid(1, 2).requires_grad_()
+        weight.grad = on_braid(1, 1)
+        step = prepare(torch.optim.SGD([weight], lr=0.1, momentum=0.9).step)
+        for _ in range(4):
+            step()
+        return weight.detach()
+
+    torch.testing.assert_close(weights_after_steps(torch.braid.trace), weights_after_steps(lambda fn: fn() or fn))
 
 
 @pytest.mark.filterwarnings("error")
@@ -468,14 +473,19 @@ def test_random_ops_draw_anew_and_in_order():
 
 
 @pytest.mark.cpu_target
-def test_an_error_spoils_only_what_depends_on_it():
-    table = on_braid(1, 2)
-    program = torch.braid.trace(lambda index: (table[index], index + 1), torch.tensor([0], device="braid"))
-    bad, good = program(torch.tensor([5], device="braid"))
-    assert good.tolist() == [6]
-    with pytest.raises(IndexError, match="out of bounds"):
-        bad.tolist()
-    assert_holds(program(torch.tensor([1], device="braid"))[0], [2])
+def test_a_bad_value_raises_at_the_call_after_the_writes_before_it():
+    table, calls, total = on_braid(1, 2), on_braid(0), on_braid(0)
+
+    def function(index):
+        calls.add_(1)
+        return total.add_(table[index - 1]) * 1, index + 1
+
+    program = torch.braid.trace(function, torch.tensor([1], device="braid"))
+    for _ in range(3):
+        with pytest.raises(IndexError, match="out of bounds"):
+            program(torch.tensor([5], device="braid"))
+    assert_holds(torch.cat([calls, total]), [4, 1])
+    assert_holds(program(torch.tensor([2], device="braid"))[0], [3])
 
 
 def test_a_program_inside_a_trace():

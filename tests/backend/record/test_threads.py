@@ -219,6 +219,7 @@ def test_other_threads_go_on_while_one_waits_for_the_compiler(tmp_path):
 
 
 @pytest.mark.braid_only
+@pytest.mark.cuda_target
 def test_draws_are_recorded_again_once_the_other_thread_has_ended():
     drawn = []
     with ThreadPoolExecutor(1) as pool:

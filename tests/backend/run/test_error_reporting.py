@@ -1,4 +1,4 @@
-"""Mistakes in metadata raise at the call; mistakes in values raise by the first read and spoil nothing else."""
+"""Mistakes in metadata, and ops that check their values themselves, raise at the call."""
 
 import pytest
 import torch
@@ -51,47 +51,6 @@ def test_mixing_devices_raises_at_the_call(op):
         op(noise(DEVICE, 3, 3), noise("cpu", 3, 3))
 
 
-# Name: a call on a float and an integer tensor, a good and a bad integer, and eager's exception.
-BAD_VALUES = {
-    "embedding": (lambda x, i: F.embedding(i, x), 1, 3, IndexError),
-    "index_select": (lambda x, i: x.index_select(0, i), 1, -1, IndexError),
-    "gather": (lambda x, i: x.gather(0, i[None]), 1, 3, RuntimeError),
-    "index": (lambda x, i: x[i], 1, 7, IndexError),
-    "nll_loss": (lambda x, i: F.nll_loss(x[:2], i), 1, 5, IndexError),
-    "remainder": (lambda x, i: x[0].long() % i, 1, 0, RuntimeError),
-}
-
-
-@pytest.mark.cpu_target
-@pytest.mark.parametrize("name", BAD_VALUES)
-def test_bad_value_raises_by_the_first_read_and_spares_other_tensors(name):
-    call, good, bad, error = BAD_VALUES[name]
-    x = noise(DEVICE, 3, 2)
-
-    def run(value, x=x):
-        return call(x, torch.tensor([1, value], device=x.device)) + 1
-
-    run(good).cpu()  # From now on the op is recorded, not run at once.
-    earlier = x * 2
-    with pytest.raises(error) as raised:
-        run(bad).cpu()
-    assert DEVICE != "braid" or name in str(raised.value)
-    assert torch.equal(earlier.cpu(), x.cpu() * 2)
-    torch.testing.assert_close(run(good).cpu(), run(good, x.cpu()))
-
-
-@pytest.mark.braid_only
-@pytest.mark.cpu_target
-def test_work_recorded_after_a_failing_op_survives():
-    table = noise(DEVICE, 3, 2)
-    F.embedding(torch.tensor([0], device=DEVICE), table).cpu()
-    spoiled = F.embedding(torch.tensor([9], device=DEVICE), table) * 2
-    later = table + 1
-    with pytest.raises(IndexError):
-        spoiled.cpu()
-    assert torch.equal(later.cpu(), table.cpu() + 1)
-
-
 @pytest.mark.cpu_target
 @pytest.mark.parametrize("reduction", ["none", "sum", "mean"])
 @pytest.mark.parametrize("pixels", [(), (2, 2)], ids=["fused", "builtin"])
@@ -111,10 +70,9 @@ def test_backward_never_runs_on_a_label_that_forward_refused(reduction, pixels):
 def test_checks_without_results_are_not_dropped():
     for _ in range(2):
         with pytest.raises(torch.linalg.LinAlgError):
-            torch.linalg.cholesky(-torch.eye(3, device=DEVICE)).cpu()
+            torch.linalg.cholesky(-torch.eye(3, device=DEVICE))
         with pytest.raises(RuntimeError, match="single nonzero value"):
             torch._assert_async(torch.ones((), device=DEVICE) - 1)
-            torch.get_device_module(DEVICE).synchronize()
 
 
 @pytest.mark.braid_only

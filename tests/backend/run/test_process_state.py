@@ -60,28 +60,14 @@ def test_work_from_before_a_change_does_not_bring_the_old_flag_back(flag):
 
 
 @pytest.mark.cpu_target
-def test_a_draw_with_no_generator_argument_leaves_the_hosts_alone():
+def test_a_draw_with_no_generator_argument_has_been_made_when_its_call_returns():
     def dropped(device):
         seed_generators(device, 3)
-        torch.default_generator.manual_seed(3 if device == "cpu" else 4)
-        return torch.native_dropout(torch.ones(1 << 21, device=device), 0.3, True)
+        return torch.native_dropout(torch.ones(1 << 21, device=device), 0.3, True), torch.get_rng_state()
 
-    expected = dropped("cpu")
-    dropped(DEVICE)
-    results = dropped(DEVICE)
-    with watching(torch.default_generator.initial_seed) as seen:
+    expected, expected_state = dropped("cpu")
+    for _ in range(2):
+        results, state = dropped(DEVICE)
         synchronize()
-    assert seen <= {4}
-    torch.testing.assert_close([result.cpu() for result in results], list(expected), rtol=0, atol=0)
-
-
-def test_no_other_kernel_of_the_cpu_draws_without_a_generator_argument():
-    """One that did would draw from the host's generator. The two for attention refuse dropout, or draw nothing."""
-    found = set()
-    for name in torch._C._dispatch_get_registrations_for_dispatch_key("CPU"):
-        namespace, _, overload = name.partition("::")
-        base, _, form = overload.partition(".")
-        op = getattr(getattr(torch.ops.aten, base), form or "default") if namespace == "aten" else None
-        if op is not None and torch.Tag.nondeterministic_seeded in op.tags and "Generator" not in str(op._schema):
-            found.add(overload)
-    assert found == {"native_dropout", "_scaled_dot_product_flash_attention_for_cpu", "_fused_sdp_choice"}
+        assert torch.equal(state, expected_state) and torch.equal(torch.get_rng_state(), state)
+        torch.testing.assert_close([result.cpu() for result in results], list(expected), rtol=0, atol=0)

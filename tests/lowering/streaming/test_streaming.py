@@ -177,18 +177,18 @@ def test_a_scatter_takes_its_source_in_blocks(name):
 
 
 @pytest.mark.cpu_target
-def test_a_bad_index_in_a_late_block_leaves_the_destination_as_it_was():
-    total, x = torch.ones(5, 8, device=DEVICE), noise(DEVICE, 200, 1)
-    for bad in (4, 4, 5):
-        before = to_host(total)
-        index = torch.cat([places(199, "cpu"), torch.tensor([bad])]).to(DEVICE)
-        with counting() as counts:
-            total.index_add_(0, index, x * torch.arange(8, device=DEVICE))
-            if bad == 5:
-                with pytest.raises((IndexError, RuntimeError), match="index"):
-                    total.cpu()
+def test_a_bad_index_in_a_late_block_leaves_the_destination_as_eager_does():
+    def scenario(device):
+        total, x = torch.ones(5, 8, device=device), noise(device, 200, 1)
+        for last in (4, 4, 5):
+            index = torch.cat([places(199, "cpu"), torch.tensor([last])]).to(device)
+            with pytest.raises(RuntimeError, match="index 5") if last == 5 else counting():
+                total.index_add_(0, index, x * torch.arange(8, device=device))
+        return total
+
+    with counting() as counts:
+        assert_matches_eager(scenario, 1e-4)
     assert counts["blocks_streamed"] > 0
-    assert torch.equal(to_host(total), before)
 
 
 def test_new_sizes_stop_compiling():

@@ -54,9 +54,10 @@ def test_a_bad_index_raises_eagers_error_and_spares_its_neighbours(codegen, name
     with pytest.raises((IndexError, RuntimeError)) as eagers:
         LOOKUPS[name](x, indices)
     source = x.to(DEVICE)
-    broken, spared = LOOKUPS[name](source, indices.to(DEVICE)) + 1, source + 1
-    with pytest.raises(eagers.type, match="index"):
-        broken.cpu()
+    spared = source + 1
+    with pytest.raises(eagers.type) as ours:
+        LOOKUPS[name](source, indices.to(DEVICE))
+    assert str(ours.value) == str(eagers.value)
     assert torch.equal(spared.cpu(), x + 1)
 
 

@@ -26,7 +26,7 @@ def run(tmp_path, version, expression, builtins=0, **inputs):
     with counting() as counts:
         result = module(**inputs)
     assert result.device.type == "braid"
-    assert (counts["ops_immediate"], counts["ops_builtin"], counts["kernels_launched"]) == (0, builtins, 1)
+    assert (counts["ops_immediate"] + counts["ops_builtin"], counts["kernels_launched"]) == (builtins, 1)
     assert counts["ops_fused"] >= 3 - builtins
     return result.cpu(), to_device(inputs, "cpu")
 

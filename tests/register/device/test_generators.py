@@ -3,8 +3,9 @@
 import pytest
 import torch
 from support.compare import assert_matches_eager
+from support.counters import counting
 from support.data import noise
-from support.device import DEVICE
+from support.device import DEVICE, TARGET
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
@@ -64,7 +65,47 @@ def test_saved_state_includes_pending_draws():
     assert_matches_eager(scenario)
 
 
+@pytest.mark.cpu_target
+@pytest.mark.parametrize("name", DRAWS)
+def test_host_and_device_take_turns_on_one_stream_as_on_the_cpu(name):
+    def scenario(device):
+        torch.manual_seed(3)
+        draws = []
+        for _ in range(3):
+            draws += [DRAWS[name](torch.randn(6, 20).to(device) * 2), torch.rand(3).to(device)]
+        return draws
+
+    assert_matches_eager(scenario)
+
+
+@pytest.mark.parametrize("source", ["plain", "default"])
+def test_a_generator_of_the_backing_device_is_accepted(source):
+    def scenario(device):
+        default = torch.default_generator if TARGET == "cpu" else torch.cuda.default_generators[0]
+        generator = (torch.Generator(TARGET) if source == "plain" else default).manual_seed(5)
+        draws = []
+        for _ in range(3):
+            draws.append(torch.randn(20, device=device, generator=generator))
+            draws.append(torch.rand(3, device=TARGET, generator=generator).to(device))
+            draws.append(torch.randperm(9, device=device, generator=generator))
+            draws.append(noise(device, 9).bernoulli_(0.4, generator=generator))
+        return draws
+
+    assert_matches_eager(scenario)
+
+
 @pytest.mark.braid_only
+def test_a_draw_does_not_flush_the_work_before_it(codegen):
+    x = noise(DEVICE, 6, 20)
+    for _ in range(2):
+        with counting() as counts:
+            result = F.dropout(F.dropout(x * 2, 0.3) + torch.randn_like(x + 1), 0.3).exp()
+    assert counts["graphs_run"] == 1 and result.shape == x.shape
+
+
+@pytest.mark.braid_only
+@pytest.mark.cuda_target
+@pytest.mark.needs_values
 def test_host_and_device_generators_are_independent():
     torch.manual_seed(4)
     alone_on_host, alone_on_device = torch.rand(8), torch.rand(8, device=DEVICE).cpu()

@@ -1,4 +1,4 @@
-"""Tensors cross queues and spawn arguments, as copies or in shared memory."""
+"""Tensors cross queues and spawn arguments in shared memory. What a DataLoader's worker sends is a copy."""
 
 import pickle
 from multiprocessing.reduction import ForkingPickler
@@ -20,22 +20,26 @@ def sent(value):
     return pickle.loads(ForkingPickler.dumps(value))
 
 
-def test_a_copy_keeps_views_and_is_deferred_as_any_tensor(native_codegen):
+@pytest.mark.cpu_target
+def test_writes_on_either_side_reach_the_other_and_its_views(native_codegen):
     base = torch.arange(4.0, device=DEVICE) * 2
     whole, turned, learned, empty = sent([base, base.view(2, 2).t(), torch.nn.Parameter(base + 1), base[:0]])
-    with counting() as counts:
-        whole.add_(1)
-    assert counts["ops_fused"] == 1
-    assert_holds(turned, [[1, 5], [3, 7]])
-    assert_holds(base, [0, 2, 4, 6])
+    whole.add_(1)
+    assert_holds(base, [1, 3, 5, 7])
+    base.mul_(2)
+    assert_holds(turned, [[2, 10], [6, 14]])
     assert_holds(empty, [])
-    assert isinstance(learned, torch.nn.Parameter) and learned.requires_grad and not base.is_shared()
+    assert isinstance(learned, torch.nn.Parameter) and learned.requires_grad and base.is_shared()
 
 
-def test_a_small_view_crosses_without_its_storage():
-    row = sent(noise(DEVICE, 100, 8)[5])
+@pytest.mark.cpu_target
+def test_a_workers_sample_crosses_without_its_storage_and_its_ops_are_deferred(native_codegen):
+    (row,) = next(iter(DataLoader(TensorDataset(noise(DEVICE, 100, 8)), None, num_workers=1, timeout=120)))
     assert row.untyped_storage().nbytes() == row.nbytes
-    assert_holds(row, noise("cpu", 100, 8)[5].tolist())
+    with counting() as counts:
+        row.add_(1)
+    assert counts["ops_fused"] == 1
+    assert_holds(row, (noise("cpu", 100, 8)[0] + 1).tolist())
 
 
 @pytest.mark.cpu_target
@@ -54,12 +58,11 @@ def test_forked_workers_cannot_use_a_gpu_and_say_so(batch_size):
         next(iter(loader))
 
 
-@pytest.mark.cpu_target
-def test_the_error_of_a_pending_op_reaches_the_reader_of_a_queue():
-    table, queue = noise(DEVICE, 4), mp.Queue()
-    table[torch.tensor([1], device=DEVICE)].cpu()
-    queue.put(table[torch.tensor([9], device=DEVICE)])
-    with pytest.raises(IndexError, match="out of bounds"):
+@pytest.mark.cuda_target
+def test_the_reader_of_a_queue_learns_that_a_gpu_tensor_cannot_be_sent():
+    queue = mp.Queue()
+    queue.put(noise(DEVICE, 4))
+    with pytest.raises(NotImplementedError, match="cannot share memory on the CUDA target"):
         queue.get(timeout=120)
 
 
@@ -104,31 +107,25 @@ def test_sharing_on_a_gpu_raises_and_says_why():
 SPAWNING = """
 import torch, torch.multiprocessing as mp
 
-def child(shared, copied, replies, done):
-    shared += 1
-    copied += 1
-    replies.put(copied * 2)
+def child(argument, replies, done):
+    argument += 1
+    replies.put(argument * 2)
     done.wait()
 
 if __name__ == "__main__":
     import torch_braid
     context = mp.get_context("spawn")
-    shared, copied = torch.ones(2, device="braid") * 2, torch.ones(2, device="braid") * 5
-    if torch.braid.target() == "cpu":
-        shared.share_memory_()
-    replies, done = context.Queue(), context.Event()
-    process = context.Process(target=child, args=(shared, copied, replies, done))
+    argument, replies, done = torch.ones(2, device="braid") * 5, context.Queue(), context.Event()
+    process = context.Process(target=child, args=(argument, replies, done))
     process.start()
     reply = replies.get(timeout=90)
     done.set()
     process.join()
-    print(reply.device.type, torch.cat([reply, copied, shared]).tolist())
+    print(reply.device.type, torch.cat([reply, argument]).tolist())
 """
 
 
+@pytest.mark.cpu_target
 def test_a_spawned_process_loads_braid_for_its_arguments(tmp_path):
     (script := tmp_path / "spawning.py").write_text(SPAWNING)
-    device, _, values = output_of(run_python(script, BRAID_COMPILE="off")).partition(" ")
-    assert device == "braid"
-    if torch.braid.target() == "cpu":
-        assert values == "[12.0, 12.0, 5.0, 5.0, 3.0, 3.0]"
+    assert output_of(run_python(script, BRAID_COMPILE="off")) == "braid [12.0, 12.0, 6.0, 6.0]"
