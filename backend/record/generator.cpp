@@ -16,8 +16,11 @@ class BraidGenerator final : public c10::GeneratorImpl {
   const at::Generator& backing() const { return backing_; }
 
   void set_current_seed(uint64_t seed) override { settled().set_current_seed(seed); }
-  void set_offset(uint64_t offset) override { settled().set_offset(offset); }
-  uint64_t get_offset() const override { return settled().get_offset(); }
+  // PyTorch pickles the offset of every generator but the CPU's, which has none.
+  void set_offset(uint64_t offset) override {
+    if (offset != 0 || !backing_.device().is_cpu()) settled().set_offset(offset);
+  }
+  uint64_t get_offset() const override { return backing_.device().is_cpu() ? 0 : settled().get_offset(); }
   uint64_t current_seed() const override { return backing_.current_seed(); }
   uint64_t seed() override { return settled().seed(); }
   void set_state(const c10::TensorImpl& state) override { settled().set_state(state); }

@@ -130,6 +130,8 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> batch_norm_without_statistics(con
 
 /// On the CPU the bias is part of a linear layer, and so is cast with it under autocast.
 std::vector<at::Tensor> gates_of(const at::Tensor& products, const OptionalTensor& bias, int64_t count) {
+  TORCH_CHECK(products.dim() == 2 && products.size(1) % count == 0, "braid: a recurrent cell expects a matrix with ",
+              count, " gates in each row, but got size ", products.sizes());
   return (bias && bias->defined() ? products + bias->to(products.scalar_type()) : products).unsafe_chunk(count, 1);
 }
 

@@ -18,8 +18,19 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
 from support import overloads
 from support.workers import Workers
 
-# By a pattern of names, why its calls are left out.
-KNOWN: dict[str, str] = {}
+# By patterns of names, why their calls are left out.
+KNOWN = {
+    "_add_batch_dim _remove_batch_dim": "they are functorch's own, and take its wrappers",
+    "_autocast_to_*": "they act on the CPU's and CUDA's tensors only",
+    "_copy_from* _thnn_fused_*_cell*": "the CPU has no kernel to compare with",
+    "_foreach_addc*.Tensor randint_like.Tensor* tensor_split.tensor_*": "one argument must be on the host, as for CUDA",
+    "_neg_view _reshape_alias* _sparse_??[cr]_tensor_unsafe sparse_??[cr]_tensor.*": "they check no arguments",
+    "_add_relu.out _add_relu_.Tensor slow_conv_transpose2d.out": "eager changes the dtype or the rank of an argument",
+    "_*softmax.out _*softmax_backward_data.out": "eager takes a transposed result for a contiguous one",
+    "_weight_norm_interface.out mkldnn_rnn_layer": "given wrong sizes, eager returns memory that it never wrote",
+    "addr_ max_pool1d min.unary_out": "only eager's fast path refuses some valid calls",
+    "fft_fftshift matrix_exp roll unique_dim_consecutive": "only eager's autocast refuses float16",
+}
 SECONDS_FOR_AN_OVERLOAD = 1800
 
 

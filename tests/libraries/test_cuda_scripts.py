@@ -37,3 +37,9 @@ def test_importing_braid_redirects_nothing():
     assert not torch.ones(1, device="braid").is_cuda
     if TARGET == "cuda":
         assert torch.ones(1).cuda().device.type == "cuda"
+
+
+def test_a_scripts_classes_can_be_pickled_at_exit(tmp_path):
+    source = "import atexit, pickle\nclass Net: pass\natexit.register(lambda: print(len(pickle.dumps(Net())) > 0))"
+    (tmp_path / "train.py").write_text(source)
+    assert output_of(run_python(*RUN, tmp_path / "train.py")) == "True"

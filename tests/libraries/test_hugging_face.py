@@ -98,3 +98,27 @@ def test_safetensors_reads_to_the_device(tmp_path, device):
         assert_holds(file.get_slice("weight")[1:], values[1:].tolist())
     assert files.load_file(path)["weight"].is_cpu
     assert isinstance(files.safe_open(path, "pt"), files.safe_open)
+
+
+@pytest.mark.parametrize(("home", "device"), [("cpu", "braid"), ("cpu", 0), ("braid", None), ("braid", "cpu")])
+def test_a_pipeline_runs_where_it_is_told_to_or_on_braid(transformers, home, device):
+    tokenizers = pytest.importorskip("tokenizers")
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"a": 0, "b": 1}, "a"))
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=words)
+    model = tiny_model(transformers).eval().transformer
+    with torch.no_grad():
+        expected = model(torch.tensor([[1]])).last_hidden_state
+    pipeline = transformers.pipeline("feature-extraction", model.to(home), tokenizer=tokenizer, device=device)
+    torch.testing.assert_close(pipeline("b", return_tensors=True), expected)
+    assert model.device.type == ("cpu" if device == "cpu" else "braid")
+
+
+@pytest.mark.needs_values
+def test_an_offloaded_cache_gives_the_same_text(transformers):
+    model, prompt = tiny_model(transformers).eval(), integers("cpu", 64, 1, 6)
+    options = {"max_new_tokens": 6, "min_new_tokens": 6, "use_cache": True}
+    expected = model.generate(prompt, **options)
+    assert (
+        model.to(DEVICE).generate(prompt.to(DEVICE), cache_implementation="offloaded", **options).tolist()
+        == expected.tolist()
+    )

@@ -100,3 +100,9 @@ def test_spawned_ranks_take_the_seed_and_average_their_gradients():
 @pytest.mark.cuda_target
 def test_forked_ranks_cannot_use_a_gpu_and_say_so():
     assert "'spawn'" in run_two_ranks("ddp_fork", 7).stderr
+
+
+def test_auto_chooses_braid():
+    lightning = pytest.importorskip("lightning")
+    assert lightning.Trainer(devices=1, **QUIET).strategy.root_device.type == DEVICE
+    assert lightning.Fabric(devices=1).device.type == DEVICE

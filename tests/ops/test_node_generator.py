@@ -53,3 +53,24 @@ def test_non_native_entries_become_functions_that_add_a_node():
 def test_a_bad_entry_is_named(text, message):
     with pytest.raises(generator.DeclarationError, match=message):
         generator.parse_file(text)
+
+
+def test_the_forms_of_an_op_share_its_rules():
+    facts = generator.parse_facts("boxed: [{ops: [put_], checks: index_along_dim}, {ops: [put], range: selection}]")
+    assert '{"put", checks::index_along_dim, ranges::selection}' in generator.write_facts(facts)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("boxed: [{ops: [take], checks: bounds}]", "'take': unknown checks 'bounds'"),
+        ("boxed: [{ops: [take], shape: meta}]", "'take': unknown key 'shape'"),
+        (
+            "boxed: [{ops: [put], range: sum}, {ops: [put_], range: zeros}]",
+            "'put_': another row .* has the range 'sum'",
+        ),
+    ],
+)
+def test_a_bad_rule_is_named(text, message):
+    with pytest.raises(generator.DeclarationError, match=message):
+        generator.parse_facts(text)

@@ -6,6 +6,7 @@ import os
 import resource
 import shutil
 import signal
+import threading
 import time
 import traceback
 from pathlib import Path
@@ -15,6 +16,7 @@ import torch
 from torch._subclasses import FakeTensorMode
 
 GRAPHS = [lambda x: x * 2 + 1, lambda x: (x - 3).abs(), lambda x: x.floor() / 4]
+LARGE_ELEMENTS = 9 << 20  # too large for malloc to keep for later
 
 
 def write_compiler(path, before_compiling):
@@ -114,7 +116,6 @@ def interrupt_a_flush():
 def run_out_of_memory():
     """Under limits that make each allocation of a graph fail in turn, prints how many reads were right and raised."""
     torch.set_num_threads(1)
-    elements = 9 << 20  # too large for malloc to keep for later
 
     def program(x, small):
         doubled = x * 2
@@ -126,34 +127,86 @@ def run_out_of_memory():
         return tensor[:2].tolist() + tensor[-2:].tolist()
 
     def inputs(device):
-        return torch.ones(elements, dtype=torch.int32).to(device), torch.ones(4, dtype=torch.int32).to(device)
+        return torch.ones(LARGE_ELEMENTS, dtype=torch.int32).to(device), torch.ones(4, dtype=torch.int32).to(device)
 
     expected = [ends(tensor) for tensor in program(*inputs("cpu"))]
     right = raised = 0
-    unlimited = resource.getrlimit(resource.RLIMIT_AS)
     for buffers in (None, 0.5, 1.5, 2.5, 3.5, None):
         results = program(*inputs("braid"))
-        mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
-        if buffers is not None:
-            resource.setrlimit(resource.RLIMIT_AS, (mapped + int(buffers * 4 * elements), unlimited[1]))
         has_raised = False
         try:
-            torch.braid.synchronize()
+            with contextlib.nullcontext() if buffers is None else room_for(int(buffers * 4 * LARGE_ELEMENTS)):
+                torch.braid.synchronize()
         except RuntimeError as error:
             assert "can't allocate memory" in str(error)
             has_raised = True
-        resource.setrlimit(resource.RLIMIT_AS, unlimited)
         for tensor, values in zip(results, expected, strict=True):
             try:
                 was_skipped = has_raised and tensor is results[2] and ends(tensor) == [1] * 4  # the write to x
                 assert was_skipped or ends(tensor) == values
                 right += not was_skipped
             except RuntimeError as error:
-                assert buffers is not None and "can't allocate memory" in str(error)
+                assert has_raised and tensor is not results[2] and "can't allocate memory" in str(error)
                 raised += 1
-                has_raised = True
         del results, tensor
     print(right, raised)
+
+
+@contextlib.contextmanager
+def room_for(more_bytes):
+    limits = resource.getrlimit(resource.RLIMIT_AS)
+    mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (mapped + more_bytes, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, limits)
+
+
+def shift_without_room():
+    """A plan carries out a write that overlaps its source in new memory, which here it cannot get."""
+    torch.set_num_threads(1)
+    grid, shifts = torch.arange(LARGE_ELEMENTS, dtype=torch.int32).to("braid"), 0
+    for is_tight in (False, False, True, False):
+        grid[1:] = grid[:-1] + 0
+        with contextlib.suppress(RuntimeError), room_for(1 << 20) if is_tight else contextlib.nullcontext():
+            torch.braid.synchronize()
+            shifts += 1
+        assert grid[-1].item() == LARGE_ELEMENTS - 1 - shifts
+    print(shifts)
+
+
+def leave_no_room_for_the_planner():
+    """There is room for the work, but not for the stack of one more thread."""
+    torch.set_num_threads(1)
+    weight = torch.zeros(8).to("braid")
+    values = [weight.mul_(1).add_(1)[0].item()]
+    with room_for(2 << 20):
+        values += [weight.mul_(1).add_(1)[0].item() for _ in range(3)]
+    print(values)
+
+
+def handle_a_signal_in_a_flush():
+    seen, x = [], torch.eye(1024).to("braid")
+    signal.signal(signal.SIGALRM, lambda *_: seen.append(torch.ones(2, requires_grad=True).sum().requires_grad))
+    for _ in range(30):
+        x = x @ x
+    signal.setitimer(signal.ITIMER_REAL, 0.02)
+    x.sum().item()
+    wait_until(lambda: seen)
+    print(seen)
+
+
+def fork_while_a_packed_weight_is_read():
+    weight, x = torch.ones(2048, 2048).to("braid"), torch.ones(8, 2048).to("braid")
+    for delay in (0.0005, 0.001, 0.002):
+        for _ in range(14):
+            (x @ weight.T).cpu()
+        reader = threading.Thread(target=weight.cpu)
+        reader.start()
+        time.sleep(delay)
+        run_in_a_child(lambda: torch.testing.assert_close(weight[0, 0].item(), 1.0))
+        reader.join()
 
 
 def fork_while_compiling(started, released):

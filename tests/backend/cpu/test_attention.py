@@ -86,3 +86,10 @@ def test_one_gradient_alone(wanted, threads):
         return torch.autograd.grad(attend(*tensors, is_causal=True).square().sum(), tensors[wanted])
 
     assert own_calls(gradient, *inputs_of("grouped"), tolerance=1e-4) == 2
+
+
+def test_rows_past_the_end_of_the_values_are_never_read():
+    query, key, value = inputs_of("prefill")
+    value = value.contiguous().index_fill(2, torch.arange(30, 50), torch.nan)
+    for _ in range(2):
+        assert own_calls(lambda q, k, v: attend(q, k, v[:, :, :30]), query, key, value) == 0

@@ -4,6 +4,7 @@ import pytest
 import torch
 from support.device import DEVICE
 from support.explaining import table
+from support.fresh_process import output_of, run_source
 
 pytestmark = [pytest.mark.braid_only, pytest.mark.cpu_target]
 
@@ -46,3 +47,21 @@ def test_bytes_that_change_after_their_copy_are_not_read():
 
 def test_other_integers_are_left_alone():
     assert not reads_bytes(lambda x, w: x.byte().int() @ w.int(), random_bytes(8, 16), random_bytes(16, 9))
+
+
+@pytest.mark.parametrize("is_outer", [False, True])
+def test_an_axis_of_size_one_may_have_any_stride(is_outer):
+    def program(column, matrix):
+        return column.int() @ column.t().int() if is_outer else column.t().int() @ matrix.int()
+
+    reads_bytes(program, random_bytes(64, 1), random_bytes(64, 32))
+
+
+def test_sums_are_exact_when_onednn_is_held_to_an_instruction_set_that_saturates():
+    source = """
+        import torch, torch_braid
+        a, b = (torch.randint(-128, 128, shape, dtype=torch.int8) for shape in ((33, 300), (300, 17)))
+        for _ in range(3):
+            assert torch.equal((a.to("braid").int() @ b.to("braid").int()).cpu(), a.int() @ b.int())
+    """
+    output_of(run_source(source, ONEDNN_MAX_CPU_ISA="AVX2"))

@@ -128,7 +128,7 @@ def test_a_traced_optimizer_steps_a_parameter_that_has_gained_a_gradient():
 def test_a_transform_of_a_program_is_refused(transform):
     x = batch()
     program = torch.braid.trace(torch.square, x)
-    with pytest.raises(RuntimeError, match="braid: a program cannot be called inside torch.func"):
+    with pytest.raises(RuntimeError, match=r"braid: a program cannot be called inside torch\.func"):
         transform(lambda x: program(x).sum())(x)
 
 
@@ -138,7 +138,7 @@ def test_a_tangent_is_refused_by_a_program_and_kept_by_the_compile_backend():
     compiled(x)
     with forward_ad.dual_level():
         dual = forward_ad.make_dual(x, torch.ones_like(x))
-        with pytest.raises(RuntimeError, match="braid.*tangent"):
+        with pytest.raises(RuntimeError, match=r"braid.*tangent"):
             program(dual)
         for _ in range(3):
             torch.testing.assert_close(forward_ad.unpack_dual(compiled(dual)).tangent, 2 * x)

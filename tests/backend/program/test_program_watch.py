@@ -211,7 +211,7 @@ GENERATOR = np.random.default_rng(0)
 
 
 @pytest.mark.needs_values
-@pytest.mark.parametrize("draw", [random.random, np.random.rand, lambda: GENERATOR.random()])  # noqa: PLW0108
+@pytest.mark.parametrize("draw", [random.random, np.random.rand, lambda: GENERATOR.random()])
 def test_pythons_random_numbers_are_drawn_at_each_call(draw):
     program = torch.braid.trace(lambda x: x * draw(), ones())
     assert len({program(ones())[0].item() for _ in range(3)}) == 3

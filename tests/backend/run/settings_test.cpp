@@ -7,7 +7,7 @@
 namespace braid {
 namespace {
 
-// C++ changes the flags unannounced, so the run has to put them back, and leave them as it found them.
+// C++ changes the flags unannounced, and other threads would see a run put them back.
 TEST(Settings, AnOpObeysTheDefaultDtypeOfItsCall) {
   const at::Tensor integers = at::ones({4}, at::kLong).to(at::Device("braid"));
   c10::set_default_dtype(c10::scalarTypeToTypeMeta(at::kDouble));
@@ -17,6 +17,20 @@ TEST(Settings, AnOpObeysTheDefaultDtypeOfItsCall) {
   const Settings before = Settings::current();
   EXPECT_EQ(pending.cpu().scalar_type(), at::kDouble);
   EXPECT_TRUE(Settings::current() == before);
+}
+
+TEST(Settings, ARunOnlyTightensTheFlagsOfTheProcess) {
+  const Settings usual = Settings::current();
+  Settings recorded = usual;
+  recorded.default_dtype = at::kDouble;
+  recorded.half_accumulation = recorded.cudnn_benchmark = recorded.cudnn_deterministic = true;
+  {
+    const SettingsScope scope(recorded);
+    Settings expected = usual;
+    expected.cudnn_deterministic = true;
+    EXPECT_TRUE(Settings::current() == expected);
+  }
+  EXPECT_TRUE(Settings::current() == usual);
 }
 
 }  // namespace

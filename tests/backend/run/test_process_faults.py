@@ -17,6 +17,52 @@ def test_after_memory_runs_out_each_tensor_is_right_or_raises(mode):
     assert right > 10 and raised > 0
 
 
+def test_a_write_that_needs_new_memory_and_gets_none_leaves_the_old_values():
+    assert output_of(run_forked(faults.shift_without_room, BRAID_CODEGEN="cpu", BRAID_COMPILE="sync")) == "3"
+
+
+def test_a_planner_that_cannot_start_loses_nothing():
+    process = run_forked(faults.leave_no_room_for_the_planner, BRAID_CODEGEN="cpu", BRAID_COMPILE="background")
+    assert output_of(process) == "[1.0, 2.0, 3.0, 4.0]"
+
+
+@pytest.mark.parametrize("grow", [lambda x: x.resize_(1 << 55), lambda x: x.untyped_storage().resize_(1 << 57)])
+def test_a_resize_that_cannot_fit_spares_the_tensor_and_its_views(grow):
+    x = torch.arange(4.0).to("braid") * 2
+    view = x[:2]
+    with pytest.raises(RuntimeError, match="can't allocate memory"):
+        grow(x)
+    assert_holds(torch.cat([x, view]), [0, 2, 4, 6, 0, 2])
+
+
+def test_a_result_is_not_lost_with_a_later_call_that_never_needed_it(native_codegen):
+    x = torch.ones(8).to("braid")
+    for _ in range(3):
+        older = x.clamp(0, 1)
+        with pytest.raises(RuntimeError, match="can't allocate memory"):
+            (older + x[:1].expand(2**48).sort().values[:8]).cpu()
+        assert_holds(older, [1] * 8)
+
+
+def test_a_signal_handler_does_not_inherit_the_state_of_the_op_that_flushed():
+    assert output_of(run_forked(faults.handle_a_signal_in_a_flush, BRAID_COMPILE="off")) == "[True]"
+
+
+def test_a_fork_does_not_inherit_the_lock_of_a_packed_weight():
+    output_of(run_forked(faults.fork_while_a_packed_weight_is_read, BRAID_CODEGEN="cpu", BRAID_COMPILE="sync"))
+
+
+def test_a_relative_cache_in_a_deleted_directory_is_replaced(tmp_path):
+    source = """
+        import os, sys, torch
+        os.chdir(sys.argv[1])
+        os.rmdir(sys.argv[1])
+        import torch_braid
+        print((torch.ones(1).to("braid") * 2).item())
+    """
+    assert output_of(run_source(source, tmp_path, BRAID_CACHE_DIR="cache", BRAID_CODEGEN="cpu")) == "2.0"
+
+
 def test_a_tensor_too_large_for_any_machine_spoils_only_what_depends_on_it():
     small = torch.ones(3).to("braid")
     for _ in range(2):

@@ -267,3 +267,22 @@ def test_a_custom_op_gets_backing_tensors_in_a_scripts_list(tmp_path):
         line = "return ops.braid_lists_test.total(annotate(List[Optional[Tensor]], [x, x + 1]))"
         loaded = torch.braid.load(write_archive(tmp_path / "model.pt", 10, "x: Tensor", line))
         assert_holds(loaded(torch.ones(2).to("braid")), [3, 3])
+
+
+@pytest.mark.parametrize("kept", [0, 0.5])
+def test_a_weight_that_is_shorter_than_its_tensor_is_refused(tmp_path, kept):
+    jit.save(jit.script(nn.Linear(4, 4)), str(tmp_path / "whole.pt"))
+    with zipfile.ZipFile(tmp_path / "whole.pt") as whole, zipfile.ZipFile(tmp_path / "short.pt", "w") as short:
+        for name in whole.namelist():
+            data = whole.read(name)
+            short.writestr(name, data[: int(kept * len(data))] if name.endswith("data/0") else data)
+    with pytest.raises(ValueError, match="braid"):
+        torch.braid.load(tmp_path / "short.pt")
+
+
+def test_a_weight_with_a_changed_byte_is_refused(tmp_path):
+    layer = nn.Linear(4, 4)
+    archive, weight = bytes_written_by(jit.save, jit.script(layer)), layer.weight.detach().numpy().tobytes()
+    (tmp_path / "changed.pt").write_bytes(archive.replace(weight, bytes([weight[0] ^ 1]) + weight[1:]))
+    with pytest.raises(ValueError, match="data/0"):
+        torch.braid.load(tmp_path / "changed.pt")

@@ -1,5 +1,7 @@
 """Mixed precision: torch.autocast and GradScaler."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 from support.compare import assert_holds, assert_matches_eager
@@ -104,3 +106,13 @@ def test_a_rule_that_never_calls_its_op_is_refused():
         library.impl("decomposed", lambda x: x + 1, f"Autocast{TARGET.upper()}")
         with torch.autocast(DEVICE), pytest.raises(NotImplementedError, match="does not call that op"):
             torch.ops.autocast_tests.decomposed(noise(DEVICE, 4))
+
+
+def test_every_thread_has_the_same_default_dtype():
+    def product_dtype():
+        with torch.autocast(DEVICE):
+            return (x @ x).dtype
+
+    x = noise(DEVICE, 4, 4)
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(product_dtype).result() == product_dtype() == torch.get_autocast_dtype(TARGET)

@@ -1,5 +1,7 @@
 """torch.braid, torch.accelerator, and the tools that users point at a device."""
 
+from pathlib import Path
+
 import pytest
 import torch
 from support.compare import assert_holds
@@ -101,3 +103,10 @@ def test_the_states_of_all_generators_round_trip():
     torch.braid.set_rng_state_all(states)
     assert torch.equal(torch.braid.get_rng_state(), states[0])
     assert_holds(torch.rand(4, device=DEVICE), first.tolist())
+
+
+@pytest.mark.braid_only
+@pytest.mark.cpu_target
+def test_free_memory_is_what_the_system_could_give():
+    figures = dict(line.split()[:2] for line in Path("/proc/meminfo").read_text().splitlines())
+    assert torch.braid.mem_get_info()[0] == pytest.approx(int(figures["MemAvailable:"]) << 10, abs=1 << 30)

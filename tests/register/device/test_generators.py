@@ -1,5 +1,7 @@
 """Random numbers are those of the backing device, drawn in program order."""
 
+import pickle
+
 import pytest
 import torch
 from support.compare import assert_matches_eager
@@ -139,3 +141,12 @@ def test_checkpointing_recomputes_the_same_dropout_masks(reentrant):
     expected = run(block)
     assert 0 < expected[1].count_nonzero() < 200
     torch.testing.assert_close(run(lambda x: checkpoint(block, x, use_reentrant=reentrant)), expected)
+
+
+def test_a_pickled_generator_goes_on_where_the_original_does():
+    generator = torch.Generator(DEVICE).manual_seed(8)
+    torch.randn(3, device=DEVICE, generator=generator)
+    draws = [
+        torch.randn(5, device=DEVICE, generator=source) for source in (pickle.loads(pickle.dumps(generator)), generator)
+    ]
+    torch.testing.assert_close(*draws, rtol=0, atol=0)

@@ -2,8 +2,10 @@
 
 import io
 import json
+import pickle
 import sys
 import traceback
+from unittest import mock
 
 import torch
 from torch import nn
@@ -163,6 +165,36 @@ def graphs_of_its_own_are_refused():
         assert "Call the code directly" in str(error)
     else:
         raise AssertionError("nothing was raised")
+
+
+@check
+def leaving_autocast():
+    x = torch.ones(2, 2, device="cuda")
+    with torch.autocast("cuda", torch.half):
+        with torch.autocast("cuda" if x.device.type == "cuda" else "cpu", enabled=False):
+            assert (x @ x).dtype == torch.float32
+        assert (x @ x).dtype == torch.half
+        torch.set_autocast_enabled("cuda", False)
+        assert (x @ x).dtype == torch.float32
+
+
+@check
+def replaced_functions_behave_as_the_originals():
+    assert_on_device(nn.LazyLinear(3).to("cuda")(torch.ones(2, 4, device="cuda")))
+    assert_on_device(type("Noise", (), {"draw": torch.randn})().draw(3, device="cuda"))
+    assert pickle.loads(pickle.dumps(torch.randn)) is torch.randn
+    assert pickle.loads(pickle.dumps(torch.Generator().manual_seed(5))).initial_seed() == 5
+    with mock.patch("torch.cuda.is_available", return_value=False):
+        assert not torch.cuda.is_available()
+    assert torch.cuda.is_available()
+
+
+@check
+def mapping_a_checkpoint_by_the_gpus_name():
+    torch.save(torch.ones(1, device="cuda"), file := io.BytesIO())
+    for location in ({"cuda:0": "cpu"}, lambda storage, name: storage if name == "cuda:0" else None):
+        file.seek(0)
+        assert torch.load(file, map_location=location).is_cpu
 
 
 def in_a_child(rank):

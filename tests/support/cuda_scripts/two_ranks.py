@@ -26,6 +26,7 @@ assert dist.init_device_mesh("cuda", (2,)).device_type == "braid"
 
 accelerator = Accelerator()
 report("accelerate", accelerator.prepare(nn.Linear(1, 1)), accelerator.backward)
+accelerator.wait_for_everyone()
 
 fabric = Fabric(accelerator="braid", devices=2, strategy="ddp")
 fabric.launch()
