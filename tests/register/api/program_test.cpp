@@ -40,6 +40,7 @@ braid::Program trace_backward(const at::Tensor& weight, bool clears) {
 
 TEST(TracedProgram, ReplacesAGradientThatItsFunctionClears) {
   const at::Tensor weight = filled_on_braid(1, 2).requires_grad_();
+  weight.mutable_grad() = filled_on_braid(1, 10);
   const braid::Program program = trace_backward(weight, /*clears=*/true);
   for (const float x : {3.0F, 5.0F}) {
     EXPECT_TRUE(program({filled_on_braid(1, x)}).empty());
@@ -60,6 +61,18 @@ TEST(TracedProgram, AddsToThePresentGradientIfItWasTracedWithOne) {
   for (const float total : {3.0F, 6.0F}) {
     program({filled_on_braid(1, 3)});
     EXPECT_EQ(weight.grad().item<float>(), total);
+  }
+}
+
+// Clearing a gradient that is not there leaves no sign, so the two functions look the same.
+TEST(TracedProgram, RefusesAGradientIfItWasTracedWithNone) {
+  for (const bool clears : {false, true}) {
+    const at::Tensor weight = filled_on_braid(1, 2).requires_grad_();
+    const braid::Program program = trace_backward(weight, clears);
+    EXPECT_THROW(program({filled_on_braid(1, 3)}), c10::Error);
+    weight.mutable_grad().reset();
+    program({filled_on_braid(1, 3)});
+    EXPECT_EQ(weight.grad().item<float>(), 3);
   }
 }
 
