@@ -30,7 +30,8 @@ class Program {
 
 /// Runs `function` once, without autograd, and returns what it did on the braid device. The program holds the other
 /// tensors that the function used, and sees later updates to them. If the function runs backward, each call updates
-/// the leaves' gradients. Throws a c10::Error at anything that cannot be repeated, such as a read of a value.
+/// the leaves' gradients; those that the traced backward did not find must be reset before a call. Throws a c10::Error
+/// at anything that cannot be repeated, such as a read of a value.
 Program trace(const std::function<std::vector<at::Tensor>(at::TensorList)>& function, at::TensorList inputs);
 
 }  // namespace braid

@@ -162,8 +162,8 @@ std::vector<at::Tensor> Program::operator()(at::TensorList inputs) const {
   check_inputs(*captured_, inputs);
   for (const at::Tensor& leaf : captured_->leaves_that_need_no_gradient()) {
     TORCH_CHECK(!leaf.grad().defined(), "braid: this program cannot be called, because a tensor of size ", leaf.sizes(),
-                " has a gradient, and had none when its backward was traced. Set the gradients to None before each "
-                "call, or trace it while they exist");
+                " has a gradient, and had none when the traced backward reached it. A trace cannot see whether the "
+                "function drops gradients, so call zero_grad() before each call");
   }
   return captured_->run(inputs);
 }

@@ -38,11 +38,11 @@ braid::Program trace_backward(const at::Tensor& weight, bool clears) {
   return braid::trace(function, {filled_on_braid(1, 1)});
 }
 
-TEST(TracedProgram, ReplacesAGradientThatItsFunctionClears) {
+TEST(TracedProgram, SetsTheGradientOfALeafThatStillRequiresOne) {
   const at::Tensor weight = filled_on_braid(1, 2).requires_grad_();
-  weight.mutable_grad() = filled_on_braid(1, 10);
   const braid::Program program = trace_backward(weight, /*clears=*/true);
   for (const float x : {3.0F, 5.0F}) {
+    weight.mutable_grad().reset();
     EXPECT_TRUE(program({filled_on_braid(1, x)}).empty());
     EXPECT_EQ(weight.grad().item<float>(), x);
   }
@@ -64,7 +64,7 @@ TEST(TracedProgram, AddsToThePresentGradientIfItWasTracedWithOne) {
   }
 }
 
-// Clearing a gradient that is not there leaves no sign, so the two functions look the same.
+// Dropping a gradient runs no op, so the two functions look the same.
 TEST(TracedProgram, RefusesAGradientIfItWasTracedWithNone) {
   for (const bool clears : {false, true}) {
     const at::Tensor weight = filled_on_braid(1, 2).requires_grad_();
