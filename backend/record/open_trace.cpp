@@ -144,7 +144,8 @@ OpenTrace::Attempt OpenTrace::record(const Signature& signature, Results& result
   return {{Recorded::Yes}, call};
 }
 
-bool OpenTrace::shows_valid(const Call& call, const Signature& signature) {
+// Few ops come here, and it would triple the size of `try_record`.
+[[gnu::noinline]] bool OpenTrace::shows_valid(const Call& call, const Signature& signature) {
   const auto leave = c10::make_scope_exit([&] {
     const RecorderLock lock;
     let_go();

@@ -26,8 +26,12 @@ KNOWN = {
     "_foreach_addc*.Tensor randint_like.Tensor* tensor_split.tensor_*": "one argument must be on the host, as for CUDA",
     "_neg_view _reshape_alias* _sparse_??[cr]_tensor_unsafe sparse_??[cr]_tensor.*": "they check no arguments",
     "_add_relu.out _add_relu_.Tensor slow_conv_transpose2d.out": "eager changes the dtype or the rank of an argument",
-    "_*softmax.out _*softmax_backward_data.out": "eager takes a transposed result for a contiguous one",
+    "_*softmax.out _*softmax_backward_data.out _cumm??_helper": "eager gets the strides of a result wrong",
     "_weight_norm_interface.out mkldnn_rnn_layer": "given wrong sizes, eager returns memory that it never wrote",
+    "quantized_lstm_cell _fused_sgd* _fused_ada*": "eager runs past short arguments",
+    "_compute_linear_combination*": "eager reads all its tensors as of one dtype",
+    "_gather_sparse_backward _convert_indices_from_csr_to_coo*": "eager trusts their indices",
+    "linalg_lstsq*": "eager's default driver does not repeat its own results",
     "addr_ max_pool1d min.unary_out": "only eager's fast path refuses some valid calls",
     "fft_fftshift matrix_exp roll unique_dim_consecutive": "only eager's autocast refuses float16",
 }

@@ -17,7 +17,7 @@ from typing import Any
 
 import torch
 import yaml
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from support.compare import layout_difference, to_host, value_difference
 from support.device import DEVICE, REPOSITORY, seed_generators, use_codegen
@@ -26,6 +26,7 @@ from support.overload_calls import CallMaker, TensorRecipe, Unsupported, placed
 TOLERANCES = {torch.float64: 1e-7, torch.float32: 2e-4, torch.float16: 1e-2, torch.bfloat16: 6e-2}
 SECONDS_FOR_A_CALL = 20
 MOST_MORE_BYTES = 2 << 30
+PADDING_ELEMENTS = 1024  # more than any made-up tensor has
 UNINITIALISED = re.compile(r"_?(new_)?empty.*|_?resize.*|set_?|_resize_output_?")
 # The same call three times: it is learned, then deferred, and then deferred with values that it may refuse.
 RUNS = (False, False, True)
@@ -46,9 +47,20 @@ def find(name: str) -> Any:
     return getattr(getattr(torch.ops.aten, base), overload or "default")
 
 
-def outcome_of(op: Any, arguments: dict[str, Any], device: str, is_hostile: bool, autocasts: bool) -> Any:
+def with_padding(tensor: torch.Tensor, is_poison: bool) -> torch.Tensor:
+    """The same tensor in a longer storage, where a read past its end finds NaN or 1 if `is_poison`, and else 0."""
+    poison = float("nan") if tensor.is_floating_point() or tensor.is_complex() else 1
+    memory = torch.full((tensor.numel() + PADDING_ELEMENTS,), poison if is_poison else 0, dtype=tensor.dtype)
+    return memory.as_strided(tensor.shape, tensor.stride()).copy_(tensor)
+
+
+def outcome_of(
+    op: Any, arguments: dict[str, Any], device: str, is_hostile: bool, autocasts: bool, is_poisoned: bool | None = None
+) -> Any:
     """The results and the arguments afterwards, or the error of the call. Nothing has been read."""
     given = {name: placed(value, device, is_hostile) for name, value in arguments.items()}
+    if is_poisoned is not None:
+        given = tree_map_only(torch.Tensor, lambda tensor: with_padding(tensor, is_poisoned), given)
     seed_generators(device, 0)
     try:
         with torch.autocast(device, torch.bfloat16, enabled=autocasts):
@@ -102,8 +114,9 @@ def check_call(name: str, seed: str, progress: Connection) -> None:
         expected = outcome_of(op, arguments, "cpu", is_hostile, autocasts)
         if not isinstance(expected, Exception) and not has_dense_results(expected):
             return
-        # A call that does not repeat itself has read memory that nothing wrote.
-        repeats = difference_of(outcome_of(op, arguments, "cpu", is_hostile, autocasts), expected, True, 0) is None
+        # A call that does not repeat itself has read past an argument, or memory that nothing wrote.
+        padded = (outcome_of(op, arguments, "cpu", is_hostile, autocasts, is_poisoned) for is_poisoned in (False, True))
+        repeats = all(difference_of(again, expected, True, 0) is None for again in padded)
         label = f"{describe(arguments)}{' under autocast' * autocasts}{' with hostile values' * is_hostile}"
         progress.send(("braid", seed, label))
         actual = outcome_of(op, arguments, DEVICE, is_hostile, autocasts)
