@@ -18,23 +18,26 @@ add_compile_options(-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)
 # Generated code: the nodes and their dispatcher kernels, and as strings the kernel preludes and torch.braid.
 set(GENERATED ${PROJECT_BINARY_DIR}/generated)
 add_custom_command(
-  OUTPUT ${GENERATED}/ops/generated_nodes.h ${GENERATED}/ops/generated_nodes.cpp ${GENERATED}/ops/generated_facts.cpp
-         ${GENERATED}/register/generated_kernels.cpp
+  OUTPUT ${GENERATED}/ops/generated_nodes.h ${GENERATED}/ops/generated_nodes.cpp ${GENERATED}/register/generated_kernels.cpp
   COMMAND Python::Interpreter ${PROJECT_SOURCE_DIR}/scripts/generate_nodes.py
           ${PROJECT_SOURCE_DIR}/ops/braid_native_functions.yaml ${GENERATED}
-  DEPENDS scripts/generate_nodes.py ops/braid_native_functions.yaml ops/shape_rules.h ops/value_rules.h
+  DEPENDS scripts/generate_nodes.py ops/braid_native_functions.yaml ops/shape_rules.h
   VERBATIM)
-file(READ lowering/codegen/cpu/cpu_prelude.inc CPU_PRELUDE)
-file(READ lowering/codegen/cpu/cpu_memory.inc CPU_MEMORY)
-file(READ lowering/codegen/cpu/cpu_math.inc CPU_MATH)
-file(READ lowering/codegen/cuda/cuda_prelude.inc CUDA_PRELUDE)
+add_custom_command(
+  OUTPUT ${GENERATED}/ops/generated_facts.cpp
+  COMMAND Python::Interpreter -B ${PROJECT_SOURCE_DIR}/scripts/generate_facts.py
+          ${PROJECT_SOURCE_DIR}/ops/braid_native_functions.yaml ${GENERATED}/ops/generated_facts.cpp
+  DEPENDS scripts/generate_facts.py scripts/generate_nodes.py ops/braid_native_functions.yaml ops/op_facts.h
+          ops/value_rules.h
+  VERBATIM)
+include(cmake/ReadWithIncludes.cmake)
+read_with_includes(lowering/codegen/cpu/vector/library.inc CPU_PRELUDE)
+read_with_includes(lowering/codegen/cuda/cuda_prelude.inc CUDA_PRELUDE)
 configure_file(lowering/codegen/cpu/cpu_prelude.cpp.in ${GENERATED}/lowering/cpu_prelude.cpp @ONLY)
 configure_file(lowering/codegen/cuda/cuda_prelude.cpp.in ${GENERATED}/lowering/cuda_prelude.cpp @ONLY)
 file(READ python/torch_braid/_device.py DEVICE_MODULE)
 configure_file(register/api/python_module.cpp.in ${GENERATED}/register/python_module.cpp @ONLY)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS
-             lowering/codegen/cpu/cpu_prelude.inc lowering/codegen/cpu/cpu_memory.inc lowering/codegen/cpu/cpu_math.inc
-             lowering/codegen/cuda/cuda_prelude.inc python/torch_braid/_device.py)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS python/torch_braid/_device.py)
 
 file(GLOB_RECURSE SOURCES CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} lowering/*.cpp ops/*.cpp backend/*.cpp register/*.cpp)
 if(NOT BRAID_WITH_CUDA)

@@ -260,6 +260,8 @@ struct CostModel {
     int64_t compute_per_thread = 100'000;
     /// Fewer work items would share out unevenly, so a reduction is split instead, at the price of a last merge.
     int64_t fewest_items_per_thread = 4;
+    /// A kernel that gives each thread more than this, which takes about a tenth of a second, runs in slices.
+    int64_t compute_between_pauses = int64_t{1} << 32;
   } cpu_threads;
 
   /// The elements that each thread of a CUDA kernel takes at once.

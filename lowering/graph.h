@@ -65,7 +65,9 @@ struct Operation {
   c10::ScalarType promoted = c10::ScalarType::Undefined;
   /// The positions of other recorded ops whose work it does too.
   std::vector<int> absorbed;
-  /// Set if a pattern has given it to a library.
+  /// What runs it if it is not fused: the recorded op, or if this is set, the target's implementations of its kind.
+  std::shared_ptr<const Routine> builtin, implemented;
+  /// Set if a pattern has given it to a library, in which case it is never fused.
   std::shared_ptr<const Routine> library_routine;
   /// Set if it must stay a call. It is a reason for users.
   const char* refusal = nullptr;

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "lowering/threading.h"
 #include "lowering/view.h"
 
 namespace braid {
@@ -41,8 +42,22 @@ struct CallAxis {
   std::optional<Summation> summation = std::nullopt;
 };
 
+/// A call with all its choices made for some sizes. Offsets, memory, numbers and settings still change between its
+/// runs. One thread has it at a time.
+class PreparedCall {
+ public:
+  virtual ~PreparedCall() = default;
+
+  /// Returns false, having written nothing, to leave this run to its routine's `run`.
+  virtual bool run(Frame& frame) = 0;
+
+  Threading threading = Threading::Own;
+  /// For explanations. The text lasts as long as the routine.
+  std::string_view computed_by;
+};
+
 /// What a call does: an ATen op, which is called a builtin, or a function of a library. It holds the call's attributes
-/// and whatever it has prepared, but no tensor, so that a pass can use it again on other views.
+/// but no tensor, so that a pass can use it again on other views.
 class Routine {
  public:
   virtual ~Routine() = default;
@@ -51,6 +66,10 @@ class Routine {
   virtual std::string name() const = 0;
   /// Several threads may call it at once, unless the target runs one plan at a time.
   virtual void run(Frame& frame) const = 0;
+  /// A faster way than `run` for the sizes and strides that the call has with these values, or null.
+  virtual std::unique_ptr<PreparedCall> prepare(const CallStep& /*call*/, c10::IntArrayRef /*values*/) const {
+    return nullptr;
+  }
   /// Why a recording of the device's work, such as a CUDA graph, cannot hold it. Null if one can.
   virtual const char* capture_obstacle() const { return nullptr; }
   /// A routine that can apply an epilogue finishes its first result in parts of rows and columns. This is the dimension

@@ -22,6 +22,7 @@ namespace braid {
   _(cuda_graphs_replayed)         \
   _(cublaslt_calls)               \
   _(cpu_kernel_calls)             \
+  _(calls_prepared)               \
   _(epilogues_applied)            \
   _(appends_in_place)             \
   _(weights_packed)               \

@@ -1,5 +1,5 @@
 # The ops that get a node class and an unboxed dispatcher kernel, and facts about some of the others.
-# scripts/generate_nodes.py reads this file; docs/extending.md explains the keys.
+# scripts/generate_nodes.py and generate_facts.py read this file; docs/extending.md shows how to add a row.
 #
 #   op        the functional ATen overload
 #   in_place  its in-place overload, which lowers to the same node
@@ -11,11 +11,16 @@
 #   channels_last  true if its builtin was checked with any of its tensors in that layout, so a plan may move them.
 #             That holds for the calls whose numbers are all pinned.
 #
-# Two keys hold for every overload of the op's name. They name rules of ops/value_rules.h.
+# These keys hold for every overload of the names in the row. The rules are those of ops/value_rules.h, and
+# ops/op_facts.h explains the rest.
 #
-#   checks    which values in its tensors it refuses. A row without it says that ATen's kernel accepts them all, as
-#             the pointwise tag does. On the CPU, an op with neither a row nor that tag runs at once.
-#   range     bounds on the integers that it gives
+#   checks    the rule for the values in its tensors that it refuses. A row without it says that ATen's kernel accepts
+#             them all, as the pointwise tag does. On the CPU, an op with neither a row nor that tag runs at once.
+#   range     the rule for the bounds on the integers that it gives
+#   computes  what kind of heavy call it is. backend/calls/ describes each kind, and targets implement them.
+#   names     the argument that has a role in that description, where the two names differ
+#   traits    the flags of OpFacts that hold for it
+#   at_once   why it can never be deferred
 
 # Nodes of the TorchScript graph that are no ATen op. lowering/torchscript/script_graph.h shows them in use.
 non_native:
@@ -43,7 +48,7 @@ fusible:
   - {op: triu, in_place: triu_, roles: {diagonal: Operand}}
   - {op: tril, in_place: tril_, roles: {diagonal: Operand}}
   # Look-ups
-  - {op: index.Tensor, probe: false, checks: list_of_indices, range: selection}
+  - {op: index.Tensor, probe: false, checks: list_of_indices, range: selection, traits: [masks_set_sizes, takes_host_tensors]}
   - {op: gather, probe: false, checks: index_along_dim, range: selection}
   - {op: embedding, shape: embedding, probe: false, checks: rows_of_table, range: selection}
   - {op: index_select, shape: index_select, probe: false, checks: index_along_dim, range: selection}
@@ -59,7 +64,7 @@ fusible:
   - {op: div.Scalar, in_place: div_.Scalar, shape: pointwise, foreach: [div.Scalar, div.ScalarList]}
   - {op: rsub.Tensor, shape: pointwise}
   - {op: rsub.Scalar, shape: pointwise}
-  - {op: div.Tensor_mode, in_place: div_.Tensor_mode, roles: {other: Divisor}, checks: divisor, range: quotient}
+  - {op: div.Tensor_mode, in_place: div_.Tensor_mode, roles: {other: Divisor}, checks: divisor_if_rounding, range: quotient}
   - {op: floor_divide, in_place: floor_divide_.Tensor, shape: pointwise, roles: {other: Divisor}, checks: divisor, range: quotient}
   - {op: remainder.Tensor, in_place: remainder_.Tensor, roles: {other: Divisor}, checks: divisor, range: remainder}
   - {op: remainder.Scalar, in_place: remainder_.Scalar, shape: pointwise, roles: {other: Divisor}}
@@ -202,70 +207,174 @@ fusible:
   - {op: _log_softmax_backward_data}
   - {op: native_layer_norm, shape: layer_norm}
   - {op: native_layer_norm_backward, shape: layer_norm_backward, probe: false}
-  - {op: _fused_rms_norm, shape: rms_norm}
-  - {op: _fused_rms_norm_backward, shape: rms_norm_backward, probe: false}
-  - {op: native_batch_norm, shape: batch_norm, probe: false}
+  - {op: _fused_rms_norm, shape: rms_norm, traits: [is_of_one_device]}
+  - {op: _fused_rms_norm_backward, shape: rms_norm_backward, probe: false, traits: [is_of_one_device]}
+  - {op: native_batch_norm, shape: batch_norm, probe: false, traits: [writes_running_statistics]}
   - {op: native_batch_norm_backward, shape: batch_norm_backward, probe: false}
 
 # Ops that run as builtins in all or most forms, declared so that new sizes need no flush.
 builtin:
   # Matrix products
-  - {op: mm}
-  - {op: addmm}
-  - {op: bmm}
-  - {op: baddbmm}
-  # Scatters
-  - {op: index_add, in_place: index_add_, probe: false, checks: index_along_dim}
-  - {op: index_put, in_place: index_put_, shape: index_put, probe: false, checks: list_of_indices}
-  - {op: _index_put_impl, in_place: _index_put_impl_, shape: index_put, probe: false, checks: list_of_indices}
-  - {op: index_copy, in_place: index_copy_, probe: false, checks: index_along_dim}
-  - {op: scatter.src, in_place: scatter_.src, probe: false, checks: index_along_dim, range: selection}
+  - {op: mm, computes: Product, names: {left: self, right: mat2}, traits: &product [is_capturable, fills_out]}
+  - {op: addmm, computes: Product, names: {bias: self, left: mat1, right: mat2}, traits: *product}
+  - {op: bmm, computes: Product, names: {left: self, right: mat2}, traits: *product}
+  - {op: baddbmm, computes: Product, names: {bias: self, left: batch1, right: batch2}, traits: *product}
+  # Scatters. A CUDA graph cannot hold index_put, which waits for the device to check its indices when it accumulates.
+  - op: index_add
+    in_place: index_add_
+    probe: false
+    checks: index_along_dim
+    computes: ScatterOfSlices
+    traits: [is_capturable]
+  - op: index_put
+    in_place: index_put_
+    shape: index_put
+    probe: false
+    checks: list_of_indices
+    computes: ScatterByList
+    names: {source: values}
+    traits: [takes_host_tensors]
+  - op: _index_put_impl
+    in_place: _index_put_impl_
+    shape: index_put
+    probe: false
+    checks: list_of_indices
+    computes: ScatterByList
+    names: {source: values}
+    traits: [takes_host_tensors]
+  - {op: index_copy, in_place: index_copy_, probe: false, checks: index_along_dim, traits: [is_capturable]}
+  - op: scatter.src
+    in_place: scatter_.src
+    probe: false
+    checks: index_along_dim
+    range: selection
+    traits: [is_capturable, is_rowwise]
   - {op: scatter.value, in_place: scatter_.value, probe: false, checks: index_along_dim, range: selection}
-  - {op: scatter_add, in_place: scatter_add_, probe: false, checks: index_along_dim}
-  - {op: scatter_reduce.two, in_place: scatter_reduce_.two, probe: false, checks: index_along_dim}
-  - {op: embedding_dense_backward, shape: embedding_backward, probe: false, roles: {num_weights: Size}, checks: rows_of_table}
+  - op: scatter_add
+    in_place: scatter_add_
+    probe: false
+    checks: index_along_dim
+    computes: ScatterOfElements
+    names: {source: src}
+    traits: [is_capturable, is_rowwise]
+  - op: scatter_reduce.two
+    in_place: scatter_reduce_.two
+    probe: false
+    checks: index_along_dim
+    computes: ScatterOfElements
+    names: {source: src}
+    traits: [is_rowwise]
+  - op: embedding_dense_backward
+    shape: embedding_backward
+    probe: false
+    roles: {num_weights: Size}
+    checks: rows_of_table
+    computes: EmbeddingGradient
+    names: {source: grad_output, index: indices}
+    traits: [is_capturable]
   # Sorts and scans
-  - {op: topk, probe: false, roles: {k: Size}, range: values_and_positions}
-  - {op: sort.stable, range: values_and_positions}
-  - {op: cumsum, in_place: cumsum_}
-  - {op: cumprod, in_place: cumprod_}
+  - op: topk
+    probe: false
+    roles: {k: Size}
+    range: values_and_positions
+    computes: Selection
+    traits: [is_capturable, is_rowwise]
+  - {op: sort.stable, range: values_and_positions, traits: [is_rowwise]}
+  - {op: cumsum, in_place: cumsum_, traits: [is_capturable, is_rowwise]}
+  - {op: cumprod, in_place: cumprod_, traits: [is_rowwise]}
   # Distances between all pairs
-  - {op: _cdist_forward, shape: cdist, probe: false, roles: {p: Setting}}
-  - {op: _cdist_backward, shape: cdist_backward, probe: false, roles: {p: Setting}}
+  - {op: _cdist_forward, shape: cdist, probe: false, roles: {p: Setting}, computes: Distances}
+  - {op: _cdist_backward, shape: cdist_backward, probe: false, roles: {p: Setting}, computes: DistanceGradients}
   # Convolutions. TorchScript's tracer writes _convolution.
-  - {op: convolution, shape: convolution, probe: false, roles: {groups: Size}}
-  - {op: _convolution, shape: convolution, probe: false, roles: {groups: Size}}
-  - {op: convolution_backward, shape: convolution_backward, probe: false, roles: {bias_sizes: Size, groups: Size}}
+  - {op: convolution, shape: convolution, probe: false, roles: {groups: Size}, computes: Convolution, traits: [is_capturable]}
+  - {op: _convolution, shape: convolution, probe: false, roles: {groups: Size}, computes: Convolution}
+  - op: convolution_backward
+    shape: convolution_backward
+    probe: false
+    roles: {bias_sizes: Size, groups: Size}
+    computes: ConvolutionGradients
+    traits: [is_capturable]
   # Attention. The first two are the CPU's, and the others are CUDA's.
-  - {op: _scaled_dot_product_flash_attention_for_cpu, shape: cpu_attention, probe: false, roles: &dropout {dropout_p: Setting}}
-  - {op: _scaled_dot_product_flash_attention_for_cpu_backward, shape: cpu_attention_backward, probe: false, roles: *dropout}
-  - {op: _scaled_dot_product_efficient_attention, shape: efficient_attention, probe: false, roles: *dropout}
-  - {op: _scaled_dot_product_efficient_attention_backward, shape: efficient_attention_backward, probe: false, roles: *dropout}
-  - {op: _scaled_dot_product_flash_attention, shape: flash_attention, probe: false, roles: *dropout}
+  - op: _scaled_dot_product_flash_attention_for_cpu
+    shape: cpu_attention
+    probe: false
+    roles: &dropout {dropout_p: Setting}
+    computes: Attention
+    traits: &attention [is_capturable, is_of_one_device]
+  - op: _scaled_dot_product_flash_attention_for_cpu_backward
+    shape: cpu_attention_backward
+    probe: false
+    roles: *dropout
+    computes: AttentionGradients
+    traits: *attention
+  - op: _scaled_dot_product_efficient_attention
+    shape: efficient_attention
+    probe: false
+    roles: *dropout
+    computes: Attention
+    names: &bias {attn_mask: attn_bias}
+    traits: *attention
+  - op: _scaled_dot_product_efficient_attention_backward
+    shape: efficient_attention_backward
+    probe: false
+    roles: *dropout
+    computes: AttentionGradients
+    names: {attn_mask: attn_bias, grad_out: grad_out_}
+    traits: [is_capturable, is_of_one_device, repeats_draws, reads_dropout_state_on_host]
+  - op: _scaled_dot_product_flash_attention
+    shape: flash_attention
+    probe: false
+    roles: *dropout
+    computes: Attention
+    traits: *attention
   - op: _scaled_dot_product_flash_attention_backward
     shape: flash_attention_backward
     probe: false
     roles: {dropout_p: Setting, max_q: Size, max_k: Size}
-  - {op: _scaled_dot_product_cudnn_attention, shape: cudnn_attention, probe: false, roles: *dropout}
+    computes: AttentionGradients
+    traits: *attention
+  - op: _scaled_dot_product_cudnn_attention
+    shape: cudnn_attention
+    probe: false
+    roles: *dropout
+    computes: Attention
+    names: *bias
+    traits: *attention
   - op: _scaled_dot_product_cudnn_attention_backward
     shape: cudnn_attention_backward
     probe: false
     roles: {dropout_p: Setting, max_q: Size, max_k: Size}
+    computes: AttentionGradients
+    names: *bias
+    traits: [is_capturable, is_of_one_device, repeats_draws]
   # Pooling. A window often follows the input's size, as in max_pool1d(x, x.size(2)).
-  - {op: max_pool2d_with_indices, probe: false, roles: &window {kernel_size: Setting, stride: Setting}, channels_last: true}
-  - {op: max_pool2d_with_indices_backward, probe: false, roles: *window, channels_last: true}
+  - op: max_pool2d_with_indices
+    probe: false
+    roles: &window {kernel_size: Setting, stride: Setting}
+    channels_last: true
+    traits: [is_capturable, fills_out_by_windows]
+  - {op: max_pool2d_with_indices_backward, probe: false, roles: *window, channels_last: true, traits: [is_capturable]}
   - {op: max_pool3d_with_indices, shape: max_pool3d, probe: false, roles: *window, channels_last: true}
   - {op: max_pool3d_with_indices_backward, shape: max_pool3d_backward, probe: false, roles: *window, channels_last: true}
-  - {op: avg_pool2d, probe: false, roles: *window, channels_last: true}
-  - {op: avg_pool2d_backward, probe: false, roles: *window, channels_last: true}
+  - {op: avg_pool2d, probe: false, roles: *window, channels_last: true, traits: [is_capturable, fills_out_by_windows]}
+  - {op: avg_pool2d_backward, probe: false, roles: *window, channels_last: true, traits: [is_capturable]}
   - {op: avg_pool3d, probe: false, roles: *window, channels_last: true}
   - {op: avg_pool3d_backward, probe: false, roles: *window, channels_last: true}
   - {op: adaptive_max_pool2d, probe: false, roles: {output_size: Size}, channels_last: true}
   - {op: adaptive_max_pool2d_backward, probe: false, channels_last: true}
   - {op: adaptive_max_pool3d, probe: false, roles: {output_size: Size}, channels_last: true}
   - {op: adaptive_max_pool3d_backward, probe: false}  # it reads its indices as if they were contiguous
-  - {op: _adaptive_avg_pool2d, shape: adaptive_avg_pool2d, probe: false, roles: {output_size: Size}, channels_last: true}
-  - {op: _adaptive_avg_pool2d_backward, shape: adaptive_avg_pool2d_backward, probe: false, channels_last: true}
+  - op: _adaptive_avg_pool2d
+    shape: adaptive_avg_pool2d
+    probe: false
+    roles: {output_size: Size}
+    channels_last: true
+    traits: [is_capturable]
+  - op: _adaptive_avg_pool2d_backward
+    shape: adaptive_avg_pool2d_backward
+    probe: false
+    channels_last: true
+    traits: [is_capturable]
   - {op: _adaptive_avg_pool3d, shape: adaptive_avg_pool3d, probe: false, roles: {output_size: Size}, channels_last: true}
   - {op: _adaptive_avg_pool3d_backward, shape: adaptive_avg_pool3d_backward, probe: false, channels_last: true}
   # Upsampling
@@ -281,10 +390,12 @@ builtin:
     probe: false
     channels_last: true
     roles: &image {output_size: Size, scales_h: Scale, scales_w: Scale}
+    traits: [is_capturable, fills_out_by_windows]
   - op: upsample_nearest2d_backward
     probe: false
     channels_last: true
     roles: &image_gradient {output_size: Size, input_size: Size, scales_h: Scale, scales_w: Scale}
+    traits: [is_capturable]
   - op: upsample_nearest3d
     probe: false
     channels_last: true
@@ -295,14 +406,14 @@ builtin:
     roles: &volume_gradient {output_size: Size, input_size: Size, scales_d: Scale, scales_h: Scale, scales_w: Scale}
   - {op: upsample_linear1d, probe: false, channels_last: true, roles: *line}
   - {op: upsample_linear1d_backward, probe: false, channels_last: true, roles: *line_gradient}
-  - {op: upsample_bilinear2d, probe: false, channels_last: true, roles: *image}
+  - {op: upsample_bilinear2d, probe: false, channels_last: true, roles: *image, traits: [is_capturable, fills_out_by_windows]}
   - {op: upsample_bilinear2d_backward, probe: false, channels_last: true, roles: *image_gradient}
   - {op: upsample_bicubic2d, probe: false, channels_last: true, roles: *image}
   - {op: upsample_bicubic2d_backward, probe: false, channels_last: true, roles: *image_gradient}
   - {op: upsample_trilinear3d, probe: false, channels_last: true, roles: *volume}
   - {op: upsample_trilinear3d_backward, probe: false, channels_last: true, roles: *volume_gradient}
   # Factories
-  - {op: arange, shape: arange, probe: false, roles: {end: Setting}, range: sequence}
+  - {op: arange, shape: arange, probe: false, roles: {end: Setting}, range: sequence, traits: [is_capturable]}
   - {op: arange.start, shape: arange, probe: false, roles: {start: Setting, end: Setting}}
   - {op: arange.start_step, shape: arange, probe: false, roles: {start: Setting, end: Setting, step: Setting}}
   - {op: linspace, shape: linspace, probe: false, roles: {start: Setting, end: Setting, steps: Size}}
@@ -311,14 +422,32 @@ builtin:
   # Random numbers. randn, rand and randint fill an empty tensor in place.
   - {op: randperm, shape: randperm, probe: false, roles: {n: Size}}
   - {op: randperm.generator, shape: randperm, probe: false, roles: {n: Size}}
-  - {op: normal_functional, in_place: normal_, shape: normal, probe: false, roles: {mean: Setting, std: Setting}, checks: distribution}
-  - {op: uniform, in_place: uniform_, shape: uniform, probe: false, roles: {from: Setting, to: Setting}}
+  - op: normal_functional
+    in_place: normal_
+    shape: normal
+    probe: false
+    roles: {mean: Setting, std: Setting}
+    checks: deviation
+    traits: [is_capturable]
+  - op: uniform
+    in_place: uniform_
+    shape: uniform
+    probe: false
+    roles: {from: Setting, to: Setting}
+    traits: [is_capturable]
   - {op: random.from, in_place: random_.from, shape: random_integers, probe: false, roles: {from: Setting, to: Setting}}
   - {op: exponential, in_place: exponential_, shape: exponential, probe: false, roles: {lambd: Setting}}
-  - {op: bernoulli.p, in_place: bernoulli_.float, shape: bernoulli, probe: false, roles: {p: Setting}, checks: distribution}
-  - {op: native_dropout, shape: dropout, probe: false, roles: {p: Setting}}
+  - op: bernoulli.p
+    in_place: bernoulli_.float
+    shape: bernoulli
+    probe: false
+    roles: {p: Setting}
+    checks: probability
+    traits: [is_capturable, takes_host_tensors]
+  - {op: native_dropout, shape: dropout, probe: false, roles: {p: Setting}, traits: [is_capturable]}
 
-# Ops that use the generic boxed node, or one that is written by hand. A name that this torch lacks is ignored.
+# Ops that use the generic boxed node, or one that is written by hand. Each name stands for its in-place form too, and
+# one that this torch lacks is ignored.
 boxed:
   # Copies
   - ops: [_to_copy]
@@ -329,7 +458,7 @@ boxed:
   - ops: [index_reduce]
     checks: index_along_dim
   - {ops: [index_fill], checks: signed_index_along_dim}
-  - {ops: [nll_loss2d_forward, nll_loss2d_backward], checks: classes}
+  - {ops: [nll_loss2d_forward, nll_loss2d_backward], checks: classes, traits: [is_capturable]}
   - ops: [binary_cross_entropy_backward, huber_loss, huber_loss_backward, smooth_l1_loss, smooth_l1_loss_backward]
   # Searches and selections
   - {ops: [searchsorted, bucketize], checks: sorter, range: insertion_points}
@@ -342,12 +471,16 @@ boxed:
   # Reductions, scans and norms
   - ops: [_aminmax, _batch_norm_with_update, _cummax_helper, _cummin_helper, _logcumsumexp, _masked_softmax,
           _masked_softmax_backward, _pdist_backward, _pdist_forward, _weight_norm_interface,
-          _weight_norm_interface_backward, aminmax, batch_norm_backward, batch_norm_update_stats, count_nonzero,
-          linalg__powsum, nansum, norm, renorm, trace]
+          _weight_norm_interface_backward, aminmax, batch_norm_backward, count_nonzero, linalg__powsum, nansum, norm,
+          renorm, trace]
+  - {ops: [batch_norm_update_stats], traits: [writes_running_statistics]}
   # Products, transforms and the linear algebra that reports nothing
-  - ops: [_addmm_activation, _fft_c2c, _fft_c2r, _fft_r2c, _int_mm, _linalg_det, _linalg_slogdet,
-          _native_multi_head_attention, _transformer_encoder_layer_fwd, _weight_int8pack_mm, addbmm, addmv,
-          addr, dot, linalg_cross, linalg_qr, linalg_solve_triangular, vdot]
+  - {ops: [_addmm_activation], computes: Product, names: {bias: self, left: mat1, right: mat2}, traits: [is_capturable]}
+  - {ops: [addmv], computes: Product, names: {bias: self, left: mat, right: vec}, traits: [is_capturable]}
+  - {ops: [dot], computes: Product, names: {left: self, right: tensor}, traits: [is_capturable]}
+  - ops: [_fft_c2c, _fft_c2r, _fft_r2c, _int_mm, _linalg_det, _linalg_slogdet, _native_multi_head_attention,
+          _transformer_encoder_layer_fwd, _weight_int8pack_mm, addbmm, addr, linalg_cross, linalg_qr,
+          linalg_solve_triangular, vdot]
   # Images
   - ops: [_upsample_bicubic2d_aa, _upsample_bicubic2d_aa_backward, _upsample_bilinear2d_aa,
           _upsample_bilinear2d_aa_backward, _upsample_nearest_exact1d, _upsample_nearest_exact1d_backward,
@@ -356,12 +489,46 @@ boxed:
           grid_sampler_2d_backward, grid_sampler_3d, grid_sampler_3d_backward, im2col, pixel_shuffle,
           pixel_unshuffle]
   # Pads and moves
-  - ops: [_stack, narrow_copy, reflection_pad1d, reflection_pad1d_backward, reflection_pad2d, reflection_pad2d_backward,
-          reflection_pad3d, reflection_pad3d_backward, replication_pad1d, replication_pad1d_backward,
-          replication_pad2d, replication_pad2d_backward, replication_pad3d, replication_pad3d_backward,
-          unfold_backward]
+  - {ops: [reflection_pad2d], traits: [is_capturable]}
+  - ops: [_stack, narrow_copy, reflection_pad1d, reflection_pad1d_backward, reflection_pad2d_backward, reflection_pad3d,
+          reflection_pad3d_backward, replication_pad1d, replication_pad1d_backward, replication_pad2d,
+          replication_pad2d_backward, replication_pad3d, replication_pad3d_backward, unfold_backward]
   # Factories and fills
-  - ops: [cauchy, geometric, log_normal, logspace, range, tril_indices, triu_indices]
+  - ops: [cauchy, geometric, log_normal, logspace, tril_indices, triu_indices]
+  - {ops: [range], traits: [is_taken_whole]}
   # Optimizers and loss scaling
-  - ops: [_amp_foreach_non_finite_check_and_unscale, _amp_update_scale, _fused_adagrad, _fused_adam, _fused_adamw,
-          _fused_sgd]
+  - ops: [_amp_foreach_non_finite_check_and_unscale, _amp_update_scale]
+  - {ops: [_fused_adagrad], traits: [takes_host_tensors]}
+  - {ops: [_fused_adam, _fused_adamw, _fused_sgd], traits: [is_capturable, takes_host_tensors]}
+
+# As `boxed`, but a row makes no promise about the values that its ops accept. A name may have a * for a whole family.
+other:
+  # Ops that cannot wait
+  - ops: [_assert_async, _assert_scalar, _assert_tensor_metadata, _linalg_check_errors]
+    at_once: it exists to raise errors
+  - ops: [_cudnn_rnn, _cudnn_rnn_backward, _cudnn_rnn_flatten_weight, _cudnn_init_dropout_state, _cudnn_ctc_loss,
+          from_file, _fill_mem_eff_dropout_mask, "fbgemm_*"]
+    at_once: it uses state outside its tensors
+  - ops: ["_nested_*", "_to_sparse*"]
+    at_once: it takes or gives a sparse or nested tensor
+  - ops: [_ctc_loss_backward, histogram, _histogramdd_bin_edges, _unique, linalg_eig, linalg_eigvals, _linalg_eigvals]
+    at_once: it reads values on the host
+  # Composites that branch on the device, and those that take any tensor's address for the host's memory
+  - {ops: [_linalg_check_errors, conj_physical_, kaiser_window, ldexp, linalg_lstsq, mode], traits: [is_taken_whole]}
+  - ops: [_rowwise_prune, _saturate_weight_to_fp16, choose_qparams_optimized, "_sobol_engine_*", "fbgemm_*"]
+    traits: [is_taken_whole]
+  # Ops of one device or library
+  - ops: ["*cudnn*", "*miopen*", "*mkldnn*", "*nnpack*", "*_for_cpu", "_scaled_dot_product_*", "*_flash_attention*",
+          "*_efficient_attention*", "_thnn_fused_*"]
+    traits: [is_of_one_device]
+  - ops: [_thnn_fused_gru_cell, _thnn_fused_gru_cell_backward, _thnn_fused_lstm_cell, _thnn_fused_lstm_cell_backward_impl]
+    traits: [is_capturable]
+  - {ops: [_cudnn_attention_backward], traits: [repeats_draws]}
+  - {ops: [_efficient_attention_backward], traits: [reads_dropout_state_on_host]}
+  - ops: [cudnn_batch_norm, miopen_batch_norm, batch_norm_gather_stats, batch_norm_gather_stats_with_counts]
+    traits: [writes_running_statistics]
+  # The rest
+  - ops: [_unsafe_index, _ctc_loss, _ctc_loss_backward, _cudnn_ctc_loss, _cudnn_rnn, _cudnn_rnn_backward]
+    traits: [takes_host_tensors]
+  - {ops: [_sparse_mm_reduce_impl], traits: [asks_about_gradients]}
+  - {ops: [mv], computes: Product, names: {left: self, right: vec}}

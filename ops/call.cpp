@@ -27,8 +27,7 @@ bool widens(const Call& call, int64_t result_bytes) {
   const Operator& op = *call.op;
   int64_t operand_bytes = 0;
   for (const Layout& operand : call.operands) operand_bytes += operand.storage_bytes();
-  // The ops with an `out=` form of their own are the products and the pointwise ones.
-  const bool has_parts = op.declared.is_fusible || op.out_form || op.schema().name() == "aten::_cdist_forward";
+  const bool has_parts = op.declared.is_fusible || op.out_form || op.effects.computes == Computes::Distances;
   return has_parts && result_bytes >= 2 * operand_bytes;
 }
 
@@ -136,7 +135,8 @@ void Call::add_fresh_result(Layout layout) {
 std::vector<int64_t> Call::structure() const {
   // A declared op's constants are the words that its signature would have with the other arguments left out.
   Signature constants(*op);
-  std::vector<int64_t> result{static_cast<int64_t>(promoted), is_random ? 1 : 0};
+  const int64_t address_of_op = constants.words.pop_back_val();
+  std::vector<int64_t> result{address_of_op, static_cast<int64_t>(promoted), is_random ? 1 : 0};
   for (const Argument& argument : arguments) {
     const bool is_structural = op->pins_constant(&argument - arguments.data()) && !argument.constant.isTensor();
     constants.add(is_structural ? argument.constant : c10::IValue());

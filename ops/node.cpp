@@ -5,7 +5,11 @@
 
 namespace braid {
 
-Node::Node(NodeParts parts) : parts_(std::move(parts)), hash_(hash_of(parts_.structure)) {}
+Node::Node(NodeParts parts) : parts_(std::move(parts)) {
+  std::vector<int64_t> without_address = parts_.structure;
+  if (!without_address.empty()) without_address[0] = static_cast<int64_t>(std::hash<std::string>()(parts_.name));
+  hash_ = hash_of(without_address);
+}
 
 uint64_t Node::hash_of(c10::IntArrayRef words) {
   return std::hash<std::string_view>()({reinterpret_cast<const char*>(words.data()), words.size() * sizeof(int64_t)});

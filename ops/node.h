@@ -13,7 +13,7 @@ namespace braid {
 
 struct NodeParts {
   std::string name;
-  /// Everything that a plan may depend on: the op, its pinned attributes, and the structure of its tensors.
+  /// Everything that a plan may depend on: the op's address, its pinned attributes, and its tensors' structure.
   std::vector<int64_t> structure = {};
   /// The dtype and rank of each tensor operand.
   std::vector<std::pair<c10::ScalarType, size_t>> operands = {};
@@ -35,6 +35,7 @@ class Node {
   virtual ~Node() = default;
 
   static uint64_t hash_of(c10::IntArrayRef words);
+  /// It is the same in every process.
   uint64_t hash() const { return hash_; }
   bool CanBeReused(c10::IntArrayRef structure) const { return structure == c10::IntArrayRef(parts_.structure); }
   virtual std::string ToString() const;

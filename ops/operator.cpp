@@ -5,8 +5,7 @@ namespace {
 
 std::optional<c10::OperatorHandle> find_out_form(const Operator& op) {
   const c10::FunctionSchema& schema = op.schema();
-  const bool is_product = op.name() == "mm" || op.name() == "addmm" || op.name() == "bmm" || op.name() == "baddbmm";
-  if (!is_product && !op.handle.hasTag(at::Tag::pointwise)) return std::nullopt;
+  if (!op.effects.fills_out) return std::nullopt;
   for (const std::string& overload : {std::string("out"), schema.overload_name() + "_out"}) {
     const auto out = c10::Dispatcher::singleton().findSchema({schema.name(), overload});
     if (out && out->hasKernelForDispatchKey(c10::DispatchKey::CPU) && is_out_form_of(out->schema(), schema)) return out;
@@ -15,9 +14,7 @@ std::optional<c10::OperatorHandle> find_out_form(const Operator& op) {
 }
 
 std::optional<c10::OperatorHandle> find_window_out_form(const Operator& op) {
-  constexpr auto kOps = std::to_array<std::string_view>(
-      {"avg_pool2d", "max_pool2d_with_indices", "upsample_bilinear2d", "upsample_nearest2d"});
-  if (std::ranges::count(kOps, op.name()) == 0) return std::nullopt;
+  if (!op.effects.fills_out_by_windows) return std::nullopt;
   return c10::Dispatcher::singleton().findSchemaOrThrow(op.schema().name().c_str(), "out");
 }
 
@@ -39,6 +36,11 @@ Operator::Operator(const char* name, const char* overload, Declaration declarati
 std::string Operator::name() const {
   const std::string qualified = c10::toString(schema().operator_name());
   return qualified.starts_with("aten::") ? qualified.substr(std::string_view("aten::").size()) : qualified;
+}
+
+std::optional<int> Operator::argument_for(std::string_view role) const {
+  const auto* renamed = std::ranges::find(effects.names, role, &OpFacts::Renamed::role);
+  return schema().argumentIndexWithName(renamed != effects.names.end() ? renamed->argument : role);
 }
 
 bool is_out_form_of(const c10::FunctionSchema& out, const c10::FunctionSchema& functional) {

@@ -69,18 +69,16 @@ struct Operator {
   bool pins_constant(size_t argument) const {
     return is_declared() && role(argument) != Role::Size && role(argument) != Role::Setting;
   }
-  /// As in "add_.Tensor", and as in "add".
+  /// The number of the argument that has this role in the description of its calls, if it has one.
+  std::optional<int> argument_for(std::string_view role) const;
+  /// As in "add_.Tensor".
   std::string name() const;
-  std::string_view base_name() const { return base_name_of(schema()); }
 
   c10::OperatorHandle handle;
   Declaration declared;
   Effects effects;
-  /// The `out=` overload if it really writes in place, as those of matrix products and pointwise ops do. Most others
-  /// compute elsewhere and copy.
-  std::optional<c10::OperatorHandle> out_form;
-  /// The same for pooling and upsampling, with an argument for each result.
-  std::optional<c10::OperatorHandle> window_out_form;
+  /// The `out=` overloads of a declared op that `fills_out`, and of one that `fills_out_by_windows`.
+  std::optional<c10::OperatorHandle> out_form, window_out_form;
 };
 
 /// Whether a schema is another but for a last argument, `out`, which is its one result.

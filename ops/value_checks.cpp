@@ -36,6 +36,10 @@ bool is_tensor(const Argument* argument) {
   return argument != nullptr && (argument->kind == Tensor || argument->kind == HostTensor);
 }
 
+Requirements none_if_number(const Argument* parameter) {
+  return parameter == nullptr || is_tensor(parameter) ? std::nullopt : none();
+}
+
 }  // namespace
 
 Requirements nothing(const Call& /*call*/) { return none(); }
@@ -81,15 +85,18 @@ Requirements classes(const Call& call) {
 }
 
 Requirements divisor(const Call& call) {
-  const Argument* mode = call.argument_named("rounding_mode");
-  const bool is_true_division = call.op->base_name() == "div" && (mode == nullptr || mode->constant.isNone());
   const Argument* other = call.argument_named("other");
   const auto is_floating = [](const Argument* argument) { return c10::isFloatingType(argument->dtype); };
-  if (is_true_division || is_floating(other) || is_floating(call.argument_named("self"))) return none();
+  if (is_floating(other) || is_floating(call.argument_named("self"))) return none();
   // A declared op's signature checks a number, and any other op has been run with it.
   if (other->kind != Argument::Kind::Tensor) return is_tensor(other) && !call.op->is_declared() ? std::nullopt : none();
   if (!ValueRange::is_followed(call.promoted)) return std::nullopt;
   return within(call, "other", {1, ValueRange::of(call.promoted).highest});
+}
+
+Requirements divisor_if_rounding(const Call& call) {
+  const Argument* mode = call.argument_named("rounding_mode");
+  return mode == nullptr || mode->constant.isNone() ? none() : divisor(call);
 }
 
 Requirements fill_value(const Call& call) {
@@ -97,10 +104,9 @@ Requirements fill_value(const Call& call) {
   return is_tensor(value) && value->dtype != call.argument_named("self")->dtype ? std::nullopt : none();
 }
 
-Requirements distribution(const Call& call) {
-  const Argument* parameter = call.argument_named(call.op->base_name() == "bernoulli" ? "p" : "std");
-  return parameter == nullptr || is_tensor(parameter) ? std::nullopt : none();
-}
+Requirements probability(const Call& call) { return none_if_number(call.argument_named("p")); }
+
+Requirements deviation(const Call& call) { return none_if_number(call.argument_named("std")); }
 
 Requirements sorter(const Call& call) { return is_tensor(call.argument_named("sorter")) ? std::nullopt : none(); }
 

@@ -27,7 +27,7 @@ struct RangeQuestion {
   c10::function_ref<ValueRange(std::string_view argument, bool is_copied)> find;
 };
 
-/// A rule serves every overload of its op's name. scripts/generate_nodes.py takes the names of the rules from the lines
+/// A rule serves every overload of its op's name. scripts/generate_facts.py takes the names of the rules from the lines
 /// below that start with one of these words.
 using ValueCheck = Requirements(const Call& call);
 using RangeRule = ValueRange(const RangeQuestion& question);
@@ -43,10 +43,10 @@ ValueCheck index_along_dim, signed_index_along_dim;
 /// `indices` has a tensor for some of the first dimensions.
 ValueCheck list_of_indices;
 ValueCheck rows_of_table, classes;
-/// Only integers can raise.
-ValueCheck divisor;
+/// Only integers can raise, and `div` divides them as floats unless it has a rounding mode.
+ValueCheck divisor, divisor_if_rounding;
 /// A tensor in the place of a number is converted with a check, or has to be a valid parameter of a distribution.
-ValueCheck fill_value, distribution;
+ValueCheck fill_value, probability, deviation;
 ValueCheck sorter;
 
 }  // namespace checks

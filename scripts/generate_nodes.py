@@ -18,9 +18,10 @@ from torchgen.model import Argument, BaseTy, BaseType, FunctionSchema, ListType,
 
 ROLES = ("Attribute", "Size", "Setting", "Operand", "Alpha", "Exponent", "Divisor", "Scale")
 OPS = Path(__file__).resolve().parents[1] / "ops"
-FACT_KEYS = ("checks", "range")
+FACT_KEYS = ("checks", "range", "computes", "names", "traits", "at_once")
 KEYS = ("op", "in_place", "foreach", "shape", "probe", "roles", "channels_last", *FACT_KEYS)
-SECTIONS = ("non_native", "fusible", "builtin", "boxed")
+SECTIONS_WITH_NODES = ("non_native", "fusible", "builtin")
+SECTIONS = (*SECTIONS_WITH_NODES, "boxed", "other")
 BANNER = "// Generated from ops/braid_native_functions.yaml by scripts/generate_nodes.py.\n"
 
 # How a meta function takes each schema type from an IValue.
@@ -185,7 +186,7 @@ def parse_file(text: str) -> tuple[list[FunctionSchema], list[Entry]]:
     classes: set[str] = set()
     for section, rows in document.items():
         require_among("section", section, SECTIONS)
-        for fields in rows if rows and section != "boxed" else []:
+        for fields in rows if rows and section in SECTIONS_WITH_NODES else []:
             label = fields.get("op", fields.get("func", fields)) if isinstance(fields, dict) else fields
             try:
                 if not isinstance(fields, dict):
@@ -201,43 +202,6 @@ def parse_file(text: str) -> tuple[list[FunctionSchema], list[Entry]]:
             except DeclarationError as error:
                 raise DeclarationError(f"{section} entry '{label}': {error}") from error
     return non_native, entries
-
-
-def base_name(overload: str) -> str:
-    name = overload.partition(".")[0]
-    return name if name.endswith("__") else name.removesuffix("_")
-
-
-def parse_facts(text: str) -> dict[str, dict[str, str]]:
-    """By base name, the rules that any row of that name gives. Assumes: parse_file has accepted the text."""
-    choices = {"checks": rule_names("value_rules.h", "ValueCheck"), "range": rule_names("value_rules.h", "RangeRule")}
-    facts: dict[str, dict[str, str]] = {}
-    for section, rows in yaml.safe_load(text).items():
-        for fields in rows if rows and section != "non_native" else []:
-            names = fields.get("ops") or [fields[key] for key in ("op", "in_place") if key in fields]
-            try:
-                for key in fields if section == "boxed" else ():
-                    require_among("key", key, ("ops", *FACT_KEYS))
-                for name in names:
-                    known = facts.setdefault(base_name(name), {})
-                    for key in fields.keys() & FACT_KEYS:
-                        require_among(key, fields[key], choices[key])
-                        if known.setdefault(key, fields[key]) != fields[key]:
-                            raise DeclarationError(f"another row of that name has the {key} '{known[key]}'")
-            except DeclarationError as error:
-                raise DeclarationError(f"{section} entry '{', '.join(names)}': {error}") from error
-    return facts
-
-
-def write_facts(facts: dict[str, dict[str, str]]) -> str:
-    rows = ""
-    for name, rules in sorted(facts.items()):
-        ranges = f"ranges::{rules['range']}" if "range" in rules else "nullptr"
-        rows += f'      {{"{name}", checks::{rules.get("checks", "nothing")}, {ranges}}},\n'
-    return (
-        f'{BANNER}#include "ops/op_facts.h"\n\nc10::ArrayRef<braid::OpFacts> braid::facts_of_ops() {{\n'
-        f"  static constexpr OpFacts kFacts[] = {{\n{rows}  }};\n  return kFacts;\n}}\n"
-    )
 
 
 def forms_of(entry: Entry) -> list[tuple[str, AtenOp]]:
@@ -398,7 +362,7 @@ def write_kernels(entries: list[Entry]) -> str:
                 overload = f"_foreach_{in_place_name(name) if form == 'in_place' else name}"
                 registrations += f'  register_foreach(aten, "{overload}", {operator});\n'
     fusible = "".join(
-        f'      {{"{e.functional.schema.name.name}", &nodes::{class_name(e.functional.schema)}::functional}},\n'
+        f'      {{"aten::{e.functional.schema.name.name}", &nodes::{class_name(e.functional.schema)}::functional}},\n'
         for e in entries
         if e.is_fusible
     )
@@ -413,28 +377,28 @@ def write_kernels(entries: list[Entry]) -> str:
     )
 
 
+def write_if_changed(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if not path.exists() or path.read_text() != text:
+        path.write_text(text)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("declarations", type=Path)
     parser.add_argument("output", type=Path)
     options = parser.parse_args()
     try:
-        declarations = options.declarations.read_text()
-        non_native, entries = parse_file(declarations)
-        facts = parse_facts(declarations)
+        non_native, entries = parse_file(options.declarations.read_text())
     except (DeclarationError, yaml.YAMLError, OSError) as error:
         sys.exit(f"{options.declarations}: {error}")
     files = {
         "ops/generated_nodes.h": write_header(non_native, entries),
         "ops/generated_nodes.cpp": write_nodes(non_native, entries),
-        "ops/generated_facts.cpp": write_facts(facts),
         "register/generated_kernels.cpp": write_kernels(entries),
     }
     for name, text in files.items():
-        path = options.output / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if not path.exists() or path.read_text() != text:
-            path.write_text(text)
+        write_if_changed(options.output / name, text)
 
 
 if __name__ == "__main__":

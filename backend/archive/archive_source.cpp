@@ -11,14 +11,8 @@
 namespace braid {
 namespace {
 
-/// Parts of the names of ops that belong to one device or library.
-constexpr auto kTargetOnly =
-    std::to_array<std::string_view>({"cudnn", "miopen", "mkldnn", "nnpack", "_for_cpu", "_scaled_dot_product_",
-                                     "_flash_attention", "_efficient_attention", "_fused_rms_norm", "_thnn_fused_"});
-
 bool runs_everywhere(const Operator& op) {
-  const auto in_name = [&](std::string_view part) { return op.schema().name().find(part) != std::string::npos; };
-  return op.schema().name().starts_with("aten::") && std::ranges::none_of(kTargetOnly, in_name) &&
+  return op.schema().operator_name().getNamespace() == "aten" && !op.effects.is_of_one_device &&
          op.handle.hasComputedKernelForDispatchKey(c10::DispatchKey::CPU);
 }
 
@@ -173,7 +167,7 @@ class SourceWriter {
       return c10::str("torch.rms_norm(", given("input"), ", ", given("normalized_shape"), ", ", given("weight"), ", ",
                       given("eps"), ")");
     }
-    if (!call.op->effects.is_attention || name.ends_with("_backward")) return std::nullopt;
+    if (call.op->effects.computes != Computes::Attention) return std::nullopt;
     const Layout& query = call.operands[0];
     const Layout& key = call.operands[1];
     // Only CUDA's flash kernel aligns its causal mask with the last key and not the first.
@@ -191,7 +185,7 @@ class SourceWriter {
     const c10::FunctionSchema& schema = call.op->schema();
     const bool is_portable = runs_everywhere(*call.op);
     const char* not_portable = "it runs on one kind of device only, and has no portable form";
-    TORCH_CHECK(is_portable || !schema.name().ends_with("_backward"), not_portable);
+    TORCH_CHECK(is_portable || call.op->effects.computes != Computes::AttentionGradients, not_portable);
     Arguments arguments = arguments_of(entry);
     if (!is_portable) {
       const std::optional<std::string> composite = composite_call(call, arguments);

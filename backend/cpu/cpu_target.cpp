@@ -152,7 +152,9 @@ void CpuTarget::flip_coins(const at::Tensor& mask, double probability, const at:
   ++stats().cpu_kernel_calls;
 }
 
-Rewrites CpuTarget::rewrites(const Settings& settings) const { return own_kernel_rewrites(settings); }
+Implementations CpuTarget::implementations(const Settings& settings) const { return own_implementations(settings); }
+
+Rewrites CpuTarget::rewrites(const Settings& /*settings*/) const { return own_rewrites(); }
 
 std::unique_ptr<Launcher> CpuTarget::make_launcher(const Plan& /*plan*/) { return nullptr; }
 

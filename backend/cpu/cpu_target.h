@@ -41,6 +41,7 @@ class CpuTarget : public Target {
   /// Such work draws from the default generator by itself.
   void with_generator(const at::Generator& /*generator*/, c10::function_ref<void()> work) const override { work(); }
 
+  Implementations implementations(const Settings& settings) const override;
   Rewrites rewrites(const Settings& settings) const override;
   std::unique_ptr<Launcher> make_launcher(const Plan& plan) override;
 };

@@ -143,6 +143,9 @@ class CudaTarget final : public Target {
     work();
   }
 
+  Implementations implementations(const Settings& settings) const override {
+    return gpu_implementations(cublas_lt(), settings);
+  }
   Rewrites rewrites(const Settings& settings) const override { return gpu_rewrites(cublas_lt(), settings); }
   std::unique_ptr<Launcher> make_launcher(const Plan& plan) override {
     return make_replaying_launcher(cuda_gpu(), plan);

@@ -75,10 +75,15 @@ ScalarRef::Form form_of(const Argument& argument) {
 
 }  // namespace
 
-std::shared_ptr<const Builtin> builtin_of(const Step& step) {
-  const auto* call = std::get_if<CallStep>(&step);
-  auto builtin = call != nullptr ? std::dynamic_pointer_cast<const Builtin>(call->routine) : nullptr;
-  return builtin && builtin->op().is_declared() ? builtin : nullptr;
+c10::IValue value_in(const Trace& trace, const Input& input) { return std::visit(Binder{trace, {}}, input); }
+
+std::shared_ptr<const Builtin> Builtin::adding_to_total(bool has_start) const {
+  if (has_start) return shared_from_this();
+  std::vector<Input> shifted = arguments_;
+  for (Input& input : shifted) {
+    if (auto* tensor = std::get_if<TensorRef>(&input)) ++tensor->operand;
+  }
+  return std::make_shared<Builtin>(op_, std::move(shifted));
 }
 
 Builtin Builtin::as_recorded(const Trace& trace, int position) {
@@ -177,7 +182,7 @@ void Builtin::keep_results(const Frame& frame, const torch::jit::Stack& results,
   for (size_t k = 0; k < results.size(); ++k) {
     if (!frame.wants(k)) continue;
     const View& place = frame.call().results[k];
-    const bool is_dropout_state = op_.effects.is_attention && place.dim() == 0;
+    const bool is_dropout_state = op_.effects.is_attention() && place.dim() == 0;
     if (is_dropout_state && !is_random) {  // nothing has written it, and nothing will read it
       frame.execution().ensure(place.buffer);
       continue;

@@ -3,8 +3,8 @@
 #include <ATen/core/stack.h>
 #include <c10/util/FunctionRef.h>
 
+#include "backend/calls/named_arguments.h"
 #include "backend/trace/trace.h"
-#include "lowering/passes/procedure.h"
 
 namespace braid {
 
@@ -28,6 +28,14 @@ class Builtin final : public Routine, public std::enable_shared_from_this<Builti
   const std::vector<Input>& arguments() const { return arguments_; }
   /// Assumes: that argument is the same in every run.
   const c10::IValue& constant(size_t argument) const { return std::get<c10::IValue>(arguments_[argument]); }
+  /// Takes a CallStep or an Operation.
+  template <class Use>
+  calls::NamedArguments named(const Use& use) const {
+    return {op_, arguments_, use.operands, use.results};
+  }
+  /// One whose arguments name the operands of its Summation::add. Where the sum has no start for the total to replace,
+  /// that comes before the op's own tensors.
+  std::shared_ptr<const Builtin> adding_to_total(bool has_start) const;
   /// Replaces the stack with the op's arguments in one run. `operand_at` gives its k-th tensor.
   void bind_arguments(const Trace& trace, c10::function_ref<at::Tensor(size_t)> operand_at,
                       torch::jit::Stack& stack) const;
@@ -40,7 +48,7 @@ class Builtin final : public Routine, public std::enable_shared_from_this<Builti
   std::vector<Input> arguments_;
 };
 
-/// Null unless the step is a call of a declared op, whose shape rule has accepted its arguments.
-std::shared_ptr<const Builtin> builtin_of(const Step& step);
+/// The value in one run of an argument that is no tensor on the device.
+c10::IValue value_in(const Trace& trace, const Input& input);
 
 }  // namespace braid

@@ -3,8 +3,8 @@
 #include <c10/core/WrapDimMinimal.h>
 
 #include <algorithm>
-#include <map>
 
+#include "backend/calls/product.h"
 #include "backend/execute/builtin.h"
 #include "backend/execute/frame.h"
 #include "backend/execute/product_axes.h"
@@ -47,28 +47,13 @@ Axes rowwise_axes(const Builtin& builtin, const CallStep& call) {
                           [&](int64_t from_end) { return rank + from_end != c10::maybe_wrap_dim(dim, rank); });
 }
 
-Axes scatter_axes(const Builtin& builtin, const CallStep& call) {
-  Axes axes = rowwise_axes(builtin, call);
-  std::ranges::move(axes_of_scatter(builtin, call), std::back_inserter(axes));
-  return axes;
-}
-
-Axes product_axes(const Builtin& builtin, const CallStep& call) {
-  // The factors of addmm are integer constants only if they are 1.
-  const auto is_tensor_or_one = [](const Input& input) {
-    const auto* constant = std::get_if<c10::IValue>(&input);
-    return std::holds_alternative<TensorRef>(input) || (constant != nullptr && constant->isInt());
-  };
-  return axes_of_product(call, std::ranges::all_of(builtin.arguments(), is_tensor_or_one));
-}
-
 Axes batch_axes(const CallStep& call) {
   return elementwise_axes(call, /*broadcasts=*/true, [](int64_t from_end) { return from_end < -2; });
 }
 
 int64_t rows_of(const Operand& matrices) { return matrices.view.dim() - 2; }
 
-Axes distance_axes(const Builtin& /*builtin*/, const CallStep& call) {
+Axes distance_axes(const CallStep& call) {
   const int64_t rows = call.results[0].dim() - 2;
   Axes axes = batch_axes(call);
   axes.push_back({{rows_of(call.operands[0]), kUncut}, {rows}});
@@ -96,42 +81,12 @@ Axes distance_gradient_axes(const Builtin& builtin, const CallStep& call) {
   return axes;
 }
 
-/// Without the namespace, and the same for an in-place form.
-std::string_view base_name(const Operator& op) {
-  std::string_view name = op.schema().name();
-  name.remove_prefix(name.find("::") + 2);
-  name.remove_suffix(name.ends_with('_') ? 1 : 0);
-  return name;
-}
-
 bool is_pointwise(const Operator& op) {
   return op.handle.hasTag(at::Tag::pointwise) && !op.effects.is_random && op.schema().returns().size() == 1;
 }
 
-using AxesFinder = Axes (*)(const Builtin&, const CallStep&);
-
 /// Only a declared op's constants are the same in every run of a plan.
-AxesFinder finder_for(const Operator& op) {
-  static const std::map<std::string_view, AxesFinder> finders{{"mm", product_axes},
-                                                              {"addmm", product_axes},
-                                                              {"bmm", product_axes},
-                                                              {"baddbmm", product_axes},
-                                                              {"topk", rowwise_axes},
-                                                              {"sort", rowwise_axes},
-                                                              {"cumsum", rowwise_axes},
-                                                              {"cumprod", rowwise_axes},
-                                                              {"scatter", rowwise_axes},
-                                                              {"scatter_add", scatter_axes},
-                                                              {"scatter_reduce", scatter_axes},
-                                                              {"index_add", axes_of_index_add},
-                                                              {"index_put", axes_of_index_put},
-                                                              {"_index_put_impl", axes_of_index_put},
-                                                              {"embedding_dense_backward", axes_of_embedding_gradient},
-                                                              {"_cdist_forward", distance_axes},
-                                                              {"_cdist_backward", distance_gradient_axes}};
-  const auto found = finders.find(base_name(op));
-  return op.is_declared() && found != finders.end() ? found->second : nullptr;
-}
+Computes declared_kind(const Operator& op) { return op.is_declared() ? op.effects.computes : Computes::Other; }
 
 }  // namespace
 
@@ -140,14 +95,20 @@ Axes Builtin::axes(const CallStep& call) const {
   if (call.operands.empty() || std::ranges::any_of(call.operands, is_odd)) return {};
   if (call.results.empty() || (call.results[0].buffer < 0 && call.results.size() == 1 && !call.operands[0].is_written))
     return {};
-  if (const AxesFinder find = finder_for(op_)) return find(*this, call);
-  return is_pointwise(op_) ? elementwise_axes(call, /*broadcasts=*/true, [](int64_t) { return true; }) : Axes();
+  if (is_pointwise(op_)) return elementwise_axes(call, /*broadcasts=*/true, [](int64_t) { return true; });
+  if (!op_.is_declared()) return {};
+  if (op_.effects.computes == Computes::Product) return axes_of_product(*this, call);
+  if (op_.effects.computes == Computes::Distances) return distance_axes(call);
+  if (op_.effects.computes == Computes::DistanceGradients) return distance_gradient_axes(*this, call);
+  Axes axes = op_.effects.is_rowwise ? rowwise_axes(*this, call) : Axes();
+  std::ranges::move(axes_of_scatter(*this, call), std::back_inserter(axes));
+  return axes;
 }
 
 std::optional<int64_t> Builtin::work_to_repeat(const CallStep& call) const {
   if (call.results[0].buffer < 0) return std::nullopt;
-  if (finder_for(op_) == product_axes) return depth_of_product(call);
-  if (finder_for(op_) == distance_axes) return kWorkPerCoordinate * call.operands[0].view.sizes.back().hint();
+  if (declared_kind(op_) == Computes::Product) return calls::Product::of(named(call)).value().depth().hint();
+  if (declared_kind(op_) == Computes::Distances) return kWorkPerCoordinate * call.operands[0].view.sizes.back().hint();
   return is_pointwise(op_) ? std::optional(kWorkOfAFunction) : std::nullopt;
 }
 

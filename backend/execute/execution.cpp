@@ -4,6 +4,7 @@
 #include "backend/storage/rearranged.h"
 #include "backend/target/backing.h"
 #include "backend/target/profiler_range.h"
+#include "lowering/codegen/cpu/team.h"
 #include "lowering/stats.h"
 
 namespace braid {
@@ -34,6 +35,14 @@ Execution::Execution(const Trace& trace, const Plan& plan, c10::IntArrayRef valu
   for (const te::ScalarSource source : plan.scalar_table) scalars_.push_back(table_entry(source, trace));
 }
 
+void Execution::follow(PreparedPlan& prepared) {
+  prepared_ = &prepared;
+  try {
+    if (prepared.arena().bytes > 0) arena_ = target().allocate(prepared.arena().bytes);
+  } catch (const c10::Error&) {  // NOLINT(bugprone-empty-catch): the steps that fit can still run
+  }
+}
+
 Execution Execution::again_on(std::vector<c10::Storage> storages) const {
   Execution other(trace_, plan_, values_, std::move(storages));
   other.read_scalars_at(device_scalars_);
@@ -58,6 +67,10 @@ c10::Storage& Execution::ensure(int buffer) {
   if (is_rearranged(storage)) storage = plain_memory(storage);
   if (storage) return storage;
   const int64_t bytes = plan_.buffers[buffer].bytes.in(values_);
+  if (is_in_arena(buffer)) {
+    return storage = {c10::Storage::use_byte_size_t(), static_cast<size_t>(bytes),
+                      c10::DataPtr(address_in_arena(buffer), arena_.device())};
+  }
   storage = take_spare(bytes);
   if (!storage) storage = target().allocate(bytes);
   if (zeroes_new_buffers_) tensor_on(storage, {c10::kByte, {bytes}, {1}}, 0).zero_();
@@ -67,7 +80,7 @@ c10::Storage& Execution::ensure(int buffer) {
 Epilogue::Pointers Execution::pointers_of(const KernelCall& call) {
   Epilogue::Pointers pointers;
   for (const KernelCall::Pointer& pointer : call.pointers) {
-    pointers.push_back(static_cast<char*>(ensure(pointer.buffer).mutable_data()) + pointer.byte_offset.in(values_));
+    pointers.push_back(address(pointer.buffer) + pointer.byte_offset.in(values_));
   }
   return pointers;
 }
@@ -76,11 +89,14 @@ Epilogue Execution::as_epilogue(const KernelCall& kernel) {
   return {*kernel.executable, pointers_of(kernel), values_, scalar_address() + kernel.first_scalar};
 }
 
-void Execution::launch(const KernelCall& call) {
-  if (&call == last_call_.epilogue) return;
+bool Execution::launch(const KernelCall& call) {
+  if (&call == last_call_.epilogue) return true;
   RECORD_FUNCTION(call.name, c10::ArrayRef<const c10::IValue>());
   const ProfilerRange range(call.name.c_str());
-  call.executable->run({pointers_of(call), values_, scalar_address() + call.first_scalar});
+  const bool is_over =
+      call.executable->run_slice({pointers_of(call), values_, scalar_address() + call.first_scalar}, progress_);
+  if (is_over) progress_ = {};
+  return is_over;
 }
 
 void Execution::make_call(const PlanStep& step) {
@@ -89,16 +105,28 @@ void Execution::make_call(const PlanStep& step) {
   const PlanStep* next = call.has_epilogue ? std::next(&step) : nullptr;
   const KernelCall* epilogue = next != nullptr && !must_skip(*next) ? &std::get<KernelCall>(next->action) : nullptr;
   Frame frame(*this, call, epilogue);
-  call.routine->run(frame);
-  last_call_ = {frame.is_left_to_aten() ? nullptr : call.routine.get(),
-                frame.has_given_epilogue() ? epilogue : nullptr};
-  stats().epilogues_applied += frame.has_given_epilogue() ? 1 : 0;
+  const std::unique_ptr<PreparedCall> for_once = prepared_ == nullptr ? call.routine->prepare(call, values_) : nullptr;
+  PreparedCall* const prepared = prepared_ != nullptr ? prepared_->call(&step - plan_.steps.data()) : for_once.get();
+  if (prepared != nullptr && prepared->run(frame)) {
+    last_call_.computed_by = prepared->computed_by;
+  } else {
+    call.routine->run(frame);
+    if (!frame.is_left_to_aten()) last_call_.routine = call.routine.get();
+  }
+  if (!frame.has_given_epilogue()) return;
+  last_call_.epilogue = epilogue;
+  ++stats().epilogues_applied;
 }
 
-void Execution::run_step(const PlanStep& step) {
+bool Execution::run_slice(const PlanStep& step) {
   is_in_loop_ = step.outermost_loop.has_value();
   if (const auto* kernel = std::get_if<KernelCall>(&step.action)) return launch(*kernel);
   make_call(step);
+  return true;
+}
+
+void Execution::run_step(const PlanStep& step) {
+  while (!run_slice(step)) continue;
 }
 
 /// A kernel allocates before it runs.
@@ -134,6 +162,7 @@ bool Execution::must_skip(const PlanStep& step) const {
 
 void Execution::spoil_writes(const PlanStep& step) {
   last_call_ = {};
+  progress_ = {};
   is_spoiled_.resize(buffers_.size());
   for (const BufferUse& use : step.uses) {
     if (!use.writes) continue;
@@ -160,22 +189,34 @@ Contents Execution::take_contents(int slot) {
 
 size_t Execution::advance(size_t index) {
   const PlanStep& step = plan_.steps[index];
+  bool is_over = true;
   try {
     if (must_skip(step)) {
       spoil_writes(step);
-    } else if (can_repeat(step)) {
-      retrying_out_of_memory([&] { run_step(step); });
     } else {
-      run_step(step);
+      is_over = can_repeat(step) ? retrying_out_of_memory([&] { return run_slice(step); }) : run_slice(step);
     }
   } catch (...) {
     note_failure(step);
   }
-  return leave_step(index);
+  return is_over ? leave_step(index) : index;
 }
 
-void Execution::run(size_t begin, size_t end) {
-  for (size_t index = begin; index < end;) index = advance(index);
+size_t Execution::run(size_t begin, size_t end, PauseTime pause) {
+  size_t index = begin;
+  bool has_paused = false;
+  const auto is_next = [&](Threading threading) {
+    return (prepared_ != nullptr ? prepared_->threading(index) : Threading::Own) == threading;
+  };
+  const auto run_until = [&](Threading threading) {
+    while (index < end && !has_paused && !is_next(threading)) {
+      index = advance(index);
+      has_paused = pause && std::chrono::steady_clock::now() > *pause;
+    }
+  };
+  for (run_until(Threading::Team); index < end && !has_paused; run_until(Threading::Team))
+    with_team([&] { run_until(Threading::Own); });
+  return index;
 }
 
 void Execution::run_or_throw(size_t begin, size_t end) {
@@ -213,8 +254,8 @@ void Execution::release(c10::ArrayRef<int> buffers) {
     if (failure_ && plan_.buffers[buffer].is_kept) continue;
     c10::Storage released = std::move(buffers_[buffer]);
     // A GPU's allocator does the same, and repeats its addresses, on which replay depends.
-    if (released && released.unique() && released.nbytes() > kSmallBytes && !target().traits.is_asynchronous &&
-        !is_rearranged(released) && spares_.size() < kMaxSpares)
+    if (released && !is_in_arena(buffer) && released.unique() && released.nbytes() > kSmallBytes &&
+        !target().traits.is_asynchronous && !is_rearranged(released) && spares_.size() < kMaxSpares)
       spares_.push_back(std::move(released));
   }
 }

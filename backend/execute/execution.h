@@ -1,15 +1,20 @@
 #pragma once
 
+#include <chrono>
 #include <optional>
 #include <vector>
 
 #include "backend/execute/epilogue.h"
+#include "backend/execute/prepared_plan.h"
 #include "backend/storage/lazy_buffer.h"
 #include "backend/trace/host_numbers.h"
 #include "backend/trace/trace.h"
 #include "lowering/plan/plan.h"
 
 namespace braid {
+
+/// When a run should stop between two steps, or two slices of a long kernel, if at all.
+using PauseTime = std::optional<std::chrono::steady_clock::time_point>;
 
 /// One run of a plan on one trace. A step that fails, as when memory runs out, spoils the buffers that it was to write.
 /// Each later step that uses a spoiled buffer is skipped and spoils its own, and the others still run.
@@ -19,6 +24,9 @@ class Execution {
   Execution(const Trace& trace, const Plan& plan, c10::IntArrayRef values, std::vector<c10::Storage> storages);
   Execution(const Execution&) = delete;
   Execution(Execution&&) = default;
+
+  /// Before the first step. Without this, or without memory for the arena, each step prepares and allocates for itself.
+  void follow(PreparedPlan& prepared);
 
   /// Another run of the same plan, with the same sizes and scalars, on these storages by buffer.
   Execution again_on(std::vector<c10::Storage> storages) const;
@@ -33,9 +41,10 @@ class Execution {
   void read_scalars_at(const int64_t* address) { device_scalars_ = address; }
   const int64_t* scalar_address() const { return device_scalars_ != nullptr ? device_scalars_ : scalars_.data(); }
 
-  /// Runs steps, catching their failures and releasing buffers after their last use. Assumes: no loop is cut.
-  void run(size_t begin, size_t end);
-  /// The same for one step. Returns the index of the next, which at the end of a loop may be an earlier one.
+  /// Runs steps, catching their failures and releasing buffers after their last use. Returns the index at which to go
+  /// on, which is `end` unless it has paused. Assumes: no loop is cut.
+  size_t run(size_t begin, size_t end, PauseTime pause = std::nullopt);
+  /// The same for one step or slice. Returns the index of the next, which at the end of a loop may be an earlier one.
   size_t advance(size_t index);
   /// The same, but the first failure is thrown.
   void run_or_throw(size_t begin, size_t end);
@@ -60,7 +69,8 @@ class Execution {
   Epilogue as_epilogue(const KernelCall& kernel);
 
   struct CallReport {
-    /// Null if ATen did the work.
+    /// The implementation that did the work, or else the routine. It has neither if ATen did.
+    std::string_view computed_by = {};
     const Routine* routine = nullptr;
     /// The kernel that it applied as its epilogue, if any.
     const KernelCall* epilogue = nullptr;
@@ -71,6 +81,11 @@ class Execution {
 
   /// Allocates the buffer if it has no storage yet, and makes it plain if it is rearranged.
   c10::Storage& ensure(int buffer);
+  /// The same for a step that needs no tensor.
+  char* address(int buffer) {
+    const bool is_bare = !buffers_[buffer] && is_in_arena(buffer);
+    return is_bare ? address_in_arena(buffer) : static_cast<char*>(ensure(buffer).mutable_data());
+  }
   /// Before a call that allocates for itself, so that keeping memory for later steps never raises the peak.
   void free_spares() { spares_.clear(); }
   c10::Storage& storage(int buffer) { return buffers_[buffer]; }
@@ -86,12 +101,18 @@ class Execution {
   Contents take_contents(int slot);
 
  private:
+  bool is_in_arena(int buffer) const { return arena_ && prepared_->arena().offsets[buffer] != Arena::kOutside; }
+  char* address_in_arena(int buffer) const {
+    return static_cast<char*>(arena_.mutable_data()) + prepared_->arena().offsets[buffer];
+  }
   /// Memory of this size that an earlier step is done with, or null. A miss frees all such memory, so that keeping it
   /// never raises the peak, except in a loop, whose next block will want it.
   c10::Storage take_spare(int64_t bytes);
   void release(c10::ArrayRef<int> buffers);
   Epilogue::Pointers pointers_of(const KernelCall& call);
-  void launch(const KernelCall& call);
+  /// These two return whether the step is over, or has more slices.
+  bool launch(const KernelCall& call);
+  bool run_slice(const PlanStep& step);
   void make_call(const PlanStep& step);
   /// Whether a step that ran out of memory can be tried again.
   bool can_repeat(const PlanStep& step) const;
@@ -105,7 +126,12 @@ class Execution {
   /// A copy, if the plan has loops whose counters change it.
   std::vector<int64_t> changing_values_;
   c10::IntArrayRef values_;
+  PreparedPlan* prepared_ = nullptr;
+  c10::Storage arena_;
+  /// A buffer in the arena has a storage only once a step has asked for a tensor on it.
   std::vector<c10::Storage> buffers_, spares_;
+  /// Of the kernel that is running.
+  Progress progress_;
   std::vector<int64_t> scalars_;
   const int64_t* device_scalars_ = nullptr;
   bool is_captured_ = false, zeroes_new_buffers_ = false, is_in_loop_ = false;

@@ -1,8 +1,6 @@
 #include "backend/execute/frame.h"
 
-#include "backend/storage/gapped_storage.h"
 #include "backend/storage/lazy_buffer.h"
-#include "backend/storage/rearranged.h"
 #include "backend/target/target.h"
 
 namespace braid {
@@ -46,11 +44,11 @@ at::Tensor Frame::operand_as_recorded(size_t index) const {
   return tensor_on(target().allocate(wanted.storage_bytes()), wanted, 0).copy_(tensor);
 }
 
-at::Tensor Frame::operand_at_any_strides(size_t index) const {
-  const Operand& wanted = call_.operands[index];
-  const c10::Storage& storage = execution_.storage(wanted.view.buffer);
-  if (wanted.is_written || !is_rearranged(storage)) return operand(index);
-  return tensor_across_gaps(storage, layout_of(wanted.view), wanted.view.offset.in(execution_.values()));
+at::Tensor Frame::tensor(const View& view) const {
+  for (size_t index = 0; index < call_.operands.size(); ++index) {
+    if (&call_.operands[index].view == &view) return operand(index);
+  }
+  return result(&view - call_.results.data());
 }
 
 at::Tensor Frame::result(size_t index) const { return tensor_of(call_.results[index], recorded_result(index)); }

@@ -15,8 +15,13 @@ class Frame {
   at::Tensor operand(size_t index) const;
   /// The same, or a copy with the recorded strides if a pass has moved a dense tensor that is only read.
   at::Tensor operand_as_recorded(size_t index) const;
-  /// For a routine that takes any strides. It leaves a storage's gaps open: see gapped_storage.h.
-  at::Tensor operand_at_any_strides(size_t index) const;
+  /// Takes one of the call's own views, of an operand or a result.
+  at::Tensor tensor(const View& view) const;
+  /// Where the first element of such a view lies in this run.
+  void* address(const View& view) const {
+    const auto element_bytes = static_cast<int64_t>(c10::elementSize(view.dtype));
+    return execution_.address(view.buffer) + view.offset.in(execution_.values()) * element_bytes;
+  }
 
   /// The view's sizes and strides in this run.
   Layout layout_of(const View& view, const Layout* recorded = nullptr) const;

@@ -1,44 +1,48 @@
 #include "backend/execute/product_axes.h"
 
+#include "backend/calls/product.h"
 #include "backend/execute/frame.h"
 #include "backend/execute/summations.h"
 
 namespace braid {
 namespace {
 
-void add_product(Frame& frame) {
-  frame.leave_to_aten();
-  const at::Tensor total = frame.operand(0);
-  const at::Tensor left = frame.operand(1).to(total.scalar_type()), right = frame.operand(2).to(total.scalar_type());
-  if (total.dim() == 3) {
-    total.baddbmm_(left, right);
-  } else {
-    total.addmm_(left, right);
-  }
+std::shared_ptr<const Routine> adding_routine(const std::shared_ptr<const Builtin>& adding) {
+  const auto run = [adding](Frame& frame) {
+    frame.leave_to_aten();
+    const calls::Product part = calls::Product::of(adding->named(frame.call())).value();
+    const at::Tensor total = frame.tensor(part.result);
+    const at::Tensor left = frame.tensor(part.left).to(total.scalar_type());
+    const at::Tensor right = frame.tensor(part.right).to(total.scalar_type());
+    part.is_batched() ? total.baddbmm_(left, right) : total.addmm_(left, right);
+  };
+  return std::make_shared<FunctionRoutine>(adding->name(), run,
+                                           [adding](const CallStep& call) { return axes_of_product(*adding, call); });
 }
 
 }  // namespace
 
-std::vector<CallAxis> axes_of_product(const CallStep& call, bool is_plain_sum) {
-  const int64_t rank = call.operands.back().view.dim();
-  const bool has_bias = call.operands.size() == 3;
+std::vector<CallAxis> axes_of_product(const Builtin& builtin, const CallStep& call) {
+  const std::optional<calls::Product> described = calls::Product::of(builtin.named(call));
+  if (!described) return {};
+  const calls::Product& product = *described;
+  const int64_t rank = product.result.dim();
   std::vector<CallAxis> axes;
   const auto add_axis = [&](int64_t of_left, int64_t of_right, int64_t of_result) {
-    CallAxis& axis = axes.emplace_back(CallAxis{{of_left, of_right}, {of_result}});
-    if (!has_bias) return;
-    const View& bias = call.operands[0].view;
-    const int64_t of_bias = of_result - (rank - bias.dim());
-    axis.operand_dims.insert(axis.operand_dims.begin(), of_bias < 0 || bias.sizes[of_bias].is(1) ? kUncut : of_bias);
+    int64_t of_bias = product.bias != nullptr ? of_result - (rank - product.bias->dim()) : kUncut;
+    if (of_bias < 0 || product.bias->sizes[of_bias].is(1)) of_bias = kUncut;
+    axes.push_back(axis_through(
+        call,
+        {{&product.left, of_left}, {&product.right, of_right}, {product.bias, of_bias}, {&product.result, of_result}}));
   };
-  if (rank == 3) add_axis(0, 0, 0);
+  if (product.is_batched()) add_axis(0, 0, 0);
   add_axis(rank - 2, kUncut, rank - 2);
   add_axis(kUncut, rank - 1, rank - 1);
-  if (!is_plain_sum) return axes;
+  if (!product.is_plain_sum) return axes;
   add_axis(rank - 1, rank - 2, kUncut);
-  if (call.operands[0].is_written) return axes;  // it is adding to a total already
-  const auto own_axes = [](const CallStep& adding) { return axes_of_product(adding, /*is_plain_sum=*/true); };
-  axes.back().summation =
-      plain_summation(call, has_bias, std::make_shared<FunctionRoutine>(call.routine->name(), add_product, own_axes));
+  const bool has_start = product.bias != nullptr;
+  if (!product.adds_to_result())
+    axes.back().summation = plain_summation(call, has_start, adding_routine(builtin.adding_to_total(has_start)));
   return axes;
 }
 

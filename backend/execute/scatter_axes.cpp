@@ -2,52 +2,118 @@
 
 #include <ATen/ops/_index_put_impl.h>
 #include <ATen/ops/where.h>
-#include <c10/core/WrapDimMinimal.h>
 
 #include <map>
 
+#include "backend/calls/scatter.h"
 #include "backend/execute/frame.h"
 #include "backend/execute/summations.h"
 
 namespace braid {
 namespace {
 
-using Arguments = c10::ArrayRef<c10::IValue>;
+using calls::Scatter;
+using Cuts = std::vector<std::pair<const View*, int64_t>>;
 
-/// `add` gets the op's arguments, with the total for `self` and a source of the total's dtype. That is the last tensor.
-CallAxis summing_axis(const Builtin& builtin, const CallStep& call, const std::vector<int64_t>& dims,
-                      const std::function<void(Arguments, const Frame&)>& add) {
-  const size_t source = call.operands.size() - 1;
-  const auto run = [add, source, builtin = builtin.shared_from_this()](Frame& frame) {
-    frame.leave_to_aten();
-    const c10::ScalarType dtype = frame.call().operands[0].view.dtype;
-    torch::jit::Stack arguments;
-    builtin->bind_arguments(
-        frame.trace(), [&](size_t k) { return k == source ? frame.operand(k).to(dtype) : frame.operand(k); },
-        arguments);
-    add(arguments, frame);
-  };
-  const auto own_axes = [dims](const CallStep& adding) {
-    CallAxis axis{dims, {kUncut}};
-    axis.operand_dims.resize(adding.operands.size(), kUncut);
-    return std::vector{axis};
-  };
-  const auto adding = std::make_shared<FunctionRoutine>(builtin.name(), run, own_axes, builtin.capture_obstacle());
-  return {dims, {kUncut}, plain_summation(call, /*has_start=*/true, adding)};
+/// Where an element's own value counts only if no other arrives, or as one more term of a mean, a second total counts
+/// the arrivals.
+bool needs_counts(const Scatter& scatter) { return scatter.fold == Scatter::Fold::Mean || !scatter.includes_start; }
+
+/// Along the first dimension of the indices, where those stand side by side and have all of theirs.
+std::vector<Cuts> cuts_of_list(const Scatter& scatter) {
+  const auto is_given = [](const View* index) { return index != nullptr; };
+  const int64_t given = std::ranges::count_if(scatter.indices, is_given);
+  const int64_t first = std::ranges::find_if(scatter.indices, is_given) - scatter.indices.begin();
+  const int64_t index_dims = given > 0 ? scatter.indices[first]->dim() : 0;
+  if (index_dims == 0 || scatter.source.dim() != scatter.result.dim() - given + index_dims) return {};
+  Cuts cuts{{&scatter.source, first}};
+  for (const View* index : c10::ArrayRef<const View*>(scatter.indices).slice(first, given)) {
+    if (index == nullptr || index->dim() != index_dims) return {};
+    const bool is_mask = c10::elementSize(index->dtype) == 1;
+    if (is_mask || !same(index->sizes[0], scatter.source.sizes[first])) return {};
+    cuts.emplace_back(index, 0);
+  }
+  return {cuts};
 }
 
-/// Each element's own value counts only where no other arrives, or as one more term of a mean. So a second total counts
-/// the arrivals.
-void count_arrivals(Summation& summation, const std::string& reduction, bool includes_self) {
-  constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  const std::map<std::string, double> identities{
-      {"sum", 0}, {"mean", 0}, {"prod", 1}, {"amax", -kInfinity}, {"amin", kInfinity}};
-  summation.dtypes.push_back(summation.dtypes[0]);
-  const auto open = [includes_self, identity = identities.at(reduction)](Frame& frame) {
-    frame.result(1).fill_(includes_self ? 1 : 0);
-    includes_self ? frame.result(0).copy_(frame.operand(0)) : frame.result(0).fill_(identity);
+/// For each axis, the dimensions of the source and the indices.
+std::vector<Cuts> cuts_of(const Scatter& scatter) {
+  const View& source = scatter.source;
+  if (source.dim() == 0 || scatter.fold == Scatter::Fold::Replace || scatter.divides_by_count) return {};
+  if (needs_counts(scatter) && !c10::isFloatingType(source.dtype)) return {};
+  if (scatter.indexing == Scatter::Indexing::List) return cuts_of_list(scatter);
+  const View& index = *scatter.indices[0];
+  const int64_t dim = scatter.dim;
+  std::vector<Cuts> axes;
+  if (scatter.indexing == Scatter::Indexing::Rows) {
+    for (int64_t d = 0; d < index.dim(); ++d) axes.push_back({{&source, d}, {&index, d}});
+  } else if (scatter.indexing == Scatter::Indexing::Slices) {
+    if (index.dim() == 1) axes.push_back({{&source, dim}, {&index, 0}});
+  } else if (index.dim() == source.dim() && same(index.sizes[dim], source.sizes[dim])) {
+    axes.push_back({{&source, dim}, {&index, dim}});
+  }
+  return axes;
+}
+
+void add_elements(const Scatter& part, const at::Tensor& total, const at::Tensor& source, const Frame& frame) {
+  using enum Scatter::Fold;
+  const at::Tensor index = frame.tensor(*part.indices[0]);
+  if (part.fold == Sum || part.fold == Mean) {
+    total.scatter_add_(part.dim, index, source);
+  } else {
+    const std::map<Scatter::Fold, std::string_view> names{{Product, "prod"}, {Max, "amax"}, {Min, "amin"}};
+    total.scatter_reduce_(part.dim, index, source, names.at(part.fold));
+  }
+  if (!needs_counts(part)) return;
+  frame.tensor(frame.call().operands.back().view)
+      .scatter_add_(part.dim, index, total.new_ones({}).expand(index.sizes()));
+}
+
+void add_part(const Scatter& part, Frame& frame) {
+  frame.leave_to_aten();
+  at::Tensor total = frame.tensor(part.result);
+  const at::Tensor source = frame.tensor(part.source).to(total.scalar_type());
+  switch (part.indexing) {
+    case Scatter::Indexing::Slices:
+      total.index_add_(part.dim, frame.tensor(*part.indices[0]), source,
+                       part.factor != nullptr ? value_in(frame.trace(), *part.factor).toScalar() : 1);
+      break;
+    case Scatter::Indexing::Elements:
+      add_elements(part, total, source, frame);
+      break;
+    case Scatter::Indexing::List: {
+      c10::List<std::optional<at::Tensor>> indices;
+      for (const View* index : part.indices)
+        indices.push_back(index != nullptr ? std::optional(frame.tensor(*index)) : std::nullopt);
+      at::_index_put_impl_(total, indices, source, /*accumulate=*/true, /*unsafe=*/part.trusts_indices);
+      break;
+    }
+    case Scatter::Indexing::Rows:
+      total.index_add_(0, frame.tensor(*part.indices[0]).flatten(), source.reshape({-1, total.size(1)}));
+      if (part.padding_row >= 0 && part.padding_row < total.size(0)) total[part.padding_row].zero_();
+  }
+}
+
+std::shared_ptr<const Routine> folding_routine(const std::shared_ptr<const Builtin>& adding) {
+  const auto run = [adding](Frame& frame) { add_part(Scatter::of(adding->named(frame.call())).value(), frame); };
+  const auto own_axes = [adding](const CallStep& call) {
+    return c10::fmap(cuts_of(Scatter::of(adding->named(call)).value()),
+                     [&](const Cuts& cuts) { return axis_through(call, cuts); });
   };
-  const auto close = [is_mean = reduction == "mean"](Frame& frame) {
+  return std::make_shared<FunctionRoutine>(adding->name(), run, own_axes, adding->capture_obstacle());
+}
+
+void count_arrivals(Summation& summation, const Scatter& scatter) {
+  using enum Scatter::Fold;
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  const std::map<Scatter::Fold, double> identities{
+      {Sum, 0}, {Mean, 0}, {Product, 1}, {Max, -kInfinity}, {Min, kInfinity}};
+  summation.dtypes.push_back(summation.dtypes[0]);
+  const auto open = [includes_start = scatter.includes_start, identity = identities.at(scatter.fold)](Frame& frame) {
+    frame.result(1).fill_(includes_start ? 1 : 0);
+    includes_start ? frame.result(0).copy_(frame.operand(0)) : frame.result(0).fill_(identity);
+  };
+  const auto close = [is_mean = scatter.fold == Mean](Frame& frame) {
     const at::Tensor total = frame.operand(1), counts = frame.operand(2);
     destination_of(frame).copy_(at::where(counts.gt(0), is_mean ? total.div(counts) : total, frame.operand(0)));
   };
@@ -57,85 +123,16 @@ void count_arrivals(Summation& summation, const std::string& reduction, bool inc
 
 }  // namespace
 
-std::vector<CallAxis> axes_of_index_add(const Builtin& builtin, const CallStep& call) {
-  enum Argument : uint8_t { kSelf, kDim, kIndex, kSource, kAlpha };
-  if (call.operands.size() != 3 || call.operands[1].view.dim() != 1 || call.operands[2].view.dim() == 0) return {};
-  const int64_t dim = c10::maybe_wrap_dim(builtin.constant(kDim).toInt(), call.operands[2].view.dim());
-  return {summing_axis(builtin, call, {kUncut, 0, dim}, [dim](Arguments arguments, const Frame& /*frame*/) {
-    arguments[kSelf].toTensor().index_add_(dim, arguments[kIndex].toTensor(), arguments[kSource].toTensor(),
-                                           arguments[kAlpha].toScalar());
-  })};
-}
-
-/// Along the first dimension of the indices, where those stand side by side and have all of theirs.
-std::vector<CallAxis> axes_of_index_put(const Builtin& builtin, const CallStep& call) {
-  enum Argument : uint8_t { kSelf, kIndices, kValues, kAccumulates, kIsUnsafe };
-  if (!builtin.constant(kAccumulates).toBool() || !std::holds_alternative<TensorRef>(builtin.arguments()[kValues]))
-    return {};
-  const std::vector<int>& list = std::get<TensorListRef>(builtin.arguments()[kIndices]).operands;
-  const auto indices = std::ssize(call.operands) - 2;
-  const auto first = std::ranges::find_if(list, [](int operand) { return operand >= 0; }) - list.begin();
-  const View& index = call.operands[1].view;
-  const View& values = call.operands.back().view;
-  if (indices == 0 || index.dim() == 0 || values.dim() != call.operands[0].view.dim() - indices + index.dim())
-    return {};
-  std::vector<int64_t> dims{kUncut};
-  for (int64_t k = 0; k < indices; ++k) {
-    const View& other = call.operands[1 + k].view;
-    const bool is_mask = c10::elementSize(other.dtype) == 1;
-    if (list[first + k] < 0 || is_mask || other.dim() != index.dim() || !same(other.sizes[0], values.sizes[first]))
-      return {};
-    dims.push_back(0);
-  }
-  dims.push_back(first);
-  return {summing_axis(builtin, call, dims, [](Arguments arguments, const Frame& /*frame*/) {
-    at::Tensor total = arguments[kSelf].toTensor();
-    at::_index_put_impl_(total, arguments[kIndices].toOptionalTensorList(), arguments[kValues].toTensor(),
-                         /*accumulate=*/true, arguments.size() > kIsUnsafe && arguments[kIsUnsafe].toBool());
-  })};
-}
-
 std::vector<CallAxis> axes_of_scatter(const Builtin& builtin, const CallStep& call) {
-  enum Argument : uint8_t { kSelf, kDim, kIndex, kSource, kReduction, kIncludesSelf };
-  if (call.operands.size() != 3) return {};
-  const View& index = call.operands[1].view;
-  const View& source = call.operands[2].view;
-  if (index.dim() == 0 || index.dim() != source.dim()) return {};
-  const int64_t dim = c10::maybe_wrap_dim(builtin.constant(kDim).toInt(), index.dim());
-  const bool is_add = builtin.arguments().size() <= kReduction;
-  const std::string reduction = is_add ? "sum" : builtin.constant(kReduction).toStringRef();
-  const bool includes_self = is_add || builtin.constant(kIncludesSelf).toBool();
-  const bool counts = reduction == "mean" || !includes_self;
-  const bool is_known = reduction != "max" && reduction != "min";
-  if ((counts && !(c10::isFloatingType(source.dtype) && is_known)) || !same(index.sizes[dim], source.sizes[dim]))
-    return {};
-  CallAxis axis = summing_axis(builtin, call, {kUncut, dim, dim}, [=](Arguments arguments, const Frame& frame) {
-    const at::Tensor &total = arguments[kSelf].toTensor(), &places = arguments[kIndex].toTensor();
-    if (reduction == "sum" || reduction == "mean") {
-      total.scatter_add_(dim, places, arguments[kSource].toTensor());
-    } else {
-      total.scatter_reduce_(dim, places, arguments[kSource].toTensor(), reduction);
-    }
-    if (counts) frame.operand(3).scatter_add_(dim, places, total.new_ones({}).expand(places.sizes()));
-  });
-  if (counts) count_arrivals(axis.summation.value(), reduction, includes_self);
-  return {axis};
-}
-
-std::vector<CallAxis> axes_of_embedding_gradient(const Builtin& builtin, const CallStep& call) {
-  enum Argument : uint8_t { kGradient, kIndices, kRows, kPaddingIndex, kScalesByFrequency };
-  if (call.operands.size() != 2 || builtin.constant(kScalesByFrequency).toBool()) return {};
-  const auto add = [padding = builtin.constant(kPaddingIndex).toInt()](Frame& frame) {
-    frame.leave_to_aten();
-    const at::Tensor total = frame.operand(0);
-    total.index_add_(0, frame.operand(2).flatten(),
-                     frame.operand(1).reshape({-1, total.size(1)}).to(total.scalar_type()));
-    if (padding >= 0 && padding < total.size(0)) total[padding].zero_();
-  };
-  const auto adding = std::make_shared<FunctionRoutine>(builtin.name(), add);
+  const std::optional<Scatter> scatter = Scatter::of(builtin.named(call));
+  if (!scatter) return {};
+  const bool has_start = scatter->start != nullptr;
   std::vector<CallAxis> axes;
-  for (int64_t d = 0; d < call.operands[1].view.dim(); ++d)
-    axes.push_back({{d, d}, {kUncut}, plain_summation(call, /*has_start=*/false, adding)});
+  for (const Cuts& cuts : cuts_of(*scatter)) {
+    Summation summation = plain_summation(call, has_start, folding_routine(builtin.adding_to_total(has_start)));
+    if (needs_counts(*scatter)) count_arrivals(summation, *scatter);
+    axes.emplace_back(axis_through(call, cuts)).summation = std::move(summation);
+  }
   return axes;
 }
 

@@ -34,16 +34,15 @@ Summation plain_summation(const CallStep& call, bool has_start, std::shared_ptr<
           std::make_shared<FunctionRoutine>("the end of a total", close_total)};
 }
 
-void try_first_to_add(std::vector<CallAxis>& axes, const std::string& name, const std::function<bool(Frame&)>& add) {
-  for (CallAxis& axis : axes) {
-    if (!axis.summation) continue;
-    const std::shared_ptr<const Routine> own = axis.summation->add;
-    const auto run = [add, own](Frame& frame) {
-      if (!add(frame)) own->run(frame);
-    };
-    axis.summation->add = std::make_shared<FunctionRoutine>(
-        name, run, [own](const CallStep& call) { return own->axes(call); }, own->capture_obstacle());
-  }
+CallAxis axis_through(const CallStep& call, c10::ArrayRef<std::pair<const View*, int64_t>> cuts) {
+  const auto dim_of = [&](const View& view) {
+    const auto* cut = std::ranges::find(cuts, &view, &std::pair<const View*, int64_t>::first);
+    return cut != cuts.end() ? cut->second : kUncut;
+  };
+  CallAxis axis;
+  for (const Operand& operand : call.operands) axis.operand_dims.push_back(dim_of(operand.view));
+  for (const View& result : call.results) axis.result_dims.push_back(dim_of(result));
+  return axis;
 }
 
 }  // namespace braid

@@ -37,7 +37,7 @@ Summation plain_summation(const CallStep& call, bool has_start, std::shared_ptr<
 /// The tensor that a routine which closes a summation writes.
 at::Tensor destination_of(const Frame& frame);
 
-/// Has each summation try this way to add a part, before its own. `add` returns whether it did.
-void try_first_to_add(std::vector<CallAxis>& axes, const std::string& name, const std::function<bool(Frame&)>& add);
+/// Takes the views of a call that are cut, each with its dimension. The others are not.
+CallAxis axis_through(const CallStep& call, c10::ArrayRef<std::pair<const View*, int64_t>> cuts);
 
 }  // namespace braid

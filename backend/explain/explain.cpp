@@ -48,8 +48,7 @@ void add_step_run(Explanation::Step& step, size_t index, const RunMeasures& run)
   Explanation::Work& work = step.work[measured.computed_by];
   work.runs = {work.runs.count + calls, work.runs.seconds + measured.seconds};
   const double share = share_of_work(run.plan.steps[index], calls, run.values);
-  for (const int64_t position : step.products)
-    work.operations += share * operations_of_product(*run.trace.entries[position].call);
+  for (const int64_t position : step.products) work.operations += share * operations_of_product(run.trace, position);
 }
 
 /// One open explanation.
@@ -82,7 +81,7 @@ class Collector {
 
  private:
   int find_or_describe(const RunMeasures& run) {
-    const std::pair key(graph_hash(run.trace), run.planned != nullptr ? run.planned->id : 0);
+    const std::pair key(run.trace.graph, run.planned != nullptr ? run.planned->id : 0);
     if (const auto known = places_.find(key); known != places_.end()) return known->second;
     if (places_.size() >= Explanation::kMaxPlans || plan_bytes_ >= Explanation::kMaxPlanBytes)
       return Explanation::kUnlisted;
@@ -96,7 +95,7 @@ class Collector {
 
   CodeFolders folders_;
   Explanation explanation_;
-  /// By graph hash and plan id.
+  /// By Trace::graph and plan id.
   std::map<std::pair<uint64_t, int64_t>, int> places_;
   std::map<uint64_t, int> graphs_;
   size_t plan_bytes_ = 0;

@@ -88,7 +88,7 @@ Explanation::Step describe_step(const PlanStep& step) {
 /// A product belongs to its calls, or else to the first kernel that holds it, and to one in a loop before any other.
 /// The rest only move its tensors.
 void assign_products(std::vector<Explanation::Step>& steps, const Trace& trace, const Plan& plan) {
-  const auto is_product = [&](int64_t position) { return operations_of_product(*trace.entries[position].call) > 0; };
+  const auto is_product = [&](int64_t position) { return operations_of_product(trace, position) > 0; };
   std::set<int64_t> assigned;
   for (size_t k = 0; k < steps.size(); ++k) {
     const auto* call = std::get_if<CallStep>(&plan.steps[k].action);

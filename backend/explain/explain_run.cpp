@@ -9,8 +9,10 @@ namespace {
 /// Of the step that has just run.
 std::string what_computed(const PlanStep& step, const Execution& execution) {
   if (std::holds_alternative<KernelCall>(step.action)) return "a generated kernel";
-  const auto [routine, epilogue] = execution.last_call();
-  return routine == nullptr ? "ATen" : routine->name() + (epilogue != nullptr ? ", with an epilogue" : "");
+  const auto [implementation, routine, epilogue] = execution.last_call();
+  if (implementation.empty() && routine == nullptr) return "ATen";
+  return c10::str(routine != nullptr ? routine->name() : implementation,
+                  epilogue != nullptr ? ", with an epilogue" : "");
 }
 
 }  // namespace

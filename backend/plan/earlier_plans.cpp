@@ -5,15 +5,9 @@
 namespace braid {
 namespace {
 
-/// Unlike a node's hash, this holds no address.
 std::string name_of_mark(const Trace& trace, const SizePattern& pattern, const Codegen& codegen) {
   std::vector<int64_t> words = pattern.encode();
-  for (const Trace::Entry& entry : trace.entries) {
-    words.push_back(static_cast<int64_t>(std::hash<std::string_view>()(entry.call->op->name())));
-    words.push_back(static_cast<int64_t>(entry.call->promoted));
-  }
-  for (const Trace::Operand& operand : trace.operands) words.push_back(operand.slot);
-  for (const Trace::Slot& slot : trace.slots) words.push_back(slot.is_live ? 1 : 0);
+  words.push_back(static_cast<int64_t>(trace.graph));
   return kernel_cache::key(typeid(codegen).name(), std::to_string(Node::hash_of(words)));
 }
 

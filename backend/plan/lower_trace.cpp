@@ -1,6 +1,6 @@
 #include "backend/plan/lower_trace.h"
 
-#include "backend/execute/builtin.h"
+#include "backend/execute/typed_call.h"
 #include "backend/plan/plan_cache.h"
 #include "lowering/passes/lifetimes.h"
 #include "lowering/plan/optimize.h"
@@ -173,37 +173,40 @@ class TraceLowering {
   BufferContents contents_;
 };
 
-std::pair<Graph, Procedure> lower_trace(const Trace& trace, c10::ArrayRef<Sym> dims, const Rewrites& rewrites,
-                                        const Codegen& codegen) {
-  std::unordered_map<std::string, const Operator*> operators;
-  for (const Trace::Entry& entry : trace.entries) operators.emplace(entry.call->op->name(), entry.call->op);
-  const auto make_builtin = [&](const Operation& operation) {
-    return std::make_shared<Builtin>(*operators.at(operation.recorded_name), operation.arguments);
-  };
-  Graph graph = TraceLowering(trace, dims).run(rewrites.patterns, codegen.model().costs);
+void give_routines(Graph& graph, const Trace& trace, const Implementations& implementations) {
   for (Operation& operation : graph.operations) {
     const Trace::Entry& entry = trace.entries[operation.position];
+    const auto builtin = std::make_shared<const Builtin>(*entry.call->op, operation.arguments);
+    operation.builtin = builtin;
+    if (!operation.library_routine) operation.implemented = implement(implementations, operation, builtin);
     operation.takes_channels_last = entry.call->op->declared.takes_channels_last && trace.scalars_of(entry).empty();
   }
+}
+
+std::pair<Graph, Procedure> lower_trace(const Trace& trace, c10::ArrayRef<Sym> dims, const Target& target,
+                                        const Codegen& codegen) {
+  const Rewrites rewrites = target.rewrites(trace.settings);
+  Graph graph = TraceLowering(trace, dims).run(rewrites.patterns, codegen.model().costs);
+  give_routines(graph, trace, target.implementations(trace.settings));
   for (const auto pass : rewrites.graph_passes) pass(graph, codegen.model().costs);
-  Procedure procedure = optimize(graph, make_builtin, rewrites.passes, codegen);
+  Procedure procedure = optimize(graph, rewrites.passes, codegen);
   return {std::move(graph), std::move(procedure)};
 }
 
 }  // namespace
 
-Plan plan_trace(const Trace& trace, c10::ArrayRef<Sym> dims, const Rewrites& rewrites, Codegen& codegen) {
-  auto [graph, procedure] = lower_trace(trace, dims, rewrites, codegen);
+Plan plan_trace(const Trace& trace, c10::ArrayRef<Sym> dims, const Target& target, Codegen& codegen) {
+  auto [graph, procedure] = lower_trace(trace, dims, target, codegen);
   procedure.must_repeat_bits = must_repeat_bits(trace);
   return make_plan(graph, std::move(procedure), codegen);
 }
 
-int64_t peak_if_planned(const Trace& trace, const Rewrites& rewrites, const Codegen& codegen) {
+int64_t peak_if_planned(const Trace& trace, const Target& target, const Codegen& codegen) {
   std::vector<int64_t> dims;
   trace.collect_dims(dims);
   Tape tape;
   const Tape::Scope scope(tape);
-  return peak_of(lower_trace(trace, std::vector<Sym>(dims.begin(), dims.end()), rewrites, codegen).second).bytes;
+  return peak_of(lower_trace(trace, std::vector<Sym>(dims.begin(), dims.end()), target, codegen).second).bytes;
 }
 
 Plan plan_as_recorded(const Trace& trace) {

@@ -11,6 +11,9 @@ namespace {
 constexpr size_t kMaxPlansPerGraph = 16;
 /// After this many plans for one graph, each further one waits twice as long as the last.
 constexpr int64_t kPromptPlans = 8;
+/// A longer graph would stall its caller for more than about a quarter of a second, even with every kernel in the
+/// cache.
+constexpr size_t kMostOpsPlannedAtOnce = 4096;
 
 std::atomic<bool> takes_plans_at_fixed_runs{false};
 std::atomic<int64_t> started_plans{0};
@@ -85,7 +88,7 @@ bool GraphPlans::is_worth_waiting(const Trace& trace, const Codegen& codegen) {
   }
   int64_t planned = peak;
   try {
-    planned = peak_if_planned(trace, target().rewrites(trace.settings), codegen);
+    planned = peak_if_planned(trace, target(), codegen);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the graph's job will report it
   }
   if (peak - planned >= costs.bytes_worth_waiting &&
@@ -143,7 +146,7 @@ std::shared_ptr<GuardedPlan> GraphPlans::find(const Trace& trace, c10::IntArrayR
     started = note_miss(trace, dims, context);
   }
   if (!started.job) return nullptr;
-  if (started.was_planned_before) started.job->try_from_cache();
+  if (started.was_planned_before && trace.entries.size() <= kMostOpsPlannedAtOnce) started.job->try_from_cache();
   if (!started.job->is_finished()) {
     plan_in_background(started.job);
     return nullptr;

@@ -1,6 +1,7 @@
 #include "backend/plan/planner.h"
 
 #include <ATen/Parallel.h>
+#include <c10/util/ScopeExit.h>
 #include <pthread.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -18,6 +19,7 @@
 #include "backend/target/profiler_range.h"
 #include "backend/target/target.h"
 #include "lowering/codegen/build/parallel_build.h"
+#include "lowering/cores.h"
 #include "lowering/stats.h"
 
 namespace braid {
@@ -45,14 +47,14 @@ constexpr size_t kMaxFailureLength = 1024;
 thread_local std::vector<Compile>* foreground_compiles = nullptr;
 
 struct Planner {
-  /// Held while a plan is made: codegens are not reentrant.
-  std::mutex making;
+  /// Set while a plan is made: codegens are not reentrant.
+  std::atomic<bool> is_making = false;
   std::mutex mutex;
   std::condition_variable changed;
   std::vector<std::weak_ptr<PlanJob>> waiting;
   std::thread thread;
   bool is_busy = false, is_stopped = false;
-  /// By graph hash.
+  /// By Trace::graph.
   std::unordered_map<uint64_t, std::weak_ptr<PlanHistory>> histories;
   std::unordered_map<uint64_t, std::string> failures;
 
@@ -124,28 +126,20 @@ std::string describe_size_change(const Trace& trace, c10::IntArrayRef before) {
 void note_outcome(const Trace& trace, const std::string& error) {
   Planner& state = *planner();
   const std::lock_guard lock(state.mutex);
-  state.failures.erase(graph_hash(trace));
+  state.failures.erase(trace.graph);
   if (error.empty()) return;
   if (state.failures.size() >= kMaxFailuresKept) state.failures.clear();
   // A cut at a space leaves the characters of UTF-8 whole.
   const size_t length = error.size() > kMaxFailureLength ? error.rfind(' ', kMaxFailureLength) : error.size();
-  state.failures[graph_hash(trace)] = error.substr(0, length);
+  state.failures[trace.graph] = error.substr(0, length);
 }
 
 }  // namespace
 
-uint64_t graph_hash(const Trace& trace) {
-  std::vector<int64_t> words;
-  for (const Trace::Entry& entry : trace.entries) words.push_back(static_cast<int64_t>(entry.call->node->hash()));
-  for (const Trace::Operand& operand : trace.operands) words.push_back(operand.slot);
-  for (const Trace::Slot& slot : trace.slots) words.push_back((slot.is_input ? 2 : 0) + (slot.is_live ? 1 : 0));
-  return Node::hash_of(words);
-}
-
 std::optional<std::string> planning_failure(const Trace& trace) {
   Planner& state = *planner();
   const std::lock_guard lock(state.mutex);
-  const auto found = state.failures.find(graph_hash(trace));
+  const auto found = state.failures.find(trace.graph);
   return found == state.failures.end() ? std::nullopt : std::optional(found->second);
 }
 
@@ -170,7 +164,7 @@ std::string PlanJob::update_history(std::vector<int64_t> dims) {
   Planner& state = *planner();
   const std::lock_guard lock(state.mutex);
   std::erase_if(state.histories, [](const auto& entry) { return entry.second.expired(); });
-  std::weak_ptr<PlanHistory>& known = state.histories[graph_hash(trace_)];
+  std::weak_ptr<PlanHistory>& known = state.histories[trace_.graph];
   const std::shared_ptr<PlanHistory> history = result_->history = known.lock();
   if (!history) {
     known = result_->history = std::make_shared<PlanHistory>(PlanHistory{result_->pattern, std::move(dims)});
@@ -183,19 +177,25 @@ std::string PlanJob::update_history(std::vector<int64_t> dims) {
   return cause + change;
 }
 
-void PlanJob::finish() {
-  std::unique_lock lock(planner()->making, std::defer_lock);
-  while (!is_finished_ && !lock.try_lock()) {
-    if (build_is_interrupted()) return;
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  }
+bool PlanJob::make_plan_if_alone() {
+  Planner& state = *planner();
+  if (state.is_making.exchange(true)) return false;
+  const auto let_others = c10::make_scope_exit([&] {
+    state.is_making = false;
+    announce_build_event();
+  });
   make_plan();
+  return true;
+}
+
+void PlanJob::finish() {
+  while (!is_finished_ && !make_plan_if_alone() && !build_is_interrupted())
+    wait_for_build_event([&] { return !planner()->is_making || is_finished_ || build_is_interrupted(); });
 }
 
 void PlanJob::try_from_cache() {
-  const std::unique_lock lock(planner()->making, std::try_to_lock);
   const CachedKernelsOnly no_compiler;
-  if (lock) make_plan();
+  make_plan_if_alone();
 }
 
 void PlanJob::make_plan() {
@@ -210,8 +210,7 @@ void PlanJob::make_plan() {
     trace_.collect_dims(dims);
     cause = update_history(dims);
     const Tape::Scope scope(result_->tape);
-    result_->plan = plan_trace(trace_, result_->pattern.symbolize(dims, result_->tape),
-                               target_.rewrites(trace_.settings), context_.codegen);
+    result_->plan = plan_trace(trace_, result_->pattern.symbolize(dims, result_->tape), target_, context_.codegen);
     result_->launcher = target_.make_launcher(result_->plan);
     if (options().compile != CompileMode::Sync) mark_as_planned(trace_, result_->pattern, context_.codegen);
   } catch (const BuildInterrupted&) {
@@ -249,8 +248,7 @@ void plan_in_background(const std::shared_ptr<PlanJob>& job) {
   const std::lock_guard lock(state.mutex);
   if (builds_are_cancelled()) return;
   if (state.waiting.empty() && !state.is_busy) state.first_wanted = job->last_wanted();
-  state.shares_cores =
-      target().device().is_cpu() && std::cmp_greater_equal(at::get_num_threads(), std::thread::hardware_concurrency());
+  state.shares_cores = target().device().is_cpu() && at::get_num_threads() >= usable_cores();
   try {
     if (!state.thread.joinable()) state.thread = std::thread([&state] { state.work(); });
   } catch (const std::system_error&) {

@@ -32,6 +32,7 @@ struct GuardedPlan {
   SizePattern pattern;
   Tape tape = {};
   Plan plan = {};
+  KeptPreparation preparation = {};
   /// Null unless the target has its own way to run it.
   std::unique_ptr<Launcher> launcher = {};
   /// Never reused, unlike the address.
@@ -41,9 +42,6 @@ struct GuardedPlan {
   std::unordered_set<uint64_t> passed_checks = {};
   bool failed_check = false;
 };
-
-/// The same for the traces of one graph, whatever their sizes.
-uint64_t graph_hash(const Trace& trace);
 
 /// The error of the last attempt to plan this graph, if it failed.
 std::optional<std::string> planning_failure(const Trace& trace);
@@ -103,7 +101,9 @@ class PlanJob {
   void mark_unqueued() { queued_in_ = 0; }
 
  private:
-  /// Assumes: no other plan is being made.
+  /// Returns false, having done nothing, if another plan is being made.
+  bool make_plan_if_alone();
+  /// Assumes: none is.
   void make_plan();
   /// Returns why the plan is needed.
   std::string update_history(std::vector<int64_t> dims);

@@ -43,7 +43,7 @@ class CutPolicy {
   const char* reason_to_cut(const NextOp& op) {
     if (ops_ == 0) return nullptr;
     if (was_in_backward_ && !op.is_in_backward) return kBackwardEnded;
-    if (orphan_bytes_ > kMaxOrphanBytes) return "it holds too much memory";
+    if (holds_too_much()) return kHoldsTooMuch;
     if (waits_for_wide_values()) return nullptr;
     const bool is_full = ops_ >= kSegmentOps || (ops_ >= kFewestSegmentOps && result_bytes_ >= kSegmentBytes);
     if (uses_segments_ && op.is_builtin && is_full) return "a segment is full";
@@ -64,6 +64,7 @@ class CutPolicy {
     waits_until_ = std::max(waits_until_, wanted);
   }
   void note_wide_value_gone() { waits_until_ = --wide_values_ > 0 ? waits_until_ : 0; }
+  bool holds_too_much() const { return orphan_bytes_ > kMaxOrphanBytes; }
   bool ends_with_backward() const { return ops_ > 0 && was_in_backward_; }
   bool waits_for_wide_values() const { return ops_ < waits_until_; }
   void note_cut() {

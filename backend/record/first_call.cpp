@@ -93,7 +93,7 @@ void describe_results(Call& call, const Stack& arguments, const Stack& results) 
           call.is_recordable && (!result.defined() || (is_fresh(result, arguments) && is_fresh(result, results)));
     } else {
       call.returns.push_back({Return::Kind::Constant, 0, results[k].isInt() ? results[k] : c10::IValue()});
-      call.is_recordable = call.is_recordable && call.op->effects.is_attention && results[k].isInt();
+      call.is_recordable = call.is_recordable && call.op->effects.is_attention() && results[k].isInt();
     }
   }
 }

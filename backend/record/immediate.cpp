@@ -98,7 +98,7 @@ void adopt_results(const Operator& op, Arguments arguments, const Loan& loan, to
   for (size_t k = 0; k < results.size(); ++k) {
     if (is_host_argument(results[k], arguments)) std::swap(host_arguments[k], results[k]);
     // Attention's dropout state belongs on the device: see host_numbers.h.
-    if (!op.effects.is_attention || !results[k].isTensor()) continue;
+    if (!op.effects.is_attention() || !results[k].isTensor()) continue;
     const at::Tensor result = results[k].toTensor();
     if (!result.defined() || result.device() == target().device()) continue;
     const BackingScope scope;

@@ -42,11 +42,12 @@ const Call* Knowledge::intern(const Call& call, c10::IntArrayRef words) {
   return known != nullptr && known->is_recordable ? known : calls_->add(call, words);
 }
 
-GraphPlans& Knowledge::graph_at(TraceTrie::Vertex& end, const Trace& trace) {
+GraphPlans& Knowledge::graph_at(TraceTrie::Vertex& end, Trace& trace) {
   constexpr size_t kWordBits = 64;
   TraceTrie::Liveness liveness(trace.slots.size() / kWordBits + 1);
   for (size_t slot = 0; slot < trace.slots.size(); ++slot)
     liveness[slot / kWordBits] |= uint64_t{trace.slots[slot].is_live} << slot % kWordBits;
+  trace.graph = TraceTrie::identity_of(end, liveness);
   const auto [graph, is_new] = end.graphs.try_emplace(std::move(liveness));
   if (is_new) graph_operands_ += trace.operands.size() + trace.slots.size();
   return graph->second;

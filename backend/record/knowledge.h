@@ -26,8 +26,8 @@ class Knowledge {
   const Call* intern(const Call& call, c10::IntArrayRef words);
 
   TraceTrie& trie() { return trie_; }
-  /// The graph of a trace that ends at this vertex, and whose live slots are marked.
-  GraphPlans& graph_at(TraceTrie::Vertex& end, const Trace& trace);
+  /// The graph of a trace that ends at this vertex, and whose live slots are marked. It sets Trace::graph.
+  GraphPlans& graph_at(TraceTrie::Vertex& end, Trace& trace);
   /// Throws if BRAID_CODEGEN names none.
   PlanContext plan_context() const;
   /// The size from which its codegen streams a temporary.

@@ -18,6 +18,8 @@ namespace {
 
 /// A result of another's whose storage is this many times its own size, as a row of a table is, is copied by itself.
 constexpr int64_t kMostStoragePerResult = 8;
+/// Searching this many tensors takes less time than keeping an index of them.
+constexpr size_t kMostSearched = 16;
 
 c10::Storage keep_plain(LazyBuffer& buffer, const c10::Storage& rearranged) {
   c10::Storage memory = plain_memory(rearranged);
@@ -95,9 +97,7 @@ c10::Storage Loan::show(const c10::Storage& storage, c10::Storage memory) const 
     lease = buffer.lease.lock();
   }
   if (borrower_ != Borrower::CustomOp && !is_exported) return memory;
-  for (const Lent& lent : lent_) {
-    if (lent.storage.is_alias_of(storage)) return lent.memory;
-  }
+  if (const Lent* lent = find(storage.unsafeGetStorageImpl())) return lent->memory;
   // A second storage on the same bytes, which keeps the first alive and out of sight.
   struct Hidden {
     c10::Storage memory;
@@ -135,21 +135,34 @@ at::Tensor Loan::lend_dense(const at::Tensor& tensor, Intent intent) {
   // No later flush can move this memory: that takes a write, and no pending work writes it now.
   c10::Storage memory = settled_memory(buffer_of(*tensor.unsafeGetTensorImpl()), intent, reason_);
   // Ops ask whether `out` is one of their inputs.
-  for (Lent& lent : lent_) {
-    if (!lent.braid.is_same(tensor)) continue;
+  if (const Lent* known = find(tensor.unsafeGetTensorImpl())) {
+    Lent& lent = lent_[known - lent_.data()];
     lent.is_written = lent.is_written || intent != Intent::Read;
     return lent.backing;
   }
   if (!tensor.is_nested()) check_fits_storage(*tensor.unsafeGetTensorImpl(), static_cast<int64_t>(memory.nbytes()));
   memory = show(tensor.storage(), std::move(memory));
-  lent_.push_back({tensor, tensor_like(tensor, memory), tensor.storage(), memory, memory.data(), memory.nbytes(),
-                   intent != Intent::Read});
+  add({tensor, tensor_like(tensor, memory), tensor.storage(), memory, memory.data(), memory.nbytes(),
+       intent != Intent::Read});
   return lent_.back().backing;
 }
 
-const Loan::Lent* Loan::lent_on(const c10::Storage& memory) const {
-  const auto* found = std::ranges::find_if(lent_, [&](const Lent& lent) { return lent.memory.is_alias_of(memory); });
+const Loan::Lent* Loan::find(const void* object) const {
+  if (lent_.size() > kMostSearched) {
+    const auto place = places_.find(object);
+    return place != places_.end() ? &lent_[place->second] : nullptr;
+  }
+  const auto* found =
+      std::ranges::find_if(lent_, [&](const Lent& lent) { return std::ranges::count(lent.objects(), object) > 0; });
   return found == lent_.end() ? nullptr : found;
+}
+
+void Loan::add(Lent lent) {
+  lent_.push_back(std::move(lent));
+  if (lent_.size() <= kMostSearched) return;
+  for (size_t k = places_.empty() ? 0 : lent_.size() - 1; k < lent_.size(); ++k) {
+    for (const void* object : lent_[k].objects()) places_.try_emplace(object, k);
+  }
 }
 
 c10::Storage Loan::make_own(c10::Storage memory) const {
@@ -198,18 +211,15 @@ void Loan::adopt(torch::jit::Stack& values) const {
   struct Newcomer {
     c10::Storage storage, memory;
   };
-  std::vector<Newcomer> newcomers;
+  std::unordered_map<const c10::StorageImpl*, Newcomer> newcomers;
   const auto storage_for = [&](const c10::Storage& memory) {
     if (const Lent* lent = lent_on(memory)) return lent->storage;
-    for (const Newcomer& known : newcomers) {
-      if (known.memory.is_alias_of(memory)) return known.storage;
-    }
-    return newcomers.emplace_back(Newcomer{new_lazy_storage(static_cast<int64_t>(memory.nbytes())), memory}).storage;
+    Newcomer& newcomer = newcomers[memory.unsafeGetStorageImpl()];
+    if (!newcomer.storage) newcomer = {new_lazy_storage(static_cast<int64_t>(memory.nbytes())), memory};
+    return newcomer.storage;
   };
   const auto dense_to_braid = [&](const at::Tensor& result) {
-    for (const Lent& lent : lent_) {
-      if (lent.is_written && lent.backing.is_same(result)) return lent.braid;
-    }
+    if (const Lent* lent = find(result.unsafeGetTensorImpl()); lent != nullptr && lent->is_written) return lent->braid;
     const bool is_anothers = borrower_ != Borrower::Aten && lent_on(result.storage()) == nullptr;
     const at::Tensor backing = is_anothers ? without_idle_storage(result) : result;
     return tensor_like(backing, storage_for(backing.storage()));
@@ -226,7 +236,7 @@ void Loan::adopt(torch::jit::Stack& values) const {
   };
   for (c10::IValue& value : values) value = map_tensors(value, to_braid);
   // Only now that the backing tensors are gone does it show who else holds their memory.
-  for (Newcomer& newcomer : newcomers) set_backing(newcomer.storage, make_own(std::move(newcomer.memory)));
+  for (auto& [impl, newcomer] : newcomers) set_backing(newcomer.storage, make_own(std::move(newcomer.memory)));
 }
 
 void Loan::return_at(c10::Event done) const {

@@ -4,6 +4,8 @@
 #include <c10/core/Event.h>
 #include <c10/util/FunctionRef.h>
 
+#include <unordered_map>
+
 #include "backend/storage/lazy_buffer.h"
 
 namespace braid {
@@ -56,6 +58,11 @@ class Loan {
 
  private:
   struct Lent {
+    std::array<const void*, 4> objects() const {
+      return {braid.unsafeGetTensorImpl(), backing.unsafeGetTensorImpl(), storage.unsafeGetStorageImpl(),
+              memory.unsafeGetStorageImpl()};
+    }
+
     at::Tensor braid, backing;
     /// The braid tensor's storage and the borrower's, when they were lent, and where and how large the latter was.
     c10::Storage storage, memory;
@@ -74,13 +81,18 @@ class Loan {
   at::Tensor lend_sparse(const at::Tensor& tensor, Intent intent);
   /// What the borrower gets to see of a storage's memory.
   c10::Storage show(const c10::Storage& storage, c10::Storage memory) const;
-  const Lent* lent_on(const c10::Storage& memory) const;
+  const Lent* lent_on(const c10::Storage& memory) const { return find(memory.unsafeGetStorageImpl()); }
+  /// The first that has this object for one of its tensors or storages, or null.
+  const Lent* find(const void* object) const;
+  void add(Lent lent);
   /// Memory with the same bytes that is Braid's alone.
   c10::Storage make_own(c10::Storage memory) const;
 
   Borrower borrower_;
   const char* reason_;
   c10::SmallVector<Lent, 2> lent_;
+  /// What `find` gives, once there are too many to search.
+  std::unordered_map<const void*, size_t> places_;
   std::vector<LentSparse> lent_sparse_;
 };
 

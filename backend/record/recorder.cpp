@@ -153,6 +153,12 @@ void flush_if_backward_ended() {
   trace.finish(kBackwardEnded, Pauses::Yes);
 }
 
+void flush_if_holding_too_much() {
+  OpenTrace& trace = OpenTrace::of_this_thread();
+  if (const RecorderLock lock; !trace.holds_too_much()) return;
+  trace.finish(kHoldsTooMuch, Pauses::Yes);
+}
+
 void keep_behind(const at::Tensor& pending, c10::Storage source) {
   OpenTrace& trace = OpenTrace::of_this_thread();
   const RecorderLock lock;

@@ -58,6 +58,8 @@ void flush(const char* reason);
 void flush_this_thread(const char* reason);
 /// Makes the cut that the next op would make, so that backward's failure comes before whatever the caller does next.
 void flush_if_backward_ended();
+/// The same, for what takes new memory without recording an op, as loading a model does.
+void flush_if_holding_too_much();
 /// Runs the pending draws from this backing generator, or from any if that is null.
 void flush_draws(const c10::GeneratorImpl* generator);
 

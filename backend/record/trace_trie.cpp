@@ -2,16 +2,27 @@
 
 #include <c10/util/hash.h>
 
+#include <numeric>
+
 namespace braid {
+namespace {
+
+uint64_t continued(uint64_t hash, uint64_t word) { return c10::twang_mix64(c10::twang_mix64(hash) ^ word); }
+
+}  // namespace
 
 TraceTrie::Vertex* TraceTrie::find_or_add(Vertex* from, const Node* node, const Wiring& wiring) {
-  size_t hash = c10::hash_combine(std::hash<Vertex*>()(from) * 0x9e3779b97f4a7c15, node->hash());
-  for (const int32_t wire : wiring) hash = (hash ^ static_cast<size_t>(wire)) * 0x100000001b3;
+  uint64_t hash = continued(from->hash, node->hash());
+  for (const int32_t wire : wiring) hash = continued(hash, wire);
   Vertex*& child = edges_[hash];
   if (child == nullptr || child->parent != from || child->node != node || child->wiring != wiring) {
-    child = &vertices_.emplace_back(Vertex{from, node, wiring});
+    child = &vertices_.emplace_back(Vertex{from, node, wiring, hash});
   }
   return from->last_child = child;
+}
+
+uint64_t TraceTrie::identity_of(const Vertex& end, const Liveness& liveness) {
+  return std::accumulate(liveness.begin(), liveness.end(), end.hash, continued);
 }
 
 }  // namespace braid

@@ -22,6 +22,8 @@ class TraceTrie {
     const Vertex* parent = nullptr;
     const Node* node = nullptr;
     Wiring wiring;
+    /// Of all the nodes and wiring from the root to here.
+    uint64_t hash = 0;
     Vertex* last_child = nullptr;
     /// What was recorded here last time, which is most often what comes again.
     const Call* last_call = nullptr;
@@ -38,13 +40,15 @@ class TraceTrie {
                ? expected
                : find_or_add(from, node, wiring);
   }
+  /// What Trace::graph is for the traces that end at the vertex with these slots live.
+  static uint64_t identity_of(const Vertex& end, const Liveness& liveness);
   size_t size() const { return vertices_.size(); }
 
  private:
   Vertex* find_or_add(Vertex* from, const Node* node, const Wiring& wiring);
 
   std::deque<Vertex> vertices_{1};
-  ska::flat_hash_map<size_t, Vertex*> edges_;
+  ska::flat_hash_map<uint64_t, Vertex*> edges_;
 };
 
 }  // namespace braid

@@ -94,13 +94,24 @@ void Work::hand_back() {
   if (is_retired_) retire();
 }
 
+bool Work::is_in_vain() const {
+  for (int slot = 0; slot < std::ssize(buffers_); ++slot) {
+    if (buffers_[slot] != nullptr && !buffers_[slot]->is_orphan && claim_on(slot).writes) return false;
+  }
+  return generators_.empty();
+}
+
 bool Work::attend(const char* reason) {
   const RecorderLock lock;
   TORCH_CHECK(attendant_ != std::this_thread::get_id(), "braid: the device was used from inside one of its own ops");
   const int64_t done_before = jobs_done_;
   RecorderLock::wait_until([&] { return jobs_done_ != done_before || (!attendant_ && forks_waiting == 0); });
   if (jobs_done_ != done_before || is_empty()) return false;
-  if (is_open()) hand_over(reason);
+  if (is_open()) {
+    hand_over(reason);
+  } else if (is_in_vain()) {
+    job_->skip_rest();
+  }
   hold();
   return true;
 }

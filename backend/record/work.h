@@ -75,6 +75,8 @@ class Work : public Claimant, public std::enable_shared_from_this<Work> {
  private:
   /// Returns whether this thread is to run the job. If not, there is nothing left to do.
   bool attend(const char* reason);
+  /// Whether no tensor or generator is left that its job would change, as after Ctrl-C has ended a long read.
+  bool is_in_vain() const;
   /// Returns whether the job is over.
   bool run(Pauses pauses);
   void hand_over(const char* reason);

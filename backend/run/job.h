@@ -16,6 +16,11 @@ class Job {
   /// Goes on until the run is over or it is time to pause, and returns whether it is over. The caller holds no lock.
   bool resume(PauseTime pause);
 
+  /// For a job that has paused, and whose results nobody can read any more.
+  void skip_rest() {
+    if (run_) run_->skip_rest();
+  }
+
   // Once it is over:
   /// What is now in each slot that it wrote.
   std::vector<Contents>& contents() { return contents_; }

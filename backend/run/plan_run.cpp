@@ -4,6 +4,7 @@
 
 #include <sstream>
 
+#include "backend/explain/thread_balance.h"
 #include "backend/plan/lower_trace.h"
 #include "lowering/stats.h"
 
@@ -63,6 +64,12 @@ const Plan& PlanRun::choose_plan() {
 
 void PlanRun::start() {
   Execution& execution = execution_.emplace(trace_, choose_plan(), values_, std::vector<c10::Storage>());
+  if (planned_ != nullptr) {
+    prepared_ = planned_->preparation.take();
+    if (!prepared_) prepared_ = std::make_unique<PreparedPlan>(planned_->plan, !target().traits.is_asynchronous);
+    prepared_->update(values_);
+    execution.follow(*prepared_);
+  }
   for (int slot = 0; slot < std::ssize(contents_); ++slot)
     execution.host_numbers().note(trace_, slot, contents_[slot].host_number);
   // Last, since nothing may throw once the memory has moved.
@@ -76,13 +83,11 @@ bool PlanRun::run_steps(PauseTime pause) {
     planned_->launcher->run(*execution_, explained_.get());
   } else if (explained_) {
     explained_->run_steps(*execution_, 0, steps);
-  } else if (!pause) {
-    execution_->run(next_step_, steps);
+  } else if (ThreadBalance* balance = ThreadBalance::current()) {
+    balance->run_steps(*execution_, next_step_, steps);
   } else {
-    while (next_step_ < steps) {
-      next_step_ = execution_->advance(next_step_);
-      if (next_step_ < steps && std::chrono::steady_clock::now() > *pause) return false;
-    }
+    next_step_ = execution_->run(next_step_, steps, pause);
+    return next_step_ == steps;
   }
   return true;
 }
@@ -96,6 +101,7 @@ bool PlanRun::advance(PauseTime pause) {
     execution_->abandon(std::current_exception());
   }
   for (int slot = 0; slot < std::ssize(contents_); ++slot) contents_[slot] = execution_->take_contents(slot);
+  if (prepared_) planned_->preparation.keep(std::move(prepared_));
   return true;
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <chrono>
 #include <optional>
 
 #include "backend/check/plan_check.h"
@@ -9,9 +8,6 @@
 #include "backend/plan/plan_cache.h"
 
 namespace braid {
-
-/// When a run should stop between two steps, if at all.
-using PauseTime = std::optional<std::chrono::steady_clock::time_point>;
 
 /// One run of a trace through the best plan at hand.
 class PlanRun {
@@ -27,6 +23,9 @@ class PlanRun {
   /// Runs one step or more, under the RunLock, and returns whether the run is over. Each slot then has its contents.
   /// It throws only before its first step, with the contents as they were.
   bool advance(PauseTime pause);
+
+  /// For a run that has paused: the next `advance` ends it with no more steps.
+  void skip_rest() { next_step_ = execution_->plan().steps.size(); }
 
   /// Once it is over: the error of the first step that failed, or null.
   const std::exception_ptr& failure() const { return execution_->failure(); }
@@ -50,6 +49,7 @@ class PlanRun {
   GuardedPlan* planned_ = nullptr;
   std::unique_ptr<PlanCheck> check_;
   Plan as_recorded_;
+  std::unique_ptr<PreparedPlan> prepared_;
   std::optional<Execution> execution_;
   size_t next_step_ = 0;
 };

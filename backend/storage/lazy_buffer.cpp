@@ -2,6 +2,8 @@
 
 #include <ATen/EmptyTensor.h>
 
+#include <unordered_map>
+
 #include "backend/storage/recorder_lock.h"
 #include "backend/target/backing.h"
 
@@ -24,12 +26,19 @@ LazyBuffer& ring() {
   return head;
 }
 
+/// It gets the ring's newer buffers only when a token is looked up, which most programs never do.
+std::unordered_map<const void*, LazyBuffer*>& buffers_by_token() {
+  static auto& instance = *new std::unordered_map<const void*, LazyBuffer*>;
+  return instance;
+}
+
 void delete_lazy(void* context) {
   auto* buffer = static_cast<LazyBuffer*>(context);
   const RecorderLock lock;
   total_bytes.current -= buffer->bytes;
   buffer->previous->next = buffer->next;
   buffer->next->previous = buffer->previous;
+  if (buffer->is_indexed) buffers_by_token().erase(buffer->token);
   buffer->is_orphan = true;
   for (const Claim& claim : buffer->claims) claim.by->note_orphan(claim.slot);
   if (buffer->claims.empty()) delete buffer;
@@ -38,9 +47,12 @@ void delete_lazy(void* context) {
 /// PyTorch pickles a storage through a tensor made from its bare address.
 LazyBuffer& buffer_at(const void* token) {
   const RecorderLock lock;
-  for (LazyBuffer* buffer = ring().next; buffer != &ring(); buffer = buffer->next) {
-    if (buffer->token == token) return *buffer;
+  if (token == nullptr) return ring();  // which has no bytes either
+  for (LazyBuffer* buffer = ring().next; buffer != &ring() && !buffer->is_indexed; buffer = buffer->next) {
+    buffers_by_token()[buffer->token] = buffer;
+    buffer->is_indexed = true;
   }
+  if (const auto found = buffers_by_token().find(token); found != buffers_by_token().end()) return *found->second;
   TORCH_CHECK(false,
               "braid: this memory was not allocated by Braid. A slice of a storage, or a tensor made from a raw "
               "pointer, cannot live on the braid device");

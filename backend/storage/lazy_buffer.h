@@ -74,7 +74,8 @@ struct LazyBuffer final : Contents {
   bool is_shared = false;
   /// Held by each array that NumPy or DLPack has on its memory.
   std::weak_ptr<const void> lease;
-  /// All buffers with a storage form a ring, so that one can be found by its token.
+  /// All buffers with a storage form a ring, the newest first, so that one can be found by its token.
+  bool is_indexed = false;
   const void* token = nullptr;
   LazyBuffer* previous = this;
   LazyBuffer* next = this;

@@ -14,6 +14,7 @@
 namespace braid {
 
 // From the layers above, which only the targets themselves need whole.
+class Implementations;
 class Launcher;
 struct Plan;
 struct Rewrites;
@@ -121,7 +122,9 @@ class Target {
   virtual void with_generator(const at::Generator& generator, c10::function_ref<void()> work) const = 0;
 
   // Plans.
-  /// How its libraries get into a plan. The settings may steer what pays, but a plan must be right under any.
+  /// What computes heavy calls in ATen's place, and what it changes around them. The settings may steer what pays, but
+  /// a plan must be right under any.
+  virtual Implementations implementations(const Settings& settings) const = 0;
   virtual Rewrites rewrites(const Settings& settings) const = 0;
   /// Null if the plan's steps are simply run in order.
   virtual std::unique_ptr<Launcher> make_launcher(const Plan& plan) = 0;

@@ -80,6 +80,8 @@ struct Trace {
   std::vector<at::Generator> generators;
   std::vector<Slot> slots;
   Settings settings;
+  /// The same for all the traces of one graph, whatever their sizes, and in every process. Known only at the flush.
+  uint64_t graph = 0;
   /// Why it ends, as in "a value is read". Known only at the flush.
   const char* flush_reason = "";
   /// The user sees it as one call, which ends at its first error as a function would.

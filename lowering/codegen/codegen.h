@@ -2,6 +2,8 @@
 
 // Unstable: this interface and the IR that it takes may change in any release.
 
+#include <c10/core/Allocator.h>
+
 #include <functional>
 #include <memory>
 #include <string>
@@ -10,6 +12,7 @@
 #include "lowering/options.h"
 #include "lowering/target_model.h"
 #include "lowering/tensorexpr/ir.h"
+#include "lowering/threading.h"
 
 namespace braid {
 
@@ -28,10 +31,24 @@ struct Part {
   int64_t first_row, rows, first_column, columns;
 };
 
+/// How far a run of a kernel has come.
+struct Progress {
+  int64_t slices_done = 0;
+  /// What the kernel carries from one slice to the next.
+  c10::DataPtr memory;
+};
+
 class Executable {
  public:
   virtual ~Executable() = default;
   virtual void run(const Launch& launch) const = 0;
+  /// The same as `run`, in slices short enough for a program to handle its signals between them. It does the next, and
+  /// returns whether that was the last. Only the first may throw.
+  virtual bool run_slice(const Launch& launch, Progress& /*progress*/) const {
+    run(launch);
+    return true;
+  }
+  virtual Threading threading(c10::IntArrayRef /*values*/) const { return Threading::Own; }
   /// On the calling thread. Only for one from `generate_epilogue`.
   virtual void run_part(const Launch& /*launch*/, const Part& /*part*/) const { TORCH_INTERNAL_ASSERT(false); }
   virtual int64_t launches() const { return 1; }

@@ -1,5 +1,7 @@
 #include "lowering/passes/channels_last.h"
 
+#include <ATen/core/functional.h>
+
 #include <algorithm>
 #include <map>
 #include <set>
@@ -34,14 +36,6 @@ auto views_of(AnyOperation& operation) {
   return views;
 }
 
-/// Those of a convolution's tensors that are images, and not weights.
-bool is_image(const Operation& convolution, const View* view) {
-  const size_t image_operands = convolution.results.size() > 1 ? 2 : 1;
-  return view == convolution.results.data() ||
-         std::any_of(convolution.operands.data(), convolution.operands.data() + image_operands,
-                     [&](const Operand& operand) { return &operand.view == view; });
-}
-
 /// Whether the view has both several channels along this dimension, and several pixels between them.
 bool has_planes(const View& view, int64_t dim) { return view.sizes[dim].hint() > 1 && view.strides[dim].hint() > 1; }
 
@@ -66,9 +60,9 @@ std::optional<View> with_channels_last(View view, const Planes& planes) {
 /// agree, so a region moves as a whole, or not at all.
 class ChannelMover {
  public:
-  ChannelMover(Graph& graph, c10::function_ref<bool(const Operation&)> is_convolution, const CostModel& costs)
+  ChannelMover(Graph& graph, std::vector<ImageViews> images, const CostModel& costs)
       : graph_(graph),
-        is_convolution_(is_convolution),
+        images_(std::move(images)),
         costs_(costs),
         uses_(graph.buffers.size()),
         is_visited_(graph.buffers.size()) {
@@ -79,7 +73,7 @@ class ChannelMover {
 
   void run() {
     for (const Operation& operation : graph_.operations) {
-      if (!is_convolution_(operation)) continue;
+      if (!is_convolution(operation)) continue;
       for (const View* view : views_of(operation)) {
         if (is_image(operation, view) && has_planes(*view, kChannelsDim) && !is_visited_[view->buffer])
           move_if_it_pays(region_around(*view));
@@ -97,9 +91,17 @@ class ChannelMover {
     std::set<int> pinned;
   };
 
+  const ImageViews& images_of(const Operation& operation) const {
+    return images_[&operation - graph_.operations.data()];
+  }
+  bool is_convolution(const Operation& operation) const { return !images_of(operation).empty(); }
+  bool is_image(const Operation& convolution, const View* view) const {
+    return std::ranges::count(images_of(convolution), view) > 0;
+  }
+
   bool takes_any_layout(const Use& use) const {
     const Operation& operation = *use.operation;
-    if (is_convolution_(operation)) return is_image(operation, use.view);
+    if (is_convolution(operation)) return is_image(operation, use.view);
     return te::operator_table().contains(operation.name) || operation.takes_channels_last;
   }
 
@@ -154,7 +156,7 @@ class ChannelMover {
       }
       const int64_t channel_stride = view->strides[dim].hint();
       for (const Use& use : uses_[view->buffer]) {
-        if (is_convolution_(*use.operation)) {
+        if (is_convolution(*use.operation)) {
           region.spared_bytes += bytes_of(*use.view);
         } else {
           add_neighbours(use, channel_stride, waiting);
@@ -190,7 +192,8 @@ class ChannelMover {
   }
 
   Graph& graph_;
-  c10::function_ref<bool(const Operation&)> is_convolution_;
+  /// By operation.
+  std::vector<ImageViews> images_;
   const CostModel& costs_;
   std::vector<std::vector<Use>> uses_;
   std::vector<bool> is_visited_;
@@ -200,9 +203,10 @@ class ChannelMover {
 
 }  // namespace
 
-void move_channels_last(Graph& graph, c10::function_ref<bool(const Operation&)> is_convolution,
+void move_channels_last(Graph& graph, c10::function_ref<ImageViews(const Operation&)> images_of,
                         const CostModel& costs) {
-  if (std::ranges::any_of(graph.operations, is_convolution)) ChannelMover(graph, is_convolution, costs).run();
+  std::vector<ImageViews> images = c10::fmap(graph.operations, images_of);
+  if (!std::ranges::all_of(images, &ImageViews::empty)) ChannelMover(graph, std::move(images), costs).run();
 }
 
 }  // namespace braid

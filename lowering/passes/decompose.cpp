@@ -53,13 +53,15 @@ void append_call(const Operation& operation, std::shared_ptr<const Routine> rout
 
 }  // namespace
 
-Procedure decompose(const Graph& graph, const BuiltinMaker& make_builtin, const TargetModel& target) {
+Procedure decompose(const Graph& graph, const TargetModel& target) {
   Procedure procedure = Procedure::on_storages(graph.buffers);
   for (const Operation& operation : graph.operations) {
-    if (const std::shared_ptr<const Routine>& routine = operation.library_routine) {
+    const char* refusal = operation.library_routine ? "" : append_stages(operation, procedure, target);
+    if (refusal == nullptr) continue;
+    if (const auto& routine = operation.library_routine ? operation.library_routine : operation.implemented) {
       append_call(operation, routine, c10::str("it is a call of ", routine->name()), procedure);
-    } else if (const char* refusal = append_stages(operation, procedure, target)) {
-      append_call(operation, make_builtin(operation), refusal, procedure);
+    } else {
+      append_call(operation, operation.builtin, refusal, procedure);
     }
   }
   return procedure;

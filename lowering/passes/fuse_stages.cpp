@@ -15,7 +15,7 @@ using te::Kernel;
 class Fuser {
  public:
   Fuser(const std::vector<Buffer>& buffers, const CostModel& costs)
-      : buffers_(buffers), costs_(costs), users_(buffers.size()) {}
+      : buffers_(buffers), costs_(costs), users_(buffers.size()), writers_(buffers.size()) {}
 
   void add(Step step, size_t index) {
     const std::vector<size_t> before = predecessors(step);
@@ -36,6 +36,8 @@ class Fuser {
     for (const te::Access& access : current.kernel.accesses) {
       if (access.buffer >= 0) users_[access.buffer].insert(index);
     }
+    for (const te::Store& store : current.kernel.stores)
+      writers_[current.kernel.accesses[store.access].buffer].insert(index);
     open_.emplace(index, std::move(current));
   }
 
@@ -55,19 +57,13 @@ class Fuser {
     int builtins_at_start;
   };
 
-  static bool stores_to(const Kernel& kernel, int buffer) {
-    return std::ranges::any_of(kernel.stores,
-                               [&](const te::Store& s) { return kernel.accesses[s.access].buffer == buffer; });
-  }
-
   /// The open kernels that must not run after the step, latest first.
   std::vector<size_t> predecessors(const Step& step) const {
     std::set<size_t, std::greater<>> found;
     for (const BufferUse& use : uses_of(step)) {
       if (use.is_piece) continue;  // only other pieces came before it
-      for (const size_t id : users_[use.buffer]) {
-        if (use.writes || stores_to(open_.at(id).kernel, use.buffer)) found.insert(id);
-      }
+      const std::set<size_t>& earlier = (use.writes ? users_ : writers_)[use.buffer];
+      found.insert(earlier.begin(), earlier.end());
     }
     return {found.begin(), found.end()};
   }
@@ -118,7 +114,9 @@ class Fuser {
   Kernel take(size_t id) {
     Kernel kernel = std::move(open_.extract(id).mapped().kernel);
     for (const te::Access& access : kernel.accesses) {
-      if (access.buffer >= 0) users_[access.buffer].erase(id);
+      if (access.buffer < 0) continue;
+      users_[access.buffer].erase(id);
+      writers_[access.buffer].erase(id);
     }
     return kernel;
   }
@@ -130,7 +128,8 @@ class Fuser {
   int builtins_ = 0;
   /// Keyed by the index of the kernel's last stage.
   std::map<size_t, Open> open_;
-  std::vector<std::set<size_t>> users_;
+  /// By buffer, the open kernels that use it, and those of them that store to it.
+  std::vector<std::set<size_t>> users_, writers_;
   std::vector<std::pair<size_t, Step>> closed_;
 };
 

@@ -52,25 +52,28 @@ std::vector<Lifetime> lifetimes_of(const Procedure& procedure) {
 }
 
 Peak peak_of(const std::vector<Buffer>& buffers, const std::vector<Lifetime>& lifetimes,
-             c10::function_ref<int64_t(Sym)> value_of) {
-  std::map<size_t, int64_t> change_before;
+             c10::function_ref<int64_t(size_t buffer)> bytes_of) {
+  std::vector<int64_t> change_before;
   for (size_t index = 0; index < buffers.size(); ++index) {
     const Buffer& buffer = buffers[index];
-    if (!lifetimes[index].is_used() || (buffer.is_input && buffer.is_live)) continue;
-    change_before[buffer.is_input ? 0 : lifetimes[index].first] += value_of(buffer.bytes);
-    if (!buffer.is_live) change_before[lifetimes[index].last + 1] -= value_of(buffer.bytes);
+    const Lifetime& lifetime = lifetimes[index];
+    if (!lifetime.is_used() || (buffer.is_input && buffer.is_live)) continue;
+    change_before.resize(std::max(change_before.size(), lifetime.last + 2));
+    change_before[buffer.is_input ? 0 : lifetime.first] += bytes_of(index);
+    if (!buffer.is_live) change_before[lifetime.last + 1] -= bytes_of(index);
   }
   Peak peak;
   int64_t held = 0;
-  for (const auto& [step, change] : change_before) {
-    held += change;
+  for (size_t step = 0; step < change_before.size(); ++step) {
+    held += change_before[step];
     if (held > peak.bytes) peak = {held, step};
   }
   return peak;
 }
 
 Peak peak_of(const Procedure& procedure) {
-  return peak_of(procedure.buffers, lifetimes_of(procedure), std::mem_fn(&Sym::hint));
+  return peak_of(procedure.buffers, lifetimes_of(procedure),
+                 [&](size_t buffer) { return procedure.buffers[buffer].bytes.hint(); });
 }
 
 Peak peak_of(const Graph& graph) {

@@ -30,7 +30,7 @@ struct Peak {
 };
 
 Peak peak_of(const std::vector<Buffer>& buffers, const std::vector<Lifetime>& lifetimes,
-             c10::function_ref<int64_t(Sym)> value_of);
+             c10::function_ref<int64_t(size_t buffer)> bytes_of);
 /// These two go by hints.
 Peak peak_of(const Procedure& procedure);
 /// With every operation as a builtin.

@@ -6,11 +6,8 @@
 /// lowering/plan/optimize.cpp lists these in order. Each keeps the final contents of every live buffer.
 namespace braid {
 
-/// Gives the routine that runs an operation as the ATen op that was recorded.
-using BuiltinMaker = std::function<std::shared_ptr<const Routine>(const Operation&)>;
-
 /// Turns each operation that has a row in the operator table into stages, and every other into a call.
-Procedure decompose(const Graph& graph, const BuiltinMaker& make_builtin, const TargetModel& target);
+Procedure decompose(const Graph& graph, const TargetModel& target);
 
 /// Gives a new buffer to each stage that replaces the whole of a buffer made in this graph, so that in-place chains
 /// on temporaries can be inlined. Inputs keep their buffers: parameters are updated where they are.

@@ -96,11 +96,10 @@ int64_t allowance_beside(int64_t bytes, const CostModel::Memory& costs) {
 
 }  // namespace
 
-Procedure optimize(const Graph& graph, const BuiltinMaker& make_builtin, c10::ArrayRef<Pass> targets_passes,
-                   const Codegen& codegen) {
+Procedure optimize(const Graph& graph, c10::ArrayRef<Pass> targets_passes, const Codegen& codegen) {
   CostModel costs = codegen.model().costs;
   const auto stages_of = [&](const Graph& operations) {
-    Procedure stages = decompose(operations, make_builtin, codegen.model());
+    Procedure stages = decompose(operations, codegen.model());
     inspect(stages, "decompose", KernelForm::Stage);
     run_passes(targets_passes, stages, costs, KernelForm::Stage);
     return stages;

@@ -7,7 +7,6 @@
 namespace braid {
 
 /// Turns the graph into steps and runs all the passes. It compiles nothing.
-Procedure optimize(const Graph& graph, const BuiltinMaker& make_builtin, c10::ArrayRef<Pass> targets_passes,
-                   const Codegen& codegen);
+Procedure optimize(const Graph& graph, c10::ArrayRef<Pass> targets_passes, const Codegen& codegen);
 
 }  // namespace braid

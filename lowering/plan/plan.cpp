@@ -135,9 +135,9 @@ std::vector<Lifetime> lifetimes_in(const Plan& plan) {
 }
 
 void plan_releases(Plan& plan) {
-  const std::vector<Lifetime> lifetimes = lifetimes_in(plan);
-  for (int buffer = 0; buffer < std::ssize(lifetimes); ++buffer) {
-    const Lifetime& lifetime = lifetimes[buffer];
+  plan.lifetimes = lifetimes_in(plan);
+  for (int buffer = 0; buffer < std::ssize(plan.lifetimes); ++buffer) {
+    const Lifetime& lifetime = plan.lifetimes[buffer];
     if (!lifetime.is_used() || plan.buffers[buffer].is_live) continue;
     (lifetime.ends_with_loop ? plan.loops[*lifetime.ends_with_loop].releases : plan.steps[lifetime.last].releases)
         .push_back(buffer);
@@ -244,7 +244,8 @@ int64_t blocks_in_a_run(const Plan& plan, c10::IntArrayRef values) {
 }
 
 int64_t peak_bytes(const Plan& plan, c10::IntArrayRef values) {
-  return peak_of(plan.buffers, lifetimes_in(plan), [&](Sym bytes) { return bytes.in(values); }).bytes;
+  return peak_of(plan.buffers, plan.lifetimes, [&](size_t buffer) { return plan.buffers[buffer].bytes.in(values); })
+      .bytes;
 }
 
 Plan make_plan(const Graph& graph, Procedure procedure, Codegen& codegen) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "lowering/codegen/codegen.h"
+#include "lowering/passes/lifetimes.h"
 #include "lowering/passes/passes.h"
 #include "lowering/plan/rewrites.h"
 
@@ -71,6 +72,8 @@ struct Plan {
   /// These two are as in Procedure.
   std::vector<PlanLoop> loops = {};
   std::map<int, std::string> kept_whole = {};
+  /// By buffer.
+  std::vector<Lifetime> lifetimes = {};
   int64_t fused_ops = 0, builtin_ops = 0, kernels = 0;
 };
 

@@ -1,6 +1,7 @@
 // torch.ops.braid: all that Python calls. Users call torch.braid instead.
 
 #include "backend/check/checking.h"
+#include "backend/explain/thread_balance.h"
 #include "backend/plan/planner.h"
 #include "backend/record/generator.h"
 #include "backend/record/immediate.h"
@@ -19,6 +20,25 @@ c10::Dict<std::string, int64_t> counters() {
   BRAID_FOR_EACH_COUNTER(BRAID_READ_COUNTER)
 #undef BRAID_READ_COUNTER
   return result;
+}
+
+/// For scripts/benchmark/thread_balance.py.
+thread_local std::optional<ThreadBalance> balance;
+
+void start_rehearsal(int64_t threads) {
+  TORCH_CHECK(threads > 0 && !target().traits.is_asynchronous, "braid: a rehearsal needs the CPU target and a thread");
+  balance.emplace(threads);
+}
+
+/// Each step's name, seconds, and seconds of its busiest thread.
+std::tuple<std::vector<std::string>, std::vector<double>, std::vector<double>> finish_rehearsal() {
+  TORCH_CHECK(balance, "braid: this thread has started no rehearsal");
+  const std::vector<ThreadBalance::Step> steps = balance->steps();
+  balance.reset();
+  using Step = ThreadBalance::Step;
+  return {c10::fmap(steps, [](const Step& step) { return step.name; }),
+          c10::fmap(steps, [](const Step& step) { return step.seconds; }),
+          c10::fmap(steps, [](const Step& step) { return step.seconds_of_busiest; })};
 }
 
 }  // namespace
@@ -43,6 +63,8 @@ void register_braid_ops() {
   });
   library.def("_flush_if_backward_ended", &flush_if_backward_ended);
   library.def("_set_checking", &set_checking);
+  library.def("_start_rehearsal", &start_rehearsal);
+  library.def("_finish_rehearsal", &finish_rehearsal);
   library.def("_wait_for_compiles", &wait_for_planner);
 }
 

@@ -12,21 +12,6 @@ namespace {
 
 using c10::DispatchKey;
 
-/// Composites that cannot run on braid tensors, by their names without overloads. These branch on the device or call
-/// one of its kernels directly...
-constexpr auto kBranchOnDevice =
-    std::to_array<std::string_view>({"aten::_linalg_check_errors", "aten::conj_physical_", "aten::kaiser_window",
-                                     "aten::ldexp", "aten::ldexp_", "aten::linalg_lstsq", "aten::mode"});
-/// ...and these take any tensor's address for the host's memory, as do all whose names have the prefixes below.
-constexpr auto kReadRawMemory = std::to_array<std::string_view>(
-    {"aten::_rowwise_prune", "aten::_saturate_weight_to_fp16", "aten::choose_qparams_optimized", "aten::range"});
-constexpr auto kPrefixesOfRawReaders = std::to_array<std::string_view>({"aten::_sobol_engine_", "aten::fbgemm_"});
-
-bool is_taken_whole(const std::string& name) {
-  return std::ranges::count(kBranchOnDevice, name) > 0 || std::ranges::count(kReadRawMemory, name) > 0 ||
-         std::ranges::any_of(kPrefixesOfRawReaders, [&](std::string_view prefix) { return name.starts_with(prefix); });
-}
-
 class BoxedKernel final : public c10::OperatorKernel {
  public:
   void operator()(const c10::OperatorHandle& handle, c10::DispatchKeySet /*keys*/, torch::jit::Stack* stack) {
@@ -70,7 +55,7 @@ void register_boxed_ops(torch::Library& aten) {
     // A _foreach_ op that is left alone loops over ops that fuse.
     if (!op || !name.name.starts_with("aten::") || name.name.starts_with("aten::_foreach_")) continue;
     if (op->hasKernelForDispatchKey(DispatchKey::PrivateUse1)) continue;
-    if (!is_taken_whole(name.name) && !has_backing_kernel(*op)) continue;
+    if (!facts_of(name.name).is_taken_whole && !has_backing_kernel(*op)) continue;
     aten.impl(c10::toString(name).c_str(), torch::CppFunction::makeFromBoxedFunctor(std::make_unique<BoxedKernel>()));
   }
   library_for("_", DispatchKey::PrivateUse1).fallback(torch::CppFunction::makeFromBoxedFunction<&fallback>());

@@ -36,6 +36,7 @@ at::Tensor copy_from(const at::Tensor& source, const at::Tensor& destination, bo
   const bool is_inwards = destination.is_privateuseone();
   if (is_inwards && Watcher::current() != nullptr)
     return copy_from(Watcher::current()->constant_of(source), destination, false);
+  if (is_inwards) flush_if_holding_too_much();
   Loan loan(Loan::Borrower::Aten,
             is_inwards ? "a tensor in use is overwritten from another device" : "a tensor is copied off the device",
             [] { return "reads a value, by copying a tensor off the device"; });

@@ -51,7 +51,7 @@ void call_host_kernel(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
 }
 
 void run_on_backing(const c10::OperatorHandle& handle, torch::jit::Stack* stack) {
-  run_at_once(Operator(handle), *stack, kUsesOtherLayout);
+  run_at_once(Operator(handle), *stack, "it takes or gives a sparse or nested tensor");
 }
 
 void refuse_quantized(const c10::OperatorHandle& op, torch::jit::Stack* /*stack*/) {

@@ -25,8 +25,7 @@ bool is_safe_beside(const at::Tensor& out, const c10::IValue& argument, bool is_
 
 const Operator* functional_twin(const c10::FunctionSchema& schema) {
   for (const FusibleOp& candidate : fusible_ops()) {
-    if (schema.name().ends_with(candidate.base_name) && is_out_form_of(schema, candidate.get().schema()))
-      return &candidate.get();
+    if (schema.name() == candidate.name && is_out_form_of(schema, candidate.get().schema())) return &candidate.get();
   }
   return nullptr;
 }

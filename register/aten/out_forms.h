@@ -6,7 +6,8 @@
 namespace braid {
 
 struct FusibleOp {
-  std::string_view base_name;
+  /// With its namespace, and without its overload.
+  std::string_view name;
   const Operator& (*get)();
 };
 /// Generated from ops/braid_native_functions.yaml.

@@ -1,14 +1,8 @@
 """The build-time generator writes nodes from the YAML file, and names the entry that is wrong."""
 
-import importlib.util
-import sys
-from pathlib import Path
-
+import generate_facts
+import generate_nodes as generator
 import pytest
-
-spec = importlib.util.spec_from_file_location("generate_nodes", Path(__file__).parents[2] / "scripts/generate_nodes.py")
-generator = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-spec.loader.exec_module(generator)
 
 
 def test_lower_asks_for_every_argument_that_is_bound_at_each_run():
@@ -55,15 +49,33 @@ def test_a_bad_entry_is_named(text, message):
         generator.parse_file(text)
 
 
+def facts_from(text):
+    return generate_facts.write_facts(generate_facts.parse_facts(text))
+
+
 def test_the_forms_of_an_op_share_its_rules():
-    facts = generator.parse_facts("boxed: [{ops: [put_], checks: index_along_dim}, {ops: [put], range: selection}]")
-    assert '{"put", checks::index_along_dim, ranges::selection}' in generator.write_facts(facts)
+    table = facts_from("boxed: [{ops: [put_], checks: index_along_dim}, {ops: [put], range: selection}]")
+    assert '{.name = "put", .checks = checks::index_along_dim, .range = ranges::selection}' in table
+
+
+def test_a_trait_holds_only_for_the_names_in_its_row():
+    table = facts_from("builtin: [{op: normal_functional, in_place: normal_, traits: [is_capturable]}]")
+    assert '{.name = "normal_", .checks = checks::nothing, .is_capturable = true}' in table
+    assert '{.name = "normal", .checks = checks::nothing}' in table
+
+
+def test_a_family_gets_its_facts_and_no_promise_about_values():
+    table = facts_from("other: [{ops: ['_sobol_*'], at_once: it is old}]")
+    assert '{.name = "_sobol_engine_draw", .why_at_once = "it is old"}' in table
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         ("boxed: [{ops: [take], checks: bounds}]", "'take': unknown checks 'bounds'"),
+        ("boxed: [{ops: [take], traits: [is_quick]}]", "'take': unknown trait 'is_quick'"),
+        ("boxed: [{ops: [take], computes: Sum}]", "'take': unknown computes 'Sum'"),
+        ("builtin: [{op: mm, names: {left: mat1}}]", "'mm': unknown argument 'mat1'"),
         ("boxed: [{ops: [take], shape: meta}]", "'take': unknown key 'shape'"),
         (
             "boxed: [{ops: [put], range: sum}, {ops: [put_], range: zeros}]",
@@ -73,4 +85,4 @@ def test_the_forms_of_an_op_share_its_rules():
 )
 def test_a_bad_rule_is_named(text, message):
     with pytest.raises(generator.DeclarationError, match=message):
-        generator.parse_facts(text)
+        generate_facts.parse_facts(text)

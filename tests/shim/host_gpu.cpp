@@ -87,6 +87,9 @@ class StandInTarget final : public CpuTarget {
     return true;
   }
   void empty_cache(c10::MempoolId_t /*pool*/) override { release_launcher_memory(); }
+  Implementations implementations(const Settings& settings) const override {
+    return gpu_implementations(products_, settings);
+  }
   Rewrites rewrites(const Settings& settings) const override { return gpu_rewrites(products_, settings); }
   std::unique_ptr<Launcher> make_launcher(const Plan& plan) override { return make_replaying_launcher(gpu_, plan); }
 

@@ -1,30 +1,30 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
-#include <optional>
+#include "backend/cpu/products/array.h"
 
 namespace braid {
 
-/// Scaled dot-product attention without dropout, a block of queries at a time, so that the scores stay in cache. The
-/// tensors are float32 or bfloat16, at any strides, and have the sizes (batch, heads, positions, width).
+/// Scaled dot-product attention without dropout, a block of queries and keys at a time, so that the scores stay in
+/// cache. The arrays may have any strides, and have the sizes (batch, heads, positions, width).
 struct Attention {
-  at::Tensor query, key, value;
-  /// It is added to the scores, and broadcasts. It may be undefined.
-  at::Tensor mask;
+  Array query, key, value;
+  /// It is added to the scores, and has a stride of 0 where it broadcasts. It may be absent.
+  Array mask;
   bool is_causal;
-  std::optional<double> scale;
+  float scale;
   /// Forward writes these, and backward reads them. The second has one float for each query.
-  at::Tensor output, logsumexp;
+  Array output, logsumexp;
 };
 
-/// Any of the three may be undefined, if nothing needs it.
+/// Any of the three may be absent, if nothing needs it.
 struct AttentionGradients {
-  at::Tensor query, key, value;
+  Array query, key, value;
 };
 
-/// The logsumexp may be undefined.
+/// It needs only the sizes.
+int64_t threads_for_attention(const Attention& attention);
+/// The logsumexp may be absent.
 void attend(const Attention& attention);
-void find_gradients(const Attention& attention, const at::Tensor& output_gradient, const AttentionGradients& gradients);
+void find_gradients(const Attention& attention, const Array& output_gradient, const AttentionGradients& gradients);
 
 }  // namespace braid

@@ -5,9 +5,8 @@
 #include <ATen/ops/_int_mm.h>
 #include <ATen/ops/full.h>
 
-#include "backend/execute/builtin.h"
 #include "backend/execute/frame.h"
-#include "lowering/passes/substitute.h"
+#include "backend/execute/typed_call.h"
 
 namespace braid {
 namespace {
@@ -53,56 +52,68 @@ class ByteProduct final : public Routine {
   }
 };
 
+/// The elements that a copy has put where the matrix lies, as a view of their source. Nothing unless each dimension of
+/// the matrix stays on one axis of the copy.
+std::optional<View> before_copy(const View& matrix, const te::Kernel& copy) {
+  const te::Access &from = copy.accesses[copy.exprs[0].payload], &to = copy.accesses[copy.stores[0].access];
+  if (to.dtype != matrix.dtype || !to.offset.is(0)) return std::nullopt;
+  View source{from.buffer, from.dtype, matrix.sizes, Syms(matrix.sizes.size(), 1), from.offset};
+  std::vector<bool> is_placed(matrix.sizes.size());
+  Sym offset = matrix.offset;
+  const AxisOrder innermost_first = stride_order(to.strides);
+  for (size_t k = innermost_first.size(); k-- > 0;) {
+    const size_t axis = innermost_first[k];
+    const Sym stride = to.strides[axis], first = offset / stride;
+    Sym last = first;
+    for (size_t d = 0; d < is_placed.size(); ++d) {
+      if (is_placed[d] || matrix.sizes[d].is(1) || matrix.strides[d].is(0) || !divides(stride, matrix.strides[d]))
+        continue;
+      const Sym step = matrix.strides[d] / stride;
+      source.strides[d] = step * from.strides[axis];
+      last = last + (matrix.sizes[d] - 1) * step;
+      is_placed[d] = at_most(1, source.strides[d]);
+    }
+    if (!at_most(last + 1, copy.axes[axis].size)) return std::nullopt;
+    source.offset = source.offset + first * from.strides[axis];
+    offset = offset % stride;
+  }
+  for (size_t d = 0; d < is_placed.size(); ++d) {
+    if (!is_placed[d] && !matrix.sizes[d].is(1)) return std::nullopt;
+  }
+  return same(offset, 0) ? std::optional(source) : std::nullopt;
+}
+
 /// What a stage copies into the matrix, if that still holds the same at the step `reader`.
-std::optional<View> copied_from(const View& matrix, size_t reader, const Procedure& procedure, const BufferUsers& users,
-                                const CostModel& costs) {
+std::optional<View> copied_from(const View& matrix, size_t reader, const Procedure& procedure,
+                                const BufferUsers& users) {
   const std::vector<size_t>& writers = users.writers[matrix.buffer];
   if (writers.size() != 1 || writers[0] >= reader || procedure.buffers[matrix.buffer].is_input) return std::nullopt;
   const auto* stage = std::get_if<te::Kernel>(&procedure.steps[writers[0]]);
   if (stage == nullptr || stage->exprs.size() != 1 || stage->exprs[0].op != te::Op::Load) return std::nullopt;
-  if (users.sources_change(*stage, writers[0], reader)) return std::nullopt;
-
-  // The stage is inlined into a reader of the matrix. That stores with gaps, which keeps its two axes apart.
-  te::Kernel probe;
-  probe.axes = {{matrix.sizes[0]}, {matrix.sizes[1]}};
-  const int load = probe.add_access({matrix.buffer, matrix.dtype, matrix.offset, matrix.strides});
-  const int value = probe.add({te::Op::Load, te::DType::Int, {-1, -1, -1}, load});
-  probe.stores.push_back({probe.add_access({-1, c10::kInt, 0, {matrix.sizes[1] + 1, 1}}), value});
-  const std::optional<te::Kernel> inlined = substitute(*stage, probe, load, costs);
-  if (!inlined) return std::nullopt;
-  const te::Access& source = inlined->accesses[inlined->exprs[0].payload];
-  View view{source.buffer, source.dtype, matrix.sizes, {1, 1}, source.offset};
-  size_t axis = 0;
-  for (size_t d = 0; d < view.sizes.size(); ++d) {
-    if (view.sizes[d].is(1)) continue;
-    const bool is_kept = axis < inlined->axes.size() && same(inlined->axes[axis].size, view.sizes[d]);
-    if (!is_kept || !at_most(1, source.strides[axis])) return std::nullopt;
-    view.strides[d] = source.strides[axis++];
-  }
-  return axis == inlined->axes.size() ? std::optional(view) : std::nullopt;
+  return users.sources_change(*stage, writers[0], reader) ? std::nullopt : before_copy(matrix, *stage);
 }
 
 }  // namespace
 
-void multiply_bytes_directly(Procedure& procedure, const CostModel& costs) {
+void multiply_bytes_directly(Procedure& procedure, const CostModel& /*costs*/) {
   std::optional<BufferUsers> users;
   for (size_t index = 0; index < procedure.steps.size(); ++index) {
-    const std::shared_ptr<const Builtin> builtin = builtin_of(procedure.steps[index]);
-    if (!builtin || builtin->name() != "aten::mm") continue;
-    auto& call = std::get<CallStep>(procedure.steps[index]);
-    if (call.results[0].buffer < 0 || call.results[0].dtype != c10::kInt) continue;
+    const std::optional<calls::Product> product = described_as<calls::Product>(procedure.steps[index]);
+    if (!product || product->result.dtype != c10::kInt) continue;
+    if (product->is_batched() || product->bias != nullptr || !product->is_plain_sum) continue;
     if (!users) users.emplace(procedure);
-    std::vector<Operand> factors = call.operands;
-    const auto follows_to_bytes = [&](Operand& factor) {
-      if (factor.view.empty() || factor.view.has_math_bits()) return false;
-      while (const std::optional<View> source = copied_from(factor.view, index, procedure, *users, costs)) {
+    const auto bytes_behind = [&](View factor) -> std::optional<View> {
+      if (factor.empty() || factor.has_math_bits()) return std::nullopt;
+      while (const std::optional<View> source = copied_from(factor, index, procedure, *users)) {
         if (source->dtype != c10::kChar && source->dtype != c10::kInt) break;
-        factor.view = *source;
+        factor = *source;
       }
-      return factor.view.dtype == c10::kChar;
+      return factor.dtype == c10::kChar ? std::optional(factor) : std::nullopt;
     };
-    if (!follows_to_bytes(factors[0]) || !follows_to_bytes(factors[1])) continue;
-    call.operands = std::move(factors);
+    const std::optional<View> left = bytes_behind(product->left), right = bytes_behind(product->right);
+    if (!left || !right) continue;
+    auto& call = std::get<CallStep>(procedure.steps[index]);
+    call.operands = {{*left}, {*right}};
     call.routine = std::make_shared<ByteProduct>();
     call.refusal = c10::str("it is ", call.routine->name());
   }

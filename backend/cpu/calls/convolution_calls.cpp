@@ -1,60 +1,134 @@
 #include <ATen/ops/sum.h>
 
+#include "backend/cpu/calls/library_choice.h"
 #include "backend/cpu/calls/own_call.h"
+#include "backend/cpu/calls/own_kernels.h"
 #include "backend/cpu/calls/weights.h"
 #include "backend/cpu/convolutions/convolution.h"
+#include "lowering/codegen/cpu/threads.h"
 
 namespace braid {
 namespace {
 
-constexpr int64_t kChannelsDim = 1;
+constexpr int64_t kChannelsDim = calls::Convolution::kChannelsDim;
+/// With fewer multiplications than twice this, none of a convolution's parts wakes a second thread.
+constexpr int64_t kMultiplicationsOfAThread = 1 << 16;
 
-/// The sizes have no say, since the layouts of the plan count on the answer.
-bool suits_convolution(const std::vector<Operand>& operands, c10::function_ref<int64_t(Sym)> /*value_of*/) {
-  const View& input = operands[0].view;
-  const bool has_batch = input.dim() == operands[1].view.dim();
-  return has_batch && input.dim() <= 2 + kSpatialDims && !(input.dtype == c10::kBFloat16 && processor().has_amx);
+bool is_own_convolution(const calls::Convolution& call) {
+  const bool has_batch = call.input.dim() == call.weight.dim();
+  return are_plain_floats({&call.input, &call.weight, call.bias, &call.output}) && has_batch &&
+         call.steps.size() <= kSpatialDims && !is_convolution_for_aten(call.input.dtype, call.weight.sizes[1].is(1));
 }
 
-bool run_convolution(c10::ArrayRef<c10::IValue> arguments, Frame& frame) {
-  enum Argument : uint8_t { kInput, kWeight, kBias, kSettings };
-  Convolution convolution(arguments[kWeight].toTensor(), arguments.slice(kSettings));
-  if (convolution.is_transposed() && convolution.scatters_slowly()) return false;
-  const at::Tensor output = frame.result(0);
-  const int64_t pixels_in_all = output.numel() / output.size(kChannelsDim);
-  Weight weight =
-      convolution.is_one_product() ? weight_of(frame, kWeight, 0, pixels_in_all) : Weight{frame.operand(kWeight)};
-  convolution.set_weight(std::move(weight.tensor), std::move(weight.packed));
-  const Epilogue epilogue = convolution.finishes_pixels_in_order() ? frame.take_epilogue() : Epilogue();
-  convolution.run(arguments[kInput].toTensor(), arguments[kBias].toOptional<at::Tensor>().value_or(at::Tensor()),
-                  output, [&](Range pixels, Range channels) {
-                    epilogue.apply({pixels.first, pixels.count, channels.first, channels.count});
-                  });
-  return true;
-}
+/// What forward and backward share.
+struct PreparedImages {
+  PreparedImages(const calls::Convolution& call, c10::IntArrayRef values)
+      : input(&call.input, values),
+        weight(&call.weight, values),
+        output(&call.output, values),
+        convolution(input.shape(), weight.shape(), output.shape(),
+                    {call.steps, call.is_transposed, call.groups(sizes_in(values))}),
+        threading(threading_of(
+            threads_for(static_cast<int64_t>(call.multiplications(sizes_in(values))), kMultiplicationsOfAThread))) {}
 
-bool run_convolution_backward(c10::ArrayRef<c10::IValue> arguments, Frame& frame) {
-  enum Argument : uint8_t { kOutputGradient, kInput, kWeight, kBiasSizes, kSettings };
-  enum Result : uint8_t { kOfInput, kOfWeight, kOfBias };
-  const Convolution convolution(arguments[kWeight].toTensor(), arguments.slice(kSettings));
-  if (frame.wants(kOfInput) && !convolution.is_transposed() && convolution.scatters_slowly()) return false;
-  const at::Tensor& incoming = arguments[kOutputGradient].toTensor();
-  if (frame.wants(kOfWeight))
-    convolution.find_weight_gradient(incoming, arguments[kInput].toTensor(), frame.result(kOfWeight));
-  if (frame.wants(kOfBias)) {
-    c10::DimVector other_dims{0};
-    for (int64_t dim = kChannelsDim + 1; dim < incoming.dim(); ++dim) other_dims.push_back(dim);
-    at::Tensor of_bias = frame.result(kOfBias);
-    at::sum_out(of_bias, incoming, other_dims);
+  PreparedArray input, weight, output;
+  Convolution convolution;
+  Threading threading;
+};
+
+class PreparedConvolution final : public OwnCall {
+ public:
+  PreparedConvolution(const calls::Convolution& call, PreparedImages images, c10::IntArrayRef values)
+      : OwnCall("braid::convolution"),
+        images_(std::move(images)),
+        bias_(call.bias, values),
+        weight_(call.weight, images_.weight.shape(),
+                images_.convolution.is_one_product() ? std::optional(0) : std::nullopt) {
+    threading = images_.threading;
   }
-  // Last, since the next step reads it.
-  if (frame.wants(kOfInput)) convolution.find_input_gradient(incoming, frame.result(kOfInput));
-  return true;
-}
+
+ private:
+  bool compute(Frame& frame) override {
+    const Array &input = images_.input.in(frame), &bias = bias_.in(frame), &output = images_.output.in(frame);
+    const PreparedWeight::InRun weight = weight_.in(frame, output.numel() / output.sizes[kChannelsDim]);
+    const Epilogue epilogue = images_.convolution.finishes_pixels_in_order() ? frame.take_epilogue() : Epilogue();
+    images_.convolution.run(input, {weight.start, weight.in_use.packed}, bias, output,
+                            [&](Range pixels, Range channels) {
+                              epilogue.apply({pixels.first, pixels.count, channels.first, channels.count});
+                            });
+    return true;
+  }
+
+  PreparedImages images_;
+  PreparedArray bias_;
+  const PreparedWeight weight_;
+};
+
+class PreparedConvolutionGradients final : public OwnCall {
+ public:
+  PreparedConvolutionGradients(const calls::ConvolutionGradients& call, PreparedImages images, c10::IntArrayRef values)
+      : OwnCall("braid::convolution_backward"),
+        call_(call),
+        images_(std::move(images)),
+        of_input_(call.of_input, values),
+        of_weight_(call.of_weight, values) {
+    threading = call.of_bias != nullptr ? Threading::Own : images_.threading;
+  }
+
+ private:
+  bool compute(Frame& frame) override {
+    const Array& incoming = images_.output.in(frame);
+    if (call_.of_weight != nullptr)
+      images_.convolution.find_weight_gradient(incoming, images_.input.in(frame), of_weight_.in(frame));
+    if (call_.of_bias != nullptr) {
+      c10::DimVector other_dims{0};
+      for (int64_t dim = kChannelsDim + 1; dim < incoming.dim(); ++dim) other_dims.push_back(dim);
+      at::Tensor of_bias = frame.tensor(*call_.of_bias);
+      at::sum_out(of_bias, frame.tensor(call_.forward.output), other_dims);
+    }
+    // Last, since the next step reads it.
+    if (call_.of_input != nullptr)
+      images_.convolution.find_input_gradient(incoming, images_.weight.in(frame).start, of_input_.in(frame));
+    return true;
+  }
+
+  const calls::ConvolutionGradients call_;
+  PreparedImages images_;
+  PreparedArray of_input_, of_weight_;
+};
+
+class OwnConvolutions final : public OwnKernels<calls::Convolution> {
+ public:
+  bool accepts(const calls::Convolution& call) const override { return is_own_convolution(call); }
+
+  std::unique_ptr<PreparedCall> prepare(const calls::Convolution& call, c10::IntArrayRef values) const override {
+    PreparedImages images(call, values);
+    if (call.is_transposed && images.convolution.scatters_slowly()) return nullptr;
+    return std::make_unique<PreparedConvolution>(call, std::move(images), values);
+  }
+
+  std::optional<int64_t> column_dim(const calls::Convolution& /*call*/) const override { return kChannelsDim; }
+};
+
+class OwnConvolutionGradients final : public OwnKernels<calls::ConvolutionGradients> {
+ public:
+  bool accepts(const calls::ConvolutionGradients& call) const override {
+    return is_own_convolution(call.forward) && are_plain_floats({call.of_input, call.of_weight, call.of_bias});
+  }
+
+  std::unique_ptr<PreparedCall> prepare(const calls::ConvolutionGradients& call,
+                                        c10::IntArrayRef values) const override {
+    PreparedImages images(call.forward, values);
+    if (call.of_input != nullptr && !call.forward.is_transposed && images.convolution.scatters_slowly()) return nullptr;
+    return std::make_unique<PreparedConvolutionGradients>(call, std::move(images), values);
+  }
+};
 
 }  // namespace
 
-const OwnOp kConvolution{"braid::convolution", suits_convolution, run_convolution, kChannelsDim, /*weight=*/1};
-const OwnOp kConvolutionBackward{"braid::convolution_backward", suits_convolution, run_convolution_backward};
+void add_convolutions(Implementations& implementations) {
+  implementations.add(std::make_shared<OwnConvolutions>());
+  implementations.add(std::make_shared<OwnConvolutionGradients>());
+}
 
 }  // namespace braid

@@ -4,8 +4,8 @@
 
 #include <span>
 
-#include "backend/execute/builtin.h"
 #include "backend/execute/frame.h"
+#include "backend/execute/typed_call.h"
 #include "lowering/tensorexpr/rewrite.h"
 #include "lowering/tensorexpr/term.h"
 
@@ -25,23 +25,21 @@ class UsedRowSums final : public Routine {
   std::string name() const override { return "Braid's sums over the rows in use"; }
 
   void run(Frame& frame) const override {
-    enum Argument : uint8_t { kGradient, kIndices, kRows, kPaddingIndex, kScalesByFrequency };
-    torch::jit::Stack arguments;
-    builtin_->bind_arguments(
-        frame.trace(), [&](size_t k) { return frame.operand(k); }, arguments);
-    const at::Tensor indices = arguments[kIndices].toTensor().to(c10::kLong, /*non_blocking=*/false, /*copy=*/true,
-                                                                 c10::MemoryFormat::Contiguous);
+    const calls::Scatter scatter = calls::Scatter::of(builtin_->named(frame.call())).value();
+    const at::Tensor indices =
+        frame.tensor(*scatter.indices[0])
+            .to(c10::kLong, /*non_blocking=*/false, /*copy=*/true, c10::MemoryFormat::Contiguous);
     const at::Tensor places = frame.result(kPlaces).zero_();
     int64_t* const place_of = places.data_ptr<int64_t>();
     int64_t rows_in_use = 0;
     for (int64_t& index : std::span(indices.data_ptr<int64_t>(), indices.numel())) {
       // ATen passes over bad indices too: they are forward's to report.
-      const bool counts = index >= 0 && index < places.numel() && index != arguments[kPaddingIndex].toInt();
+      const bool counts = index >= 0 && index < places.numel() && index != scatter.padding_row;
       if (counts && place_of[index] == 0) place_of[index] = ++rows_in_use;
       index = counts ? place_of[index] : 0;
     }
-    frame.keep_result(kSums, at::embedding_dense_backward(arguments[kGradient].toTensor(), indices, indices.numel() + 1,
-                                                          /*padding_idx=*/0, arguments[kScalesByFrequency].toBool()));
+    frame.keep_result(kSums, at::embedding_dense_backward(frame.tensor(scatter.source), indices, indices.numel() + 1,
+                                                          /*padding_idx=*/0, scatter.divides_by_count));
   }
 
  private:
@@ -51,16 +49,14 @@ class UsedRowSums final : public Routine {
 /// Null unless the step is such a gradient, and a kernel reads it.
 std::shared_ptr<const Builtin> builtin_of_sparse_gradient(const Step& step, const Procedure& procedure,
                                                           const BufferUsers& users) {
-  const auto* call = std::get_if<CallStep>(&step);
-  std::shared_ptr<const Builtin> builtin = builtin_of(step);
-  if (!builtin || builtin->name() != "aten::embedding_dense_backward" || call->operands.size() != 2) return nullptr;
-  const View& table = call->results[0];
-  const View& indices = call->operands[1].view;
-  if (table.buffer < 0 || table.empty() || indices.empty() || !te::is_supported(table.dtype)) return nullptr;
+  const std::optional<calls::Scatter> scatter = described_as<calls::Scatter>(step);
+  if (!scatter || scatter->indexing != calls::Scatter::Indexing::Rows) return nullptr;
+  const View &table = scatter->result, &indices = *scatter->indices[0];
+  if (table.empty() || indices.empty() || !te::is_supported(table.dtype)) return nullptr;
   const std::vector<size_t>& readers = users.readers[table.buffer];
   const bool feeds_a_kernel = !readers.empty() && std::holds_alternative<te::Kernel>(procedure.steps[readers[0]]);
-  return feeds_a_kernel && product(indices.sizes).hint() * kFewestRowsForAnIndex <= table.sizes[0].hint() ? builtin
-                                                                                                          : nullptr;
+  const bool is_sparse = product(indices.sizes).hint() * kFewestRowsForAnIndex <= table.sizes[0].hint();
+  return feeds_a_kernel && is_sparse ? builtin_of(step) : nullptr;
 }
 
 te::Kernel spreading_stage(const View& sums, const View& places, const View& table, int position) {

@@ -7,10 +7,13 @@
 #include <set>
 
 #include "backend/execute/frame.h"
+#include "backend/execute/typed_call.h"
 #include "backend/storage/gapped_storage.h"
 
 namespace braid {
 namespace {
+
+bool is_attention(const Operation& operation) { return implemented_as<calls::Attention>(operation).has_value(); }
 
 /// The operations that use each buffer, in order.
 struct OperationsByBuffer {
@@ -98,14 +101,15 @@ bool lengthens_a_whole_tensor(const Operation& operation, const Graph& graph) {
 
 }  // namespace
 
-void share_repeated_heads(Graph& graph, IsAttention is_attention) {
-  enum AttentionOperand : uint8_t { kQuery, kKey, kValue };
+void share_repeated_heads(Graph& graph, const CostModel& /*costs*/) {
+  if (std::ranges::none_of(graph.operations, is_attention)) return;
   const OperationsByBuffer users(graph);
   std::map<int, size_t> reads_spared;
   for (Operation& operation : graph.operations) {
-    if (!is_attention(operation) || operation.results[0].buffer < 0) continue;
-    View& key = operation.operands[kKey].view;
-    View& value = operation.operands[kValue].view;
+    const std::optional<calls::Attention> attention = implemented_as<calls::Attention>(operation);
+    if (!attention) continue;
+    View &key = calls::view_in(operation.operands, attention->key),
+         &value = calls::view_in(operation.operands, attention->value);
     const std::optional<View> keys = before_repeating(key, graph, users),
                               values = before_repeating(value, graph, users);
     if (!keys || !values || !same(keys->sizes[1], values->sizes[1])) continue;
@@ -123,7 +127,8 @@ void share_repeated_heads(Graph& graph, IsAttention is_attention) {
                 [&](const Operation& operation) { return dead_positions.contains(operation.position); });
 }
 
-void append_in_place(Graph& graph, IsAttention is_attention) {
+void append_in_place(Graph& graph, const CostModel& /*costs*/) {
+  if (std::ranges::none_of(graph.operations, is_attention)) return;
   const OperationsByBuffer users(graph);
   // A graph may hold several tokens. Any other reader would close the gaps, and so cost a copy too.
   std::set<const Operation*> suitable;

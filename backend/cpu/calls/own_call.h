@@ -1,62 +1,57 @@
 #pragma once
 
-#include "backend/execute/builtin.h"
+#include "backend/cpu/products/array.h"
 #include "backend/execute/frame.h"
+#include "backend/execute/implementation.h"
 
+/// What the implementations that run on Braid's own kernels share.
 namespace braid {
 
-/// Whether the tensors are plain float32 or bfloat16 ones that are only read, and none is empty.
-bool are_plain_floats(const std::vector<Operand>& operands, const std::vector<View>& results);
+std::string name_of_own_kernels();
 
-inline bool at_any_sizes(const std::vector<Operand>& /*operands*/, c10::function_ref<int64_t(Sym)> /*value_of*/) {
-  return true;
-}
-
-/// How Braid's kernels compute some of ATen's ops.
-struct OwnOp {
-  /// For profilers.
-  const char* profile_name;
-  /// Whether they should take a run, from the views of its tensors. It gets the number that each size has in that run.
-  bool (*suits)(const std::vector<Operand>& operands, c10::function_ref<int64_t(Sym)> value_of) = at_any_sizes;
-  /// Takes the op's arguments. It may still return false, having written nothing.
-  bool (*run)(c10::ArrayRef<c10::IValue> arguments, Frame& frame) = nullptr;
-  /// For Routine::column_dim. Here and below, a negative number counts from the end.
-  std::optional<int64_t> column_dim = std::nullopt;
-  /// The operand that `run` fetches for itself, since it may be packed. Among the arguments it has only its layout.
-  std::optional<int64_t> weight = std::nullopt;
-  /// As `run`, but in place of the builtin's Summation::add, whose tensors the arguments then are.
-  bool (*add_part)(c10::ArrayRef<c10::IValue> arguments, Frame& frame) = nullptr;
-  /// Whether they could take a call with these tensors, at any sizes.
-  bool (*takes)(const std::vector<Operand>& operands, const std::vector<View>& results) = are_plain_floats;
+template <class Call>
+class OwnKernels : public Implementation<Call> {
+ public:
+  OwnKernels() : Implementation<Call>(name_of_own_kernels()) {}
 };
 
-/// mm and bmm; addmm and baddbmm.
-extern const OwnOp kProduct, kProductWithBias;
-extern const OwnOp kConvolution, kConvolutionBackward;
-extern const OwnOp kAttention, kAttentionBackward;
-/// index_add and scatter_add; index_put; embedding_dense_backward.
-extern const OwnOp kAddRows, kPutRows, kEmbeddingGradient;
-extern const OwnOp kTopK;
-
-/// It keeps the op's builtin, for the runs that the kernels do not suit.
-class OwnCall final : public Routine {
+/// Its runs are counted, and show in profiles under its name.
+class OwnCall : public PreparedCall {
  public:
-  OwnCall(const OwnOp& op, std::shared_ptr<const Builtin> builtin) : op_(op), builtin_(std::move(builtin)) {}
-
-  std::string name() const override;
-  void run(Frame& frame) const override;
-  std::optional<int64_t> column_dim(const CallStep& call) const override;
-  std::vector<CallAxis> axes(const CallStep& call) const override;
-  std::optional<int64_t> work_to_repeat(const CallStep& call) const override { return builtin_->work_to_repeat(call); }
-  bool draws_random_numbers() const override { return builtin_->draws_random_numbers(); }
-
-  const OwnOp& op() const { return op_; }
+  explicit OwnCall(const char* profile_name) : profile_name_(profile_name) {}
+  bool run(Frame& frame) final;
 
  private:
-  bool attempt(Frame& frame) const;
+  virtual bool compute(Frame& frame) = 0;
 
-  const OwnOp& op_;
-  std::shared_ptr<const Builtin> builtin_;
+  const char* profile_name_;
 };
+
+/// Whether each is absent, or has some elements that mean what they say.
+bool are_plain(std::initializer_list<const View*> views);
+/// The same, and in a format that the kernels have.
+bool are_plain_floats(std::initializer_list<const View*> views);
+
+/// One of a call's tensors, with the sizes and strides for which the call is prepared.
+class PreparedArray {
+ public:
+  /// A null view gives an array that is absent.
+  PreparedArray(const View* view, c10::IntArrayRef values);
+
+  /// Its data is that of the last run, if any.
+  const Array& shape() const { return array_; }
+  const Array& in(const Frame& frame);
+  /// Gives it these sizes, with a stride of 0 in the dimensions that it lacks or has once.
+  PreparedArray& broadcast_to(c10::IntArrayRef sizes);
+
+ private:
+  const View* view_;
+  Array array_;
+};
+
+/// As calls::SizeOf.
+inline auto sizes_in(c10::IntArrayRef values) {
+  return [values](Sym size) { return size.in(values); };
+}
 
 }  // namespace braid

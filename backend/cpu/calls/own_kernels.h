@@ -1,11 +1,21 @@
 #pragma once
 
+#include "backend/execute/implementation.h"
 #include "backend/target/settings.h"
 #include "lowering/plan/rewrites.h"
 
 namespace braid {
 
-/// Gives products, convolutions, attention and dropout to Braid's own kernels, and arranges the plan around them.
-Rewrites own_kernel_rewrites(const Settings& settings);
+/// Those that this processor can run, and that these settings allow.
+Implementations own_implementations(const Settings& settings);
+/// What arranges a plan around them.
+Rewrites own_rewrites();
+
+// Each is in the file of its kind.
+void add_products(Implementations& implementations);
+void add_convolutions(Implementations& implementations);
+void add_attention(Implementations& implementations);
+void add_scatters(Implementations& implementations);
+void add_selections(Implementations& implementations);
 
 }  // namespace braid

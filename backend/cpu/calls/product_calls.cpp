@@ -1,77 +1,86 @@
+#include "backend/cpu/calls/library_choice.h"
 #include "backend/cpu/calls/own_call.h"
+#include "backend/cpu/calls/own_kernels.h"
 #include "backend/cpu/calls/weights.h"
-#include "backend/cpu/products/product.h"
+#include "backend/cpu/products/multiply.h"
+#include "lowering/codegen/cpu/threads.h"
 
 namespace braid {
 namespace {
 
-/// Below these, for one matrix of a batch, ATen is as fast or faster.
-constexpr int64_t kFewestResults = 256, kFewestMultiplications = 16'384;
-/// In a thin product this deep, fewer results will do.
-constexpr int64_t kGreatDepth = 1024, kFewestResultsIfDeep = 32;
-/// A single column fills one lane, and a product this shallow has nothing to hide that behind.
-constexpr int64_t kFewestTermsForAColumn = 32;
-/// On Intel's processors, a float32 result that is wider than this both ways repays MKL's packing.
-constexpr int64_t kWidestOnIntel = 128;
-
-/// The factors are the last two operands.
-bool suits_product(const std::vector<Operand>& operands, c10::function_ref<int64_t(Sym)> value_of) {
-  const View& left = operands.end()[-2].view;
-  const int64_t rows = value_of(left.sizes.end()[-2]), depth = value_of(left.sizes.back());
-  const int64_t columns = value_of(operands.back().view.sizes.back());
-  const bool has_better_library = left.dtype == c10::kBFloat16
-                                      ? processor().has_amx
-                                      : processor().is_intel && std::min(rows, columns) > kWidestOnIntel;
-  if (columns == 1 && depth < kFewestTermsForAColumn) return false;
-  const int64_t fewest_results = depth >= kGreatDepth ? kFewestResultsIfDeep : kFewestResults;
-  return !has_better_library && rows * columns >= fewest_results && rows * columns * depth >= kFewestMultiplications;
+/// Those of an array's last two dimensions.
+Matrices matrices_of(const Array& array) {
+  const int64_t rows = array.dim() - 2;
+  return {array.start, rows > 0 ? Walk::along(array, 0) : Walk(), Walk::along(array, rows),
+          Walk::along(array, rows + 1)};
 }
 
-/// The matrices of a tensor's last two dimensions.
-Matrices matrices_of(const at::Tensor& tensor) {
-  return {Elements(tensor), tensor.dim() == 3 ? Walk::along(tensor, 0) : Walk(), Walk::along(tensor, -2),
-          Walk::along(tensor, -1)};
-}
+class PreparedProduct final : public OwnCall {
+ public:
+  PreparedProduct(const calls::Product& call, c10::IntArrayRef values)
+      : OwnCall("braid::product"), call_(call), weight_(weight_of(call, values)) {
+    const auto matrices = [&](const View& view) { return matrices_of(PreparedArray(&view, values).shape()); };
+    const PreparedArray result(&call.result, values);
+    product_ = {matrices(call.left), matrices(call.right), matrices_of(result.shape())};
+    plain_right_ = product_.right;
+    if (call.bias != nullptr)
+      product_.bias = matrices_of(PreparedArray(call.bias, values).broadcast_to(result.shape().sizes).shape());
+    threading = threading_of(multiplier_.prepare(product_));
+  }
 
-void run_product(const at::Tensor& left, const at::Tensor& bias, Frame& frame) {
-  const size_t last = frame.call().operands.size() - 1;
-  const Weight right =
-      left.dim() == 2 ? weight_of(frame, last, 1, left.size(0)) : Weight{frame.operand_at_any_strides(last)};
-  const at::Tensor out = frame.result(0);
-  const Product product{matrices_of(left), right.packed ? *right.packed : matrices_of(right.tensor), matrices_of(out),
-                        bias.defined() ? matrices_of(bias.expand(out.sizes())) : Matrices()};
-  const Epilogue epilogue = frame.take_epilogue();
-  multiply(product, [&](int64_t index, Range rows, Range columns) {
-    epilogue.apply({index * product.rows() + rows.first, rows.count, columns.first, columns.count});
-  });
-}
+ private:
+  static PreparedWeight weight_of(const calls::Product& call, c10::IntArrayRef values) {
+    const bool may_be_kept = !call.is_batched() && !call.adds_to_result();
+    return {call.right, PreparedArray(&call.right, values).shape(), may_be_kept ? std::optional(1) : std::nullopt};
+  }
 
-bool run_without_bias(c10::ArrayRef<c10::IValue> arguments, Frame& frame) {
-  run_product(arguments[0].toTensor(), {}, frame);
-  return true;
-}
+  bool compute(Frame& frame) override {
+    const auto locate = [&](Matrices& matrices, const View& view) {
+      matrices.start.data = static_cast<char*>(frame.address(view));
+    };
+    // These first: making one of them plain would move a weight that shares its memory.
+    locate(product_.left, call_.left);
+    if (call_.bias != nullptr) locate(product_.bias, *call_.bias);
+    locate(product_.out, call_.result);
+    const PreparedWeight::InRun right = weight_.in(frame, product_.rows());
+    plain_right_.start = right.start;
+    product_.right = right.in_use.packed.value_or(plain_right_);
+    const Epilogue epilogue = frame.take_epilogue();
+    multiplier_.run(product_, [&](int64_t index, Range rows, Range columns) {
+      epilogue.apply({index * product_.rows() + rows.first, rows.count, columns.first, columns.count});
+    });
+    return true;
+  }
 
-bool run_with_bias(c10::ArrayRef<c10::IValue> arguments, Frame& frame) {
-  enum Argument : uint8_t { kBias, kLeft, kRight, kBeta, kAlpha };
-  const at::Tensor& bias = arguments[kBias].toTensor();
-  const bool is_host_number = frame.call().operands.size() == 2;
-  if (is_host_number || !arguments[kBeta].toScalar().equal(1) || !arguments[kAlpha].toScalar().equal(1)) return false;
-  run_product(arguments[kLeft].toTensor(), bias, frame);
-  return true;
-}
+  const calls::Product call_;
+  const PreparedWeight weight_;
+  Product product_;
+  Matrices plain_right_;
+  Multiplier multiplier_;
+};
 
-bool add_product(c10::ArrayRef<c10::IValue> /*arguments*/, Frame& frame) {
-  if (!suits_product(frame.call().operands, [&](Sym size) { return size.in(frame.execution().values()); }))
-    return false;
-  const at::Tensor total = frame.operand(0), left = frame.operand(1), right = frame.operand(2);
-  multiply({matrices_of(left), matrices_of(right), matrices_of(total), matrices_of(total)});
-  return true;
-}
+class OwnProducts final : public OwnKernels<calls::Product> {
+ public:
+  bool accepts(const calls::Product& call) const override {
+    return call.is_plain_sum && are_plain_floats({&call.left, &call.right, call.bias, &call.result});
+  }
+
+  std::unique_ptr<PreparedCall> prepare(const calls::Product& call, c10::IntArrayRef values) const override {
+    return suits(call, sizes_in(values)) ? std::make_unique<PreparedProduct>(call, values) : nullptr;
+  }
+
+  std::optional<int64_t> column_dim(const calls::Product& call) const override {
+    return suits(call, std::mem_fn(&Sym::hint)) ? std::optional(call.result.dim() - 1) : std::nullopt;
+  }
+
+ private:
+  static bool suits(const calls::Product& call, calls::SizeOf size_of) {
+    return !is_product_for_aten(call.left.dtype, size_of(call.rows()), size_of(call.depth()), size_of(call.columns()));
+  }
+};
 
 }  // namespace
 
-const OwnOp kProduct{"braid::product", suits_product, run_without_bias, /*column_dim=*/-1, /*weight=*/-1, add_product};
-const OwnOp kProductWithBias{"braid::product",  suits_product, run_with_bias,
-                             /*column_dim=*/-1, /*weight=*/-1, add_product};
+void add_products(Implementations& implementations) { implementations.add(std::make_shared<OwnProducts>()); }
 
 }  // namespace braid

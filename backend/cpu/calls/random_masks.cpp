@@ -3,11 +3,14 @@
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/ceil_div.h>
 #include <ATen/ops/empty.h>
+#include <ATen/record_function.h>
 
 #include <cmath>
 
 #include "backend/cpu/calls/own_call.h"
 #include "backend/cpu/products/processor.h"
+#include "backend/execute/typed_call.h"
+#include "lowering/stats.h"
 #include "lowering/tensorexpr/rewrite.h"
 #include "lowering/tensorexpr/term.h"
 
@@ -57,14 +60,27 @@ bool aten_draws_the_same() {
          own.get_state().equal(atens.get_state());
 }
 
-bool run_coins(c10::ArrayRef<c10::IValue> arguments, Frame& /*frame*/) {
-  enum Argument : uint8_t { kMask, kProbability, kGenerator };
-  return arguments[kProbability].isDouble() &&
-         flip_coins_with_vectors(arguments[kMask].toTensor(), arguments[kProbability].toDouble(),
-                                 arguments[kGenerator].toGenerator());
-}
+/// `bernoulli_` with a number, into a mask of bytes.
+class Coins final : public Routine {
+ public:
+  explicit Coins(std::shared_ptr<const Builtin> builtin) : builtin_(std::move(builtin)) {}
 
-const OwnOp kCoins{.profile_name = "braid::bernoulli", .run = run_coins};
+  std::string name() const override { return name_of_own_kernels(); }
+  bool draws_random_numbers() const override { return true; }
+
+  void run(Frame& frame) const override {
+    RECORD_FUNCTION("braid::bernoulli", c10::ArrayRef<const c10::IValue>());
+    const calls::NamedArguments arguments = builtin_->named(frame.call());
+    const c10::IValue probability = value_in(frame.trace(), *arguments.input("p"));
+    const at::Generator generator = value_in(frame.trace(), *arguments.input("generator")).toGenerator();
+    if (!probability.isDouble() || !flip_coins_with_vectors(frame.operand(0), probability.toDouble(), generator))
+      return builtin_->run(frame);
+    ++stats().cpu_kernel_calls;
+  }
+
+ private:
+  std::shared_ptr<const Builtin> builtin_;
+};
 
 /// Null unless the step is such a draw, into a whole buffer.
 std::shared_ptr<const Builtin> builtin_of_draw(const Step& step, const Procedure& procedure) {
@@ -106,7 +122,7 @@ void draw_masks_as_bytes(Procedure& procedure, const CostModel& /*costs*/) {
     View& mask = call.operands[0].view;
     const View noise = mask;
     mask = {procedure.add_buffer(product(noise.sizes)), c10::kBool, noise.sizes, noise.strides, 0};
-    call.routine = std::make_shared<OwnCall>(kCoins, std::move(builtin));
+    call.routine = std::make_shared<Coins>(std::move(builtin));
     call.refusal = "it draws random numbers";
     procedure.steps.emplace_back(converting_stage(mask, noise, call.position));
   }

@@ -1,10 +1,9 @@
 // Adds whole rows of a source to the rows that an index names, as message passing does.
 
-#include <c10/core/WrapDimMinimal.h>
-
 #include <span>
 
 #include "backend/cpu/calls/own_call.h"
+#include "backend/cpu/calls/own_kernels.h"
 #include "backend/cpu/products/processor.h"
 #include "lowering/codegen/cpu/threads.h"
 
@@ -15,15 +14,6 @@ namespace {
 constexpr int64_t kElementsOfAThread = 1 << 15;
 /// The source's rows that a thread sorts out at once, on its stack.
 constexpr int64_t kRowsAtOnce = 1024;
-
-/// The operands are the destination, the index and the source.
-bool takes_rows(const std::vector<Operand>& operands, const std::vector<View>& results) {
-  return operands.size() == 3 && (operands[0].is_written || results[0].buffer >= 0) &&
-         operands[0].view.dtype == c10::kFloat && operands[1].view.dtype == c10::kLong &&
-         operands[2].view.dtype == c10::kFloat && std::ranges::none_of(operands, [](const Operand& one) {
-           return one.view.has_math_bits() || one.view.empty();
-         });
-}
 
 bool has_dense_rows(const at::Tensor& tensor) { return tensor.dim() >= 2 && tensor[0].is_contiguous(); }
 
@@ -46,7 +36,7 @@ bool add_rows(const at::Tensor& total, const at::Tensor& start, const at::Tensor
   const int64_t threads = threads_for(source.numel(), kElementsOfAThread);
   const Source from{source.const_data_ptr<float>(), source.stride(0), 1};
   const Destination to{total.mutable_data_ptr<float>(), total.stride(0), 1};
-  share_out(rows, (rows + threads - 1) / threads, [&](int64_t first_row, int64_t end_row) {
+  share_out(rows, threads, [&](int64_t first_row, int64_t end_row) {
     std::array<RowPair, kRowsAtOnce> own{};
     for (int64_t begin = 0; begin < count; begin += kRowsAtOnce) {
       int64_t found = 0;
@@ -60,54 +50,46 @@ bool add_rows(const at::Tensor& total, const at::Tensor& start, const at::Tensor
   return true;
 }
 
-bool add_rows_to(const at::Tensor& self, const at::Tensor& places, const at::Tensor& source, const Frame& frame) {
-  return add_rows(frame.wants(0) ? frame.result(0) : self, self, places, source);
-}
+class PreparedScatter final : public OwnCall {
+ public:
+  explicit PreparedScatter(calls::Scatter call) : OwnCall("braid::add_rows"), call_(std::move(call)) {}
 
-bool run_add_rows(c10::ArrayRef<c10::IValue> arguments, Frame& frame) {
-  enum Argument : uint8_t { kSelf, kDim, kIndex, kSource, kAlpha };
-  const at::Tensor& total = arguments[kSelf].toTensor();
-  const bool is_scaled = arguments.size() > kAlpha && !arguments[kAlpha].toScalar().equal(1);
-  return !is_scaled && c10::maybe_wrap_dim(arguments[kDim].toInt(), total.dim()) == 0 &&
-         add_rows_to(total, arguments[kIndex].toTensor(), arguments[kSource].toTensor(), frame);
-}
-
-bool run_put_rows(c10::ArrayRef<c10::IValue> arguments, Frame& frame) {
-  enum Argument : uint8_t { kSelf, kIndices, kValues, kAccumulates };
-  const at::Tensor places = arguments[kIndices].toOptionalTensorList().get(0).value_or(at::Tensor());
-  return arguments[kAccumulates].toBool() && places.defined() && places.dim() == 1 &&
-         add_rows_to(arguments[kSelf].toTensor(), places, arguments[kValues].toTensor(), frame);
-}
-
-bool takes_embedding_gradient(const std::vector<Operand>& operands, const std::vector<View>& results) {
-  return operands.size() == 2 && results[0].buffer >= 0 &&
-         takes_rows({{results[0]}, operands[1], operands[0]}, results);
-}
-
-/// The gradient and the indices are the last operands. If there is a third, it is a total to add to.
-bool run_embedding_gradient(c10::ArrayRef<c10::IValue> arguments, Frame& frame) {
-  enum Argument : uint8_t { kGradient, kIndices, kRows, kPaddingIndex, kScalesByFrequency };
-  if (arguments[kScalesByFrequency].toBool()) return false;
-  const size_t last = frame.call().operands.size() - 1;
-  const at::Tensor total = frame.wants(0) ? frame.result(0) : frame.operand(0);
-  if (!add_rows(total, frame.wants(0) ? total.new_zeros({}) : total, frame.operand(last).flatten(),
-                frame.operand(last - 1).reshape({-1, total.size(1)}).contiguous())) {
-    return false;
+ private:
+  bool compute(Frame& frame) override {
+    const at::Tensor total = frame.tensor(call_.result);
+    at::Tensor places = frame.tensor(*call_.indices[0]), source = frame.tensor(call_.source);
+    if (call_.indexing == calls::Scatter::Indexing::Rows) {
+      places = places.flatten();
+      source = source.reshape({-1, total.size(1)}).contiguous();
+    }
+    at::Tensor start = total;
+    if (call_.start != &call_.result) start = call_.start != nullptr ? frame.tensor(*call_.start) : total.new_zeros({});
+    if (!add_rows(total, start, places, source)) return false;
+    if (call_.padding_row >= 0 && call_.padding_row < total.size(0)) total[call_.padding_row].zero_();
+    return true;
   }
-  const int64_t padding = arguments[kPaddingIndex].toInt();
-  if (padding >= 0 && padding < total.size(0)) total[padding].zero_();
-  return true;
-}
+
+  const calls::Scatter call_;
+};
+
+class OwnScatters final : public OwnKernels<calls::Scatter> {
+ public:
+  bool accepts(const calls::Scatter& call) const override {
+    const auto is_given = [](const View* index) { return index != nullptr; };
+    if (std::ranges::count_if(call.indices, is_given) != 1 || !is_given(call.indices[0])) return false;
+    const View& index = *call.indices[0];
+    const bool is_along_rows = call.indexing == calls::Scatter::Indexing::List ? index.dim() == 1 : call.dim == 0;
+    return call.is_plain_sum() && is_along_rows && index.dtype == c10::kLong && call.source.dtype == c10::kFloat &&
+           call.result.dtype == c10::kFloat && are_plain({call.start, &index, &call.source, &call.result});
+  }
+
+  std::unique_ptr<PreparedCall> prepare(const calls::Scatter& call, c10::IntArrayRef /*values*/) const override {
+    return call.result.dim() >= 2 ? std::make_unique<PreparedScatter>(call) : nullptr;
+  }
+};
 
 }  // namespace
 
-const OwnOp kEmbeddingGradient{.profile_name = "braid::add_rows",
-                               .run = run_embedding_gradient,
-                               .add_part = run_embedding_gradient,
-                               .takes = takes_embedding_gradient};
-const OwnOp kAddRows{
-    .profile_name = "braid::add_rows", .run = run_add_rows, .add_part = run_add_rows, .takes = takes_rows};
-const OwnOp kPutRows{
-    .profile_name = "braid::add_rows", .run = run_put_rows, .add_part = run_put_rows, .takes = takes_rows};
+void add_scatters(Implementations& implementations) { implementations.add(std::make_shared<OwnScatters>()); }
 
 }  // namespace braid

@@ -5,15 +5,25 @@
 
 namespace braid {
 
-/// The operand that a product or a convolution takes as its right factor.
-struct Weight {
-  /// It has the operand's sizes and strides. Its elements may be read only if there is no packed form.
-  at::Tensor tensor;
-  std::optional<Matrices> packed = std::nullopt;
-};
+/// The operand that a product or a convolution takes as its right factor. It is kept packed if it is older than the
+/// graph, and a whole, dense matrix.
+class PreparedWeight {
+ public:
+  /// Without a dimension for its columns, beside which all the others are its terms, it is never packed.
+  PreparedWeight(const View& view, const Array& shape, std::optional<int64_t> column_dim);
 
-/// Keeps it packed if it is older than the graph, and a whole, dense matrix with this dimension for its columns and all
-/// the others for its terms.
-Weight weight_of(const Frame& frame, size_t operand, int64_t column_dim, int64_t rows);
+  struct InRun {
+    /// Its elements may be read only if there is no packed form.
+    Elements start;
+    WeightInUse in_use;
+  };
+  /// For a product with so many rows.
+  InRun in(const Frame& frame, int64_t rows) const;
+
+ private:
+  const View& view_;
+  Format format_;
+  std::optional<WeightShape> matrix_;
+};
 
 }  // namespace braid

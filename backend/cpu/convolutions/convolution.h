@@ -1,47 +1,58 @@
 #pragma once
 
-#include <ATen/core/ivalue.h>
-
 #include "backend/cpu/convolutions/sliding.h"
 
 namespace braid {
 
-/// A convolution of float32 or bfloat16 tensors that are not empty, in 1 to 3 dimensions. Any strides will do, and
-/// adjacent channels are the fastest.
+/// A convolution and its gradients, in 1 to 3 dimensions, prepared for the sizes and strides of some arrays that are
+/// not empty. Any strides will do, and adjacent channels are the fastest.
 class Convolution {
  public:
-  /// Takes ATen's arguments from `stride` to `groups`.
-  Convolution(const at::Tensor& weight, c10::ArrayRef<c10::IValue> settings);
+  struct Settings {
+    c10::ArrayRef<Stepping> steps;
+    bool is_transposed;
+    int64_t groups;
+  };
+
+  /// Only the sizes count, and the strides of the weight.
+  Convolution(const Array& input, const Array& weight, const Array& output, const Settings& settings);
 
   /// Whether `run` tells of the output's pixels by their numbers in the whole of it.
-  bool finishes_pixels_in_order() const;
-  /// Whether its weight is the right factor of a single product, with the terms in the order in which they lie.
-  bool is_one_product() const;
-  /// Another with the same layout. Where it is one product, `run` can take that factor packed.
-  void set_weight(at::Tensor weight, std::optional<Matrices> packed);
-  bool is_transposed() const { return is_transposed_; }
+  bool finishes_pixels_in_order() { return course_of(forward_way()).windows.size() == 1 && !has_gaps_in_output(); }
+  /// Whether its weight is the right factor of a single product, with the terms in the order in which they lie. `run`
+  /// can then take that factor packed.
+  bool is_one_product();
   /// Whether scattering would take many products with hardly any columns, as an inverse Fourier transform of sound
   /// does.
   bool scatters_slowly() const;
-  /// The bias may be undefined.
-  void run(const at::Tensor& input, const at::Tensor& bias, const at::Tensor& output, PixelsDone done) const;
-  void find_input_gradient(const at::Tensor& output_gradient, const at::Tensor& gradient) const;
-  void find_weight_gradient(const at::Tensor& output_gradient, const at::Tensor& input,
-                            const at::Tensor& gradient) const;
+
+  struct Weight {
+    Elements start;
+    std::optional<Matrices> packed = std::nullopt;
+  };
+  /// The bias may be absent.
+  void run(const Array& input, const Weight& weight, const Array& bias, const Array& output, PixelsDone done);
+  void find_input_gradient(const Array& output_gradient, Elements weight, const Array& gradient);
+  void find_weight_gradient(const Array& output_gradient, const Array& input, const Array& gradient);
 
  private:
   /// A convolution gathers, and the gradient of its input scatters. A transposed one does it the other way round.
   enum class Way : bool { Gather, Scatter };
 
-  Filters filters_of(const at::Tensor& weight, Way way) const;
+  Way forward_way() const { return is_transposed_ ? Way::Scatter : Way::Gather; }
+  bool has_gaps_in_output() const;
   bool is_depthwise() const;
-  void slide(Way way, const at::Tensor& in, const at::Tensor& bias, const at::Tensor& out, PixelsDone done) const;
+  Filters filters_of(const Images& weight, Way way) const;
+  /// Each is worked out when it is first needed.
+  Course& course_of(Way way);
+  void slide(Way way, const Array& in, const Weight& weight, const Array& bias, const Array& out, PixelsDone done);
 
-  at::Tensor weight_;
-  std::optional<Matrices> packed_weight_;
+  /// The images that gathering reads and writes.
+  Images gathered_from_, gathered_into_, weight_;
   PerDim<Stepping> steps_;
   bool is_transposed_;
   int64_t groups_;
+  Course gathering_, scattering_, of_weight_;
 };
 
 }  // namespace braid

@@ -1,7 +1,6 @@
 #include <optional>
 
 #include "backend/cpu/convolutions/sliding.h"
-#include "backend/cpu/products/product.h"
 
 namespace braid::dense {
 namespace {
@@ -89,27 +88,29 @@ class Input {
 
 }  // namespace
 
-void slide(const Sliding& sliding, c10::ArrayRef<Window> windows, PixelsDone done) {
-  const Input input(sliding, windows);
+void slide(const Sliding& sliding, Course& course, PixelsDone done) {
+  const Input input(sliding, course.windows);
   const Filters& filters = sliding.filters;
   // The terms come in the order in which the weight lies, since that is the factor that is packed.
   const bool has_taps_inside = filters.in_channels.stride != 1 && filters.out_channels.stride != 1;
-  for (const Window& window : windows) {
-    const Unfolding unfold(filters, window, has_taps_inside);
+  for (size_t k = 0; k < course.windows.size(); ++k) {
+    const Unfolding unfold(filters, course.windows[k], has_taps_inside);
     Product product{unfold.input(input.images()), sliding.packed_filters.value_or(unfold.weight()),
                     unfold.output(sliding.out)};
     product.bias = unfold.by_channel(sliding.bias, sliding.bias_stride, {{product.rows(), 0}});
-    multiply(product, [&](int64_t group, Range pixels, Range channels) {
+    course.multipliers[k].run(product, [&](int64_t group, Range pixels, Range channels) {
       done(pixels, {group * filters.out_channels.size + channels.first, channels.count});
     });
   }
 }
 
-void find_filter_gradient(const Sliding& sliding, const Window& window) {
-  const Input input(sliding, window);
-  // Here it is the input that is copied, and its channels are adjacent.
-  const Unfolding unfold(sliding.filters, window, /*has_taps_inside=*/false);
-  multiply({unfold.input(input.images()).transposed(), unfold.output(sliding.out), unfold.weight()});
+void find_filter_gradient(const Sliding& sliding, Course& course) {
+  const Input input(sliding, course.windows);
+  for (size_t k = 0; k < course.windows.size(); ++k) {
+    // Here it is the input that is copied, and its channels are adjacent.
+    const Unfolding unfold(sliding.filters, course.windows[k], /*has_taps_inside=*/false);
+    course.multipliers[k].run({unfold.input(input.images()).transposed(), unfold.output(sliding.out), unfold.weight()});
+  }
 }
 
 }  // namespace braid::dense

@@ -1,5 +1,4 @@
 #include <ATen/ceil_div.h>
-#include <ATen/ops/from_blob.h>
 
 #include "backend/cpu/convolutions/sliding.h"
 #include "backend/cpu/products/scratch.h"
@@ -14,18 +13,6 @@ constexpr int64_t kPixelsOfAPiece = 64;
 constexpr int64_t kWorkOfATask = 1 << 16;
 /// Each task of a gradient has sums of its own, so it takes this many pieces where there are enough.
 constexpr int64_t kPiecesOfAGradientTask = 32;
-
-/// The taps that fall inside an image of this size.
-Range taps_inside(const Slide& slide, int64_t output, int64_t size) {
-  const auto is_outside = [&](int64_t tap) {
-    const int64_t position = slide.input_at(output, tap);
-    return position < 0 || position >= size;
-  };
-  int64_t first = 0, end = slide.taps.count;
-  while (first < end && is_outside(first)) ++first;
-  while (first < end && is_outside(end - 1)) --end;
-  return {first, end - first};
-}
 
 /// The weight has a row for each tap, and a column for each channel.
 Matrices by_tap(const Filters& filters) {
@@ -74,9 +61,9 @@ class Pieces {
   /// Calls `visit(run, its first pixel in the piece)` for the stretches over which the same taps are inside the image.
   template <class Visit>
   void for_each_run(const Piece& piece, const Visit& visit) {
-    PerDim<Range> inside{taps_inside(window_[0], piece.z, in_.space[0].size),
-                         taps_inside(window_[1], piece.y, in_.space[1].size)};
-    const auto inside_at = [&](int64_t x) { return taps_inside(window_[2], x, in_.space[2].size); };
+    PerDim<Range> inside{window_[0].taps_inside(piece.z, in_.space[0].size),
+                         window_[1].taps_inside(piece.y, in_.space[1].size)};
+    const auto inside_at = [&](int64_t x) { return window_[2].taps_inside(x, in_.space[2].size); };
     for (int64_t x = piece.x.first, end = x; x < piece.x.end(); x = end) {
       inside[2] = inside_at(x);
       while (++end < piece.x.end() && inside_at(end) == inside[2]) {
@@ -163,7 +150,7 @@ void find_filter_gradient(const Sliding& sliding, const Window& window) {
   const Matrices weight = by_tap(sliding.filters);
   const int64_t channels = weight.columns.size(), taps = weight.rows.size(), weights = taps * channels;
   const Pieces all(in.images(), sliding.filters, window);
-  const int64_t per_task = std::min(kPiecesOfAGradientTask, at::ceil_div<int64_t>(all.count(), at::get_num_threads()));
+  const int64_t per_task = std::min(kPiecesOfAGradientTask, at::ceil_div(all.count(), available_threads()));
   std::vector<float> sums(at::ceil_div(all.count(), per_task) * weights);
 
   const bool is_in_place = sliding.out.has_float_pixels();
@@ -175,8 +162,12 @@ void find_filter_gradient(const Sliding& sliding, const Window& window) {
                                 &sums[task * weights]);
     });
   });
-  const at::Tensor totals = at::from_blob(sums.data(), {std::ssize(sums) / weights, weights}, c10::kFloat).sum(0);
-  weight.write(0, {0, taps}, {0, channels}, {Elements(totals), channels, 1});
+  // In pairs, so that the error grows only with the logarithm of their number.
+  for (int64_t apart = weights; apart < std::ssize(sums); apart *= 2) {
+    for (float* total = sums.data(); total + apart < sums.data() + sums.size(); total += 2 * apart)
+      std::transform(total, total + weights, total + apart, total, std::plus());
+  }
+  weight.write(0, {0, taps}, {0, channels}, Block({sums.data(), channels, 1}));
 }
 
 }  // namespace braid::depthwise

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <c10/core/Storage.h>
+
 #include <array>
 #include <vector>
 
+#include "backend/calls/convolution.h"
 #include "backend/cpu/products/matrices.h"
 
 namespace braid {
@@ -14,10 +17,10 @@ using PerDim = std::array<Each, kSpatialDims>;
 
 /// A batch of images, or of filters.
 struct Images {
-  explicit Images(const at::Tensor& tensor);
+  explicit Images(const Array& array);
 
   /// Float32, with adjacent channels.
-  bool has_float_pixels() const { return !start.is_narrow && (channels.stride == 1 || channels.size == 1); }
+  bool has_float_pixels() const { return start.are_floats() && (channels.stride == 1 || channels.size == 1); }
   /// Through the whole batch.
   Walk pixels() const { return {batch, space[0], space[1], space[2]}; }
 
@@ -26,10 +29,7 @@ struct Images {
   PerDim<Walk::Axis> space;
 };
 
-/// A convolution's arguments along one dimension.
-struct Stepping {
-  int64_t stride = 1, padding = 0, dilation = 1;
-};
+using calls::Stepping;
 
 /// Evenly spaced positions along a dimension.
 struct Spaced {
@@ -43,6 +43,9 @@ struct Spaced {
 /// `first_input + o * stride + t * dilation`, which counts as 0 outside the image. The dilation may be negative.
 struct Slide {
   int64_t input_at(int64_t output, int64_t tap) const { return first_input + output * stride + tap * dilation; }
+  /// The taps of an output that fall inside an image of this size.
+  Range taps_inside(int64_t output, int64_t size) const;
+  Slide part(Range some_outputs, Range some_taps) const;
 
   Spaced outputs, taps;
   int64_t first_input, stride, dilation;
@@ -54,6 +57,14 @@ Window gathering_window(const PerDim<Stepping>& steps, const Images& filters, co
 /// A transposed convolution is one convolution for each remainder of an output's position by the stride, with some of
 /// the taps, or none. So no input is spread out with zeros.
 std::vector<Window> scattering_windows(const PerDim<Stepping>& steps, const Images& filters, const Images& out);
+
+/// Whether a border of zeros as far as these windows reach would take far more memory than the images, as under a large
+/// dilation. Each of the next two then gives windows that need none, and that together do the same.
+bool has_costly_border(const Images& in, c10::ArrayRef<Window> windows);
+/// Each has the outputs for which the same taps are inside the image.
+std::vector<Window> cut_by_outputs(const Images& in, c10::ArrayRef<Window> windows);
+/// Each has one tap, and the outputs for which that is inside the image, or none.
+std::vector<Window> cut_by_taps(const Images& in, const Window& window);
 
 enum class Arrangement : bool { ByPixel, ByPlane };
 

@@ -3,6 +3,7 @@
 #include <c10/util/FunctionRef.h>
 
 #include "backend/cpu/convolutions/geometry.h"
+#include "backend/cpu/products/multiply.h"
 
 namespace braid {
 
@@ -29,11 +30,19 @@ struct Sliding {
 /// Hears of each part of the output once. The pixels are counted through the batch, among the window's own.
 using PixelsDone = c10::function_ref<void(Range pixels, Range channels)>;
 
+/// The windows that make up one sliding, and for dense filters the product that each is.
+struct Course {
+  explicit Course(std::vector<Window> all = {}) : windows(std::move(all)), multipliers(windows.size()) {}
+
+  std::vector<Window> windows;
+  std::vector<Multiplier> multipliers;
+};
+
 /// As matrix products, with no copy of the input for each tap.
 namespace dense {
-void slide(const Sliding& sliding, c10::ArrayRef<Window> windows, PixelsDone done);
+void slide(const Sliding& sliding, Course& course, PixelsDone done);
 /// Reads `out` as the gradient of the output, and writes that of the filters.
-void find_filter_gradient(const Sliding& sliding, const Window& window);
+void find_filter_gradient(const Sliding& sliding, Course& course);
 }  // namespace dense
 
 /// The same where each group has one channel in and one out.

@@ -31,6 +31,12 @@ constexpr int64_t kMostKeptFloats = 1 << 20;
 constexpr int64_t kTasksThatBalance = 4;
 /// A sum is shared among tasks only if each gets this many terms, which repays adding up their results.
 constexpr int64_t kFewestTermsOfATask = 2048;
+/// The first choice of a blocking was timed with this many threads.
+constexpr int64_t kThreadsOfCoarseBlockings = 2;
+/// Reading the left factor for a tile takes about as long as this many more columns would.
+constexpr int64_t kColumnsWorthATile = 4;
+/// Smaller tasks have costs that the estimate leaves out.
+constexpr double kGainWorthAFinerCut = 0.03;
 
 /// For each element that is copied to or from a block with adjacent columns.
 double cost_to_move(const Matrices& matrices) {
@@ -73,10 +79,10 @@ class BlockChooser {
     const bool has_few_rows = product_.rows() <= kMostTaskRows;
     const bool is_deep =
         depth_ >= 2 * kFewestTermsOfATask && depth_ >= 4 * std::max(product_.rows(), product_.columns());
-    if (is_deep) return along_depth();
+    if (is_deep) return shared_evenly(along_depth());
     const bool has_columns_for_all = product_.batch() * at::ceil_div(product_.columns(), kNarrowTask) >= threads_;
-    return has_few_rows && has_columns_for_all && product_.columns() * 2 >= product_.rows() ? along_columns()
-                                                                                            : along_rows();
+    const bool is_wide = has_few_rows && has_columns_for_all && product_.columns() * 2 >= product_.rows();
+    return shared_evenly(is_wide ? along_columns() : along_rows());
   }
 
  private:
@@ -139,6 +145,37 @@ class BlockChooser {
         std::min(at::round_up(at::ceil_div(tasks_wanted(), tasks), threads_), depth_ / kFewestTermsOfATask);
     const int64_t depth = at::round_up(at::ceil_div(depth_, tasks >= tasks_wanted() ? 1 : parts), kLineFloats);
     return {threads_, rows, columns, depth, patch_depth(depth, std::max(columns, kFewestColumns), true), false};
+  }
+
+  /// An estimate for the busiest thread, in multiplications.
+  double time_with(const Blocking& blocking) const {
+    const int64_t row_parts = at::ceil_div(product_.rows(), blocking.rows);
+    const int64_t tasks = product_.batch() * row_parts * at::ceil_div(product_.columns(), blocking.columns) *
+                          at::ceil_div(depth_, blocking.depth);
+    const int64_t own = at::ceil_div(tasks, threads_),
+                  packings = blocking.keeps_patches ? at::ceil_div(own, row_parts) : own;
+    const int64_t rows = own * blocking.rows + packings * kRowsWorthAPacking;
+    const int64_t columns =
+        blocking.columns + at::ceil_div(blocking.columns, kernels().panel_columns) * kColumnsWorthATile;
+    return static_cast<double>(rows * columns) * static_cast<double>(blocking.depth);
+  }
+
+  /// Cuts the tasks smaller, where that would give many threads more equal shares.
+  Blocking shared_evenly(const Blocking& coarse) const {
+    if (threads_ <= kThreadsOfCoarseBlockings) return coarse;
+    Blocking best = coarse;
+    double best_time = time_with(coarse);
+    const int64_t step = product_.right.is_packed ? kernels().panel_columns : 2 * lanes_;
+    const int64_t fewest_parts = at::ceil_div(product_.rows(), coarse.rows);
+    for (Blocking finer = coarse; finer.columns > 0; finer.columns = at::round_up(finer.columns, step) - step) {
+      for (int64_t parts = fewest_parts; parts < fewest_parts + threads_; ++parts) {
+        finer.rows = std::min(at::ceil_div(product_.rows(), parts), coarse.rows);
+        if (finer.rows < std::min(kTileRows, coarse.rows)) break;
+        const double time = time_with(finer);
+        if (time < best_time * (1 - kGainWorthAFinerCut)) std::tie(best, best_time) = std::pair(finer, time);
+      }
+    }
+    return best;
   }
 
   const Product& product_;

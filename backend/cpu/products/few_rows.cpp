@@ -60,13 +60,8 @@ class FewRowsWorker {
     const Matrices& right = product_.right;
     const Block block = Block(right.matrix(index), right.rows.run().stride, right.columns.run().stride)
                             .from(terms.first, columns.first);
-    const auto add = [&]<class Number>(VectorKernels::AddFewRows<Number> kernel) {
-      kernel({left_.data, left_.row_stride, 1},
-             {reinterpret_cast<const Number*>(block.start.data), block.row_stride, block.column_stride}, sums,
-             rows_.count, terms.count, columns.count);
-    };
-    if (right.start.is_narrow) return add(kernels().add_few_narrow_rows);
-    add(kernels().add_few_rows);
+    kernels().add_few_rows[right.start.row_in_tables()]({left_.data, left_.row_stride, 1}, block.untyped(), sums,
+                                                        rows_.count, terms.count, columns.count);
   }
 
   void add_partial_sums(Range columns) const {
@@ -92,8 +87,12 @@ bool has_few_rows(const Product& product) {
   return along.stride == 1 && along.size >= kShortestRun;
 }
 
+int64_t threads_for_few_rows(const Product& product) {
+  return threads_for(product.batch() * product.depth() * product.columns(), kElementsOfAThread);
+}
+
 void multiply_few_rows(const Product& product, PartDone done) {
-  const int64_t threads = threads_for(product.batch() * product.depth() * product.columns(), kElementsOfAThread);
+  const int64_t threads = threads_for_few_rows(product);
   const int64_t task_columns = columns_of_a_task(product, threads),
                 parts = at::ceil_div(product.columns(), task_columns);
   TaskQueue::run(product.batch() * parts, threads, [&](const auto& next) {

@@ -1,5 +1,8 @@
 #include "backend/cpu/products/kept_weight.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <cstring>
 #include <mutex>
 #include <numeric>
@@ -18,6 +21,19 @@ constexpr int64_t kFewestKeptElements = 1 << 14, kMostKeptElements = 1 << 24;
 constexpr int64_t kLongestKeptSide = 1 << 14, kMostBandTerms = 64;
 /// By then the products have spent as long on packing it as it takes to pack it for good, and later to unpack it.
 constexpr int kUsesBeforePacking = 8;
+/// The process that shares a weight's pages may end, but asking takes three system calls.
+constexpr int kUsesBeforeAskingAgain = 64;
+
+/// After a fork, writing to such memory would give each process a copy. The page in its middle stands for all.
+bool is_shared_with_another_process(const c10::Storage& memory) {
+  constexpr uint64_t kIsPresent = uint64_t{1} << 63, kIsMappedOnce = uint64_t{1} << 56;
+  const uintptr_t page = (reinterpret_cast<uintptr_t>(memory.data()) + memory.nbytes() / 2) / getpagesize();
+  uint64_t entry = 0;
+  const int pages = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+  const bool has_read = pread(pages, &entry, sizeof(entry), static_cast<off_t>(page * sizeof(entry))) > 0;
+  close(pages);
+  return has_read && (entry & (kIsPresent | kIsMappedOnce)) == kIsPresent;
+}
 
 /// The same memory as the other factor of a product, as backward takes a weight.
 WeightShape turned(const WeightShape& shape) { return {shape.columns, shape.terms, !shape.has_adjacent_columns}; }
@@ -90,11 +106,7 @@ class KeptWeight final : public Rearranged {
       shape_ = wanted;
     }
     // Whoever else holds the memory may be reading it, or may yet write to it.
-    if (state_ == State::Watched && rows > kMostFewRows && ++uses_ >= kUsesBeforePacking && memory_.unique()) {
-      rearrange(/*packs=*/true);
-      state_ = State::Packed;
-      ++stats().weights_packed;
-    }
+    if (state_ == State::Watched && rows > kMostFewRows && ++uses_ >= kUsesBeforePacking && memory_.unique()) pack();
     if (state_ == State::Watched) return WeightInUse{memory_, std::nullopt};
     return WeightInUse{memory_, wanted == shape_ ? panels_in(memory_) : panels_in(memory_).transposed()};
   }
@@ -111,11 +123,21 @@ class KeptWeight final : public Rearranged {
 
   Matrices panels_in(const c10::Storage& memory) const {
     const int64_t width = kernels().panel_columns;
-    return {{memory.mutable_data(), /*narrow=*/false},
+    return {{memory.mutable_data(), Format::Float32},
             {},
             {{shape_.terms, width}},
             {{shape_.columns / width, shape_.terms * width}, {width, 1}},
             /*is_packed=*/true};
+  }
+
+  void pack() {
+    if (is_shared_with_another_process(memory_)) {
+      uses_ = -kUsesBeforeAskingAgain;
+      return;
+    }
+    rearrange(/*packs=*/true);
+    state_ = State::Packed;
+    ++stats().weights_packed;
   }
 
   void rearrange(bool packs) {

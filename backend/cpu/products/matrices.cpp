@@ -3,12 +3,6 @@
 namespace braid {
 namespace {
 
-template <class From, class To>
-void move_with(VectorKernels::Move<From, To> move, const Block& from, const Block& to, int64_t rows, int64_t columns) {
-  move({reinterpret_cast<const From*>(from.start.data), from.row_stride, from.column_stride},
-       {reinterpret_cast<To*>(to.start.data), to.row_stride, to.column_stride}, rows, columns);
-}
-
 /// Cuts a part of one matrix into blocks, and calls `visit(block, its rows, its columns)`.
 template <class Visit>
 void for_each_block(const Matrices& matrices, int64_t index, Range row_range, Range column_range, const Visit& visit) {
@@ -68,15 +62,8 @@ void Walk::list_offsets(Range range, int64_t scale, int64_t* offsets) const {
   }
 }
 
-Elements::Elements(const at::Tensor& tensor)
-    : Elements(const_cast<void*>(tensor.const_data_ptr()), tensor.scalar_type() == c10::kBFloat16) {}
-
 void copy_block(const Block& from, const Block& to, int64_t rows, int64_t columns) {
-  const VectorKernels& loops = kernels();
-  if (from.start.is_narrow && to.start.is_narrow) return move_with(loops.move_narrow, from, to, rows, columns);
-  if (from.start.is_narrow) return move_with(loops.widen, from, to, rows, columns);
-  if (to.start.is_narrow) return move_with(loops.narrow, from, to, rows, columns);
-  move_with(loops.move, from, to, rows, columns);
+  kernels().convert[from.start.row_in_tables()][to.start.row_in_tables()](from.untyped(), to.untyped(), rows, columns);
 }
 
 void Matrices::read(int64_t index, Range row_range, Range column_range, const Block& to) const {

@@ -1,9 +1,8 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
 #include <algorithm>
 
+#include "backend/cpu/products/array.h"
 #include "backend/cpu/products/processor.h"
 
 namespace braid {
@@ -16,6 +15,7 @@ struct Range {
     return {index * length, std::min(length, whole - index * length)};
   }
   int64_t end() const { return first + count; }
+  bool contains(int64_t index) const { return index >= first && index < end(); }
   bool operator==(const Range&) const = default;
 };
 
@@ -24,6 +24,7 @@ class Walk {
  public:
   struct Axis {
     int64_t size, stride;
+    bool operator==(const Axis&) const = default;
   };
 
   Walk() = default;
@@ -31,7 +32,7 @@ class Walk {
   Walk(std::initializer_list<Axis> axes) {
     for (const Axis& axis : axes) add_inner(axis);
   }
-  static Walk along(const at::Tensor& tensor, int64_t dim) { return {{tensor.size(dim), tensor.stride(dim)}}; }
+  static Walk along(const Array& array, int64_t dim) { return {{array.sizes[dim], array.strides[dim]}}; }
   void add_inner(Axis axis);
 
   int64_t size() const { return size_; }
@@ -60,29 +61,16 @@ class Walk {
   int64_t size_ = 1;
 };
 
-/// The elements of a float32 or bfloat16 tensor, from some place on.
-struct Elements {
-  Elements() = default;
-  explicit Elements(const at::Tensor& tensor);
-  Elements(void* start, bool narrow) : data(static_cast<char*>(start)), is_narrow(narrow) {}
-
-  int64_t width() const { return is_narrow ? sizeof(Bfloat16) : sizeof(float); }
-  Elements operator+(int64_t offset) const { return {data + offset * width(), is_narrow}; }
-  float* floats() const { return reinterpret_cast<float*>(data); }
-
-  char* data = nullptr;
-  bool is_narrow = false;
-};
-
 /// A matrix with one stride each way.
 struct Block {
   Block(Elements first, int64_t rows_apart, int64_t columns_apart)
       : start(first), row_stride(rows_apart), column_stride(columns_apart) {}
-  explicit Block(Destination floats) : Block({floats.data, false}, floats.row_stride, floats.column_stride) {}
+  explicit Block(Destination floats) : Block(Elements(floats.data), floats.row_stride, floats.column_stride) {}
 
   Block from(int64_t row, int64_t column) const {
     return {start + (row * row_stride + column * column_stride), row_stride, column_stride};
   }
+  Untyped untyped() const { return {start.data, row_stride, column_stride}; }
 
   Elements start;
   int64_t row_stride, column_stride;

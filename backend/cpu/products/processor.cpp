@@ -19,7 +19,7 @@ Processor examine_processor() {
           .second_level_bytes = std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), kSmallestCache, kLargestCache),
           .multiplies_pairs = has_avx512 && __builtin_cpu_supports("avx512bf16") != 0,
           .has_amx = at::cpu::get_cpu_capabilities().at("amx_tile").toBool(),
-          .is_intel = __builtin_cpu_is("intel") != 0};
+          .has_tuned_mkl = __builtin_cpu_is("intel") != 0};
 }
 
 }  // namespace

@@ -14,8 +14,8 @@ struct Processor {
   bool multiplies_pairs;
   /// oneDNN uses it for bfloat16, and is then several times as fast as any vector kernel.
   bool has_amx;
-  /// MKL is tuned for these, and takes a slow path on the others.
-  bool is_intel;
+  /// MKL asks who made the processor, and takes a slow path on all but Intel's.
+  bool has_tuned_mkl;
 };
 
 const Processor& processor();

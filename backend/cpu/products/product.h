@@ -19,15 +19,18 @@ struct Product {
   int64_t columns() const { return out.columns.size(); }
 
   /// Whether each word of the factors holds two terms.
-  bool is_in_pairs() const { return left.start.is_narrow && right.start.is_narrow && processor().multiplies_pairs; }
+  bool is_in_pairs() const {
+    return left.start.format == Format::Bfloat16 && right.start.format == Format::Bfloat16 &&
+           processor().multiplies_pairs;
+  }
   /// Otherwise each strip of it is copied first: it needs converting, or each term would need a cache line of its own.
   bool reads_left_in_place() const {
     if (is_in_pairs()) return left.columns.is_one_run() && left.columns.run().stride == 1 && depth() % 2 == 0;
-    return !left.start.is_narrow && left.columns.smallest_stride() < kLineFloats;
+    return left.start.are_floats() && left.columns.smallest_stride() < kLineFloats;
   }
   /// Otherwise they are gathered in a scratch buffer, and copied when they are complete.
   bool sums_in_place() const {
-    return !out.start.is_narrow && out.rows.is_one_run() && out.columns.is_one_run() && out.columns.run().stride == 1;
+    return out.start.are_floats() && out.rows.is_one_run() && out.columns.is_one_run() && out.columns.run().stride == 1;
   }
 
   Matrices left, right, out;
@@ -37,11 +40,5 @@ struct Product {
 
 /// Hears of each part of the result once, on the thread that has just finished it.
 using PartDone = c10::function_ref<void(int64_t index_in_batch, Range rows, Range columns)>;
-
-/// Computes it, or its transposed form if that is cheaper. Only the depth may be 0.
-void multiply(const Product& product, PartDone done);
-inline void multiply(const Product& product) {
-  multiply(product, [](int64_t, Range, Range) {});
-}
 
 }  // namespace braid

@@ -13,6 +13,11 @@ void continue_twister(uint32_t* words, int64_t count) {
   }
 }
 
+template <int kFirst, int... kLane>
+Words every_other(Words a, Words b, simd::LaneList<kLane...> /*lanes*/) {
+  return __builtin_shufflevector(a, b, (2 * kLane + kFirst)...);
+}
+
 /// The draws that the words give.
 Words tempered(Words words) {
   words ^= words >> 11;
@@ -27,8 +32,9 @@ void flip_coins(const uint32_t* words, uint64_t limit, bool* heads, int64_t coun
   const auto high_limit = static_cast<uint32_t>(limit >> kWordBits), low_limit = static_cast<uint32_t>(limit);
   for (int64_t coin = 0; coin < count; coin += kLanes) {
     const Words first = load_words(words + 2 * coin), second = load_words(words + 2 * coin + kLanes);
-    const Words high = tempered(every_other(first, second, 0)) & kHighBits, low = tempered(every_other(first, second, 1));
-    const auto bytes = lowest_bytes(((high < high_limit) | ((high == high_limit) & (low < low_limit))) & 1);
+    const Words high = tempered(every_other<0>(first, second, simd::kFirst<kLanes>)) & kHighBits;
+    const Words low = tempered(every_other<1>(first, second, simd::kFirst<kLanes>));
+    const auto bytes = simd::encode<simd::bool8>((high < high_limit) | ((high == high_limit) & (low < low_limit)));
     if (count - coin >= kLanes) {
       __builtin_memcpy(heads + coin, &bytes, kLanes);
     } else {

@@ -1,6 +1,6 @@
 // A part of kernels.inc: products with so few rows that they take no longer than reading the right factor.
 
-Floats load(const Bfloat16* from) { return reinterpret_cast<Floats>(load_shorts(from) << kBfloat16Shift); }
+Floats load(const Bfloat16* from) { return load_as<Floats>(from); }
 Floats load_up_to(const Bfloat16* from, int64_t count) {
   if (count >= kLanes) return load(from);
   Bfloat16 some[kLanes] = {};
@@ -79,10 +79,11 @@ void add_scaled_rows(Source left, Strided<const Number> right, Destination sums,
 }
 
 template <class Number, int kRows = kMostFewRows>
-void add_few_rows(Source left, Strided<const Number> right, Destination sums, int64_t rows, int64_t terms, int64_t columns) {
+void add_few_rows(Source left, Untyped factor, Destination sums, int64_t rows, int64_t terms, int64_t columns) {
   if constexpr (kRows > 1) {
-    if (rows < kRows) return add_few_rows<Number, kRows - 1>(left, right, sums, rows, terms, columns);
+    if (rows < kRows) return add_few_rows<Number, kRows - 1>(left, factor, sums, rows, terms, columns);
   }
+  const Strided<const Number> right = typed<const Number>(factor);
   if (right.row_stride == 1) return add_dot_products<kRows>(left, right, sums, terms, columns);
   add_scaled_rows<kRows>(left, right, sums, terms, columns);
 }

@@ -1,14 +1,26 @@
-// The bodies of VectorKernels. The including file defines Floats, Ints, Words, Mask and the few operations on them. A
-// masked load gives 0 in the other lanes, and does not touch their memory.
+// The bodies of VectorKernels, on whole registers of the vector library. The including file names that `simd`.
 
+using Floats = simd::Register<float>;
+using Ints = simd::Register<int32_t>;
+using Words = simd::Register<uint32_t>;
+using Mask = simd::WordMask;
+
+constexpr int kLanes = simd::kLanesOf<Floats>;
 constexpr int64_t kPanelColumns = kPanelVectors * kLanes;
 /// For __builtin_prefetch, which may be given any address.
 constexpr int kIntoSecondLevel = 2;
 
 int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
-Ints are_first(int64_t count) { return lane_numbers() < static_cast<int32_t>(least(count, kLanes)); }
-Mask first_lanes(int64_t count) { return mask_of(are_first(count)); }
+Ints are_first(int64_t count) { return simd::iota<Ints>() < static_cast<int32_t>(least(count, kLanes)); }
+Mask first_lanes(int64_t count) { return simd::first_words(static_cast<int>(least(count, kLanes))); }
+
+Floats broadcast(float value) { return simd::splat<Floats>(value); }
+Floats multiply_add(Floats a, Floats b, Floats sum) { return simd::op_fma(a, b, sum); }
+Floats load(const float* from) { return simd::load_raw<Floats>(from); }
+Floats load(const float* from, Mask mask) { return simd::native_load_masked<Floats>(from, mask); }
+void store(float* to, Floats values) { simd::store_adjacent(to, values, kLanes); }
+void store(float* to, Floats values, Mask mask) { simd::native_store_masked(to, values, mask); }
 
 /// These two take a whole vector if that many floats are left. With AVX2, a masked store is slow.
 Floats load_up_to(const float* from, int64_t count) {
@@ -19,11 +31,17 @@ void store_up_to(float* to, Floats values, int64_t count) {
   store(to, values, first_lanes(count));
 }
 
-float sum_of_lanes(Floats values) {
-  const __m256 eight = folded_to_eight(values);
-  const __m128 four = _mm256_castps256_ps128(eight) + _mm256_extractf128_ps(eight, 1);
-  const __m128 two = four + _mm_movehl_ps(four, four);
-  return two[0] + two[1];
+float sum_of_lanes(Floats values) { return simd::fold_lanes<simd::fold_add>(values); }
+
+/// The library's name for each type of element.
+const float* in_library(const float* elements) { return elements; }
+float* in_library(float* elements) { return elements; }
+const simd::bfloat16* in_library(const Bfloat16* elements) { return reinterpret_cast<const simd::bfloat16*>(elements); }
+simd::bfloat16* in_library(Bfloat16* elements) { return reinterpret_cast<simd::bfloat16*>(elements); }
+
+template <class Number>
+Strided<Number> typed(Untyped elements) {
+  return {static_cast<Number*>(elements.data), elements.row_stride, elements.column_stride};
 }
 
 #include "backend/cpu/vector/coins.inc"
@@ -43,15 +61,14 @@ consteval VectorKernels kernels_named(const char* name, VectorKernels::Multiply 
           .multiply_pairs = multiply_pairs,
           .pack_rows = pack_rows,
           .pair_rows = pair_rows,
-          .add_few_rows = add_few_rows<float>,
-          .add_few_narrow_rows = add_few_rows<Bfloat16>,
+          .add_few_rows = {add_few_rows<float>, add_few_rows<Bfloat16>},
+          .convert = {{convert<float, float>, convert<float, Bfloat16>},
+                      {convert<Bfloat16, float>, convert<Bfloat16, Bfloat16>}},
           .move = move<float, float>,
-          .widen = move<Bfloat16, float>,
-          .narrow = move<float, Bfloat16>,
-          .move_narrow = move<Bfloat16, Bfloat16>,
           .sum_over_taps = sum_over_taps,
           .sum_over_pixels = sum_over_pixels,
-          .softmax = softmax,
+          .continue_softmax = continue_softmax,
+          .scale_row = scale_row,
           .repeat_softmax = repeat_softmax,
           .softmax_gradient = softmax_gradient,
           .dot = dot,

@@ -1,37 +1,24 @@
 // A part of kernels.inc: copies, transpositions and conversions. Elements pass through registers as floats.
 
 constexpr int kSquare = 8;
-/// A bfloat16 is the upper half of a float.
-constexpr int kBfloat16Shift = 16;
+using Eight = simd::Vec<float, kSquare>;
+using Four = simd::Vec<float, kSquare / 2>;
 
-/// Takes the bits of floats, or a vector of them. It rounds to the nearest, ties to even, and gives ATen's one NaN.
-template <class Bits>
-Bits rounded_to_bfloat16(Bits bits) {
-  constexpr uint32_t kUnderHalf = 0x7fff, kMagnitude = 0x7fffffff, kInfinity = 0x7f800000, kNan = 0x7fc0;
-  const Bits rounded = (bits + kUnderHalf + (bits >> kBfloat16Shift & 1)) >> kBfloat16Shift;
-  return (bits & kMagnitude) > kInfinity ? Bits{} + kNan : rounded;
+template <class Vector, class Number>
+Vector load_as(const Number* from) {
+  return simd::load_adjacent<Vector>(in_library(from), simd::kLanesOf<Vector>);
 }
-
-float load_one(const float* from) { return *from; }
-float load_one(const Bfloat16* from) { return __builtin_bit_cast(float, uint32_t{from->bits} << kBfloat16Shift); }
-void store_one(float* to, float value) { *to = value; }
-void store_one(Bfloat16* to, float value) { to->bits = rounded_to_bfloat16(__builtin_bit_cast(uint32_t, value)); }
-
-__m256 widened(__m128i numbers) {
-  return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(numbers), kBfloat16Shift));
+template <class Number>
+void store_eight(Number* to, Eight values) {
+  simd::store_adjacent(in_library(to), values, kSquare);
 }
-__m256 load_eight(const float* from) { return _mm256_loadu_ps(from); }
-__m256 load_eight(const Bfloat16* from) { return widened(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from))); }
-__m256 load_fours(const float* low, const float* high) { return _mm256_loadu2_m128(high, low); }
-__m256 load_fours(const Bfloat16* low, const Bfloat16* high) {
-  return widened(_mm_unpacklo_epi64(_mm_loadu_si64(low), _mm_loadu_si64(high)));
+template <class Number>
+float load_one(const Number* from) {
+  return simd::load_one<Four>(in_library(from))[0];
 }
-void store_eight(float* to, __m256 values) { _mm256_storeu_ps(to, values); }
-void store_eight(Bfloat16* to, __m256 values) {
-  using EightWords [[gnu::vector_size(sizeof(__m256))]] = uint32_t;
-  const auto words = reinterpret_cast<__m256i>(rounded_to_bfloat16(reinterpret_cast<EightWords>(values)));
-  _mm_storeu_si128(reinterpret_cast<__m128i*>(to),
-                   _mm_packus_epi32(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1)));
+template <class Number>
+void store_one(Number* to, float value) {
+  simd::store_one(in_library(to), simd::splat<Four>(value));
 }
 
 /// Both have adjacent elements along the axis whose stride is not given.
@@ -39,16 +26,18 @@ template <class From, class To>
 [[gnu::always_inline]] inline void transpose_square(const From* from, int64_t from_stride, To* to, int64_t to_stride) {
 #pragma GCC unroll 2
   for (int first = 0; first < kSquare; first += 4) {
-    __m256 rows[4];  // four elements of line k, then of line k + 4
+    Eight rows[4];  // four elements of line k, then of line k + 4
 #pragma GCC unroll 4
-    for (int k = 0; k < 4; ++k)
-      rows[k] = load_fours(from + k * from_stride + first, from + (k + 4) * from_stride + first);
-    const __m256 low01 = _mm256_unpacklo_ps(rows[0], rows[1]), high01 = _mm256_unpackhi_ps(rows[0], rows[1]);
-    const __m256 low23 = _mm256_unpacklo_ps(rows[2], rows[3]), high23 = _mm256_unpackhi_ps(rows[2], rows[3]);
-    constexpr int kFirstPairs = 0x44, kSecondPairs = 0xee;
-    const __m256 lines[4] = {
-        _mm256_shuffle_ps(low01, low23, kFirstPairs), _mm256_shuffle_ps(low01, low23, kSecondPairs),
-        _mm256_shuffle_ps(high01, high23, kFirstPairs), _mm256_shuffle_ps(high01, high23, kSecondPairs)};
+    for (int k = 0; k < 4; ++k) {
+      rows[k] = simd::joined(load_as<Four>(from + k * from_stride + first),
+                             load_as<Four>(from + (k + 4) * from_stride + first));
+    }
+    // Every shuffle stays within the halves of a vector, which is the fast kind.
+    const auto low = [](Eight a, Eight b) { return __builtin_shufflevector(a, b, 0, 8, 1, 9, 4, 12, 5, 13); };
+    const auto high = [](Eight a, Eight b) { return __builtin_shufflevector(a, b, 2, 10, 3, 11, 6, 14, 7, 15); };
+    const Eight low02 = low(rows[0], rows[2]), high02 = high(rows[0], rows[2]);
+    const Eight low13 = low(rows[1], rows[3]), high13 = high(rows[1], rows[3]);
+    const Eight lines[4] = {low(low02, low13), high(low02, low13), low(high02, high13), high(high02, high13)};
 #pragma GCC unroll 4
     for (int k = 0; k < 4; ++k) store_eight(to + (first + k) * to_stride, lines[k]);
   }
@@ -84,7 +73,8 @@ void copy_rows(Strided<const From> from, Strided<To> to, int64_t rows, int64_t c
     } else {
       int64_t column = 0;
       for (; column + kSquare <= columns; column += kSquare)
-        store_eight(destination + column, repeats ? _mm256_set1_ps(load_one(source)) : load_eight(source + column));
+        store_eight(destination + column,
+                    repeats ? simd::splat<Eight>(load_one(source)) : load_as<Eight>(source + column));
       move_one_by_one(from.from(row, column), to.from(row, column), 1, columns - column);
     }
   }
@@ -127,4 +117,9 @@ void move(Strided<const From> from, Strided<To> to, int64_t rows, int64_t column
   if (from.column_stride == 0 || from.column_stride == 1) return copy_rows(from, to, rows, columns);
   if (from.row_stride == 1 && least(rows, columns) >= kSquare) return transpose(from, to, rows, columns);
   move_one_by_one(from, to, rows, columns);
+}
+
+template <class From, class To>
+void convert(Untyped from, Untyped to, int64_t rows, int64_t columns) {
+  move(typed<const From>(from), typed<To>(to), rows, columns);
 }

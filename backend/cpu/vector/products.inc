@@ -186,6 +186,7 @@ void pack_rows(const float* from, int64_t row_stride, float* packed, int64_t ter
 }
 
 void pair_rows(float* panel, int64_t rows, int64_t width) {
+  constexpr int kBfloat16Shift = 16;  // a bfloat16 is the upper half of a float
   for (int64_t row = 0; row < rows; row += 2) {
     for (int64_t column = 0; column < width; column += kLanes) {
       const float* const from = panel + row * width + column;

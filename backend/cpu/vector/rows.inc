@@ -23,7 +23,7 @@ int64_t skip_within(const float* row, int64_t count, float bound) {
   for (; done + kVectorsAtOnce * kLanes <= count; done += kVectorsAtOnce * kLanes) {
     Ints all = is_within(load(row + done));
     for (int64_t k = 1; k < kVectorsAtOnce; ++k) all &= is_within(load(row + done + k * kLanes));
-    if (_mm_movemask_epi8(lowest_bytes(~all)) != 0) break;
+    if (simd::any_lane(~all)) break;
   }
   while (done < count && is_within(row[done])) ++done;
   return done;

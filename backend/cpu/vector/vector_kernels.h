@@ -3,8 +3,8 @@
 #include <cstdint>
 
 /// The innermost loops of products, convolutions, attention, dropout and scatters, compiled once for each instruction
-/// set. They include no other library: an inline function that was compiled for AVX-512 here could stand in for
-/// everyone's at link time.
+/// set. They include no library but Braid's own for vectors: an inline function that was compiled for AVX-512 here
+/// could stand in for everyone's at link time.
 namespace braid {
 
 constexpr int64_t kLineBytes = 64, kLineFloats = 16;
@@ -19,6 +19,16 @@ constexpr int kCoinBits = 53;
 
 struct Bfloat16 {
   uint16_t bits;
+};
+
+/// The types of elements that the kernels read and write. Tables of kernels are in this order.
+enum class Format : uint8_t { Float32, Bfloat16 };
+constexpr int kFormats = 2;
+
+/// Elements of any format, with strides that count them.
+struct Untyped {
+  void* data;
+  int64_t row_stride, column_stride;
 };
 
 template <class Number>
@@ -80,20 +90,24 @@ struct Panels {
   int64_t stride;
 };
 
+/// Of the scores of one row that have been seen: the largest, and the sum of the exponentials of their distances from
+/// it.
+struct SoftmaxSoFar {
+  float peak = -__builtin_inff(), total = 0;
+};
+
 struct RowPair {
   int64_t from, to;
 };
 
 struct VectorKernels {
-  template <class From, class To>
-  using Move = void (*)(Strided<const From> from, Strided<To> to, int64_t rows, int64_t columns);
+  using Convert = void (*)(Untyped from, Untyped to, int64_t rows, int64_t columns);
   /// Sets `out` to `left @ right`, or adds that to it. Its columns are adjacent. `terms` counts words.
   using Multiply = void (*)(LeftFactor left, Panels right, Destination out, int64_t rows, int64_t terms,
                             int64_t columns, bool adds, Lookahead& ahead);
 
   /// Adds `left @ right` to the sums. The columns of `left` are adjacent, and so are those or the rows of `right`.
-  template <class Number>
-  using AddFewRows = void (*)(Source left, Strided<const Number> right, Destination sums, int64_t rows, int64_t terms,
+  using AddFewRows = void (*)(Source left, Untyped right, Destination sums, int64_t rows, int64_t terms,
                               int64_t columns);
 
   const char* name;
@@ -107,24 +121,23 @@ struct VectorKernels {
   /// Turns each two rows of a panel, whose floats hold bfloat16 values, into one row of pairs, in place.
   void (*pair_rows)(float* panel, int64_t rows, int64_t width);
 
-  AddFewRows<float> add_few_rows;
-  AddFewRows<Bfloat16> add_few_narrow_rows;
+  /// By the format of the right factor.
+  AddFewRows add_few_rows[kFormats];  // NOLINT(modernize-avoid-c-arrays): see above
 
-  /// These copy at any strides.
-  Move<float, float> move;
-  Move<Bfloat16, float> widen;
-  Move<float, Bfloat16> narrow;
-  Move<Bfloat16, Bfloat16> move_narrow;
+  /// These copy at any strides, the first from each format to each.
+  Convert convert[kFormats][kFormats];  // NOLINT(modernize-avoid-c-arrays)
+  void (*move)(Source from, Destination to, int64_t rows, int64_t columns);
 
   /// Each pixel of the output is the bias, or 0 if that is null, plus the sum over the taps of input times weight.
   void (*sum_over_taps)(PixelRun run, const float* weights, const float* bias, float* out, int64_t out_step);
   /// Adds to each tap's place in `sums` the sum over the pixels of input times gradient.
   void (*sum_over_pixels)(PixelRun run, const float* gradient, int64_t gradient_step, float* sums);
 
-  /// Replaces the scores with the softmax of `scores * scale + mask`, and returns the logarithm of its denominator. The
-  /// mask may be null. A row that is masked everywhere becomes zeros, and gives 0.
-  float (*softmax)(float* scores, const float* mask, float scale, int64_t count);
-  /// The same again, from what that returned.
+  /// Replaces some more scores of a row with `exp(scores * scale + mask - peak)`. The mask may be null. Returns the
+  /// factor by which the new peak changes the earlier ones.
+  float (*continue_softmax)(float* scores, const float* mask, float scale, int64_t count, SoftmaxSoFar& row);
+  void (*scale_row)(float* row, int64_t count, float factor);
+  /// Replaces them with their softmax, given the logarithm of its denominator.
   void (*repeat_softmax)(float* scores, const float* mask, float scale, float logsumexp, int64_t count);
   /// Turns the gradient of such a row into that of its scores. `mean` is its mean under those weights.
   void (*softmax_gradient)(const float* weights, float* gradient, float mean, float scale, int64_t count);

@@ -1,17 +1,12 @@
 #include "backend/cuda/products/library_product.h"
 
-#include <ATen/ops/addmm.h>
-#include <ATen/ops/bmm.h>
 #include <ATen/ops/full_like.h>
-#include <ATen/ops/mm.h>
 #include <ATen/record_function.h>
 
 #include <bit>
 #include <map>
 
 #include "backend/execute/frame.h"
-#include "backend/execute/product_axes.h"
-#include "backend/execute/summations.h"
 #include "backend/target/profiler_range.h"
 #include "lowering/stats.h"
 
@@ -46,59 +41,55 @@ bool relu_keeps_nan(ProductLibrary& library, MatrixProduct product, const Produc
   return entry->second;
 }
 
-void multiply_with_aten(ProductTensors& tensors) {
-  auto& [left, right, bias, out] = tensors;
-  if (bias.defined()) {
-    at::addmm_out(out, bias, left, right);
-  } else if (out.dim() == 3) {
-    at::bmm_out(out, left, right);
-  } else {
-    at::mm_out(out, left, right);
-  }
-}
+/// The library's choice of an algorithm also depends on the settings and the alignment of each run.
+class PreparedLibraryProduct final : public PreparedCall {
+ public:
+  PreparedLibraryProduct(ProductLibrary& library, const calls::Product& call, bool wants_relu)
+      : library_(library), call_(call), wants_relu_(wants_relu) {}
 
-bool add_product(ProductLibrary& library, Frame& frame) {
-  const at::Tensor total = frame.operand(0), left = frame.operand(1), right = frame.operand(2);
-  const std::optional<MatrixProduct> product =
-      describe_product(left, right, {}, total, frame.trace().settings, /*adds=*/true);
-  const bool has_added = product && library.multiply(*product, addresses_of(left, right, {}, total));
-  stats().cublaslt_calls += has_added ? 1 : 0;
-  return has_added;
-}
+  bool run(Frame& frame) override {
+    const bool adds = call_.adds_to_result();
+    const ProductTensors tensors{frame.tensor(call_.left), frame.tensor(call_.right),
+                                 call_.bias != nullptr && !adds ? frame.tensor(*call_.bias) : at::Tensor(),
+                                 frame.tensor(call_.result)};
+    const auto& [left, right, bias, out] = tensors;
+    std::optional<MatrixProduct> product = describe_product(left, right, bias, out, frame.trace().settings, adds);
+    if (!product) return false;
+    RECORD_FUNCTION("braid::cublasLt", c10::ArrayRef<const c10::IValue>());
+    const ProfilerRange range("braid::cublasLt");
+    product->applies_relu = wants_relu_ && relu_keeps_nan(library_, *product, tensors);
+    if (!library_.multiply(*product, addresses_of(left, right, bias, out))) return false;
+    if (wants_relu_ && !product->applies_relu) out.relu_();
+    ++stats().cublaslt_calls;
+    return true;
+  }
+
+ private:
+  ProductLibrary& library_;
+  const calls::Product call_;
+  bool wants_relu_;
+};
 
 }  // namespace
 
-std::vector<CallAxis> LibraryProduct::axes(const CallStep& call) const {
-  std::vector<CallAxis> axes = axes_of_product(call, /*is_plain_sum=*/epilogue_ == Epilogue::None);
-  try_first_to_add(axes, name(), [&library = library_](Frame& frame) { return add_product(library, frame); });
-  return axes;
+LibraryProduct::LibraryProduct(ProductLibrary& library, Epilogue epilogue, const Settings& settings)
+    : Implementation(epilogue == Epilogue::Relu ? "cuBLASLt, with a ReLU as its epilogue" : "cuBLASLt"),
+      library_(library),
+      epilogue_(epilogue),
+      allows_tf32_(settings.matmul_and_convolution[0] == at::Float32Precision::TF32) {}
+
+/// A batch has no bias in the library, but can add to a total.
+bool LibraryProduct::accepts(const calls::Product& call) const {
+  const bool has_batched_bias = call.is_batched() && call.bias != nullptr && !call.adds_to_result();
+  return call.is_plain_sum && !has_batched_bias && c10::isFloatingType(call.result.dtype);
 }
 
-std::optional<int64_t> LibraryProduct::work_to_repeat(const CallStep& call) const { return depth_of_product(call); }
-
-std::string LibraryProduct::name() const {
-  return epilogue_ == Epilogue::Relu ? "cuBLASLt, with a ReLU as its epilogue" : "cuBLASLt";
+std::unique_ptr<PreparedCall> LibraryProduct::prepare(const calls::Product& call, c10::IntArrayRef /*values*/) const {
+  return std::make_unique<PreparedLibraryProduct>(library_, call, epilogue_ == Epilogue::Relu);
 }
 
-void LibraryProduct::run(Frame& frame) const {
-  const size_t first_factor = frame.call().operands.size() - 2;
-  ProductTensors tensors{frame.operand(first_factor), frame.operand(first_factor + 1),
-                         first_factor > 0 ? frame.operand(0) : at::Tensor(), frame.result(0)};
-  const auto& [left, right, bias, out] = tensors;
-  const bool wants_relu = epilogue_ == Epilogue::Relu;
-  if (std::optional<MatrixProduct> product = describe_product(left, right, bias, out, frame.trace().settings)) {
-    RECORD_FUNCTION("braid::cublasLt", c10::ArrayRef<const c10::IValue>());
-    const ProfilerRange range("braid::cublasLt");
-    product->applies_relu = wants_relu && relu_keeps_nan(library_, *product, tensors);
-    if (library_.multiply(*product, addresses_of(left, right, bias, out))) {
-      if (wants_relu && !product->applies_relu) out.relu_();
-      ++stats().cublaslt_calls;
-      return;
-    }
-  }
-  frame.leave_to_aten();
-  multiply_with_aten(tensors);
-  if (wants_relu) out.relu_();
+bool LibraryProduct::uses_tensor_cores(c10::ScalarType dtype) const {
+  return dtype == c10::kFloat ? allows_tf32_ : dtype == c10::kHalf || dtype == c10::kBFloat16;
 }
 
 }  // namespace braid

@@ -1,30 +1,27 @@
 #pragma once
 
 #include "backend/cuda/products/product_library.h"
-#include "lowering/routine.h"
+#include "backend/execute/implementation.h"
 
 namespace braid {
 
-/// A matrix product, or a batch of them, as one call of the GPU's library. Its operands are the two factors, after a
-/// bias if it has three. ATen takes the runs whose layouts or settings the library cannot honour.
-class LibraryProduct final : public Routine {
+/// A matrix product, or a batch of them, as one call of the GPU's library. ATen takes the runs whose layouts or
+/// settings the library cannot honour.
+class LibraryProduct final : public Implementation<calls::Product> {
  public:
   enum class Epilogue : uint8_t { None, Relu };
 
-  LibraryProduct(ProductLibrary& library, Epilogue epilogue, bool uses_tensor_cores)
-      : library_(library), epilogue_(epilogue), uses_tensor_cores_(uses_tensor_cores) {}
+  LibraryProduct(ProductLibrary& library, Epilogue epilogue, const Settings& settings);
 
+  bool accepts(const calls::Product& call) const override;
+  std::unique_ptr<PreparedCall> prepare(const calls::Product& call, c10::IntArrayRef values) const override;
   /// Under the settings for which it was planned.
-  bool uses_tensor_cores() const { return uses_tensor_cores_; }
-  std::string name() const override;
-  void run(Frame& frame) const override;
-  std::vector<CallAxis> axes(const CallStep& call) const override;
-  std::optional<int64_t> work_to_repeat(const CallStep& call) const override;
+  bool uses_tensor_cores(c10::ScalarType dtype) const;
 
  private:
   ProductLibrary& library_;
   Epilogue epilogue_;
-  bool uses_tensor_cores_;
+  bool allows_tf32_;
 };
 
 }  // namespace braid

@@ -1,6 +1,7 @@
 #include "backend/cuda/products/pad_products.h"
 
 #include "backend/cuda/products/library_product.h"
+#include "backend/execute/typed_call.h"
 #include "lowering/tensorexpr/rewrite.h"
 
 namespace braid {
@@ -31,12 +32,12 @@ class ProductPadder {
     procedure_.steps.push_back(std::move(step));
   }
 
-  void add_padded(CallStep product, const ProductSizes& sizes) {
+  /// The description is of this step.
+  void add_padded(CallStep& product, const calls::Product& described, const ProductSizes& sizes) {
     position_ = product.position;
-    const size_t first_factor = product.operands.size() - 2;
-    pad(product.operands[first_factor].view, {sizes.rows, sizes.depth});
-    pad(product.operands[first_factor + 1].view, {sizes.depth, sizes.columns});
-    if (first_factor > 0) pad(product.operands[0].view, {sizes.columns});
+    pad(calls::view_in(product.operands, described.left), {sizes.rows, sizes.depth});
+    pad(calls::view_in(product.operands, described.right), {sizes.depth, sizes.columns});
+    if (described.bias != nullptr) pad(calls::view_in(product.operands, *described.bias), {sizes.columns});
     const View wanted = product.results[0];
     const std::optional<View> wider = new_if_larger(wanted, {sizes.rows, sizes.columns});
     product.results[0] = wider.value_or(wanted);
@@ -124,17 +125,19 @@ class ProductPadder {
   int position_ = 0;
 };
 
-/// It is one product that the library runs on tensor cores, with no bias or with one value for each column.
-bool can_be_padded(const CallStep& call) {
-  const auto* product = dynamic_cast<const LibraryProduct*>(call.routine.get());
-  if (product == nullptr || !product->uses_tensor_cores() || call.results[0].dim() != 2) return false;
+/// Nothing unless it is one product that the library runs on tensor cores, with no bias or one value for each column.
+std::optional<calls::Product> product_to_pad(const Step& step) {
+  const auto* call = std::get_if<CallStep>(&step);
+  const auto* typed = call != nullptr ? dynamic_cast<const TypedCall<calls::Product>*>(call->routine.get()) : nullptr;
+  const auto* library = typed != nullptr ? dynamic_cast<const LibraryProduct*>(&typed->preferred()) : nullptr;
+  const std::optional<calls::Product> product = library != nullptr ? described_as<calls::Product>(step) : std::nullopt;
+  if (!product || product->is_batched() || !library->uses_tensor_cores(product->result.dtype)) return std::nullopt;
   const auto is_plain = [&](const Operand& operand) {
-    return operand.view.dtype == call.results[0].dtype && !operand.view.has_math_bits();
+    return operand.view.dtype == product->result.dtype && !operand.view.has_math_bits();
   };
-  const View& first = call.operands[0].view;
-  const bool has_fitting_bias =
-      call.operands.size() == 2 || (first.dim() == 1 && same(first.sizes[0], call.results[0].sizes[1]));
-  return has_fitting_bias && std::ranges::all_of(call.operands, is_plain);
+  const View* bias = product->bias;
+  const bool has_fitting_bias = bias == nullptr || (bias->dim() == 1 && same(bias->sizes[0], product->columns()));
+  return has_fitting_bias && std::ranges::all_of(call->operands, is_plain) ? product : std::nullopt;
 }
 
 }  // namespace
@@ -167,12 +170,9 @@ std::optional<ProductSizes> padding_that_pays(const View& left, const View& righ
 void pad_products(Procedure& procedure, const CostModel& costs) {
   ProductPadder padder(procedure);
   for (Step& step : std::exchange(procedure.steps, {})) {
-    auto* call = std::get_if<CallStep>(&step);
-    std::optional<ProductSizes> sizes;
-    if (call != nullptr && can_be_padded(*call))
-      sizes = padding_that_pays(call->operands.end()[-2].view, call->operands.back().view, costs);
-    if (sizes) {
-      padder.add_padded(*call, *sizes);
+    const std::optional<calls::Product> product = product_to_pad(step);
+    if (const auto sizes = product ? padding_that_pays(product->left, product->right, costs) : std::nullopt) {
+      padder.add_padded(std::get<CallStep>(step), *product, *sizes);
     } else {
       padder.add(std::move(step));
     }

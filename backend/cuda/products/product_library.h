@@ -1,7 +1,6 @@
 #pragma once
 
 #include "backend/cuda/products/matrix_product.h"
-#include "lowering/plan/rewrites.h"
 
 namespace braid {
 
@@ -12,8 +11,5 @@ class ProductLibrary {
   /// Returns false, with nothing run, if it has no algorithm for the product. The caller has the RunLock alone.
   virtual bool multiply(const MatrixProduct& product, const ProductAddresses& addresses) = 0;
 };
-
-/// Gives mm, bmm and addmm to the library, with a following ReLU as an epilogue, and pads those of odd sizes.
-Rewrites product_rewrites(ProductLibrary& library, const Settings& settings);
 
 }  // namespace braid

@@ -1,7 +1,7 @@
 #include "backend/cuda/rewrites/wide_dropout.h"
 
-#include "backend/execute/builtin.h"
 #include "backend/execute/frame.h"
+#include "backend/execute/typed_call.h"
 #include "lowering/tensorexpr/rewrite.h"
 #include "lowering/tensorexpr/term.h"
 

@@ -37,6 +37,34 @@ struct CompilerHung : std::runtime_error {
   using runtime_error::runtime_error;
 };
 
+/// Returns its status. If it hangs, or is no longer wanted, this ends its whole group and throws.
+int wait_for_compiler(pid_t process, const std::string& compiler) {
+  std::atomic<bool> has_ended = false;
+  int status = 0;
+  {
+    std::thread watcher;
+    const auto end_and_reap = c10::make_scope_exit([&] {
+      if (!has_ended) kill(-process, SIGKILL);
+      if (watcher.joinable()) watcher.join();
+      while (waitpid(process, &status, 0) < 0 && errno == EINTR) continue;
+    });
+    const auto watch = [&] {
+      siginfo_t ending{};
+      while (waitid(P_PID, process, &ending, WEXITED | WNOWAIT) < 0 && errno == EINTR) continue;
+      has_ended = true;
+      announce_build_event();
+    };
+    watcher = std::thread(watch);
+    const auto is_over = [&] { return has_ended || builds_are_cancelled() || build_is_interrupted(); };
+    if (!wait_for_build_event(is_over, Clock::now() + kCompilerTimeout)) {
+      throw CompilerHung(c10::str("the C++ compiler '", compiler, "' hung, and was stopped after ",
+                                  kCompilerTimeout.count(), " seconds"));
+    }
+    if (!has_ended) throw BuildInterrupted();
+  }
+  return status;
+}
+
 /// Runs the compiler, with no shell in between, and returns what it printed.
 std::string run_compiler(std::vector<std::string> arguments) {
   const std::string compiler = c10::utils::get_env("CXX").value_or("c++");
@@ -68,18 +96,7 @@ std::string run_compiler(std::vector<std::string> arguments) {
   TORCH_CHECK(error == 0, "cannot start the C++ compiler '", compiler, "' (", c10::utils::str_error(error),
               "); install one or set CXX");
 
-  const Clock::time_point deadline = Clock::now() + kCompilerTimeout;
-  int status = 0;
-  while (waitpid(process, &status, WNOHANG) == 0) {
-    if (Clock::now() > deadline || builds_are_cancelled() || build_is_interrupted()) {
-      kill(-process, SIGKILL);
-      while (waitpid(process, &status, 0) < 0 && errno == EINTR) continue;
-      if (builds_are_cancelled() || build_is_interrupted()) throw BuildInterrupted();
-      throw CompilerHung(c10::str("the C++ compiler '", compiler, "' hung, and was stopped after ",
-                                  kCompilerTimeout.count(), " seconds"));
-    }
-    std::this_thread::sleep_for(std::chrono::milliseconds(2));
-  }
+  const int status = wait_for_compiler(process, compiler);
   std::string output = kernel_cache::read_file(log);
   TORCH_CHECK(status == 0, "the C++ compiler '", compiler, WIFSIGNALED(status) ? "' was killed" : "' failed", " on ",
               arguments.back(), '\n', output.substr(0, 4000));

@@ -2,21 +2,28 @@
 
 #include <c10/util/Exception.h>
 #include <c10/util/ScopeExit.h>
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
+#include <climits>
 #include <csignal>
 #include <future>
 #include <mutex>
 #include <thread>
 #include <vector>
 
+#include "lowering/cores.h"
 #include "lowering/options.h"
 
 namespace braid {
 namespace {
 
 std::atomic<bool> cancelled{false};
+/// Waiting threads sleep on it, as a futex.
+std::atomic<uint32_t> build_events{0};
 
 std::atomic<int> interrupts{0};
 /// The count of interrupts when this thread's watch began, or -1.
@@ -30,6 +37,7 @@ struct sigaction programs_action {};
 
 void note_interrupt(int number, siginfo_t* info, void* context) {
   ++interrupts;
+  announce_build_event();
   if ((programs_action.sa_flags & SA_SIGINFO) != 0) return programs_action.sa_sigaction(number, info, context);
   programs_action.sa_handler(number);
 }
@@ -44,7 +52,7 @@ struct sigaction interrupt_action() {
 
 size_t build_threads() {
   constexpr size_t kMostThreads = 8;
-  const size_t cores = std::thread::hardware_concurrency();
+  const size_t cores = usable_cores();
   return std::clamp<size_t>(options().compile == CompileMode::Sync ? cores : cores / 2, 1, kMostThreads);
 }
 
@@ -66,7 +74,26 @@ void build_in_parallel(size_t count, const std::function<void(size_t)>& build) {
   for (std::future<void>& helper : helpers) helper.get();
 }
 
-void cancel_builds() { cancelled = true; }
+bool wait_for_build_event(const std::function<bool()>& is_over, std::chrono::steady_clock::time_point deadline) {
+  const std::chrono::nanoseconds since_boot = deadline.time_since_epoch();
+  const timespec until{since_boot.count() / std::nano::den, since_boot.count() % std::nano::den};
+  for (uint32_t seen = build_events; !is_over(); seen = build_events) {
+    if (std::chrono::steady_clock::now() >= deadline) return false;
+    syscall(SYS_futex, &build_events, FUTEX_WAIT_BITSET_PRIVATE, seen, &until, nullptr, FUTEX_BITSET_MATCH_ANY);
+  }
+  return true;
+}
+
+void announce_build_event() {
+  ++build_events;
+  syscall(SYS_futex, &build_events, FUTEX_WAKE_PRIVATE, INT_MAX);
+}
+
+void cancel_builds() {
+  cancelled = true;
+  announce_build_event();
+}
+
 bool builds_are_cancelled() { return cancelled; }
 
 CachedKernelsOnly::CachedKernelsOnly() { may_compile = false; }

@@ -2,8 +2,10 @@
 
 #include "lowering/codegen/cpu/cpu.h"
 
-#include <ATen/Parallel.h>
+#include <ATen/ceil_div.h>
 #include <c10/core/CPUAllocator.h>
+
+#include <numeric>
 
 #include "lowering/codegen/build/host_compiler.h"
 #include "lowering/codegen/cpu/cpu_source.h"
@@ -41,28 +43,33 @@ class CpuKernel final : public Executable {
   HostCompiler::Job job() { return {&source_.text, &entry_, &library_}; }
   std::string source() const override { return source_.text; }
 
+  Threading threading(c10::IntArrayRef values) const override { return threading_of(divide(values).threads); }
+
   void run(const Launch& launch) const override {
+    for (Progress progress; !run_slice(launch, progress);) continue;
+  }
+
+  bool run_slice(const Launch& launch, Progress& progress) const override {
     const Sizes sizes = sizes_in(launch);
-    const auto call = [&](int64_t begin, int64_t end, int64_t split, int64_t splits, char* partials) {
+    const Division division = divide(launch.values);
+    const int64_t items = division.items, splits = division.splits, tasks = items * splits;
+    if (splits > 1 && progress.slices_done == 0)
+      progress.memory = c10::GetCPUAllocator()->allocate(tasks * source_.partial_bytes);
+    const auto call = [&](int64_t begin, int64_t end, int64_t split) {
       reinterpret_cast<CpuEntry>(entry_)(launch.pointers.data(), sizes.data(), launch.scalars, begin, end, split,
-                                         splits, partials);
+                                         splits, static_cast<char*>(progress.memory.get()));
     };
-    const int64_t items = source_.items.in(launch.values);
-    const int64_t threads =
-        threads_for(source_.points.in(launch.values) * compute_per_point_, costs_.compute_per_thread);
-    if (threads == 1) return call(0, items, 0, 1, nullptr);
-    const bool has_few_items = items < costs_.fewest_items_per_thread * threads;
-    const int64_t splits = has_few_items ? std::min(threads, source_.max_splits.in(launch.values)) : 1;
-    if (splits == 1) {
-      return share_out(items, (items + threads - 1) / threads,
-                       [&](int64_t begin, int64_t end) { call(begin, end, 0, 1, nullptr); });
-    }
-    const c10::DataPtr memory = c10::GetCPUAllocator()->allocate(items * splits * source_.partial_bytes);
-    auto* partials = static_cast<char*>(memory.get());
-    share_out(splits, 1, [&](int64_t begin, int64_t end) {
-      for (int64_t split = begin; split < end; ++split) call(0, items, split, splits, partials);
+    const int64_t slice_tasks = at::ceil_div(tasks, division.slices), first = slice_tasks * progress.slices_done++;
+    share_out(std::min(slice_tasks, tasks - first), division.threads, [&](int64_t begin, int64_t end) {
+      // The items count faster than the splits.
+      for (int64_t task = first + begin, count = 0; task < first + end; task += count) {
+        count = std::min(first + end - task, items - task % items);
+        call(task % items, task % items + count, task / items);
+      }
     });
-    call(0, items, splits, splits, partials);
+    if (first + slice_tasks < tasks) return false;
+    if (splits > 1) call(0, items, splits);
+    return true;
   }
 
   /// No wider than a tile, each row is one work item.
@@ -80,6 +87,24 @@ class CpuKernel final : public Executable {
 
  private:
   using Sizes = c10::SmallVector<int64_t, 8>;
+
+  /// A task is one split of one item. The division depends on the sizes and the number of threads alone.
+  struct Division {
+    int64_t items, splits = 1, threads = 1, slices = 1;
+  };
+
+  Division divide(c10::IntArrayRef values) const {
+    Division division{source_.items.in(values)};
+    const int64_t compute = source_.points.in(values)*compute_per_point_;
+    division.threads = threads_for(compute, costs_.compute_per_thread);
+    division.slices = std::max<int64_t>(compute / (division.threads * costs_.compute_between_pauses), 1);
+    const int64_t shares = division.threads * division.slices;
+    if (shares > 1 && division.items < costs_.fewest_items_per_thread * shares)
+      division.splits = std::min(shares / std::gcd(shares, division.items), source_.max_splits.in(values));
+    const int64_t tasks = division.items * division.splits;
+    division.slices = std::clamp<int64_t>(tasks / division.threads, 1, division.slices);
+    return division;
+  }
 
   Sizes sizes_in(const Launch& launch) const {
     Sizes sizes;

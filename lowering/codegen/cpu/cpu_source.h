@@ -8,8 +8,7 @@
 
 namespace braid {
 
-/// A generated function does the work items [begin, end). With `splits` > 1 it sweeps only part number `split` of
-/// the reduced axes and saves its accumulators in `partials`; a last call with split == splits merges them.
+/// CpuLoops explains the last five arguments.
 using CpuEntry = void (*)(void* const* pointers, const int64_t* sizes, const int64_t* scalars, int64_t begin,
                           int64_t end, int64_t split, int64_t splits, char* partials);
 
@@ -19,9 +18,8 @@ struct CpuSource {
   /// If the schedule takes any length, that comes first.
   std::vector<Sym> sizes;
   Sym items, points;
-  /// The most parts that the reduced axes can be split into.
+  /// These two are as in CpuLoops.
   Sym max_splits = 1;
-  /// For one item and one split.
   int64_t partial_bytes = 0;
 };
 

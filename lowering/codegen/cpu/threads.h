@@ -1,40 +1,44 @@
 #pragma once
 
-#include <ATen/Parallel.h>
-
 #include <algorithm>
 #include <atomic>
 #include <optional>
 #include <vector>
 
-#include "lowering/codegen/cpu/subnormals.h"
+#include "lowering/codegen/cpu/team.h"
+#include "lowering/threading.h"
 
+/// Ways to divide work among the threads of team.h.
 namespace braid {
 
-/// Every thread treats subnormals as the caller does, or an element's value would depend on which one computed it.
+/// The threads that this much work repays, if each needs `work_of_a_thread`. Inside another's task it is one.
+inline int64_t threads_for(int64_t work, int64_t work_of_a_thread) {
+  return work < 2 * work_of_a_thread ? 1 : std::min(work / work_of_a_thread, available_threads());
+}
+
+inline Threading threading_of(int64_t threads) { return threads > 1 ? Threading::Team : Threading::One; }
+
+/// Calls `work(begin, end)` for an equal range of the items on each of up to so many threads.
 template <class Work>
-void share_out(int64_t count, int64_t grain, const Work& work) {
-  at::parallel_for(0, count, grain, [&, callers_mode = subnormal_mode()](int64_t begin, int64_t end) {
-    const unsigned own_mode = subnormal_mode();
-    set_subnormal_mode(callers_mode);
-    work(begin, end);
-    set_subnormal_mode(own_mode);
-  });
+void share_out(int64_t items, int64_t threads, const Work& work) {
+  const int64_t parts = std::min({items, threads, available_threads()});
+  if (parts > 0) run_parts(parts, [&](int64_t part) { work(items * part / parts, items * (part + 1) / parts); });
 }
 
 /// Tasks that threads take one by one. Each thread has a range of its own, so that it finds its data in cache from one
 /// call to the next. When that is done it helps the others: cores seldom run at the same speed.
 class TaskQueue {
  public:
-  /// Each of `threads` calls `work(next)` once, and `next()` gives it a task's number until none is left.
+  /// Each of up to `threads` calls `work(next)` once, and `next()` gives it a task's number until none is left.
   template <class Work>
   static void run(int64_t tasks, int64_t threads, const Work& work) {
-    if (std::min(threads, tasks) <= 1) {
+    const int64_t parts = threads > 1 ? std::min({tasks, threads, available_threads()}) : 1;
+    if (parts <= 1) {
       int64_t taken = 0;
       return work([&] { return taken < tasks ? std::optional(taken++) : std::nullopt; });
     }
-    TaskQueue queue(tasks, std::min(threads, tasks));
-    share_out(std::ssize(queue.ranges_), 1, [&](int64_t own, int64_t /*end*/) {
+    TaskQueue queue(tasks, parts);
+    run_parts(parts, [&](int64_t own) {
       size_t ranges_done = 0;
       work([&] { return queue.take(own, ranges_done); });
     });
@@ -46,7 +50,9 @@ class TaskQueue {
     int64_t end;
   };
 
-  TaskQueue(int64_t tasks, int64_t threads) : ranges_(threads) {
+  /// In a rehearsal the parts run one after another, and the first would take every task.
+  TaskQueue(int64_t tasks, int64_t threads)
+      : ranges_(threads), ranges_tried_(Rehearsal::current() != nullptr ? 1 : threads) {
     for (int64_t k = 0; k < threads; ++k) {
       ranges_[k].next = tasks * k / threads;
       ranges_[k].end = tasks * (k + 1) / threads;
@@ -54,7 +60,7 @@ class TaskQueue {
   }
 
   std::optional<int64_t> take(size_t own, size_t& ranges_done) {
-    for (; ranges_done < ranges_.size(); ++ranges_done) {
+    for (; ranges_done < ranges_tried_; ++ranges_done) {
       Range& range = ranges_[(own + ranges_done) % ranges_.size()];
       const int64_t task = range.next.fetch_add(1, std::memory_order_relaxed);
       if (task < range.end) return task;
@@ -63,12 +69,7 @@ class TaskQueue {
   }
 
   std::vector<Range> ranges_;
+  size_t ranges_tried_;
 };
-
-/// The threads that this much work repays, if each needs `work_of_a_thread`. Inside another's task it is one.
-inline int64_t threads_for(int64_t work, int64_t work_of_a_thread) {
-  if (work < 2 * work_of_a_thread || at::in_parallel_region()) return 1;
-  return std::min<int64_t>(work / work_of_a_thread, at::get_num_threads());
-}
 
 }  // namespace braid

@@ -251,7 +251,9 @@ template <class V> INLINE void settle(V& running, V& settled) {
 template <class V, class Fold> struct Accumulator {
   typedef typename V::Lane T;
   V total;
+  INLINE void start(V identity) { total = identity; }
   INLINE void add(V x) { total = Fold::apply(total, x); }
+  INLINE V each_lane() const { return total; }
   template <int kThreads, int kGroup> INLINE void fold_each_lane() { total = fold_threads<Fold, kThreads, kGroup>(total); }
   template <int kThreads, int kGroup> INLINE void fold_all_lanes() {
     Vec<T, 1> one{total.at[0]};

@@ -2,22 +2,15 @@
 
 from __future__ import annotations
 
-import itertools
 import keyword
 import os
 import re
+from typing import Any
 
 import torch
 from torch import nn
 
-from torch_braid._archive.forward import Placeholder, forward_source
-from torch_braid._program import Program
-from torch_braid._program.pytrees import TensorSlot
-
-
-def _numbered(leaves: list[object]) -> list[object]:
-    count = itertools.count()
-    return [Placeholder(next(count)) if leaf is TensorSlot else leaf for leaf in leaves]
+from torch_braid._archive.forward import forward_source
 
 
 def _outermost(modules: list[tuple[nn.Module, str]]) -> dict[str, nn.Module]:
@@ -50,9 +43,14 @@ def _named_weights(modules: list[tuple[nn.Module, str]]) -> dict[str, torch.Tens
     return weights
 
 
-def save(program: Program, path: str | os.PathLike[str]) -> None:
-    args, kwargs = program._input_spec.unflatten(_numbered(program._input_leaves))
-    recording = program._recording
-    forward = forward_source(args, kwargs, recording.output_spec.unflatten(_numbered(recording.output_leaves)))
-    weights = _named_weights(recording.watch.modules)
-    torch.ops.braid._save_archive(recording.handle, forward, list(weights), list(weights.values()), os.fspath(path))
+def save(
+    handle: Any,
+    call: tuple[tuple[Any, ...], dict[str, Any]],
+    output: Any,
+    modules: list[tuple[nn.Module, str]],
+    path: str | os.PathLike[str],
+) -> None:
+    """The call's arguments and its output have a Placeholder for each tensor."""
+    forward = forward_source(*call, output)
+    weights = _named_weights(modules)
+    torch.ops.braid._save_archive(handle, forward, list(weights), list(weights.values()), os.fspath(path))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import importlib
+import itertools
 import os
 import warnings
 from collections.abc import Callable
@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 import torch
 
+from torch_braid import _archive
 from torch_braid._program.closure import Roots
 from torch_braid._program.pytrees import (
     TensorSlot,
@@ -34,6 +35,11 @@ def _shown(leaf: Any) -> str:
 
 def _is_function_or_generator(leaf: Any) -> bool:
     return callable(leaf) or isinstance(leaf, torch.Generator)
+
+
+def _with_placeholders(leaves: list[object]) -> list[object]:
+    count = itertools.count()
+    return [_archive.Placeholder(next(count)) if leaf is TensorSlot else leaf for leaf in leaves]
 
 
 class Program(Roots):
@@ -96,7 +102,10 @@ class Program(Roots):
                 f"braid: this program cannot be saved, because {change or side_effects.description}, and an archive "
                 "would not follow that. If it happens just once, call the program first"
             )
-        importlib.import_module("torch_braid._archive").save(self, path)
+        recording = self._recording
+        call = self._input_spec.unflatten(_with_placeholders(self._input_leaves))
+        output = recording.output_spec.unflatten(_with_placeholders(recording.output_leaves))
+        _archive.save(recording.handle, call, output, recording.watch.modules, path)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("braid: a program cannot be pickled or copied. Use its save method, or trace again")

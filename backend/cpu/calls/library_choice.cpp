@@ -1,0 +1,40 @@
+#include "backend/cpu/calls/library_choice.h"
+
+#include "backend/cpu/products/processor.h"
+
+namespace braid {
+namespace {
+
+/// Below these, ATen is as fast or faster.
+constexpr int64_t kFewestResults = 256, kFewestMultiplications = 16'384;
+/// In a thin product this deep, fewer results will do.
+constexpr int64_t kGreatDepth = 1024, kFewestResultsIfDeep = 32;
+/// A single column fills one lane, and a product this shallow has nothing to hide that behind.
+constexpr int64_t kFewestTermsForAColumn = 32;
+/// Where MKL is tuned, a float32 result that is wider than this both ways repays its packing.
+constexpr int64_t kWidestBesideTunedMkl = 128;
+
+bool runs_on_tiles(c10::ScalarType dtype) { return dtype == c10::kBFloat16 && processor().has_amx; }
+
+/// A product with a few rows takes as long as reading its other factor, however fast the processor multiplies.
+bool gains_from_tiles(c10::ScalarType dtype, int64_t rows) { return runs_on_tiles(dtype) && rows > kMostFewRows; }
+
+}  // namespace
+
+bool is_product_for_aten(c10::ScalarType dtype, int64_t rows, int64_t depth, int64_t columns) {
+  const int64_t narrower_side = std::min(rows, columns);
+  if (gains_from_tiles(dtype, narrower_side)) return true;
+  if (dtype == c10::kFloat && processor().has_tuned_mkl && narrower_side > kWidestBesideTunedMkl) return true;
+  if (columns == 1 && depth < kFewestTermsForAColumn) return true;
+  const int64_t fewest_results = depth >= kGreatDepth ? kFewestResultsIfDeep : kFewestResults;
+  return rows * columns < fewest_results || rows * columns * depth < kFewestMultiplications;
+}
+
+/// Tiles need a sum over channels.
+bool is_convolution_for_aten(c10::ScalarType dtype, bool has_one_channel_in_a_group) {
+  return runs_on_tiles(dtype) && !has_one_channel_in_a_group;
+}
+
+bool is_attention_for_aten(c10::ScalarType dtype, int64_t rows) { return gains_from_tiles(dtype, rows); }
+
+}  // namespace braid

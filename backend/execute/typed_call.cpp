@@ -1,0 +1,26 @@
+#include "backend/execute/typed_call.h"
+
+namespace braid {
+
+std::shared_ptr<const Routine> implement(const Implementations& implementations, const Operation& operation,
+                                         const std::shared_ptr<const Builtin>& builtin) {
+  // Only a declared op's constants are the same in every run of a plan.
+  if (builtin->op().effects.computes == Computes::Other || !builtin->op().is_declared()) return nullptr;
+  std::shared_ptr<const Routine> routine;
+  implementations.for_each_list([&]<class Call>(ImplementationList<Call> list) {
+    const std::optional<Call> call = Call::of(builtin->named(operation));
+    std::erase_if(list, [&](const auto& candidate) { return !call || !candidate->accepts(*call); });
+    if (!list.empty()) routine = std::make_shared<TypedCall<Call>>(std::move(list), builtin, builtin);
+  });
+  return routine;
+}
+
+std::shared_ptr<const Builtin> builtin_of(const Step& step) {
+  const auto* call = std::get_if<CallStep>(&step);
+  if (call == nullptr) return nullptr;
+  if (const auto* implemented = dynamic_cast<const ImplementedCall*>(call->routine.get())) return implemented->builtin;
+  auto builtin = std::dynamic_pointer_cast<const Builtin>(call->routine);
+  return builtin && builtin->op().is_declared() ? builtin : nullptr;
+}
+
+}  // namespace braid

@@ -1,0 +1,12 @@
+# Reads a source file into a variable, with the text of each file beside it that it includes in quotes.
+function(read_with_includes path variable)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
+  cmake_path(GET path PARENT_PATH folder)
+  file(READ ${path} text)
+  while(text MATCHES "#include \"([^\"]+)\"\n")
+    set(line "${CMAKE_MATCH_0}")
+    read_with_includes(${folder}/${CMAKE_MATCH_1} included)
+    string(REPLACE "${line}" "${included}" text "${text}")
+  endwhile()
+  set(${variable} "${text}" PARENT_SCOPE)
+endfunction()

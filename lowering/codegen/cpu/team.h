@@ -1,0 +1,40 @@
+#pragma once
+
+#include <c10/util/FunctionRef.h>
+
+#include <cstdint>
+
+/// The threads that a plan's steps work on. They are ATen's, so `torch.set_num_threads` governs them.
+namespace braid {
+
+/// Calls `lead` on this thread, while the others wait for the parts that it offers them through `run_parts`. So many
+/// steps start their threads once, each wakes only those that it has work for, and none waits for a thread that has yet
+/// to begin. An ATen op inside would run on one thread.
+void with_team(c10::function_ref<void()> lead);
+
+/// How many parts could run at once. Inside a part it is 1.
+int64_t available_threads();
+
+/// Calls `work` for each number below `parts`, side by side, and returns when all are done. Every thread treats
+/// subnormals as the caller does, or an element's value would depend on which one computed it.
+/// Assumes: there are at most `available_threads()`.
+void run_parts(int64_t parts, c10::function_ref<void(int64_t)> work);
+
+/// While one exists, its thread divides work as if it had so many threads, and then does and times the parts itself.
+/// That shows how evenly a larger machine would be loaded.
+class Rehearsal {
+ public:
+  explicit Rehearsal(int64_t thread_count);
+  Rehearsal(const Rehearsal&) = delete;
+  Rehearsal& operator=(const Rehearsal&) = delete;
+  ~Rehearsal();
+
+  /// This thread's, or null.
+  static Rehearsal* current();
+
+  const int64_t threads;
+  /// The time of all parts so far but the longest of each call: what the other threads would have taken over.
+  double seconds_beside_busiest = 0;
+};
+
+}  // namespace braid

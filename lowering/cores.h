@@ -1,0 +1,12 @@
+#pragma once
+
+#include <omp.h>
+
+#include <cstdint>
+
+namespace braid {
+
+/// Those that the process may run on, which can be far fewer than the machine has.
+inline int64_t usable_cores() { return omp_get_num_procs(); }
+
+}  // namespace braid

@@ -1,0 +1,187 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <variant>
+
+#include "lowering/loops/index.h"
+#include "lowering/tensorexpr/ir.h"
+
+/// A kernel with its schedule carried out: loops, lanes, tails and accumulators, as data. Statements work on short
+/// vectors, and name the kernel's expressions, accesses and stores by their numbers. What one declares lasts until the
+/// end of its block.
+namespace braid::loops {
+
+/// The variable that says how many of a vector's lanes are real. Each access that moves along the lanes needs it.
+constexpr const char* kRealLanes = "lanes";
+
+/// The variable that BindAxis declares.
+inline std::string name_of_axis(size_t axis) { return 'i' + std::to_string(axis); }
+
+struct Statement;
+using Block = std::vector<Statement>;
+
+// Control
+
+struct Let {
+  std::string name;
+  Index value;
+};
+/// The index of lane 0 along one of the kernel's axes.
+struct BindAxis {
+  int axis;
+  Index value;
+};
+struct Loop {
+  static constexpr int kWhole = 0;
+
+  std::string counter;
+  Index first, end, step;
+  /// How many trips to unroll, or nothing to leave that to the compiler.
+  std::optional<int> unrolling;
+  Block body = {};
+};
+struct When {
+  Index condition;
+  Block body = {};
+};
+struct DeclareTally {
+  std::string name;
+};
+/// Counts itself in the tally, and runs its body each time that reaches a multiple of the period.
+struct Every {
+  std::string tally;
+  int64_t period;
+  Block body = {};
+};
+struct Leave {
+  enum class What : uint8_t { Trip, Loop, Kernel };
+  What what;
+  Index condition;
+};
+struct Barrier {
+  enum class Kind : uint8_t {
+    /// Waits for all the threads of a GPU's block.
+    Threads,
+    /// Leaves the kernel, unless every other split of this block has been here.
+    LastSplit,
+    /// Lets other threads see the stores that went past the cache.
+    StreamedStores,
+  };
+  Kind kind;
+};
+
+// Values
+
+/// Any expression but a reduction.
+struct Compute {
+  int value;
+};
+/// `value` is the store's own, or what that rounds to the stored dtype.
+struct Store {
+  int store, value;
+};
+struct Prefetch {
+  int access;
+  Index elements_ahead;
+};
+/// An array of one value's vectors, which keeps them for a later loop.
+struct DeclareStash {
+  int value;
+  int64_t slots;
+};
+struct Stash {
+  int value;
+  Index slot;
+};
+/// Defines the value again.
+struct Fetch {
+  int value;
+  Index slot;
+};
+/// A transposed part of an access, on the stack, with rows that are `width` apart.
+struct DeclarePatch {
+  int access;
+  int64_t rows, width;
+};
+/// From the bound indices on, so many elements along the lanes and so many rows.
+struct MovePatch {
+  int access;
+  bool is_inwards;
+  Index along_lanes, rows;
+};
+
+// Reductions
+
+struct DeclareAccumulators {
+  int reduction;
+  int64_t slots;
+  /// A long sum is kept in double, or else has a second, compensated total to settle into.
+  bool is_in_double, settles;
+  /// How many vectors are folded among themselves first.
+  int bundle;
+};
+struct Accumulate {
+  enum class Action : uint8_t {
+    Start,
+    /// These three take the reduction's operand: all its lanes, those below `number`, and those from it on.
+    Add,
+    AddFirstLanes,
+    AddLanesFrom,
+    /// Puts the operand at `number` in the bundle.
+    Bundle,
+    AddBundle,
+    Settle,
+    AddSettled,
+    /// These two define the reduction's value: for each lane, and of all lanes together.
+    FinishEachLane,
+    FinishAllLanes,
+  };
+  Action action;
+  int reduction;
+  Index slot = 0, number = 0;
+};
+/// Between the threads of a GPU's block whose numbers differ only in `group_bits`.
+struct FoldThreads {
+  int reduction;
+  bool joins_lanes;
+  int64_t threads, group_bits;
+};
+/// Saves an accumulator among the partial results of a split reduction, or merges one from there. It is that element of
+/// the area that starts at this 8-byte word.
+struct Exchange {
+  bool saves;
+  int reduction;
+  Index slot, word, element;
+  int64_t lanes;
+};
+
+struct Statement {
+  std::variant<Let, BindAxis, Loop, When, DeclareTally, Every, Leave, Barrier, Compute, Store, Prefetch, DeclareStash,
+               Stash, Fetch, DeclarePatch, MovePatch, DeclareAccumulators, Accumulate, FoldThreads, Exchange>
+      does;
+};
+
+/// How an access reaches memory, where that is not simply by its strides.
+struct Route {
+  enum class Kind : uint8_t { LaneByLane, PastTheCache, ThroughPatch };
+  Kind kind;
+  /// Of lane 0 in the patch.
+  Index place = 0;
+};
+
+struct Nest {
+  /// Lanes lie `lane_step` apart along `lane_axis`, which is -1 if the kernel has no axes.
+  int lane_axis, lane_step;
+  /// The variables that whoever runs it provides.
+  std::vector<std::string> given;
+  /// By access.
+  std::map<int64_t, Route> routes = {};
+  Block body = {};
+};
+
+/// Throws, naming the fault, unless everything is declared before its use, each reduction is started before it is added
+/// to, and each of the kernel's stores is made.
+void verify(const Nest& nest, const te::Kernel& kernel);
+
+}  // namespace braid::loops

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "lowering/loops/nest.h"
+
+namespace braid::loops {
+
+/// Spells the expressions and indices of one nest as C++, and collects the sizes that they need as arguments.
+class Speller {
+ public:
+  Speller(const te::Kernel& kernel, const Nest& nest);
+
+  std::string index(const Index& number);
+  std::string value(const te::Expr& expr);
+  /// Where lane 0 of an access lies, at the indices that are bound.
+  std::string address(int64_t access);
+  /// A load or a store. `value` is what follows the address, with its comma, and `shift` is added to the address.
+  std::string transfer(const char* verb, int64_t access, te::DType type, const std::string& value,
+                       const std::string& shift = "");
+  std::string size(Sym number);
+
+  /// Argument k is named n<k>.
+  const std::vector<Sym>& sizes() const { return sizes_; }
+
+ private:
+  std::string parameter(Sym number);
+  std::string position(const te::Access& access);
+  /// Assumes: only floats of two bytes travel as their bits.
+  std::string as_type(int64_t access, te::DType type, const std::string& address) const;
+  std::string gather(const te::Expr& expr);
+
+  const te::Kernel& kernel_;
+  const Nest& nest_;
+  std::vector<bool> differs_by_lane_;
+  std::vector<Sym> sizes_;
+};
+
+/// The preludes' name for the elements of a dtype.
+const char* memory_type(te::DType dtype);
+std::string literal(const te::Expr& constant);
+
+}  // namespace braid::loops

@@ -1,1 +1,0 @@
-checks/archive_sweep.py

@@ -1,1 +1,0 @@
-checks/check_pretrained.py

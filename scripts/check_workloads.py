@@ -1,1 +1,0 @@
-checks/check_workloads.py

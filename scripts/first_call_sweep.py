@@ -1,1 +1,0 @@
-checks/first_call_sweep.py

@@ -1,1 +1,0 @@
-checks/hostile_programs.py

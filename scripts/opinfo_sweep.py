@@ -1,1 +1,0 @@
-checks/opinfo_sweep.py

@@ -1,1 +1,0 @@
-checks/random_programs.py

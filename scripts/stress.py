@@ -1,1 +1,0 @@
-checks/stress.py
