@@ -174,6 +174,14 @@ struct CostModel {
     size_t most_steps = 256, most_cuts_tried = 8;
   } streaming;
 
+  /// Whether calls that hand an image on run together.
+  struct Chaining {
+    /// A smaller image stays near enough in cache anyway.
+    int64_t smallest_image_bytes = 3 << 20;
+    /// The kernels between two calls, such as those that fold a batch norm's statistics, move in front up to this size.
+    int64_t most_points_moved = 1 << 14;
+  } chaining;
+
   /// Whether a value is computed again for its later readers, or kept until then.
   struct Recomputing {
     /// The multiply-adds of a product that take as long as one simple instruction.
@@ -237,6 +245,8 @@ struct CostModel {
     int64_t fewest_streamed_points = 1 << 22, streamed_patch_side = 128;
     /// In rows this short, the last vector is so much of the work that it repays a copy of the body.
     int64_t longest_peeled_row = 64;
+    /// An epilogue's strip of rows up to this wide stays in the first-level cache while it is taken a column at a time.
+    int64_t widest_row_taken_by_columns = 192;
     /// A kernel of so many points comes from beyond the cache.
     int64_t fewest_prefetched_points = 1 << 20;
     /// A reduction of columns asks for its rows this far ahead, since bundles take them out of order.

@@ -12,6 +12,8 @@ namespace braid {
 
 /// The tensors and numbers of one run of a call. Whoever runs plans defines it: see backend/execute/frame.h.
 class Frame;
+/// See backend/execute/line_chain.h.
+class LineByLine;
 struct CallStep;
 class Routine;
 
@@ -50,6 +52,8 @@ class PreparedCall {
 
   /// Returns false, having written nothing, to leave this run to its routine's `run`.
   virtual bool run(Frame& frame) = 0;
+  /// Null unless it can also run so.
+  virtual LineByLine* line_by_line() { return nullptr; }
 
   Threading threading = Threading::Own;
   /// For explanations. The text lasts as long as the routine.
@@ -75,6 +79,8 @@ class Routine {
   /// A routine that can apply an epilogue finishes its first result in parts of rows and columns. This is the dimension
   /// that it takes for the columns. The rows count through the others.
   virtual std::optional<int64_t> column_dim(const CallStep& /*call*/) const { return std::nullopt; }
+  /// Whether its first operand and its result are images, of which it may be able to take a few lines at a time.
+  virtual bool may_go_line_by_line(const CallStep& /*call*/) const { return false; }
   /// The directions in which it can run on parts of its tensors. It may guard on sizes.
   virtual std::vector<CallAxis> axes(const CallStep& /*call*/) const { return {}; }
   /// The multiply-adds for each element of its result, if the same views always get the same bits.
@@ -100,6 +106,8 @@ struct CallStep {
   std::string refusal = {};
   /// The next step is a kernel that the routine may apply to each part of its result, and that otherwise runs after it.
   bool has_epilogue = false;
+  /// Only the next call reads its result, after its epilogue. The two may then run together, a few lines at a time.
+  bool feeds_next_call = false;
   /// Steps with the same number above 0 compute one value at different times, and must agree in every bit.
   int twin = 0;
   /// Each run of it does this share of its op's work.

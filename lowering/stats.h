@@ -23,6 +23,7 @@ namespace braid {
   _(cublaslt_calls)               \
   _(cpu_kernel_calls)             \
   _(calls_prepared)               \
+  _(calls_chained)                \
   _(epilogues_applied)            \
   _(appends_in_place)             \
   _(weights_packed)               \

@@ -135,7 +135,7 @@ void Call::add_fresh_result(Layout layout) {
 std::vector<int64_t> Call::structure() const {
   // A declared op's constants are the words that its signature would have with the other arguments left out.
   Signature constants(*op);
-  const int64_t address_of_op = constants.words.pop_back_val();
+  const int64_t address_of_op = std::exchange(constants.words[0], 0);
   std::vector<int64_t> result{address_of_op, static_cast<int64_t>(promoted), is_random ? 1 : 0};
   for (const Argument& argument : arguments) {
     const bool is_structural = op->pins_constant(&argument - arguments.data()) && !argument.constant.isTensor();

@@ -19,6 +19,21 @@ constexpr int64_t kFactorLeftOut = 2;
 
 int64_t room_for(int64_t bytes) { return at::round_up(bytes, kLineBytes) + kLineBytes; }
 
+/// By step, the first and the last of those with which it may run together: a call with its epilogue, or a chain of
+/// them.
+std::vector<std::pair<size_t, size_t>> spans_of_steps(const Plan& plan) {
+  std::vector<std::pair<size_t, size_t>> spans;
+  for (size_t first = 0, next = 0; first < plan.steps.size(); first = next) {
+    for (bool goes_on = true; goes_on;) {
+      const auto* call = std::get_if<CallStep>(&plan.steps[next].action);
+      next += call != nullptr && call->has_epilogue ? 2 : 1;
+      goes_on = call != nullptr && call->feeds_next_call;
+    }
+    spans.resize(next, {first, next - 1});
+  }
+  return spans;
+}
+
 /// The free stretches of a block that grows at its end.
 class Holes {
  public:
@@ -65,6 +80,7 @@ class Holes {
 }  // namespace
 
 ArenaPlanner::ArenaPlanner(const Plan& plan) : plan_(plan) {
+  const std::vector<std::pair<size_t, size_t>> spans = spans_of_steps(plan);
   std::vector<bool> is_seen(plan.buffers.size());
   for (size_t step = 0; step < plan.steps.size(); ++step) {
     for (const BufferUse& use : plan.steps[step].uses) {
@@ -72,10 +88,7 @@ ArenaPlanner::ArenaPlanner(const Plan& plan) : plan_(plan) {
       if (is_seen[use.buffer] || buffer.predates_run() || buffer.is_live) continue;
       is_seen[use.buffer] = true;
       const Lifetime& lifetime = plan.lifetimes[use.buffer];
-      // An epilogue writes while its call still reads.
-      const auto* before = lifetime.first > 0 ? std::get_if<CallStep>(&plan.steps[lifetime.first - 1].action) : nullptr;
-      const size_t first = lifetime.first - (before != nullptr && before->has_epilogue ? 1 : 0);
-      by_first_.push_back({use.buffer, step, first, lifetime.last});
+      by_first_.push_back({use.buffer, step, spans[lifetime.first].first, spans[lifetime.last].second});
     }
   }
   by_last_ = by_first_;
@@ -104,10 +117,10 @@ int64_t ArenaPlanner::peak_outside(c10::IntArrayRef buffer_bytes, const Arena& a
   return peak_of(plan_.buffers, plan_.lifetimes, bytes_of).bytes;
 }
 
-Arena ArenaPlanner::lay_out(c10::IntArrayRef buffer_bytes, c10::function_ref<bool(size_t)> makes_own_results) const {
+Arena ArenaPlanner::lay_out(c10::IntArrayRef buffer_bytes, c10::function_ref<bool(size_t)> needs_no_place) const {
   std::vector<int64_t> inside(buffer_bytes.size());
   for (const Temporary& temporary : by_first_)
-    inside[temporary.buffer] = makes_own_results(temporary.writer) ? 0 : buffer_bytes[temporary.buffer];
+    inside[temporary.buffer] = needs_no_place(temporary.writer) ? 0 : buffer_bytes[temporary.buffer];
   Arena arena = place(inside);
   if (arena.bytes <= kNegligibleBytes) return arena;
   const int64_t peak = peak_outside(buffer_bytes, {});

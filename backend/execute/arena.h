@@ -21,8 +21,8 @@ class ArenaPlanner {
   explicit ArenaPlanner(const Plan& plan);
 
   /// The arena is held for the whole run, while other memory comes and goes. So the largest buffers stay outside where
-  /// they would raise the peak. `makes_own_results` says of a step whether it allocates what it writes.
-  Arena lay_out(c10::IntArrayRef buffer_bytes, c10::function_ref<bool(size_t step)> makes_own_results) const;
+  /// they would raise the peak. `needs_no_place` says of a step whether it has its own memory for what it writes.
+  Arena lay_out(c10::IntArrayRef buffer_bytes, c10::function_ref<bool(size_t step)> needs_no_place) const;
 
  private:
   struct Temporary {

@@ -12,8 +12,22 @@ class Epilogue {
 
   /// One that does nothing.
   Epilogue() = default;
-  Epilogue(const Executable& kernel, Pointers pointers, c10::IntArrayRef values, const int64_t* scalars)
-      : kernel_(&kernel), pointers_(std::move(pointers)), values_(values), scalars_(scalars) {}
+  /// Each pointer into a buffer that has no place yet is null, and is listed with its offset.
+  using Unplaced = c10::SmallVector<std::pair<size_t, int64_t>, 2>;
+  Epilogue(const Executable& kernel, Pointers pointers, Unplaced unplaced, c10::IntArrayRef values,
+           const int64_t* scalars)
+      : kernel_(&kernel),
+        pointers_(std::move(pointers)),
+        unplaced_(std::move(unplaced)),
+        values_(values),
+        scalars_(scalars) {}
+
+  /// The same, with that buffer at this address.
+  Epilogue with_buffer_at(char* start) const {
+    Epilogue placed = *this;
+    for (const auto& [pointer, offset] : unplaced_) placed.pointers_[pointer] = start + offset;
+    return placed;
+  }
 
   /// Any thread may call it, for parts that do not overlap.
   void apply(const Part& part) const {
@@ -23,6 +37,7 @@ class Epilogue {
  private:
   const Executable* kernel_ = nullptr;
   Pointers pointers_;
+  Unplaced unplaced_;
   c10::IntArrayRef values_;
   const int64_t* scalars_ = nullptr;
 };

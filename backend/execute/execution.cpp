@@ -77,16 +77,21 @@ c10::Storage& Execution::ensure(int buffer) {
   return storage;
 }
 
-Epilogue::Pointers Execution::pointers_of(const KernelCall& call) {
+Epilogue::Pointers Execution::pointers_of(const KernelCall& call, int unplaced_buffer) {
   Epilogue::Pointers pointers;
-  for (const KernelCall::Pointer& pointer : call.pointers) {
-    pointers.push_back(address(pointer.buffer) + pointer.byte_offset.in(values_));
-  }
+  for (const auto& [buffer, offset] : call.pointers)
+    pointers.push_back(buffer != unplaced_buffer ? address(buffer) + offset.in(values_) : nullptr);
   return pointers;
 }
 
-Epilogue Execution::as_epilogue(const KernelCall& kernel) {
-  return {*kernel.executable, pointers_of(kernel), values_, scalar_address() + kernel.first_scalar};
+Epilogue Execution::as_epilogue(const KernelCall& kernel, int unplaced_buffer) {
+  Epilogue::Unplaced unplaced;
+  for (size_t k = 0; k < kernel.pointers.size(); ++k) {
+    if (kernel.pointers[k].buffer == unplaced_buffer)
+      unplaced.emplace_back(k, kernel.pointers[k].byte_offset.in(values_));
+  }
+  return {*kernel.executable, pointers_of(kernel, unplaced_buffer), std::move(unplaced), values_,
+          scalar_address() + kernel.first_scalar};
 }
 
 bool Execution::launch(const KernelCall& call) {
@@ -120,8 +125,15 @@ void Execution::make_call(const PlanStep& step) {
 
 bool Execution::run_slice(const PlanStep& step) {
   is_in_loop_ = step.outermost_loop.has_value();
+  const size_t index = &step - plan_.steps.data();
+  if (index < end_of_chain_) return true;
   if (const auto* kernel = std::get_if<KernelCall>(&step.action)) return launch(*kernel);
-  make_call(step);
+  // After a failure, a later link may have to be skipped.
+  if (const LineChain* chain = prepared_ != nullptr && chains_calls_ && !failure_ ? prepared_->chain(index) : nullptr) {
+    end_of_chain_ = chain->run(*this);
+  } else {
+    make_call(step);
+  }
   return true;
 }
 

@@ -65,8 +65,11 @@ class Execution {
   void expect_capture() { is_captured_ = true; }
   bool is_captured() const { return is_captured_; }
 
-  /// Allocates what the kernel writes.
-  Epilogue as_epilogue(const KernelCall& kernel);
+  /// From now on each call is a step of its own, and can be timed.
+  void keep_calls_apart() { chains_calls_ = false; }
+
+  /// Allocates what the kernel writes, but for the buffer that is left without a place.
+  Epilogue as_epilogue(const KernelCall& kernel, int unplaced_buffer = -1);
 
   struct CallReport {
     /// The implementation that did the work, or else the routine. It has neither if ATen did.
@@ -109,7 +112,7 @@ class Execution {
   /// never raises the peak, except in a loop, whose next block will want it.
   c10::Storage take_spare(int64_t bytes);
   void release(c10::ArrayRef<int> buffers);
-  Epilogue::Pointers pointers_of(const KernelCall& call);
+  Epilogue::Pointers pointers_of(const KernelCall& call, int unplaced_buffer = -1);
   /// These two return whether the step is over, or has more slices.
   bool launch(const KernelCall& call);
   bool run_slice(const PlanStep& step);
@@ -134,7 +137,9 @@ class Execution {
   Progress progress_;
   std::vector<int64_t> scalars_;
   const int64_t* device_scalars_ = nullptr;
-  bool is_captured_ = false, zeroes_new_buffers_ = false, is_in_loop_ = false;
+  bool is_captured_ = false, zeroes_new_buffers_ = false, is_in_loop_ = false, chains_calls_ = true;
+  /// The steps before this one have run as parts of a chain.
+  size_t end_of_chain_ = 0;
   CallReport last_call_;
   HostNumbers host_numbers_;
   std::exception_ptr failure_;

@@ -27,6 +27,8 @@ class Implementation {
   virtual std::unique_ptr<PreparedCall> prepare(const Call& call, c10::IntArrayRef values) const = 0;
   /// As Routine::column_dim, for one that applies epilogues.
   virtual std::optional<int64_t> column_dim(const Call& /*call*/) const { return std::nullopt; }
+  /// As Routine::may_go_line_by_line.
+  virtual bool may_go_line_by_line(const Call& /*call*/) const { return false; }
 
   /// It completes "a call of", in explanations.
   const std::string name;

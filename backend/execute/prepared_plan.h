@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "backend/execute/arena.h"
+#include "backend/execute/line_chain.h"
 
 namespace braid {
 
@@ -19,6 +20,8 @@ class PreparedPlan {
 
   /// Null for a kernel, and for a call whose routine has no faster way than its own `run`.
   PreparedCall* call(size_t step) const { return steps_[step].call.get(); }
+  /// The one that starts with this step, or null.
+  const LineChain* chain(size_t step) const { return steps_[step].chain.get(); }
   Threading threading(size_t step) const { return steps_[step].threading; }
   const Arena& arena() const { return arena_; }
 
@@ -28,9 +31,14 @@ class PreparedPlan {
     std::vector<Sym> symbols;
     std::unique_ptr<PreparedCall> call;
     Threading threading = Threading::Own;
+    std::unique_ptr<LineChain> chain;
+    /// Its result exists only inside a chain.
+    bool is_handed_on = false;
   };
 
-  void update_steps(c10::IntArrayRef values, bool is_all_stale);
+  /// Returns whether it has prepared a call anew.
+  bool update_steps(c10::IntArrayRef values, bool is_all_stale);
+  void update_chains(int64_t threads);
 
   const Plan& plan_;
   std::optional<ArenaPlanner> arena_planner_;

@@ -53,6 +53,11 @@ class TypedCall final : public ImplementedCall {
     return call && step.results[0].buffer >= 0 ? preferred().column_dim(*call) : std::nullopt;
   }
 
+  bool may_go_line_by_line(const CallStep& step) const override {
+    const std::optional<Call> call = Call::of(builtin->named(step));
+    return call && preferred().may_go_line_by_line(*call);
+  }
+
   /// A part that is added to a total is a call of the same kind.
   std::vector<CallAxis> axes(const CallStep& step) const override {
     std::vector<CallAxis> axes = atens_->axes(step);

@@ -18,6 +18,7 @@ std::string what_computed(const PlanStep& step, const Execution& execution) {
 }  // namespace
 
 void ExplainedRun::run_steps(Execution& execution, size_t begin, size_t end) {
+  execution.keep_calls_apart();
   steps_.resize(execution.plan().steps.size());
   for (size_t step = begin, next = 0; step < end; step = next) {
     std::unique_ptr<Moment> start = target().now();

@@ -46,4 +46,8 @@ void overwrite_operands(Procedure& procedure, const CostModel& costs);
 /// index. Until now it had to be a sweep, so that what it reads could be fused and streamed. It takes loops.
 void look_up_one_hots(Procedure& procedure, const CostModel& costs);
 
+/// Puts calls side by side where each only hands a large image to the next, as the layers of an inverted bottleneck do,
+/// and marks them as feeding each other. No later pass may come between them.
+void chain_calls(Procedure& procedure, const CostModel& costs);
+
 }  // namespace braid

@@ -30,7 +30,8 @@ constexpr std::array kKernelPasses{
 constexpr Pass kEpiloguePass{"attach epilogues", attach_epilogues};
 constexpr std::array kLastPasses{
     Pass{"overwrite operands", overwrite_operands},
-    Pass{"look up one-hots", look_up_one_hots},  // last, since no pass sees through a look-up
+    Pass{"look up one-hots", look_up_one_hots},  // late, since no pass sees through a look-up
+    Pass{"chain calls", chain_calls},
 };
 
 struct Economy {

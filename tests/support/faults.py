@@ -16,7 +16,7 @@ import torch
 from torch._subclasses import FakeTensorMode
 
 GRAPHS = [lambda x: x * 2 + 1, lambda x: (x - 3).abs(), lambda x: x.floor() / 4]
-LARGE_ELEMENTS = 9 << 20  # too large for malloc to keep for later
+LARGE_ELEMENTS = 17 << 20  # too large for malloc to keep for later, or to fit in what it reserves for a thread
 
 
 def write_compiler(path, before_compiling):

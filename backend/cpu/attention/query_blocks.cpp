@@ -1,7 +1,5 @@
 #include "backend/cpu/attention/query_blocks.h"
 
-#include <numeric>
-
 #include "backend/cpu/products/multiply.h"
 #include "lowering/codegen/cpu/threads.h"
 
@@ -47,10 +45,8 @@ QueryBlocks::QueryBlocks(const Attention& attention)
   const int64_t most_rows = attention.is_causal ? kFewestBlockRows : kMostBlockRows, rows = queries_ * sharing_;
   const int64_t to_fit = at::ceil_div(rows, std::clamp(kScoresOfABlock / keys_, kFewestBlockRows, most_rows));
   const int64_t to_balance = std::min(tasks_wanted_of_a_head(), rows / kFewestBlockRows);
-  const int64_t to_share_evenly = threads_ / std::gcd(threads_, heads());
-  const bool would_idle = heads() * std::max(to_fit, to_balance) < kTasksThatBalance * threads_ &&
-                          to_share_evenly <= rows / kFewestRowsOfATask;
-  const int64_t blocks = at::round_up(std::max(to_fit, to_balance), would_idle ? to_share_evenly : 1);
+  const int64_t for_all_threads = std::min(threads_ / heads(), rows / kFewestRowsOfATask);
+  const int64_t blocks = std::max({to_fit, to_balance, for_all_threads});
   block_positions_ = at::ceil_div(queries_, blocks);
 }
 
@@ -60,7 +56,8 @@ int64_t QueryBlocks::tasks_wanted_of_a_head() const {
 
 int64_t QueryBlocks::keys_at_once(int64_t parts) const {
   const int64_t most = std::max(kMostScoresAtOnce / (block_positions_ * sharing_), kernels().panel_columns);
-  return at::round_up(at::ceil_div(keys_, at::round_up(at::ceil_div(keys_, most), parts)), kernels().panel_columns);
+  const int64_t keys = at::ceil_div(keys_, at::round_up(at::ceil_div(keys_, most), parts));
+  return at::round_up(keys, keys > 2 * kernels().panel_columns ? kernels().panel_columns : kernels().lanes);
 }
 
 QueryBlock QueryBlocks::at(int64_t head, int64_t index) const {

@@ -5,7 +5,9 @@
 #include "backend/cpu/calls/own_kernels.h"
 #include "backend/cpu/calls/weights.h"
 #include "backend/cpu/convolutions/convolution.h"
+#include "backend/execute/line_chain.h"
 #include "lowering/codegen/cpu/threads.h"
+#include "lowering/stats.h"
 
 namespace braid {
 namespace {
@@ -36,7 +38,7 @@ struct PreparedImages {
   Threading threading;
 };
 
-class PreparedConvolution final : public OwnCall {
+class PreparedConvolution final : public OwnCall, private LineByLine {
  public:
   PreparedConvolution(const calls::Convolution& call, PreparedImages images, c10::IntArrayRef values)
       : OwnCall("braid::convolution"),
@@ -47,21 +49,63 @@ class PreparedConvolution final : public OwnCall {
     threading = images_.threading;
   }
 
+  LineByLine* line_by_line() override {
+    return images_.convolution.can_run_lines(images_.input.shape(), images_.output.shape()) ? this : nullptr;
+  }
+
  private:
+  static auto applying(const Epilogue& epilogue) {
+    return [&epilogue](Range pixels, Range channels) {
+      epilogue.apply({pixels.first, pixels.count, channels.first, channels.count});
+    };
+  }
+
+  PreparedWeight::InRun weight_in(const Frame& frame) const {
+    const Array& output = images_.output.shape();
+    return weight_.in(frame, output.numel() / output.sizes[kChannelsDim]);
+  }
+
   bool compute(Frame& frame) override {
     const Array &input = images_.input.in(frame), &bias = bias_.in(frame), &output = images_.output.in(frame);
-    const PreparedWeight::InRun weight = weight_.in(frame, output.numel() / output.sizes[kChannelsDim]);
+    const PreparedWeight::InRun weight = weight_in(frame);
     const Epilogue epilogue = images_.convolution.finishes_pixels_in_order() ? frame.take_epilogue() : Epilogue();
-    images_.convolution.run(input, {weight.start, weight.in_use.packed}, bias, output,
-                            [&](Range pixels, Range channels) {
-                              epilogue.apply({pixels.first, pixels.count, channels.first, channels.count});
-                            });
+    images_.convolution.run(input, {weight.start, weight.in_use.packed}, bias, output, applying(epilogue));
     return true;
+  }
+
+  Shape shape() const override {
+    const Images output(images_.output.shape());
+    return {output.batch.size, output.space[1].size,
+            output.space[2].size * output.channels.size * output.start.width()};
+  }
+
+  Lines lines_read(Lines written) const override {
+    if (written.first == written.end) return {};
+    const Range read = images_.convolution.lines_read({written.first, written.end - written.first});
+    return {read.first, read.end()};
+  }
+
+  std::shared_ptr<const void> begin(Frame& frame) override {
+    bias_.in(frame);
+    PreparedWeight::InRun weight = weight_in(frame);
+    weight_for_lines_ = {weight.start, weight.in_use.packed};
+    ++stats().cpu_kernel_calls;
+    return std::make_shared<c10::Storage>(std::move(weight.in_use.memory));
+  }
+
+  void run_lines(void* operand, void* result, int64_t image, Lines lines, const Epilogue& epilogue) const override {
+    Images input(images_.input.shape()), output(images_.output.shape());
+    input.start.data = static_cast<char*>(operand);
+    output.start.data = static_cast<char*>(result);
+    images_.convolution.run_lines(input, weight_for_lines_, bias_.shape(), output, image,
+                                  {lines.first, lines.end - lines.first}, applying(epilogue));
   }
 
   PreparedImages images_;
   PreparedArray bias_;
   const PreparedWeight weight_;
+  /// Since the last `begin`.
+  Convolution::Weight weight_for_lines_;
 };
 
 class PreparedConvolutionGradients final : public OwnCall {
@@ -108,6 +152,11 @@ class OwnConvolutions final : public OwnKernels<calls::Convolution> {
   }
 
   std::optional<int64_t> column_dim(const calls::Convolution& /*call*/) const override { return kChannelsDim; }
+
+  bool may_go_line_by_line(const calls::Convolution& call) const override {
+    const Syms& weight = call.weight.sizes;
+    return call.steps.size() == 2 && (weight[1].is(1) || (weight[2].is(1) && weight[3].is(1)));
+  }
 };
 
 class OwnConvolutionGradients final : public OwnKernels<calls::ConvolutionGradients> {

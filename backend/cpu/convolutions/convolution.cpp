@@ -62,12 +62,16 @@ Course& Convolution::course_of(Way way) {
   return course = Course(std::move(windows));
 }
 
+Sliding Convolution::sliding_of(Way way, const Images& in, const Weight& weight, const Array& bias,
+                                const Images& out) const {
+  Filters filters = filters_of(weight_, way);
+  filters.start = weight.start;
+  return {in, out, filters, bias.start, bias.exists() ? bias.strides[0] : 0, weight.packed};
+}
+
 void Convolution::slide(Way way, const Array& in, const Weight& weight, const Array& bias, const Array& out,
                         PixelsDone done) {
-  weight_.start = weight.start;
-  const Sliding sliding{
-      Images(in),   Images(out), filters_of(weight_, way), bias.start, bias.exists() ? bias.strides[0] : 0,
-      weight.packed};
+  const Sliding sliding = sliding_of(way, Images(in), weight, bias, Images(out));
   if (is_depthwise()) return depthwise::slide(sliding, course_of(way).windows, done);
   dense::slide(sliding, course_of(way), done);
 }
@@ -75,6 +79,38 @@ void Convolution::slide(Way way, const Array& in, const Weight& weight, const Ar
 void Convolution::run(const Array& input, const Weight& weight, const Array& bias, const Array& output,
                       PixelsDone done) {
   slide(forward_way(), input, weight, bias, output, done);
+}
+
+bool Convolution::can_run_lines(const Array& input, const Array& output) const {
+  const bool is_pointwise =
+      weight_.space[1].size * weight_.space[2].size == 1 && steps_[1].padding + steps_[2].padding == 0;
+  const Images out(output);
+  const Walk elements{out.batch, out.space[1], out.space[2], out.channels};
+  return !is_transposed_ && input.dim() == 4 && (is_depthwise() || is_pointwise) && Images(input).has_float_pixels() &&
+         out.has_float_pixels() && elements.is_one_run() && elements.run().stride == 1;
+}
+
+Range Convolution::lines_read(Range lines) const {
+  const Slide down = gathering_window(steps_, weight_, gathered_into_)[1];
+  const int64_t height = gathered_from_.space[1].size;
+  const int64_t first = std::clamp<int64_t>(down.input_at(lines.first, 0), 0, height);
+  return {first, std::clamp(down.input_at(lines.end() - 1, down.taps.count - 1) + 1, first, height) - first};
+}
+
+void Convolution::run_lines(Images input, const Weight& weight, const Array& bias, Images output, int64_t image,
+                            Range lines, PixelsDone done) const {
+  for (Images* images : {&input, &output}) {
+    images->start = images->start + image * images->batch.stride;
+    images->batch.size = 1;
+  }
+  Window window = gathering_window(steps_, weight_, output);
+  window[1] = window[1].part(lines, {0, window[1].taps.count});
+  const int64_t first_pixel = (image * output.space[1].size + lines.first) * output.space[2].size;
+  const auto tell = [&](Range pixels, Range channels) { done({first_pixel + pixels.first, pixels.count}, channels); };
+  const Sliding sliding = sliding_of(Way::Gather, input, weight, bias, output);
+  if (is_depthwise()) return depthwise::slide(sliding, window, tell);
+  Course course({window});
+  dense::slide(sliding, course, tell);
 }
 
 void Convolution::find_input_gradient(const Array& output_gradient, Elements weight, const Array& gradient) {

@@ -32,6 +32,14 @@ class Convolution {
   };
   /// The bias may be absent.
   void run(const Array& input, const Weight& weight, const Array& bias, const Array& output, PixelsDone done);
+  /// Whether `run_lines` serves these arrays: images of floats with adjacent channels, and a depthwise or pointwise
+  /// filter.
+  bool can_run_lines(const Array& input, const Array& output) const;
+  /// The lines of the input that these of the output read.
+  Range lines_read(Range lines) const;
+  /// As `run`, for some lines of one image, on any thread. It tells of the pixels by their numbers in the whole output.
+  void run_lines(Images input, const Weight& weight, const Array& bias, Images output, int64_t image, Range lines,
+                 PixelsDone done) const;
   void find_input_gradient(const Array& output_gradient, Elements weight, const Array& gradient);
   void find_weight_gradient(const Array& output_gradient, const Array& input, const Array& gradient);
 
@@ -43,6 +51,7 @@ class Convolution {
   bool has_gaps_in_output() const;
   bool is_depthwise() const;
   Filters filters_of(const Images& weight, Way way) const;
+  Sliding sliding_of(Way way, const Images& in, const Weight& weight, const Array& bias, const Images& out) const;
   /// Each is worked out when it is first needed.
   Course& course_of(Way way);
   void slide(Way way, const Array& in, const Weight& weight, const Array& bias, const Array& out, PixelsDone done);

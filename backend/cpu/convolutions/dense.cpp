@@ -66,18 +66,26 @@ class Unfolding {
 /// Where each channel of the input makes no more than this many by itself, the lanes run along the pixels.
 constexpr int64_t kMostChannelsByPlane = 4;
 
-Arrangement arrangement_for(const Filters& filters, const Window& window) {
+/// The planes of an image with so few channels, as a photograph's are, would be transposed one element at a time.
+constexpr int64_t kMostChannelsLeftInPlanes = 4;
+
+Arrangement arrangement_for(const Sliding& sliding, const Window& window, bool is_for_gradient) {
+  const Filters& filters = sliding.filters;
   const bool has_few_channels = filters.in_channels.size == 1 && filters.out_channels.size <= kMostChannelsByPlane;
-  return has_few_channels && window[2].stride == 1 ? Arrangement::ByPlane : Arrangement::ByPixel;
+  const bool has_few_planes = sliding.in.channels.size <= kMostChannelsLeftInPlanes &&
+                              sliding.in.space[2].stride == 1 && window[2].taps.count > 1 &&
+                              std::abs(window[2].dilation) == 1;
+  const bool is_by_plane = (has_few_channels && window[2].stride == 1) || (has_few_planes && !is_for_gradient);
+  return is_by_plane ? Arrangement::ByPlane : Arrangement::ByPixel;
 }
 
 /// A pointwise convolution is a plain product, which takes its factors in any layout.
 class Input {
  public:
-  Input(const Sliding& sliding, c10::ArrayRef<Window> windows) : given_(sliding.in) {
+  Input(const Sliding& sliding, c10::ArrayRef<Window> windows, bool is_for_gradient) : given_(sliding.in) {
     const bool is_pointwise = std::ranges::all_of(sliding.filters.taps, [](Walk::Axis taps) { return taps.size == 1; });
     if (!is_pointwise || PaddedImages::need_a_border(given_, windows))
-      padded_.emplace(given_, windows, arrangement_for(sliding.filters, windows[0]));
+      padded_.emplace(given_, windows, arrangement_for(sliding, windows[0], is_for_gradient));
   }
   const Images& images() const { return padded_ ? padded_->images() : given_; }
 
@@ -89,7 +97,7 @@ class Input {
 }  // namespace
 
 void slide(const Sliding& sliding, Course& course, PixelsDone done) {
-  const Input input(sliding, course.windows);
+  const Input input(sliding, course.windows, /*is_for_gradient=*/false);
   const Filters& filters = sliding.filters;
   // The terms come in the order in which the weight lies, since that is the factor that is packed.
   const bool has_taps_inside = filters.in_channels.stride != 1 && filters.out_channels.stride != 1;
@@ -105,7 +113,7 @@ void slide(const Sliding& sliding, Course& course, PixelsDone done) {
 }
 
 void find_filter_gradient(const Sliding& sliding, Course& course) {
-  const Input input(sliding, course.windows);
+  const Input input(sliding, course.windows, /*is_for_gradient=*/true);
   for (size_t k = 0; k < course.windows.size(); ++k) {
     // Here it is the input that is copied, and its channels are adjacent.
     const Unfolding unfold(sliding.filters, course.windows[k], /*has_taps_inside=*/false);

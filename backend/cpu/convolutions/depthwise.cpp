@@ -76,6 +76,35 @@ class Pieces {
     }
   }
 
+  /// Whether `line_of` serves this window.
+  bool has_plain_lines() const {
+    const Slide& across = window_[2];
+    const int64_t taps = across.taps.count;
+    return taps % 2 == 1 && taps >= PixelLine::kFewestTaps && taps <= PixelLine::kMostTaps &&
+           across.stride <= PixelLine::kMostStride && std::abs(across.dilation) == 1 &&
+           in_.channels.size >= kernels().lanes;
+  }
+
+  PixelLine line_of(const Piece& piece) {
+    const Slide& across = window_[2];
+    const int64_t leftmost = across.dilation > 0 ? 0 : across.taps.count - 1;
+    const int64_t first_column = across.input_at(piece.x.first, leftmost);
+    list_taps({piece.z, piece.y, piece.x.first}, {window_[0].taps_inside(piece.z, in_.space[0].size),
+                                                  window_[1].taps_inside(piece.y, in_.space[1].size),
+                                                  {leftmost, 1}});
+    return {.input = in_.start.floats() + piece.image * in_.batch.stride,
+            .lines = taps_.data(),
+            .line_count = std::ssize(taps_),
+            .taps = across.taps.count,
+            .stride = across.stride,
+            .weight_step = across.dilation * across.taps.step * in_.channels.size,
+            .first_column = first_column,
+            .columns = in_.space[2].size,
+            .column_step = in_.space[2].stride,
+            .pixels = piece.x.count,
+            .channels = in_.channels.size};
+  }
+
  private:
   void list_taps(const PerDim<int64_t>& output, const PerDim<Range>& inside) {
     const auto extend = [&](const Tap& outer, int d, int64_t tap) {
@@ -136,9 +165,13 @@ void slide(const Sliding& sliding, c10::ArrayRef<Window> windows, PixelsDone don
     for_each_piece(
         all, at::ceil_div(kWorkOfATask, all.work_of_each()), [&](Pieces& pieces, int64_t, const Piece& piece) {
           const Block place = pieces.block_in(sliding.out, piece), sums = is_in_place ? place : scratch_piece(channels);
-          pieces.for_each_run(piece, [&](const PixelRun& run, int64_t first) {
-            kernels().sum_over_taps(run, weights, bias, sums.from(first, 0).start.floats(), sums.row_stride);
-          });
+          if (pieces.has_plain_lines()) {
+            kernels().sum_along_line(pieces.line_of(piece), weights, bias, sums.start.floats(), sums.row_stride);
+          } else {
+            pieces.for_each_run(piece, [&](const PixelRun& run, int64_t first) {
+              kernels().sum_over_taps(run, weights, bias, sums.from(first, 0).start.floats(), sums.row_stride);
+            });
+          }
           if (!is_in_place) copy_block(sums, place, piece.x.count, channels);
           done({piece.first_pixel, piece.x.count}, {0, channels});
         });

@@ -66,6 +66,7 @@ consteval VectorKernels kernels_named(const char* name, VectorKernels::Multiply 
                       {convert<Bfloat16, float>, convert<Bfloat16, Bfloat16>}},
           .move = move<float, float>,
           .sum_over_taps = sum_over_taps,
+          .sum_along_line = sum_along_line,
           .sum_over_pixels = sum_over_pixels,
           .continue_softmax = continue_softmax,
           .scale_row = scale_row,

@@ -82,6 +82,22 @@ struct PixelRun {
   int64_t fresh_lines, line_stride;
 };
 
+/// Some pixels of a line, under a filter whose taps are adjacent pixels. It may reach past the ends of the input's
+/// lines.
+struct PixelLine {
+  /// The filters that `sum_along_line` takes: an odd number of taps in a line, up to these.
+  static constexpr int64_t kFewestTaps = 3, kMostTaps = 7, kMostStride = 2;
+
+  const float* input;
+  /// For each line of the filter that is inside the image: the first pixel's leftmost tap.
+  const Tap* lines;
+  int64_t line_count, taps, stride, weight_step;
+  /// Of the input: the column under the first pixel's leftmost tap, how many there are, and how far apart.
+  int64_t first_column, columns, column_step;
+  /// There are enough channels to fill a vector.
+  int64_t pixels, channels;
+};
+
 /// A *packed* matrix is a series of panels of `panel_columns` columns, each dense and row by row. The last has only as
 /// many whole vectors as it needs.
 struct Panels {
@@ -130,6 +146,8 @@ struct VectorKernels {
 
   /// Each pixel of the output is the bias, or 0 if that is null, plus the sum over the taps of input times weight.
   void (*sum_over_taps)(PixelRun run, const float* weights, const float* bias, float* out, int64_t out_step);
+  /// The same, faster: it reads each element of the input once for a line of the filter.
+  void (*sum_along_line)(const PixelLine& line, const float* weights, const float* bias, float* out, int64_t out_step);
   /// Adds to each tap's place in `sums` the sum over the pixels of input times gradient.
   void (*sum_over_pixels)(PixelRun run, const float* gradient, int64_t gradient_step, float* sums);
 

@@ -81,6 +81,7 @@ class CpuLoopMaker {
     std::vector<int> everything = outer_values();
     for (const int value : te::stored_values(kernel_, /*inside_sweep=*/true)) everything.push_back(value);
     out_.compute(everything);
+    if (schedule_.goes_down_columns) return add_columns(begin, end);
     out_.loop({"item", begin, end, 1}, [&](const Index& item) {
       if (has_patches()) return add_patched_item(item);
       out_.bind_axes(axes_.outer, axes_.in_rows ? item : over(item, tiles_));
@@ -91,6 +92,18 @@ class CpuLoopMaker {
       add_outer_stores();
     });
     if (schedule_.streams_stores) out_.add(loops::Barrier{loops::Barrier::Kind::StreamedStores});
+  }
+
+  void add_columns(const Index& begin, const Index& end) {
+    tile_begin_ = 0;
+    tile_end_ = length_;
+    for_whole_vectors_and_tail([&] {
+      out_.compute(outer_values());
+      out_.loop({"item", begin, end, 1}, [&](const Index& item) {
+        out_.bind_axes(axes_.outer, item);
+        compute_and_store_outside_sweeps();
+      });
+    });
   }
 
   /// Items go down the bands before they go on to the next tile, so each continues the runs that the last one moved.
@@ -320,22 +333,22 @@ class CpuLoopMaker {
 
   void add_outer_stores() {
     if (axes_.in_rows) return compute_and_store_outside_sweeps();
-    if (schedule_.tail == Tail::Peeled) return add_peeled_loop();
+    if (schedule_.tail == Tail::Peeled) return for_whole_vectors_and_tail([&] { compute_and_store_outside_sweeps(); });
     for_each_vector(tile_begin_, [&](const Index& /*place*/, const Index& slot) {
       for (const int id : passes_.reductions(kernel_, 0)) out_.finish(id, Action::FinishEachLane, slot);
       compute_and_store_outside_sweeps();
     });
   }
 
-  void add_peeled_loop() {
+  void for_whole_vectors_and_tail(loops::Builder::Body body) {
     const Index rest = out_.let("peeled", end_of_whole(tile_begin_, tile_end_, lanes_));
     out_.loop({"j", tile_begin_, rest, lanes_}, [&](const Index& place) {
       bind_lanes(place, lanes_);
-      compute_and_store_outside_sweeps();
+      body();
     });
     out_.when(rest < tile_end_, [&] {
       bind_lanes(rest, (tile_end_ - tile_begin_) % lanes_);
-      compute_and_store_outside_sweeps();
+      body();
     });
   }
 

@@ -238,6 +238,10 @@ CpuSchedule epilogue_schedule(const te::Kernel& kernel, const CostModel& costs) 
   schedule.tile = costs.cpu_loops.tile;
   schedule.takes_any_length = schedule.has_one_tile = true;
   schedule.tail = CpuSchedule::Tail::Peeled;
+  const auto is_of_column = [](const te::Access& access) { return !access.moves_along(0) && access.moves_along(1); };
+  schedule.goes_down_columns = kernel.axes.size() == 2 &&
+                               is_known_at_most(kernel.axes[1].size, costs.cpu_loops.widest_row_taken_by_columns) &&
+                               std::ranges::any_of(kernel.accesses, is_of_column);
   return schedule;
 }
 
@@ -248,6 +252,7 @@ std::ostream& operator<<(std::ostream& out, const CpuSchedule& schedule) {
   if (!schedule.patched.empty())
     out << ", patches of " << schedule.patch_rows << " rows for " << c10::ArrayRef(schedule.patched);
   if (schedule.streams_stores) out << ", streams its stores";
+  if (schedule.goes_down_columns) out << ", down the columns";
   if (schedule.takes_any_length) out << ", any length";
   if (schedule.rows_prefetched > 0) out << ", prefetches " << schedule.rows_prefetched << " rows ahead";
   for (const int id : schedule.hoisted) out << ", hoists v" << id;

@@ -48,6 +48,9 @@ struct CpuSchedule {
   bool takes_any_length = false;
   /// Whoever runs it passes no length above a tile's.
   bool has_one_tile = false;
+  /// The rows are the inner loop, so that what differs only between columns is loaded once for them all. Valid with one
+  /// tile, a peeled tail and one outer axis.
+  bool goes_down_columns = false;
   Tail tail = Tail::Partial;
   /// Adjacent accesses are prefetched this many rows ahead, in the sweep that waits least for memory.
   int64_t rows_prefetched = 0;

@@ -176,6 +176,12 @@ Term mish_backward(Args x) {
   return x[0] * (t + x[1] * sigmoid(x[1]) * (1 - t * t));
 }
 
+/// The exponential sees zeros where it is not needed, and the CPU's skips a vector that has nothing else.
+Term elu(Args x) {
+  const Term is_positive = x[0] > 0;
+  return select(is_positive, x[0] * x[2], apply(Op::Expm1, select(is_positive, 0, x[0] * x[3])) * (x[1] * x[2]));
+}
+
 Term elu_backward(Args x) {
   const Term v = x[5];
   const Term negative = x[1] * x[2];
@@ -344,7 +350,7 @@ void add_pointwise_operators(OperatorTable& table) {
       {{"mish_backward"}, Result, BRAID_FORMULA(mish_backward(x))},
       {{"leaky_relu"}, Result, BRAID_FORMULA(select(x[0] > 0, x[0], x[0] * x[1]))},
       {{"leaky_relu_backward"}, Result, BRAID_FORMULA(select(x[1] > 0, x[0], x[0] * x[2]))},
-      {{"elu"}, Result, BRAID_FORMULA(select(x[0] > 0, x[0] * x[2], apply(Op::Expm1, x[0] * x[3]) * (x[1] * x[2])))},
+      {{"elu"}, Result, BRAID_FORMULA(elu(x))},
       {{"elu_backward"}, Result, BRAID_FORMULA(elu_backward(x))},
       {{"softplus"}, Result, BRAID_FORMULA(select(x[0] * x[1] > x[2], x[0], softplus_of(x[0] * x[1]) / x[1]))},
       {{"softplus_backward"}, Result, BRAID_FORMULA(softplus_backward(x))},

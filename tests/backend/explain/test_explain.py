@@ -45,8 +45,8 @@ def test_kernels_builtins_and_bytes_agree_with_the_counters(operands):
     assert (kernel["ops"], kernel["calls"], kernel["moved"]) == ("mul, add, tanh", "3", "24.0 kB")
     why_product = {
         "cuda": "it is a call of cuBLASLt",
-        "AVX2": "it is a call of Braid's AVX2 kernels, at sizes that suit them",
-        "AVX512": "it is a call of Braid's AVX-512 kernels, at sizes that suit them",
+        "AVX2": "it is a call of Braid's AVX2 kernels",
+        "AVX512": "it is a call of Braid's AVX-512 kernels",
         "DEFAULT": "it has no fused form for these arguments",
     }["cuda" if TARGET == "cuda" else torch.backends.cpu.get_cpu_capability()]
     assert {row["op"]: (row["not fused because"], row["moved"]) for row in table(report, "Builtins")} == {

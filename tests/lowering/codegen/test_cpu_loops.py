@@ -133,7 +133,7 @@ def test_what_is_the_same_in_every_row_is_computed_once(tmp_path):
     def inputs(device):
         return noise(device, 70, 300), noise(device, 300, seed=1)
 
-    assert "hoisted" in source_of(program, inputs(DEVICE), tmp_path)
+    assert "stash" in source_of(program, inputs(DEVICE), tmp_path)
     assert_fused_like_eager(program, inputs, atol=1e-4)
 
 

@@ -26,6 +26,12 @@ template <class V> INLINE V native_scale(V value, V n) {
   return value;
 }
 
+constexpr bool kLooksUpSixteen = true;
+template <class V> INLINE V native_look_up(const Vec<float, 16>& table, V index) {
+  asm("vpermps %2, %1, %0" : "=v"(index) : "v"(index), "v"(table));
+  return index;
+}
+
 constexpr bool kHasFastMaskedStores = true;
 typedef unsigned short WordMask;
 INLINE WordMask first_words(int count) { return (1u << count) - 1; }

@@ -57,8 +57,6 @@ template <class V> struct Format {
   static constexpr double kLowestPower = kIsFloat<V> ? -150.5 : -1075.5, kHighestPower = kIsFloat<V> ? 129 : 1025;
   // Adding this rounds to a whole number, and leaves that number in the low bits.
   static constexpr double kRounder = 1.5 * (1ll << kFractionBits);
-  // For |r| <= ln(2) / 2, the terms of e^r's series after this one add up to less than a tenth of an ulp.
-  static constexpr int kLastTerm = kIsFloat<V> ? 7 : 13;
 };
 constexpr double kLn2 = 0.6931471805599453;
 
@@ -69,9 +67,20 @@ template <int k, int kLastTerm, class V> INLINE V series_from(V r) {
   else return multiply_add(series_from<k + 1, kLastTerm>(r), r, constant<V>(kCoefficient));
 }
 
+template <class V, class... Rest> INLINE V polynomial(V x, double first, Rest... rest) {
+  if constexpr (sizeof...(rest) == 0) return constant<V>(first);
+  else return multiply_add(polynomial(x, rest...), x, constant<V>(first));
+}
+
+// Within a tenth of an ulp for |r| <= ln(2) / 2: a minimax fit for floats, and Taylor's series for doubles.
+template <class V> INLINE V exp_near_zero(V r) {
+  if constexpr (kIsFloat<V>) return polynomial(r, 1, 1, 0.49999994, 0.166665211, 0.0416682586, 0.00836868584, 0.00138218445);
+  else return series_from<0, 13>(r);
+}
+
 // e^r * 2^n, where `rounded` is n + kRounder.
 template <class V> INLINE V scaled_exp(V r, V n, V rounded) {
-  const V value = series_from<0, Format<V>::kLastTerm>(r);
+  const V value = exp_near_zero(r);
   if constexpr (kScalesByPowers) return native_scale(value, n);
   // In two factors, since 2^n itself may be out of range. The first product is exact.
   const BitsOf<V> half_n = (BitsOf<V>)rounded << (Format<V>::kFractionBits - 1), one = (BitsOf<V>)constant<V>(1);
@@ -84,7 +93,9 @@ template <bool kIsNatural, class V> INLINE V exponential(V x, double lowest_powe
   constexpr double kUnit = kIsNatural ? kLn2 : 1;
   const auto vanishes = x < constant<V>(lowest_power * kUnit);
   const V highest = constant<V>(Format<V>::kHighestPower * kUnit), rounder = constant<V>(Format<V>::kRounder);
-  x = vanishes ? V{} : highest < x ? highest : x;
+  if constexpr (kIsRegister<V>) x = native_min(x, highest);
+  else x = highest < x ? highest : x;
+  x = vanishes ? V{} : x;
   const V rounded = kIsNatural ? multiply_add(x, constant<V>(1 / kLn2), rounder) : x + rounder;
   const V n = rounded - rounder;
   // ln(2) in two parts, the first so short that its product with n is exact.
@@ -104,6 +115,7 @@ constexpr double kLargeExponent = 80;
 
 IMPORT(UNARY, expm1) IMPORT(UNARY, erfc)
 template <class V> INLINE V whole_expm1(V x) {
+  if (!any_lane(x != 0)) return x;  // as where no input of an ELU is negative
   const V rounds_to_minus_one = constant<V>(-40);
   const auto is_large = x > constant<V>(kLargeExponent);
   const V value = library_expm1(x < rounds_to_minus_one ? rounds_to_minus_one : is_large ? V{} : x);
@@ -117,14 +129,43 @@ template <class V> INLINE V whole_erfc(V x) {
 AT_ANY_WIDTH(expm1) AT_ANY_WIDTH(erfc)
 
 IMPORT(UNARY, erf)
-template <class V, class... Rest> INLINE V polynomial(V x, double first, Rest... rest) {
-  if constexpr (sizeof...(rest) == 0) return constant<V>(first);
-  else return multiply_add(polynomial(x, rest...), x, constant<V>(first));
+// The range up to 4, where erf rounds to 1, in sixteen pieces. The rows are a centre at which erf is very nearly a float,
+// that float, and a minimax fit of the rest in powers of the distance from the centre. The first piece leaves out x itself.
+constexpr double kErfPiecesInAUnit = 3.85;
+constexpr Vec<float, 16> kErfPieces[] = {
+    {0, 0.259766787, 0.519317448, 0.779328227, 1.03911424, 1.2988075, 1.5581913, 1.81851459, 2.07741785, 2.33755326, 2.61330032,
+     2.8492465, 3.1232059, 3.38196397, 3.65332007, 3.86749363},
+    {0, 0.286653757, 0.537310719, 0.729597688, 0.858310759, 0.933759272, 0.972448587, 0.989881933, 0.996695697, 0.999052942,
+     0.999780774, 0.999944091, 0.999989986, 0.999998271, 0.999999762, 0.99999994},
+    {0.128379166, 1.05474973, 0.861648142, 0.614731193, 0.383285105, 0.208854243, 0.0995417684, 0.0413280763, 0.0150725087,
+     0.00477972114, 0.00122043421, 0.000336326106, 6.54896721e-05, 1.21658677e-05, 1.80329425e-06, 3.60159703e-07},
+    {3.31978271e-07, -0.273984134, -0.447462946, -0.479074538, -0.398277998, -0.271264136, -0.15510726, -0.0751564801,
+     -0.031311769, -0.0111724688, -0.00318911392, -0.000958136574, -0.00020447727, -4.11262845e-05, -6.58548015e-06,
+     8.0421687e-06},
+    {-0.376144409, -0.304154605, -0.13231656, 0.0439846665, 0.148139834, 0.165259287, 0.12794356, 0.0773405805, 0.0383418985,
+     0.0158182643, 0.00514605129, 0.00170888216, 0.000403673213, 8.86044363e-05, 1.53833225e-05, -1.47461969e-05},
+    {0.000326753332, 0.129874974, 0.182359159, 0.142008141, 0.0559866652, -0.0163812712, -0.0475708395, -0.0451227687,
+     -0.0294135492, -0.0148371151, -0.0057122563, -0.00214229664, -0.000573483878, -0.000139611904, -2.66243405e-05,
+     -0.000795751694},
+    {0.110788845, 0.0784677118, 0.00259094685, -0.0567947216, -0.0672787353, -0.0407776833, -0.00866199005, 0.00952710584,
+     0.012835592, 0.00905330572, 0.00462265359, 0.00185683847, 0.000608448638, 0.000165701, 3.79425292e-05, 0.00295024551},
+};
+template <class V> INLINE V erf_by_pieces(V x) {
+  const V size = native_min(op_abs(x), constant<V>(4));
+  const V piece = multiply_add(size, constant<V>(kErfPiecesInAUnit), constant<V>(Format<V>::kRounder));
+  const V distance = size - native_look_up(kErfPieces[0], piece);
+  V rest = native_look_up(kErfPieces[6], piece);
+#pragma GCC unroll 4
+  for (int row = 5; row > 1; --row) rest = multiply_add(rest, distance, native_look_up(kErfPieces[row], piece));
+  // In the first piece this is the size, since 0.25 lies between its end and the second piece's value.
+  const V start = native_max(native_look_up(kErfPieces[1], piece), native_min(size, constant<V>(0.25)));
+  return op_copysign(multiply_add(rest, distance, start), x);
 }
-// The library looks each lane up in a table with AVX2, and is off by 4 ulp with AVX-512. These are minimax fits of
+// The library looks each lane up in memory with AVX2, and is off by 4 ulp with AVX-512. These are minimax fits of
 // erf(x) / x - 1 up to 1, and of log2(erfc(x)) from there to 4, where erf rounds to 1.
 template <class V> INLINE V whole_erf(V x) {
   if constexpr (!kIsFloat<V> || !kIsRegister<V>) return library_erf(x);
+  else if constexpr (kLooksUpSixteen) return erf_by_pieces(x);
   else {
     const V size = op_abs(x), four = constant<V>(4), rounder = constant<V>(Format<V>::kRounder);
     const V near = polynomial(x * x, 0.128379166, -0.37612626, 0.112835854, -0.026853811, 0.00518832402, -0.000801015762, 7.85372467e-05);
@@ -195,8 +236,9 @@ ARC(asin) ARC(acos)
 #define LOGARITHM(name, pole) \
   IMPORT(UNARY, name) \
   template <class V> INLINE V whole_##name(V x) { \
-    const V value = library_##name(x > pole ? x : constant<V>(1)); \
-    return x > pole ? value : x == pole ? constant<V>(-kInfinity) : constant<V>(kNan); \
+    const auto is_plain = (x > pole) & (x < constant<V>(kInfinity)); \
+    const V value = library_##name(is_plain ? x : constant<V>(1)); \
+    return is_plain ? value : x > pole ? x : x == pole ? constant<V>(-kInfinity) : constant<V>(kNan); \
   } \
   AT_ANY_WIDTH(name)
 LOGARITHM(log, 0) LOGARITHM(log2, 0) LOGARITHM(log10, 0) LOGARITHM(log1p, -1)
