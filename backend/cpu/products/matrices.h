@@ -84,6 +84,11 @@ struct Matrices {
   Matrices transposed() const { return {start, batch, columns, rows}; }
   Elements matrix(int64_t index) const { return start + batch.offset_of(index); }
 
+  /// Whether its rows are evenly spaced runs of adjacent floats.
+  bool has_rows_of_floats() const {
+    return start.are_floats() && rows.is_one_run() && columns.is_one_run() && columns.run().stride == 1;
+  }
+
   /// Both copy a part of one matrix, and convert it. Where a block is given, it starts with that part.
   void read(int64_t index, Range row_range, Range column_range, const Block& to) const;
   void write(int64_t index, Range row_range, Range column_range, const Block& from) const;

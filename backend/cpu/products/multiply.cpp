@@ -92,9 +92,9 @@ class Worker {
       }
       for (int64_t row = 0; row < task.rows.count; row += kStripRows) {
         const Range rows{task.rows.first + row, std::min(kStripRows, task.rows.count - row)};
-        const bool adds = k > 0 || start_sums(task, rows, sums.from(row, 0));
-        if (patch.terms.count > 0)
-          multiply_strip(patch, panels_of(product_, patch, packed), rows, sums.from(row, 0), adds);
+        const Destination strip = sums.from(row, 0);
+        const Source start = k > 0 ? Source{strip.data, strip.row_stride, 1} : start_sums(task, rows, strip);
+        if (patch.terms.count > 0) multiply_strip(patch, panels_of(product_, patch, packed), rows, start, strip);
         if (k + 1 == patches) finish(rows, sums.from(row, 0));
       }
     }
@@ -113,15 +113,21 @@ class Worker {
     return patch_of(tasks_[number + 1], 0);
   }
 
-  /// Returns whether they now have values to add to.
-  bool start_sums(const Task& task, Range rows, Destination sums) const {
+  /// Returns what they start from: nothing, the bias where it lies, or a copy of that in their own place.
+  Source start_sums(const Task& task, Range rows, Destination sums) const {
     constexpr float kZero = 0;
-    if (product_.bias.start.data != nullptr && task.terms.first == 0) {
-      product_.bias.read(task.index_in_batch, rows, task.columns, Block(sums));
-      return true;
+    const Matrices& bias = product_.bias;
+    if (bias.start.data == nullptr || task.terms.first > 0) {
+      if (task.terms.count == 0) kernels().move({&kZero, 0, 0}, sums, rows.count, task.columns.count);
+      return {};
     }
-    if (task.terms.count == 0) kernels().move({&kZero, 0, 0}, sums, rows.count, task.columns.count);
-    return false;
+    // Sums in scratch memory are read in whole vectors, past the end of a bias.
+    if (are_sums_in_place_ && task.terms.count > 0 && bias.has_rows_of_floats()) {
+      const Source all{bias.matrix(task.index_in_batch).floats(), bias.rows.run().stride, 1};
+      return all.from(rows.first, task.columns.first);
+    }
+    bias.read(task.index_in_batch, rows, task.columns, Block(sums));
+    return {sums.data, sums.row_stride, 1};
   }
 
   void list_term_offsets(Range terms) {
@@ -155,14 +161,14 @@ class Worker {
     return strip.start.data;
   }
 
-  void multiply_strip(const Patch& patch, Panels right, Range rows, Destination sums, bool adds) {
+  void multiply_strip(const Patch& patch, Panels right, Range rows, Source start, Destination sums) {
     const char* const left = is_left_in_place_ ? find_rows(patch, rows) : copy_rows(patch, rows);
     // Scratch memory has room for whole vectors, which are faster to store.
     const int64_t columns =
         are_sums_in_place_ ? patch.columns.count : at::round_up(patch.columns.count, kernels().lanes);
     const VectorKernels::Multiply multiply = is_in_pairs_ ? kernels().multiply_pairs : kernels().multiply;
-    multiply({left, row_offsets_.data(), term_offsets_}, right, sums, rows.count, words_of(product_, patch.terms.count),
-             columns, adds, ahead_);
+    multiply({left, row_offsets_.data(), term_offsets_}, right, start, sums, rows.count,
+             words_of(product_, patch.terms.count), columns, ahead_);
   }
 
   const Product& product_;

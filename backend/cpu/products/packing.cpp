@@ -78,8 +78,7 @@ void pack(const Product& product, const Patch& patch, float* packed) {
   if (product.right.is_packed) return;
   if (product.is_in_pairs()) return pack_in_pairs(product, patch, packed);
   const Matrices& right = product.right;
-  if (right.start.are_floats() && right.rows.is_one_run() && right.columns.is_one_run() &&
-      right.columns.run().stride == 1) {
+  if (right.has_rows_of_floats()) {
     return kernels().pack_rows(first_element_of(right, patch).floats(), right.rows.run().stride, packed,
                                patch.terms.count, patch.columns.count);
   }

@@ -29,9 +29,7 @@ struct Product {
     return left.start.are_floats() && left.columns.smallest_stride() < kLineFloats;
   }
   /// Otherwise they are gathered in a scratch buffer, and copied when they are complete.
-  bool sums_in_place() const {
-    return out.start.are_floats() && out.rows.is_one_run() && out.columns.is_one_run() && out.columns.run().stride == 1;
-  }
+  bool sums_in_place() const { return out.has_rows_of_floats(); }
 
   Matrices left, right, out;
   /// It has no data if there is none. It may be `out` itself.

@@ -66,7 +66,7 @@ void add_scaled_rows(Source left, Strided<const Number> right, Destination sums,
           for (int v = 0; v < kVectors; ++v) tile.sums[row][v] = multiply_add(own, factors[v], tile.sums[row][v]);
         }
       }
-      tile.template write<true, true>(sums.data + column, sums.row_stride, Mask{});
+      tile.template write<true, true>(sums.data + column, sums.row_stride, sums.data + column, sums.row_stride, Mask{});
     };
     int64_t column = 0;
     for (; column + kVectors * kLanes <= columns; column += kVectors * kLanes)

@@ -32,13 +32,13 @@ template <int kRows, int kVectors>
 struct Band {
   LeftFactor left;
   Panels right;
+  Source start;
   Destination out;
   int64_t terms, terms_of_a_sum;
   /// These count from the first of all the panels.
   int64_t first_panel, end_panel, all_panels;
   /// Those of each panel. Only one that comes alone can have fewer than all.
   int64_t last_columns;
-  bool adds;
 };
 
 /// The sums of some rows and one panel, which stay in registers.
@@ -68,19 +68,21 @@ struct Tile {
   }
 
   template <bool kAdds, bool kIsWhole>
-  [[gnu::always_inline]] void write(float* to, int64_t row_stride, Mask last_lanes) const {
+  [[gnu::always_inline]] void write(const float* start, int64_t start_stride, float* to, int64_t row_stride,
+                                    Mask last_lanes) const {
 #pragma GCC unroll 8
-    for (int row = 0; row < kRows; ++row, to += row_stride) {
+    for (int row = 0; row < kRows; ++row, to += row_stride, start += start_stride) {
 #pragma GCC unroll 8
       for (int v = 0; v < kVectors; ++v) {
-        float* const place = to + v * kLanes;
+        const float* const earlier = start + v * kLanes;
         if (kIsWhole || v + 1 < kVectors) {
-          store(place, kAdds ? load(place) + sums[row][v] : sums[row][v]);
+          store(to + v * kLanes, kAdds ? load(earlier) + sums[row][v] : sums[row][v]);
         } else {
-          store(place, kAdds ? load(place, last_lanes) + sums[row][v] : sums[row][v], last_lanes);
+          store(to + v * kLanes, kAdds ? load(earlier, last_lanes) + sums[row][v] : sums[row][v], last_lanes);
         }
       }
-      asm("" : "+r"(to));  // or the compiler computes every row's address ahead, and keeps them on the stack
+      // Or the compiler computes every row's address ahead, and keeps them on the stack.
+      asm("" : "+r"(to), "+r"(start));
     }
   }
 
@@ -99,8 +101,8 @@ template <MultiplyAdd kMultiplyAdd, int kRows, int kVectors>
     float* const out = band.out.data + panel * kPanelColumns;
     const int64_t rows_ahead = band.terms > kShortSum ? 0 : 2 * kRows;
     fetch_tile<kRows, kVectors>(out + rows_ahead * band.out.row_stride, band.out.row_stride);
-    bool adds = band.adds;
-    for (const int64_t* term = band.left.terms; term != all_done; adds = true) {
+    for (const int64_t* term = band.left.terms; term != all_done;) {
+      const bool is_first = term == band.left.terms;
       Tile<kRows, kVectors> tile;
       const int64_t* const sum_done = term + least(all_done - term, band.terms_of_a_sum);
       do {
@@ -114,12 +116,15 @@ template <MultiplyAdd kMultiplyAdd, int kRows, int kVectors>
         } while (++term != pause);
       } while (term != sum_done);
       const int64_t last_lanes = band.last_columns - (kVectors - 1) * kLanes;
+      const bool adds = !is_first || band.start.data != nullptr;
+      const float* const start = is_first && adds ? band.start.data + panel * kPanelColumns : out;
+      const int64_t stride = band.out.row_stride, start_stride = is_first ? band.start.row_stride : stride;
       if (last_lanes >= kLanes) {
-        adds ? tile.template write<true, true>(out, band.out.row_stride, Mask{})
-             : tile.template write<false, true>(out, band.out.row_stride, Mask{});
+        adds ? tile.template write<true, true>(start, start_stride, out, stride, Mask{})
+             : tile.template write<false, true>(start, start_stride, out, stride, Mask{});
       } else {
-        adds ? tile.template write<true, false>(out, band.out.row_stride, first_lanes(last_lanes))
-             : tile.template write<false, false>(out, band.out.row_stride, first_lanes(last_lanes));
+        adds ? tile.template write<true, false>(start, start_stride, out, stride, first_lanes(last_lanes))
+             : tile.template write<false, false>(start, start_stride, out, stride, first_lanes(last_lanes));
       }
     }
   }
@@ -138,13 +143,13 @@ void multiply_with_smallest_tile(int64_t rows, const Band& band, Lookahead& ahea
 }
 
 template <MultiplyAdd kMultiplyAdd>
-void multiply(LeftFactor left, Panels right, Destination out, int64_t rows, int64_t terms, int64_t columns,
-              bool adds, Lookahead& ahead) {
+void multiply(LeftFactor left, Panels right, Source start, Destination out, int64_t rows, int64_t terms,
+              int64_t columns, Lookahead& ahead) {
   const int64_t sums = ceil_div(terms, kLongestSum), between_fetches = Lookahead::kTermsBetweenFetches;
   const int64_t terms_of_a_sum = ceil_div(terms, sums * between_fetches) * between_fetches;
   const int64_t whole = columns / kPanelColumns, all = ceil_div(columns, kPanelColumns);
-  Band whole_panels{left, right, out, terms, terms_of_a_sum, 0, whole, all, kPanelColumns, adds};
-  Band last_panel{left, right, out, terms, terms_of_a_sum, whole, all, all, columns % kPanelColumns, adds};
+  Band whole_panels{left, right, start, out, terms, terms_of_a_sum, 0, whole, all, kPanelColumns};
+  Band last_panel{left, right, start, out, terms, terms_of_a_sum, whole, all, all, columns % kPanelColumns};
   Band* const bands[] = {&whole_panels, &last_panel};
   while (rows > 0) {
     // One or two rows alone have too few sums to keep the processor busy, so the last two tiles share theirs.
@@ -152,6 +157,7 @@ void multiply(LeftFactor left, Panels right, Destination out, int64_t rows, int6
     for (Band* band : bands) {
       if (band->first_panel < band->end_panel) multiply_with_smallest_tile<kMultiplyAdd>(tile_rows, *band, ahead);
       band->left.rows += tile_rows;
+      band->start.data += tile_rows * start.row_stride;
       band->out.data += tile_rows * out.row_stride;
     }
     rows -= tile_rows;

@@ -118,9 +118,10 @@ struct RowPair {
 
 struct VectorKernels {
   using Convert = void (*)(Untyped from, Untyped to, int64_t rows, int64_t columns);
-  /// Sets `out` to `left @ right`, or adds that to it. Its columns are adjacent. `terms` counts words.
-  using Multiply = void (*)(LeftFactor left, Panels right, Destination out, int64_t rows, int64_t terms,
-                            int64_t columns, bool adds, Lookahead& ahead);
+  /// Sets `out` to `start + left @ right`. The columns of both are adjacent. `start` may have no data, or be `out`.
+  /// `terms` counts words.
+  using Multiply = void (*)(LeftFactor left, Panels right, Source start, Destination out, int64_t rows, int64_t terms,
+                            int64_t columns, Lookahead& ahead);
 
   /// Adds `left @ right` to the sums. The columns of `left` are adjacent, and so are those or the rows of `right`.
   using AddFewRows = void (*)(Source left, Untyped right, Destination sums, int64_t rows, int64_t terms,

@@ -93,3 +93,14 @@ def test_rows_past_the_end_of_the_values_are_never_read():
     value = value.contiguous().index_fill(2, torch.arange(30, 50), torch.nan)
     for _ in range(2):
         assert own_calls(lambda q, k, v: attend(q, k, v[:, :, :30]), query, key, value) == 0
+
+
+@pytest.mark.parametrize("hidden", [slice(0, 2500), slice(1000, None), slice(None)], ids=["first", "last", "all"])
+def test_keys_that_come_in_several_parts(hidden, threads):
+    query, (key, value) = normal_numbers(1, 1, 100, 16), normal_numbers(2, 1, 1, 3000, 16)
+    # The largest score of a row grows from part to part.
+    key = key * torch.linspace(0.1, 3, 3000)[:, None]
+    mask = torch.zeros(100, 3000)
+    mask[::2, hidden] = -torch.inf
+    function = with_gradients(lambda q, k, v: attend(q, k, v, attn_mask=mask.to(q)), normal_numbers)
+    assert assert_errors_at_most_twice_eagers(function, query, key, value)["cpu_kernel_calls"] == 2

@@ -128,3 +128,20 @@ def test_errors_are_at_most_twice_eagers(images, weight, mean):
         function, normal_numbers(*images) + mean, normal_numbers(*weight) + mean
     )
     assert counts["cpu_kernel_calls"] == 2
+
+
+@pytest.mark.parametrize("dilation", [6, 13, 36])
+@pytest.mark.parametrize("function", [F.conv2d, F.conv_transpose2d])
+def test_dilations_that_reach_far_past_the_image(function, dilation, threads):
+    convolve = partial(function, padding=dilation, dilation=dilation)
+    inputs = whole_numbers(40, 64, 12, 14, most=1), whole_numbers(64, 64, 3, 3, most=1), whole_numbers(64)
+    assert own_calls(with_gradients(lambda *tensors: convolve(*tensors).relu()), *inputs) == 2
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("taps", [3, 5, 7])
+def test_depthwise_lines_of_every_width(taps, stride):
+    for width, padding in [(2, taps // 2), (5, taps), (7, taps // 2), (15, 0), (30, 1), (70, taps // 2)]:
+        convolve = partial(F.conv2d, stride=stride, padding=(taps // 2, padding), groups=21)
+        inputs = whole_numbers(2, 21, 6, width), whole_numbers(21, 1, taps, taps), whole_numbers(21)
+        assert own_calls(with_gradients(convolve), *inputs) == 2

@@ -13,8 +13,8 @@
 
 #include "backend/cpu/cpu_target.h"
 #include "backend/execute/frame.h"
-#include "backend/record/recorder.h"
 #include "lowering/stats.h"
+#include "tests/support/with_target.h"
 
 namespace braid {
 namespace {
@@ -70,14 +70,8 @@ class RewritingTarget final : public CpuTarget {
   }
 };
 
-class AddedRewrites : public testing::Test {
+class AddedRewrites : public test::WithTarget<RewritingTarget> {
  protected:
-  void SetUp() override {
-    if (!usual_.device().is_cpu()) GTEST_SKIP() << "needs the CPU target";
-    switch_to(rewriting_);
-  }
-  void TearDown() override { switch_to(usual_); }
-
   /// Compares with the CPU, and returns the kernels of one planned run.
   template <class Function>
   static int64_t kernels_of(const Function& function) {
@@ -88,16 +82,6 @@ class AddedRewrites : public testing::Test {
     EXPECT_TRUE(function(x).cpu().equal(function(on_host)));
     return stats().kernels_launched - kernels;
   }
-
- private:
-  static void switch_to(Target& chosen) {
-    flush("the target is switched");
-    use_target(chosen);
-    use_codegen(options().codegen);
-  }
-
-  Target& usual_ = target();
-  RewritingTarget rewriting_;
 };
 
 TEST_F(AddedRewrites, APatternGivesTwoOpsToOneCall) {
