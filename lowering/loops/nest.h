@@ -39,11 +39,11 @@ struct Loop {
   Index first, end, step;
   /// How many trips to unroll, or nothing to leave that to the compiler.
   std::optional<int> unrolling;
-  Block body = {};
+  Block body;
 };
 struct When {
   Index condition;
-  Block body = {};
+  Block body;
 };
 struct DeclareTally {
   std::string name;
@@ -52,7 +52,7 @@ struct DeclareTally {
 struct Every {
   std::string tally;
   int64_t period;
-  Block body = {};
+  Block body;
 };
 struct Leave {
   enum class What : uint8_t { Trip, Loop, Kernel };
