@@ -267,7 +267,7 @@ struct CostModel {
     /// What a load or a store counts as.
     int access_compute = 2;
     /// Below this much compute, waking another thread costs more than it saves.
-    int64_t compute_per_thread = 100'000;
+    int64_t compute_per_thread = 40'000;
     /// Fewer work items would share out unevenly, so a reduction is split instead, at the price of a last merge.
     int64_t fewest_items_per_thread = 4;
     /// A kernel that gives each thread more than this, which takes about a tenth of a second, runs in slices.

@@ -184,6 +184,7 @@ fusible:
   - {op: any.dim, shape: reduction}
   - {op: all, shape: reduction}
   - {op: all.dim, shape: reduction}
+  - {op: isin.Tensor_Tensor, traits: [builtin_may_wait]}
   - {op: var.correction, shape: reduction}
   - {op: std.correction, shape: reduction}
   - {op: var_mean.correction, shape: reduction}
@@ -463,7 +464,6 @@ boxed:
   # Searches and selections
   - {ops: [searchsorted, bucketize], checks: sorter, range: insertion_points}
   - {ops: [kthvalue, median, nanmedian, mode], range: values_and_positions}
-  - ops: [isin]
   # Pointwise ops that lack the tag in some overloads
   - ops: [__lshift__, __rshift__, __ilshift__, __irshift__, _add_relu, _prelu_kernel, _prelu_kernel_backward, complex,
           gcd, glu, glu_backward, hardshrink, hardshrink_backward, heaviside, lcm, log_sigmoid_backward,

@@ -46,6 +46,8 @@ struct OpFacts {
 
   /// A CUDA graph can hold it: it never waits for the device. Fusible and pointwise ops need not say so.
   bool is_capturable = false;
+  /// The exception among fusible ops: a form that is left to its builtin may wait for the device.
+  bool builtin_may_wait = false;
   /// It works along its `dim`, and takes each index of the other dimensions on its own.
   bool is_rowwise = false;
   /// Its `out=` overload writes there directly, as those of pointwise ops do. Most others compute elsewhere and copy.

@@ -22,7 +22,7 @@ std::optional<c10::OperatorHandle> find_window_out_form(const Operator& op) {
 
 Operator::Operator(const c10::OperatorHandle& op, Declaration declaration)
     : handle(op), declared(std::move(declaration)), effects(effects_of(op)) {
-  effects.is_capturable = effects.is_capturable || declared.is_fusible;
+  effects.is_capturable = effects.is_capturable || (declared.is_fusible && !effects.builtin_may_wait);
 }
 
 Operator::Operator(const char* name, const char* overload, Declaration declaration)

@@ -14,7 +14,7 @@ constexpr int64_t kFewestRowsOfATask = 24;
 /// A block takes its keys in parts with at most this many scores, which fit the second-level cache.
 constexpr int64_t kMostScoresAtOnce = 3 << 15;
 /// The multiplications that are worth waking a thread for. Reading a key costs as much as this many queries do.
-constexpr int64_t kWorkOfAThread = 1 << 17, kQueriesWorthAReading = 8;
+constexpr int64_t kWorkOfAThread = 1 << 15, kQueriesWorthAReading = 8;
 /// With this many tasks for each thread, one more or less is no great imbalance.
 constexpr int64_t kTasksThatBalance = 4;
 

@@ -74,6 +74,24 @@ bool extreme_with_index(OpBuilder& op) {
   return r.output(r.fold(Op::ReduceMin, candidate), index_result);
 }
 
+/// With more candidates eager may sort them, which is faster, and treats repeats in its own way under `assume_unique`.
+constexpr int64_t kMostCandidatesCompared = 9;
+
+bool is_in(OpBuilder& op) {
+  const View& elements = op.view(0);
+  const View& candidates = op.view(1);
+  if (elements.dtype != candidates.dtype || candidates.dim() > 1 || candidates.empty()) return false;
+  const Sym count = candidates.dim() == 0 ? Sym(1) : candidates.sizes[0];
+  if (!at_most(count, kMostCandidatesCompared)) return false;
+  Syms domain = elements.sizes;
+  domain.insert(domain.begin(), count);
+  op.set_domain(domain);
+  const Term is_equal = eq(op.load(elements), op.load(candidates, {0}));
+  const Term is_found = ne(op.reduce(Op::ReduceMax, widen(is_equal, DType::Int), {0}), 0);
+  op.output(0, op.constant(3).toBool() ? eq(is_found, 0) : is_found);
+  return true;
+}
+
 /// A product with one row or column is a sum over a matrix that is read once.
 template <size_t kFirstMatrix>
 bool matrix_vector_product(OpBuilder& op) {
@@ -159,6 +177,7 @@ void add_reduction_operators(OperatorTable& table) {
       {"any.dim", fold_truth<Op::ReduceMax>},
       {"all", fold_truth<Op::ReduceMin>},
       {"all.dim", fold_truth<Op::ReduceMin>},
+      {"isin.Tensor_Tensor", is_in},
       {"mean.dim", mean},
       {"logsumexp", logsumexp},
       {"var.correction", variance<false, false>},

@@ -162,3 +162,36 @@ def test_tall_columns_with_several_reductions(codegen, dtype, columns):
         return x.sum(0, dtype=torch.float64), x.amax(0), x.amin(0), (x > 11).any(0), x * 3
 
     assert_matches_eager(scenario)
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.uint8, torch.float32, torch.bfloat16], ids=dtype_name)
+@pytest.mark.parametrize(
+    ("candidates", "fuses"),
+    [
+        (3, True),
+        ([3], True),
+        ([0, 5, 5], True),
+        (range(9), True),
+        ([], False),
+        ([[1, 2]], False),
+        (range(4, 99), False),
+    ],
+)
+def test_isin_compares_with_a_few_candidates(codegen, dtype, candidates, fuses):
+    values = torch.arange(5 * 37).remainder(13).view(5, 37).t().to(dtype)
+    if dtype.is_floating_point:
+        values[0] = torch.tensor([math.nan, -0.0, math.inf, 3.5, 3])
+
+    def scenario(device):
+        elements, wanted = values.to(device), torch.tensor(candidates, dtype=dtype).to(device)
+        return [
+            torch.isin(elements, wanted),
+            torch.isin(elements, wanted, invert=True),
+            torch.isin(elements, wanted, assume_unique=True),
+            torch.isin(elements[3, 0], wanted),
+        ]
+
+    scenario(DEVICE)
+    with counting() as counts:
+        assert_matches_eager(scenario)
+    assert counts["ops_fused"] == (4 if fuses else 0)
