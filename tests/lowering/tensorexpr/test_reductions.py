@@ -174,7 +174,7 @@ def test_tall_columns_with_several_reductions(codegen, dtype, columns):
         (range(9), True),
         ([], False),
         ([[1, 2]], False),
-        (range(4, 99), False),
+        pytest.param(range(4, 99), False, marks=pytest.mark.needs_values),
     ],
 )
 def test_isin_compares_with_a_few_candidates(codegen, dtype, candidates, fuses):
