@@ -3,7 +3,6 @@
 from functools import partial
 
 import pytest
-import torch
 import torch.nn.functional as F
 from support.own_kernels import (
     NEEDS_OWN_KERNELS,
@@ -15,15 +14,11 @@ from support.own_kernels import (
     with_gradients,
 )
 
-pytestmark = [*NEEDS_OWN_KERNELS, pytest.mark.usefixtures("native_codegen", "many_threads")]
-
-
-@pytest.fixture(params=[7, 16])
-def many_threads(request):
-    before = torch.get_num_threads()
-    torch.set_num_threads(request.param)
-    yield
-    torch.set_num_threads(before)
+pytestmark = [
+    *NEEDS_OWN_KERNELS,
+    pytest.mark.usefixtures("native_codegen", "threads"),
+    pytest.mark.parametrize("threads", [7, 16], indirect=True),
+]
 
 
 @pytest.mark.parametrize("sizes", [(256, 4096, 256), (32, 768, 768), (49, 4608, 130), (3001, 40, 24), (96, 576, 200)])
