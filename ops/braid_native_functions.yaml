@@ -531,4 +531,7 @@ other:
   - ops: [_unsafe_index, _ctc_loss, _ctc_loss_backward, _cudnn_ctc_loss, _cudnn_rnn, _cudnn_rnn_backward]
     traits: [takes_host_tensors]
   - {ops: [_sparse_mm_reduce_impl], traits: [asks_about_gradients]}
+  - ops: [index_add, index_put, _index_put_impl, index_copy, index_fill, scatter_add, masked_scatter, cumsum, cumprod, copy,
+          bernoulli, normal, uniform, random, exponential]
+    traits: [allocates_before_writing]
   - {ops: [mv], computes: Product, names: {left: self, right: vec}}

@@ -54,6 +54,8 @@ struct OpFacts {
   bool fills_out = false;
   /// The same for pooling and upsampling, which have an argument for each result.
   bool fills_out_by_windows = false;
+  /// Its in-place form has written nothing when memory runs out, so it can be tried again.
+  bool allocates_before_writing = false;
   /// Its sizes depend on data only when an index is a mask.
   bool masks_set_sizes = false;
   /// It takes host tensors beside device tensors, as indexing does.

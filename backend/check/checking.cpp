@@ -16,6 +16,14 @@ std::atomic<bool>& checking() {
   return is_on;
 }
 
+/// The further results of some ops are scratch memory, or have padding that nothing writes. Those of attention are its
+/// padded row sums, its dropout's state and the gradient of its padded mask.
+bool is_comparable(const Operator& op, size_t result) {
+  constexpr size_t kGradientsOfAttention = 3;
+  if (op.effects.computes == Computes::AttentionGradients) return result < kGradientsOfAttention;
+  return result == 0 || (op.declared.shape_rule != nullptr && op.effects.computes != Computes::Attention);
+}
+
 }  // namespace
 
 bool is_checking() { return checking().load(std::memory_order_relaxed); }
@@ -53,7 +61,7 @@ std::vector<Output> outputs_of(const Trace& trace, const PlanStep& step) {
   }
   for (size_t k = 0; k < call.results.size(); ++k) {
     const View& result = call.results[k];
-    if (result.buffer >= 0) outputs.push_back({result.buffer, result.dtype, k == 0 || op.declared.is_fusible});
+    if (result.buffer >= 0) outputs.push_back({result.buffer, result.dtype, is_comparable(op, k)});
   }
   return outputs;
 }
@@ -71,7 +79,7 @@ std::set<int> positions_of(const Plan& plan, const PlanStep& step) {
 }
 
 bool may_use_tf32(const Trace& trace, const PlanStep& step) {
-  if (trace.settings.matmul_and_convolution[0] != at::Float32Precision::TF32) return false;
+  if (!trace.settings.multiplies_in_tf32()) return false;
   const auto* kernel = std::get_if<KernelCall>(&step.action);
   // A kernel that stands for a product too takes that product's result from a call.
   return kernel == nullptr || std::ranges::any_of(kernel->positions, [&](int position) {

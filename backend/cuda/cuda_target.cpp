@@ -31,6 +31,8 @@ class GpuMoment final : public Moment {
     constexpr double kMillisecondsPerSecond = 1e3;
     return static_cast<const GpuMoment&>(earlier).event_.elapsedTime(event_) / kMillisecondsPerSecond;
   }
+  bool is_reached() const override { return event_.query(); }
+  void await() const override { event_.synchronize(); }
 
  private:
   c10::Event event_{c10::kCUDA, kTimingEvent};
@@ -82,10 +84,7 @@ class CudaTarget final : public Target {
   c10::Storage allocate(int64_t bytes) const override {
     return {c10::Storage::use_byte_size_t(), bytes, allocator(), /*resizable=*/true};
   }
-  bool release_launcher_memory() override {
-    release_graphs(cuda_gpu());
-    return true;
-  }
+  void release_launcher_memory() override { release_graphs(cuda_gpu()); }
   void empty_cache(c10::MempoolId_t pool) override {
     release_launcher_memory();
     caching_allocator().emptyCache(pool);
@@ -109,6 +108,10 @@ class CudaTarget final : public Target {
 
   std::optional<c10::Stream> stream() const override { return default_stream(); }
   void synchronize() const override { default_stream().synchronize(); }
+  void synchronize_device() const override {
+    const c10::StreamGuard guard(default_stream());
+    synchronize_between_captures();
+  }
   void run_in_callers_order(c10::function_ref<void()> work) const override {
     const c10::Stream ours = default_stream();
     const c10::Stream callers = c10::impl::VirtualGuardImpl(c10::kCUDA).getStream(ours.device());
@@ -154,7 +157,11 @@ class CudaTarget final : public Target {
  private:
   c10::Stream default_stream() const {
     check_not_forked();
-    at::globalContext().lazyInitDevice(c10::kCUDA);
+    static const bool is_initialized [[maybe_unused]] = [] {
+      at::globalContext().lazyInitDevice(c10::kCUDA);
+      watch_for_failed_allocations();
+      return true;
+    }();
     return c10::impl::VirtualGuardImpl(c10::kCUDA).getDefaultStream(device());
   }
 

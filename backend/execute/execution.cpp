@@ -3,6 +3,7 @@
 #include "backend/storage/lazy_buffer.h"
 #include "backend/storage/rearranged.h"
 #include "backend/target/backing.h"
+#include "backend/target/out_of_memory.h"
 #include "backend/target/profiler_range.h"
 #include "lowering/codegen/cpu/team.h"
 #include "lowering/stats.h"
@@ -141,11 +142,18 @@ void Execution::run_step(const PlanStep& step) {
   while (!run_slice(step)) continue;
 }
 
-/// A kernel allocates before it runs.
-bool Execution::can_repeat(const PlanStep& step) const {
-  const auto* call = std::get_if<CallStep>(&step.action);
-  if (call == nullptr) return true;
-  return std::ranges::none_of(call->operands, &Operand::is_written) && !trace_.entries[call->position].call->is_random;
+bool Execution::run_slice_making_room(const PlanStep& step) {
+  const at::Generator* generator = nullptr;
+  // A kernel allocates before it runs.
+  if (const auto* call = std::get_if<CallStep>(&step.action)) {
+    const Trace::Entry& entry = trace_.entries[call->position];
+    if (std::ranges::any_of(call->operands, &Operand::is_written) && !entry.call->op->effects.allocates_before_writing)
+      return run_slice(step);
+    if (entry.call->is_random) generator = &trace_.generators[entry.generator];
+  }
+  bool is_over = true;
+  retrying_out_of_memory([&] { is_over = run_slice(step); }, generator);
+  return is_over;
 }
 
 void Execution::note_failure(const PlanStep& step) {
@@ -206,7 +214,7 @@ size_t Execution::advance(size_t index) {
     if (must_skip(step)) {
       spoil_writes(step);
     } else {
-      is_over = can_repeat(step) ? retrying_out_of_memory([&] { return run_slice(step); }) : run_slice(step);
+      is_over = run_slice_making_room(step);
     }
   } catch (...) {
     note_failure(step);

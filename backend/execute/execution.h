@@ -116,9 +116,9 @@ class Execution {
   /// These two return whether the step is over, or has more slices.
   bool launch(const KernelCall& call);
   bool run_slice(const PlanStep& step);
+  /// The same, but a step that runs out of memory is tried again where that is safe.
+  bool run_slice_making_room(const PlanStep& step);
   void make_call(const PlanStep& step);
-  /// Whether a step that ran out of memory can be tried again.
-  bool can_repeat(const PlanStep& step) const;
   /// Takes the exception that is being handled.
   void note_failure(const PlanStep& step);
   bool must_skip(const PlanStep& step) const;

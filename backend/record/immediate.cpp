@@ -8,6 +8,7 @@
 #include "backend/record/watcher.h"
 #include "backend/storage/recorder_lock.h"
 #include "backend/target/backing.h"
+#include "backend/target/out_of_memory.h"
 #include "backend/trace/host_numbers.h"
 #include "lowering/stats.h"
 #include "ops/tensor_lists.h"
@@ -72,10 +73,19 @@ void call_on_backing(const Operator& op, bool is_random, bool prepares_backward,
   // The scope keeps autograd's own kernels out, so only the op's kernel sees these flags.
   const c10::AutoGradMode grad_mode(prepares_backward);
   if (prepares_backward) stack.front().toTensor().set_requires_grad(true);
-  if (is_random) return call_random_op(op.handle, stack);
-  if (op.schema().is_mutable() || !op.effects.unannounced_writes.empty()) return op.handle.callBoxed(stack);
+  const auto call = [&] { is_random ? call_random_op(op.handle, stack) : op.handle.callBoxed(stack); };
+  const bool writes = op.schema().is_mutable() || !op.effects.unannounced_writes.empty();
+  if (writes && !op.effects.allocates_before_writing) return call();
   const torch::jit::Stack given = stack;
-  retrying_out_of_memory([&] { op.handle.callBoxed(stack = given); });
+  const auto named = std::ranges::find_if(given, &c10::IValue::isGenerator);
+  std::optional<at::Generator> generator;
+  if (is_random) generator = named != given.end() ? named->toGenerator() : default_backing_generator();
+  retrying_out_of_memory(
+      [&] {
+        stack = given;
+        call();
+      },
+      generator ? &*generator : nullptr);
 }
 
 /// On the CPU target such an argument looks like a backing tensor, and must not become a braid one.

@@ -10,6 +10,7 @@
 #include "backend/storage/awaited_storage.h"
 #include "backend/storage/rearranged.h"
 #include "backend/target/backing.h"
+#include "backend/target/out_of_memory.h"
 #include "ops/tensor_lists.h"
 #include "ops/torch_releases.h"
 
@@ -20,6 +21,12 @@ namespace {
 constexpr int64_t kMostStoragePerResult = 8;
 /// Searching this many tensors takes less time than keeping an index of them.
 constexpr size_t kMostSearched = 16;
+
+c10::Storage allocate_making_room(int64_t bytes) {
+  c10::Storage memory;
+  retrying_out_of_memory([&] { memory = target().allocate(bytes); });
+  return memory;
+}
 
 c10::Storage keep_plain(LazyBuffer& buffer, const c10::Storage& rearranged) {
   c10::Storage memory = plain_memory(rearranged);
@@ -41,7 +48,7 @@ c10::Storage settled_memory(LazyBuffer& buffer, Intent intent, const char* reaso
   if (found.failure) std::rethrow_exception(found.failure);
   if (found.backing) return is_rearranged(found.backing) ? keep_plain(buffer, found.backing) : std::move(found.backing);
   const BackingScope scope;
-  c10::Storage memory = retrying_out_of_memory([&] { return target().allocate(buffer.bytes); });
+  c10::Storage memory = allocate_making_room(buffer.bytes);
   const RecorderLock lock;
   if (!buffer.backing) buffer.backing = std::move(memory);
   return buffer.backing;
@@ -59,7 +66,7 @@ at::Tensor tensor_like(const at::Tensor& tensor, c10::Storage storage) {
 
 c10::Storage copy_of_bytes(const c10::Storage& memory, int64_t start, int64_t bytes) {
   const BackingScope scope;
-  c10::Storage copy = retrying_out_of_memory([&] { return target().allocate(bytes); });
+  c10::Storage copy = allocate_making_room(bytes);
   const Layout raw{c10::kByte, {bytes}, {1}};
   tensor_on(copy, raw, 0).copy_(tensor_on(memory, raw, start));
   return copy;

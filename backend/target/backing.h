@@ -26,17 +26,6 @@ void check_not_forked();
 /// Where the backing device's own kernels are registered.
 c10::DispatchKey backing_dispatch_key();
 
-/// Calls it a second time if memory ran out while launchers held some. It must be safe to repeat.
-template <class Work>
-auto retrying_out_of_memory(const Work& work) {
-  try {
-    return work();
-  } catch (const c10::OutOfMemoryError&) {
-    if (!target().release_launcher_memory()) throw;
-    return work();
-  }
-}
-
 /// What stands behind Braid's default generator.
 const at::Generator& default_backing_generator();
 

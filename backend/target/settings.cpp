@@ -16,12 +16,13 @@ at::Float32Backend precision_backend() { return target().traits.precision_backen
 
 Settings Settings::current() {
   const at::Context& context = at::globalContext();
+  const at::Float32Precision of_matmul = context.float32Precision(precision_backend(), kPrecisionOps[0]);
   return {c10::get_default_dtype_as_scalartype(),
-          {context.float32Precision(precision_backend(), kPrecisionOps[0]),
-           context.float32Precision(precision_backend(), kPrecisionOps[1])},
+          {of_matmul, context.float32Precision(precision_backend(), kPrecisionOps[1])},
           context.allowFP16ReductionCuBLAS(),
           context.allowBF16ReductionCuBLAS(),
           subnormal_mode(),
+          of_matmul == at::Float32Precision::TF32 && at::NoTF32Guard::should_disable_tf32(),
           context.allowFP16AccumulationCuBLAS(),
           context.deterministicAlgorithms(),
           context.deterministicAlgorithmsWarnOnly(),
@@ -37,8 +38,8 @@ int64_t Settings::code() const {
   for (const Reduction reduction : {half_reduction, bfloat16_reduction})
     code = 8 * code + static_cast<int64_t>(reduction);
   code = code * 2 * kSubnormalBits + subnormals;
-  for (const bool flag :
-       {half_accumulation, deterministic, warn_only, cudnn, cudnn_benchmark, cudnn_deterministic, onednn}) {
+  for (const bool flag : {forbids_tf32, half_accumulation, deterministic, warn_only, cudnn, cudnn_benchmark,
+                          cudnn_deterministic, onednn}) {
     code = 2 * code + (flag ? 1 : 0);
   }
   return code;
@@ -49,6 +50,7 @@ Settings Settings::safe_for_other_threads() const {
   Settings safe = *this;
   safe.default_dtype = now.default_dtype;
   safe.subnormals = now.subnormals;
+  safe.forbids_tf32 = now.forbids_tf32;
   for (size_t k = 0; k < kPrecisionOps.size(); ++k) {
     if (!is_full(matmul_and_convolution[k])) safe.matmul_and_convolution[k] = now.matmul_and_convolution[k];
   }
@@ -92,6 +94,7 @@ void Settings::apply_to_process() const {
 
 SettingsScope::SettingsScope(const Settings& recorded) : own_subnormals_(subnormal_mode()) {
   set_subnormal_mode(recorded.subnormals);
+  if (recorded.forbids_tf32) without_tf32_.emplace();
   if (recorded.are_current_for_process()) return;
   users_ = Settings::current();
   recorded.safe_for_other_threads().apply_to_process();

@@ -24,13 +24,15 @@ struct Settings {
   void apply_to_process() const;
   /// The same number for the same settings only.
   int64_t code() const;
+  bool multiplies_in_tf32() const { return matmul_and_convolution[0] == at::Float32Precision::TF32 && !forbids_tf32; }
   bool operator==(const Settings&) const = default;
 
   c10::ScalarType default_dtype = c10::kFloat;
   std::array<at::Float32Precision, 2> matmul_and_convolution{};
   at::CuBLASReductionOption half_reduction{}, bfloat16_reduction{};
-  /// This one belongs to the thread.
+  /// These two belong to the thread. Gradients of linear algebra forbid TF32, whatever the flag above says.
   unsigned subnormals = 0;
+  bool forbids_tf32 = false;
   bool half_accumulation = false;
   bool deterministic = false, warn_only = false;
   bool cudnn = false, cudnn_benchmark = false, cudnn_deterministic = false, onednn = false;
@@ -47,6 +49,7 @@ class SettingsScope {
 
  private:
   unsigned own_subnormals_;
+  std::optional<at::NoTF32Guard> without_tf32_;
   std::optional<Settings> users_;
 };
 

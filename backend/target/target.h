@@ -26,6 +26,8 @@ class Moment {
   virtual ~Moment() = default;
   /// Assumes: both are of one target, and the device has reached them.
   virtual double seconds_since(const Moment& earlier) const = 0;
+  virtual bool is_reached() const { return true; }
+  virtual void await() const {}
 };
 
 /// What torch.autocast does with an op.
@@ -87,8 +89,8 @@ class Target {
   // Memory.
   virtual c10::Allocator* allocator() const = 0;
   virtual c10::Storage allocate(int64_t bytes) const = 0;
-  /// Gives back what launchers hold between runs. Returns false if they never hold any.
-  virtual bool release_launcher_memory() { return false; }
+  /// Gives back what launchers hold between runs.
+  virtual void release_launcher_memory() {}
   /// That, and the allocator's cache.
   virtual void empty_cache(c10::MempoolId_t /*pool*/) {}
   virtual c10::CachingDeviceAllocator::DeviceStats memory_statistics() const = 0;
@@ -103,7 +105,10 @@ class Target {
   // The order of work.
   /// The one stream to which all work on backing tensors goes, if the device has streams.
   virtual std::optional<c10::Stream> stream() const { return std::nullopt; }
+  /// Waits for that stream...
   virtual void synchronize() const {}
+  /// ...and this for all others too, such as NCCL's.
+  virtual void synchronize_device() const {}
   /// For work that may touch the program's own tensors on the device as well as backing ones. It runs on stream(), and
   /// takes the place in the order of the caller's stream that it would have in eager.
   virtual void run_in_callers_order(c10::function_ref<void()> work) const { work(); }

@@ -6,6 +6,7 @@
 #include "backend/record/loan.h"
 #include "backend/record/watcher.h"
 #include "backend/target/backing.h"
+#include "backend/target/out_of_memory.h"
 #include "ops/to_copy.h"
 #include "register/aten/record_call.h"
 #include "register/aten/storage_ops.h"
@@ -46,7 +47,11 @@ at::Tensor copy_from(const at::Tensor& source, const at::Tensor& destination, bo
   const at::Tensor to = loan.lend(destination, replaces_all ? Intent::Replace : Intent::Write);
   target().run_in_callers_order([&] {
     const BackingScope scope;
-    to.copy_(from, non_blocking || may_skip_waiting(from));
+    retrying_out_of_memory([&] {
+      const bool skips_waiting = !non_blocking && may_skip_waiting(from);
+      // A blocking copy converts on the host, and any other on the GPU, where an overflow gives other values.
+      to.copy_(skips_waiting ? from.to(to.scalar_type()) : from, non_blocking || skips_waiting);
+    });
   });
   return destination;
 }

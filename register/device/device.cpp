@@ -9,6 +9,7 @@
 #include "backend/target/backing.h"
 #include "register/aten/storage_ops.h"
 #include "register/device/device_guard.h"
+#include "register/device/distributed.h"
 #include "register/registrations.h"
 
 namespace braid {
@@ -23,6 +24,7 @@ class LazyAllocator final : public c10::DeviceAllocator {
   bool initialized() override { return true; }
   void emptyCache(c10::MempoolId_t pool) override {
     flush("the cache is emptied");
+    forget_finished_collectives();
     target().empty_cache(pool);
   }
   void recordStream(const c10::DataPtr& /*memory*/, c10::Stream /*stream*/) override {}

@@ -2,24 +2,52 @@
 
 #include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/engine.h>
+#include <torch/csrc/autograd/graph_task.h>
 
 #include <atomic>
 
 #include "backend/record/recorder.h"
 #include "backend/target/backing.h"
 #include "ops/torch_releases.h"
+#include "register/device/distributed.h"
 #include "register/registrations.h"
 
 namespace braid {
 namespace {
 
-/// A timing event marks the moment at which the work before it is done. Any other has none.
-using Event = std::unique_ptr<Moment>;
+/// Marks the moment at which the work before it is done.
+class Event {
+ public:
+  /// A mark needs a cut. Autograd records events of its own that nothing on the host looks at, so in backward the mark
+  /// is put off until something does. So it is on the CPU, where waiting for an event means running the trace.
+  void record(bool is_timed) {
+    is_timed_ = is_timed;
+    moment_.reset();
+    if (is_timed) {
+      flush("a timing event is recorded");
+    } else if (target().stream() && torch::autograd::get_current_graph_task_id() < 0) {
+      flush_this_thread("an event is recorded");
+    } else {
+      return;
+    }
+    moment_ = target().now();
+  }
 
-void synchronize() {
-  flush("the device is synchronized");
-  target().synchronize();
-}
+  const Moment& moment() {
+    if (!moment_) {
+      flush("an event is awaited");
+      moment_ = target().now();
+    }
+    return *moment_;
+  }
+  bool is_timed() const { return is_timed_; }
+
+ private:
+  std::unique_ptr<Moment> moment_;
+  bool is_timed_ = false;
+};
+
+Event& event_at(void* handle) { return *static_cast<Event*>(handle); }
 
 thread_local c10::StreamId current_stream = 0;
 thread_local bool is_hidden = false;
@@ -56,30 +84,41 @@ class DeviceGuard final : public c10::impl::DeviceGuardImplInterface {
   c10::Stream exchangeStream(c10::Stream next) const override {
     return stream(std::exchange(current_stream, next.id()));
   }
-  bool queryStream(const c10::Stream& /*stream*/) const override { return synchronize(), true; }
-  void synchronizeStream(const c10::Stream& /*stream*/) const override { synchronize(); }
-  void synchronizeDevice(c10::DeviceIndex /*device*/) const override { synchronize(); }
+  bool queryStream(const c10::Stream& /*stream*/) const override {
+    flush("a stream is queried");
+    const std::optional<c10::Stream> backing = target().stream();
+    return !backing || backing->query();
+  }
+  void synchronizeStream(const c10::Stream& /*stream*/) const override {
+    flush("the device is synchronized");
+    target().synchronize();
+  }
+  void synchronizeDevice(c10::DeviceIndex /*device*/) const override {
+    flush("the device is synchronized");
+    target().synchronize_device();
+    forget_finished_collectives();
+  }
 
   void record(void** handle, const c10::Stream& /*stream*/, c10::DeviceIndex /*device*/,
               c10::EventFlag flag) const override {
     if (*handle == nullptr) *handle = new Event;
-    if (!asks_for_timing(flag)) return;
-    flush("a timing event is recorded");
-    *static_cast<Event*>(*handle) = target().now();
+    event_at(*handle).record(asks_for_timing(flag));
   }
   void block(void* /*event*/, const c10::Stream& /*stream*/) const override {}
-  bool queryEvent(void* /*event*/) const override { return synchronize(), true; }
-  void synchronizeEvent(void* /*event*/) const override { synchronize(); }
+  bool queryEvent(void* event) const override { return event == nullptr || event_at(event).moment().is_reached(); }
+  void synchronizeEvent(void* event) const override {
+    if (event != nullptr) event_at(event).moment().await();
+  }
   void destroyEvent(void* event, c10::DeviceIndex /*device*/) const noexcept override {
     delete static_cast<Event*>(event);
   }
   double elapsedTime(void* first, void* second, c10::DeviceIndex /*device*/) const override {
-    const Event& start = *static_cast<Event*>(first);
-    const Event& end = *static_cast<Event*>(second);
-    target().synchronize();
-    TORCH_CHECK_VALUE(start && end, "Both events must be created with argument 'enable_timing=True'.");
+    Event &start = event_at(first), &end = event_at(second);
+    TORCH_CHECK_VALUE(start.is_timed() && end.is_timed(),
+                      "Both events must be created with argument 'enable_timing=True'.");
+    for (Event* event : {&start, &end}) event->moment().await();
     constexpr double kMillisecondsPerSecond = 1e3;
-    return end->seconds_since(*start) * kMillisecondsPerSecond;
+    return end.moment().seconds_since(start.moment()) * kMillisecondsPerSecond;
   }
 
  private:

@@ -1,5 +1,7 @@
 // Collectives on braid tensors. The process group's own backend, such as Gloo or NCCL, gets the backing tensors.
 
+#include "register/device/distributed.h"
+
 #include <c10/core/impl/VirtualGuardImpl.h>
 
 #include <list>
@@ -76,6 +78,19 @@ class CollectiveLoan {
   std::once_flag is_settled_;
 };
 
+/// Collectives whose handles were dropped while they ran. NCCL asks the allocator not to reuse their memory, but plans
+/// and the arena would not know, so their loans last until they are done.
+struct DroppedCollectives {
+  static DroppedCollectives& instance() {
+    static auto& only = *new DroppedCollectives;  // leaked: CUDA is gone by the time of static destructors
+    return only;
+  }
+
+  using List = std::list<std::pair<c10::intrusive_ptr<c10d::Work>, std::shared_ptr<CollectiveLoan>>>;
+  std::mutex mutex;
+  List running;
+};
+
 /// The backend's work, with braid tensors for results. Each way to learn that it is done settles the loan and, on
 /// CUDA, makes Braid's stream wait: for a future, only once it uses the tensors.
 class BraidWork final : public c10d::Work {
@@ -85,6 +100,13 @@ class BraidWork final : public c10d::Work {
         work_(std::move(work)),
         loan_(std::move(loan)),
         is_async_(is_async) {}
+
+  ~BraidWork() override {
+    if (is_followed_ || !target().stream()) return;
+    DroppedCollectives& dropped = DroppedCollectives::instance();
+    const std::lock_guard lock(dropped.mutex);
+    dropped.running.emplace_back(std::move(work_), std::move(loan_));
+  }
 
   bool wait(std::chrono::milliseconds timeout) override {
     // What was recorded since the call is the work that the caller meant to overlap with it.
@@ -102,12 +124,12 @@ class BraidWork final : public c10d::Work {
   void blockCurrentStream() override {
     const BackingScope scope;
     work_->blockCurrentStream();
-    if (target().stream()) loan_->settle();
+    if (target().stream()) settle();
   }
   bool isCompleted() override {
     const BackingScope scope;
     const bool is_done = work_->isCompleted();
-    if (is_done) loan_->settle();
+    if (is_done) settle();
     return is_done;
   }
 
@@ -122,6 +144,7 @@ class BraidWork final : public c10d::Work {
 
   c10::intrusive_ptr<Future> getFuture() override {
     const c10::intrusive_ptr<Future> backends = work_->getFuture();
+    is_followed_ = true;
     auto ours = c10::make_intrusive<Future>(backends->elementType());
     backends->addCallback([ours, loan = loan_](Future& done) {
       c10::IValue value;
@@ -149,14 +172,20 @@ class BraidWork final : public c10d::Work {
   uint64_t getSequencenumber() const override { return work_->getSequencenumber(); }
 
  private:
-  void finished() {
+  void settle() {
     loan_->settle();
+    is_followed_ = true;
+  }
+  void finished() {
+    settle();
     Work::synchronize();  // leaves c10d's registry of unfinished work
   }
 
   c10::intrusive_ptr<c10d::Work> work_;
   std::shared_ptr<CollectiveLoan> loan_;
   bool is_async_;
+  /// Later work on its memory will wait for it.
+  std::atomic<bool> is_followed_ = false;
 };
 
 void run_collective(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
@@ -164,6 +193,7 @@ void run_collective(const c10::OperatorHandle& op, c10::DispatchKeySet keys, tor
     return op.redispatchBoxed(keys.remove(c10::DispatchKey::BackendSelect), stack);
   }
   take_plans_at_fixed_runs();
+  forget_finished_collectives();
   const c10::FunctionSchema& schema = op.schema();
   const auto loan = std::make_shared<CollectiveLoan>(schema.name());
   bool is_async = true;
@@ -200,6 +230,18 @@ class HostTimer final : public c10d::Timer {
 };
 
 }  // namespace
+
+void forget_finished_collectives() {
+  DroppedCollectives& dropped = DroppedCollectives::instance();
+  DroppedCollectives::List looked_at;  // outside the lock, since dropping a tensor can take the GIL
+  {
+    const std::lock_guard lock(dropped.mutex);
+    looked_at.swap(dropped.running);
+  }
+  std::erase_if(looked_at, [](const auto& collective) { return collective.first->isCompleted(); });
+  const std::lock_guard lock(dropped.mutex);
+  dropped.running.splice(dropped.running.end(), looked_at);
+}
 
 void register_distributed() {
   // c10d has its own PrivateUse1 kernels, which a second registration would override with a warning.

@@ -24,7 +24,12 @@ def test_case(case, device):
 
 @pytest.mark.needs_double
 @pytest.mark.parametrize(
-    "case", [cuda_cases.a_step_that_fits_is_captured, cuda_cases.work_goes_on_after_a_spoiled_capture]
+    "case",
+    [
+        cuda_cases.a_step_that_fits_is_captured,
+        cuda_cases.work_goes_on_after_a_spoiled_capture,
+        cuda_cases.a_graphs_pool_is_not_unmapped_under_its_replay,
+    ],
 )
 def test_case_with_expandable_segments(case):
     paths = os.pathsep.join(str(REPOSITORY / folder) for folder in ("tests", "python"))

@@ -25,4 +25,4 @@ def test_each_rank_makes_eagers_collectives_on_its_own_gpu(job, tmp_path):
         assert faults_in(calls) == {}
         assert calls[f"bytes_{1 - rank}"] == 0
         assert calls[f"context_{1 - rank}"] <= eager[rank][f"context_{1 - rank}"]
-        assert calls["graph_launches"] > 0 or job in (nccl_ranks.collectives, nccl_ranks.futures)
+        assert calls["graph_launches"] > 0 or job not in (nccl_ranks.data_parallel, nccl_ranks.fully_sharded)

@@ -20,7 +20,7 @@ constexpr int kDevices = 2;
   _(kernels) _(blas_calls) _(cudnn_calls) _(fft_calls) _(solver_calls) _(collectives) _(collectives_done) \
   _(memsets) _(copies_h2d) _(copies_d2h) _(copies_d2d) _(copied_bytes_d2d) _(syncs) _(event_records) \
   _(graph_launches) _(graph_nodes_run) _(captures) _(captures_spoiled) _(escaped_capture) _(pageable_in_graph) \
-  _(mallocs) _(frees) _(host_allocs) _(libraries_loaded) _(cudnn_plans) _(errors)
+  _(mallocs) _(frees) _(host_allocs) _(libraries_loaded) _(cudnn_plans) _(tf32_products) _(errors)
 // clang-format on
 struct Counters {
 #define NULL_CUDA_DECLARE(name) long name = 0;

@@ -14,6 +14,12 @@ std::vector<std::shared_ptr<Capture>>& captures() {
   return open;
 }
 
+/// One entry for each launch.
+std::multiset<const Graph*>& unfinished_graphs() {
+  static auto& all = *new std::multiset<const Graph*>;
+  return all;
+}
+
 bool is_this_threads(const Capture& capture) { return capture.thread == std::this_thread::get_id(); }
 
 /// The handle of a graph, or of its executable, is the address of a shared pointer.
@@ -26,6 +32,13 @@ const std::vector<std::shared_ptr<Capture>>& open_captures() { return captures()
 bool this_thread_captures() {
   return std::any_of(captures().begin(), captures().end(),
                      [](const auto& capture) { return is_this_threads(*capture); });
+}
+
+bool is_in_unfinished_graph(const char* start, size_t bytes) {
+  return std::any_of(unfinished_graphs().begin(), unfinished_graphs().end(), [&](const Graph* graph) {
+    const auto first = graph->addresses.lower_bound(start);
+    return first != graph->addresses.end() && *first < start + bytes;
+  });
 }
 
 int& captures_to_spoil() {
@@ -170,7 +183,9 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t handle) {
       graph->checked_at_frees = count.frees;
     }
     count.graph_nodes_run += static_cast<long>(graph->nodes);
+    unfinished_graphs().insert(graph.get());
     const auto run_nodes = [graph] {
+      unfinished_graphs().extract(graph.get());
       for (const Work& node : graph->work) node();
     };
     submit(stream, {count.graph_launches, "graph", run_nodes, {}, graph->copied_bytes_d2d});

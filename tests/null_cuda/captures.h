@@ -34,6 +34,8 @@ struct Capture {
 
 const std::vector<std::shared_ptr<Capture>>& open_captures();
 bool this_thread_captures();
+/// Whether a graph that was launched, and has not run yet, is known to use these bytes.
+bool is_in_unfinished_graph(const char* start, size_t bytes);
 
 /// How many of the next captures are spoiled at their first node, as by an op that makes an illegal call.
 int& captures_to_spoil();

@@ -188,6 +188,8 @@ CUresult cuMemMap(CUdeviceptr address, size_t /*bytes*/, size_t /*offset*/, CUme
 
 CUresult cuMemUnmap(CUdeviceptr address, size_t bytes) {
   return driver_call([&] {
+    // Unlike cudaFree, it waits for nothing.
+    require(!is_in_unfinished_graph(std::bit_cast<char*>(address), bytes), cudaErrorIllegalAddress);
     for (size_t done = 0; done < bytes;) done += unmap(std::bit_cast<char*>(address) + done).bytes;
   });
 }

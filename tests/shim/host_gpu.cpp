@@ -82,10 +82,7 @@ class StandInTarget final : public CpuTarget {
  public:
   StandInTarget() : CpuTarget(asynchronous(kTraits)) {}
 
-  bool release_launcher_memory() override {
-    release_graphs(gpu_);
-    return true;
-  }
+  void release_launcher_memory() override { release_graphs(gpu_); }
   void empty_cache(c10::MempoolId_t /*pool*/) override { release_launcher_memory(); }
   Implementations implementations(const Settings& settings) const override {
     return gpu_implementations(products_, settings);

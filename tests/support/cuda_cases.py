@@ -138,6 +138,44 @@ def a_custom_op_keeps_its_place_among_the_callers_work(device):
         assert (plain.tolist(), earlier.tolist()) == ([1] * 4, [2] * 4)
 
 
+@case_of(ON_ANY_GPU)
+def a_blocking_upload_converts_on_the_host(device):
+    """The GPU would give the largest integer for both."""
+    source = torch.tensor([3e9, float("inf")])
+    assert source.to(device, torch.int32).tolist() == source.to(torch.int32).tolist()
+
+
+@case_of(ON_ANY_GPU)
+def synchronizing_the_device_waits_for_every_stream(device):
+    source, destination = torch.ones(4).cuda(), torch.zeros(4).pin_memory()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        destination.copy_(source, non_blocking=True)
+    torch.get_device_module(device).synchronize()
+    assert destination.tolist() == [1] * 4
+
+
+@case_of(ON_THE_DOUBLE)
+def an_event_waits_for_earlier_work_alone(device):
+    x, earlier, later = torch.ones(4).to(device), torch.zeros(4).pin_memory(), torch.zeros(4).pin_memory()
+    earlier.copy_(x, non_blocking=True)
+    (event := torch.Event(device)).record()
+    later.copy_(x, non_blocking=True)
+    event.synchronize()
+    assert (earlier.tolist(), later.tolist()) == ([1] * 4, [0] * 4)
+
+
+@case_of(ON_THE_DOUBLE)
+def queries_do_not_wait(device):
+    x = torch.ones(4).to(device)
+    x.add_(1)
+    (event := torch.Event(device)).record()
+    with null_cuda.counting() as calls:
+        event.query()
+        torch.get_device_module(device).current_stream().query()
+    assert calls["syncs"] == 0
+
+
 # The choice of a GPU
 
 
@@ -280,3 +318,74 @@ def emptying_the_cache_frees_what_moving_inputs_were_copied_through(device):
     del rows, row, weight
     torch.accelerator.empty_cache()
     assert null_cuda.counters()["bytes_0"] < 64 * MEBIBYTE  # cuBLAS's workspace takes 32
+
+
+@case_of(ON_THE_DOUBLE)
+def the_first_kernel_runs_when_the_allocators_cache_has_all_memory(device):
+    x = torch.ones(1024).to(device)
+    with null_cuda.free_memory(1024 * MEBIBYTE):
+        torch.empty(1024 * MEBIBYTE, dtype=torch.uint8, device="cuda")
+        (x * 2 + 1).sin().cpu()
+
+
+@case_of(ON_THE_DOUBLE)
+def the_graphs_memory_makes_way_for_draws_updates_and_uploads(device):
+    x, places = torch.zeros(4096, 4096, device=device), torch.zeros(1 << 21, dtype=torch.long).to(device)
+    on_host, module = torch.zeros(4096, 4096).T[::2], torch.get_device_module(device)
+    uses = [
+        lambda: torch.randperm(1 << 21, device=device),
+        lambda: F.dropout(x),
+        lambda: x.view(-1).index_put_((places,), torch.ones((), device=device), accumulate=True),
+        lambda: x[:2048, ::2].copy_(on_host[:, ::2]),
+    ]
+    for use in uses:
+        for _ in range(3):
+            module.manual_seed(0)
+            use()
+            module.synchronize()
+        state = module.get_rng_state()
+        module.empty_cache()
+        assert graph_launches(lambda: chain(x)) > 0 or device == "cuda"
+        if device == "braid":
+            torch.cuda.empty_cache()
+        with null_cuda.free_memory(0):
+            module.manual_seed(0)
+            use().flatten()[0].item()
+        assert torch.equal(module.get_rng_state(), state)
+
+
+@case_of(ON_THE_DOUBLE)
+def a_graphs_pool_is_not_unmapped_under_its_replay(device):
+    x, total = torch.ones(64, 1 << 16).to(device), torch.zeros(64).to(device)
+    for run in range(9):
+        if run == 8:
+            torch.cuda.empty_cache()  # as the allocator does before it gives up
+        total.add_((x * 2).cumsum(1).sin().cumsum(1).sum(1))
+        torch.Event(device).record()
+    torch.get_device_module(device).empty_cache()
+    assert null_cuda.faults_in(null_cuda.counters()) == {}
+
+
+# Matrix products
+
+
+@case_of(ON_THE_DOUBLE)
+def gradients_of_linear_algebra_never_use_tf32(device):
+    torch.set_float32_matmul_precision("high")
+    matrix = torch.eye(64).to(device).requires_grad_()
+    factor = torch.linalg.cholesky_ex(matrix)[0]
+    with null_cuda.counting() as calls:
+        factor.backward(torch.ones_like(factor))
+        matrix.grad.cpu()
+    assert calls["tf32_products"] == 0
+    with null_cuda.counting() as calls:
+        (matrix @ matrix).cpu()
+    assert calls["tf32_products"] > 0
+
+
+@case_of(ON_ANY_GPU)
+def a_bias_may_lie_at_any_address(device):
+    flat, x = torch.ones(64 * 64 + 65).half().to(device), torch.ones(64, 64).half().to(device)
+    for _ in range(3):
+        result = F.linear(x, flat[: 64 * 64].view(64, 64), flat[64 * 64 + 1 :]).cpu()
+    assert null_cuda.IS_LOADED or result.eq(65).all()

@@ -47,6 +47,21 @@ def futures(device):
     assert overlaps > 0
 
 
+def dropped_handles(device):
+    """The memory of a tensor that is still being sent is not given to another."""
+    source = torch.arange(4.0).pin_memory()
+    gathered = torch.empty(8, device=device)
+    dist.all_gather_into_tensor(gathered, source.to(device), async_op=True)
+    torch.accelerator.synchronize()
+    assert gathered.tolist() == source.tolist() * 2
+    large = torch.zeros(1 << 20)
+    in_use = torch.accelerator.memory_allocated() + large.nbytes // 2
+    dist.isend(large.to(device), 1 - dist.get_rank())
+    assert torch.accelerator.memory_allocated() > in_use or device == "cuda"  # whose allocator holds the block back
+    torch.accelerator.synchronize()
+    assert torch.accelerator.memory_allocated() < in_use
+
+
 def train(model, device):
     optimizer = torch.optim.AdamW(model.parameters())
     for _ in range(STEPS):
@@ -72,7 +87,7 @@ def fully_sharded(device):
     train(fully_shard(model), device)
 
 
-JOBS = (collectives, futures, data_parallel, fully_sharded)
+JOBS = (collectives, futures, dropped_handles, data_parallel, fully_sharded)
 
 
 def run_job(job, rank, store, device):

@@ -78,7 +78,9 @@ CublasLt::Choice& CublasLt::find_choice(const MatrixProduct& product, const Prod
   set_attribute<uint32_t>(set, &preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, aligned[0]);
   set_attribute<uint32_t>(set, &preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, aligned[1]);
   set_attribute<uint32_t>(set, &preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, aligned[2]);
-  set_attribute<uint32_t>(set, &preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, aligned[2]);
+  // The bias has no attribute of its own, and is read in pieces as wide as the result's.
+  set_attribute<uint32_t>(set, &preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES,
+                          std::min(aligned[2], aligned[3]));
   choice.algorithm = choose(choice.descriptors, &preference);
   return choice;
 }

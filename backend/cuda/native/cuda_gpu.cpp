@@ -8,8 +8,11 @@
 #include <c10/cuda/CUDAGuard.h>
 #include <c10/util/env.h>
 
+#include <shared_mutex>
+
 #include "backend/cuda/native/cublas_lt.h"
 #include "backend/target/backing.h"
+#include "backend/target/out_of_memory.h"
 
 namespace braid {
 namespace {
@@ -33,6 +36,9 @@ std::exception_ptr error_of(c10::function_ref<void()> work) {
 
 /// Other threads stay free to allocate and to wait for their own streams.
 constexpr cudaStreamCaptureMode kCaptureMode = cudaStreamCaptureModeThreadLocal;
+
+/// A capture has it alone, and threads that synchronize the device share it.
+std::shared_mutex capture_mutex;
 
 /// PyTorch's pool would hand the same stream to the program in time, and a capture would take in the program's work.
 c10::cuda::CUDAStream new_stream() {
@@ -148,6 +154,9 @@ class CudaGpu final : public Gpu {
   bool can_capture() const override { return allocator::isEnabled() && !caching_is_off_; }
 
   std::shared_ptr<CapturedGraph> capture(const Execution& execution, const Section& section) override {
+    // The other thread may be waiting for a collective that needs this one's work.
+    const std::unique_lock lock(capture_mutex, std::try_to_lock);
+    TORCH_CHECK(lock.owns_lock(), "another thread is synchronizing the device");
     const auto launch = [&] {
       Execution recorded = execution.again_on(execution.storages());
       recorded.expect_capture();
@@ -165,6 +174,8 @@ class CudaGpu final : public Gpu {
   }
 
   void release_graph_memory() override {
+    // The allocator would wait only for the stream of the captures before it unmaps their pool.
+    if (pool_owner_) target().synchronize();
     pool_owner_.reset();
     DeviceCublasLt::instance().release_workspace();
     allocator::emptyCache();
@@ -206,6 +217,16 @@ class CudaGpu final : public Gpu {
 }  // namespace
 
 ProductLibrary& cublas_lt() { return DeviceCublasLt::instance(); }
+
+void watch_for_failed_allocations() {
+  if (allocator::name() != "native") return;  // the others take no observer
+  allocator::attachOutOfMemoryObserver([](int64_t, size_t, size_t, size_t) { interrupt_first_attempt(); });
+}
+
+void synchronize_between_captures() {
+  const std::shared_lock lock(capture_mutex);
+  c10::cuda::device_synchronize();
+}
 
 void order_after(const c10::Stream& earlier, const c10::Stream& later) {
   if (earlier == later) return;

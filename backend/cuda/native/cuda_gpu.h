@@ -11,6 +11,12 @@ Gpu& cuda_gpu();
 /// It makes its handle at the first product, on the thread that runs that.
 ProductLibrary& cublas_lt();
 
+/// Has the allocator call interrupt_first_attempt. Assumes: CUDA is initialized.
+void watch_for_failed_allocations();
+
+/// Waits for every stream of the current device, which CUDA forbids while one is being captured.
+void synchronize_between_captures();
+
 /// Later work on one stream waits for the work that is now on another.
 void order_after(const c10::Stream& earlier, const c10::Stream& later);
 

@@ -76,7 +76,7 @@ LibraryProduct::LibraryProduct(ProductLibrary& library, Epilogue epilogue, const
     : Implementation(epilogue == Epilogue::Relu ? "cuBLASLt, with a ReLU as its epilogue" : "cuBLASLt"),
       library_(library),
       epilogue_(epilogue),
-      allows_tf32_(settings.matmul_and_convolution[0] == at::Float32Precision::TF32) {}
+      allows_tf32_(settings.multiplies_in_tf32()) {}
 
 /// A batch has no bias in the library, but can add to a total.
 bool LibraryProduct::accepts(const calls::Product& call) const {

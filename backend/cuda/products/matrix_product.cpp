@@ -47,7 +47,7 @@ std::optional<MatrixProduct> describe_product(const at::Tensor& left, const at::
   const auto d = transpose_of(out);
   const int64_t batches = out.dim() == 3 ? out.size(0) : 1;
   if (!a || !b || !d || d->is_transposed || batches > INT32_MAX) return std::nullopt;
-  const bool uses_tf32 = dtype == c10::kFloat && settings.matmul_and_convolution[0] == at::Float32Precision::TF32;
+  const bool uses_tf32 = dtype == c10::kFloat && settings.multiplies_in_tf32();
   return MatrixProduct{dtype, uses_tf32, bias.defined(), false, batches, *a, *b, *d, adds};
 }
 

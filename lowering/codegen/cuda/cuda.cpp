@@ -2,6 +2,7 @@
 
 #include <ATen/cuda/CUDAContextLight.h>
 #include <ATen/cuda/CUDAEvent.h>
+#include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAStream.h>
 
@@ -63,11 +64,16 @@ class CudaCodegen final : public CudaLauncher {
     return count;
   }
 
-  /// A plan's first run is never captured, and so neither is this allocation.
+  /// A plan's first run is never captured, and so neither is this allocation. The caching allocator could cut it from a
+  /// large segment, which would then be kept for good.
   char* workspace() const override {
     static void* const memory = [] {
       void* allocated = nullptr;
-      C10_CUDA_CHECK(cudaMalloc(&allocated, kCudaWorkspaceBytes));
+      if (cudaMalloc(&allocated, kCudaWorkspaceBytes) != cudaSuccess) {
+        cudaGetLastError();
+        c10::cuda::CUDACachingAllocator::emptyCache();
+        C10_CUDA_CHECK(cudaMalloc(&allocated, kCudaWorkspaceBytes));
+      }
       C10_CUDA_CHECK(cudaMemsetAsync(allocated, 0, kCudaWorkspaceBytes, c10::cuda::getCurrentCUDAStream()));
       return allocated;
     }();

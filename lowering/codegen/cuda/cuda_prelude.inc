@@ -136,6 +136,10 @@ INLINE unsigned long long wrapping(i64 x) { return x; }
 template <class T> INLINE T lane_not(T x) { return ~x; }
 INLINE bool lane_not(bool x) { return !x; }
 template <class T> INLINE T lane_abs(T x) { return x < 0 ? -wrapping(x) : wrapping(x); }
+#ifdef __CUDA_ARCH__
+// LLVM would write it as max(x, -x), of which ptxas loses the negation on sm_100 when another max follows.
+INLINE int lane_abs(int x) { asm("abs.s32 %0, %0;" : "+r"(x)); return x; }
+#endif
 template <class T> INLINE T lane_div(T a, T b) { return b == -1 ? (T)-wrapping(a) : a / b; }
 template <class T> INLINE T lane_fmod(T a, T b) { return b == -1 ? 0 : a % b; }
 template <class T> INLINE T lane_min(T a, T b) { return a != a || a <= b ? a : b; }

@@ -4,6 +4,8 @@
 #include <c10/util/ScopeExit.h>
 #include <nvrtc.h>
 
+#include <algorithm>
+
 #include "lowering/codegen/cuda/cuda_source.h"
 
 namespace braid {
@@ -11,9 +13,28 @@ namespace {
 
 void check(nvrtcResult result) { TORCH_CHECK(result == NVRTC_SUCCESS, "NVRTC: ", nvrtcGetErrorString(result)); }
 
+/// The newest architecture that NVRTC knows and that is no newer than the GPU's.
+int known_architecture(int architecture) {
+  int count = 0;
+  check(nvrtcGetNumSupportedArchs(&count));
+  std::vector<int> known(count);
+  check(nvrtcGetSupportedArchs(known.data()));
+  const auto newer = std::ranges::upper_bound(known, architecture);
+  TORCH_CHECK(newer != known.begin(), "this NVRTC no longer compiles for sm_", architecture);
+  return *std::prev(newer);
+}
+
+/// Machine code runs on later minor versions. For a later major version the driver has to compile PTX.
+bool needs_ptx(int architecture) { return known_architecture(architecture) / 10 != architecture / 10; }
+
 std::vector<std::string> nvrtc_options(int architecture) {
-  // Without --fmad=false, a multiply and an add from two ops would fuse and skip a rounding.
-  return {c10::str("--gpu-architecture=sm_", architecture), "--std=c++17", "--fmad=false", "--minimal", "-w"};
+  return {
+      c10::str("--gpu-architecture=", needs_ptx(architecture) ? "compute_" : "sm_", known_architecture(architecture)),
+      "--std=c++17",
+      "--fmad=false",                // or a multiply and an add from two ops would fuse and skip a rounding
+      "--modify-stack-limit=false",  // the limit belongs to the process, and several threads compile at once
+      "--minimal",
+      "-w"};
 }
 
 }  // namespace
@@ -41,10 +62,11 @@ std::string compile_cubin(const std::string& name, const std::string& source, in
     check(nvrtcGetProgramLog(program, log.data()));
     TORCH_CHECK(false, "NVRTC failed:\n", log.c_str(), "\non this kernel:\n", source);
   }
-  check(nvrtcGetCUBINSize(program, &size));
-  std::string cubin(size, '\0');
-  check(nvrtcGetCUBIN(program, cubin.data()));
-  return cubin;
+  const bool is_ptx = needs_ptx(architecture);
+  check((is_ptx ? nvrtcGetPTXSize : nvrtcGetCUBINSize)(program, &size));
+  std::string code(size, '\0');
+  check((is_ptx ? nvrtcGetPTX : nvrtcGetCUBIN)(program, code.data()));
+  return code;
 }
 
 }  // namespace braid

@@ -51,7 +51,8 @@ class CompileOnly final : public CudaLauncher {
  public:
   size_t compile(const std::vector<CudaEntry*>& entries) override {
     for (const CudaEntry* entry : entries) {
-      for (const int architecture : {80, 90})
+      // NVRTC does not know the last, which stands for a minor version that is newer than it.
+      for (const int architecture : {80, 91})
         EXPECT_TRUE(compile_cubin("kernel", entry->text, architecture).starts_with("\177ELF"));
     }
     return entries.size();
