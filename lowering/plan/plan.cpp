@@ -35,6 +35,17 @@ std::vector<KernelCall::Traffic> traffic_of(const te::Kernel& kernel) {
   return traffic;
 }
 
+std::vector<Sym> symbols_of(const te::Kernel& kernel) {
+  std::vector<Sym> symbols = kernel.sizes;
+  for (const te::Axis& axis : kernel.axes) symbols.push_back(axis.size);
+  for (const te::Access& access : kernel.accesses) {
+    symbols.insert(symbols.end(), access.strides.begin(), access.strides.end());
+    symbols.insert(symbols.end(), {access.gather_step, access.buffer < 0 ? access.offset : Sym(0)});
+  }
+  std::erase_if(symbols, [](const Sym& symbol) { return symbol.is_constant(); });
+  return symbols;
+}
+
 /// A schedule sets the order of a sum, which BRAID_COMPILE=sync promises to repeat and twins must share.
 bool may_be_tuned(const te::Kernel& kernel) {
   return kernel.twin == 0 && !(kernel.reduces() && options().compile == CompileMode::Sync);
@@ -56,6 +67,7 @@ KernelCall call_of(te::Kernel kernel, bool is_epilogue, bool must_repeat_bits, C
     if (access.buffer < 0) continue;
     call.pointers.push_back({access.buffer, access.offset * static_cast<int64_t>(c10::elementSize(access.dtype))});
   }
+  call.symbols = symbols_of(kernel);
   if (is_epilogue) {
     call.executable = codegen.generate_epilogue(kernel);
   } else {
@@ -98,6 +110,7 @@ PlanStep combine_steps(std::span<PlanStep> steps, Codegen& codegen) {
     auto& call = std::get<KernelCall>(step.action);
     members.push_back({std::move(call.executable), call.pointers.size(), call.first_scalar - joint.first_scalar});
     joint.pointers.insert(joint.pointers.end(), call.pointers.begin(), call.pointers.end());
+    joint.symbols.insert(joint.symbols.end(), call.symbols.begin(), call.symbols.end());
     joint.positions.insert(joint.positions.end(), call.positions.begin(), call.positions.end());
     joint.traffic.insert(joint.traffic.end(), call.traffic.begin(), call.traffic.end());
     uses.insert(uses.end(), step.uses.begin(), step.uses.end());

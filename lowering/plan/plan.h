@@ -29,6 +29,8 @@ struct KernelCall {
   std::unique_ptr<Executable> executable;
   /// In the order of the executable's parameters.
   std::vector<Pointer> pointers;
+  /// All but the constants among its other sizes, strides and offsets.
+  std::vector<Sym> symbols;
   /// Where its scalars start in the plan's table.
   size_t first_scalar = 0;
   std::vector<int> positions;

@@ -14,6 +14,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
 
+import real_workloads  # noqa: F401
 import torch
 import torch_braid  # noqa: F401
 from support import null_cuda

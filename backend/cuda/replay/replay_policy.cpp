@@ -2,33 +2,38 @@
 
 #include <algorithm>
 #include <map>
-#include <span>
 
 namespace braid {
 namespace {
 
 /// Launching a graph costs about as much as launching this many kernels.
-constexpr size_t kFewestCapturedSteps = 3;
+constexpr int64_t kFewestCapturedLaunches = 3;
+constexpr const char* kTooShort = "its section has too few steps to gain from a graph";
+
+int64_t launches_in(const Plan& plan, const Section& section) {
+  int64_t launches = 0;
+  for (size_t index = section.begin; index < section.end; ++index) {
+    const auto* kernel = std::get_if<KernelCall>(&plan.steps[index].action);
+    launches += kernel != nullptr ? kernel->executable->launches() : 1;
+  }
+  return launches;
+}
 
 }  // namespace
 
-std::vector<Section> split_into_sections(const Plan& plan, const std::function<bool(const CallStep&)>& is_capturable) {
+std::vector<Section> split_into_sections(const Plan& plan, c10::ArrayRef<const char*> obstacles) {
   std::vector<Section> sections;
   std::vector<size_t> first_use(plan.buffers.size(), SIZE_MAX);
   std::vector<size_t> last_use(plan.buffers.size());
-  const auto can_capture = [&](const PlanStep& step) {
-    const auto* call = std::get_if<CallStep>(&step.action);
-    return call == nullptr || is_capturable(*call);
-  };
-  bool capturable = false;
+  const char* obstacle = nullptr;
   for (size_t index = 0, decided = 0; index < plan.steps.size(); ++index) {
     // A section holds a loop whole.
     if (index == decided) {
       decided = plan.end_of_loops_around(index);
-      capturable = std::ranges::all_of(std::span(plan.steps).subspan(index, decided - index), can_capture);
+      obstacle = nullptr;
+      for (size_t step = index; step < decided && obstacle == nullptr; ++step) obstacle = obstacles[step];
     }
-    if (sections.empty() || sections.back().is_capturable != capturable)
-      sections.push_back({index, index, capturable, {}});
+    if (sections.empty() || sections.back().obstacle != obstacle) sections.push_back({index, index, obstacle, {}});
     ++sections.back().end;
     for (const BufferUse& use : plan.steps[index].uses) {
       first_use[use.buffer] = std::min(first_use[use.buffer], index);
@@ -36,9 +41,10 @@ std::vector<Section> split_into_sections(const Plan& plan, const std::function<b
     }
   }
   for (Section& section : sections) {
-    section.is_capturable = section.is_capturable && section.end - section.begin >= kFewestCapturedSteps;
+    if (section.obstacle == nullptr && launches_in(plan, section) < kFewestCapturedLaunches)
+      section.obstacle = kTooShort;
     std::map<int, size_t> places;
-    for (size_t index = section.begin; section.is_capturable && index < section.end; ++index) {
+    for (size_t index = section.begin; section.obstacle == nullptr && index < section.end; ++index) {
       for (const BufferUse& use : plan.steps[index].uses) {
         const Buffer& buffer = plan.buffers[use.buffer];
         const bool has_contents = buffer.is_input || first_use[use.buffer] < section.begin;
@@ -49,9 +55,18 @@ std::vector<Section> split_into_sections(const Plan& plan, const std::function<b
       }
     }
     // Dead draws can be all that a section has.
-    section.is_capturable = section.is_capturable && !section.externals.empty();
+    if (section.obstacle == nullptr && section.externals.empty()) section.obstacle = kTooShort;
   }
   return sections;
+}
+
+bool SizeWatch::observe(uint64_t sizes, bool have_changed) {
+  runs_in_a_row_ = have_changed ? 1 : std::min(runs_in_a_row_ + 1, kRunsUntilSettled);
+  if (runs_in_a_row_ == kRunsUntilSettled) return true;
+  if (runs_.size() > kFewSizes) return false;
+  int& runs = runs_[sizes];
+  runs = std::min(runs + (have_changed ? kRunsForAReturn : 1), kRunsUntilSettled);
+  return runs == kRunsUntilSettled;
 }
 
 bool AddressWatch::observe(c10::IntArrayRef addresses, c10::IntArrayRef bytes, bool were_seen, size_t steps) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <functional>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -12,17 +12,39 @@ namespace braid {
 /// Consecutive steps of a plan that are replayed as one graph, or that cannot be.
 struct Section {
   size_t begin = 0, end = 0;
-  bool is_capturable = false;
+  /// Why it gets no graph, or null.
+  const char* obstacle = nullptr;
   /// Buffers that exist before the section or after it. Outputs are allocated for each run, so
   /// a replay never overwrites what the user still holds. All other buffers live in the graphs' shared pool.
   struct External {
     int buffer;
     bool has_contents, is_written;
+    /// It has its memory from the start of the run.
+    bool is_placed_beforehand = false;
   };
   std::vector<External> externals;
 };
 
-std::vector<Section> split_into_sections(const Plan& plan, const std::function<bool(const CallStep&)>& is_capturable);
+/// Takes for each step why no graph may hold it, or null.
+std::vector<Section> split_into_sections(const Plan& plan, c10::ArrayRef<const char*> obstacles);
+
+/// Whether a plan's sizes recur so often that each set of them is worth graphs of its own. Until then only the steps
+/// whose sizes stay the same are replayed.
+class SizeWatch {
+ public:
+  /// As with addresses, a plan can serve every layer of a model with the same sizes, which shows nothing.
+  static constexpr int kRunsUntilSettled = 96;
+  /// Coming back to sizes after others counts as this many runs, as long as there are few sets of them.
+  static constexpr int kRunsForAReturn = 24;
+  static constexpr size_t kFewSizes = 64;
+
+  /// Notes a run, and whether it differs from the one before.
+  bool observe(uint64_t sizes, bool have_changed);
+
+ private:
+  std::unordered_map<uint64_t, int> runs_;
+  int runs_in_a_row_ = kRunsUntilSettled;
+};
 
 /// A graph bakes in the addresses of its externals, so a section keeps a graph for each set of addresses that recurs.
 /// Externals that never settle are staged instead: copied to and from a fixed place around each replay.

@@ -2,8 +2,7 @@
 
 #include <vector>
 
-#include "backend/trace/trace.h"
-#include "lowering/plan/plan.h"
+#include "backend/execute/execution.h"
 
 namespace braid {
 
@@ -14,16 +13,14 @@ class Windows {
   /// Windows start at a multiple of this, which keeps every alignment that kernels and libraries look at.
   static constexpr int64_t kAlignment = 256;
 
-  /// Returns a hash of the run's sizes, strides and offsets within windows.
-  uint64_t find(const Trace& trace, const Plan& plan);
+  void find(const Execution& execution);
 
-  /// In bytes. A buffer with no window starts at zero.
-  int64_t start(int buffer) const { return buffer < std::ssize(starts_) ? starts_[buffer] : 0; }
-  /// By slot, the bytes from the start to the last one touched, or all of them. Runs with one hash share these.
-  std::vector<int64_t> lengths(const Trace& trace, const Plan& plan) const;
+  /// In bytes. The window of any other buffer than such an input is all of it.
+  int64_t start(int buffer) const { return starts_[buffer]; }
+  int64_t length(int buffer) const { return ends_[buffer] - starts_[buffer]; }
 
  private:
-  std::vector<int64_t> starts_, words_;
+  std::vector<int64_t> starts_, ends_;
 };
 
 }  // namespace braid

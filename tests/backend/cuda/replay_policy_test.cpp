@@ -15,17 +15,32 @@ Plan chain(int length) {
 }
 
 TEST(Sections, WhatCannotBeCapturedSplitsThePlan) {
-  const std::vector<Section> sections =
-      split_into_sections(chain(7), [](const CallStep& call) { return call.position != 4; });
+  std::vector<const char*> obstacles(7);
+  obstacles[4] = "it waits";
+  const std::vector<Section> sections = split_into_sections(chain(7), obstacles);
   ASSERT_EQ(sections.size(), 3);
-  EXPECT_TRUE(sections[0].is_capturable);
-  EXPECT_FALSE(sections[1].is_capturable);
-  EXPECT_FALSE(sections[2].is_capturable) << "two steps are not worth a graph";
+  EXPECT_EQ(sections[0].obstacle, nullptr);
+  EXPECT_STREQ(sections[1].obstacle, "it waits");
+  EXPECT_NE(sections[2].obstacle, nullptr) << "two steps are not worth a graph";
   ASSERT_EQ(sections[0].externals.size(), 2);
   EXPECT_EQ(sections[0].externals[0].buffer, 0);
   EXPECT_TRUE(sections[0].externals[0].has_contents);
   EXPECT_EQ(sections[0].externals[1].buffer, 4);
   EXPECT_TRUE(sections[0].externals[1].is_written);
+}
+
+TEST(SizeWatch, SettlesForAFewSizesThatReturnOrOneThatStays) {
+  const auto settles = [](uint64_t sizes, int runs_of_each, int visits) {
+    SizeWatch watch;
+    bool has_settled = false;
+    for (uint64_t run = 0; run < sizes * runs_of_each * visits; ++run)
+      has_settled = watch.observe(run / runs_of_each % sizes, /*have_changed=*/run % runs_of_each == 0);
+    return has_settled;
+  };
+  EXPECT_FALSE(settles(16, 30, 1));
+  EXPECT_TRUE(settles(16, 1, 4));
+  EXPECT_FALSE(settles(200, 30, 8));
+  EXPECT_TRUE(settles(200, SizeWatch::kRunsUntilSettled, 1));
 }
 
 TEST(AddressWatch, StagesOnlyWhatNeverSettles) {
