@@ -11,6 +11,7 @@ const CostModel& cpu_costs() {
   static constexpr CostModel kCosts{
       // The CPU's BLAS is slow at products with one row or column.
       .operators = {.fuses_matrix_vector_products = true, .doubles_are_cheap = true},
+      .caches = {.fewest_bytes_appended_to = 0},
       .inlining = {.most_recompute = 36, .most_recompute_in_cache = 16},
       .pieces = {.bytes_worth_more_kernels = 256 << 10},
       .merging = {.points_swept_serially = 1 << 11, .fewest_long_rows = 8},
@@ -31,6 +32,7 @@ const CostModel& cpu_costs() {
 const CostModel& cuda_costs() {
   static constexpr CostModel kCosts{
       .operators = {.fuses_matrix_vector_products = false, .doubles_are_cheap = false},
+      .caches = {.fewest_bytes_appended_to = 8 * kMiB},
       .inlining = {.most_recompute = 100, .most_recompute_in_cache = 100},
       .pieces = {.bytes_worth_more_kernels = 8 << 20},
       .merging = {.points_swept_serially = 1 << 14, .fewest_long_rows = 512},

@@ -44,6 +44,12 @@ struct CostModel {
     int64_t strided_access_cost = 2;
   } layouts;
 
+  /// Whether a cat that lengthens a cache of keys or values writes in place.
+  struct Caches {
+    /// On a GPU that keeps attention out of CUDA graphs, which takes longer than copying a smaller cache does.
+    int64_t fewest_bytes_appended_to;
+  } caches;
+
   /// Whether a stage is computed again inside its readers, or stored once and loaded.
   struct Inlining {
     /// A stage that loads nothing and computes this little is no dearer than a load, even if it must be stored too.
@@ -202,6 +208,10 @@ struct CostModel {
     size_t fewest_idle_steps = 16;
     /// One may be repeated from another. A longer series would come back all at once, and save nothing.
     int longest_series = 2;
+    /// At a cut, activations are left for backward to compute again if that takes no more than this many ops...
+    size_t most_ops_across_a_cut = 16;
+    /// ...and keeps at most this many bytes for each of theirs, which leaves room for a norm's small statistics.
+    double most_source_bytes = 1.125;
   } recomputing;
 
   /// Which axes are unrolled, and along which the lanes run.

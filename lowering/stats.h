@@ -10,6 +10,7 @@ namespace braid {
   _(ops_fused)                    \
   _(ops_builtin)                  \
   _(ops_immediate)                \
+  _(ops_to_recompute)             \
   _(graphs_run)                   \
   _(graphs_unplanned)             \
   _(graphs_lowered)               \

@@ -534,4 +534,7 @@ other:
   - ops: [index_add, index_put, _index_put_impl, index_copy, index_fill, scatter_add, masked_scatter, cumsum, cumprod, copy,
           bernoulli, normal, uniform, random, exponential]
     traits: [allocates_before_writing]
+  - ops: [_to_copy, add, sub, rsub, mul, div, neg, abs, reciprocal, relu, pow, sqrt, rsqrt, exp, log, sin, cos, tanh, erf, sigmoid,
+          silu]
+    traits: [matches_its_builtin]
   - {ops: [mv], computes: Product, names: {left: self, right: vec}}

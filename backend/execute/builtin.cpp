@@ -7,6 +7,7 @@
 
 #include "backend/execute/fixed_places.h"
 #include "backend/execute/frame.h"
+#include "backend/execute/growing_caches.h"
 #include "backend/target/backing.h"
 
 namespace braid {
@@ -86,6 +87,12 @@ std::shared_ptr<const Builtin> Builtin::adding_to_total(bool has_start) const {
   return std::make_shared<Builtin>(op_, std::move(shifted));
 }
 
+std::shared_ptr<const Builtin> Builtin::reading_across_gaps() const {
+  const auto other = std::make_shared<Builtin>(op_, arguments_);
+  other->reads_across_gaps_ = true;
+  return other;
+}
+
 Builtin Builtin::as_recorded(const Trace& trace, int position) {
   using Kind = Argument::Kind;
   const Trace::Entry& entry = trace.entries[position];
@@ -129,6 +136,7 @@ void Builtin::bind_arguments(const Trace& trace, c10::function_ref<at::Tensor(si
 }
 
 const char* Builtin::capture_obstacle() const {
+  if (reads_across_gaps_) return kCacheGrowsInPlace;
   if (!op_.effects.is_capturable) return "it is not known to be safe in a CUDA graph";
   // A host tensor may be copied to the device, which a graph would replay from memory long freed.
   const bool takes_host_tensor = std::ranges::any_of(arguments_, [](const Input& input) {
@@ -144,6 +152,7 @@ void Builtin::run(Frame& frame) const {
   // A plan lays out the tensors of a fusible op for its formula, and ATen's kernel may count on eager's strides.
   const bool needs_recorded_strides = op_.declared.is_fusible && !op_.out_form && !op_.declared.is_in_place;
   const auto operand_at = [&](size_t k) {
+    if (reads_across_gaps_) return frame.operand_across_gaps(k);
     return needs_recorded_strides ? frame.operand_as_recorded(k) : frame.operand(k);
   };
   bind_arguments(frame.trace(), operand_at, stack);

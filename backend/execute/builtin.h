@@ -36,6 +36,8 @@ class Builtin final : public Routine, public std::enable_shared_from_this<Builti
   /// One whose arguments name the operands of its Summation::add. Where the sum has no start for the total to replace,
   /// that comes before the op's own tensors.
   std::shared_ptr<const Builtin> adding_to_total(bool has_start) const;
+  /// One that is given a cache which grows in place as it lies. Assumes: the op takes any strides.
+  std::shared_ptr<const Builtin> reading_across_gaps() const;
   /// Replaces the stack with the op's arguments in one run. `operand_at` gives its k-th tensor.
   void bind_arguments(const Trace& trace, c10::function_ref<at::Tensor(size_t)> operand_at,
                       torch::jit::Stack& stack) const;
@@ -46,6 +48,7 @@ class Builtin final : public Routine, public std::enable_shared_from_this<Builti
 
   const Operator& op_;
   std::vector<Input> arguments_;
+  bool reads_across_gaps_ = false;
 };
 
 /// The value in one run of an argument that is no tensor on the device.

@@ -1,6 +1,8 @@
 #include "backend/execute/frame.h"
 
+#include "backend/storage/gapped_storage.h"
 #include "backend/storage/lazy_buffer.h"
+#include "backend/storage/rearranged.h"
 #include "backend/target/target.h"
 
 namespace braid {
@@ -31,6 +33,13 @@ const Layout* Frame::recorded_result(size_t index) const {
 at::Tensor Frame::operand(size_t index) const {
   const std::vector<Layout>& operands = recorded().operands;
   return tensor_of(call_.operands[index].view, index < operands.size() ? &operands[index] : nullptr);
+}
+
+at::Tensor Frame::operand_across_gaps(size_t index) const {
+  const View& view = call_.operands[index].view;
+  const c10::Storage& storage = execution_.storage(view.buffer);
+  if (!is_rearranged(storage)) return operand(index);
+  return tensor_across_gaps(storage, layout_of(view, &recorded().operands[index]), view.offset.in(execution_.values()));
 }
 
 at::Tensor Frame::operand_as_recorded(size_t index) const {

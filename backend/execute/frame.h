@@ -13,6 +13,8 @@ class Frame {
       : execution_(execution), call_(call), epilogue_(epilogue) {}
 
   at::Tensor operand(size_t index) const;
+  /// The same, with other strides if it lies in a cache that grows in place.
+  at::Tensor operand_across_gaps(size_t index) const;
   /// The same, or a copy with the recorded strides if a pass has moved a dense tensor that is only read.
   at::Tensor operand_as_recorded(size_t index) const;
   /// Takes one of the call's own views, of an operand or a result.

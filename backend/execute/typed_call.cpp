@@ -23,4 +23,9 @@ std::shared_ptr<const Builtin> builtin_of(const Step& step) {
   return builtin && builtin->op().is_declared() ? builtin : nullptr;
 }
 
+std::shared_ptr<const Builtin> builtin_of(const Operation& operation) {
+  auto builtin = std::dynamic_pointer_cast<const Builtin>(operation.builtin);
+  return builtin && builtin->op().is_declared() && !operation.library_routine ? builtin : nullptr;
+}
+
 }  // namespace braid

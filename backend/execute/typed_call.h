@@ -87,6 +87,16 @@ std::optional<Call> implemented_as(const Operation& operation) {
 /// Null unless the step is a call of a declared op, whose shape rule has accepted its arguments.
 std::shared_ptr<const Builtin> builtin_of(const Step& step);
 
+/// The same for an operation that no pattern has taken.
+std::shared_ptr<const Builtin> builtin_of(const Operation& operation);
+
+/// Nothing unless the operation is such a call, of this kind.
+template <class Call>
+std::optional<Call> described_as(const Operation& operation) {
+  const std::shared_ptr<const Builtin> builtin = builtin_of(operation);
+  return builtin ? Call::of(builtin->named(operation)) : std::nullopt;
+}
+
 /// Nothing unless the step is such a call, of this kind.
 template <class Call>
 std::optional<Call> described_as(const Step& step) {

@@ -46,7 +46,7 @@ class CutPolicy {
     if (holds_too_much()) return kHoldsTooMuch;
     if (waits_for_wide_values()) return nullptr;
     const bool is_full = ops_ >= kSegmentOps || (ops_ >= kFewestSegmentOps && result_bytes_ >= kSegmentBytes);
-    if (uses_segments_ && op.is_builtin && is_full) return "a segment is full";
+    if (uses_segments_ && op.is_builtin && is_full) return kSegmentIsFull;
     if (ops_ >= kHardLimit) anchor_ = recent_;
     return ops_ >= kSoftLimit && recent_ == anchor_ ? "it is long" : nullptr;
   }

@@ -64,18 +64,12 @@ Obstacle KeptTrace::find_obstacle(c10::ArrayRef<Binding> slots) const {
 }
 
 void KeptTrace::link(Knowledge& knowledge) {
-  std::vector<const Call*> calls;
-  TraceTrie::Vertex* vertex = knowledge.trie().root();
-  for (const Trace::Entry& entry : trace_.entries) {
-    calls.push_back(knowledge.intern(*entry.call, entry.call->words));
-    TraceTrie::Wiring wiring;
-    for (const Trace::Operand& operand : trace_.operands_of(entry))
-      wiring.push_back(TraceTrie::wire(trace_, operand.slot));
-    vertex = knowledge.trie().step(vertex, calls.back()->node, wiring);
-  }
+  // All are found first, since one that throws must leave the trace with the table that it has.
+  const std::vector<const Call*> calls = c10::fmap(
+      trace_.entries, [&](const Trace::Entry& entry) { return knowledge.intern(*entry.call, entry.call->words); });
   for (size_t k = 0; k < calls.size(); ++k) trace_.entries[k].call = calls[k];
   table_ = knowledge.calls();
-  graph_ = &knowledge.graph_at(*vertex, trace_);
+  graph_ = &knowledge.graph_at(*knowledge.trie().follow(trace_), trace_);
 }
 
 bool KeptTrace::run(c10::ArrayRef<Binding> slots, std::vector<Trace::Operand> operands) {

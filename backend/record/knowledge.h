@@ -30,8 +30,9 @@ class Knowledge {
   GraphPlans& graph_at(TraceTrie::Vertex& end, Trace& trace);
   /// Throws if BRAID_CODEGEN names none.
   PlanContext plan_context() const;
+  const CostModel& costs() const { return plan_context().codegen.model().costs; }
   /// The size from which its codegen streams a temporary.
-  int64_t wide_bytes() const { return plan_context().codegen.model().costs.streaming.wide_bytes; }
+  int64_t wide_bytes() const { return costs().streaming.wide_bytes; }
 
   /// Never reused, unlike the address.
   const int64_t id = next_id_++;

@@ -60,6 +60,10 @@ SharedGenerator shared_generator;
 
 bool is_in_backward() { return torch::autograd::get_current_graph_task_id() >= 0; }
 
+bool needs_gradient(const Signature& signature) {
+  return c10::GradMode::is_enabled() && std::ranges::any_of(signature.tensors, &c10::TensorImpl::requires_grad);
+}
+
 /// A buffer that has no memory gets some from the run, which is as good as a write.
 bool needs_writing_claim(const LazyBuffer& buffer, bool is_written) { return is_written || !buffer.backing; }
 
@@ -111,6 +115,7 @@ OpenTrace::Attempt OpenTrace::record(const Signature& signature, Results& result
     }
   }
   c10::SmallVector<LazyBuffer*, 8> operands;
+  Recomputation* needed = nullptr;
   for (size_t k = 0; k < signature.tensors.size(); ++k) {
     LazyBuffer& buffer = buffer_of(*signature.tensors[k]);
     if (buffer.is_exported()) [[unlikely]]
@@ -120,8 +125,10 @@ OpenTrace::Attempt OpenTrace::record(const Signature& signature, Results& result
     if (signature.tensors[k]->storage_offset() != 0 || call->operand_bytes[k] > buffer.bytes)
       check_fits_storage(*signature.tensors[k], buffer.bytes);
     const bool writes = needs_writing_claim(buffer, call->is_written[k]);
-    if (Obstacle other = claim_against(buffer, writes, this, "another thread uses one of its tensors"))
-      return after(std::move(other));
+    if (Obstacle other = claim_against(buffer, writes, this, "another thread uses one of its tensors")) {
+      needed = to_take_over(*other.work);
+      if (needed == nullptr) return after(std::move(other));
+    }
     if (buffer.failure && !(k == 0 && replaces_storage(*call, buffer.bytes))) [[unlikely]]
       return {.failure = buffer.failure, .failed_tensor = signature.tensors[k]};
     operands.push_back(&buffer);
@@ -130,6 +137,10 @@ OpenTrace::Attempt OpenTrace::record(const Signature& signature, Results& result
                                call->results.empty() ? 0 : call->result_bytes[0], signature.is_of_list};
   if (const char* reason = trace_.entries.empty() ? nullptr : reason_to_cut(next))
     return after({shared_from_this(), reason});
+  if (needed != nullptr) [[unlikely]] {
+    take_over(*needed);
+    return record(signature, results, is_valid);
+  }
   if (!is_valid) {
     hold();
     return {.call = call, .to_be_proven_with = knowledge()};
@@ -139,6 +150,7 @@ OpenTrace::Attempt OpenTrace::record(const Signature& signature, Results& result
   cuts_.note_op(next);
   if (next.result_bytes >= wide_bytes_) [[unlikely]]
     note_wide_results(signature);
+  if (next.result_bytes >= recomputing_->smallest_activation_bytes && needs_gradient(signature)) note_activation();
   // Only holders of the lock write it, so it needs no atomic addition.
   stats().ops_recorded.store(stats().ops_recorded.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
   return {{Recorded::Yes}, call};
@@ -182,7 +194,9 @@ const char* OpenTrace::reason_to_cut(const CutPolicy::NextOp& next) {
 
 void OpenTrace::begin() {
   // This also raises a bad codegen's name, before anything is recorded.
-  wide_bytes_ = Knowledge::latest()->wide_bytes();
+  const CostModel& costs = Knowledge::latest()->costs();
+  wide_bytes_ = costs.streaming.wide_bytes;
+  recomputing_ = &costs.recomputing;
   knowledge_ = Knowledge::latest();
   position_ = knowledge_->trie().root();
   trace_.settings = Settings::current();
@@ -210,12 +224,8 @@ int OpenTrace::slot_of(LazyBuffer& buffer, bool writes) {
 void OpenTrace::append(const Call& call, const Signature& signature, c10::ArrayRef<LazyBuffer*> operands,
                        const at::Generator* generator, Results& results) {
   const Trace::Entry entry = trace_.begin_entry(call);
-  TraceTrie::Wiring wiring;
-  for (size_t k = 0; k < operands.size(); ++k) {
-    const int slot = slot_of(*operands[k], call.is_written[k]);
-    trace_.add_operand(slot, signature.tensors[k]->storage_offset());
-    wiring.push_back(TraceTrie::wire(trace_, slot));
-  }
+  for (size_t k = 0; k < operands.size(); ++k)
+    trace_.add_operand(slot_of(*operands[k], call.is_written[k]), signature.tensors[k]->storage_offset());
   trace_.scalars.insert(trace_.scalars.end(), signature.scalars.begin(), signature.scalars.end());
   if (generator != nullptr) {
     trace_.generators.push_back(*generator);
@@ -230,9 +240,43 @@ void OpenTrace::append(const Call& call, const Signature& signature, c10::ArrayR
     slot_of(buffer_of(*storage.unsafeGetStorageImpl()), /*writes=*/true);
     results.emplace_back(tensor_on(std::move(storage), call.results[value.index], 0));
   }
+  end_entry(entry);
+}
+
+void OpenTrace::end_entry(const Trace::Entry& entry) {
   trace_.end_entry(entry);
-  position_->last_call = &call;
-  position_ = knowledge_->trie().step(position_, call.node, wiring);
+  position_->last_call = entry.call;
+  position_ = knowledge_->trie().step(position_, entry.call->node, TraceTrie::wiring_of(trace_, entry));
+}
+
+void OpenTrace::note_activation() {
+  if (target().traits.is_asynchronous && !is_in_backward() && !trace_.entries.back().call->writes &&
+      trace_.entries.back().call->op->effects.matches_its_builtin)
+    activations_.push_back(static_cast<int>(trace_.entries.size()) - 1);
+}
+
+Recomputation* OpenTrace::to_take_over(Work& other) const {
+  Recomputation* const waiting = Recomputation::waiting_as(other);
+  if (waiting == nullptr || waiting->knowledge() != knowledge()) return nullptr;
+  return waiting->trace().settings == (is_empty() ? Settings::current() : trace_.settings) ? waiting : nullptr;
+}
+
+/// Its ops do not count towards a cut, since the op that needs them comes next.
+void OpenTrace::take_over(Recomputation& recomputation) {
+  if (trace_.entries.empty()) begin();
+  const Trace& recipe = recomputation.trace();
+  const c10::ArrayRef<LazyBuffer*> buffers = recomputation.buffers();
+  for (const Trace::Entry& original : recipe.entries) {
+    const Trace::Entry entry = trace_.begin_entry(*original.call);
+    for (const Trace::Operand& operand : recipe.operands_of(original))
+      trace_.add_operand(slot_of(*buffers[operand.slot], /*writes=*/false), operand.offset);
+    std::ranges::copy(recipe.scalars_of(original), std::back_inserter(trace_.scalars));
+    slot_of(*buffers[original.first_result], /*writes=*/true);
+    end_entry(entry);
+    note_activation();
+  }
+  const std::shared_ptr<Work> held = recomputation.shared_from_this();
+  held->discard();
 }
 
 void OpenTrace::note_wide_results(const Signature& signature) {
@@ -240,12 +284,10 @@ void OpenTrace::note_wide_results(const Signature& signature) {
   const Call& call = *entry.call;
   const auto is_wide = [&](const Trace::Operand& operand) { return wide_slots_.contains(operand.slot); };
   if (!widens(call, call.result_bytes[0]) && std::ranges::none_of(trace_.operands_of(entry), is_wide)) return;
-  const bool needs_gradient =
-      c10::GradMode::is_enabled() && std::ranges::any_of(signature.tensors, &c10::TensorImpl::requires_grad);
   for (int k = 0; k < std::ssize(call.results); ++k) {
     if (call.result_bytes[k] < wide_bytes_) continue;
     wide_slots_.insert(entry.first_result + k);
-    cuts_.note_wide_value(needs_gradient);
+    cuts_.note_wide_value(needs_gradient(signature));
   }
 }
 
@@ -258,8 +300,29 @@ void OpenTrace::note_orphan(int slot) {
 
 std::shared_ptr<GraphPlans> OpenTrace::close() {
   std::exchange(kept_behind_, {});
-  for (size_t slot = 0; slot < buffers_.size(); ++slot) trace_.slots[slot].is_live = !buffers_[slot]->is_orphan;
+  mark_live_slots();
+  // At any other flush, the program is waiting for some value.
+  if (!activations_.empty() && std::string_view(trace_.flush_reason) == kSegmentIsFull)
+    recipes_ = find_recipes(trace_, activations_, *recomputing_);
+  for (const Recipe& recipe : recipes_) {
+    for (const int position : recipe.positions) trace_.slots[trace_.entries[position].first_result].is_live = false;
+    for (const int slot : recipe.sources) trace_.slots[slot].is_live = true;
+  }
   return {knowledge_, &knowledge_->graph_at(*position_, trace_)};
+}
+
+void OpenTrace::note_results(const Trace& trace) {
+  for (const Recipe& recipe : recipes_) {
+    std::exception_ptr failure;
+    for (const int slot : recipe.sources) failure = failure ? failure : buffers_[slot]->failure;
+    for (const int position : recipe.positions)
+      static_cast<Contents&>(*buffers_[trace.entries[position].first_result]) = {.failure = failure};
+    if (failure) continue;
+    const auto recomputation = std::make_shared<Recomputation>(trace, buffers_, recipe, knowledge_);
+    enlist(recomputation);
+    recomputation->retire();
+    stats().ops_to_recompute += std::ssize(recipe.positions);
+  }
 }
 
 }  // namespace braid

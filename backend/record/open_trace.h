@@ -3,6 +3,7 @@
 #include <set>
 
 #include "backend/record/cut_policy.h"
+#include "backend/record/recomputation.h"
 #include "backend/record/recorder.h"
 #include "backend/record/value_proof.h"
 #include "backend/record/work.h"
@@ -47,7 +48,10 @@ class OpenTrace final : public Work {
 
  private:
   std::shared_ptr<GraphPlans> close() override;
+  void note_results(const Trace& trace) override;
   void reopen() override {
+    activations_.clear();
+    recipes_.clear();
     cuts_.note_cut();
     wide_slots_.clear();
     known_ranges_.clear();
@@ -62,12 +66,22 @@ class OpenTrace final : public Work {
   int slot_of(LazyBuffer& buffer, bool writes);
   void append(const Call& call, const Signature& signature, c10::ArrayRef<LazyBuffer*> operands,
               const at::Generator* generator, Results& results);
-  /// For the op that was appended last.
+  void end_entry(const Trace::Entry& entry);
+  /// Null unless the work is a recomputation whose ops could be appended.
+  Recomputation* to_take_over(Work& other) const;
+  void take_over(Recomputation& recomputation);
+  /// These two are for the op that was appended last.
+  void note_activation();
   void note_wide_results(const Signature& signature);
 
   TraceTrie::Vertex* position_ = nullptr;
   CutPolicy cuts_{false};
   int64_t wide_bytes_ = 0;
+  /// The positions of the ops whose results backward may need, and could compute again.
+  std::vector<int> activations_;
+  /// Those whose results the job does not store.
+  std::vector<Recipe> recipes_;
+  const CostModel::Recomputing* recomputing_ = nullptr;
   /// Those that a tensor still refers to.
   std::set<int> wide_slots_;
   ValueProof::Known known_ranges_;

@@ -21,6 +21,12 @@ TraceTrie::Vertex* TraceTrie::find_or_add(Vertex* from, const Node* node, const 
   return from->last_child = child;
 }
 
+TraceTrie::Vertex* TraceTrie::follow(const Trace& trace) {
+  Vertex* vertex = root();
+  for (const Trace::Entry& entry : trace.entries) vertex = step(vertex, entry.call->node, wiring_of(trace, entry));
+  return vertex;
+}
+
 uint64_t TraceTrie::identity_of(const Vertex& end, const Liveness& liveness) {
   return std::accumulate(liveness.begin(), liveness.end(), end.hash, continued);
 }

@@ -31,7 +31,12 @@ class TraceTrie {
     std::map<Liveness, GraphPlans> graphs;
   };
 
-  static int32_t wire(const Trace& trace, int slot) { return 2 * slot + (trace.slots[slot].is_input ? 1 : 0); }
+  static Wiring wiring_of(const Trace& trace, const Trace::Entry& entry) {
+    Wiring wiring;
+    for (const Trace::Operand& operand : trace.operands_of(entry))
+      wiring.push_back(2 * operand.slot + (trace.slots[operand.slot].is_input ? 1 : 0));
+    return wiring;
+  }
 
   Vertex* root() { return &vertices_.front(); }
   Vertex* step(Vertex* from, const Node* node, const Wiring& wiring) {
@@ -40,6 +45,8 @@ class TraceTrie {
                ? expected
                : find_or_add(from, node, wiring);
   }
+  /// Where the trace ends.
+  Vertex* follow(const Trace& trace);
   /// What Trace::graph is for the traces that end at the vertex with these slots live.
   static uint64_t identity_of(const Vertex& end, const Liveness& liveness);
   size_t size() const { return vertices_.size(); }

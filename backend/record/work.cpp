@@ -60,7 +60,8 @@ void Work::hand_over(const char* reason) {
     LazyBuffer* buffer = buffers_[slot];
     if (buffer == nullptr) continue;
     // What others may read stays in its buffer too. The job gets the rest alone, and can free or reuse it early.
-    const bool is_ours_alone = claim_on(slot).writes || (buffer->is_orphan && buffer->claims.size() == 1);
+    const bool is_ours_alone =
+        claim_on(slot).writes || (buffer->is_orphan && !trace_.slots[slot].is_live && buffer->claims.size() == 1);
     contents[slot] = is_ours_alone ? std::exchange<Contents>(*buffer, {}) : Contents(*buffer);
   }
   job_.emplace(std::move(trace_), std::move(contents), std::move(graph), knowledge_->plan_context());
@@ -70,28 +71,48 @@ void Work::hand_back() {
   for (int slot = 0; slot < std::ssize(buffers_); ++slot) {
     LazyBuffer* buffer = buffers_[slot];
     if (buffer == nullptr) continue;
-    Claim& claim = claim_on(slot);
     Contents& contents = job_->contents()[slot];
-    if (claim.writes) {
+    if (claim_on(slot).writes) {
       static_cast<Contents&>(*buffer) = std::move(contents);
     } else if (contents.backing && buffer->backing &&
                (is_rearranged(contents.backing) || is_rearranged(buffer->backing))) {
       buffer->backing = std::move(contents.backing);  // the same values, perhaps in another form
     }
-    buffer->claims.erase(&claim);
-    if (buffer->is_orphan && buffer->claims.empty()) delete buffer;
   }
   if (job_->failure()) failure_ = job_->failure();
   trace_ = job_->take_trace();
+  note_results(trace_);
+  job_.reset();
+  discard();
+}
+
+void Work::discard() {
+  for (int slot = 0; slot < std::ssize(buffers_); ++slot) {
+    LazyBuffer* buffer = buffers_[slot];
+    if (buffer == nullptr) continue;
+    buffer->claims.erase(&claim_on(slot));
+    if (buffer->is_orphan && buffer->claims.empty()) delete buffer;
+  }
   trace_.clear();
   buffers_.clear();
   generators_.clear();
-  job_.reset();
   knowledge_.reset();
   ++jobs_done_;
   Knowledge::forget_if_full();
   reopen();
   if (is_retired_) retire();
+}
+
+void Work::discard_unwanted() {
+  for (size_t k = all().size(); k-- > 0;) {
+    if (!all()[k]->waits_for_a_use() || !all()[k]->is_open() || !all()[k]->is_in_vain()) continue;
+    const std::shared_ptr<Work> unwanted = all()[k];
+    unwanted->discard();
+  }
+}
+
+void Work::mark_live_slots() {
+  for (size_t slot = 0; slot < buffers_.size(); ++slot) trace_.slots[slot].is_live = !buffers_[slot]->is_orphan;
 }
 
 bool Work::is_in_vain() const {
@@ -109,6 +130,7 @@ bool Work::attend(const char* reason) {
   if (jobs_done_ != done_before || is_empty()) return false;
   if (is_open()) {
     hand_over(reason);
+    discard_unwanted();
   } else if (is_in_vain()) {
     job_->skip_rest();
   }
@@ -175,8 +197,10 @@ void finish_each(c10::function_ref<bool(const Work&)> is_wanted, const char* rea
   c10::SmallVector<std::shared_ptr<Work>, 2> wanted;
   {
     const RecorderLock lock;
+    Work::discard_unwanted();
     for (const std::shared_ptr<Work>& work : Work::all()) {
-      if ((!work->is_empty() || work->has_failed()) && is_wanted(*work)) wanted.push_back(work);
+      if ((!work->is_empty() || work->has_failed()) && !work->waits_for_a_use() && is_wanted(*work))
+        wanted.push_back(work);
     }
   }
   for (const std::shared_ptr<Work>& work : wanted) work->finish(reason, pauses);

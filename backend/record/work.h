@@ -33,6 +33,10 @@ class Work : public Claimant, public std::enable_shared_from_this<Work> {
   bool is_open() const { return !job_; }
   bool is_empty() const { return is_open() && trace_.entries.empty(); }
   bool has_failed() const { return failure_ != nullptr; }
+  /// It has no effect but on the tensors that it gives, so it need not run until they are used.
+  virtual bool waits_for_a_use() const { return false; }
+  /// Lets go of all that it has recorded. Assumes: it is open, and the caller holds it.
+  void discard();
   /// From this backing generator, or from any if that is null.
   bool draws_from(const c10::GeneratorImpl* generator) const;
 
@@ -62,6 +66,10 @@ class Work : public Claimant, public std::enable_shared_from_this<Work> {
 
   /// Marks the trace's live slots, and finds its graph. The claims are final by now.
   virtual std::shared_ptr<GraphPlans> close() = 0;
+  /// Those that a tensor refers to.
+  void mark_live_slots();
+  /// Its job is over, and its buffers have their contents and still its claims.
+  virtual void note_results(const Trace& /*trace*/) {}
   /// It is empty again.
   virtual void reopen() {}
 
@@ -81,7 +89,11 @@ class Work : public Claimant, public std::enable_shared_from_this<Work> {
   bool run(Pauses pauses);
   void hand_over(const char* reason);
   void hand_back();
+  /// Discards the work that waits for a use which can no longer come.
+  static void discard_unwanted();
   Claim& claim_on(int slot) const;
+
+  friend void finish_each(c10::function_ref<bool(const Work&)> is_wanted, const char* reason, Pauses pauses);
 
   std::optional<Job> job_;
   const std::thread::id owner_ = std::this_thread::get_id();
@@ -122,7 +134,8 @@ void clear_obstacles(Pauses pauses, const Attempt& attempt) {
   }
 }
 
-/// Finishes, of the work that exists now, each for which `is_wanted` holds under the recorder's lock.
+/// Finishes, of the work that exists now, each for which `is_wanted` holds under the recorder's lock, unless it waits
+/// for a use.
 void finish_each(c10::function_ref<bool(const Work&)> is_wanted, const char* reason, Pauses pauses);
 
 }  // namespace braid

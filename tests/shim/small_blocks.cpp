@@ -10,7 +10,7 @@ TargetModel in_miniature(TargetModel model) {
   constexpr int64_t kWideBytes = 256;
   CostModel& costs = model.costs;
   costs.memory.negligible_bytes = kWideBytes;
-  costs.memory.bytes_worth_overwriting = 0;
+  costs.memory.bytes_worth_overwriting = costs.caches.fewest_bytes_appended_to = 0;
   costs.streaming.wide_bytes = costs.streaming.bytes_worth_time = kWideBytes;
   costs.streaming.block_bytes = kWideBytes / 2;
   costs.streaming.largest_block_bytes = 8 * kWideBytes;

@@ -10,7 +10,7 @@ namespace braid {
 /// Attention over keys and values whose heads were repeated into a copy reads the originals.
 void share_repeated_heads(Graph& graph, const CostModel& costs);
 
-/// A cat that lengthens an older tensor, and that only attention reads, writes just the new part: see gapped_storage.h.
-void append_in_place(Graph& graph, const CostModel& costs);
+/// See growing_caches.h.
+void grow_caches_in_place(Graph& graph, const CostModel& costs);
 
 }  // namespace braid

@@ -40,7 +40,7 @@ Implementations own_implementations(const Settings& settings) {
 
 Rewrites own_rewrites() {
   Rewrites rewrites{
-      .graph_passes = {share_repeated_heads, append_in_place, lay_out_for_convolutions},
+      .graph_passes = {share_repeated_heads, grow_caches_in_place, lay_out_for_convolutions},
       .passes = {{"sum used rows only", sum_used_rows_only}, {"multiply bytes directly", multiply_bytes_directly}}};
   if (processor().kernels != nullptr) rewrites.passes.push_back({"draw masks as bytes", draw_masks_as_bytes});
   return rewrites;

@@ -2,7 +2,7 @@
 
 #include "backend/cuda/products/library_product.h"
 #include "backend/execute/typed_call.h"
-#include "lowering/tensorexpr/rewrite.h"
+#include "lowering/passes/view_stage.h"
 
 namespace braid {
 namespace {
@@ -107,16 +107,8 @@ class ProductPadder {
 
   /// Copies a view of the same sizes, or writes zeros.
   void add_stage(const View& to, const std::optional<View>& from, bool is_piece) {
-    te::Kernel stage;
-    stage.positions = {position_};
-    for (const Sym& size : to.sizes) stage.axes.push_back({size});
-    const auto access_of = [&](const View& view) {
-      return stage.add_access({view.buffer, view.dtype, view.offset, view.strides});
-    };
-    const te::DType type = te::compute_type(to.dtype);
-    const int value = from ? stage.add({te::Op::Load, type, {-1, -1, -1}, access_of(*from)}) : stage.constant(0, type);
-    stage.stores.push_back({access_of(to), value, is_piece});
-    add(te::normalize(stage));
+    ViewStage stage(to, position_);
+    add(stage.storing(from ? stage.load(*from) : stage.zero(), is_piece));
   }
 
   Procedure& procedure_;

@@ -45,8 +45,10 @@ class ReplayingLauncher final : public Launcher {
     hashes_.find(execution, windows_);
     const bool has_settled = sizes_.observe(hashes_.of_steps(0, obstacles_.size()), hashes_.have_changed());
     SectionsAroundChanges* around = has_settled ? nullptr : &sections_around_changes(execution.plan());
-    for (SectionReplay& replay : around != nullptr && place(*around, execution) ? around->sections : whole_)
-      replay.run(execution, hashes_.of_steps(replay.section().begin, replay.section().end), observer);
+    const bool is_around_changes = around != nullptr && place(*around, execution);
+    const bool have_recurred = is_around_changes || (has_settled && !hashes_.changing_steps().empty());
+    for (SectionReplay& replay : is_around_changes ? around->sections : whole_)
+      replay.run(execution, {hashes_.of_steps(replay.section().begin, replay.section().end), have_recurred}, observer);
   }
 
  private:

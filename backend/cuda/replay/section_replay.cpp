@@ -13,12 +13,12 @@ constexpr size_t kMaxShapesPerSection = 512;
 
 }  // namespace
 
-void SectionReplay::run(Execution& execution, uint64_t sizes_hash, StepObserver* observer) {
+void SectionReplay::run(Execution& execution, Sizes sizes, StepObserver* observer) {
   const auto launch_steps = [&] {
     if (observer != nullptr) return observer->run_steps(execution, section_.begin, section_.end);
     execution.run(section_.begin, section_.end);
   };
-  Found found = find_graph(execution, sizes_hash);
+  Found found = find_graph(execution, sizes);
   if (found.obstacle != nullptr) {
     launch_steps();
   } else if (!found.cached->graph) {
@@ -43,7 +43,7 @@ void SectionReplay::explain(const Plan& plan, Obstacle obstacle, StepObserver& o
   }
 }
 
-SectionReplay::Found SectionReplay::find_shape(const Execution& execution, uint64_t sizes_hash) {
+SectionReplay::Found SectionReplay::find_shape(const Execution& execution, Sizes sizes) {
   const Trace& trace = execution.trace();
   for (size_t step = section_.begin; step < section_.end && !trace.generators.empty(); ++step) {
     const auto* call = std::get_if<CallStep>(&execution.plan().steps[step].action);
@@ -54,17 +54,17 @@ SectionReplay::Found SectionReplay::find_shape(const Execution& execution, uint6
   }
   if (shapes_.size() > kMaxShapesPerSection) shapes_.clear();
   const auto [entry, is_new] =
-      shapes_.try_emplace(Node::hash_of({static_cast<int64_t>(sizes_hash), trace.settings.code()}));
-  if (is_new) return {"the sizes, or the numbers passed to its section's builtins, are new"};
+      shapes_.try_emplace(Node::hash_of({static_cast<int64_t>(sizes.hash), trace.settings.code()}));
+  if (is_new && !sizes.have_recurred) return {"the sizes, or the numbers passed to its section's builtins, are new"};
   return {nullptr, &entry->second};
 }
 
-SectionReplay::Found SectionReplay::find_graph(Execution& execution, uint64_t sizes_hash) {
+SectionReplay::Found SectionReplay::find_graph(Execution& execution, Sizes sizes) {
   if (section_.obstacle != nullptr) return {section_.obstacle};
   if (!gpu_.can_capture()) return {"the allocator's cache is off"};
   if (failed_check_) return {"a graph of its section failed BRAID_CHECK"};
   if (execution.failure()) return {"an earlier op failed"};
-  const Found found = find_shape(execution, sizes_hash);
+  const Found found = find_shape(execution, sizes);
   if (found.obstacle != nullptr) return found;
   Shape& shape = *found.shape;
   for (size_t k = shape.bytes.size(); k < section_.externals.size(); ++k)

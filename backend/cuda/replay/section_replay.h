@@ -18,8 +18,13 @@ class SectionReplay {
       : gpu_(gpu), windows_(windows), section_(std::move(section)) {}
 
   const Section& section() const { return section_; }
-  /// `sizes_hash` is that of its steps: see StepHashes.
-  void run(Execution& execution, uint64_t sizes_hash, StepObserver* observer);
+  struct Sizes {
+    /// That of its steps: see StepHashes.
+    uint64_t hash;
+    /// The steps have run with them before, in other sections.
+    bool have_recurred;
+  };
+  void run(Execution& execution, Sizes sizes, StepObserver* observer);
 
  private:
   /// Why no CUDA graph holds the section, or null.
@@ -47,9 +52,9 @@ class SectionReplay {
   };
 
   /// There is none the first time that it is seen: that run warms up the libraries, and most shapes never come back.
-  Found find_shape(const Execution& execution, uint64_t sizes_hash);
+  Found find_shape(const Execution& execution, Sizes sizes);
   /// The entry for this run, if it has a graph or its sizes and addresses have recurred enough for one.
-  Found find_graph(Execution& execution, uint64_t sizes_hash);
+  Found find_graph(Execution& execution, Sizes sizes);
   void place_outputs(Execution& execution, Shape& shape) const;
   char* window_of(Execution& execution, int buffer) const;
   /// A run on the section's externals alone. Each staged one is replaced by a storage whose window is its fixed place.

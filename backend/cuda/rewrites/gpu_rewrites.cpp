@@ -2,8 +2,10 @@
 
 #include "backend/cuda/products/library_product.h"
 #include "backend/cuda/products/pad_products.h"
+#include "backend/cuda/rewrites/convolutions.h"
 #include "backend/cuda/rewrites/wide_dropout.h"
 #include "backend/execute/frame.h"
+#include "backend/execute/growing_caches.h"
 #include "backend/execute/typed_call.h"
 #include "ops/generated_nodes.h"
 
@@ -47,6 +49,19 @@ Pattern product_with_relu(ProductLibrary& products, const Settings& settings) {
   return {{"addmm", "relu"}, make_routine};
 }
 
+/// All of ATen's kernels for attention take keys and values with gaps between their heads.
+void let_caches_grow(Graph& graph, const CostModel& costs) {
+  const auto is_attention = [](const Operation& operation) {
+    return described_as<calls::Attention>(operation).has_value();
+  };
+  const std::set<int> caches = append_in_place(graph, is_attention, costs);
+  for (Operation& operation : graph.operations) {
+    const auto is_cache = [&](const Operand& operand) { return caches.contains(operand.view.buffer); };
+    if (std::ranges::any_of(operation.operands, is_cache) && is_attention(operation))
+      operation.builtin = builtin_of(operation)->reading_across_gaps();
+  }
+}
+
 }  // namespace
 
 Implementations gpu_implementations(ProductLibrary& products, const Settings& settings) {
@@ -56,8 +71,15 @@ Implementations gpu_implementations(ProductLibrary& products, const Settings& se
 }
 
 Rewrites gpu_rewrites(ProductLibrary& products, const Settings& settings) {
-  return {.patterns = {product_with_relu(products, settings)},
-          .passes = {{"pad products", pad_products}, {"draw wide masks apart", draw_wide_masks_apart}}};
+  Rewrites rewrites{.patterns = {product_with_relu(products, settings)},
+                    .graph_passes = {let_caches_grow},
+                    .passes = {{"pad products", pad_products}, {"draw wide masks apart", draw_wide_masks_apart}}};
+  if (settings.cudnn) {
+    const bool allows_tf32 = settings.matmul_and_convolution[1] == at::Float32Precision::TF32;
+    rewrites.graph_passes.push_back(allows_tf32 ? lay_out_for_tf32 : lay_out_for_half_precision);
+    rewrites.passes.push_back({"take convolutions apart", take_convolutions_apart});
+  }
+  return rewrites;
 }
 
 }  // namespace braid

@@ -2,8 +2,7 @@
 
 #include "backend/execute/frame.h"
 #include "backend/execute/typed_call.h"
-#include "lowering/tensorexpr/rewrite.h"
-#include "lowering/tensorexpr/term.h"
+#include "lowering/passes/view_stage.h"
 
 namespace braid {
 namespace {
@@ -43,21 +42,11 @@ bool is_wide_dropout(const Step& step, const Procedure& procedure, const CostMod
 
 te::Kernel masking_stage(const CallStep& dropout, View scale) {
   const View& input = dropout.operands[0].view;
-  te::Kernel stage;
-  stage.positions = {dropout.position};
-  for (const Sym& size : input.sizes) stage.axes.push_back({size});
-  const auto access_to = [&](const View& view) {
-    return stage.add_access({view.buffer, view.dtype, view.offset, view.strides});
-  };
-  const auto load = [&](const View& view) {
-    return te::Term{&stage, stage.add({te::Op::Load, te::compute_type(view.dtype), {-1, -1, -1}, access_to(view)})};
-  };
+  ViewStage stage(dropout.results[0], dropout.position);
   scale.strides.assign(input.dim(), 0);
-  const te::Term factor = load(scale);
-  const te::Term product = load(input) * te::widen(load(dropout.results[1]), input.dtype) * factor;
-  const te::Term masked = te::cast(select(eq(factor, 0), 0, product), input.dtype);
-  stage.stores.push_back({access_to(dropout.results[0]), masked.id});
-  return te::normalize(stage);
+  const te::Term factor = stage.load(scale);
+  const te::Term product = stage.load(input) * te::widen(stage.load(dropout.results[1]), input.dtype) * factor;
+  return stage.storing(te::cast(select(eq(factor, 0), 0, product), input.dtype));
 }
 
 }  // namespace

@@ -131,6 +131,38 @@ def test_sizes_that_never_recur_capture_nothing():
     assert counts["cuda_graphs_captured"] == 0
 
 
+def decode(device, tokens, first_length=1):
+    """Yields the state of a decoder with six layers after each token."""
+    (x, weight), heads = operands(device), 2
+    x, weight = x[:1], weight / 6
+    caches = [[x.view(1, heads, 1, -1).repeat(1, 1, first_length, 1)] * 2 for _ in range(6)]
+    for _ in range(tokens):
+        for cache in caches:
+            query, key, value = ((x @ weight + k).tanh().view(1, heads, 1, -1) for k in range(3))
+            cache[:] = torch.cat([cache[0], key], 2), torch.cat([cache[1], value], 2)
+            x = x + layers(F.scaled_dot_product_attention(query, *cache).view(1, -1), weight, 0.5)
+            x = F.layer_norm(x, x.shape[1:])
+        yield x.cpu()
+
+
+def test_the_steps_around_a_growing_cache_are_replayed():
+    steps = decode(DEVICE, 100)
+    states = [next(steps) for _ in range(60)]
+    with counting() as counts:
+        states += steps
+    torch.testing.assert_close(states, list(decode(TARGET, 100)), **CLOSE)
+    assert counts["cuda_graphs_replayed"] >= 40 * 6
+    assert counts["cuda_graphs_captured"] == 0
+
+
+def test_a_long_cache_grows_in_place(cuda_codegen):
+    positions_in_8_mib = 1 << 16
+    with counting() as counts:
+        states = list(decode(DEVICE, 6, positions_in_8_mib))
+    torch.testing.assert_close(states, list(decode(TARGET, 6, positions_in_8_mib)), **CLOSE)
+    assert counts["appends_in_place"] >= 3 * 8
+
+
 def test_a_builtin_with_another_number_gets_another_graph():
     def run(device):
         x, weight = operands(device)
