@@ -25,17 +25,23 @@ bool is_forked = false;
 
 class GpuMoment final : public Moment {
  public:
-  explicit GpuMoment(const c10::Stream& stream) { event_.record(stream); }
+  GpuMoment(const c10::Stream& stream, const c10::Stream* side) {
+    event_.record(stream);
+    if (side != nullptr) on_side_.record(*side);
+  }
 
   double seconds_since(const Moment& earlier) const override {
     constexpr double kMillisecondsPerSecond = 1e3;
     return static_cast<const GpuMoment&>(earlier).event_.elapsedTime(event_) / kMillisecondsPerSecond;
   }
-  bool is_reached() const override { return event_.query(); }
-  void await() const override { event_.synchronize(); }
+  bool is_reached() const override { return event_.query() && on_side_.query(); }
+  void await() const override {
+    event_.synchronize();
+    on_side_.synchronize();
+  }
 
  private:
-  c10::Event event_{c10::kCUDA, kTimingEvent};
+  c10::Event event_{c10::kCUDA, kTimingEvent}, on_side_{c10::kCUDA};
 };
 
 class CudaTarget final : public Target {
@@ -107,7 +113,10 @@ class CudaTarget final : public Target {
   void register_host_allocator() const override { at::setHostAllocator(kBraid, at::getHostAllocator(c10::kCUDA)); }
 
   std::optional<c10::Stream> stream() const override { return default_stream(); }
-  void synchronize() const override { default_stream().synchronize(); }
+  void synchronize() const override {
+    join_side_stream();
+    default_stream().synchronize();
+  }
   void synchronize_device() const override {
     const c10::StreamGuard guard(default_stream());
     synchronize_between_captures();
@@ -120,7 +129,20 @@ class CudaTarget final : public Target {
     work();
     order_after(ours, callers);
   }
-  std::unique_ptr<Moment> now() const override { return std::make_unique<GpuMoment>(default_stream()); }
+  c10::Event run_on_side_stream(c10::function_ref<void()> work) const override {
+    static const c10::Stream side = new_stream();
+    side_stream_ = &side;
+    order_after(default_stream(), side);
+    const c10::StreamGuard guard(side);
+    work();
+    c10::Event done(c10::kCUDA);
+    done.record(side);
+    return done;
+  }
+  void join_side_stream() const override {
+    if (const c10::Stream* side = side_stream_) order_after(*side, default_stream());
+  }
+  std::unique_ptr<Moment> now() const override { return std::make_unique<GpuMoment>(default_stream(), side_stream_); }
 
   at::Generator new_generator() const override {
     at::globalContext().lazyInitDevice(c10::kCUDA);
@@ -169,6 +191,9 @@ class CudaTarget final : public Target {
     at::globalContext().lazyInitDevice(c10::kCUDA);
     return *c10::getDeviceAllocator(c10::kCUDA);
   }
+
+  /// Null until it is first used.
+  mutable std::atomic<const c10::Stream*> side_stream_ = nullptr;
 };
 
 }  // namespace

@@ -19,6 +19,7 @@ namespace {
 using Arguments = c10::ArrayRef<c10::IValue>;
 
 thread_local int custom_op_depth = 0;
+thread_local std::vector<c10::Stream> streams_of_custom_op;
 
 bool is_aten(const Operator& op) { return op.schema().name().starts_with("aten::"); }
 
@@ -66,8 +67,13 @@ void call_on_backing(const Operator& op, bool is_random, bool prepares_backward,
   if (!is_aten(op)) {
     ++custom_op_depth;
     const auto leave = c10::make_scope_exit([] { --custom_op_depth; });
-    // It may be Python that expects the thread's state.
-    return op.handle.callBoxed(stack);
+    op.handle.callBoxed(stack);  // it may be Python that expects the thread's state
+    for (const c10::Stream& used : std::exchange(streams_of_custom_op, {})) {
+      c10::Event done(used.device_type());
+      done.record(used);
+      done.block(target().stream().value());
+    }
+    return;
   }
   const BackingScope scope;
   // The scope keeps autograd's own kernels out, so only the op's kernel sees these flags.
@@ -133,6 +139,10 @@ void use_backing_devices(torch::jit::Stack& arguments) {
 }
 
 bool is_inside_custom_op() { return custom_op_depth > 0; }
+
+void note_use_on(const c10::Stream& stream) {
+  if (is_inside_custom_op() && stream.device() == target().device()) streams_of_custom_op.push_back(stream);
+}
 
 void run_at_once(const Operator& op, torch::jit::Stack& stack, const char* cause) {
   const std::string& name = op.schema().name();

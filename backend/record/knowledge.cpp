@@ -47,8 +47,7 @@ GraphPlans& Knowledge::graph_at(TraceTrie::Vertex& end, Trace& trace) {
   TraceTrie::Liveness liveness(trace.slots.size() / kWordBits + 1);
   for (size_t slot = 0; slot < trace.slots.size(); ++slot)
     liveness[slot / kWordBits] |= uint64_t{trace.slots[slot].is_live} << slot % kWordBits;
-  // A plan rounds a convolution's bias as cuDNN does, so the one bit after the slots' tells whether that is in use.
-  liveness.back() |= uint64_t{!trace.settings.cudnn} << trace.slots.size() % kWordBits;
+  liveness.push_back(trace.settings.code_for_plans());
   trace.graph = TraceTrie::identity_of(end, liveness);
   const auto [graph, is_new] = end.graphs.try_emplace(std::move(liveness));
   if (is_new) graph_operands_ += trace.operands.size() + trace.slots.size();

@@ -15,7 +15,7 @@ class TraceTrie {
   /// For each operand, its slot and whether that has contents from before the trace.
   using Wiring = c10::SmallVector<int32_t, 6>;
 
-  /// A bit for each slot.
+  /// A bit for each slot, and then a word for the settings that plans depend on.
   using Liveness = c10::SmallVector<uint64_t, 4>;
 
   struct Vertex {

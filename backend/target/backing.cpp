@@ -28,6 +28,10 @@ void settle_backing_device() {
   keep_backing_device();
 }
 
+bool asks_for_overlap() {
+  return c10::impl::getDeviceGuardImpl(kBraid)->getStream(braid_device()).id() != 0 && target().stream();
+}
+
 c10::DispatchKey backing_dispatch_key() {
   return c10::computeDispatchKey(c10::kFloat, c10::kStrided, c10::Device(target().traits.device_type));
 }

@@ -45,6 +45,14 @@ int64_t Settings::code() const {
   return code;
 }
 
+uint64_t Settings::code_for_plans() const {
+  uint64_t code = 0;
+  for (const bool flag :
+       {is_full(matmul_and_convolution[0]) || forbids_tf32, is_full(matmul_and_convolution[1]), cudnn})
+    code = 2 * code + (flag ? 1 : 0);
+  return code;
+}
+
 Settings Settings::safe_for_other_threads() const {
   const Settings now = current();
   Settings safe = *this;

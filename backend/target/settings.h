@@ -24,6 +24,8 @@ struct Settings {
   void apply_to_process() const;
   /// The same number for the same settings only.
   int64_t code() const;
+  /// The same for those that a plan is made for: they choose its libraries and layouts, and where a bias is rounded.
+  uint64_t code_for_plans() const;
   bool multiplies_in_tf32() const { return matmul_and_convolution[0] == at::Float32Precision::TF32 && !forbids_tf32; }
   bool operator==(const Settings&) const = default;
 

@@ -4,6 +4,7 @@
 #include <ATen/core/Generator.h>
 #include <ATen/core/Tensor.h>
 #include <c10/core/CachingDeviceAllocator.h>
+#include <c10/core/Event.h>
 #include <c10/core/Storage.h>
 #include <c10/util/FunctionRef.h>
 
@@ -105,14 +106,18 @@ class Target {
   // The order of work.
   /// The one stream to which all work on backing tensors goes, if the device has streams.
   virtual std::optional<c10::Stream> stream() const { return std::nullopt; }
-  /// Waits for that stream...
+  /// Waits for that stream and the side stream below...
   virtual void synchronize() const {}
   /// ...and this for all others too, such as NCCL's.
   virtual void synchronize_device() const {}
   /// For work that may touch the program's own tensors on the device as well as backing ones. It runs on stream(), and
   /// takes the place in the order of the caller's stream that it would have in eager.
   virtual void run_in_callers_order(c10::function_ref<void()> work) const { work(); }
-  /// After the work that has been launched so far.
+  /// Launches work on a second stream, after all that is on the first. Nothing waits for the event that it returns
+  /// until `join_side_stream`. Assumes: the device has streams.
+  virtual c10::Event run_on_side_stream(c10::function_ref<void()> /*work*/) const { TORCH_INTERNAL_ASSERT(false); }
+  virtual void join_side_stream() const {}
+  /// After the work that has been launched so far, on either stream.
   virtual std::unique_ptr<Moment> now() const = 0;
 
   // Random numbers.
@@ -127,8 +132,8 @@ class Target {
   virtual void with_generator(const at::Generator& generator, c10::function_ref<void()> work) const = 0;
 
   // Plans.
-  /// What computes heavy calls in ATen's place, and what it changes around them. The settings may steer what pays, but
-  /// a plan must be right under any.
+  /// What computes heavy calls in ATen's place, and what it changes around them. A plan must be right under any
+  /// settings with the same Settings::code_for_plans.
   virtual Implementations implementations(const Settings& settings) const = 0;
   virtual Rewrites rewrites(const Settings& settings) const = 0;
   /// Null if the plan's steps are simply run in order.

@@ -177,6 +177,9 @@ struct Nest {
   std::vector<std::string> given;
   /// By access.
   std::map<int64_t, Route> routes = {};
+  /// Constant strides and floats, such as a count to divide by, are arguments too. So kernels which differ only in them
+  /// share their code.
+  bool takes_constants = false;
   Block body = {};
 };
 

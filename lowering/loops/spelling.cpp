@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include "lowering/tensorexpr/schedule.h"
 
@@ -11,6 +12,17 @@ namespace braid::loops {
 
 using te::DType;
 using te::Op;
+
+namespace {
+
+/// The compiler can make use of a zero, an infinity or a power of two.
+bool is_arbitrary_float(const te::Expr& constant) {
+  int exponent = 0;
+  return constant.type == DType::Float && std::isnormal(constant.constant_value()) &&
+         std::abs(std::frexp(constant.constant_value(), &exponent)) != 0.5;
+}
+
+}  // namespace
 
 const char* memory_type(DType dtype) {
   switch (dtype) {
@@ -78,10 +90,22 @@ std::string Speller::parameter(Sym number) {
   return c10::str('n', found - sizes_.begin());
 }
 
+std::string Speller::stride(Sym number) {
+  if (!nest_.takes_constants || !number.is_constant() || number.hint() <= 1) return size(number);
+  const auto [name, is_new] = stride_names_.try_emplace(number.hint());
+  if (is_new) name->second = parameter(number);
+  return name->second;
+}
+
+std::string Speller::float_argument(const te::Expr& constant) {
+  const auto bits = std::bit_cast<uint32_t>(static_cast<float>(constant.constant_value()));
+  return c10::str("splat<Float>(bit_cast<float>((unsigned)", parameter(bits), "))");
+}
+
 std::string Speller::position(const te::Access& access) {
   std::string sum = "0";
   for (size_t axis = 0; axis < kernel_.axes.size(); ++axis) {
-    if (access.moves_along(axis)) sum += c10::str(" + ", name_of_axis(axis), " * ", size(access.strides[axis]));
+    if (access.moves_along(axis)) sum += c10::str(" + ", name_of_axis(axis), " * ", stride(access.strides[axis]));
   }
   return sum;
 }
@@ -107,10 +131,10 @@ std::string Speller::transfer(const char* verb, int64_t access_index, DType type
   const te::Access& access = kernel_.accesses[access_index];
   const std::string start = c10::str(as_type(access_index, type, address(access_index)), shift, value);
   if (nest_.lane_axis < 0 || !access.moves_along(nest_.lane_axis)) return c10::str(verb, "_one", start, ')');
-  const Sym stride = access.strides[nest_.lane_axis] * nest_.lane_step;
-  if (stride.is(1) && !goes(Route::Kind::LaneByLane))
+  const Sym step = access.strides[nest_.lane_axis] * nest_.lane_step;
+  if (step.is(1) && !goes(Route::Kind::LaneByLane))
     return c10::str(verb, goes(Route::Kind::PastTheCache) ? "_streamed" : "_adjacent", start, ", lanes)");
-  return c10::str(verb, "_strided", start, ", lanes, ", size(stride), ')');
+  return c10::str(verb, "_strided", start, ", lanes, ", size(step), ')');
 }
 
 std::string Speller::gather(const te::Expr& expr) {
@@ -126,7 +150,7 @@ std::string Speller::gather(const te::Expr& expr) {
 std::string Speller::value(const te::Expr& expr) {
   switch (expr.op) {
     case Op::Constant:
-      return literal(expr);
+      return nest_.takes_constants && is_arbitrary_float(expr) ? float_argument(expr) : literal(expr);
     case Op::Scalar:
       return c10::str("splat<", expr.type, ">(bit_cast<", memory_type(expr.type), ">(scalars[", expr.payload, "]))");
     case Op::Size:

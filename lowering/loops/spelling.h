@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -26,6 +27,8 @@ class Speller {
 
  private:
   std::string parameter(Sym number);
+  std::string stride(Sym number);
+  std::string float_argument(const te::Expr& constant);
   std::string position(const te::Access& access);
   /// Assumes: only floats of two bytes travel as their bits.
   std::string as_type(int64_t access, te::DType type, const std::string& address) const;
@@ -35,6 +38,8 @@ class Speller {
   const Nest& nest_;
   std::vector<bool> differs_by_lane_;
   std::vector<Sym> sizes_;
+  /// Accesses with one stride share its argument, and so the arithmetic of their addresses.
+  std::map<int64_t, std::string> stride_names_;
 };
 
 /// The preludes' name for the elements of a dtype.

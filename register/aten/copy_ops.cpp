@@ -2,7 +2,9 @@
 
 #include <ATen/ops/_local_scalar_dense.h>
 #include <ATen/ops/_to_copy_native.h>
+#include <ATen/ops/record_stream_ops.h>
 
+#include "backend/record/immediate.h"
 #include "backend/record/loan.h"
 #include "backend/record/watcher.h"
 #include "backend/target/backing.h"
@@ -28,6 +30,12 @@ bool may_skip_waiting(const at::Tensor& source) {
   return is_asynchronous() && source.is_cpu() && !target().is_pinned(source.const_data_ptr());
 }
 
+/// Any other copy needs temporaries, and the allocator keeps those of each stream apart.
+bool is_one_transfer_from_pinned_memory(const at::Tensor& from, const at::Tensor& to) {
+  return from.is_cpu() && Layout::of(from) == Layout::of(to) && from.is_non_overlapping_and_dense() &&
+         target().is_pinned(from.const_data_ptr());
+}
+
 at::Tensor copy_from(const at::Tensor& source, const at::Tensor& destination, bool non_blocking) {
   if (source.is_privateuseone() && destination.is_privateuseone()) {
     // `x[i] += y` ends by copying a view onto itself.
@@ -45,6 +53,11 @@ at::Tensor copy_from(const at::Tensor& source, const at::Tensor& destination, bo
       destination.is_non_overlapping_and_dense() && destination.nbytes() == destination.storage().nbytes();
   const at::Tensor from = loan.lend(source, Intent::Read);
   const at::Tensor to = loan.lend(destination, replaces_all ? Intent::Replace : Intent::Write);
+  if (non_blocking && asks_for_overlap() && is_one_transfer_from_pinned_memory(from, to)) {
+    const BackingScope scope;
+    loan.return_at(target().run_on_side_stream([&] { to.copy_(from, /*non_blocking=*/true); }));
+    return destination;
+  }
   target().run_in_callers_order([&] {
     const BackingScope scope;
     retrying_out_of_memory([&] {
@@ -79,9 +92,16 @@ c10::Scalar local_scalar_dense(const at::Tensor& self) {
   return at::_local_scalar_dense(backing);
 }
 
+void note_recorded_stream(c10::DispatchKeySet keys, at::Tensor& self, c10::Stream stream) {
+  note_use_on(stream);
+  at::_ops::record_stream::redispatch(keys.remove(c10::DispatchKey::BackendSelect), self, stream);
+}
+
 }  // namespace
 
 void register_copy_ops(torch::Library& aten) {
+  if (target().traits.is_asynchronous)
+    library_for("aten", c10::DispatchKey::BackendSelect).impl("record_stream", &note_recorded_stream);
   aten.impl("_copy_from", &copy_from);
   aten.impl("_copy_from_and_resize", &copy_from_and_resize);
   aten.impl("_to_copy", &to_copy);

@@ -110,7 +110,7 @@ bool has_compatible_shallow_copy_type(const at::Tensor& self, const at::Tensor& 
          self.unsafeGetTensorImpl()->has_compatible_shallow_copy_type(from.key_set());
 }
 
-/// All work runs in order on one stream.
+/// Work on a braid tensor waits for whatever it needs, whichever stream it was given to.
 void record_stream(at::Tensor& /*self*/, c10::Stream /*stream*/) {}
 
 }  // namespace

@@ -86,6 +86,7 @@ class DeviceGuard final : public c10::impl::DeviceGuardImplInterface {
   }
   bool queryStream(const c10::Stream& /*stream*/) const override {
     flush("a stream is queried");
+    target().join_side_stream();
     const std::optional<c10::Stream> backing = target().stream();
     return !backing || backing->query();
   }
@@ -104,7 +105,10 @@ class DeviceGuard final : public c10::impl::DeviceGuardImplInterface {
     if (*handle == nullptr) *handle = new Event;
     event_at(*handle).record(asks_for_timing(flag));
   }
-  void block(void* /*event*/, const c10::Stream& /*stream*/) const override {}
+  /// Work waits for the tensors that it uses in any case. But an upload also reads the host's memory.
+  void block(void* /*event*/, const c10::Stream& waiting) const override {
+    if (waiting.id() == 0) target().join_side_stream();
+  }
   bool queryEvent(void* event) const override { return event == nullptr || event_at(event).moment().is_reached(); }
   void synchronizeEvent(void* event) const override {
     if (event != nullptr) event_at(event).moment().await();

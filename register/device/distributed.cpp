@@ -188,6 +188,13 @@ class BraidWork final : public c10d::Work {
   std::atomic<bool> is_followed_ = false;
 };
 
+/// For a blocking call on a side stream, as FSDP makes them. It has gone to the backend's own stream instead, and what
+/// uses its tensors will wait for it. Python waits for any work that it is given, so this gives none if that is enough.
+c10::intrusive_ptr<c10d::Work> unless_awaited_by_use(c10::intrusive_ptr<c10d::Work> work) {
+  const c10::intrusive_ptr<Future> future = work->getFuture();
+  return future->completed() && !future->hasError() ? nullptr : std::move(work);
+}
+
 void run_collective(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
   if (!keys.has(c10::DispatchKey::PrivateUse1)) {
     return op.redispatchBoxed(keys.remove(c10::DispatchKey::BackendSelect), stack);
@@ -196,12 +203,16 @@ void run_collective(const c10::OperatorHandle& op, c10::DispatchKeySet keys, tor
   forget_finished_collectives();
   const c10::FunctionSchema& schema = op.schema();
   const auto loan = std::make_shared<CollectiveLoan>(schema.name());
-  bool is_async = true;
+  bool is_async = true, overlaps = false;
   {
     const BackingScope scope;
     c10::IValue* value = &torch::jit::peek(*stack, 0, schema.arguments().size());
     for (const c10::Argument& argument : schema.arguments()) {
-      if (argument.name() == "async_op") is_async = value->toBool();
+      if (argument.name() == "async_op") {
+        is_async = value->toBool();
+        overlaps = !is_async && asks_for_overlap();
+        *value = is_async || overlaps;
+      }
       // These schemas do not mark what they write.
       const bool is_written = schema.name() != "c10d::send" && !argument.name().starts_with("input");
       *value = map_tensors(*value, [&](const at::Tensor& tensor) { return loan->lend(tensor, is_written); });
@@ -214,7 +225,8 @@ void run_collective(const c10::OperatorHandle& op, c10::DispatchKeySet keys, tor
     if (!result.isCustomClass()) {
       result = loan->to_braid(result);
     } else if (auto work = result.toCustomClass<c10d::Work>()) {  // NCCL has none for a call on the caller's stream
-      result = c10::intrusive_ptr<c10d::Work>(c10::make_intrusive<BraidWork>(std::move(work), loan, is_async));
+      work = c10::make_intrusive<BraidWork>(std::move(work), loan, is_async);
+      result = overlaps ? unless_awaited_by_use(std::move(work)) : std::move(work);
     }
   }
 }

@@ -176,6 +176,50 @@ def queries_do_not_wait(device):
     assert calls["syncs"] == 0
 
 
+@case_of(ON_THE_DOUBLE)
+def an_upload_on_a_side_stream_overlaps_with_later_work(device):
+    module = torch.get_device_module(device)
+    source, other, side = torch.ones(4).pin_memory(), torch.zeros(4).to(device), module.Stream()
+    with module.stream(side):
+        x = source.to(device, non_blocking=True)
+    assert other.tolist() == [0] * 4
+    source.fill_(2)  # the double reads it as late as it may
+    module.current_stream().wait_stream(side)
+    assert other.tolist() == [0] * 4
+    source.fill_(3)
+    assert x.tolist() == [2] * 4
+
+
+@case_of(ON_ANY_GPU)
+def each_way_to_wait_covers_an_upload_on_a_side_stream(device):
+    module = torch.get_device_module(device)
+    source, side = torch.empty(4 if null_cuda.IS_LOADED else 1 << 26).pin_memory(), module.Stream()
+    for wait in (side.synchronize, module.synchronize, lambda: side.record_event().synchronize()):
+        with module.stream(side):
+            x = source.fill_(1).to(device, non_blocking=True)
+        wait()
+        source.fill_(2)
+        assert x.cpu().eq(1).all()
+
+
+@case_of(ON_ANY_GPU)
+def a_custom_op_may_go_on_reading_on_a_stream_that_it_records(device):
+    side, destination = torch.cuda.Stream(), torch.zeros(4).pin_memory()
+
+    @torch.library.custom_op("cases::offload", mutates_args=[], device_types="cuda")
+    def offload(x: torch.Tensor) -> torch.Tensor:
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            destination.copy_(x, non_blocking=True)
+        x.record_stream(side)
+        return x.new_empty(0)
+
+    offload(torch.ones(4).to(device))
+    assert torch.full((4,), 2.0).to(device).tolist() == [2] * 4  # in the same memory, unless that is held back
+    side.synchronize()
+    assert destination.tolist() == [1] * 4
+
+
 # The choice of a GPU
 
 

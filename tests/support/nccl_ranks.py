@@ -47,6 +47,24 @@ def futures(device):
     assert overlaps > 0
 
 
+def side_streams(device):
+    """A blocking collective on a side stream, as FSDP makes them, leaves the main one free."""
+    module, source = torch.get_device_module(device), torch.arange(4.0).pin_memory()
+    x, other, side = source.to(device), source.to(device), module.Stream()
+    overlaps = 0
+    for _ in range(8):
+        gathered = torch.empty(8, device=device)
+        before = null_cuda.counters()["collectives_done"]
+        with module.stream(side):
+            dist.all_gather_into_tensor(gathered, x)
+            done = side.record_event()
+        assert other.tolist() == source.tolist()
+        overlaps += null_cuda.counters()["collectives_done"] == before
+        module.current_stream().wait_event(done)
+        assert gathered.tolist() == source.tolist() * 2
+    assert overlaps > 0
+
+
 def dropped_handles(device):
     """The memory of a tensor that is still being sent is not given to another."""
     source = torch.arange(4.0).pin_memory()
@@ -87,7 +105,7 @@ def fully_sharded(device):
     train(fully_shard(model), device)
 
 
-JOBS = (collectives, futures, dropped_handles, data_parallel, fully_sharded)
+JOBS = (collectives, futures, side_streams, dropped_handles, data_parallel, fully_sharded)
 
 
 def run_job(job, rank, store, device):

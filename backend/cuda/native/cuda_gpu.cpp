@@ -40,13 +40,6 @@ constexpr cudaStreamCaptureMode kCaptureMode = cudaStreamCaptureModeThreadLocal;
 /// A capture has it alone, and threads that synchronize the device share it.
 std::shared_mutex capture_mutex;
 
-/// PyTorch's pool would hand the same stream to the program in time, and a capture would take in the program's work.
-c10::cuda::CUDAStream new_stream() {
-  cudaStream_t stream = nullptr;
-  C10_CUDA_CHECK(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, /*priority=*/0));
-  return c10::cuda::getStreamFromExternal(stream, backing_device_index());
-}
-
 bool is_capturing_soundly(cudaStream_t stream) {
   cudaStreamCaptureStatus status{};
   C10_CUDA_CHECK(cudaStreamIsCapturing(stream, &status));
@@ -183,7 +176,7 @@ class CudaGpu final : public Gpu {
 
  private:
   std::shared_ptr<CudaGraph> record(c10::function_ref<void()> launch) {
-    static const c10::cuda::CUDAStream side = new_stream();
+    static const c10::cuda::CUDAStream side(new_stream());
     const c10::cuda::CUDAStream main = c10::cuda::getCurrentCUDAStream();
     const c10::MempoolId_t pool = pool_owner_ ? pool_owner_->graph.pool() : at::cuda::graph_pool_handle();
     // Beginning a capture writes the generator state that graphs still running read.
@@ -217,6 +210,12 @@ class CudaGpu final : public Gpu {
 }  // namespace
 
 ProductLibrary& cublas_lt() { return DeviceCublasLt::instance(); }
+
+c10::Stream new_stream() {
+  cudaStream_t stream = nullptr;
+  C10_CUDA_CHECK(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, /*priority=*/0));
+  return c10::cuda::getStreamFromExternal(stream, backing_device_index());
+}
 
 void watch_for_failed_allocations() {
   if (allocator::name() != "native") return;  // the others take no observer

@@ -17,6 +17,10 @@ void watch_for_failed_allocations();
 /// Waits for every stream of the current device, which CUDA forbids while one is being captured.
 void synchronize_between_captures();
 
+/// One that only Braid has. PyTorch's pool would hand the same stream to the program in time, and a capture would take
+/// in the program's work. Assumes: Braid's GPU is the current one.
+c10::Stream new_stream();
+
 /// Later work on one stream waits for the work that is now on another.
 void order_after(const c10::Stream& earlier, const c10::Stream& later);
 

@@ -50,7 +50,10 @@ class CudaLoopMaker {
       out_.compute(values);
       out_.store(/*inside_sweep=*/false);
     });
-    return std::move(out_).take();
+    loops::Nest nest = std::move(out_).take();
+    // These take the longest to compile, and a network has them for every width.
+    nest.takes_constants = kernel_.reduces() && !axes_.in_rows;
+    return nest;
   }
 
  private:

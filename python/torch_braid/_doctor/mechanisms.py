@@ -53,6 +53,17 @@ def _look_up(table: Tensor) -> Tensor:
     return table[table[:, 0].abs().mul(20).long()].flip(0)[:, :-1] + 1
 
 
+def _distances(x: Tensor) -> Tensor:
+    """Some releases of ptxas lose a negation in the largest of several absolute values."""
+    steps = (x * 9).int()
+    return torch.maximum((steps - 3).abs(), (steps.flip(0) + 2).abs()).clamp(min=6)
+
+
+def _branches(x: Tensor) -> Tensor:
+    """Threads part ways at a row's ends, and again in sin and pow. Some releases of ptxas fail to join them."""
+    return ((x * 1e6).sin() + x.abs() ** x.flip(1).clamp(-1, 0.5) * (x > 1)).abs().sum(1)
+
+
 def _layers(x: Tensor, weight: Tensor, scale: float = 0.1) -> Tensor:
     return ((x * scale).tanh() @ weight).sin() @ weight
 
@@ -89,6 +100,51 @@ def _attend(x: Tensor) -> Tensor:
     return F.scaled_dot_product_attention(x * 0.5, x, x, dropout_p=0.1)
 
 
+def _attend_in_half(x: Tensor) -> Tensor:
+    return F.scaled_dot_product_attention(x * 0.5, x, x, is_causal=True).float()
+
+
+def _images(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    for _ in range(3):
+        x = F.conv2d(x, weight, bias, padding=1).tanh()
+    return x
+
+
+def _deep(x: Tensor, weight: Tensor) -> Tensor:
+    for _ in range(16):
+        h = x @ weight * 0.1
+        x = 0.5 * h * (1 + h.tanh()) + x.tanh()
+    return x
+
+
+def _growing_cache(first_length: int) -> Callable[[str], _Step]:
+    def start(device: str) -> _Step:
+        x, weight, cache = _noise(device, 4, 64), _noise(device, 64, 64), _noise(device, 1, 4, first_length, 64)
+
+        def step(number: int) -> Tensor:
+            nonlocal cache
+            query = _layers(x, weight, 0.01 * number).tanh().view(1, 4, 1, 64)
+            cache = torch.cat([cache, query], 2)
+            return _layers(F.scaled_dot_product_attention(query, cache, cache).view(4, 64), weight)
+
+        return step
+
+    return start
+
+
+def _side_uploads(device: str) -> _Step:
+    batches = [torch.full((1 << 20,), float(number), pin_memory=device != "cpu") for number in range(_RUNS)]
+    module = torch.get_device_module(device)
+    side = module.Stream()
+
+    def step(number: int) -> Tensor:
+        with module.stream(side):
+            x = batches[number].to(device, non_blocking=True)
+        return x * 2
+
+    return step
+
+
 def _pinned_copies(device: str) -> _Step:
     host = torch.empty(1 << 20, pin_memory=device != "cpu")
 
@@ -107,6 +163,8 @@ MECHANISMS = (
     Mechanism("odd sizes", _of(lambda x: x[1:, 1:].exp() - x[:-1, :-1], (129, 1031))),
     Mechanism("bfloat16", _of(lambda x: (x * x + x).half().float(), (512, 1024), dtype=torch.bfloat16)),
     Mechanism("logic", _of(_logic, (300, 100))),
+    Mechanism("distances", _of(_distances, (300, 100))),
+    Mechanism("branches", _of(_branches, (300, 1031)), matches_cpu=False),
     Mechanism("row sums", _of(lambda x: F.layer_norm(x, (768,)).softmax(1) * 768, (130, 768))),
     Mechanism("column sums", _of(lambda x: x.abs().mean(0) + x.argmax(0), (4100, 96))),
     Mechanism("split sums", _of(lambda x: x.square().mean(), (300_001,))),
@@ -127,7 +185,28 @@ MECHANISMS = (
     Mechanism("dropout", _of(lambda x: _layers(F.dropout(x @ x), x), (64, 64)), _REPLAYED, matches_cpu=False),
     Mechanism("attention", _of(_gradient(_attend), (2, 4, 32, 16)), _REPLAYED, matches_cpu=False),
     Mechanism("convolution", _of(_gradient(lambda x, w: F.conv2d(x, w).tanh()), (2, 8, 9, 9), (8, 8, 3, 3)), _REPLAYED),
+    Mechanism(
+        "half attention",
+        _of(_gradient(_attend_in_half), (2, 4, 64, 32), dtype=torch.float16),
+        _REPLAYED,
+        matches_cpu=False,
+    ),
+    Mechanism(
+        "channels last",
+        _of(_images, (2, 16, 9, 9), (16, 16, 3, 3), (16,), dtype=torch.float16),
+        _REPLAYED,
+        matches_cpu=False,
+    ),
+    Mechanism("changing sizes", _growing_cache(8), _REPLAYED, runs=2 * _RUNS),
+    Mechanism("growing caches", _growing_cache(1 << 13), "appends_in_place"),
+    Mechanism(
+        "recomputation", _of(_gradient(_deep), (4096, 64), (64, 64)), "ops_to_recompute", runs=4, matches_cpu=False
+    ),
+    Mechanism(
+        "streaming", _of(lambda x: (x @ x.T).softmax(1) @ x, (12_000, 8)), "blocks_streamed", runs=4, matches_cpu=False
+    ),
     Mechanism("pinned copies", _pinned_copies),
+    Mechanism("side streams", _side_uploads),
 )
 
 

@@ -29,6 +29,14 @@ TEST(Sections, WhatCannotBeCapturedSplitsThePlan) {
   EXPECT_TRUE(sections[0].externals[1].is_written);
 }
 
+TEST(Sections, LargeOutputsOfEverChangingSizesGetNoPlaces) {
+  const Section section = split_into_sections(chain(4), std::vector<const char*>(4))[0];
+  constexpr int64_t kLarge = 64 << 20;
+  EXPECT_TRUE(is_worth_places(section, {kLarge, kLarge}, 4));
+  EXPECT_TRUE(is_worth_places(section, {kLarge, 1024}, 200));
+  EXPECT_FALSE(is_worth_places(section, {kLarge, kLarge}, 200));
+}
+
 TEST(SizeWatch, SettlesForAFewSizesThatReturnOrOneThatStays) {
   const auto settles = [](uint64_t sizes, int runs_of_each, int visits) {
     SizeWatch watch;

@@ -139,8 +139,7 @@ def test_float32_is_padded_only_for_tensor_cores(precision, is_padded):
     torch.set_float32_matmul_precision(precision)
     try:
         with counting() as counts:
-            # Each setting gets a graph of its own, since a plan stays as it was made.
-            result = torch.mm(*ours) if is_padded else torch.addmm(ours[1][0], *ours)
+            result = torch.mm(*ours)
     finally:
         torch.set_float32_matmul_precision("highest")
     assert result is not None
