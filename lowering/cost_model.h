@@ -353,6 +353,9 @@ struct CostModel {
     int64_t threads_per_multiprocessor = 1024;
     /// This many kernels with one body share a launch, which repays a second compile and each block's search.
     size_t fewest_batch_members = 3;
+    /// So do this many different ones, if each is too small to fill the GPU. Each mix is compiled anew.
+    size_t most_mixed_members = 8;
+    int64_t most_points_if_mixed = 1 << 18;
     /// The new results of kernels that are launched together all exist at once, and take no more memory than this.
     int64_t most_new_bytes_in_wave = int64_t{64} << 20;
   } cuda_launches;

@@ -23,6 +23,8 @@ class CutPolicy {
   static constexpr size_t kSegmentOps = 64;
   static constexpr int64_t kSegmentBytes = int64_t{1} << 30;
   static constexpr size_t kFewestSegmentOps = 24;
+  /// A GPU goes through so many in about ten microseconds, which is what a cut costs the host.
+  static constexpr int64_t kBytesWorthACut = int64_t{32} << 20;
   /// A wide value that is alive at a cut has to be stored whole. So those cuts wait until it is gone: for this many ops
   /// after it was made, or if backward may need it, until the trace is this long.
   static constexpr size_t kOpsAfterWideValue = 128;

@@ -4,6 +4,8 @@
 #include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/graph_task.h>
 
+#include <numeric>
+
 #include "backend/record/generator.h"
 #include "lowering/codegen/cpu/subnormals.h"
 #include "lowering/stats.h"
@@ -289,6 +291,12 @@ void OpenTrace::note_wide_results(const Signature& signature) {
     wide_slots_.insert(entry.first_result + k);
     cuts_.note_wide_value(needs_gradient(signature));
   }
+}
+
+int64_t OpenTrace::pending_bytes() const {
+  if (!is_open()) return 0;
+  return std::transform_reduce(trace_.slots.begin(), trace_.slots.end(), int64_t{0}, std::plus(),
+                               std::mem_fn(&Trace::Slot::bytes));
 }
 
 void OpenTrace::note_orphan(int slot) {

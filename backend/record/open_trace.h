@@ -43,6 +43,8 @@ class OpenTrace final : public Work {
   /// Whether running it now would store a wide value whole.
   bool holds_wide_values() const { return is_open() && cuts_.waits_for_wide_values(); }
 
+  /// Of all the storages that its ops use.
+  int64_t pending_bytes() const;
   bool holds_too_much() const { return is_open() && !is_empty() && cuts_.holds_too_much(); }
   bool ends_with_backward() const { return is_open() && cuts_.ends_with_backward(); }
 

@@ -147,6 +147,12 @@ void flush(const char* reason) {
 
 void flush_this_thread(const char* reason) { OpenTrace::of_this_thread().finish(reason, Pauses::Yes); }
 
+void flush_if_worth_overlapping(const char* reason) {
+  OpenTrace& trace = OpenTrace::of_this_thread();
+  if (const RecorderLock lock; trace.pending_bytes() < CutPolicy::kBytesWorthACut) return;
+  trace.finish(reason, Pauses::Yes);
+}
+
 void flush_if_backward_ended() {
   OpenTrace& trace = OpenTrace::of_this_thread();
   if (const RecorderLock lock; !trace.ends_with_backward() || torch::autograd::get_current_graph_task_id() >= 0) return;

@@ -56,6 +56,8 @@ void learn_rule_check(std::vector<int64_t> structure, RuleCheck check);
 void flush(const char* reason);
 /// The same for this thread's trace alone.
 void flush_this_thread(const char* reason);
+/// The same, unless a GPU would be done with the work in the time that a flush takes.
+void flush_if_worth_overlapping(const char* reason);
 /// Makes the cut that the next op would make, so that backward's failure comes before whatever the caller does next.
 void flush_if_backward_ended();
 /// The same, for what takes new memory without recording an op, as loading a model does.

@@ -59,7 +59,7 @@ void register_braid_ops() {
     if (!target().is_in_bad_fork()) flush("PyTorch's settings changed");
   });
   library.def("_flush_for_optimizer", [] {
-    if (!target().is_in_bad_fork()) flush_this_thread("an optimizer's step ended");
+    if (!target().is_in_bad_fork()) flush_if_worth_overlapping("an optimizer's step ended");
   });
   library.def("_flush_if_backward_ended", &flush_if_backward_ended);
   library.def("_set_checking", &set_checking);

@@ -15,6 +15,5 @@ def test_fine_tuning_replays_and_generation_ends():
     with null_cuda.counting() as calls, null_cuda.ending_generation():
         run = demo["run_on"](DEVICE, job)
     assert (len(run.losses), len(run.tokens)) == (job.steps, len(demo["PROMPT"]) + job.new_tokens)
-    # What follows the optimizer is too short for a graph.
-    assert all(step["cuda_graphs_replayed"] >= step["graphs_run"] - 1 > 0 for step in run.step_counts[-4:])
+    assert all(step["cuda_graphs_replayed"] >= step["graphs_run"] > 0 for step in run.step_counts[-4:])
     assert null_cuda.faults_in(calls) == {}

@@ -11,16 +11,17 @@ from support.device import DEVICE
 pytestmark = [pytest.mark.braid_only, pytest.mark.needs_double]
 
 
-def test_an_optimizers_step_is_launched_when_it_ends():
-    model = torch.nn.Linear(8, 8).to(DEVICE)
+@pytest.mark.parametrize(("width", "is_launched"), [(2048, True), (8, False)])
+def test_an_optimizers_step_is_launched_when_it_ends_unless_it_is_tiny(width, is_launched):
+    model = torch.nn.Linear(width, width).to(DEVICE)
     optimizer = torch.optim.AdamW(model.parameters())
     for _ in range(3):
-        model(torch.ones(8, device=DEVICE)).sum().backward()
+        model(torch.ones(width, device=DEVICE)).sum().backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         graphs_run = torch.braid.stats()["graphs_run"]
         torch.braid.synchronize()
-        assert torch.braid.stats()["graphs_run"] == graphs_run
+        assert torch.braid.stats()["graphs_run"] == graphs_run + (not is_launched)
 
 
 def holds_a_trial(program, x):

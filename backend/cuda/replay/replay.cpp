@@ -87,6 +87,13 @@ class ReplayingLauncher final : public Launcher {
       }
       made.sections.emplace_back(gpu_, windows_, std::move(section));
     }
+    // The graphs of the next segment read some of these.
+    for (int buffer = 0; buffer < std::ssize(plan.buffers); ++buffer) {
+      const Buffer& facts = plan.buffers[buffer];
+      if (facts.is_live && !facts.predates_run() && plan.lifetimes[buffer].is_used() &&
+          windows_.keeps_its_length(buffer))
+        exchanged.insert(buffer);
+    }
     made.exchanged.assign(exchanged.begin(), exchanged.end());
     return made;
   }

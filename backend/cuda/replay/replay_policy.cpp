@@ -60,11 +60,11 @@ std::vector<Section> split_into_sections(const Plan& plan, c10::ArrayRef<const c
   return sections;
 }
 
-bool is_worth_places(const Section& section, c10::IntArrayRef bytes, size_t shapes) {
-  constexpr size_t kFewShapes = 16;
+bool is_worth_places(const Section& section, c10::IntArrayRef bytes, size_t shapes, size_t sightings) {
+  constexpr size_t kSightingsForEachShape = 3;
   // A step that gives so much reads a few times more, which takes about as long as its launch.
   constexpr int64_t kBytesThatHideALaunch = int64_t{2} << 20;
-  if (shapes <= kFewShapes) return true;
+  if (sightings > kSightingsForEachShape * shapes) return true;
   int64_t new_bytes = 0;
   for (size_t k = 0; k < bytes.size(); ++k) new_bytes += section.externals[k].has_contents ? 0 : bytes[k];
   return new_bytes < kBytesThatHideALaunch * static_cast<int64_t>(section.end - section.begin);

@@ -29,8 +29,9 @@ struct Section {
 std::vector<Section> split_into_sections(const Plan& plan, c10::ArrayRef<const char*> obstacles);
 
 /// A graph's outputs lie in an arena that runs with new sizes do not use, so a section that has both kinds of run needs
-/// its memory twice. `bytes` are those of its externals, and `shapes` counts the sets of sizes that it has seen.
-bool is_worth_places(const Section& section, c10::IntArrayRef bytes, size_t shapes);
+/// its memory twice. It has seen so many sets of sizes, and the present one so often. `bytes` are those of its
+/// externals.
+bool is_worth_places(const Section& section, c10::IntArrayRef bytes, size_t shapes, size_t sightings);
 
 /// Whether a plan's sizes recur so often that each set of them is worth graphs of its own. Until then only the steps
 /// whose sizes stay the same are replayed.

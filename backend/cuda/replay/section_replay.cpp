@@ -69,8 +69,8 @@ SectionReplay::Found SectionReplay::find_graph(Execution& execution, Sizes sizes
   Shape& shape = *found.shape;
   for (size_t k = shape.bytes.size(); k < section_.externals.size(); ++k)
     shape.bytes.push_back(windows_.length(section_.externals[k].buffer));
-  if (!is_worth_places(section_, shape.bytes, shapes_.size()))
-    return {"its sizes keep changing, and its steps take longer than their launches"};
+  if (!is_worth_places(section_, shape.bytes, shapes_.size(), ++shape.sightings))
+    return {"its sizes have seldom recurred, and its steps take longer than their launches"};
 
   std::shared_ptr<std::vector<c10::Storage>> staging = shape.staging.lock();
   if (!staging) shape.staging = staging = std::make_shared<std::vector<c10::Storage>>(shape.bytes.size());

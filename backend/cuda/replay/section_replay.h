@@ -33,6 +33,7 @@ class SectionReplay {
   /// The section with one set of sizes and builtin arguments.
   struct Shape {
     int64_t id = next_id++;
+    size_t sightings = 0;
     /// By external, the bytes that staging it would copy. Empty until the shape recurs.
     std::vector<int64_t> bytes;
     Placements placements;

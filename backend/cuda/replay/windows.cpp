@@ -5,6 +5,8 @@ namespace braid {
 void Windows::find(const Execution& execution) {
   const Trace& trace = execution.trace();
   const Plan& plan = execution.plan();
+  earlier_lengths_.resize(starts_.size());
+  std::ranges::transform(ends_, starts_, earlier_lengths_.begin(), std::minus());
   starts_.assign(plan.buffers.size(), 0);
   ends_.clear();
   for (const Buffer& buffer : plan.buffers) ends_.push_back(buffer.bytes.in(execution.values()));

@@ -18,9 +18,13 @@ class Windows {
   /// In bytes. The window of any other buffer than such an input is all of it.
   int64_t start(int buffer) const { return starts_[buffer]; }
   int64_t length(int buffer) const { return ends_[buffer] - starts_[buffer]; }
+  /// Whether that is as in the run before.
+  bool keeps_its_length(int buffer) const {
+    return !earlier_lengths_.empty() && earlier_lengths_[buffer] == length(buffer);
+  }
 
  private:
-  std::vector<int64_t> starts_, ends_;
+  std::vector<int64_t> starts_, ends_, earlier_lengths_;
 };
 
 }  // namespace braid

@@ -34,21 +34,29 @@ std::string single_call(const CudaSource& source) {
   return c10::str('(', parameters, ") {\n  BODY({blockIdx.x, gridDim.x, blockIdx.y, gridDim.y}", arguments, ");\n}\n");
 }
 
-/// The same for a batch, in which each block first finds the member that it belongs to.
-std::string batch_call(const CudaSource& source) {
+/// The call of a body for the member of a batch that a block has found itself to belong to.
+std::string member_call(const CudaSource& source) {
   const std::vector<std::string>& types = source.parameter_types;
-  std::string arguments;
+  std::string call = "BODY(batch.place_of(member, blockIdx.x)";
   for (size_t k = 0; k < types.size(); ++k)
-    arguments += c10::str(", (", types[k], ")batch.members[member][", kPlaceWords + k, ']');
-  return c10::str("(const __grid_constant__ Batch<", types.size(), ", ", batch_capacity(source), "> batch) {\n",
-                  "  const int member = batch.member_of(blockIdx.x);\n  BODY(batch.place_of(member, blockIdx.x)",
-                  arguments, ");\n}\n");
+    call += c10::str(", (", types[k], ")batch.members[member][", kPlaceWords + k, ']');
+  return call + ");\n";
+}
+
+std::string batch_opening(size_t parameters, size_t capacity) {
+  return c10::str("(const __grid_constant__ Batch<", parameters, ", ", capacity, "> batch) {\n",
+                  "  const int member = batch.member_of(blockIdx.x);\n");
+}
+
+std::string kernel_header(int64_t threads) {
+  return c10::str("extern \"C\" __global__ void __launch_bounds__(", threads, ") KERNEL");
 }
 
 CudaEntry entry_of(const CudaSource& source, bool is_batch) {
-  const std::string call = is_batch ? batch_call(source) : single_call(source);
-  return {c10::str(source.body, "extern \"C\" __global__ void __launch_bounds__(", source.threads, ") KERNEL", call),
-          source.has_barriers};
+  const std::string call = is_batch ? c10::str(batch_opening(source.parameter_types.size(), batch_capacity(source)),
+                                               "  ", member_call(source), "}\n")
+                                    : single_call(source);
+  return {source.body + kernel_header(source.threads) + call, source.has_barriers};
 }
 
 /// Hands out the workspace to the kernels of one launch.
@@ -89,21 +97,31 @@ class Workspace {
   int64_t counters_ = 0, bytes_ = kCounterBytes;
 };
 
-/// Launches, each of one kernel or of several with the same body.
+/// Launches, each of one kernel or of several.
 struct CudaExecutable final : Executable {
   struct Member {
     CudaSource source;
+    /// With the sizes that it was planned for, which the source leaves open.
+    int64_t points;
     size_t first_pointer, pointer_count, first_scalar;
-    /// Other schedules that are worth a trial, and the sizes that the source leaves open.
+    /// Other schedules that are worth a trial.
     std::vector<CudaSource> rivals = {};
-    int64_t points = 0;
   };
   struct Group {
     std::vector<Member> members;
+    /// Its members have different bodies.
+    bool is_mixed = false;
     CudaEntry entry = {};
     /// A kernel that is launched alone may have other schedules, which wait for a trial.
     std::vector<Group> rivals = {};
     std::shared_ptr<CudaTrial> trial = nullptr;
+
+    /// Each member of a batch has room for so many.
+    size_t most_parameters() const {
+      size_t most = 0;
+      for (const Member& member : members) most = std::max(most, member.source.parameter_types.size());
+      return most;
+    }
   };
 
   explicit CudaExecutable(const CudaLauncher& owner) : launcher(owner) {}
@@ -139,6 +157,7 @@ struct CudaExecutable final : Executable {
       const Launch own{all.pointers.slice(member.first_pointer, member.pointer_count), all.values,
                        all.scalars + member.first_scalar};
       const auto [blocks, splits] = workspace.bind(member.source, own, grid.words);
+      if (group.is_mixed) grid.words.resize(place + kPlaceWords + group.most_parameters());
       if (grid.is_batch) std::tie(grid.words[place + 1], grid.words[place + 2]) = std::pair(blocks, splits);
       grid.blocks += static_cast<unsigned>(grid.is_batch ? blocks * splits : blocks);
       grid.splits = static_cast<unsigned>(grid.is_batch ? 1 : splits);
@@ -150,6 +169,34 @@ struct CudaExecutable final : Executable {
   const CudaLauncher& launcher;
   std::vector<Group> groups;
 };
+
+CudaEntry mixed_entry_of(const CudaExecutable::Group& group) {
+  std::string bodies, calls;
+  for (size_t k = 0; k < group.members.size(); ++k) {
+    const CudaSource& source = group.members[k].source;
+    bodies += c10::str("namespace member", k, " {\n", source.body, "}\n");
+    calls += c10::str("  if (member == ", k, ") member", k, "::", member_call(source));
+  }
+  return {bodies + kernel_header(group.members[0].source.threads) +
+          batch_opening(group.most_parameters(), group.members.size()) + calls + "}\n"};
+}
+
+/// Puts a kernel that would be launched alone into the launch of other small ones, or else into one of its own.
+void add_to_mixed_launch(CudaExecutable::Member member, std::vector<CudaExecutable::Group>& groups,
+                         const CostModel::CudaLaunches& limits) {
+  const auto is_small = [&](const CudaExecutable::Member& some) {
+    return !some.source.has_barriers && some.points <= limits.most_points_if_mixed &&
+           batch_capacity(some.source) >= limits.most_mixed_members;
+  };
+  const auto open = std::ranges::find_if(groups, [&](const CudaExecutable::Group& group) {
+    const CudaExecutable::Member& first = group.members[0];
+    return (group.is_mixed || group.members.size() == 1) && group.members.size() < limits.most_mixed_members &&
+           is_small(first) && is_small(member) && first.source.threads == member.source.threads;
+  });
+  if (open == groups.end()) return groups.push_back({{std::move(member)}});
+  open->is_mixed = true;
+  open->members.push_back(std::move(member));
+}
 
 /// Where the winner is known already, only that is compiled.
 void enter_trial(CudaExecutable::Group& group, CudaTrials& trials, const std::string& machine) {
@@ -164,7 +211,7 @@ void enter_trial(CudaExecutable::Group& group, CudaTrials& trials, const std::st
   }
   group.trial = std::move(trial);
   for (const CudaSource& source : rivals) {
-    group.rivals.push_back({{member}, entry_of(source, /*is_batch=*/false)});
+    group.rivals.push_back({.members = {member}, .entry = entry_of(source, /*is_batch=*/false)});
     group.rivals.back().members[0].source = source;
   }
 }
@@ -179,7 +226,6 @@ std::unique_ptr<Executable> CudaLauncher::generate_tunable(const te::Kernel& ker
   std::unique_ptr<Executable> executable = generate(kernel);
   CudaExecutable::Member& member = static_cast<CudaExecutable&>(*executable).groups[0].members[0];
   member.rivals = trials_.rivals_of(kernel, member.source, model().costs);
-  member.points = kernel.points();
   return executable;
 }
 
@@ -188,7 +234,8 @@ std::unique_ptr<Executable> CudaLauncher::generate_with(const te::Kernel& kernel
   auto executable = std::make_unique<CudaExecutable>(*this);
   const auto pointers =
       std::ranges::count_if(kernel.accesses, [](const te::Access& access) { return access.buffer >= 0; });
-  executable->groups.push_back({{{print_cuda_source(kernel, schedule), 0, static_cast<size_t>(pointers), 0}}});
+  executable->groups.push_back(
+      {{{print_cuda_source(kernel, schedule), kernel.points(), 0, static_cast<size_t>(pointers), 0}}});
   return executable;
 }
 
@@ -215,7 +262,8 @@ std::unique_ptr<Executable> CudaLauncher::combine(std::vector<WaveMember> member
       executable->groups.push_back(std::move(group));
       continue;
     }
-    for (CudaExecutable::Member& member : group.members) executable->groups.push_back({{std::move(member)}});
+    for (CudaExecutable::Member& member : group.members)
+      add_to_mixed_launch(std::move(member), executable->groups, model().costs.cuda_launches);
   }
   return executable;
 }
@@ -225,7 +273,8 @@ size_t CudaLauncher::build(c10::ArrayRef<Executable*> executables) {
   for (Executable* executable : executables) {
     for (CudaExecutable::Group& group : static_cast<CudaExecutable*>(executable)->groups) {
       if (group.members.size() == 1 && !group.members[0].rivals.empty()) enter_trial(group, trials_, machine());
-      group.entry = entry_of(group.members[0].source, group.members.size() > 1);
+      group.entry =
+          group.is_mixed ? mixed_entry_of(group) : entry_of(group.members[0].source, group.members.size() > 1);
       entries.push_back(&group.entry);
       for (CudaExecutable::Group& rival : group.rivals) entries.push_back(&rival.entry);
     }

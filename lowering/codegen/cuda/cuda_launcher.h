@@ -44,7 +44,7 @@ class CudaLauncher : public Codegen {
   /// As `generate`, but with any valid schedule.
   std::unique_ptr<Executable> generate_with(const te::Kernel& kernel, const CudaSchedule& schedule) const;
   bool combines_kernels() const final { return true; }
-  /// Members with the same body share a launch.
+  /// Members with the same body share a launch, and so do small ones with different bodies.
   std::unique_ptr<Executable> combine(std::vector<WaveMember> members) final;
   size_t build(c10::ArrayRef<Executable*> executables) final;
 

@@ -28,6 +28,8 @@ class Mechanism:
     runs: int = _RUNS
     # Whether the CPU computes the same. It draws other random numbers, and is slow in float16.
     matches_cpu: bool = True
+    # A run with new sizes is checked by running its builtins in the plan's place, which would leave nothing to replay.
+    is_checked: bool = True
 
 
 def _noise(device: str, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
@@ -140,7 +142,7 @@ def _side_uploads(device: str) -> _Step:
     def step(number: int) -> Tensor:
         with module.stream(side):
             x = batches[number].to(device, non_blocking=True)
-        return x * 2
+        return x.neg()
 
     return step
 
@@ -197,8 +199,8 @@ MECHANISMS = (
         _REPLAYED,
         matches_cpu=False,
     ),
-    Mechanism("changing sizes", _growing_cache(8), _REPLAYED, runs=2 * _RUNS),
-    Mechanism("growing caches", _growing_cache(1 << 13), "appends_in_place"),
+    Mechanism("changing sizes", _growing_cache(8), _REPLAYED, runs=2 * _RUNS, is_checked=False),
+    Mechanism("growing caches", _growing_cache(1 << 13), "appends_in_place", is_checked=False),
     Mechanism(
         "recomputation", _of(_gradient(_deep), (4096, 64), (64, 64)), "ops_to_recompute", runs=4, matches_cpu=False
     ),
@@ -211,8 +213,8 @@ MECHANISMS = (
 
 
 @contextlib.contextmanager
-def _checking() -> Iterator[None]:
-    was_checking = torch.ops.braid._set_checking(True)
+def _checking(is_wanted: bool) -> Iterator[None]:
+    was_checking = torch.ops.braid._set_checking(is_wanted)
     try:
         yield
     finally:
@@ -232,7 +234,7 @@ def try_mechanism(mechanism: Mechanism) -> tuple[bool, str]:
     stats = torch.get_device_module("braid").stats
     before = stats()
     with (
-        _checking(),
+        _checking(mechanism.is_checked),
         torch.backends.cudnn.flags(True, allow_tf32=False),
         warnings.catch_warnings(record=True) as caught,
     ):
@@ -243,9 +245,11 @@ def try_mechanism(mechanism: Mechanism) -> tuple[bool, str]:
         message = str(warning.message)
         if message.startswith("braid"):
             return False, message.removeprefix("braid: ")
-    if not grown[mechanism.counter] or not grown["checks_passed"]:
+    if not grown[mechanism.counter] or (mechanism.is_checked and not grown["checks_passed"]):
         return False, f"it was not used: {mechanism.counter} did not grow"
     # The builtins could be as wrong as the plan, if a copy or a stream were at fault.
     if mechanism.matches_cpu and not torch.allclose(result, _last_result(mechanism, "cpu"), rtol=1e-2, atol=1e-3):
         return False, "it matches the builtins on the GPU, but its result differs from the CPU's"
+    if not mechanism.is_checked:
+        return True, "its result matches the CPU's"
     return True, f"{grown['checks_passed']} results match the builtins'"

@@ -93,7 +93,7 @@ def _try_mechanisms() -> bool:
             works, outcome = try_mechanism(mechanism)
         except Exception as error:
             works, outcome = False, _first_line(error)
-        _show("mechanism", f"{mechanism.name:<14}{'passed' if works else 'FAILED'}: {_first_line(outcome)}")
+        _show("mechanism", f"{mechanism.name:<16}{'passed' if works else 'FAILED'}: {_first_line(outcome)}")
         all_work &= works
     return all_work
 

@@ -32,9 +32,9 @@ TEST(Sections, WhatCannotBeCapturedSplitsThePlan) {
 TEST(Sections, LargeOutputsOfEverChangingSizesGetNoPlaces) {
   const Section section = split_into_sections(chain(4), std::vector<const char*>(4))[0];
   constexpr int64_t kLarge = 64 << 20;
-  EXPECT_TRUE(is_worth_places(section, {kLarge, kLarge}, 4));
-  EXPECT_TRUE(is_worth_places(section, {kLarge, 1024}, 200));
-  EXPECT_FALSE(is_worth_places(section, {kLarge, kLarge}, 200));
+  EXPECT_TRUE(is_worth_places(section, {kLarge, kLarge}, /*shapes=*/1, /*sightings=*/4));
+  EXPECT_TRUE(is_worth_places(section, {kLarge, 1024}, /*shapes=*/200, /*sightings=*/1));
+  EXPECT_FALSE(is_worth_places(section, {kLarge, kLarge}, /*shapes=*/200, /*sightings=*/4));
 }
 
 TEST(SizeWatch, SettlesForAFewSizesThatReturnOrOneThatStays) {

@@ -227,8 +227,7 @@ def test_loops_that_hold_the_last_step_soon_replay_every_step(habit):
     counts = {name: total - before[name] for name, total in torch.braid.stats().items()}
     torch.testing.assert_close(losses, list(train("cpu")), rtol=1e-4, atol=0)
     assert counts["graphs_run"] >= 20 * 2
-    # The optimizer alone is too short for a graph, and so is what follows it.
-    assert counts["cuda_graphs_replayed"] >= counts["graphs_run"] - (40 if habit == "sums its losses" else 20)
+    assert counts["cuda_graphs_replayed"] >= counts["graphs_run"] - 20  # the optimizer alone is too short for a graph
 
 
 def test_emptying_the_cache_releases_graphs_and_they_come_back():
@@ -258,8 +257,10 @@ def test_a_capture_that_fails_leaves_right_results_and_a_reason():
 def test_memory_that_only_graphs_need_is_released_before_anything_fails(native_codegen):
     mebibyte = 1 << 20
     x, weight = torch.ones(3 * mebibyte // 32, 32, device=DEVICE), torch.eye(32, device=DEVICE)
-    for _ in range(4):
-        layers(x, weight, 0.5)[0, 0].item()
+    with counting() as counts:
+        for _ in range(8):
+            layers(x, weight, 0.5)[0, 0].item()
+    assert counts["cuda_graphs_captured"] > 0
     torch.ops.braid_shim.limit_memory(4 * mebibyte)
     try:
         fits = torch.ones(14 * mebibyte, dtype=torch.int8, device=DEVICE) * 2
