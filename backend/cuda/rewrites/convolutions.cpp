@@ -99,6 +99,12 @@ void lay_out_for_tf32(Graph& graph, const CostModel& costs) {
 }
 
 void take_convolutions_apart(Procedure& procedure, const CostModel& /*costs*/) {
+  std::vector<bool> is_read_by_a_stage(procedure.buffers.size());
+  for (const Step& step : procedure.steps) {
+    if (!std::holds_alternative<te::Kernel>(step)) continue;
+    for (const BufferUse& use : uses_of(step))
+      is_read_by_a_stage[use.buffer] = is_read_by_a_stage[use.buffer] || !use.writes;
+  }
   for (Step& step : std::exchange(procedure.steps, {})) {
     const std::shared_ptr<const Builtin> builtin = builtin_of(step);
     // `_convolution` has an argument of its own that switches cuDNN off.
@@ -108,10 +114,10 @@ void take_convolutions_apart(Procedure& procedure, const CostModel& /*costs*/) {
     if (convolution && is_plain(*convolution)) {
       auto& call = std::get<CallStep>(step);
       const bool goes_to_cudnn = !may_be_depthwise(*convolution) || has_channels_last(convolution->input);
-      const bool has_bias = convolution->bias != nullptr;
+      const bool can_fuse_bias = convolution->bias != nullptr && is_read_by_a_stage[convolution->output.buffer];
       const bool has_planes = convolution->input.strides[Convolution::kChannelsDim].hint() > 1;
       if (has_planes && has_channels_last(convolution->output)) transpose_input(procedure, call, *convolution);
-      if (has_bias && goes_to_cudnn) adding_bias = take_bias_out(procedure, call, *builtin);
+      if (can_fuse_bias && goes_to_cudnn) adding_bias = take_bias_out(procedure, call, *builtin);
     }
     procedure.steps.push_back(std::move(step));
     if (adding_bias) procedure.steps.emplace_back(std::move(*adding_bias));

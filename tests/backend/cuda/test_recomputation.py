@@ -4,13 +4,14 @@ Without a GPU these run on its stand-in.
 """
 
 import io
+import random
 import threading
 
 import pytest
 import torch
 import torch.nn.functional as F
 from support.counters import counting
-from support.device import DEVICE, TARGET, on_a_gpu
+from support.device import CODEGENS, DEVICE, TARGET, on_a_gpu
 
 pytestmark = pytest.mark.braid_only
 CLOSE = {"rtol": 1e-4, "atol": 1e-5}
@@ -129,6 +130,37 @@ def test_any_use_finds_the_values(use):
     h, results, counts = left_pending(DEVICE)
     assert counts["ops_to_recompute"] == 3
     torch.testing.assert_close(use(h, results), use(*left_pending(TARGET)[:2]), **CLOSE)
+
+
+def random_program(device, seed):
+    """Pointwise ops on tensors that are kept, dropped, overwritten and read at random, between products."""
+    choices = random.Random(seed)
+    weight = torch.randn(16, 16, generator=torch.Generator().manual_seed(seed)).div(4).to(device).requires_grad_()
+    functions = [torch.tanh, torch.sin, lambda x: x * 0.7, lambda x: 1 - x, torch.cos, torch.t]
+    kept, seen = [weight @ weight], []
+    for _ in range(600):
+        x, y, action = choices.choice(kept[-4:]), choices.choice(kept), choices.random()
+        if action < 0.55:
+            kept.append(choices.choice(functions)(x))
+        elif action < 0.65:
+            kept.append((x + y).tanh())
+        elif action < 0.8:
+            kept.append(y.detach().sin() @ weight)
+        elif action < 0.85:
+            y.detach()[::3].mul_(0.5)
+        elif action < 0.855:
+            seen.append(y.detach().cpu().clone())
+        elif len(kept) > 1:
+            kept.pop(choices.randrange(len(kept)))
+    return seen + [x.detach().cpu() for x in kept]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_programs_match_eager(seed):
+    with on_a_gpu(f"{CODEGENS[0]}-in-blocks"), counting() as counts:
+        actual = random_program(DEVICE, seed)
+    torch.testing.assert_close(actual, random_program(TARGET, seed), rtol=1e-3, atol=1e-4)
+    assert counts["ops_to_recompute"] > 0
 
 
 def test_a_source_goes_with_the_last_of_its_results():
