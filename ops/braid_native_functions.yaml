@@ -354,7 +354,11 @@ builtin:
     roles: &window {kernel_size: Setting, stride: Setting}
     channels_last: true
     traits: [is_capturable, fills_out_by_windows]
-  - {op: max_pool2d_with_indices_backward, probe: false, roles: *window, channels_last: true, traits: [is_capturable]}
+  - op: max_pool2d_with_indices_backward
+    probe: false
+    roles: *window
+    channels_last: true
+    traits: [is_capturable, fills_out_by_windows]
   - {op: max_pool3d_with_indices, shape: max_pool3d, probe: false, roles: *window, channels_last: true}
   - {op: max_pool3d_with_indices_backward, shape: max_pool3d_backward, probe: false, roles: *window, channels_last: true}
   - {op: avg_pool2d, probe: false, roles: *window, channels_last: true, traits: [is_capturable, fills_out_by_windows]}

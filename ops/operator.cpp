@@ -15,7 +15,8 @@ std::optional<c10::OperatorHandle> find_out_form(const Operator& op) {
 
 std::optional<c10::OperatorHandle> find_window_out_form(const Operator& op) {
   if (!op.effects.fills_out_by_windows) return std::nullopt;
-  return c10::Dispatcher::singleton().findSchemaOrThrow(op.schema().name().c_str(), "out");
+  const char* overload = op.schema().argumentIndexWithName("grad_output") ? "grad_input" : "out";
+  return c10::Dispatcher::singleton().findSchemaOrThrow(op.schema().name().c_str(), overload);
 }
 
 }  // namespace

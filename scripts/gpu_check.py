@@ -1,7 +1,7 @@
 """Builds, measures and tests Braid on a GPU, in stages. Other arguments go to the benchmark, as in --backends compile.
 
 No stage stops another. Each writes its log as it goes, and has a time limit, to which the time that earlier stages left
-is added. The limits of the default stages add up to eight minutes on 16 cores, and are longer on fewer.
+is added. The limits of the default stages add up to under ten minutes on 16 cores, and are longer on fewer.
 """
 
 from __future__ import annotations
@@ -24,7 +24,8 @@ CORES = len(os.sched_getaffinity(0))
 CORES_OF_THE_LIMITS = 16
 # Each has a CUDA context of its own, and they take turns on the GPU.
 MOST_TEST_PROCESSES = 12
-DEFAULT_STAGES = ("build", "speed", "doctor", "demo", "tests")
+DEFAULT_STAGES = ("build", "speed", "doctor", "demo", "tests", "real")
+REAL_WORKLOADS = ("gpt2_dropout", "resnet_infer", "gpt2_lengths", "llama_generate")
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ def all_stages(logs: Path, benchmark_arguments: list[str]) -> dict[str, Stage]:
     pytest = f"{python} -m pytest -v -p no:cacheprovider"
     in_parallel = f"-n {min(CORES, MOST_TEST_PROCESSES)}" if importlib.util.find_spec("xdist") else ""
     benchmark = ["--target", "cuda", "--warm-together", "--warmup", "2", "--round", "0.2", "--backends", "braid"]
-    benchmark += ["--json", str(logs / "speed.json"), *benchmark_arguments]
+    compare = f"{python} scripts/benchmark/compare.py"
     has_other_backends = any(argument.startswith("--backends") for argument in benchmark_arguments)
     # Without the allocator's cache every tensor is an allocation, so an access past its end is seen. Nothing can be
     # captured then.
@@ -53,15 +54,21 @@ def all_stages(logs: Path, benchmark_arguments: list[str]) -> dict[str, Stage]:
         "build": Stage("the library alone", "BRAID_BUILD_TESTS=OFF scripts/build braid", 120),
         "speed": Stage(
             "the twelve workloads beside eager",
-            f"{python} scripts/benchmark/compare.py {shlex.join(benchmark)}",
+            f"{compare} {shlex.join([*benchmark, '--json', str(logs / 'speed.json'), *benchmark_arguments])}",
             3600 if has_other_backends else 170,  # torch.compile takes minutes on each
             is_shown=True,
         ),
-        "doctor": Stage("each CUDA mechanism", f"{python} -m torch_braid doctor", 35, is_shown=True),
+        "doctor": Stage("each CUDA mechanism", f"{python} -m torch_braid doctor", 45, is_shown=True),
         "demo": Stage(
             "the demo on a small model, beside eager", f"BRAID_COMPILE=sync {python} scripts/demo.py --offline", 35
         ),
         "tests": Stage("the Python tests", f"{pytest} {in_parallel}", 120),
+        "real": Stage(
+            "programs with dropout, changing lengths and the default image layout, beside eager",
+            f"{compare} {shlex.join([*benchmark, '--json', str(logs / 'real.json'), *REAL_WORKLOADS])}",
+            90,
+            is_shown=True,
+        ),
         "checked": Stage("the workloads under BRAID_CHECK", f"{python} scripts/checks/check_workloads.py", 300),
         "random": Stage(
             "large random programs", f"{python} scripts/checks/random_programs.py --large --seconds 120", 180

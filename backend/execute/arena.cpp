@@ -4,11 +4,11 @@
 
 #include <algorithm>
 
+#include "lowering/cores.h"
+
 namespace braid {
 namespace {
 
-/// Buffers start on cache lines, with a spare one between them, so that those of round sizes use different sets.
-constexpr int64_t kLineBytes = 64;
 /// malloc maps a block from this size on anew each time, and its pages then cost more than the allocations that it
 /// saves.
 constexpr int64_t kLargestArena = 30 << 20;
@@ -17,7 +17,8 @@ constexpr int64_t kNegligibleBytes = 2 << 20, kPeakBytesForEachAdded = 16;
 /// Each try leaves out the buffers that are within this factor of the largest.
 constexpr int64_t kFactorLeftOut = 2;
 
-int64_t room_for(int64_t bytes) { return at::round_up(bytes, kLineBytes) + kLineBytes; }
+/// Buffers start on cache lines, with a spare one between them, so that those of round sizes use different sets.
+int64_t room_for(int64_t bytes) { return at::round_up(bytes, kCacheLineBytes) + kCacheLineBytes; }
 
 /// By step, the first and the last of those with which it may run together: a call with its epilogue, or a chain of
 /// them.

@@ -60,6 +60,11 @@ bool write_to_fixed_places(const Operator& op, torch::jit::Stack& arguments, con
   if (!std::ranges::all_of(results, is_wanted) || std::ranges::none_of(results, has_place)) return false;
   if (op.schema().name() == "aten::convolution") return convolve_with_cudnn(arguments, frame);
   if (!op.window_out_form) return false;
+  // CUDA's kernels take the layout of every result from the input, and a pass may have given it another.
+  const c10::MemoryFormat format = arguments[op.argument_for("self").value()].toTensor().suggest_memory_format();
+  for (size_t k = 0; k < results.size(); ++k) {
+    if (!frame.result(k).is_contiguous(format)) return false;
+  }
   for (size_t k = 0; k < results.size(); ++k) arguments.emplace_back(frame.result(k));
   op.window_out_form->callBoxed(arguments);
   return true;

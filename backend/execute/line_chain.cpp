@@ -8,6 +8,7 @@
 #include "backend/execute/frame.h"
 #include "backend/target/target.h"
 #include "lowering/codegen/cpu/threads.h"
+#include "lowering/cores.h"
 #include "lowering/stats.h"
 
 namespace braid {
@@ -21,7 +22,6 @@ constexpr int64_t kBandBytes = 1536 << 10, kMostBandBytes = 2 * kBandBytes;
 constexpr int64_t kFewestLinesOfAThread = 6;
 /// With this many bands for each thread, one more or less is no great imbalance.
 constexpr int64_t kBandsThatBalance = 6;
-constexpr int64_t kLinesAlignment = 64;
 
 }  // namespace
 
@@ -41,7 +41,7 @@ int64_t LineChain::lay_out(int64_t band_lines) {
   }
   offsets_ = {0};
   for (size_t k = 0; k + 1 < links_.size(); ++k)
-    offsets_.push_back(offsets_.back() + at::round_up(most[k] * links_[k].call->shape().line_bytes, kLinesAlignment));
+    offsets_.push_back(offsets_.back() + at::round_up(most[k] * links_[k].call->shape().line_bytes, kCacheLineBytes));
   return offsets_.back();
 }
 

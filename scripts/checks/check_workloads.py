@@ -13,6 +13,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "benchmark"))
 
 import array_workloads  # noqa: F401
+import real_workloads  # noqa: F401
 import torch
 from support.device import CODEGENS, TARGET, checking, on_a_gpu, stats, use_codegen
 from workloads import WORKLOADS, Setup
@@ -35,7 +36,9 @@ def check(name: str, steps: int) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help="default: all, array programs too")
+    parser.add_argument(
+        "workloads", nargs="*", default=list(WORKLOADS), help="default: the twelve, and the array and real programs"
+    )
     parser.add_argument("--steps", type=int, default=12, help="of each workload (default: %(default)s)")
     parser.add_argument("--codegen", choices=CODEGENS, default=TARGET)
     parser.add_argument("--replay", action="store_true", help="on the CPU target, use the stand-in for a GPU")

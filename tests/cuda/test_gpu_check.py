@@ -27,10 +27,10 @@ def test_a_stage_that_fails_or_hangs_stops_no_other(gpu_check, tmp_path, capsys)
     assert not (tmp_path / "survivor").exists()
 
 
-def test_the_default_stages_give_the_speed_first_and_fit_in_eight_minutes(gpu_check, tmp_path):
+def test_the_default_stages_give_the_speed_first_and_fit_in_ten_minutes(gpu_check, tmp_path):
     stages = gpu_check["all_stages"](tmp_path, [])
     assert gpu_check["DEFAULT_STAGES"][:2] == ("build", "speed")
-    assert sum(stages[name].seconds for name in gpu_check["DEFAULT_STAGES"]) <= 8 * 60
+    assert sum(stages[name].seconds for name in gpu_check["DEFAULT_STAGES"]) < 10 * 60
 
 
 def test_an_unknown_stage_is_refused_with_the_known_ones():

@@ -64,3 +64,25 @@ def test_a_wide_dropout_scales_by_the_probability_of_each_run():
                 torch.braid.synchronize()
         assert counts["blocks_streamed"] > 1
         assert struct.unpack("f", scale) == (expected,)
+
+
+def test_a_token_with_a_growing_cache_takes_a_fifth_of_eagers_launches():
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    config = LlamaConfig(
+        num_hidden_layers=30, hidden_size=128, intermediate_size=256, num_attention_heads=2, vocab_size=64
+    )
+
+    @torch.no_grad()
+    def launches(device):
+        model = LlamaForCausalLM(config).eval().to(device, torch.bfloat16)
+        token, cache = torch.zeros(1, 1, dtype=torch.long).to(device), None
+        for _ in range(40):
+            with null_cuda.counting() as calls:
+                output = model(token, past_key_values=cache)
+                output.logits.cpu()
+            cache = output.past_key_values
+        kinds = ("kernels", "blas_calls", "cudnn_calls", "memsets", "copies_d2d", "graph_launches")
+        return sum(calls[kind] for kind in kinds)
+
+    assert launches(DEVICE) < launches("cuda") / 5

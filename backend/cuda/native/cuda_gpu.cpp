@@ -8,6 +8,7 @@
 #include <c10/cuda/CUDAGuard.h>
 #include <c10/util/env.h>
 
+#include <bit>
 #include <shared_mutex>
 
 #include "backend/cuda/native/cublas_lt.h"
@@ -137,6 +138,19 @@ class DeviceCublasLt final : public CublasLt {
   c10::Storage workspace_;
 };
 
+/// In bytes, rounded up to a power of two so that sizes which creep upwards count as one.
+int64_t largest_temporary(const Execution& execution, const Section& section) {
+  constexpr uint64_t kNegligibleBytes = 8 << 20;
+  uint64_t largest = kNegligibleBytes;
+  for (size_t step = section.begin; step < section.end; ++step) {
+    for (const BufferUse& use : execution.plan().steps[step].uses) {
+      if (!execution.storages()[use.buffer])
+        largest = std::max<uint64_t>(largest, execution.plan().buffers[use.buffer].bytes.in(execution.values()));
+    }
+  }
+  return static_cast<int64_t>(std::bit_ceil(largest));
+}
+
 class CudaGpu final : public Gpu {
  public:
   void copy(void* to, const void* from, size_t bytes) override {
@@ -155,8 +169,12 @@ class CudaGpu final : public Gpu {
       recorded.expect_capture();
       recorded.run_or_throw(section.begin, section.end);
     };
-    // The pool cannot use what the allocator cached for uncaptured runs, and a capture cannot free that.
-    if (pool_owner_) {
+    // The pool cannot use what the allocator cached for uncaptured runs, and a capture cannot free that. Freeing it
+    // waits for the GPU, so that is done only if the pool is likely to grow, or has no room to.
+    const int64_t largest = largest_temporary(execution, section);
+    const bool may_grow = largest > largest_temporary_;
+    largest_temporary_ = std::max(largest_temporary_, largest);
+    if (pool_owner_ && !may_grow) {
       try {
         return record(launch);
       } catch (const c10::OutOfMemoryError&) {  // NOLINT(bugprone-empty-catch): tried again below
@@ -170,6 +188,7 @@ class CudaGpu final : public Gpu {
     // The allocator would wait only for the stream of the captures before it unmaps their pool.
     if (pool_owner_) target().synchronize();
     pool_owner_.reset();
+    largest_temporary_ = 0;
     DeviceCublasLt::instance().release_workspace();
     allocator::emptyCache();
   }
@@ -205,6 +224,7 @@ class CudaGpu final : public Gpu {
   /// All graphs take their temporaries from one pool. Nothing in it outlives a replay, so they may run in any order,
   /// and it grows only to the needs of the largest. A pool ends with its last graph, so one is held here.
   std::shared_ptr<CudaGraph> pool_owner_;
+  int64_t largest_temporary_ = 0;
 };
 
 }  // namespace

@@ -26,7 +26,7 @@ class Gpu {
 
   /// Records the section's steps with today's addresses, sizes and builtin arguments, and runs nothing. Throws if it
   /// cannot, and leaves no trace of the attempt.
-  /// Assumes: this thread has just run the same steps, so that libraries have their handles and plans for it.
+  /// Assumes: this thread has run the same steps, so that libraries have their handles and plans for it.
   virtual std::shared_ptr<CapturedGraph> capture(const Execution& execution, const Section& section) = 0;
   /// Gives back the memory of the temporaries, once no graph is left.
   virtual void release_graph_memory() = 0;

@@ -3,6 +3,7 @@
 #include <c10/core/Storage.h>
 
 #include <memory>
+#include <thread>
 #include <vector>
 
 namespace braid {
@@ -15,6 +16,8 @@ struct CachedGraph {
   std::vector<int64_t> key;
   int64_t sightings = 0;
   int64_t last_used = 0;
+  /// The one that ran the steps at their first sighting.
+  std::thread::id thread = {};
   std::shared_ptr<CapturedGraph> graph;
   /// By external, the fixed place that it is copied through, if any. The entries of a shape share and own these.
   std::shared_ptr<std::vector<c10::Storage>> staging;

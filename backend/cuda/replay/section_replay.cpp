@@ -10,6 +10,7 @@ namespace braid {
 namespace {
 
 constexpr size_t kMaxShapesPerSection = 512;
+constexpr const char* kEarlierFailure = "an earlier op failed";
 
 }  // namespace
 
@@ -19,18 +20,19 @@ void SectionReplay::run(Execution& execution, Sizes sizes, StepObserver* observe
     execution.run(section_.begin, section_.end);
   };
   Found found = find_graph(execution, sizes);
-  if (found.obstacle != nullptr) {
-    launch_steps();
-  } else if (!found.cached->graph) {
-    // Libraries keep their handles and plans for each thread, and making them would spoil a capture. So the steps
-    // run first, which also gives the GPU work for as long as the capture takes.
+  bool has_run = false;
+  if (found.obstacle == nullptr && !found.cached->graph) {
     const CachedGraph wanted = *found.cached;
     const Execution on_fixed_addresses = with_fixed_addresses(execution, *wanted.staging);
-    launch_steps();
-    if (!execution.failure()) found.obstacle = capture(on_fixed_addresses, wanted);
-  } else if (observer != nullptr || !replay_checked(execution, *found.shape, *found.cached)) {
-    launch_steps();
+    // Libraries keep their handles and plans for each thread, and making them would spoil a capture. Otherwise the
+    // steps do not run first, since their temporaries would need memory beside the graphs' pool.
+    has_run = wanted.thread != std::this_thread::get_id();
+    if (has_run) launch_steps();
+    found.obstacle = execution.failure() ? kEarlierFailure : capture(on_fixed_addresses, wanted);
+    found.cached = &find_graph_entry(wanted.key);
   }
+  const bool can_replay = found.obstacle == nullptr && observer == nullptr;
+  if (!has_run && !(can_replay && replay_checked(execution, *found.shape, *found.cached))) launch_steps();
   if (observer != nullptr && found.obstacle != nullptr) explain(execution.plan(), found.obstacle, *observer);
 }
 
@@ -63,7 +65,7 @@ SectionReplay::Found SectionReplay::find_graph(Execution& execution, Sizes sizes
   if (section_.obstacle != nullptr) return {section_.obstacle};
   if (!gpu_.can_capture()) return {"the allocator's cache is off"};
   if (failed_check_) return {"a graph of its section failed BRAID_CHECK"};
-  if (execution.failure()) return {"an earlier op failed"};
+  if (execution.failure()) return {kEarlierFailure};
   const Found found = find_shape(execution, sizes);
   if (found.obstacle != nullptr) return found;
   Shape& shape = *found.shape;
@@ -95,7 +97,10 @@ SectionReplay::Found SectionReplay::find_graph(Execution& execution, Sizes sizes
                           section_.end - section_.begin)) {
     shape.placements = {};
   }
-  if (!was_seen) return {"the addresses of its section's inputs and outputs are new"};
+  if (!was_seen) {
+    cached.thread = std::this_thread::get_id();
+    return {"the addresses of its section's inputs and outputs are new"};
+  }
   if (cached.graph) return {nullptr, &shape, &cached};
   if (retries_.must_wait()) return {failure_.c_str()};
   if (!budget_.allows(cached.sightings)) return {"its sizes and addresses recur too seldom"};

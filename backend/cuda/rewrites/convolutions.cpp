@@ -56,6 +56,14 @@ ImageViews images_on_tensor_cores(const Operation& operation, bool allows_tf32) 
   return suits ? ImageViews{&convolution->input, &convolution->output} : ImageViews();
 }
 
+void lay_out(Graph& graph, const CostModel& costs, bool allows_tf32) {
+  // Builtins were checked with operands in different layouts on the CPU alone.
+  for (Operation& operation : graph.operations)
+    operation.takes_channels_last = operation.takes_channels_last && operation.operands.size() == 1;
+  move_channels_last(
+      graph, [&](const Operation& operation) { return images_on_tensor_cores(operation, allows_tf32); }, costs);
+}
+
 /// Or ATen would work in the input's layout, and the result would be transposed twice.
 void transpose_input(Procedure& procedure, CallStep& call, const Convolution& convolution) {
   View& input = calls::view_in(call.operands, convolution.input);
@@ -87,16 +95,8 @@ te::Kernel take_bias_out(Procedure& procedure, CallStep& call, const Builtin& bu
 
 }  // namespace
 
-void lay_out_for_half_precision(Graph& graph, const CostModel& costs) {
-  move_channels_last(
-      graph, [](const Operation& operation) { return images_on_tensor_cores(operation, /*allows_tf32=*/false); },
-      costs);
-}
-
-void lay_out_for_tf32(Graph& graph, const CostModel& costs) {
-  move_channels_last(
-      graph, [](const Operation& operation) { return images_on_tensor_cores(operation, /*allows_tf32=*/true); }, costs);
-}
+void lay_out_for_half_precision(Graph& graph, const CostModel& costs) { lay_out(graph, costs, /*allows_tf32=*/false); }
+void lay_out_for_tf32(Graph& graph, const CostModel& costs) { lay_out(graph, costs, /*allows_tf32=*/true); }
 
 void take_convolutions_apart(Procedure& procedure, const CostModel& /*costs*/) {
   std::vector<bool> is_read_by_a_stage(procedure.buffers.size());

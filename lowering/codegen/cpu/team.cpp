@@ -20,7 +20,6 @@ using Work = c10::function_ref<void(int64_t)>;
 /// A thread spins this long before it sleeps. Waking one takes tens of microseconds, and most waits are shorter.
 constexpr auto kLongestSpin = std::chrono::microseconds(300);
 constexpr int kSpinsBetweenLooksAtTheClock = 64;
-constexpr size_t kCacheLineBytes = 64;
 
 template <class Body>
 void in_subnormal_mode(unsigned mode, const Body& body) {

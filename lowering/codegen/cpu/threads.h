@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "lowering/codegen/cpu/team.h"
+#include "lowering/cores.h"
 #include "lowering/threading.h"
 
 /// Ways to divide work among the threads of team.h.
@@ -45,7 +46,7 @@ class TaskQueue {
   }
 
  private:
-  struct alignas(64) Range {  // a cache line each
+  struct alignas(kCacheLineBytes) Range {
     std::atomic<int64_t> next;
     int64_t end;
   };

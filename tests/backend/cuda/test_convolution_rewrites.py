@@ -49,6 +49,25 @@ def test_values_and_strides_are_eagers(dtype, batch, layout):
         torch.testing.assert_close(actual.cpu(), expected.cpu(), rtol=0, atol=0)
 
 
+WINDOWS = {
+    "max": lambda x: F.max_pool2d(x, 2),
+    "average": lambda x: F.avg_pool2d(x, 2),
+    "nearest": lambda x: F.interpolate(x, scale_factor=2),
+}
+
+
+@pytest.mark.parametrize("window", WINDOWS)
+def test_a_window_over_a_moved_image_gives_a_result_in_eagers_layout(window):
+    def work(x, weight, _depthwise, _bias):
+        for _ in range(6):
+            x = F.conv2d(x, weight, padding=1).clamp(-2, 2)
+        return WINDOWS[window](x)
+
+    ours, expected = inputs(DEVICE, torch.float16), work(*inputs(TARGET, torch.float16)).cpu()
+    for _ in range(8):  # a CUDA graph gives the result its place beforehand
+        torch.testing.assert_close(work(*ours).cpu(), expected, rtol=0, atol=0, check_stride=True)
+
+
 def test_the_bias_fuses_only_where_eager_rounds_before_adding_it():
     x, weight, depthwise, bias = inputs(DEVICE, torch.bfloat16)
 
