@@ -50,7 +50,9 @@ def arithmetic(name: str, first: Any, second: Any, alpha: Any = 1, rounding_mode
     if name in ("add", "sub", "rsub"):
         return getattr(torch, name)(a, b, alpha=alpha).to(dtype)
     if name == "div" and rounding_mode is None:
-        return (a * reciprocal(float(second), wide, rounds_first=False) if is_number(second) else a / b).to(dtype)
+        return (a * reciprocal(float(second), wide, rounds_first=False) if is_number(second) else a.to(dtype) / b).to(
+            dtype
+        )
     if dtype != wide or not is_number(second):  # Braid leaves the narrow types' rounding modes to the builtin.
         return None
     inverse = reciprocal(float(second), wide, rounds_first=True)

@@ -64,33 +64,60 @@ void lay_out(Graph& graph, const CostModel& costs, bool allows_tf32) {
       graph, [&](const Operation& operation) { return images_on_tensor_cores(operation, allows_tf32); }, costs);
 }
 
-/// Or ATen would work in the input's layout, and the result would be transposed twice.
-void transpose_input(Procedure& procedure, CallStep& call, const Convolution& convolution) {
-  View& input = calls::view_in(call.operands, convolution.input);
-  const Sym bytes = product(input.sizes) * static_cast<int64_t>(c10::elementSize(input.dtype));
-  View moved{procedure.add_buffer(bytes), input.dtype, input.sizes, channels_last_strides(input.sizes), 0};
-  if (moved.sizes[0].is(1)) moved.strides[0] = 0;
-  ViewStage copy(moved, call.position);
-  procedure.steps.emplace_back(copy.storing(copy.load(input)));
-  input = std::move(moved);
+bool has_planes(const View& image) { return image.strides[Convolution::kChannelsDim].hint() > 1; }
+
+View new_image_with_channels_last(Procedure& procedure, const View& like) {
+  const Sym bytes = product(like.sizes) * static_cast<int64_t>(c10::elementSize(like.dtype));
+  View image{procedure.add_buffer(bytes), like.dtype, like.sizes, channels_last_strides(like.sizes), 0};
+  if (image.sizes[0].is(1)) image.strides[0] = 0;
+  return image;
 }
 
-/// Returns the stage that adds it. Assumes: the bias is the call's last operand.
-te::Kernel take_bias_out(Procedure& procedure, CallStep& call, const Builtin& builtin) {
-  const View result = call.results[0];
+te::Kernel copying_stage(const View& to, const View& from, int position) {
+  ViewStage copy(to, position);
+  return copy.storing(copy.load(from));
+}
+
+/// Returns it, with a stride for each dimension of the result. Assumes: it is the call's last operand.
+View take_bias_out(CallStep& call, const Builtin& builtin) {
   View bias = call.operands.back().view;
   const Sym stride = bias.strides[0];
-  bias.strides.assign(result.dim(), 0);
+  bias.strides.assign(call.results[0].dim(), 0);
   bias.strides[Convolution::kChannelsDim] = stride;
 
   std::vector<Input> arguments = builtin.arguments();
   arguments[builtin.op().argument_for("bias").value()] = c10::IValue();
   call.routine = std::make_shared<Builtin>(builtin.op(), std::move(arguments));
   call.operands.pop_back();
-  call.results[0].buffer = procedure.add_buffer(procedure.buffers[result.buffer].bytes);
+  return bias;
+}
 
-  ViewStage sum(result, call.position);
-  return sum.storing(te::cast(sum.load(call.results[0]) + sum.load(bias), result.dtype));
+/// Appends the call, with the stages before and after it. ATen works channels-last if the input is, and its own
+/// transposing copies are several times slower than a kernel's.
+void add_in_parts(Procedure& procedure, CallStep call, const Builtin& builtin, bool has_a_stage_to_fuse_with) {
+  const Convolution convolution = Convolution::of(builtin.named(call)).value();
+  const View input = convolution.input, output = convolution.output;
+  const bool goes_to_cudnn = !may_be_depthwise(convolution) || has_channels_last(input);
+  const bool moves_bias = convolution.bias != nullptr && goes_to_cudnn && has_a_stage_to_fuse_with;
+  if (has_planes(input) && has_channels_last(output)) {
+    const View& moved = calls::view_in(call.operands, convolution.input) =
+        new_image_with_channels_last(procedure, input);
+    procedure.steps.emplace_back(copying_stage(moved, input, call.position));
+  } else if (has_planes(output) && has_channels_last(input)) {
+    call.results[0] = new_image_with_channels_last(procedure, output);
+  }
+  std::optional<te::Kernel> last;
+  if (moves_bias) {
+    if (call.results[0].buffer == output.buffer)
+      call.results[0].buffer = procedure.add_buffer(procedure.buffers[output.buffer].bytes);
+    ViewStage sum(output, call.position);
+    const te::Term unbiased = sum.load(call.results[0]);
+    last = sum.storing(te::cast(unbiased + sum.load(take_bias_out(call, builtin)), output.dtype));
+  } else if (call.results[0].buffer != output.buffer) {
+    last = copying_stage(output, call.results[0], call.position);
+  }
+  procedure.steps.emplace_back(std::move(call));
+  if (last) procedure.steps.emplace_back(std::move(*last));
 }
 
 }  // namespace
@@ -110,17 +137,12 @@ void take_convolutions_apart(Procedure& procedure, const CostModel& /*costs*/) {
     // `_convolution` has an argument of its own that switches cuDNN off.
     const std::optional<Convolution> convolution =
         builtin && builtin->name() == "aten::convolution" ? described_as<Convolution>(step) : std::nullopt;
-    std::optional<te::Kernel> adding_bias;
     if (convolution && is_plain(*convolution)) {
-      auto& call = std::get<CallStep>(step);
-      const bool goes_to_cudnn = !may_be_depthwise(*convolution) || has_channels_last(convolution->input);
-      const bool can_fuse_bias = convolution->bias != nullptr && is_read_by_a_stage[convolution->output.buffer];
-      const bool has_planes = convolution->input.strides[Convolution::kChannelsDim].hint() > 1;
-      if (has_planes && has_channels_last(convolution->output)) transpose_input(procedure, call, *convolution);
-      if (can_fuse_bias && goes_to_cudnn) adding_bias = take_bias_out(procedure, call, *builtin);
+      const bool has_a_stage_to_fuse_with = is_read_by_a_stage[convolution->output.buffer];
+      add_in_parts(procedure, std::get<CallStep>(std::move(step)), *builtin, has_a_stage_to_fuse_with);
+    } else {
+      procedure.steps.push_back(std::move(step));
     }
-    procedure.steps.push_back(std::move(step));
-    if (adding_bias) procedure.steps.emplace_back(std::move(*adding_bias));
   }
 }
 

@@ -12,8 +12,8 @@ void lay_out_for_half_precision(Graph& graph, const CostModel& costs);
 /// ...and this those in float32 too.
 void lay_out_for_tf32(Graph& graph, const CostModel& costs);
 
-/// ATen copies an input to the layout that it works in, and adds the bias in a kernel of its own. Both become stages,
-/// which fuse with their neighbours.
+/// ATen copies images to and from the layout that it works in, and adds the bias in a kernel of its own. These become
+/// stages, which fuse with their neighbours.
 void take_convolutions_apart(Procedure& procedure, const CostModel& costs);
 
 }  // namespace braid

@@ -217,26 +217,31 @@ template <class Fold, int kThreads, int kGroup, class V> INLINE V fold_threads(V
     typedef typename V::Lane T;
     constexpr int kWarps = kGroup & ~31, kStep = kWarps & -kWarps;
     constexpr int kGroupsInWarp = kGroup & 31 ? kGroup & -kGroup : 32, kSlots = kThreads / 32 * kGroupsInWarp;
-    T* const exchange = (T*)shared_memory<sizeof(V) * kSlots>();
+    // Lanes lie a little further apart than that, so that the threads of a warp use different banks.
+    constexpr int kPitch = kSlots + (V::kLanes > 1 ? kGroupsInWarp % 32 : 0);
+    T* const exchange = (T*)shared_memory<sizeof(V) * kPitch>();
     const unsigned first = threadIdx.x & ~kGroup;
     const auto slot = [&](unsigned thread) { return thread / 32 * kGroupsInWarp + thread % kGroupsInWarp; };
+    const auto fold_warps = [&](int lane) {
+      Vec<T, 1> total{exchange[lane * kPitch + slot(first)]};
+#pragma unroll
+      for (int warp = kStep; warp <= kWarps; warp += kStep)
+        total = Fold::apply(total, {exchange[lane * kPitch + slot(first | warp)]});
+      return total.at[0];
+    };
     __syncthreads();
-    if (!(threadIdx.x & kGroup & 31)) FOR_LANES(V::kLanes) exchange[l * kSlots + slot(threadIdx.x)] = x.at[l];
+    if (!(threadIdx.x & kGroup & 31)) FOR_LANES(V::kLanes) exchange[l * kPitch + slot(threadIdx.x)] = x.at[l];
     __syncthreads();
-    // With several lanes, reading them in every warp costs more than one more barrier.
-    if (V::kLanes == 1 || threadIdx.x == first) {
-      // Unrolled, several lanes would double the time that the kernel takes to compile.
-#pragma unroll (V::kLanes == 1 ? 32 : 1)
-      for (int warp = 0; warp <= kWarps; warp += kStep) {
-        V other;
-        FOR_LANES(V::kLanes) other.at[l] = exchange[l * kSlots + slot(first | warp)];
-        x = warp == 0 ? other : Fold::apply(x, other);
-      }
-    }
-    if constexpr (V::kLanes > 1) {
-      if (threadIdx.x == first) FOR_LANES(V::kLanes) exchange[l * kSlots + slot(first)] = x.at[l];
+    if constexpr (V::kLanes == 1) {
+      x.at[0] = fold_warps(0);
+    } else {
+      // The threads of a group take a lane each, which is worth one more barrier.
+      constexpr int kApart = kGroup & -kGroup, kMembers = kGroup / kApart + 1;
+#pragma unroll 1
+      for (int lane = (threadIdx.x & kGroup) / kApart; lane < V::kLanes; lane += kMembers)
+        exchange[lane * kPitch + slot(first)] = fold_warps(lane);
       __syncthreads();
-      FOR_LANES(V::kLanes) x.at[l] = exchange[l * kSlots + slot(first)];
+      FOR_LANES(V::kLanes) x.at[l] = exchange[l * kPitch + slot(first)];
     }
   }
   return x;

@@ -69,10 +69,11 @@ Term add_scaled(Term base, Term addend, Term alpha) { return fma(addend, alpha, 
 
 bool takes_reciprocal(Args x) { return x.numerics().divides_through_reciprocal && x.op.is_number(1); }
 
-/// A plain division takes a number's reciprocal in double, and then rounds it.
+/// A plain division takes a number's reciprocal in double, and then rounds it. Every target rounds a number that is
+/// divided.
 Term true_divide(Args x) {
   if (takes_reciprocal(x)) return x[0] * x.op.reciprocal(1, x[0].type());
-  return x[0] / x.factor(1);
+  return x.rounded(0) / x.factor(1);
 }
 
 /// The quotient that a rounding mode starts from. These round a number before they take its reciprocal.

@@ -11,7 +11,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from support.counters import counting
-from support.device import CODEGENS, DEVICE, TARGET, on_a_gpu
+from support.device import CODEGENS, DEFAULT_CODEGEN, DEVICE, TARGET, on_a_gpu, use_codegen
 
 pytestmark = pytest.mark.braid_only
 CLOSE = {"rtol": 1e-4, "atol": 1e-5}
@@ -157,8 +157,12 @@ def random_program(device, seed):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_random_programs_match_eager(seed):
-    with on_a_gpu(f"{CODEGENS[0]}-in-blocks"), counting() as counts:
-        actual = random_program(DEVICE, seed)
+    use_codegen(f"{CODEGENS[0]}-in-blocks")  # for which small tensors are worth it
+    try:
+        with counting() as counts:
+            actual = random_program(DEVICE, seed)
+    finally:
+        use_codegen(DEFAULT_CODEGEN)
     torch.testing.assert_close(actual, random_program(TARGET, seed), rtol=1e-3, atol=1e-4)
     assert counts["ops_to_recompute"] > 0
 
