@@ -106,7 +106,7 @@ POOLS = {
     "adaptive_avg_pool3d": layer(lambda n, x: F.adaptive_avg_pool3d(x, (2, n // 2, 3)), VOLUMES),
     "adaptive_max_pool2d": layer(lambda n, x: F.adaptive_max_pool2d(x, (n // 2, 3)), IMAGES),
     "adaptive_max_pool3d": layer(lambda n, x: F.adaptive_max_pool3d(x, (2, n // 2, 3)), VOLUMES),
-    "nearest": layer(lambda n, x: F.interpolate(x, scale_factor=1 + n / 16), IMAGES),
+    "nearest": layer(lambda n, x: F.interpolate(x, scale_factor=1.013 + n / 16), IMAGES),
     "nearest in 1d": layer(lambda n, x: F.interpolate(x, 2 * n + 1), SEQUENCES),
     "nearest in 3d": layer(lambda n, x: F.interpolate(x, (5, n + 3, 7)), VOLUMES),
     "linear": layer(lambda n, x: F.interpolate(x, 2 * n + 1, mode="linear"), SEQUENCES),
