@@ -47,10 +47,10 @@ class RecipeFinder {
     for (const auto& [result, ingredients] : by_result_) {
       if (!trace_.slots[result].is_live) continue;
       Ingredients joint = ingredients;
-      const auto others =
-          std::ranges::partition(groups, [&](const Ingredients& group) { return !overlap(group, joint); });
-      for (const Ingredients& group : others) joint.add(group);
-      groups.erase(others.begin(), others.end());
+      const auto overlapping = std::partition(groups.begin(), groups.end(),
+                                              [&](const Ingredients& group) { return !overlap(group, joint); });
+      std::for_each(overlapping, groups.end(), [&](const Ingredients& group) { joint.add(group); });
+      groups.erase(overlapping, groups.end());
       groups.push_back(std::move(joint));
     }
     std::vector<Recipe> found;

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -47,7 +48,7 @@ def _gpt2_training(s: Setup, dropout: float, lengths: list[int]) -> Step:
     from transformers import GPT2Config, GPT2LMHeadModel
 
     small = {"n_layer": 4, "n_embd": 256, "n_head": 4, "vocab_size": 4096, "bos_token_id": 0, "eos_token_id": 0}
-    rates = {"resid_pdrop": dropout, "embd_pdrop": dropout, "attn_pdrop": dropout}
+    rates: dict[str, Any] = {"resid_pdrop": dropout, "embd_pdrop": dropout, "attn_pdrop": dropout}
     config = GPT2Config(use_cache=False, **rates, **s.size(small, {}))
     model = GPT2LMHeadModel(config).to(s.device)
 
