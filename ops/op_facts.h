@@ -57,6 +57,7 @@ struct OpFacts {
   /// Its in-place form has written nothing when memory runs out, so it can be tried again.
   bool allocates_before_writing = false;
   /// On a GPU a kernel gives its builtin's bits: it is basic arithmetic, or one function of CUDA's math library.
+  /// That does not hold in float64.
   bool matches_its_builtin = false;
   /// Its sizes depend on data only when an index is a mask.
   bool masks_set_sizes = false;

@@ -252,8 +252,11 @@ void OpenTrace::end_entry(const Trace::Entry& entry) {
 }
 
 void OpenTrace::note_activation() {
-  if (target().traits.is_asynchronous && !is_in_backward() && !trace_.entries.back().call->writes &&
-      trace_.entries.back().call->op->effects.matches_its_builtin)
+  const Call& call = *trace_.entries.back().call;
+  if (!target().traits.is_asynchronous || is_in_backward() || call.writes || !call.op->effects.matches_its_builtin)
+    return;
+  const auto is_double = [](const Layout& layout) { return layout.dtype == c10::kDouble; };
+  if (std::ranges::none_of(call.operands, is_double) && std::ranges::none_of(call.results, is_double))
     activations_.push_back(static_cast<int>(trace_.entries.size()) - 1);
 }
 

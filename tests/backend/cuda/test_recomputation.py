@@ -44,10 +44,10 @@ def fill_a_segment(weight):
         weight.detach() @ weight.detach()
 
 
-def left_pending(device):
+def left_pending(device, dtype=torch.float32):
     """Returns a source, and two results that on braid have not been stored."""
     for _ in range(2):  # an op's first call may run at once
-        x, weight = operands(device)
+        x, weight = (operand.to(dtype) for operand in operands(device))
         with counting() as counts:
             h = x @ weight
             results = (h * 2).tanh(), h.sigmoid()
@@ -167,6 +167,12 @@ def test_random_programs_match_eager(seed):
     assert counts["ops_to_recompute"] > 0
 
 
+def test_float64_is_stored():
+    """Its kernels do not all give their builtins' bits."""
+    assert left_pending(DEVICE)[2]["ops_to_recompute"] > 0
+    assert left_pending(DEVICE, torch.float64)[2]["ops_to_recompute"] == 0
+
+
 def test_a_source_goes_with_the_last_of_its_results():
     torch.braid.empty_cache()
     before = torch.braid.memory_allocated()
@@ -181,7 +187,7 @@ def test_a_source_goes_with_the_last_of_its_results():
 
 @pytest.mark.cuda_target
 @pytest.mark.needs_values
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16, torch.float64])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
 def test_ops_that_may_be_repeated_give_their_builtins_bits(dtype):
     """One run may be a kernel and the other ATen's, and a tensor has one value."""
     functions = [torch.neg, torch.abs, torch.reciprocal, torch.relu, torch.sqrt, torch.rsqrt, torch.exp, torch.log]
