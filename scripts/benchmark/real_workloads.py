@@ -7,25 +7,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from workloads import Setup, Step, training, workload
+from workloads import Setup, Step, small_llama, training, workload
 
 
 @workload
 def llama_generate(s: Setup) -> Step:
-    """Eight tokens a step, with a cache that grows to 2,000 of them; the shape of SmolLM2-135M on a GPU."""
-    from transformers import LlamaConfig, LlamaForCausalLM
-
-    layers, width, heads, vocab = s.size((6, 192, 3, 4096), (30, 576, 9, 49152))
-    config = LlamaConfig(
-        num_hidden_layers=layers,
-        hidden_size=width,
-        intermediate_size=width * 8 // 3,
-        num_attention_heads=heads,
-        num_key_value_heads=heads // 3,
-        vocab_size=vocab,
-    )
-    model = LlamaForCausalLM(config).eval().to(s.device, s.inference_dtype())
-    text = torch.randint(vocab, (1, 2000)).to(s.device)
+    """Eight tokens a step, with a cache that grows to 2,000 of them."""
+    model = small_llama(s)
+    text = torch.randint(model.config.vocab_size, (1, 2000)).to(s.device)
     forward = s.jit(model.forward)
     cache = None
 
