@@ -65,18 +65,23 @@ foreach(source ${SOURCES})
   string(MAKE_C_IDENTIFIER ${folder} group)
   set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
 endforeach()
-# These two hold all the code that needs more than the baseline processor, and share a translation unit with nothing.
-set(VECTOR_KERNELS backend/cpu/vector)
-set_source_files_properties(${VECTOR_KERNELS}/avx2.cpp ${VECTOR_KERNELS}/avx512.cpp PROPERTIES
-                            SKIP_UNITY_BUILD_INCLUSION ON SKIP_PRECOMPILE_HEADERS ON)
-set_source_files_properties(${VECTOR_KERNELS}/avx2.cpp PROPERTIES COMPILE_OPTIONS -march=haswell)
-set_source_files_properties(${VECTOR_KERNELS}/avx512.cpp PROPERTIES COMPILE_OPTIONS -march=skylake-avx512)
+# These hold all the code that needs more than the baseline processor, and share a translation unit with nothing.
+set(VECTOR_KERNELS backend/cpu/vector/)
+set(TILE_LOOPS lowering/codegen/cpu/vector/tile_loops_)
+set_source_files_properties(${VECTOR_KERNELS}avx2.cpp ${VECTOR_KERNELS}avx512.cpp ${TILE_LOOPS}portable.cpp ${TILE_LOOPS}avx2.cpp
+                            ${TILE_LOOPS}avx512.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(${VECTOR_KERNELS}avx2.cpp ${TILE_LOOPS}avx2.cpp PROPERTIES COMPILE_OPTIONS -march=haswell)
+set_source_files_properties(${VECTOR_KERNELS}avx512.cpp ${TILE_LOOPS}avx512.cpp PROPERTIES COMPILE_OPTIONS -march=skylake-avx512)
+# The interpreter must give the bits of generated kernels, so it gets their flags.
+set_property(SOURCE ${TILE_LOOPS}portable.cpp ${TILE_LOOPS}avx2.cpp ${TILE_LOOPS}avx512.cpp APPEND PROPERTY COMPILE_OPTIONS
+             -ffp-contract=off -fwrapv -fno-strict-aliasing -fno-tree-vectorize -fno-math-errno -fno-trapping-math -Wno-psabi)
+set_property(SOURCE ${TILE_LOOPS}avx512.cpp APPEND PROPERTY COMPILE_OPTIONS -mprefer-vector-width=512)
 target_include_directories(braid PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}> $<BUILD_INTERFACE:${GENERATED}>
                            $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_compile_definitions(braid PUBLIC BRAID_WITH_CUDA=$<BOOL:${BRAID_WITH_CUDA}> PRIVATE BRAID_VERSION="${PROJECT_VERSION}")
 target_compile_options(braid PRIVATE -Wall -Wextra -Wno-missing-field-initializers -Wno-maybe-uninitialized -fno-semantic-interposition -fno-plt)
 target_precompile_headers(braid PRIVATE cmake/precompiled.h)
-target_link_libraries(braid PUBLIC Braid::libtorch braid_loader PRIVATE ${CMAKE_DL_LIBS})
+target_link_libraries(braid PUBLIC Braid::libtorch braid_loader PRIVATE ${CMAKE_DL_LIBS} mvec)
 # The device registers itself when the library loads, so a program that names none of its symbols must still link it.
 target_link_options(braid PRIVATE LINKER:--no-undefined LINKER:-Bsymbolic-functions INTERFACE LINKER:--no-as-needed)
 if(BRAID_WITH_CUDA)

@@ -16,11 +16,14 @@ struct CostModel {
     bool fuses_matrix_vector_products;
     /// Moments of floats may be summed in double, which takes fewer sums than keeping floats in range does.
     bool doubles_are_cheap;
+    /// Runs must repeat, so a choice that changes bits follows from an op's sizes alone: not from strides that a pass
+    /// may change, nor from whether a size is a symbol.
+    bool follows_sizes_alone;
     /// Rows up to this length are still in cache when they are swept again, so a centre may cost a sweep of its own.
     int64_t longest_cached_row = 1 << 14;
     /// A kernel keeps up with memory only on float32 rows. Any other matrix fuses up to this many elements.
     int64_t largest_slowly_fused_matrix = 1 << 16;
-    /// From this many pixels on, a channels-last group norm repays the further stages that work on each channel.
+    /// From this many pixels on, a group norm repays the further stages that work on each channel.
     int64_t fewest_pixels_by_channel = 16;
     /// Each input of a cat becomes a stage, so a longer list takes more time to plan than fusing it saves.
     size_t most_cat_inputs = 1024;
@@ -140,6 +143,14 @@ struct CostModel {
     int most_calls_crossed = 2;
   } epilogues;
 
+  /// When a graph that runs op by op gets a plan, where its own thread has to make that. All are in nanoseconds.
+  struct Planning {
+    /// What the making of a plan takes for each op.
+    double time_of_an_op = 40'000;
+    /// What a run without it loses on each op, and on each byte of a temporary.
+    double loss_of_an_op = 1'500, loss_of_a_byte = 0.1;
+  } planning;
+
   /// What a plan may hold at once.
   struct Memory {
     /// A plan that peaks above this many times what its builtins do is made again with less fusion...
@@ -230,12 +241,10 @@ struct CostModel {
     int64_t widest_stride = 1 << 20;
   } loops;
 
-  /// What a long sum pays for its accuracy.
+  /// What a long sum on a GPU pays for its accuracy.
   struct Sums {
     /// It settles its running total after this many additions, so that its error does not grow with its length.
     int64_t additions_per_settling = 32;
-    /// On the CPU, plain running sums serve up to this many terms if the lanes share them, and this many if not.
-    int64_t short_row = 256, short_column = 32;
   } sums;
 
   /// The loops of a kernel of the "cpu" codegen.

@@ -61,6 +61,8 @@ struct Operation {
   bool is_in_place = false;
   /// Its builtin gives the same answers whichever of its tensors are channels-last.
   bool takes_channels_last = false;
+  /// The opposite, for an op that has a formula for some of its calls: other strides could change its last bits.
+  bool keeps_its_strides = false;
   /// The dtype that eager's type promotion gives the operands.
   c10::ScalarType promoted = c10::ScalarType::Undefined;
   /// The positions of other recorded ops whose work it does too.

@@ -19,6 +19,7 @@ namespace braid {
   _(kernels_compiled)             \
   _(kernels_loaded)               \
   _(kernels_launched)             \
+  _(kernels_interpreted)          \
   _(cuda_graphs_captured)         \
   _(cuda_graphs_replayed)         \
   _(cublaslt_calls)               \
@@ -40,5 +41,11 @@ struct Stats {
 };
 
 Stats& stats();
+
+/// For kernels that have been compiled together.
+inline void count_compiled(size_t kernels) {
+  stats().graphs_compiled += kernels > 0 ? 1 : 0;
+  stats().kernels_compiled += static_cast<int64_t>(kernels);
+}
 
 }  // namespace braid

@@ -541,4 +541,7 @@ other:
   - ops: [_to_copy, add, sub, rsub, mul, div, neg, abs, reciprocal, relu, pow, sqrt, rsqrt, exp, log, sin, cos, tanh, erf, sigmoid,
           silu]
     traits: [matches_its_builtin]
+  - ops: [_adaptive_avg_pool2d, _adaptive_avg_pool2d_backward, upsample_bilinear2d, upsample_trilinear3d,
+          upsample_trilinear3d_backward]
+    traits: [rounds_by_layout]
   - {ops: [mv], computes: Product, names: {left: self, right: vec}}

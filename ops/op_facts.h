@@ -59,6 +59,8 @@ struct OpFacts {
   /// On a GPU a kernel gives its builtin's bits: it is basic arithmetic, or one function of CUDA's math library.
   /// That does not hold in float64.
   bool matches_its_builtin = false;
+  /// On the CPU its kernel for channels-last images gives other last bits than its kernel for planes.
+  bool rounds_by_layout = false;
   /// Its sizes depend on data only when an index is a mask.
   bool masks_set_sizes = false;
   /// It takes host tensors beside device tensors, as indexing does.

@@ -69,6 +69,17 @@ void spell_out_default_dtype(const Call& call, torch::jit::Stack& arguments) {
   }
 }
 
+/// A plan may move an image's channels, and runs must repeat whether it has or not.
+at::Tensor laid_out_by_its_sizes(const at::Tensor& image) {
+  constexpr int64_t kFewestDimsWithABatch = 4, kFewestChannelsWorthLanes = 4;
+  if (image.dim() < kFewestDimsWithABatch) return image;
+  if (image.size(1) < kFewestChannelsWorthLanes) return image.contiguous();
+  const auto format =
+      image.dim() == kFewestDimsWithABatch ? c10::MemoryFormat::ChannelsLast : c10::MemoryFormat::ChannelsLast3d;
+  // `contiguous` would leave the strides of dimensions of size 1, by which ATen chooses too.
+  return image.suggest_memory_format() == format ? image.contiguous(format) : image.clone(format);
+}
+
 ScalarRef::Form form_of(const Argument& argument) {
   if (argument.kind == Argument::Kind::Number) return ScalarRef::Form::Number;
   return argument.is_wrapped_number ? ScalarRef::Form::WrappedNumber : ScalarRef::Form::HostTensor;
@@ -151,8 +162,10 @@ void Builtin::run(Frame& frame) const {
   torch::jit::Stack stack;
   // A plan lays out the tensors of a fusible op for its formula, and ATen's kernel may count on eager's strides.
   const bool needs_recorded_strides = op_.declared.is_fusible && !op_.out_form && !op_.declared.is_in_place;
+  const bool has_one_layout = op_.effects.rounds_by_layout && target().device().is_cpu();
   const auto operand_at = [&](size_t k) {
     if (reads_across_gaps_) return frame.operand_across_gaps(k);
+    if (has_one_layout) return laid_out_by_its_sizes(frame.operand(k));
     return needs_recorded_strides ? frame.operand_as_recorded(k) : frame.operand(k);
   };
   bind_arguments(frame.trace(), operand_at, stack);
@@ -162,7 +175,7 @@ void Builtin::run(Frame& frame) const {
     stack.emplace_back(frame.result(0));
     return op_.out_form->callBoxed(stack);
   }
-  if (write_to_fixed_places(op_, stack, frame)) return;
+  if (!has_one_layout && write_to_fixed_places(op_, stack, frame)) return;
   if (!op_.effects.dropout_state_on_host.empty() && !frame.execution().is_captured())
     move_dropout_state_to_host(frame, stack);
   // Boxing drops the arguments before it reads a returned tuple of references to them.

@@ -15,15 +15,19 @@ constexpr size_t kMaxSpares = 16;
 /// The allocator serves blocks up to this size quickly, and without leaving gaps that matter.
 constexpr int64_t kSmallBytes = 32 << 10;
 
-int64_t table_entry(te::ScalarSource source, const Trace& trace) {
+void count_if_interpreted(const KernelCall& kernel) {
+  if (kernel.executable->is_interpreted()) ++stats().kernels_interpreted;
+}
+
+}  // namespace
+
+int64_t scalar_table_entry(te::ScalarSource source, const Trace& trace) {
   using enum te::ScalarSource::Form;
   const int64_t bits = trace.scalars[source.index];
   if (source.form == AsGiven) return bits;
   const double number = source.form == ReciprocalOfLong ? static_cast<double>(bits) : std::bit_cast<double>(bits);
   return std::bit_cast<int64_t>(1 / number);
 }
-
-}  // namespace
 
 Execution::Execution(const Trace& trace, const Plan& plan, c10::IntArrayRef values, std::vector<c10::Storage> storages)
     : trace_(trace),
@@ -33,7 +37,7 @@ Execution::Execution(const Trace& trace, const Plan& plan, c10::IntArrayRef valu
       buffers_(std::move(storages)) {
   buffers_.resize(plan.buffers.size());
   scalars_.reserve(plan.scalar_table.size());
-  for (const te::ScalarSource source : plan.scalar_table) scalars_.push_back(table_entry(source, trace));
+  for (const te::ScalarSource source : plan.scalar_table) scalars_.push_back(scalar_table_entry(source, trace));
 }
 
 void Execution::follow(PreparedPlan& prepared) {
@@ -99,6 +103,7 @@ bool Execution::launch(const KernelCall& call) {
   if (&call == last_call_.epilogue) return true;
   RECORD_FUNCTION(call.name, c10::ArrayRef<const c10::IValue>());
   const ProfilerRange range(call.name.c_str());
+  count_if_interpreted(call);
   const bool is_over =
       call.executable->run_slice({pointers_of(call), values_, scalar_address() + call.first_scalar}, progress_);
   if (is_over) progress_ = {};
@@ -122,6 +127,7 @@ void Execution::make_call(const PlanStep& step) {
   if (!frame.has_given_epilogue()) return;
   last_call_.epilogue = epilogue;
   ++stats().epilogues_applied;
+  count_if_interpreted(*epilogue);
 }
 
 bool Execution::run_slice(const PlanStep& step) {

@@ -2,14 +2,16 @@
 
 namespace braid {
 
-std::shared_ptr<const Routine> implement(const Implementations& implementations, const Operation& operation,
+std::shared_ptr<const Routine> implement(const Implementations& implementations, const calls::NamedArguments& arguments,
                                          const std::shared_ptr<const Builtin>& builtin) {
   // Only a declared op's constants are the same in every run of a plan.
   if (builtin->op().effects.computes == Computes::Other || !builtin->op().is_declared()) return nullptr;
   std::shared_ptr<const Routine> routine;
-  implementations.for_each_list([&]<class Call>(ImplementationList<Call> list) {
-    const std::optional<Call> call = Call::of(builtin->named(operation));
-    std::erase_if(list, [&](const auto& candidate) { return !call || !candidate->accepts(*call); });
+  implementations.for_each_list([&]<class Call>(const ImplementationList<Call>& all) {
+    const std::optional<Call> call = Call::of(arguments);
+    if (!call) return;
+    ImplementationList<Call> list = all;
+    std::erase_if(list, [&](const auto& candidate) { return !candidate->accepts(*call); });
     if (!list.empty()) routine = std::make_shared<TypedCall<Call>>(std::move(list), builtin, builtin);
   });
   return routine;

@@ -73,8 +73,8 @@ class TypedCall final : public ImplementedCall {
   ImplementationList<Call> list_;
 };
 
-/// Null unless one of the implementations accepts the operation.
-std::shared_ptr<const Routine> implement(const Implementations& implementations, const Operation& operation,
+/// Null unless one of the implementations accepts the builtin with these arguments.
+std::shared_ptr<const Routine> implement(const Implementations& implementations, const calls::NamedArguments& arguments,
                                          const std::shared_ptr<const Builtin>& builtin);
 
 /// Nothing unless the operation is of this kind, and an implementation accepts it.

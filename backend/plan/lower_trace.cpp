@@ -2,6 +2,7 @@
 
 #include "backend/execute/typed_call.h"
 #include "backend/plan/plan_cache.h"
+#include "backend/plan/single_ops.h"
 #include "lowering/passes/lifetimes.h"
 #include "lowering/plan/optimize.h"
 #include "ops/generated_nodes.h"
@@ -30,6 +31,8 @@ class ViewReader {
       buffers.push_back({dims_[buffers.size()], slot.is_input, slot.is_live});
     return buffers;
   }
+
+  void skip(const Trace::Entry& entry) { next_ += entry.call->dims.size() + entry.call->operands.size(); }
 
   Views read(const Trace::Entry& entry) {
     const Call& call = *entry.call;
@@ -178,7 +181,8 @@ void give_routines(Graph& graph, const Trace& trace, const Implementations& impl
     const Trace::Entry& entry = trace.entries[operation.position];
     const auto builtin = std::make_shared<const Builtin>(*entry.call->op, operation.arguments);
     operation.builtin = builtin;
-    if (!operation.library_routine) operation.implemented = implement(implementations, operation, builtin);
+    if (!operation.library_routine)
+      operation.implemented = implement(implementations, builtin->named(operation), builtin);
     operation.takes_channels_last = entry.call->op->declared.takes_channels_last && trace.scalars_of(entry).empty();
   }
 }
@@ -191,6 +195,51 @@ std::pair<Graph, Procedure> lower_trace(const Trace& trace, c10::ArrayRef<Sym> d
   for (const auto pass : rewrites.graph_passes) pass(graph, codegen.model().costs);
   Procedure procedure = optimize(graph, rewrites.passes, codegen);
   return {std::move(graph), std::move(procedure)};
+}
+
+std::vector<BufferUse> uses_of(const Trace& trace, const Trace::Entry& entry) {
+  const Call& call = *entry.call;
+  std::vector<BufferUse> uses;
+  uses.reserve(call.operands.size() + call.results.size());
+  for (const Trace::Operand& operand : trace.operands_of(entry))
+    uses.push_back({operand.slot, call.is_written[uses.size()]});
+  for (int k = 0; k < std::ssize(call.results); ++k) uses.push_back({entry.first_result + k, /*writes=*/true});
+  return uses;
+}
+
+/// A step for each op. It runs the op's formula where there is one, and else the first that accepts the op of the
+/// implementations and ATen.
+Plan plan_each_op(const Trace& trace, std::vector<std::shared_ptr<const Routine>> formulas,
+                  const Implementations& implementations) {
+  std::vector<int64_t> dims;
+  trace.collect_dims(dims);
+  ViewReader<int64_t> reader(trace, dims.data());
+  Procedure storages = Procedure::on_storages(reader.buffers());
+  Plan plan{std::move(storages.buffers), std::move(storages.final_buffers)};
+  plan.builtin_ops = std::ssize(trace.entries);
+  plan.lifetimes.resize(plan.buffers.size());
+  plan.steps.reserve(trace.entries.size());
+  for (int position = 0; position < std::ssize(trace.entries); ++position) {
+    const Trace::Entry& entry = trace.entries[position];
+    CallStep call{.routine = std::move(formulas[position]), .position = position};
+    if (call.routine) {
+      reader.skip(entry);
+    } else {
+      ViewReader<int64_t>::Views views = reader.read(entry);
+      call.operands = std::move(views.operands);
+      call.results = std::move(views.results);
+      const auto builtin = std::make_shared<const Builtin>(Builtin::as_recorded(trace, position));
+      call.routine = implement(implementations, builtin->named(call), builtin);
+      if (!call.routine) call.routine = builtin;
+    }
+    plan.steps.push_back({std::move(call), uses_of(trace, entry)});
+    for (const BufferUse& use : plan.steps.back().uses) {
+      Lifetime& lifetime = plan.lifetimes[use.buffer];
+      lifetime = {std::min<size_t>(lifetime.first, position), static_cast<size_t>(position)};
+    }
+  }
+  plan_releases(plan);
+  return plan;
 }
 
 }  // namespace
@@ -209,18 +258,27 @@ int64_t peak_if_planned(const Trace& trace, const Target& target, const Codegen&
   return peak_of(lower_trace(trace, std::vector<Sym>(dims.begin(), dims.end()), target, codegen).second).bytes;
 }
 
+std::optional<Plan> plan_of_kernels_alone(const Trace& trace, c10::ArrayRef<Sym> dims, Codegen& codegen) {
+  Graph graph = TraceLowering(trace, dims).run(/*patterns=*/{}, codegen.model().costs);
+  give_routines(graph, trace, Implementations());
+  Procedure procedure = optimize(graph, /*targets_passes=*/{}, codegen);
+  if (std::ranges::any_of(procedure.steps, [](const Step& step) { return std::holds_alternative<CallStep>(step); }))
+    return std::nullopt;
+  TORCH_INTERNAL_ASSERT(procedure.loops.empty() && procedure.final_buffers == Procedure(graph.buffers).final_buffers);
+  return assemble_plan(std::move(procedure), codegen);
+}
+
 Plan plan_as_recorded(const Trace& trace) {
-  std::vector<int64_t> dims;
-  trace.collect_dims(dims);
-  ViewReader<int64_t> reader(trace, dims.data());
-  Procedure procedure = Procedure::on_storages(reader.buffers());
-  procedure.steps.reserve(trace.entries.size());
-  for (int position = 0; position < std::ssize(trace.entries); ++position) {
-    ViewReader<int64_t>::Views views = reader.read(trace.entries[position]);
-    procedure.steps.emplace_back(CallStep{std::make_shared<Builtin>(Builtin::as_recorded(trace, position)),
-                                          std::move(views.operands), std::move(views.results), position});
-  }
-  return assemble_plan(std::move(procedure), nullptr);
+  return plan_each_op(trace, std::vector<std::shared_ptr<const Routine>>(trace.entries.size()), Implementations());
+}
+
+Plan plan_op_by_op(const Trace& trace, const PlanContext& context) {
+  Codegen* const codegen = context.codegen.for_single_ops();
+  if (codegen == nullptr) return plan_as_recorded(trace);
+  const auto is_heavy = [](const Trace::Entry& entry) { return entry.call->op->effects.computes != Computes::Other; };
+  return plan_each_op(
+      trace, context.single_ops->routines_for(trace, *codegen),
+      std::ranges::any_of(trace.entries, is_heavy) ? target().implementations(trace.settings) : Implementations());
 }
 
 }  // namespace braid

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backend/plan/planner.h"
 #include "backend/target/target.h"
 #include "backend/trace/trace.h"
 #include "lowering/plan/plan.h"
@@ -12,7 +13,15 @@ Plan plan_trace(const Trace& trace, c10::ArrayRef<Sym> dims, const Target& targe
 /// The peak of the plan that this run would get. It compiles nothing.
 int64_t peak_if_planned(const Trace& trace, const Target& target, const Codegen& codegen);
 
-/// The first tier: every op as the builtin that was recorded, in order. It serves this run of the trace alone.
+/// The same as `plan_trace` without the target's rewrites, or nothing if an op would be a call.
+/// Assumes: the codegen needs no `build` and streams nothing, and no two tensors share a storage.
+std::optional<Plan> plan_of_kernels_alone(const Trace& trace, c10::ArrayRef<Sym> dims, Codegen& codegen);
+
+/// Every op as the builtin that was recorded, in order. It serves this run of the trace alone.
 Plan plan_as_recorded(const Trace& trace);
+
+/// For a graph that has no plan. It is the same, but where the codegen has a way for single ops, each op is computed as
+/// a plan would compute it.
+Plan plan_op_by_op(const Trace& trace, const PlanContext& context);
 
 }  // namespace braid

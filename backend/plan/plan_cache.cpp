@@ -3,7 +3,6 @@
 #include "backend/plan/earlier_plans.h"
 #include "backend/plan/lower_trace.h"
 #include "backend/storage/recorder_lock.h"
-#include "lowering/codegen/builtin_codegen.h"
 
 namespace braid {
 namespace {
@@ -19,6 +18,19 @@ std::atomic<bool> takes_plans_at_fixed_runs{false};
 std::atomic<int64_t> started_plans{0};
 
 bool compiles_at_first_sight() { return options().compile == CompileMode::Sync; }
+
+/// Streaming changes the order of sums, so a graph that may stream must have its plan from its first run.
+bool may_stream(const Trace& trace, const CostModel& costs) {
+  return std::ranges::any_of(trace.slots, [&](const Trace::Slot& slot) {
+    return slot.is_temporary() && slot.bytes >= costs.streaming.wide_bytes;
+  });
+}
+
+int64_t temporary_bytes(const Trace& trace) {
+  int64_t bytes = 0;
+  for (const Trace::Slot& slot : trace.slots) bytes += slot.is_temporary() ? slot.bytes : 0;
+  return bytes;
+}
 
 }  // namespace
 
@@ -39,12 +51,13 @@ void GraphPlans::collect_finished_job() {
   if (!job_ || !job_->is_finished()) return;
   std::unique_ptr<GuardedPlan> made = std::exchange(job_, nullptr)->take();
   if (made == nullptr) {
-    ++failed_jobs_;
+    has_failed_ = true;
     return;
   }
   if (plans_.size() == kMaxPlansPerGraph) plans_.erase(plans_.begin());
   plans_.push_back(std::move(made));
   ++plans_made_;
+  nanoseconds_lost_ = 0;
 }
 
 void GraphPlans::observe(c10::IntArrayRef dims) {
@@ -61,12 +74,14 @@ void GraphPlans::start_job(const Trace& trace, const PlanContext& context) {
   job_ = std::make_shared<PlanJob>(trace, seen_.value(), context);
 }
 
+int64_t GraphPlans::reluctance() const { return int64_t{1} << std::clamp<int64_t>(plans_made_ - kPromptPlans, 0, 32); }
+
 GraphPlans::NewJob GraphPlans::note_miss(const Trace& trace, c10::IntArrayRef dims, const PlanContext& context) {
-  if (failed_jobs_ > 0) return {};
+  if (has_failed_) return {};
   const bool is_first_sight = !seen_;
   observe(dims);
   ++misses_;
-  const bool is_due = misses_ >= int64_t{2} << std::clamp<int64_t>(plans_made_ - kPromptPlans, 0, 32);
+  const bool is_due = misses_ >= 2 * reluctance();
   // Where bits must repeat, the run at which a plan takes over cannot depend on what a cache holds.
   const bool is_known = !job_ && (is_due || is_first_sight) && !must_repeat_bits(trace) &&
                         was_planned_before(trace, seen_.value(), context.codegen);
@@ -78,9 +93,7 @@ GraphPlans::NewJob GraphPlans::note_miss(const Trace& trace, c10::IntArrayRef di
 
 bool GraphPlans::is_worth_waiting(const Trace& trace, const Codegen& codegen) {
   const CostModel::Memory& costs = codegen.model().costs.memory;
-  int64_t temporary_bytes = 0;
-  for (const Trace::Slot& slot : trace.slots) temporary_bytes += slot.is_temporary() ? slot.bytes : 0;
-  if (temporary_bytes < costs.bytes_worth_waiting) return false;
+  if (temporary_bytes(trace) < costs.bytes_worth_waiting) return false;
   const int64_t peak = peak_bytes(plan_as_recorded(trace), {});
   {
     const RecorderLock lock;
@@ -115,8 +128,7 @@ std::shared_ptr<GuardedPlan> GraphPlans::plan_now(const Trace& trace, c10::IntAr
   {
     const RecorderLock lock;
     if (std::shared_ptr<GuardedPlan> plan = match(dims, values)) return plan;
-    const bool needs_no_compiler = &context.codegen == &builtin_codegen();
-    if (job_ || failed_jobs_ != (needs_no_compiler ? 1 : 0)) return nullptr;
+    if (job_ || has_failed_) return nullptr;
     observe(dims);
     start_job(trace, context);
   }
@@ -125,21 +137,42 @@ std::shared_ptr<GuardedPlan> GraphPlans::plan_now(const Trace& trace, c10::IntAr
   return match(dims, values);
 }
 
+std::shared_ptr<GuardedPlan> GraphPlans::plan_once_it_pays(const Trace& trace, c10::IntArrayRef dims,
+                                                           std::vector<int64_t>& values, const PlanContext& context) {
+  const CostModel& costs = context.codegen.model().costs;
+  const auto ops = static_cast<double>(trace.entries.size());
+  const double loss =
+      ops * costs.planning.loss_of_an_op + static_cast<double>(temporary_bytes(trace)) * costs.planning.loss_of_a_byte;
+  bool is_due = may_stream(trace, costs) || is_worth_waiting(trace, context.codegen);
+  std::shared_ptr<PlanJob> started;
+  {
+    const RecorderLock lock;
+    if (has_failed_) return nullptr;
+    if (job_ && !seen_->matches(dims)) job_.reset();
+    observe(dims);
+    nanoseconds_lost_ += loss;
+    is_due = is_due || nanoseconds_lost_ >= ops * costs.planning.time_of_an_op * static_cast<double>(reluctance());
+    if (++misses_ >= 2 * reluctance() && !job_ && !is_due) {
+      start_job(trace, context);
+      started = job_;
+    }
+  }
+  if (started) plan_when_awaited(started);
+  return is_due ? plan_now(trace, dims, values, context) : nullptr;
+}
+
 std::shared_ptr<GuardedPlan> GraphPlans::find(const Trace& trace, c10::IntArrayRef dims, std::vector<int64_t>& values,
                                               const PlanContext& context) {
+  const bool plans_here = context.codegen.for_single_ops() != nullptr;
   // For runs to agree bit for bit, a plan takes over at a fixed step and not when it happens to be ready.
-  if (must_repeat_bits(trace)) finish_job();
+  if (!plans_here && must_repeat_bits(trace)) finish_job();
   {
     const RecorderLock lock;
     if (std::shared_ptr<GuardedPlan> plan = match(dims, values)) return plan;
   }
-  std::shared_ptr<GuardedPlan> plan = compiles_at_first_sight() ? plan_now(trace, dims, values, context) : nullptr;
-  if (!plan && is_worth_waiting(trace, context.codegen)) {
-    plan = plan_now(trace, dims, values, context);
-    if (!plan && target().device().is_cpu()) plan = plan_now(trace, dims, values, {builtin_codegen(), context.calls});
-    return plan;
-  }
-  if (compiles_at_first_sight()) return plan;
+  if (compiles_at_first_sight()) return plan_now(trace, dims, values, context);
+  if (plans_here) return plan_once_it_pays(trace, dims, values, context);
+  if (is_worth_waiting(trace, context.codegen)) return plan_now(trace, dims, values, context);
   NewJob started;
   {
     const RecorderLock lock;

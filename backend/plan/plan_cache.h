@@ -21,12 +21,18 @@ class GraphPlans {
   void finish_job();
   std::shared_ptr<GuardedPlan> plan_now(const Trace& trace, c10::IntArrayRef dims, std::vector<int64_t>& values,
                                         const PlanContext& context);
+  /// For a codegen that plans on the calling thread. The run at which it does so follows from estimates alone, and so
+  /// is the same in every process.
+  std::shared_ptr<GuardedPlan> plan_once_it_pays(const Trace& trace, c10::IntArrayRef dims,
+                                                 std::vector<int64_t>& values, const PlanContext& context);
 
   // These need the recorder's lock, which guards all the members.
   std::shared_ptr<GuardedPlan> match(c10::IntArrayRef dims, std::vector<int64_t>& values);
   void collect_finished_job();
   void observe(c10::IntArrayRef dims);
   void start_job(const Trace& trace, const PlanContext& context);
+  /// How many times longer than at first it waits before it makes another plan.
+  int64_t reluctance() const;
   struct NewJob {
     /// Null unless it has yet to be given to a thread.
     std::shared_ptr<PlanJob> job = nullptr;
@@ -38,8 +44,10 @@ class GraphPlans {
   std::vector<std::shared_ptr<GuardedPlan>> plans_;
   std::shared_ptr<PlanJob> job_;
   int64_t misses_ = 0, plans_made_ = 0;
-  /// After one, only the codegen that needs no compiler is tried, and only where memory calls for it.
-  int failed_jobs_ = 0;
+  /// By the runs that had no plan, since the last was made.
+  double nanoseconds_lost_ = 0;
+  /// After that, no plan is tried again.
+  bool has_failed_ = false;
   /// The largest peak of its builtins at which a plan was found to save little.
   int64_t peak_not_worth_waiting_ = 0;
 };

@@ -2,8 +2,6 @@
 
 #include <ATen/Parallel.h>
 #include <c10/util/ScopeExit.h>
-#include <pthread.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -19,6 +17,7 @@
 #include "backend/target/profiler_range.h"
 #include "backend/target/target.h"
 #include "lowering/codegen/build/parallel_build.h"
+#include "lowering/codegen/cpu/cpu_compiler.h"
 #include "lowering/cores.h"
 #include "lowering/stats.h"
 
@@ -31,8 +30,6 @@ struct PlanHistory {
 
 namespace {
 
-/// Low enough to favour the program, high enough to get work done beside spinning OpenMP threads.
-constexpr int kPlannerNiceness = 3;
 /// Where the program's threads fill every core, a compile stalls them at their barriers. So while the program keeps
 /// running graphs, a job first waits for about as long as a compile takes, and a short program pays for none.
 constexpr auto kPatience = std::chrono::milliseconds(750);
@@ -51,7 +48,8 @@ struct Planner {
   std::atomic<bool> is_making = false;
   std::mutex mutex;
   std::condition_variable changed;
-  std::vector<std::weak_ptr<PlanJob>> waiting;
+  /// For its thread, and for `wait_for_planner`.
+  std::vector<std::weak_ptr<PlanJob>> waiting, left_to_owners;
   std::thread thread;
   bool is_busy = false, is_stopped = false;
   /// By Trace::graph.
@@ -92,8 +90,7 @@ struct Planner {
   }
 
   void work() {
-    pthread_setname_np(pthread_self(), "braid-planner");
-    setpriority(PRIO_PROCESS, gettid(), getpriority(PRIO_PROCESS, gettid()) + kPlannerNiceness);
+    become_background_thread("braid-planner");
     while (!builds_are_cancelled()) {
       if (const std::shared_ptr<PlanJob> job = next_job()) job->finish();
     }
@@ -212,7 +209,8 @@ void PlanJob::make_plan() {
     const Tape::Scope scope(result_->tape);
     result_->plan = plan_trace(trace_, result_->pattern.symbolize(dims, result_->tape), target_, context_.codegen);
     result_->launcher = target_.make_launcher(result_->plan);
-    if (options().compile != CompileMode::Sync) mark_as_planned(trace_, result_->pattern, context_.codegen);
+    if (options().compile != CompileMode::Sync && context_.codegen.for_single_ops() == nullptr)
+      mark_as_planned(trace_, result_->pattern, context_.codegen);
   } catch (const BuildInterrupted&) {
     result_.reset(new GuardedPlan{.pattern = std::move(result_->pattern), .id = result_->id});
     return;
@@ -258,6 +256,15 @@ void plan_in_background(const std::shared_ptr<PlanJob>& job) {
   state.changed.notify_all();
 }
 
+void plan_when_awaited(const std::shared_ptr<PlanJob>& job) {
+  if (foreground_compiles != nullptr) return job->finish();
+  Planner& state = *planner();
+  const std::lock_guard lock(state.mutex);
+  if (state.left_to_owners.size() == state.left_to_owners.capacity())
+    std::erase_if(state.left_to_owners, std::mem_fn(&std::weak_ptr<PlanJob>::expired));
+  state.left_to_owners.push_back(job);
+}
+
 void wait_for_planner() {
   Planner& state = *planner();
   std::unique_lock lock(state.mutex);
@@ -265,6 +272,12 @@ void wait_for_planner() {
   state.changed.notify_all();
   state.changed.wait(lock, [&] { return state.is_stopped || (!state.is_busy && state.waiting.empty()); });
   --state.waiters;
+  const std::vector<std::weak_ptr<PlanJob>> jobs = std::exchange(state.left_to_owners, {});
+  lock.unlock();
+  for (const std::weak_ptr<PlanJob>& entry : jobs) {
+    if (const std::shared_ptr<PlanJob> job = entry.lock()) job->finish();
+  }
+  count_compiled(build_all_kernels());
 }
 
 void stop_planner() {
@@ -276,11 +289,13 @@ void stop_planner() {
   }
   state.changed.notify_all();
   if (state.thread.joinable()) state.thread.join();
+  cpu_compiler::stop();
 }
 
 void reset_planner_after_fork() {
   if (planner()->is_busy) cancel_builds();
   planner() = new Planner;
+  cpu_compiler::reset_after_fork();
 }
 
 }  // namespace braid

@@ -13,15 +13,20 @@
 #include "backend/target/target.h"
 #include "backend/trace/call_table.h"
 #include "backend/trace/trace.h"
+#include "lowering/codegen/build/parallel_build.h"
 #include "lowering/plan/plan.h"
 
 namespace braid {
+
+class SingleOps;
 
 /// What the making of a plan needs besides the trace.
 struct PlanContext {
   Codegen& codegen;
   /// It owns the calls and nodes that the trace points to.
   std::shared_ptr<const CallTable> calls;
+  /// For those calls.
+  std::shared_ptr<SingleOps> single_ops;
 };
 
 /// What a graph's latest plan was made for. Its plans share it, so it ends with the last of them.
@@ -55,7 +60,8 @@ struct Compile {
   bool failed = false;
 };
 
-/// While one exists, its thread finishes each job itself instead of handing it to the planner's, and lists them here.
+/// While one exists, its thread finishes each job itself instead of handing it to the planner's, compiles all
+/// their kernels, and lists them here.
 class ForegroundPlanning {
  public:
   ForegroundPlanning();
@@ -68,6 +74,7 @@ class ForegroundPlanning {
  private:
   std::vector<Compile> compiles_;
   std::vector<Compile>* outer_;
+  CompilingAtOnce compiling_;
 };
 
 /// The making of one plan.
@@ -123,9 +130,12 @@ class PlanJob {
 /// Hands the job to the planner's thread, which runs at low priority. It is dropped if its owner lets go first.
 void plan_in_background(const std::shared_ptr<PlanJob>& job);
 
-/// Waits until the planner's thread has nothing to do.
+/// Leaves the job to its owner, unless `wait_for_planner` comes first.
+void plan_when_awaited(const std::shared_ptr<PlanJob>& job);
+
+/// Returns once every job is finished, and every kernel compiled.
 void wait_for_planner();
-/// Ends the planner's thread, before the process tears down what it uses.
+/// Ends the threads that plan and compile, before the process tears down what they use.
 void stop_planner();
 /// The thread is gone in a forked child. If it was at work, it may have left locks taken, and the child makes no plans.
 void reset_planner_after_fork();

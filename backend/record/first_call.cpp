@@ -206,6 +206,19 @@ bool is_wide_update(const Call& call) {
   return call.op->declared.is_in_place && largest_bytes(call.operands) >= wide_bytes();
 }
 
+/// Nothing if the rule has to be checked against the call itself. That is then ATen's, whose last bits may not be those
+/// of later calls. So the CPU, where runs must repeat, goes to more trouble to avoid it.
+std::optional<RuleCheck> check_before_first_call(const Call& call, const Stack& arguments,
+                                                 const Prediction& predicted) {
+  const Operator& op = *call.op;
+  if (op.declared.can_probe) return probe(op, arguments);
+  if (!target().device().is_cpu() || call.is_random) return std::nullopt;
+  const std::optional<RuleCheck> small =
+      rehearse(op, op.declared.shape_rule, arguments, predicted, /*in_miniature=*/true);
+  if (small && small->holds) return small;
+  return rehearse(op, op.declared.shape_rule, arguments, predicted, /*in_miniature=*/false);
+}
+
 /// Learns the results of a call without running it on the program's tensors, which would store wide values whole.
 /// Returns whether it could.
 bool describe_rehearsed(Call& call, const Stack& arguments, std::optional<Prediction> predicted) {
@@ -270,8 +283,8 @@ void call_slowly(const Signature& signature, Recorded outcome, Stack& stack) {
       key = rule_key(call, signature, *predicted);
       check = find_rule_check(key);
     }
-    if (predicted && !check && op.declared.can_probe && accepts_stand_ins(call)) {
-      check = probe(op, arguments);
+    if (predicted && !check && accepts_stand_ins(call)) {
+      check = check_before_first_call(call, arguments, *predicted);
       if (check) learn_rule_check(key, *check);
     }
   }

@@ -56,7 +56,7 @@ GraphPlans& Knowledge::graph_at(TraceTrie::Vertex& end, Trace& trace) {
 
 PlanContext Knowledge::plan_context() const {
   if (chosen_codegen == nullptr) chosen_codegen = &find_codegen(options().codegen, options().target);
-  return {*chosen_codegen, calls_};
+  return {*chosen_codegen, calls_, single_ops_};
 }
 
 }  // namespace braid

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "backend/plan/single_ops.h"
 #include "backend/record/trace_trie.h"
 #include "backend/trace/call_table.h"
 
@@ -41,6 +42,7 @@ class Knowledge {
   static inline int64_t next_id_ = 0;
 
   std::shared_ptr<CallTable> calls_ = std::make_shared<CallTable>();
+  std::shared_ptr<SingleOps> single_ops_ = std::make_shared<SingleOps>();
   TraceTrie trie_;
   /// Of all graphs in the trie. Graphs that share their vertices still have a size pattern and plans each.
   size_t graph_operands_ = 0;

@@ -40,7 +40,10 @@ void count_run(const Plan& plan, c10::IntArrayRef values, bool is_planned) {
 }  // namespace
 
 PlanRun::PlanRun(const Trace& trace, std::vector<Contents>& contents, GraphPlans& plans, const PlanContext& context)
-    : trace_(trace), contents_(contents), explained_(is_explaining() ? std::make_unique<ExplainedRun>() : nullptr) {
+    : trace_(trace),
+      contents_(contents),
+      context_(context),
+      explained_(is_explaining() ? std::make_unique<ExplainedRun>() : nullptr) {
   if (dumping(DumpTopic::Graph)) dump_trace(trace);
   trace.collect_dims(dims_);
   if (options().compile == CompileMode::Off) return;
@@ -59,7 +62,7 @@ const Plan& PlanRun::choose_plan() {
     check_ = PlanCheck::prepare(trace_, *found_, values_,
                                 c10::fmap(contents_, [](const Contents& slot) { return slot.backing; }));
   if (check_) return check_->reference_plan();
-  return as_recorded_ = plan_as_recorded(trace_);
+  return op_by_op_ = options().compile == CompileMode::Off ? plan_as_recorded(trace_) : plan_op_by_op(trace_, context_);
 }
 
 void PlanRun::start() {

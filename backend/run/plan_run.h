@@ -40,15 +40,16 @@ class PlanRun {
   const Trace& trace_;
   /// From its first step until its last, the execution has their memory.
   std::vector<Contents>& contents_;
+  const PlanContext& context_;
   std::unique_ptr<ExplainedRun> explained_;
   const bool is_checked_ = is_checking();
   /// The run's sizes, and what the plan's tape makes of them.
   std::vector<int64_t> dims_, values_;
   std::shared_ptr<GuardedPlan> found_;
-  /// The plan that was found, unless the builtins run in its place.
+  /// The plan that was found, unless the ops run one by one in its place.
   GuardedPlan* planned_ = nullptr;
   std::unique_ptr<PlanCheck> check_;
-  Plan as_recorded_;
+  Plan op_by_op_;
   std::unique_ptr<PreparedPlan> prepared_;
   std::optional<Execution> execution_;
   size_t next_step_ = 0;

@@ -36,6 +36,8 @@ struct Progress {
   int64_t slices_done = 0;
   /// What the kernel carries from one slice to the next.
   c10::DataPtr memory;
+  /// All slices run as the first did, even if the kernel has been compiled since.
+  bool is_interpreted = false;
 };
 
 class Executable {
@@ -52,6 +54,8 @@ class Executable {
   /// On the calling thread. Only for one from `generate_epilogue`.
   virtual void run_part(const Launch& /*launch*/, const Part& /*part*/) const { TORCH_INTERNAL_ASSERT(false); }
   virtual int64_t launches() const { return 1; }
+  /// Whether it still runs without the machine code that a compiler could make of it.
+  virtual bool is_interpreted() const { return false; }
   /// For torch.braid.explain, once it is built.
   virtual std::string source() const { return {}; }
 };
@@ -86,11 +90,19 @@ class Codegen {
   virtual bool is_thread_safe() const { return false; }
   /// Makes a graph's executables runnable, together. Returns how many kernels it had to compile.
   virtual size_t build(c10::ArrayRef<Executable*> /*executables*/) { return 0; }
+  /// Compiles the executables that `build` has left to be interpreted, and returns the same.
+  virtual size_t build_the_rest() { return 0; }
+  /// One with the same bits, whose executables need no `build` and which several threads may use at once. If there is
+  /// one, it runs the ops of graphs that have no plan, and plans are made by the threads that need them.
+  virtual Codegen* for_single_ops() { return nullptr; }
 
  private:
   friend Codegen& find_codegen(const std::string& name, TargetKind target);
   const TargetModel* registered_model_ = &cpu_model();
 };
+
+/// Calls `build_the_rest` on each codegen that is in use, and returns the total.
+size_t build_all_kernels();
 
 /// Returns true, so that it can initialise a static.
 bool register_codegen(const std::string& name, TargetKind target, std::function<std::unique_ptr<Codegen>()> make);

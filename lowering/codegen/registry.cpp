@@ -35,6 +35,19 @@ bool register_codegen(const std::string& name, TargetKind target, std::function<
   return true;
 }
 
+size_t build_all_kernels() {
+  std::vector<Codegen*> in_use;
+  {
+    const std::lock_guard lock(registry().mutex);
+    for (const auto& [name, entry] : registry().entries) {
+      if (entry.instance) in_use.push_back(entry.instance.get());
+    }
+  }
+  size_t compiled = 0;
+  for (Codegen* codegen : in_use) compiled += codegen->build_the_rest();
+  return compiled;
+}
+
 Codegen& find_codegen(const std::string& name, TargetKind target) {
   const std::lock_guard lock(registry().mutex);
   std::vector<std::string> known;

@@ -48,10 +48,6 @@ void Builder::loop(Loop header, c10::function_ref<void(const Index&)> body) {
 
 void Builder::when(Index condition, Body body) { add(When{std::move(condition), block_of(body)}); }
 
-void Builder::every(std::string tally, int64_t period, Body body) {
-  add(Every{std::move(tally), period, block_of(body)});
-}
-
 void Builder::compute(const std::vector<int>& roots) {
   Scope& scope = scopes_.back();
   std::vector<bool> needed(kernel_.exprs.size());

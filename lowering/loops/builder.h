@@ -30,7 +30,6 @@ class Builder {
 
   void loop(Loop header, c10::function_ref<void(const Index& counter)> body);
   void when(Index condition, Body body);
-  void every(std::string tally, int64_t period, Body body);
 
   /// Computes whatever the roots need that can be computed here, which hoists it out of the loops that follow.
   void compute(const std::vector<int>& roots);

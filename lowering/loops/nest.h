@@ -45,15 +45,6 @@ struct When {
   Index condition;
   Block body;
 };
-struct DeclareTally {
-  std::string name;
-};
-/// Counts itself in the tally, and runs its body each time that reaches a multiple of the period.
-struct Every {
-  std::string tally;
-  int64_t period;
-  Block body;
-};
 struct Leave {
   enum class What : uint8_t { Trip, Loop, Kernel };
   What what;
@@ -116,8 +107,9 @@ struct MovePatch {
 struct DeclareAccumulators {
   int reduction;
   int64_t slots;
-  /// A long sum is kept in double, or else has a second, compensated total to settle into.
-  bool is_in_double, settles;
+  /// On the CPU a sum or a product is kept with twice its precision. On a GPU a long sum has a second, compensated
+  /// total to settle into.
+  bool is_wide, settles;
   /// How many vectors are folded among themselves first.
   int bundle;
 };
@@ -157,8 +149,8 @@ struct Exchange {
 };
 
 struct Statement {
-  std::variant<Let, BindAxis, Loop, When, DeclareTally, Every, Leave, Barrier, Compute, Store, Prefetch, DeclareStash,
-               Stash, Fetch, DeclarePatch, MovePatch, DeclareAccumulators, Accumulate, FoldThreads, Exchange>
+  std::variant<Let, BindAxis, Loop, When, Leave, Barrier, Compute, Store, Prefetch, DeclareStash, Stash, Fetch,
+               DeclarePatch, MovePatch, DeclareAccumulators, Accumulate, FoldThreads, Exchange>
       does;
 };
 

@@ -36,8 +36,6 @@ class Printer {
   void operator()(const When& when) {
     when.condition.is(1) ? block(when.body) : block(when.body, "if (", when.condition, ") ");
   }
-  void operator()(const DeclareTally& tally) { line("Index ", tally.name, " = 0;"); }
-  void operator()(const Every& every) { block(every.body, "if (++", every.tally, " % ", every.period, " == 0) "); }
   void operator()(const Leave& leave) {
     constexpr std::array kWords{"continue", "break", "return"};
     line("if (", leave.condition, ") ", kWords[static_cast<size_t>(leave.what)], ';');
@@ -76,7 +74,7 @@ class Printer {
 
   void operator()(const DeclareAccumulators& accumulators) {
     const int id = accumulators.reduction;
-    line("Accumulator<", type_of(id), ", ", fold_of(id), accumulators.is_in_double ? ", true> a" : "> a", id, '[',
+    line("Accumulator<", type_of(id), ", ", fold_of(id), accumulators.is_wide ? ", true> a" : "> a", id, '[',
          accumulators.slots, "];");
     if (accumulators.settles) line(type_of(id), " settled", id, '[', accumulators.slots, "];");
     if (accumulators.bundle > 1) line(type_of(id), " bundle", id, '[', accumulators.bundle, "];");

@@ -39,11 +39,6 @@ class Verifier {
     check(when.condition);
     check_block(when.body);
   }
-  void operator()(const DeclareTally& tally) { declare("the tally " + tally.name); }
-  void operator()(const Every& every) {
-    need("the tally " + every.tally);
-    check_block(every.body);
-  }
   void operator()(const Leave& leave) {
     check(leave.condition);
     require(leave.what == Leave::What::Kernel || loops_open_ > 0, "it leaves a loop that it is not in");

@@ -102,6 +102,7 @@ class ChannelMover {
   bool takes_any_layout(const Use& use) const {
     const Operation& operation = *use.operation;
     if (is_convolution(operation)) return is_image(operation, use.view);
+    if (operation.keeps_its_strides) return false;
     return te::operator_table().contains(operation.name) || operation.takes_channels_last;
   }
 

@@ -147,16 +147,6 @@ std::vector<Lifetime> lifetimes_in(const Plan& plan) {
   return lifetimes_of(plan.buffers, c10::fmap(plan.steps, [](const PlanStep& step) { return step.uses; }), loops);
 }
 
-void plan_releases(Plan& plan) {
-  plan.lifetimes = lifetimes_in(plan);
-  for (int buffer = 0; buffer < std::ssize(plan.lifetimes); ++buffer) {
-    const Lifetime& lifetime = plan.lifetimes[buffer];
-    if (!lifetime.is_used() || plan.buffers[buffer].is_live) continue;
-    (lifetime.ends_with_loop ? plan.loops[*lifetime.ends_with_loop].releases : plan.steps[lifetime.last].releases)
-        .push_back(buffer);
-  }
-}
-
 /// Assumes: the codegen has done all its arithmetic on offsets.
 void finish_loops(Plan& plan) {
   for (size_t index = 0; index < plan.loops.size(); ++index) {
@@ -199,7 +189,16 @@ void attribute_ops(Plan& plan, const Graph& graph) {
 
 }  // namespace
 
-Plan assemble_plan(Procedure procedure, Codegen* codegen) {
+void plan_releases(Plan& plan) {
+  for (int buffer = 0; buffer < std::ssize(plan.lifetimes); ++buffer) {
+    const Lifetime& lifetime = plan.lifetimes[buffer];
+    if (!lifetime.is_used() || plan.buffers[buffer].is_live) continue;
+    (lifetime.ends_with_loop ? plan.loops[*lifetime.ends_with_loop].releases : plan.steps[lifetime.last].releases)
+        .push_back(buffer);
+  }
+}
+
+Plan assemble_plan(Procedure procedure, Codegen& codegen) {
   Plan plan{std::move(procedure.buffers), std::move(procedure.final_buffers), {}, {}};
   for (Loop& loop : procedure.loops) plan.loops.push_back({std::move(loop)});
   plan.kept_whole = std::move(procedure.kept_whole);
@@ -208,11 +207,10 @@ Plan assemble_plan(Procedure procedure, Codegen* codegen) {
   for (Step& step : procedure.steps) {
     std::vector<BufferUse> uses = uses_of(step);
     if (auto* kernel = std::get_if<te::Kernel>(&step)) {
-      TORCH_INTERNAL_ASSERT(codegen != nullptr);
       const auto* before = plan.steps.empty() ? nullptr : std::get_if<CallStep>(&plan.steps.back().action);
       const bool is_epilogue = before != nullptr && before->has_epilogue;
       plan.steps.push_back(
-          {call_of(std::move(*kernel), is_epilogue, procedure.must_repeat_bits, *codegen, plan.scalar_table),
+          {call_of(std::move(*kernel), is_epilogue, procedure.must_repeat_bits, codegen, plan.scalar_table),
            std::move(uses),
            {}});
     } else {
@@ -221,8 +219,9 @@ Plan assemble_plan(Procedure procedure, Codegen* codegen) {
     }
   }
   plan.builtin_ops = std::ssize(called);
-  if (codegen != nullptr && codegen->combines_kernels()) combine_waves(plan, *codegen);
+  if (codegen.combines_kernels()) combine_waves(plan, codegen);
   finish_loops(plan);
+  plan.lifetimes = lifetimes_in(plan);
   plan_releases(plan);
   return plan;
 }
@@ -262,7 +261,7 @@ int64_t peak_bytes(const Plan& plan, c10::IntArrayRef values) {
 }
 
 Plan make_plan(const Graph& graph, Procedure procedure, Codegen& codegen) {
-  Plan plan = assemble_plan(std::move(procedure), &codegen);
+  Plan plan = assemble_plan(std::move(procedure), codegen);
   attribute_ops(plan, graph);
   std::vector<Executable*> executables;
   for (PlanStep& step : plan.steps) {
@@ -271,10 +270,8 @@ Plan make_plan(const Graph& graph, Procedure procedure, Codegen& codegen) {
     executables.push_back(call->executable.get());
     plan.kernels += call->executable->launches();
   }
-  const size_t compiled = codegen.build(executables);
+  count_compiled(codegen.build(executables));
   ++stats().graphs_lowered;
-  stats().graphs_compiled += compiled > 0 ? 1 : 0;
-  stats().kernels_compiled += static_cast<int64_t>(compiled);
   return plan;
 }
 

@@ -82,8 +82,11 @@ struct Plan {
 /// Builds the kernels of the graph's procedure. The caller's Tape::Scope collects the guards.
 Plan make_plan(const Graph& graph, Procedure procedure, Codegen& codegen);
 
-/// Turns a procedure into a plan, with no further optimisation. Only a procedure with kernels needs a codegen.
-Plan assemble_plan(Procedure procedure, Codegen* codegen);
+/// Turns a procedure into a plan, with no further optimisation.
+Plan assemble_plan(Procedure procedure, Codegen& codegen);
+
+/// Fills in what each step and loop releases, from the plan's lifetimes.
+void plan_releases(Plan& plan);
 
 /// How many times a run with these values goes through a step, launches a kernel, and goes through a loop's body.
 int64_t runs_of_step(const Plan& plan, size_t step, c10::IntArrayRef values);

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "lowering/sym.h"
+#include "lowering/tensorexpr/op.h"
 
 /// Tensor expressions: a kernel is a loop nest around a DAG of scalar expressions.
 namespace braid::te {
@@ -20,39 +21,6 @@ using DType = c10::ScalarType;
 /// as the grid that Op::Narrow rounds or wraps to.
 DType compute_type(DType dtype);
 bool is_supported(DType dtype);
-
-// name, spelling in generated source, operands, cost in simple vector instructions
-// clang-format off
-#define BRAID_FOR_EACH_OP(_) \
-  _(Constant, constant, 0, 0) _(Scalar, scalar, 0, 0) _(Size, size, 0, 0) _(Load, load, 0, 0) \
-  _(Index, index, 0, 1) _(Cast, cast, 1, 1) _(Narrow, narrow, 1, 2) _(Select, select, 3, 1) \
-  _(Add, add, 2, 1) _(Sub, sub, 2, 1) _(Mul, mul, 2, 1) _(Div, div, 2, 6) \
-  _(Fma, fma, 3, 1) _(Neg, neg, 1, 1) _(Abs, abs, 1, 1) _(Min, min, 2, 1) \
-  _(Max, max, 2, 1) _(CopySign, copysign, 2, 1) _(Fmod, fmod, 2, 24) _(Eq, eq, 2, 1) \
-  _(Ne, ne, 2, 1) _(Lt, lt, 2, 1) _(Le, le, 2, 1) _(And, and, 2, 1) \
-  _(Or, or, 2, 1) _(Xor, xor, 2, 1) _(Not, not, 1, 1) _(Floor, floor, 1, 1) \
-  _(Ceil, ceil, 1, 1) _(Trunc, trunc, 1, 1) _(Rint, rint, 1, 1) _(Sqrt, sqrt, 1, 6) \
-  _(Rsqrt, rsqrt, 1, 8) _(Sigmoid, sigmoid, 1, 20) _(Pow, pow, 2, 50) _(Exp, exp, 1, 16) \
-  _(Exp2, exp2, 1, 16) _(Expm1, expm1, 1, 20) _(Log, log, 1, 16) _(Log2, log2, 1, 16) \
-  _(Log10, log10, 1, 16) _(Log1p, log1p, 1, 20) _(Sin, sin, 1, 20) _(Cos, cos, 1, 20) \
-  _(Tan, tan, 1, 30) _(Asin, asin, 1, 30) _(Acos, acos, 1, 30) _(Atan, atan, 1, 30) \
-  _(Atan2, atan2, 2, 40) _(Sinh, sinh, 1, 30) _(Cosh, cosh, 1, 30) _(Tanh, tanh, 1, 24) \
-  _(Erf, erf, 1, 24) _(Erfc, erfc, 1, 40) _(Gather, gather, 1, 4) _(Bound, bound, 3, 3) \
-  _(Bits, bits, 1, 2) \
-  _(ReduceSum, add, 1, 1) _(ReduceProd, mul, 1, 1) _(ReduceMin, min, 1, 1) _(ReduceMax, max, 1, 1)
-// clang-format on
-
-/// Integer arithmetic wraps, integer Div and Fmod truncate, and Min and Max pass NaN on. A reduction folds its
-/// operand over all the reduced axes of its kernel. Gather loads the element that lies its operand past its access's.
-/// Bound is its first operand if that is at least the second and below the third. Otherwise it is 0, so that no load
-/// leaves its buffer, and on a GPU it asserts. On the CPU the recorder has checked the index already.
-/// Bits is its operand as the payload's dtype holds it in memory, in an Int. An Int that is loaded from or stored to
-/// floats is their bits too. Only a codegen that calls `move_as_bits` meets either.
-enum class Op : uint8_t {
-#define BRAID_ENUMERATE(name, spelling, arity, cost) name,
-  BRAID_FOR_EACH_OP(BRAID_ENUMERATE)
-#undef BRAID_ENUMERATE
-};
 
 struct OpTraits {
   std::string_view name, spelling;

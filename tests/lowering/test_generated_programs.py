@@ -14,7 +14,7 @@ PROGRAMS_COMPILED = 10
 PROGRAMS_REPLAYED = 40
 LARGE_PROGRAMS = 40
 HOSTILE_PROGRAMS = 40
-WIDE_PROGRAMS = {"interp-in-blocks": 150, "builtins-in-blocks": 30, "cpu-in-blocks": 5, "cuda-shim-in-blocks": 4}
+WIDE_PROGRAMS = {"interp-in-blocks": 150, "cpu-tiles-in-blocks": 100, "cpu-in-blocks": 5, "cuda-shim-in-blocks": 4}
 # The codegens in blocks let a plan exceed its builtins by this much, whatever the ratio.
 NEGLIGIBLE_BYTES = 256
 # In background mode, the hostile programs from here on have runs in which only some graphs have their plan.
@@ -23,7 +23,7 @@ PARTLY_PLANNED_SEED = 6020
 
 def test_random_programs_match_eager(codegen):
     with counting() as counts:
-        for seed in range(PROGRAMS_INTERPRETED if codegen == "interp" else PROGRAMS_COMPILED):
+        for seed in range(PROGRAMS_INTERPRETED if codegen in ("interp", "cpu-tiles") else PROGRAMS_COMPILED):
             program = random_program(seed)
             if difference := program_difference(program):
                 pytest.fail(f"seed {seed}\n{failure_report(program, difference, codegen)}", pytrace=False)

@@ -1,7 +1,7 @@
 // Codegens named "<other>-in-blocks", which stream tensors of a few hundred bytes. With them, small tests go through
 // the loops that users meet only at many megabytes.
 
-#include "lowering/codegen/builtin_codegen.h"
+#include "lowering/codegen/codegen.h"
 
 namespace braid {
 namespace {
@@ -45,14 +45,13 @@ class InSmallBlocks final : public Codegen {
 };
 
 bool register_in_blocks(const std::string& name, TargetKind target) {
-  return register_codegen(name + "-in-blocks", target, [=] {
-    return std::make_unique<InSmallBlocks>(name == "builtins" ? builtin_codegen() : find_codegen(name, target));
-  });
+  return register_codegen(name + "-in-blocks", target,
+                          [=] { return std::make_unique<InSmallBlocks>(find_codegen(name, target)); });
 }
 
 const bool small_blocks_are_registered =
     register_in_blocks("interp", TargetKind::Cpu) && register_in_blocks("cpu", TargetKind::Cpu) &&
-    register_in_blocks("builtins", TargetKind::Cpu) && register_in_blocks("cuda-shim", TargetKind::Cpu) &&
+    register_in_blocks("cpu-tiles", TargetKind::Cpu) && register_in_blocks("cuda-shim", TargetKind::Cpu) &&
     register_in_blocks("cuda", TargetKind::Cuda);
 
 }  // namespace

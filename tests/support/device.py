@@ -25,9 +25,9 @@ if DEVICE == "braid":
 
 TARGET: str = torch.get_device_module(DEVICE).target() if DEVICE == "braid" else DEVICE
 BUILT_WITH_CUDA = DEVICE == "braid" and torch.ops.braid._build_info()["cuda"] == "with"
-CODEGENS = ("interp", "cpu", "cuda-shim") if (DEVICE, TARGET) == ("braid", "cpu") else (TARGET,)
-# They stream tensors of a few hundred bytes. "builtins" is what a machine without a compiler streams with.
-STREAMING_CODEGENS = tuple(f"{name}-in-blocks" for name in (*CODEGENS, *(["builtins"] if TARGET == "cpu" else [])))
+CODEGENS = ("interp", "cpu", "cpu-tiles", "cuda-shim") if (DEVICE, TARGET) == ("braid", "cpu") else (TARGET,)
+# They stream tensors of a few hundred bytes.
+STREAMING_CODEGENS = tuple(f"{name}-in-blocks" for name in CODEGENS)
 DEFAULT_CODEGEN = os.environ.get("BRAID_CODEGEN", CODEGENS[0])
 IN_BACKGROUND = os.environ.get("BRAID_COMPILE") == "background"
 # The first call may run at once, and in the background a graph is planned when it comes for the second time.

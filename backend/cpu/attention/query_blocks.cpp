@@ -13,6 +13,9 @@ constexpr int64_t kScoresOfABlock = 1 << 16, kFewestBlockRows = 96, kMostBlockRo
 constexpr int64_t kFewestRowsOfATask = 24;
 /// A block takes its keys in parts with at most this many scores, which fit the second-level cache.
 constexpr int64_t kMostScoresAtOnce = 3 << 15;
+/// A plan may share the heads of keys that the program repeats, which must change no bits. So those parts are sized as
+/// if this many heads of queries shared each.
+constexpr int64_t kUsualSharing = 8;
 /// The multiplications that are worth waking a thread for. Reading a key costs as much as this many queries do.
 constexpr int64_t kWorkOfAThread = 1 << 15, kQueriesWorthAReading = 8;
 /// With this many tasks for each thread, one more or less is no great imbalance.
@@ -42,12 +45,22 @@ QueryBlocks::QueryBlocks(const Attention& attention)
       queries_(attention.query.sizes[kPositions]),
       keys_(attention.key.sizes[kPositions]),
       threads_(threads_for_attention(attention)) {
-  const int64_t most_rows = attention.is_causal ? kFewestBlockRows : kMostBlockRows, rows = queries_ * sharing_;
-  const int64_t to_fit = at::ceil_div(rows, std::clamp(kScoresOfABlock / keys_, kFewestBlockRows, most_rows));
+  const int64_t rows = queries_ * sharing_, to_fit = at::ceil_div(rows, most_block_rows());
   const int64_t to_balance = std::min(tasks_wanted_of_a_head(), rows / kFewestBlockRows);
   const int64_t for_all_threads = std::min(threads_ / heads(), rows / kFewestRowsOfATask);
   const int64_t blocks = std::max({to_fit, to_balance, for_all_threads});
   block_positions_ = at::ceil_div(queries_, blocks);
+}
+
+int64_t QueryBlocks::most_block_rows() const {
+  return std::clamp(kScoresOfABlock / keys_, kFewestBlockRows,
+                    attention_.is_causal ? kFewestBlockRows : kMostBlockRows);
+}
+
+void QueryBlocks::multiply_by_keys(Product product) const {
+  product.few_rows = queries_ == 1 ? FewRows::Always : FewRows::Never;
+  product.few_columns = FewRows::Never;
+  multiply(product);
 }
 
 int64_t QueryBlocks::tasks_wanted_of_a_head() const {
@@ -55,7 +68,8 @@ int64_t QueryBlocks::tasks_wanted_of_a_head() const {
 }
 
 int64_t QueryBlocks::keys_at_once(int64_t parts) const {
-  const int64_t most = std::max(kMostScoresAtOnce / (block_positions_ * sharing_), kernels().panel_columns);
+  const int64_t rows = std::min(queries_ * kUsualSharing, most_block_rows());
+  const int64_t most = std::min(kMostScoresAtOnce / rows, kFewestTermsOfATask);
   const int64_t keys = at::ceil_div(keys_, at::round_up(at::ceil_div(keys_, most), parts));
   return at::round_up(keys, keys > 2 * kernels().panel_columns ? kernels().panel_columns : kernels().lanes);
 }
@@ -85,7 +99,7 @@ Matrices QueryBlocks::of_keys(const Array& array, const QueryBlock& block, Range
 
 Matrices QueryBlocks::find_weights(const QueryBlock& block, Range keys, Scratch<float>& scratch, Weigh weigh) const {
   Matrices scores = floats_in(scratch, block.rows, keys.count);
-  multiply({of_queries(attention_.query, block), of_keys(attention_.key, block, keys).transposed(), scores});
+  multiply_by_keys({of_queries(attention_.query, block), of_keys(attention_.key, block, keys).transposed(), scores});
   const Matrices masks = attention_.mask.exists() ? of_queries(attention_.mask, block) : Matrices();
   for (int64_t row = 0; row < block.rows; ++row) {
     float* const weights = row_of(scores, row);

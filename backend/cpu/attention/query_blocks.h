@@ -3,7 +3,7 @@
 #include <c10/util/FunctionRef.h>
 
 #include "backend/cpu/attention/attention.h"
-#include "backend/cpu/products/matrices.h"
+#include "backend/cpu/products/product.h"
 #include "backend/cpu/products/scratch.h"
 
 namespace braid {
@@ -42,8 +42,11 @@ class QueryBlocks {
   using Weigh = c10::function_ref<void(int64_t row, float* scores, const float* mask, int64_t seen)>;
   /// Returns the block's weights for these keys, which lie in the scratch memory.
   Matrices find_weights(const QueryBlock& block, Range keys, Scratch<float>& scratch, Weigh weigh) const;
+  /// For a left factor with a block's rows. Each row's bits are the same however many heads share their keys.
+  void multiply_by_keys(Product product) const;
 
  private:
+  int64_t most_block_rows() const;
   int64_t keys_seen_at(int64_t position) const { return attention_.is_causal ? std::min(position + 1, keys_) : keys_; }
 
   const Attention& attention_;

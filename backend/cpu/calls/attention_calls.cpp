@@ -20,8 +20,7 @@ bool is_own_attention(const calls::Attention& call) {
 }
 
 bool suits_attention(const calls::Attention& call, calls::SizeOf size_of) {
-  const int64_t sharing = size_of(call.query.sizes[kHeads]) / size_of(call.key.sizes[kHeads]);
-  return !is_attention_for_aten(call.query.dtype, sharing * size_of(call.query.sizes[kPositions]));
+  return !is_attention_for_aten(call.query.dtype, size_of(call.query.sizes[kPositions]));
 }
 
 /// Keys or values, which may lie in a cache that grows. Its gaps are left open.

@@ -1,5 +1,3 @@
-#include <ATen/ops/sum.h>
-
 #include "backend/cpu/calls/library_choice.h"
 #include "backend/cpu/calls/own_call.h"
 #include "backend/cpu/calls/own_kernels.h"
@@ -115,8 +113,9 @@ class PreparedConvolutionGradients final : public OwnCall {
         call_(call),
         images_(std::move(images)),
         of_input_(call.of_input, values),
-        of_weight_(call.of_weight, values) {
-    threading = call.of_bias != nullptr ? Threading::Own : images_.threading;
+        of_weight_(call.of_weight, values),
+        of_bias_(call.of_bias, values) {
+    threading = images_.threading;
   }
 
  private:
@@ -124,12 +123,7 @@ class PreparedConvolutionGradients final : public OwnCall {
     const Array& incoming = images_.output.in(frame);
     if (call_.of_weight != nullptr)
       images_.convolution.find_weight_gradient(incoming, images_.input.in(frame), of_weight_.in(frame));
-    if (call_.of_bias != nullptr) {
-      c10::DimVector other_dims{0};
-      for (int64_t dim = kChannelsDim + 1; dim < incoming.dim(); ++dim) other_dims.push_back(dim);
-      at::Tensor of_bias = frame.tensor(*call_.of_bias);
-      at::sum_out(of_bias, frame.tensor(call_.forward.output), other_dims);
-    }
+    if (call_.of_bias != nullptr) images_.convolution.find_bias_gradient(incoming, of_bias_.in(frame));
     // Last, since the next step reads it.
     if (call_.of_input != nullptr)
       images_.convolution.find_input_gradient(incoming, images_.weight.in(frame).start, of_input_.in(frame));
@@ -138,7 +132,7 @@ class PreparedConvolutionGradients final : public OwnCall {
 
   const calls::ConvolutionGradients call_;
   PreparedImages images_;
-  PreparedArray of_input_, of_weight_;
+  PreparedArray of_input_, of_weight_, of_bias_;
 };
 
 class OwnConvolutions final : public OwnKernels<calls::Convolution> {

@@ -18,8 +18,8 @@ std::optional<View> before_repeating(const View& repeated, const Graph& graph, c
   const std::vector<const Operation*>& writers = users.writers[repeated.buffer];
   if (writers.size() != 1 || writers[0]->name != "clone") return std::nullopt;
   View source = writers[0]->operands[0].view;
-  if (source.dim() != kDims || !source.strides[kRepeats].is(0) || source.dtype != repeated.dtype ||
-      source.has_math_bits())
+  if (source.dim() != kDims || !source.strides[kRepeats].is(0) || !source.strides[kWidth].is(1) ||
+      source.dtype != repeated.dtype || source.has_math_bits())
     return std::nullopt;
   const std::vector<const Operation*>& changes = users.writers[source.buffer];
   if (!changes.empty() && changes.back() > writers[0]) return std::nullopt;

@@ -30,6 +30,14 @@ bool is_product_for_aten(c10::ScalarType dtype, int64_t rows, int64_t depth, int
   return rows * columns < fewest_results || rows * columns * depth < kFewestMultiplications;
 }
 
+bool is_product_the_same_at_any_strides(c10::ScalarType dtype, Sym rows, Sym depth, Sym columns) {
+  const bool is_for_mkl = dtype == c10::kFloat && processor().has_tuned_mkl && !at_most(rows, kWidestBesideTunedMkl) &&
+                          !at_most(columns, kWidestBesideTunedMkl);
+  return !runs_on_tiles(dtype) && !is_for_mkl && at_most(kMostFewRows + 1, rows) &&
+         at_most(kMostFewRows + 1, columns) && at_most(kFewestResults, rows * columns) &&
+         at_most(kFewestMultiplications, rows * columns * depth);
+}
+
 /// Tiles need a sum over channels.
 bool is_convolution_for_aten(c10::ScalarType dtype, bool has_one_channel_in_a_group) {
   return runs_on_tiles(dtype) && !has_one_channel_in_a_group;

@@ -3,6 +3,7 @@
 #include "backend/cpu/calls/byte_products.h"
 #include "backend/cpu/calls/embedding_gradients.h"
 #include "backend/cpu/calls/key_value_caches.h"
+#include "backend/cpu/calls/library_choice.h"
 #include "backend/cpu/calls/random_masks.h"
 #include "backend/cpu/products/processor.h"
 #include "backend/execute/typed_call.h"
@@ -19,6 +20,14 @@ ImageViews images_of_own_convolution(const Operation& operation) {
 }
 
 void lay_out_for_convolutions(Graph& graph, const CostModel& costs) {
+  const auto is_convolution = [](const Operation& operation) { return !images_of_own_convolution(operation).empty(); };
+  if (std::ranges::none_of(graph.operations, is_convolution)) return;
+  for (Operation& operation : graph.operations) {
+    if (!described_as<calls::Product>(operation)) continue;
+    const std::optional<calls::Product> own = implemented_as<calls::Product>(operation);
+    operation.keeps_its_strides =
+        !own || !is_product_the_same_at_any_strides(own->left.dtype, own->rows(), own->depth(), own->columns());
+  }
   move_channels_last(graph, images_of_own_convolution, costs);
 }
 

@@ -1,7 +1,5 @@
 #include "backend/cpu/calls/weights.h"
 
-#include "backend/plan/plan_cache.h"
-
 namespace braid {
 namespace {
 
@@ -23,9 +21,7 @@ PreparedWeight::PreparedWeight(const View& view, const Array& shape, std::option
 PreparedWeight::InRun PreparedWeight::in(const Frame& frame, int64_t rows) const {
   c10::Storage& storage = frame.execution().storage(view_.buffer);
   const bool is_whole = matrix_ && storage && storage.nbytes() == matrix_->terms * matrix_->columns * sizeof(float);
-  // Packing changes the order of the sums, and one rank may have unpacked its weights to save them.
-  const bool may_be_kept = is_whole && frame.execution().plan().buffers[view_.buffer].is_input &&
-                           !must_repeat_bits(frame.trace()) && frame.call().twin == 0;
+  const bool may_be_kept = is_whole && frame.execution().plan().buffers[view_.buffer].is_input;
   if (!may_be_kept) return {{frame.address(view_), format_}, {}};
   WeightInUse in_use = use_weight(storage, *matrix_, rows);
   const Elements start(in_use.memory.mutable_data(), format_);

@@ -85,9 +85,12 @@ bool Convolution::can_run_lines(const Array& input, const Array& output) const {
   const bool is_pointwise =
       weight_.space[1].size * weight_.space[2].size == 1 && steps_[1].padding + steps_[2].padding == 0;
   const Images out(output);
+  const bool keeps_its_order = weight_.channels.size + 1 < kShortestSharedSum &&
+                               out.batch.size * out.space[1].size * out.space[2].size > kMostFewRows;
   const Walk elements{out.batch, out.space[1], out.space[2], out.channels};
-  return !is_transposed_ && input.dim() == 4 && (is_depthwise() || is_pointwise) && Images(input).has_float_pixels() &&
-         out.has_float_pixels() && elements.is_one_run() && elements.run().stride == 1;
+  return !is_transposed_ && input.dim() == 4 && (is_depthwise() || (is_pointwise && keeps_its_order)) &&
+         Images(input).has_float_pixels() && out.has_float_pixels() && elements.is_one_run() &&
+         elements.run().stride == 1;
 }
 
 Range Convolution::lines_read(Range lines) const {
@@ -107,7 +110,8 @@ void Convolution::run_lines(Images input, const Weight& weight, const Array& bia
   window[1] = window[1].part(lines, {0, window[1].taps.count});
   const int64_t first_pixel = (image * output.space[1].size + lines.first) * output.space[2].size;
   const auto tell = [&](Range pixels, Range channels) { done({first_pixel + pixels.first, pixels.count}, channels); };
-  const Sliding sliding = sliding_of(Way::Gather, input, weight, bias, output);
+  Sliding sliding = sliding_of(Way::Gather, input, weight, bias, output);
+  sliding.is_part = true;
   if (is_depthwise()) return depthwise::slide(sliding, window, tell);
   Course course({window});
   dense::slide(sliding, course, tell);
@@ -115,6 +119,19 @@ void Convolution::run_lines(Images input, const Weight& weight, const Array& bia
 
 void Convolution::find_input_gradient(const Array& output_gradient, Elements weight, const Array& gradient) {
   slide(is_transposed_ ? Way::Gather : Way::Scatter, output_gradient, {weight}, {}, gradient, [](Range, Range) {});
+}
+
+void Convolution::find_bias_gradient(const Array& output_gradient, const Array& gradient) {
+  float one = 1;
+  const Images images(output_gradient);
+  const Walk pixels{images.batch, images.space[0], images.space[1], images.space[2]};
+  const Matrices ones{Elements(&one), {}, {}, {{pixels.size(), 0}}};
+  of_bias_.run({ones,
+                {images.start, {}, pixels, {images.channels}},
+                {gradient.start, {}, {}, Walk::along(gradient, 0)},
+                /*bias=*/{},
+                FewRows::Never,
+                FewRows::Never});
 }
 
 void Convolution::find_weight_gradient(const Array& output_gradient, const Array& input, const Array& gradient) {

@@ -41,6 +41,7 @@ class Convolution {
   void run_lines(Images input, const Weight& weight, const Array& bias, Images output, int64_t image, Range lines,
                  PixelsDone done) const;
   void find_input_gradient(const Array& output_gradient, Elements weight, const Array& gradient);
+  void find_bias_gradient(const Array& output_gradient, const Array& gradient);
   void find_weight_gradient(const Array& output_gradient, const Array& input, const Array& gradient);
 
  private:
@@ -62,6 +63,7 @@ class Convolution {
   bool is_transposed_;
   int64_t groups_;
   Course gathering_, scattering_, of_weight_;
+  Multiplier of_bias_;
 };
 
 }  // namespace braid

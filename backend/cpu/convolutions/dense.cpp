@@ -106,6 +106,8 @@ void slide(const Sliding& sliding, Course& course, PixelsDone done) {
     Product product{unfold.input(input.images()), sliding.packed_filters.value_or(unfold.weight()),
                     unfold.output(sliding.out)};
     product.bias = unfold.by_channel(sliding.bias, sliding.bias_stride, {{product.rows(), 0}});
+    product.few_rows = sliding.is_part ? FewRows::Never : FewRows::IfFew;
+    product.few_columns = FewRows::Never;
     course.multipliers[k].run(product, [&](int64_t group, Range pixels, Range channels) {
       done(pixels, {group * filters.out_channels.size + channels.first, channels.count});
     });
@@ -117,7 +119,8 @@ void find_filter_gradient(const Sliding& sliding, Course& course) {
   for (size_t k = 0; k < course.windows.size(); ++k) {
     // Here it is the input that is copied, and its channels are adjacent.
     const Unfolding unfold(sliding.filters, course.windows[k], /*has_taps_inside=*/false);
-    course.multipliers[k].run({unfold.input(input.images()).transposed(), unfold.output(sliding.out), unfold.weight()});
+    course.multipliers[k].run({unfold.input(input.images()).transposed(), unfold.output(sliding.out), unfold.weight(),
+                               /*bias=*/{}, FewRows::Never, FewRows::Never});
   }
 }
 

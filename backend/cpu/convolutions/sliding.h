@@ -25,6 +25,8 @@ struct Sliding {
   int64_t bias_stride;
   /// If they are given, the elements of `filters` must not be read.
   std::optional<Matrices> packed_filters = std::nullopt;
+  /// It has only some lines of the convolution's images.
+  bool is_part = false;
 };
 
 /// Hears of each part of the output once. The pixels are counted through the batch, among the window's own.

@@ -29,8 +29,6 @@ constexpr int64_t kLongRunColumns = 256;
 constexpr int64_t kMostKeptFloats = 1 << 20;
 /// With this many tasks for each thread, a slow thread holds up the others only briefly.
 constexpr int64_t kTasksThatBalance = 4;
-/// A sum is shared among tasks only if each gets this many terms, which repays adding up their results.
-constexpr int64_t kFewestTermsOfATask = 2048;
 /// The first choice of a blocking was timed with this many threads.
 constexpr int64_t kThreadsOfCoarseBlockings = 2;
 /// Reading the left factor for a tile takes about as long as this many more columns would.
@@ -77,8 +75,7 @@ class BlockChooser {
 
   Blocking choose() const {
     const bool has_few_rows = product_.rows() <= kMostTaskRows;
-    const bool is_deep =
-        depth_ >= 2 * kFewestTermsOfATask && depth_ >= 4 * std::max(product_.rows(), product_.columns());
+    const bool is_deep = depth_ >= kShortestSharedSum && depth_ >= 4 * std::max(product_.rows(), product_.columns());
     if (is_deep) return shared_evenly(along_depth());
     const bool has_columns_for_all = product_.batch() * at::ceil_div(product_.columns(), kNarrowTask) >= threads_;
     const bool is_wide = has_few_rows && has_columns_for_all && product_.columns() * 2 >= product_.rows();
@@ -93,8 +90,10 @@ class BlockChooser {
     const double share = is_used_briefly ? kCacheShareOfABriefPatch : kCacheShareOfALastingPatch;
     return static_cast<int64_t>(share * static_cast<double>(processor().second_level_bytes) / sizeof(float));
   }
+  int64_t terms_of_a_sum() const { return kLongestSum * (product_.is_in_pairs() ? 2 : 1); }
   int64_t patch_depth(int64_t depth, int64_t columns, bool is_used_briefly) const {
-    return even_part(depth, std::min(patch_floats(is_used_briefly) / columns, kMostPatchDepth), kLineFloats);
+    const int64_t most = std::min(patch_floats(is_used_briefly) / columns, kMostPatchDepth);
+    return std::min(even_part(depth, most, terms_of_a_sum()), at::round_up(depth, kLineFloats));
   }
   int64_t columns_up_to(int64_t most) const {
     return std::min(even_part(product_.columns(), most, kernels().panel_columns),
@@ -136,14 +135,21 @@ class BlockChooser {
     return {threads_, product_.rows(), best, depth_, patch_depth(depth_, best, true), false};
   }
 
+  /// It is the same for the transposed form.
+  int64_t parts_of_a_sum() const {
+    const int64_t threads = available_threads(), side = 2 * kFewestColumns;
+    const int64_t tasks =
+        product_.batch() * at::ceil_div(product_.rows(), side) * at::ceil_div(product_.columns(), side);
+    if (threads == 1 || tasks >= threads * kTasksThatBalance) return 1;
+    return std::min(at::round_up(at::ceil_div(threads * kTasksThatBalance, tasks), threads),
+                    depth_ / kFewestTermsOfATask);
+  }
+
   /// A small result with long sums, as a weight's gradient is.
   Blocking along_depth() const {
     const int64_t rows = even_part(product_.rows(), kMostTaskRows, kTileRows),
                   columns = columns_up_to(2 * kFewestColumns);
-    const int64_t tasks = at::ceil_div(product_.rows(), rows) * at::ceil_div(product_.columns(), columns);
-    const int64_t parts =
-        std::min(at::round_up(at::ceil_div(tasks_wanted(), tasks), threads_), depth_ / kFewestTermsOfATask);
-    const int64_t depth = at::round_up(at::ceil_div(depth_, tasks >= tasks_wanted() ? 1 : parts), kLineFloats);
+    const int64_t depth = at::round_up(at::ceil_div(depth_, parts_of_a_sum()), terms_of_a_sum());
     return {threads_, rows, columns, depth, patch_depth(depth, std::max(columns, kFewestColumns), true), false};
   }
 

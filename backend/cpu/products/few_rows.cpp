@@ -60,8 +60,11 @@ class FewRowsWorker {
     const Matrices& right = product_.right;
     const Block block = Block(right.matrix(index), right.rows.run().stride, right.columns.run().stride)
                             .from(terms.first, columns.first);
-    kernels().add_few_rows[right.start.row_in_tables()]({left_.data, left_.row_stride, 1}, block.untyped(), sums,
-                                                        rows_.count, terms.count, columns.count);
+    for (int64_t row = 0; row < rows_.count; row += kMostFewRows) {
+      kernels().add_few_rows[right.start.row_in_tables()](
+          {left_.from(row, 0).data, left_.row_stride, 1}, block.untyped(), sums.from(row, 0),
+          std::min(kMostFewRows, rows_.count - row), terms.count, columns.count);
+    }
   }
 
   void add_partial_sums(Range columns) const {
@@ -81,8 +84,9 @@ class FewRowsWorker {
 
 bool has_few_rows(const Product& product) {
   const Matrices& right = product.right;
-  if (product.rows() > kMostFewRows || product.depth() == 0 || !right.rows.is_one_run() || !right.columns.is_one_run())
-    return false;
+  const bool is_wanted =
+      product.few_rows == FewRows::IfFew ? product.rows() <= kMostFewRows : product.few_rows == FewRows::Always;
+  if (!is_wanted || product.depth() == 0 || !right.rows.is_one_run() || !right.columns.is_one_run()) return false;
   const Walk::Axis along = (has_adjacent_terms(right) ? right.rows : right.columns).run();
   return along.stride == 1 && along.size >= kShortestRun;
 }

@@ -105,8 +105,11 @@ class KeptWeight final : public Rearranged {
       if (state_ == State::Packed) return std::nullopt;
       shape_ = wanted;
     }
+    // A product with few rows sums in an order that needs the plain weight.
+    if (rows <= kMostFewRows && state_ == State::Packed) return std::nullopt;
+    if (rows <= kMostFewRows) uses_ = std::min<int64_t>(uses_, 0);
     // Whoever else holds the memory may be reading it, or may yet write to it.
-    if (state_ == State::Watched && rows > kMostFewRows && ++uses_ >= kUsesBeforePacking && memory_.unique()) pack();
+    if (state_ == State::Watched && ++uses_ >= kUsesBeforePacking && memory_.unique()) pack();
     if (state_ == State::Watched) return WeightInUse{memory_, std::nullopt};
     return WeightInUse{memory_, wanted == shape_ ? panels_in(memory_) : panels_in(memory_).transposed()};
   }

@@ -6,12 +6,18 @@
 
 namespace braid {
 
+/// Whether a product may go to the kernels that read the right factor where it lies. Their order of sums follows its
+/// strides, and is not that of other products.
+enum class FewRows : uint8_t { Never, IfFew, Always };
+
 /// `out = left @ right + bias` for each of a batch, summed in float32. Since the rows and columns of each are walks, it
 /// covers convolutions and their gradients too. Except for a few rows, the right factor is packed a patch at a time.
 /// The left one is read where it lies.
 struct Product {
   /// The same numbers, as `out.T = right.T @ left.T`. That is how `x @ weight.T` leaves its weight unpacked.
-  Product transposed() const { return {right.transposed(), left.transposed(), out.transposed(), bias.transposed()}; }
+  Product transposed() const {
+    return {right.transposed(), left.transposed(), out.transposed(), bias.transposed(), few_columns, few_rows};
+  }
 
   int64_t batch() const { return out.batch.size(); }
   int64_t rows() const { return out.rows.size(); }
@@ -34,6 +40,9 @@ struct Product {
   Matrices left, right, out;
   /// It has no data if there is none. It may be `out` itself.
   Matrices bias = {};
+  /// The second is for the transposed form. Where a plan may change a factor's strides or the number of rows, these
+  /// keep that from changing the result.
+  FewRows few_rows = FewRows::IfFew, few_columns = FewRows::IfFew;
 };
 
 /// Hears of each part of the result once, on the thread that has just finished it.

@@ -1,7 +1,5 @@
 // A part of kernels.inc: the tiles of a product.
 
-/// A sum starts again from 0 after so many terms, or its rounding error would outgrow that of eager's products.
-constexpr int64_t kLongestSum = 192;
 /// A sum of up to this many terms is over before a fetch of its own place could help, and fetches a later one.
 constexpr int64_t kShortSum = 32;
 
@@ -34,7 +32,7 @@ struct Band {
   Panels right;
   Source start;
   Destination out;
-  int64_t terms, terms_of_a_sum;
+  int64_t terms;
   /// These count from the first of all the panels.
   int64_t first_panel, end_panel, all_panels;
   /// Those of each panel. Only one that comes alone can have fewer than all.
@@ -104,7 +102,7 @@ template <MultiplyAdd kMultiplyAdd, int kRows, int kVectors>
     for (const int64_t* term = band.left.terms; term != all_done;) {
       const bool is_first = term == band.left.terms;
       Tile<kRows, kVectors> tile;
-      const int64_t* const sum_done = term + least(all_done - term, band.terms_of_a_sum);
+      const int64_t* const sum_done = term + least(all_done - term, kLongestSum);
       do {
         for (int64_t row = panel; row < kTileRows; row += band.all_panels)
           __builtin_prefetch(band.left.data + band.left.rows[kRows + row] + *term, 0, kIntoSecondLevel);
@@ -145,11 +143,9 @@ void multiply_with_smallest_tile(int64_t rows, const Band& band, Lookahead& ahea
 template <MultiplyAdd kMultiplyAdd>
 void multiply(LeftFactor left, Panels right, Source start, Destination out, int64_t rows, int64_t terms,
               int64_t columns, Lookahead& ahead) {
-  const int64_t sums = ceil_div(terms, kLongestSum), between_fetches = Lookahead::kTermsBetweenFetches;
-  const int64_t terms_of_a_sum = ceil_div(terms, sums * between_fetches) * between_fetches;
   const int64_t whole = columns / kPanelColumns, all = ceil_div(columns, kPanelColumns);
-  Band whole_panels{left, right, start, out, terms, terms_of_a_sum, 0, whole, all, kPanelColumns};
-  Band last_panel{left, right, start, out, terms, terms_of_a_sum, whole, all, all, columns % kPanelColumns};
+  Band whole_panels{left, right, start, out, terms, 0, whole, all, kPanelColumns};
+  Band last_panel{left, right, start, out, terms, whole, all, all, columns % kPanelColumns};
   Band* const bands[] = {&whole_panels, &last_panel};
   while (rows > 0) {
     // One or two rows alone have too few sums to keep the processor busy, so the last two tiles share theirs.

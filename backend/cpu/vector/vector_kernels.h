@@ -10,6 +10,9 @@ namespace braid {
 constexpr int64_t kLineBytes = 64, kLineFloats = 16;
 /// The rows of sums that a product holds in registers.
 constexpr int64_t kTileRows = 6;
+/// `multiply` starts a sum again from 0 after so many words, or its rounding error would outgrow that of eager's
+/// products. It adds these sums to the result one by one.
+constexpr int64_t kLongestSum = 192;
 /// The rows that `add_few_rows` takes, and the columns to a multiple of which its sums need room.
 constexpr int64_t kMostFewRows = 4, kFewRowsColumnStep = 32;
 

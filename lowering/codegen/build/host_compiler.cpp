@@ -93,6 +93,7 @@ std::string run_compiler(std::vector<std::string> arguments) {
   const int error = posix_spawnp(&process, argv[0], &files, &attributes, argv.data(), environ);
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&files);
+  if (error == ENOENT) throw NoCompiler(c10::str("there is no C++ compiler '", compiler, "'"));
   TORCH_CHECK(error == 0, "cannot start the C++ compiler '", compiler, "' (", c10::utils::str_error(error),
               "); install one or set CXX");
 
@@ -180,7 +181,7 @@ void HostCompiler::compile_all(const Sources& sources) {
     loaded_[sources[k].first] = std::move(kernels[k % batches.size()][k / batches.size()]);
 }
 
-size_t HostCompiler::build(const std::vector<Job>& jobs) try {
+size_t HostCompiler::build(const std::vector<Job>& jobs, bool may_compile) try {
   if (jobs.empty()) return 0;
   if (toolchain_.empty()) identify_toolchain();
   std::vector<std::string> keys;
@@ -194,13 +195,14 @@ size_t HostCompiler::build(const std::vector<Job>& jobs) try {
     if (Loaded kernel = cached ? load(*cached, key) : Loaded(); kernel.entry != nullptr) {
       loaded_[key] = std::move(kernel);
       ++stats().kernels_loaded;
-    } else {
+    } else if (may_compile) {
       missing.emplace_back(key, job.source);
     }
   }
   if (!missing.empty()) compile_all(missing);
   ++builds_;
   for (size_t k = 0; k < jobs.size(); ++k) {
+    if (!loaded_.contains(keys[k])) continue;
     Loaded& kernel = loaded_.at(keys[k]);
     *jobs[k].entry = kernel.entry;
     kernel.last_build = builds_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <stdexcept>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -8,6 +9,11 @@
 #include "lowering/codegen/build/idle_kernels.h"
 
 namespace braid {
+
+/// The machine has none, which is no fault.
+struct NoCompiler : std::runtime_error {
+  using runtime_error::runtime_error;
+};
 
 /// Builds generated C++ with the system compiler ($CXX, or c++) and loads it, through the kernel cache.
 class HostCompiler {
@@ -23,8 +29,9 @@ class HostCompiler {
     std::shared_ptr<void>* hold;
   };
   /// Fills in every job's entry, and returns how many sources were compiled. Throws if the compiler fails. One that
-  /// has hung, or could not print its version, is not started again.
-  size_t build(const std::vector<Job>& jobs);
+  /// has hung, or could not print its version, is not started again. Unless it may compile, it fills in only the
+  /// entries that a cache has.
+  size_t build(const std::vector<Job>& jobs, bool may_compile = true);
 
  private:
   struct Loaded {

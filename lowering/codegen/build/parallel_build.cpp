@@ -3,6 +3,8 @@
 #include <c10/util/Exception.h>
 #include <c10/util/ScopeExit.h>
 #include <linux/futex.h>
+#include <pthread.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -30,6 +32,7 @@ std::atomic<int> interrupts{0};
 thread_local int interrupts_before_watch = -1;
 
 thread_local bool may_compile = true;
+thread_local int scopes_compiling_at_once = 0;
 
 std::mutex watch_mutex;
 int watches = 0;
@@ -98,6 +101,17 @@ bool builds_are_cancelled() { return cancelled; }
 
 CachedKernelsOnly::CachedKernelsOnly() { may_compile = false; }
 CachedKernelsOnly::~CachedKernelsOnly() { may_compile = true; }
+
+CompilingAtOnce::CompilingAtOnce() { ++scopes_compiling_at_once; }
+CompilingAtOnce::~CompilingAtOnce() { --scopes_compiling_at_once; }
+bool CompilingAtOnce::is_wanted() { return scopes_compiling_at_once > 0; }
+
+void become_background_thread(const char* name) {
+  // Low enough to favour the program, high enough to get work done beside spinning OpenMP threads.
+  constexpr int kNiceness = 3;
+  pthread_setname_np(pthread_self(), name);
+  setpriority(PRIO_PROCESS, gettid(), getpriority(PRIO_PROCESS, gettid()) + kNiceness);
+}
 
 InterruptWatch::InterruptWatch() {
   interrupts_before_watch = interrupts;

@@ -42,6 +42,20 @@ class CachedKernelsOnly {
   ~CachedKernelsOnly();
 };
 
+/// While one lives, this thread's plans compile their kernels even where those could be interpreted.
+class CompilingAtOnce {
+ public:
+  CompilingAtOnce();
+  CompilingAtOnce(const CompilingAtOnce&) = delete;
+  CompilingAtOnce& operator=(const CompilingAtOnce&) = delete;
+  ~CompilingAtOnce();
+
+  static bool is_wanted();
+};
+
+/// Names the calling thread, and lowers its priority and that of the compilers that it starts.
+void become_background_thread(const char* name);
+
 /// Nothing is wrong with the build, and it may be tried again.
 struct BuildInterrupted : std::exception {};
 

@@ -1,4 +1,5 @@
-// The "cpu" codegen: vectorised C++ from the system compiler, run on ATen's thread pool.
+// The "cpu" codegen, whose kernels run on ATen's thread pool. They are interpreted a tile at a time until the system's
+// compiler has built them. "cpu-tiles" is the same without a compiler.
 
 #include "lowering/codegen/cpu/cpu.h"
 
@@ -7,15 +8,18 @@
 
 #include <numeric>
 
-#include "lowering/codegen/build/host_compiler.h"
-#include "lowering/codegen/cpu/cpu_source.h"
-#include "lowering/codegen/cpu/instruction_set.h"
+#include "lowering/codegen/build/parallel_build.h"
+#include "lowering/codegen/cpu/cpu_compiler.h"
 #include "lowering/codegen/cpu/threads.h"
 #include "lowering/tensorexpr/rewrite.h"
 #include "lowering/tensorexpr/term.h"
 
 namespace braid {
 namespace {
+
+/// The nanoseconds that one of the interpreter's loops takes beyond its share of a compiled kernel: to start, and for
+/// each vector.
+constexpr double kLossOfAStart = 20, kLossOfAVector = 0.35;
 
 /// Simple instructions at each point, which says when threads pay.
 int64_t compute_per_point(const te::Kernel& kernel, const CostModel::CpuThreads& costs) {
@@ -29,19 +33,23 @@ int64_t compute_per_point(const te::Kernel& kernel, const CostModel::CpuThreads&
 
 class CpuKernel final : public Executable {
  public:
-  CpuKernel(const te::Kernel& kernel, const CpuSchedule& schedule, const CostModel::CpuThreads& costs)
-      : source_(print_cpu_source(kernel, schedule)),
+  CpuKernel(const te::Kernel& kernel, const CpuSchedule& schedule, const CostModel::CpuThreads& costs,
+            KernelCodes& codes, bool may_be_compiled)
+      : binding_(codes.bind(kernel, schedule)),
+        work_(kernel, schedule),
         costs_(costs),
         compute_per_point_(compute_per_point(kernel, costs)),
-        tile_(schedule.tile) {
+        may_be_compiled_(may_be_compiled) {
+    if (dumping(DumpTopic::Schedule)) dump("cpu schedule", c10::str(schedule, '\n', kernel));
     for (const te::Access& access : kernel.accesses) {
       const bool moves = !kernel.axes.empty() && access.moves_along(kernel.axes.size() - 1);
       if (access.buffer >= 0) column_bytes_.push_back(moves ? static_cast<int64_t>(c10::elementSize(access.dtype)) : 0);
     }
   }
 
-  HostCompiler::Job job() { return {&source_.text, &entry_, &library_}; }
-  std::string source() const override { return source_.text; }
+  const std::shared_ptr<KernelCode>& code() const { return binding_.code; }
+  std::string source() const override { return code()->print().source.text; }
+  bool is_interpreted() const override { return code()->compiled() == nullptr; }
 
   Threading threading(c10::IntArrayRef values) const override { return threading_of(divide(values).threads); }
 
@@ -50,14 +58,22 @@ class CpuKernel final : public Executable {
   }
 
   bool run_slice(const Launch& launch, Progress& progress) const override {
-    const Sizes sizes = sizes_in(launch);
     const Division division = divide(launch.values);
     const int64_t items = division.items, splits = division.splits, tasks = items * splits;
-    if (splits > 1 && progress.slices_done == 0)
-      progress.memory = c10::GetCPUAllocator()->allocate(tasks * source_.partial_bytes);
+    if (progress.slices_done == 0) {
+      if (splits > 1) progress.memory = c10::GetCPUAllocator()->allocate(tasks * work_.partial_bytes);
+      progress.is_interpreted = is_interpreted();
+      if (progress.is_interpreted) note_interpreted(work_.points.in(launch.values));
+    }
+    const Sizes sizes = progress.is_interpreted ? symbols_in(launch) : compiled_sizes_in(launch);
     const auto call = [&](int64_t begin, int64_t end, int64_t split) {
-      reinterpret_cast<CpuEntry>(entry_)(launch.pointers.data(), sizes.data(), launch.scalars, begin, end, split,
-                                         splits, static_cast<char*>(progress.memory.get()));
+      char* const partials = static_cast<char*>(progress.memory.get());
+      if (progress.is_interpreted) {
+        code()->interpreter.run({launch.pointers, sizes, launch.scalars},
+                                {begin, end, split, splits, partials, work_.accumulator_bytes});
+      } else {
+        entry()(launch.pointers.data(), sizes.data(), launch.scalars, begin, end, split, splits, partials);
+      }
     };
     const int64_t slice_tasks = at::ceil_div(tasks, division.slices), first = slice_tasks * progress.slices_done++;
     share_out(std::min(slice_tasks, tasks - first), division.threads, [&](int64_t begin, int64_t end) {
@@ -72,16 +88,20 @@ class CpuKernel final : public Executable {
     return true;
   }
 
-  /// No wider than a tile, each row is one work item.
   void run_part(const Launch& launch, const Part& part) const override {
-    Sizes sizes = sizes_in(launch);
+    if (is_interpreted()) {
+      note_interpreted(part.rows * part.columns);
+      return code()->interpreter.run({launch.pointers, symbols_in(launch), launch.scalars}, part);
+    }
+    // No wider than a tile, each row is one work item.
+    const int64_t tile = code()->schedule.tile;
+    Sizes sizes = compiled_sizes_in(launch);
     c10::SmallVector<void*, 16> pointers(launch.pointers.size());
-    for (int64_t done = 0; done < part.columns; done += tile_) {
-      sizes[0] = std::min(tile_, part.columns - done);
+    for (int64_t done = 0; done < part.columns; done += tile) {
+      sizes[0] = std::min(tile, part.columns - done);
       for (size_t k = 0; k < pointers.size(); ++k)
         pointers[k] = static_cast<char*>(launch.pointers[k]) + (part.first_column + done) * column_bytes_[k];
-      reinterpret_cast<CpuEntry>(entry_)(pointers.data(), sizes.data(), launch.scalars, part.first_row,
-                                         part.first_row + part.rows, 0, 1, nullptr);
+      entry()(pointers.data(), sizes.data(), launch.scalars, part.first_row, part.first_row + part.rows, 0, 1, nullptr);
     }
   }
 
@@ -94,50 +114,51 @@ class CpuKernel final : public Executable {
   };
 
   Division divide(c10::IntArrayRef values) const {
-    Division division{source_.items.in(values)};
-    const int64_t compute = source_.points.in(values)*compute_per_point_;
+    Division division{work_.items.in(values)};
+    const int64_t compute = work_.points.in(values)*compute_per_point_;
     division.threads = threads_for(compute, costs_.compute_per_thread);
     division.slices = std::max<int64_t>(compute / (division.threads * costs_.compute_between_pauses), 1);
     const int64_t shares = division.threads * division.slices;
     if (shares > 1 && division.items < costs_.fewest_items_per_thread * shares)
-      division.splits = std::min(shares / std::gcd(shares, division.items), source_.max_splits.in(values));
+      division.splits = std::min(shares / std::gcd(shares, division.items), work_.max_splits.in(values));
     const int64_t tasks = division.items * division.splits;
     division.slices = std::clamp<int64_t>(tasks / division.threads, 1, division.slices);
     return division;
   }
 
-  Sizes sizes_in(const Launch& launch) const {
+  Sizes symbols_in(const Launch& launch) const {
+    Sizes symbols;
+    for (const Sym& symbol : binding_.symbols) symbols.push_back(symbol.in(launch.values));
+    return symbols;
+  }
+
+  // These two assume that it has been compiled.
+  CpuEntry entry() const { return reinterpret_cast<CpuEntry>(code()->compiled()->entry); }
+  Sizes compiled_sizes_in(const Launch& launch) const {
+    const KernelCode::Printed& compiled = *code()->compiled();
+    thread_local std::vector<int64_t> values;
+    compiled.tape.evaluate(symbols_in(launch), values);
     Sizes sizes;
-    for (const Sym& size : source_.sizes) sizes.push_back(size.in(launch.values));
+    for (const Sym& size : compiled.source.sizes) sizes.push_back(size.in(values));
     return sizes;
   }
 
-  CpuSource source_;
+  void note_interpreted(int64_t points) const {
+    if (!may_be_compiled_) return;
+    const double vectors = static_cast<double>(points) / static_cast<double>(tiles::loops().lanes);
+    const double loss_of_a_loop = kLossOfAStart + vectors * kLossOfAVector;
+    cpu_compiler::note_loss(
+        code(), static_cast<int64_t>(static_cast<double>(code()->interpreter.loops_per_point()) * loss_of_a_loop));
+  }
+
+  KernelCodes::Binding binding_;
+  CpuWork work_;
   CostModel::CpuThreads costs_;
-  int64_t compute_per_point_, tile_;
+  int64_t compute_per_point_;
+  bool may_be_compiled_;
   /// For each pointer of an epilogue, how far it moves from one column to the next.
   std::vector<int64_t> column_bytes_;
-  void* entry_ = nullptr;
-  std::shared_ptr<void> library_;
 };
-
-std::vector<std::string> compiler_flags() {
-  // Reading the symbols of the C++ library would take the linker as long as compiling a kernel does.
-  std::vector<std::string> flags{"-O2",
-                                 "-fno-tree-vectorize",
-                                 "-fno-math-errno",
-                                 "-fno-trapping-math",
-                                 "-fno-exceptions",
-                                 "-nodefaultlibs",
-                                 "-lm",
-                                 "-lmvec",
-                                 "-lc",
-                                 "-lgcc_s"};
-  if (instruction_set() >= InstructionSet::Avx2) flags.insert(flags.end(), {"-march=haswell"});
-  if (instruction_set() == InstructionSet::Avx512)
-    flags.insert(flags.end(), {"-march=skylake-avx512", "-mprefer-vector-width=512"});
-  return flags;
-}
 
 /// Eager takes a Float to a byte through a Long. A Float too large for an Int is a multiple of 256, and x86 turns it
 /// into one too, so an Int gives the same byte with twice the lanes.
@@ -157,7 +178,7 @@ te::Kernel skip_long_before_byte(const te::Kernel& kernel) {
   return result;
 }
 
-class CpuCodegen final : public Codegen {
+class TilesCodegen : public Codegen {
  public:
   te::Kernel prepare(te::Kernel kernel) override {
     kernel = te::expand_intrinsics(skip_long_before_byte(kernel), {te::Op::Sigmoid, te::Op::Rsqrt});
@@ -165,34 +186,64 @@ class CpuCodegen final : public Codegen {
   }
 
   std::unique_ptr<Executable> generate(const te::Kernel& kernel) override {
-    return generate_for_cpu(kernel, choose_cpu_schedule(kernel, model().costs), model().costs);
+    return generate(kernel, choose_cpu_schedule(kernel, model().costs));
+  }
+  virtual std::unique_ptr<Executable> generate(const te::Kernel& kernel, const CpuSchedule& schedule) {
+    return std::make_unique<CpuKernel>(kernel, schedule, model().costs.cpu_threads, codes_, /*may_be_compiled=*/false);
   }
 
   bool makes_epilogues() const override { return true; }
   std::unique_ptr<Executable> generate_epilogue(const te::Kernel& kernel) override {
-    return generate_for_cpu(kernel, epilogue_schedule(kernel, model().costs), model().costs);
+    return generate(kernel, epilogue_schedule(kernel, model().costs));
   }
 
   bool is_thread_safe() const override { return true; }
+  Codegen* for_single_ops() override;
 
-  size_t build(c10::ArrayRef<Executable*> executables) override {
-    std::vector<HostCompiler::Job> jobs;
-    for (Executable* executable : executables) jobs.push_back(static_cast<CpuKernel*>(executable)->job());
-    return compiler_.build(jobs);
-  }
-
- private:
-  HostCompiler compiler_{kCpuPrelude, compiler_flags()};
+ protected:
+  KernelCodes codes_;
 };
 
-const bool cpu_is_registered = register_codegen("cpu", TargetKind::Cpu, [] { return std::make_unique<CpuCodegen>(); });
+/// One op gains little from a compiler, and nothing from streaming.
+class SingleOpCodegen final : public TilesCodegen {
+ public:
+  SingleOpCodegen() { model_.costs.streaming.wide_bytes = model_.costs.recomputing.peak_worth_lowering = INT64_MAX; }
+  const TargetModel& model() const override { return model_; }
+
+ private:
+  TargetModel model_ = cpu_model();
+};
+
+Codegen* TilesCodegen::for_single_ops() {
+  static auto* const instance = new SingleOpCodegen;  // leaked: tensors may flush during exit
+  return instance;
+}
+
+class CpuCodegen final : public TilesCodegen {
+ public:
+  using TilesCodegen::generate;
+  std::unique_ptr<Executable> generate(const te::Kernel& kernel, const CpuSchedule& schedule) override {
+    return std::make_unique<CpuKernel>(kernel, schedule, model().costs.cpu_threads, codes_, /*may_be_compiled=*/true);
+  }
+
+  size_t build(c10::ArrayRef<Executable*> executables) override {
+    if (options().compile != CompileMode::Sync && !CompilingAtOnce::is_wanted()) return 0;
+    cpu_compiler::Codes codes;
+    for (Executable* executable : executables) codes.push_back(static_cast<CpuKernel*>(executable)->code());
+    return cpu_compiler::compile_now(std::move(codes));
+  }
+
+  size_t build_the_rest() override { return cpu_compiler::compile_now(codes_.all()); }
+};
+
+const bool cpu_is_registered =
+    register_codegen("cpu", TargetKind::Cpu, [] { return std::make_unique<CpuCodegen>(); }) &&
+    register_codegen("cpu-tiles", TargetKind::Cpu, [] { return std::make_unique<TilesCodegen>(); });
 
 }  // namespace
 
-std::unique_ptr<Executable> generate_for_cpu(const te::Kernel& kernel, const CpuSchedule& schedule,
-                                             const CostModel& costs) {
-  if (dumping(DumpTopic::Schedule)) dump("cpu schedule", c10::str(schedule, '\n', kernel));
-  return std::make_unique<CpuKernel>(kernel, schedule, costs.cpu_threads);
+std::unique_ptr<Executable> generate_for_cpu(Codegen& codegen, const te::Kernel& kernel, const CpuSchedule& schedule) {
+  return dynamic_cast<TilesCodegen&>(codegen).generate(kernel, schedule);
 }
 
 }  // namespace braid

@@ -7,8 +7,7 @@
 
 namespace braid {
 
-/// What the "cpu" codegen's `generate` gives, but with any valid schedule. That codegen's `build` makes it runnable.
-std::unique_ptr<Executable> generate_for_cpu(const te::Kernel& kernel, const CpuSchedule& schedule,
-                                             const CostModel& costs);
+/// What `generate` of the "cpu" or the "cpu-tiles" codegen gives, but with any valid schedule.
+std::unique_ptr<Executable> generate_for_cpu(Codegen& codegen, const te::Kernel& kernel, const CpuSchedule& schedule);
 
 }  // namespace braid

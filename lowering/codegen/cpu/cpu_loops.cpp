@@ -12,8 +12,6 @@ namespace {
 
 using loops::Index;
 
-constexpr int64_t kLargestVectorBytes = 64;
-
 class CpuLoopMaker {
  public:
   CpuLoopMaker(const te::Kernel& kernel, const CpuSchedule& schedule)
@@ -24,16 +22,9 @@ class CpuLoopMaker {
         axes_(kernel, schedule.lane_axis),
         out_(kernel, schedule.lane_axis, 1) {}
 
-  CpuLoops make() && {
-    const Sym tiles = (axes_.length + (schedule_.tile - 1)) / schedule_.tile;
+  loops::Nest make() && {
     add_body();
-    CpuLoops made{std::move(out_).take(), has_patches() ? count(axes_around_patches()) * bands() * tiles
-                                                        : count(axes_.outer) * (axes_.in_rows ? 1 : tiles)};
-    if (schedule_.can_split) {
-      made.max_splits = count(axes_.reduced) * (axes_.in_rows ? tiles : 1);
-      made.partial_bytes = std::ssize(passes_.reductions(kernel_, 0)) * accumulator_bytes();
-    }
-    return made;
+    return std::move(out_).take();
   }
 
  private:
@@ -41,8 +32,6 @@ class CpuLoopMaker {
   using Action = loops::Accumulate::Action;
   /// Takes the place of a vector along the lane axis, and the slot of its accumulators.
   using VectorBody = c10::function_ref<void(const Index& place, const Index& slot)>;
-
-  static constexpr const char* kAdditions = "additions";
 
   Sym count(const std::vector<int>& axes) const {
     Sym result = 1;
@@ -54,12 +43,6 @@ class CpuLoopMaker {
   std::vector<int> axes_around_patches() const { return {axes_.outer.begin(), axes_.outer.end() - 1}; }
   Sym bands() const { return (count({axes_.outer.back()}) + (schedule_.patch_rows - 1)) / schedule_.patch_rows; }
   std::vector<int> outer_values() const { return te::stored_values(kernel_, /*inside_sweep=*/false); }
-
-  /// Room for the accumulators of one reduction in one work item, even if they are widened to double.
-  int64_t accumulator_bytes() const {
-    if (axes_.in_rows) return 2 * kLargestVectorBytes;
-    return schedule_.tile * static_cast<int64_t>(sizeof(double));
-  }
 
   /// The end of as many whole steps as fit.
   static Index end_of_whole(const Index& first, const Index& end, int64_t step) {
@@ -87,7 +70,6 @@ class CpuLoopMaker {
       out_.bind_axes(axes_.outer, axes_.in_rows ? item : over(item, tiles_));
       if (!axes_.in_rows) declare_tile(item);
       out_.compute(everything);
-      if (kernel_.reduces()) out_.add(loops::DeclareTally{kAdditions});
       for (int sweep = 0; sweep < passes_.count; ++sweep) add_sweep(sweep, item);
       add_outer_stores();
     });
@@ -185,25 +167,8 @@ class CpuLoopMaker {
     }
   }
 
-  bool is_long_sum(int id, te::DType type) const {
-    return schedule_.has_long_sums && kernel_.exprs[id].op == te::Op::ReduceSum && kernel_.exprs[id].type == type;
-  }
-
-  std::vector<int> settled_sums(int sweep) const {
-    std::vector<int> sums = passes_.reductions(kernel_, sweep);
-    std::erase_if(sums, [&](int id) { return !is_long_sum(id, te::DType::Double); });
-    return sums;
-  }
-
   void accumulate(const std::vector<int>& reductions, Action action, const Index& slot, const Index& number = 0) {
     for (const int id : reductions) out_.add(loops::Accumulate{action, id, slot, number});
-  }
-
-  void add_settling(int sweep) {
-    if (settled_sums(sweep).empty()) return;
-    out_.every(kAdditions, schedule_.additions_per_settling, [&] {
-      for_each_slot([&](const Index& slot) { accumulate(settled_sums(sweep), Action::Settle, slot); });
-    });
   }
 
   /// A lane that is past the row's end, or has been counted already, must not be added.
@@ -258,7 +223,6 @@ class CpuLoopMaker {
           return place;
         });
       });
-      add_settling(sweep);
     });
     return rest;
   }
@@ -274,7 +238,6 @@ class CpuLoopMaker {
         bind_lanes(place, lanes_);
         return place;
       });
-      add_settling(sweep);
     });
     return rest;
   }
@@ -283,7 +246,7 @@ class CpuLoopMaker {
     const std::vector<int> reductions = passes_.reductions(kernel_, sweep), roots = passes_.roots(kernel_, sweep);
     for (const int id : reductions) {
       out_.add(loops::DeclareAccumulators{id, axes_.in_rows ? 1 : schedule_.tile / lanes_,
-                                          is_long_sum(id, te::DType::Float), is_long_sum(id, te::DType::Double),
+                                          has_wide_accumulators(kernel_.exprs[id]), /*settles=*/false,
                                           schedule_.bundles[sweep]});
     }
     for_each_slot([&](const Index& slot) { accumulate(reductions, Action::Start, slot); });
@@ -298,18 +261,15 @@ class CpuLoopMaker {
       for_each_vector(add_bundles_in_row(sweep), [&](const Index& place, const Index& slot) {
         add_vector(sweep, place, slot);
         add_up_vector(sweep, place, slot);
-        if (axes_.in_rows) add_settling(sweep);
       });
-      if (!axes_.in_rows) add_settling(sweep);
     });
-    for_each_slot([&](const Index& slot) { accumulate(settled_sums(sweep), Action::AddSettled, slot); });
     if (schedule_.can_split) add_exchange(reductions, item);
     if (!axes_.in_rows) return;
     for (const int id : reductions) out_.finish(id, Action::FinishAllLanes, 0);
   }
 
   void add_exchange(const std::vector<int>& reductions, const Index& item) {
-    const int64_t words = accumulator_bytes() / static_cast<int64_t>(sizeof(int64_t));
+    const int64_t words = CpuWork(kernel_, schedule_).accumulator_bytes / static_cast<int64_t>(sizeof(int64_t));
     const auto exchange = [&](bool saves, const Index& part) {
       for_each_slot([&](const Index& slot) {
         for (int64_t k = 0; k < std::ssize(reductions); ++k) {
@@ -366,7 +326,7 @@ class CpuLoopMaker {
 
 }  // namespace
 
-CpuLoops make_cpu_loops(const te::Kernel& kernel, const CpuSchedule& schedule) {
+loops::Nest make_cpu_loops(const te::Kernel& kernel, const CpuSchedule& schedule) {
   return CpuLoopMaker(kernel, schedule).make();
 }
 

@@ -65,8 +65,6 @@ class CpuScheduler {
     schedule.tail = tail(schedule);
     schedule.rows_prefetched = rows_prefetched(schedule);
     schedule.can_split = can_split(schedule.tile);
-    schedule.has_long_sums = has_long_sums();
-    schedule.additions_per_settling = costs_.sums.additions_per_settling;
     schedule.kept_length = kept_length();
     schedule.kept.resize(passes_.count);
     std::vector<bool> is_computed = passes_.varies;
@@ -110,8 +108,9 @@ class CpuScheduler {
     const bool is_whole = is_constant_multiple(axes_.length, schedule.lanes());
     const bool is_in_place =
         std::ranges::any_of(kernel_.stores, [&](const te::Store& store) { return kernel_.is_loaded(store.access); });
-    const bool can_step_back =
-        !is_in_place && schedule.patched.empty() && is_known_at_least(axes_.length, schedule.lanes());
+    const bool sums_along_lanes = axes_.in_rows && std::ranges::any_of(kernel_.exprs, has_wide_accumulators);
+    const bool can_step_back = !is_in_place && !sums_along_lanes && schedule.patched.empty() &&
+                               is_known_at_least(axes_.length, schedule.lanes());
     // A flat kernel steps back even if it need not, so that it shares its code with those of other lengths.
     if (can_step_back && (is_flat() || !is_whole)) return StepsBack;
     if (is_whole) return None;
@@ -138,12 +137,6 @@ class CpuScheduler {
     return !is_one_chunk;
   }
 
-  /// Whether a plain running sum in each lane would be less accurate than eager's.
-  bool has_long_sums() const {
-    const bool is_one_row = axes_.in_rows && axes_.reduced.empty();
-    return !is_known_at_most(kernel_.count(true), is_one_row ? costs_.sums.short_row : costs_.sums.short_column);
-  }
-
   /// The marked values that the roots need, where the others are at hand.
   std::vector<bool> needed_for(const std::vector<int>& roots, const std::vector<bool>& is_computed) const {
     std::vector<bool> needed(kernel_.exprs.size());
@@ -155,12 +148,13 @@ class CpuScheduler {
     return needed;
   }
 
-  /// A twin must sum in the same order whatever has been inlined into it.
   int bundle(int sweep, const std::vector<bool>& is_computed, int64_t lanes) const {
     const CostModel::CpuLoops& loops = costs_.cpu_loops;
     const Sym vectors = axes_.in_rows ? axes_.length / lanes : kernel_.count(true);
-    if (kernel_.twin != 0 || passes_.reductions(kernel_, sweep).empty() ||
-        is_known_at_most(vectors, 2 * loops.bundle) || kernel_.points() < loops.fewest_bundled_points) {
+    const std::vector<int> reductions = passes_.reductions(kernel_, sweep);
+    const auto is_wide = [&](int id) { return has_wide_accumulators(kernel_.exprs[id]); };
+    if (reductions.empty() || std::ranges::any_of(reductions, is_wide) || is_known_at_most(vectors, 2 * loops.bundle) ||
+        kernel_.points() < loops.fewest_bundled_points) {
       return 1;
     }
     const std::vector<bool> needed = needed_for(passes_.roots(kernel_, sweep), is_computed);
@@ -227,6 +221,28 @@ class CpuScheduler {
 
 }  // namespace
 
+bool has_wide_accumulators(const te::Expr& expr) {
+  return (expr.op == te::Op::ReduceSum || expr.op == te::Op::ReduceProd) && c10::isFloatingType(expr.type);
+}
+
+CpuWork::CpuWork(const te::Kernel& kernel, const CpuSchedule& schedule)
+    : points(kernel.count(false) * kernel.count(true)) {
+  const te::AxisRoles axes(kernel, schedule.lane_axis);
+  const Sym tiles = (axes.length + (schedule.tile - 1)) / schedule.tile;
+  items = axes.in_rows ? 1 : tiles;
+  for (const int axis : axes.outer) {
+    const int64_t rows = axis == axes.outer.back() && !schedule.patched.empty() ? schedule.patch_rows : 1;
+    items = items * ((kernel.axes[axis].size + (rows - 1)) / rows);
+  }
+  // A vector of floats has the most lanes, and they widen to doubles.
+  accumulator_bytes = axes.in_rows ? kMostCpuLanes * static_cast<int64_t>(sizeof(double))
+                                   : schedule.tile * kMostAccumulatorBytesOfALane;
+  if (!schedule.can_split) return;
+  max_splits = axes.in_rows ? tiles : 1;
+  for (const int axis : axes.reduced) max_splits = max_splits * kernel.axes[axis].size;
+  partial_bytes = std::ranges::count_if(kernel.exprs, te::is_reduction, &te::Expr::op) * accumulator_bytes;
+}
+
 CpuSchedule choose_cpu_schedule(const te::Kernel& kernel, const CostModel& costs) {
   return CpuScheduler(kernel, costs).choose();
 }
@@ -257,7 +273,6 @@ std::ostream& operator<<(std::ostream& out, const CpuSchedule& schedule) {
   if (schedule.rows_prefetched > 0) out << ", prefetches " << schedule.rows_prefetched << " rows ahead";
   for (const int id : schedule.hoisted) out << ", hoists v" << id;
   if (schedule.can_split) out << ", can split";
-  if (schedule.has_long_sums) out << ", long sums";
   for (size_t sweep = 0; sweep < schedule.kept.size(); ++sweep) {
     if (schedule.bundles[sweep] > 1) out << ", sweep " << sweep << " bundles " << schedule.bundles[sweep];
     for (const int id : schedule.kept[sweep]) out << ", sweep " << sweep << " keeps v" << id;

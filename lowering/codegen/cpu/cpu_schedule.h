@@ -23,7 +23,7 @@ struct CpuSchedule {
     /// Valid if the length is a multiple of the lanes.
     None,
     /// It ends with the row and repeats a few points, which is far cheaper than partial accesses. Valid if the row
-    /// fills a vector, and nothing is updated in place.
+    /// fills a vector, nothing is updated in place, and no wide accumulator takes the row.
     StepsBack,
     /// Every vector asks how many of its lanes are in the row.
     Partial,
@@ -57,10 +57,8 @@ struct CpuSchedule {
 
   /// Threads may each sweep a part of the reduced axes. Valid if the kernel has one sweep, and it reduces.
   bool can_split = false;
-  /// Floats are summed in double. Doubles have no wider type to go to, and settle every `additions_per_settling`.
-  bool has_long_sums = false;
-  int64_t additions_per_settling = 1;
-  /// For each sweep, how many vectors it folds among themselves before it adds them to an accumulator.
+  /// For each sweep, how many vectors it folds among themselves before it adds them to an accumulator. More than
+  /// one is valid if none of its accumulators is wide.
   std::vector<int> bundles;
   /// For each sweep, the values that it leaves on the stack for later ones. Needs one reduced axis, and at most
   /// `kept_length` elements in it.
@@ -71,6 +69,25 @@ struct CpuSchedule {
 
   int64_t lanes() const { return register_bytes() / lane_bytes; }
 };
+
+/// Whether the expression is a reduction that is kept with twice the precision of its terms.
+bool has_wide_accumulators(const te::Expr& expr);
+
+/// How a kernel's work is divided, whether it is compiled or interpreted. A run does the work items from `begin` up to
+/// `end`. With `splits` > 1 it sweeps only part number `split` of the reduced axes and saves its accumulators; a last
+/// run with split == splits merges them.
+struct CpuWork {
+  CpuWork(const te::Kernel& kernel, const CpuSchedule& schedule);
+
+  Sym items, points;
+  /// The most parts that the reduced axes can be split into.
+  Sym max_splits = 1;
+  /// For one item and one split: of one reduction, and of them all.
+  int64_t accumulator_bytes, partial_bytes = 0;
+};
+
+/// No accumulator takes more for each of its lanes.
+constexpr int64_t kMostAccumulatorBytesOfALane = 2 * sizeof(double);
 
 /// Assumes: the kernel went through te::order_loops.
 CpuSchedule choose_cpu_schedule(const te::Kernel& kernel, const CostModel& costs);

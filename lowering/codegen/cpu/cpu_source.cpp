@@ -8,8 +8,7 @@
 namespace braid {
 
 CpuSource print_cpu_source(const te::Kernel& kernel, const CpuSchedule& schedule) {
-  const CpuLoops made = make_cpu_loops(kernel, schedule);
-  loops::Printed printed = loops::print(made.nest, kernel, "#pragma GCC unroll");
+  loops::Printed printed = loops::print(make_cpu_loops(kernel, schedule), kernel, "#pragma GCC unroll");
   std::string text =
       "extern \"C\" void KERNEL(void* const* pointers, const i64* sizes, const i64* scalars, Index begin, Index end,\n"
       "                       Index split, Index splits, i64* partials) {\n";
@@ -21,12 +20,7 @@ CpuSource print_cpu_source(const te::Kernel& kernel, const CpuSchedule& schedule
   }
   for (size_t k = 0; k < printed.sizes.size(); ++k) text += c10::str("  const Index n", k, " = sizes[", k, "];\n");
   if (schedule.takes_any_length) printed.sizes[0] = schedule.lane_axis >= 0 ? kernel.axes[schedule.lane_axis].size : 1;
-  return {text + printed.body + "}\n",
-          std::move(printed.sizes),
-          made.items,
-          kernel.count(false) * kernel.count(true),
-          made.max_splits,
-          made.partial_bytes};
+  return {text + printed.body + "}\n", std::move(printed.sizes)};
 }
 
 }  // namespace braid

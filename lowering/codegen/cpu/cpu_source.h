@@ -8,7 +8,7 @@
 
 namespace braid {
 
-/// CpuLoops explains the last five arguments.
+/// CpuWork explains the last five arguments.
 using CpuEntry = void (*)(void* const* pointers, const int64_t* sizes, const int64_t* scalars, int64_t begin,
                           int64_t end, int64_t split, int64_t splits, char* partials);
 
@@ -17,10 +17,6 @@ struct CpuSource {
   std::string text;
   /// If the schedule takes any length, that comes first.
   std::vector<Sym> sizes;
-  Sym items, points;
-  /// These two are as in CpuLoops.
-  Sym max_splits = 1;
-  int64_t partial_bytes = 0;
 };
 
 /// Assumes: the schedule is valid for the kernel.

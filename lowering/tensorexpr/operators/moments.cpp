@@ -83,9 +83,11 @@ Moments around_at_any_scale(OpBuilder& op, Term x, Term centre, const AxisList& 
 }  // namespace
 
 Moments moments(OpBuilder& op, const View& source, Term x, const AxisList& axes, Spread spread) {
-  const bool in_rows = std::ranges::any_of(axes, [&](int64_t d) { return source.strides[d].is(1); });
+  const bool in_rows = std::ranges::any_of(axes, [&](int64_t d) {
+    return op.costs().operators.follows_sizes_alone ? d == source.dim() - 1 : source.strides[d].is(1);
+  });
   const bool can_sweep_twice =
-      axes.empty() || (in_rows && op.count(axes).hint() <= op.costs().operators.longest_cached_row);
+      axes.empty() || (in_rows && op.chooses_at_most(op.count(axes), op.costs().operators.longest_cached_row));
   if (x.type() == DType::Double) return around(op, x, rough_mean(op, x, axes), axes);
   if (!op.costs().operators.doubles_are_cheap) {
     const Term centre = can_sweep_twice ? rough_mean(op, x, axes) : mean_of_sample(op, x, axes);

@@ -178,8 +178,7 @@ struct Groups {
     within = op.axes_except({0, 1});
     pixels = op.axes_except({0, 1, 2});
     goes_by_channel = op.costs().operators.doubles_are_cheap && type == DType::Float &&
-                      op.view(input).strides[1].is(1) &&
-                      op.count(pixels).hint() >= op.costs().operators.fewest_pixels_by_channel;
+                      !op.chooses_at_most(op.count(pixels), op.costs().operators.fewest_pixels_by_channel - 1);
   }
   View split(View view, int64_t dim) const {
     const Sym members = view.sizes[dim] / count;
@@ -226,8 +225,8 @@ struct Groups {
   DType type;
   int64_t count;
   AxisList within, pixels;
-  /// Where the channels are last, a group's members are too few for the lanes. The large stages then see only channels:
-  /// sums go over the pixels first, and each channel gets a copy of its group's numbers.
+  /// A plan may put the channels last, where a group's members are too few for the lanes. So the large stages see only
+  /// channels: sums go over the pixels first, and each channel gets a copy of its group's numbers.
   bool goes_by_channel;
 };
 

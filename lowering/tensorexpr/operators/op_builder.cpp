@@ -152,8 +152,19 @@ Term OpBuilder::first(Term term, const AxisList& axes) {
   return term;
 }
 
+bool OpBuilder::chooses_at_most(Sym size, int64_t bound) const {
+  return costs().operators.follows_sizes_alone ? decide_at_most(size, bound) : size.hint() <= bound;
+}
+
+bool OpBuilder::is_written_out(Term term, const AxisList& axes) const {
+  const Sym terms = count(axes);
+  if (!costs().operators.follows_sizes_alone || !term.is_floating()) return is_tiny({terms}, costs());
+  const auto stays_as_it_is = [&](int64_t axis) { return same(count({axis}), count({axis}).hint()); };
+  return decide_at_most(terms, costs().loops.tiny_axis) && std::ranges::all_of(axes, stays_as_it_is);
+}
+
 Term OpBuilder::reduce(Op op, Term term, const AxisList& axes) {
-  if (!is_tiny({count(axes)}, costs())) return through_temporary(term, axes, op);
+  if (!is_written_out(term, axes)) return through_temporary(term, axes, op);
   // A short reduction is written out, which makes it pointwise work that fuses with anything.
   for (const int64_t axis : axes) {
     Term folded = pinned(term, axis, 0);

@@ -76,7 +76,11 @@ class OpBuilder {
 
   std::vector<Kernel> take_stages() { return std::move(stages_); }
 
+  /// For a choice between formulas whose results may differ in their last bits.
+  bool chooses_at_most(Sym size, int64_t bound) const;
+
  private:
+  bool is_written_out(Term term, const AxisList& axes) const;
   AxisList rightmost(const View& view) const;
   Access access_of(const View& view, const AxisList& axes) const;
   Term through_temporary(Term term, const AxisList& dropped, std::optional<Op> reduction);

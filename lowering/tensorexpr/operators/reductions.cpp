@@ -101,9 +101,10 @@ bool matrix_vector_product(OpBuilder& op) {
   const bool has_float_sums = op.result_dtype() == DType::Float || op.result_dtype() == DType::BFloat16;
   if (!has_float_sums || !(left.sizes[0].is(1) || right.sizes[1].is(1))) return false;
   const bool has_adjacent_terms = (left.sizes[0].is(1) ? right.strides[0] : left.strides[1]).is(1);
-  const int64_t elements = left.sizes[0].hint() * left.sizes[1].hint() * right.sizes[1].hint();
+  const Sym elements = left.sizes[0] * left.sizes[1] * right.sizes[1];
   const bool is_bound_by_memory = op.result_dtype() == DType::Float && has_adjacent_terms;
-  if (!is_bound_by_memory && elements > op.costs().operators.largest_slowly_fused_matrix) return false;
+  if (!is_bound_by_memory && !op.chooses_at_most(elements, op.costs().operators.largest_slowly_fused_matrix))
+    return false;
   if (kFirstMatrix > 0 && op.is_number(0)) return false;
   op.set_domain({left.sizes[1], left.sizes[0], right.sizes[1]});
   Term sum = op.reduce(Op::ReduceSum, op.load(left, {1, 0}) * op.load(right, {0, 2}), {0});

@@ -11,7 +11,7 @@ Plan chain(int length) {
   buffers.front().is_input = buffers.back().is_live = true;
   Procedure procedure(buffers);
   for (int k = 0; k < length; ++k) procedure.steps.emplace_back(CallStep{nullptr, {{View{k}}}, {View{k + 1}}, k});
-  return assemble_plan(std::move(procedure), nullptr);
+  return assemble_plan(std::move(procedure), find_codegen("interp", TargetKind::Cpu));
 }
 
 TEST(Sections, WhatCannotBeCapturedSplitsThePlan) {

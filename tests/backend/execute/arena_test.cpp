@@ -15,7 +15,7 @@ Plan plan_of_calls(int steps, std::mt19937& random) {
     if (step > 0) call.operands.push_back({View{std::max(step - 1 - static_cast<int>(random() % 6), 0)}});
     procedure.steps.emplace_back(std::move(call));
   }
-  return assemble_plan(std::move(procedure), nullptr);
+  return assemble_plan(std::move(procedure), find_codegen("interp", TargetKind::Cpu));
 }
 
 bool never(size_t /*step*/) { return false; }

@@ -22,7 +22,7 @@ void expect_same_values_on_cpu(const te::Kernel& original, void (*change)(CpuSch
   CpuSchedule schedule = choose_cpu_schedule(kernel, cpu_costs());
   change(schedule);
   SCOPED_TRACE(c10::str(schedule));
-  std::unique_ptr<Executable> executable = generate_for_cpu(kernel, schedule, cpu_costs());
+  std::unique_ptr<Executable> executable = generate_for_cpu(cpu_codegen(), kernel, schedule);
   EXPECT_NE(executable->source(), cpu_codegen().generate(kernel)->source());
   test::expect_as_interpreted(original, test::run_sample(kernel, cpu_codegen(), std::move(executable)));
 }
@@ -94,7 +94,7 @@ TEST(CpuSchedule, OtherLanesAndTailsGiveTheSameValues) {
     schedule.lane_bytes = 8;
     schedule.tail = Tail::Partial;
     schedule.kept[1].clear();
-    schedule.bundles = {3, 2, 1};
+    schedule.bundles = {3, 1, 1};
     schedule.rows_prefetched = 1;
   });
   expect_same_values_on_cpu(test::column_sum(50, 70),

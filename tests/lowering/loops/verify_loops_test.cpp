@@ -22,7 +22,7 @@ void remove_all(loops::Block& block) {
 template <class Kind>
 void expect_fault_without(const std::string& fault) {
   const te::Kernel kernel = te::order_loops(test::softmax(40, 1000), cpu_costs());
-  for (loops::Nest nest : {make_cpu_loops(kernel, choose_cpu_schedule(kernel, cpu_costs())).nest,
+  for (loops::Nest nest : {make_cpu_loops(kernel, choose_cpu_schedule(kernel, cpu_costs())),
                            make_cuda_loops(kernel, choose_cuda_schedule(kernel, cuda_costs()))}) {
     loops::verify(nest, kernel);
     remove_all<Kind>(nest.body);

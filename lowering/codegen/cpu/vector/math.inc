@@ -19,8 +19,12 @@ constexpr double kInfinity = __builtin_inf(), kNan = __builtin_nan("");
   }
 
 // The library. libmvec has all of these from glibc 2.35 on. Before that each lane calls libm.
+// Generated kernels are told the release that Braid was built with, so that they call what its interpreter does.
 
-#if __GLIBC__ * 100 + __GLIBC_MINOR__ >= 235
+#ifndef GLIBC_RELEASE
+#define GLIBC_RELEASE (__GLIBC__ * 100 + __GLIBC_MINOR__)
+#endif
+#if GLIBC_RELEASE >= 235
 #define SYMBOL(T, operands, name) SYMBOL_##T(#operands "_" #name)
 #define SYMBOL_float(rest) asm(FLOAT_ABI rest "f")
 #define SYMBOL_double(rest) asm(DOUBLE_ABI rest)

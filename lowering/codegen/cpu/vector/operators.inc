@@ -30,7 +30,7 @@ template <class To, class V> INLINE To convert_lanes(V x) {
   else result = __builtin_convertvector(x, To);
   return result;
 }
-template <class To, class V> INLINE To convert(V x) {
+template <class To, class V> INLINE To convert_plainly(V x) {
   // Most 64-bit integers fit in 32.
   constexpr bool kLacksLong = kConvertsIntsOnly && sizeof(i64) * kLanesOf<V> == kVectorBytes;
   if constexpr (kSame<To, V>) return x;
@@ -44,6 +44,15 @@ template <class To, class V> INLINE To convert(V x) {
     if (any_lane((x + 0x80000000ll & ~0xffffffffll) != 0)) return convert_by_lane<To>(x);
     return convert_lanes<To>(convert_lanes<Like<V, int>>(x));
   } else return convert_lanes<To>(x);
+}
+template <class To, class V> INLINE To convert(V x) {
+  To result = convert_plainly<To>(x);
+  // GCC 12 takes a conversion to an integer and back for a truncation, and so gives -0 for -0.5.
+  if constexpr (kIsFloating<V> && !kIsFloating<To>) {
+    if constexpr (sizeof(To) < 16) asm("" : "+r"(result));
+    else asm("" : "+x"(result));
+  }
+  return result;
 }
 template <class M> INLINE auto to_bool(M mask) {
   if constexpr (kIsBytes<M>) return (Like<M, char>)mask;

@@ -1,7 +1,16 @@
 // A part of library.inc: reductions.
 
 #define FOLD(name) struct fold_##name { template <class V> INLINE V apply(V a, V b) { return op_##name(a, b); } };
-FOLD(add) FOLD(mul) FOLD(min) FOLD(max)
+FOLD(add) FOLD(mul)
+// Between 0 and -0 the sign decides, so that the order of the terms does not.
+#define EXTREME_FOLD(name, joins) \
+  struct fold_##name { \
+    template <class V> INLINE V apply(V a, V b) { \
+      if constexpr (kIsFloating<V>) return a == b ? (V)((MaskOf<V>)a joins (MaskOf<V>)b) : op_##name(a, b); \
+      else return op_##name(a, b); \
+    } \
+  };
+EXTREME_FOLD(min, |) EXTREME_FOLD(max, &)
 
 template <class Fold, int N, class V> INLINE V fold_bundle(const V* values) {
   if constexpr (N == 1) return *values;
@@ -19,19 +28,11 @@ template <class V> INLINE V lanes_from(V x, Index first, V rest) {
   return __builtin_expect(first == 0, 1) ? x : iota<MaskOf<V>>() < (int)first ? rest : x;
 }
 
-// Moves a running sum into `settled`, and leaves in its place what that addition rounded away.
-template <class V> INLINE void settle(V& running, V& settled) {
-  const V sum = settled + running, taken = sum - settled;
-  const V rest = (settled - (sum - taken)) + (running - taken);
-  running = rest == rest ? rest : V{};  // beside an infinity it is NaN
-  settled = sum;
-}
-
 // The partial results of a split reduction are whole accumulators.
 #define EXCHANGES \
   template <int> METHOD void save(i64* area, Index k) const { ((Accumulator*)area)[k] = *this; } \
   template <int> METHOD void merge(const i64* area, Index k, V) { merge(((const Accumulator*)area)[k]); }
-template <class V, class Fold, bool kInDouble = false> struct Accumulator {
+template <class V, class Fold, bool kIsWide = false, class Number = Lane<V>> struct Accumulator {
   V total;
   METHOD void start(V identity) { total = identity; }
   METHOD void add(V x) { total = Fold::apply(total, x); }
@@ -40,17 +41,48 @@ template <class V, class Fold, bool kInDouble = false> struct Accumulator {
   METHOD V each_lane() const { return total; }
   METHOD V all_lanes() const { return splat<V>(fold_lanes<Fold>(total)); }
 };
-// Long runs of floats are summed in double, so that the error does not grow with the length.
-template <class V> struct Accumulator<V, fold_add, true> {
+
+// Sums and products are kept with twice the precision of their terms, and rounded once at the end. So their error does
+// not grow with their length, and the order of the terms, which fusion may change, stays below the result's last bit.
+template <class V, class Fold> struct Accumulator<V, Fold, true, float> {
   typedef Vec<double, kLanesOf<V> / 2> Half;
   Half low, high;
-  METHOD void start(V) { low = high = Half{}; }
+  METHOD void start(V identity) { low = high = splat<Half>(identity[0]); }
   METHOD void add(V x) {
-    low += convert<Half>(half_of<0>(x));
-    high += convert<Half>(half_of<1>(x));
+    low = Fold::apply(low, convert<Half>(half_of<0>(x)));
+    high = Fold::apply(high, convert<Half>(half_of<1>(x)));
   }
   EXCHANGES
-  METHOD void merge(const Accumulator& other) { low += other.low, high += other.high; }
+  METHOD void merge(const Accumulator& other) { low = Fold::apply(low, other.low), high = Fold::apply(high, other.high); }
   METHOD V each_lane() const { return __builtin_convertvector(bit_cast<Like<V, double>>(*this), V); }
-  METHOD V all_lanes() const { return splat<V>(fold_lanes<fold_add>(low + high)); }
+  METHOD V all_lanes() const { return splat<V>(fold_lanes<Fold>(Fold::apply(low, high))); }
+};
+
+template <int kApart, class V, int... l> INLINE V swapped(V x, LaneList<l...>) { return __builtin_shufflevector(x, x, (l ^ kApart)...); }
+// Doubles have no wider type, so `rest` collects what each step has rounded away.
+template <class V, class Fold> struct Accumulator<V, Fold, true, double> {
+  V total, rest;
+  METHOD void start(V identity) { total = identity, rest = V{}; }
+  METHOD void add(V x) {
+    const V before = total;
+    total = Fold::apply(before, x);
+    if constexpr (kSame<Fold, fold_mul>) rest = op_fma(rest, x, op_fma(before, x, -total));
+    else rest += (before - (total - (total - before))) + (x - (total - before));
+  }
+  EXCHANGES
+  METHOD void merge(const Accumulator& other) {
+    const V others_rest = kSame<Fold, fold_mul> ? other.rest * total : other.rest;
+    add(other.total);
+    rest += others_rest;
+  }
+  // Beside an infinity the rest is not finite.
+  METHOD V each_lane() const { return (rest != 0) & (rest - rest == 0) ? total + rest : total; }
+  template <int kApart = kLanesOf<V> / 2> METHOD V all_lanes() const {
+    if constexpr (kApart == 0) return splat<V>(each_lane()[0]);
+    else {
+      Accumulator pairs = *this;
+      pairs.merge({swapped<kApart>(total, kFirst<kLanesOf<V>>), swapped<kApart>(rest, kFirst<kLanesOf<V>>)});
+      return pairs.template all_lanes<kApart / 2>();
+    }
+  }
 };

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <c10/util/ArrayRef.h>
+
+#include "lowering/codegen/cpu/kernel_code.h"
+
+/// When the cpu codegen's kernels go to the system's compiler. They run without it and give the same bits, so nothing
+/// waits for it by default, and its failure costs only speed.
+namespace braid::cpu_compiler {
+
+using Codes = std::vector<std::shared_ptr<KernelCode>>;
+
+/// Builds those that are still interpreted, on this thread, and returns how many no cache had. It throws only
+/// BuildInterrupted.
+size_t compile_now(Codes codes);
+
+/// Adds to the code's loss. A thread of its own looks for it in the cache once that is worth the time, and compiles it
+/// once that is.
+void note_loss(const std::shared_ptr<KernelCode>& code, int64_t nanoseconds);
+
+/// Empty unless kernels can no longer be compiled.
+std::string why_given_up();
+
+/// Assumes: builds have been cancelled.
+void stop();
+/// The thread is gone in a forked child. If a build was under way it may have left locks taken, and the child compiles
+/// nothing.
+void reset_after_fork();
+
+}  // namespace braid::cpu_compiler
