@@ -71,6 +71,7 @@ Explanation::Step describe_step(const PlanStep& step) {
   if (const auto* kernel = std::get_if<KernelCall>(&step.action)) {
     const std::set<int> ops(kernel->positions.begin(), kernel->positions.end());
     described = {.is_kernel = true,
+                 .is_interpreted = kernel->executable->is_interpreted(),
                  .ops = {ops.begin(), ops.end()},
                  .source = kernel->executable->source(),
                  .launches = kernel->executable->launches()};

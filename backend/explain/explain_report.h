@@ -37,7 +37,7 @@ struct Explanation {
     double operations = 0;
   };
   struct Step {
-    bool is_kernel;
+    bool is_kernel, is_interpreted = false;
     std::vector<int64_t> ops, reads = {}, writes = {};
     std::string refusal = {}, source = {};
     int64_t launches = 0, blocks = 1, calls = 0;

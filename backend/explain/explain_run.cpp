@@ -8,7 +8,8 @@ namespace {
 
 /// Of the step that has just run.
 std::string what_computed(const PlanStep& step, const Execution& execution) {
-  if (std::holds_alternative<KernelCall>(step.action)) return "a generated kernel";
+  if (const auto* kernel = std::get_if<KernelCall>(&step.action))
+    return kernel->executable->is_interpreted() ? "an interpreted kernel" : "a generated kernel";
   const auto [implementation, routine, epilogue] = execution.last_call();
   if (implementation.empty() && routine == nullptr) return "ATen";
   return c10::str(routine != nullptr ? routine->name() : implementation,

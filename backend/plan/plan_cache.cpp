@@ -152,10 +152,8 @@ std::shared_ptr<GuardedPlan> GraphPlans::plan_once_it_pays(const Trace& trace, c
     observe(dims);
     nanoseconds_lost_ += loss;
     is_due = is_due || nanoseconds_lost_ >= ops * costs.planning.time_of_an_op * static_cast<double>(reluctance());
-    if (++misses_ >= 2 * reluctance() && !job_ && !is_due) {
-      start_job(trace, context);
-      started = job_;
-    }
+    if (++misses_ >= 2 * reluctance() && !job_) start_job(trace, context);
+    if (job_ && !is_due && job_->mark_queued()) started = job_;
   }
   if (started) plan_when_awaited(started);
   return is_due ? plan_now(trace, dims, values, context) : nullptr;

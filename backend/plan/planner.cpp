@@ -140,6 +140,12 @@ std::optional<std::string> planning_failure(const Trace& trace) {
   return found == state.failures.end() ? std::nullopt : std::optional(found->second);
 }
 
+void report_planning_failure(const std::string& error) {
+  ++stats().graphs_failed;
+  if (dumping(DumpTopic::Fallback)) dump("graph not compiled", error);
+  TORCH_WARN_ONCE("braid: a graph could not be compiled and runs unfused, with the same results: ", error);
+}
+
 ForegroundPlanning::ForegroundPlanning() : outer_(std::exchange(foreground_compiles, &compiles_)) {}
 
 ForegroundPlanning::~ForegroundPlanning() { foreground_compiles = outer_; }
@@ -234,9 +240,7 @@ void PlanJob::finish_unless_interrupted() {
 
 std::unique_ptr<GuardedPlan> PlanJob::take() {
   if (error_.empty()) return std::move(result_);
-  ++stats().graphs_failed;
-  if (dumping(DumpTopic::Fallback)) dump("graph not compiled", error_);
-  TORCH_WARN_ONCE("braid: a graph could not be compiled and runs unfused, with the same results: ", error_);
+  report_planning_failure(error_);
   return nullptr;
 }
 

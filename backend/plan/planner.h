@@ -51,6 +51,9 @@ struct GuardedPlan {
 /// The error of the last attempt to plan this graph, if it failed.
 std::optional<std::string> planning_failure(const Trace& trace);
 
+/// Counts it, and warns the first time.
+void report_planning_failure(const std::string& error);
+
 /// One attempt to make a plan.
 struct Compile {
   std::string cause;

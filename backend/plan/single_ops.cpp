@@ -111,7 +111,11 @@ std::shared_ptr<const SingleOps::Formula> lower_alone(const Trace& alone, c10::I
   std::vector<Sym> symbols;
   for (int64_t k = 0; k < std::ssize(dims); ++k)
     symbols.push_back(small_dims[k] == kAnySize ? formula->tape.symbol(k, dims[k]) : Sym(dims[k]));
-  formula->plan = plan_of_kernels_alone(alone, symbols, codegen);
+  try {
+    formula->plan = plan_of_kernels_alone(alone, symbols, codegen);
+  } catch (const c10::Error& error) {
+    report_planning_failure(error.msg());
+  }
   return formula;
 }
 

@@ -206,17 +206,35 @@ bool is_wide_update(const Call& call) {
   return call.op->declared.is_in_place && largest_bytes(call.operands) >= wide_bytes();
 }
 
-/// Nothing if the rule has to be checked against the call itself. That is then ATen's, whose last bits may not be those
-/// of later calls. So the CPU, where runs must repeat, goes to more trouble to avoid it.
+/// ATen's last bits may not be those of later calls, and on the CPU runs must repeat.
+bool avoids_first_call_in_aten(const Call& call) { return target().device().is_cpu() && !call.is_random; }
+
+/// Nothing if the rule has to be checked against the call itself.
 std::optional<RuleCheck> check_before_first_call(const Call& call, const Stack& arguments,
                                                  const Prediction& predicted) {
   const Operator& op = *call.op;
   if (op.declared.can_probe) return probe(op, arguments);
-  if (!target().device().is_cpu() || call.is_random) return std::nullopt;
+  if (!avoids_first_call_in_aten(call)) return std::nullopt;
   const std::optional<RuleCheck> small =
       rehearse(op, op.declared.shape_rule, arguments, predicted, /*in_miniature=*/true);
   if (small && small->holds) return small;
   return rehearse(op, op.declared.shape_rule, arguments, predicted, /*in_miniature=*/false);
+}
+
+/// Learns the results of a call from a run on other values, and returns whether it could.
+bool describe_from_stand_ins(Call& call, const Stack& arguments) {
+  const Operator& op = *call.op;
+  if (call.is_random || op.effects.why_at_once != nullptr) return false;
+  const Watcher::Pause unwatched;
+  const Stack stand_ins = stand_ins_for(op, arguments);
+  Stack results = stand_ins;
+  try {
+    run_at_once(op, results, kFirstCall);
+  } catch (const c10::Error&) {
+    return false;
+  }
+  describe_results(call, stand_ins, results);
+  return true;
 }
 
 /// Learns the results of a call without running it on the program's tensors, which would store wide values whole.
@@ -233,18 +251,7 @@ bool describe_rehearsed(Call& call, const Stack& arguments, std::optional<Predic
     if (check && check->holds) describe_predicted(call, *predicted, *check);
     return check && check->holds;
   }
-  if (rule != nullptr || is_wide || call.is_random || op.effects.why_at_once != nullptr || op.effects.masks_set_sizes)
-    return false;
-  const Watcher::Pause unwatched;
-  const Stack stand_ins = stand_ins_for(op, arguments);
-  Stack results = stand_ins;
-  try {
-    run_at_once(op, results, kFirstCall);
-  } catch (const c10::Error&) {
-    return false;
-  }
-  describe_results(call, stand_ins, results);
-  return true;
+  return rule == nullptr && !is_wide && !op.effects.masks_set_sizes && describe_from_stand_ins(call, arguments);
 }
 
 }  // namespace
@@ -296,6 +303,9 @@ void call_slowly(const Signature& signature, Recorded outcome, Stack& stack) {
              (is_wide_update(call) || involves_wide_values(call, result_bytes(call, predicted)))) {
     is_described = describe_rehearsed(call, arguments, predicted);
   }
+  // The rule is wrong about some strides.
+  if (!is_described && predicted && check && avoids_first_call_in_aten(call) && accepts_stand_ins(call))
+    is_described = describe_from_stand_ins(call, arguments);
   if (is_described) {
     learn_call(std::move(call), signature.words);
     Results results;

@@ -42,6 +42,7 @@ c10::IValue to_python(const Explanation::Step& step) {
   c10::Dict<std::string, int64_t> uncaptured;
   for (const auto& [obstacle, runs] : step.uncaptured) uncaptured.insert(obstacle, runs);
   return python_record({{"is_kernel", step.is_kernel},
+                        {"is_interpreted", step.is_interpreted},
                         {"ops", step.ops},
                         {"reads", step.reads},
                         {"writes", step.writes},

@@ -39,12 +39,18 @@ void cast_arguments(c10::IValue* arguments, size_t count, c10::ScalarType dtype)
   }
 }
 
+bool onednn_has_bfloat16() {
+  return at::hasMKLDNN() &&
+         c10::Dispatcher::singleton().findSchemaOrThrow("mkldnn::_is_mkldnn_bf16_supported", "").typed<bool()>().call();
+}
+
 /// Takes the arguments of either overload. That for packed sequences has their sizes in the place of the state.
 bool is_lstm_of_onednn(const c10::IValue* arguments) {
   enum Argument : uint8_t { kInput, kState };
   if (!arguments[kState].isTensorList() || !at::globalContext().userEnabledMkldnn()) return false;
   const std::vector<at::Tensor> state = arguments[kState].toTensorVector();
-  return arguments[kInput].toTensor().scalar_type() != c10::kHalf && state.size() == 2 &&
+  const c10::ScalarType dtype = arguments[kInput].toTensor().scalar_type();
+  return dtype != c10::kHalf && (dtype != c10::kBFloat16 || onednn_has_bfloat16()) && state.size() == 2 &&
          state[0].sym_sizes() == state[1].sym_sizes();
 }
 

@@ -10,6 +10,7 @@ rebuilt workload after the rounds, when its compiled kernels have taken over.
   braid          the same program with the device string changed
   compile        torch.compile around the model
   compile-tuned  an expert's version: mode="reduce-overhead", fused optimizer, static cache
+  braid-no-cxx   `braid` where there is no C++ compiler
   braid-compile  the expert's version on braid, with torch.compile(backend="braid")
   onnxruntime    the model exported to that engine; for the inference workloads of model_workloads.py
   openvino       the same
@@ -94,6 +95,8 @@ def worker(pipe: Connection, name: str, backend: str, args: argparse.Namespace, 
     for variable in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "BRAID_CACHE_DIR"):
         os.environ[variable] = os.path.join(caches, backend, variable)
     os.environ["BRAID_TARGET"] = args.target
+    if backend == "braid-no-cxx":
+        os.environ["CXX"] = "/nonexistent"
     if args.target == "cpu":
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_LIMIT, MEMORY_LIMIT))
     try:

@@ -274,6 +274,38 @@ def sb3_ppo(device: str, note: NoteStep, folder: Path) -> None:
             note(float(agent.rollout_buffer.returns.mean()))
 
 
+@job("torchdiffeq")
+def neural_ode(device: str, note: NoteStep, folder: Path) -> None:
+    from torchdiffeq import odeint
+
+    field = nn.Sequential(nn.Linear(2, 64), nn.Tanh(), nn.Linear(64, 2)).to(device)
+    starts, times = torch.randn(STEPS, 256, 2).to(device), torch.linspace(0, 2, 5).to(device)
+
+    def loss_of(step: int) -> torch.Tensor:
+        path: torch.Tensor = odeint(lambda _, y: field(y), starts[step], times, rtol=1e-5, atol=1e-6)
+        return (path[-1] + starts[step]).square().mean()
+
+    fit(loss_of, torch.optim.Adam(field.parameters(), 1e-2), note)
+
+
+@job("botorch")
+def bayesian_optimization(device: str, note: NoteStep, folder: Path) -> None:
+    from botorch.acquisition import LogExpectedImprovement
+    from botorch.fit import fit_gpytorch_mll
+    from botorch.models import SingleTaskGP
+    from botorch.optim import optimize_acqf
+    from gpytorch.mlls import ExactMarginalLogLikelihood
+
+    # The points are fixed, since a loop that took its own proposals would magnify the last bits.
+    points = torch.rand(STEPS + 10, 4, dtype=torch.float64).to(device)
+    values = (points * 5).sin().sum(1, keepdim=True)
+    bounds = torch.tensor([[0.0] * 4, [1.0] * 4], dtype=torch.float64).to(device)
+    for known in range(10, STEPS + 10):
+        model = SingleTaskGP(points[:known], values[:known])
+        fit_gpytorch_mll(ExactMarginalLogLikelihood(model.likelihood, model))
+        note(optimize_acqf(LogExpectedImprovement(model, values[:known].max()), bounds, 1, 4, 64)[1])
+
+
 @job("torch")
 def sparse_embedding(device: str, note: NoteStep, folder: Path) -> None:
     table = nn.Embedding(200_000, 128, sparse=True).to(device)

@@ -17,8 +17,6 @@ HOSTILE_PROGRAMS = 40
 WIDE_PROGRAMS = {"interp-in-blocks": 150, "cpu-tiles-in-blocks": 100, "cpu-in-blocks": 5, "cuda-shim-in-blocks": 4}
 # The codegens in blocks let a plan exceed its builtins by this much, whatever the ratio.
 NEGLIGIBLE_BYTES = 256
-# In background mode, the hostile programs from here on have runs in which only some graphs have their plan.
-PARTLY_PLANNED_SEED = 6020
 
 
 def test_random_programs_match_eager(codegen):
@@ -101,7 +99,7 @@ def test_hostile_programs_match_their_reference(codegen):
     [
         ("random_programs.py", 1000, 6),
         ("hostile_programs.py", 1000, 20),
-        ("hostile_programs.py", PARTLY_PLANNED_SEED, 20),
+        ("hostile_programs.py", 6020, 20),
     ],
 )
 def test_programs_match_as_users_run_them(script, seed, count, setup):

@@ -62,6 +62,10 @@ def use_codegen(name: str) -> None:
     _codegen_in_use = name
 
 
+def uses_formulas_without_a_plan() -> bool:
+    return _codegen_in_use in ("cpu", "cpu-tiles") and os.environ.get("BRAID_COMPILE") != "off"
+
+
 def as_reference() -> contextlib.AbstractContextManager[Any]:
     """Makes eager on the target round as the codegen in use should. The shim runs on the CPU, but lowers for CUDA."""
     return CudaRounding() if _codegen_in_use.startswith("cuda-shim") else contextlib.nullcontext()

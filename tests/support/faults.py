@@ -38,15 +38,30 @@ def is_running(process):
     return False
 
 
-def run_graph(index):
-    x = torch.arange(40.0)
+def run_graph(index, elements=40):
+    x = torch.arange(float(elements))
     assert torch.equal(GRAPHS[index](x.to("braid")).cpu(), GRAPHS[index](x))
+
+
+def run_a_hot_graph_until(condition):
+    """Only a kernel that has run for long enough goes to the compiler."""
+    while not condition():
+        run_graph(0, elements=1 << 18)
+
+
+def run_until_compiled():
+    def is_compiled():
+        return torch.braid.stats()["kernels_launched"] > torch.braid.stats()["kernels_interpreted"]
+
+    run_a_hot_graph_until(is_compiled)
+    print_outcome()
 
 
 def print_outcome():
     stats = torch.braid.stats()
-    fused = "fused" if stats["ops_fused"] else "unfused"
-    print(f"{fused}, {stats['kernels_compiled']} compiled, {stats['kernels_loaded']} loaded")
+    is_compiled = stats["kernels_launched"] > stats["kernels_interpreted"]
+    how = "unfused" if not stats["ops_fused"] else "fused" if is_compiled else "interpreted"
+    print(f"{how}, {stats['kernels_compiled']} compiled, {stats['kernels_loaded']} loaded")
 
 
 def run_graphs(count):
@@ -79,14 +94,12 @@ def interrupt_a_compile():
     print_outcome()
 
 
-def interrupt_a_wait_for_the_planner(started):
-    """The compiler creates `started`, and then sends Ctrl-C again and again."""
+def go_on_beside_a_compile(started):
+    """The compiler creates `started`, and then hangs."""
     torch.use_deterministic_algorithms(True)
-    signal.signal(signal.SIGINT, lambda *_: None)
-    for _ in range(2):
-        run_graph(0)
-    wait_until(started.exists)
-    run_graph(0)
+    run_a_hot_graph_until(started.exists)
+    for _ in range(100):
+        run_graph(1)
     print_outcome()
 
 
@@ -212,23 +225,19 @@ def fork_while_a_packed_weight_is_read():
 def fork_while_compiling(started, released):
     """The compiler creates `started`, and waits for `released`."""
     torch.set_num_threads(1)
-    for _ in range(2):
-        run_graph(0)
-    wait_until(started.exists)
+    run_a_hot_graph_until(started.exists)
     pending = torch.ones(3, device="braid") * 5
 
     def go_on_alone():
         assert pending.add_(1).tolist() == [6] * 3
-        torch.use_deterministic_algorithms(True)  # waits for plans
         for index in [0, 1] * 4:
             run_graph(index)
+            torch.ops.braid._wait_for_compiles()
 
     run_in_a_child(go_on_alone)
     assert pending.tolist() == [5] * 3
     released.touch()
-    torch.ops.braid._wait_for_compiles()
-    run_graph(0)
-    print_outcome()
+    run_until_compiled()
 
 
 def run_in_a_child(function):
@@ -259,8 +268,7 @@ def fork_with_threaded_work_pending():
 
 
 def fork_with_a_plan_queued():
-    """With every core taken a job waits a moment in the queue. It may start before the fork, so each graph is a try."""
-    torch.set_num_threads(os.cpu_count())
+    """Each graph has run twice, and so has a plan that is yet to be made."""
 
     def go_on(index):
         fused = torch.braid.stats()["ops_fused"]

@@ -12,7 +12,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from support.compare import layout_difference, to_host, value_difference
-from support.device import DEVICE, IN_BACKGROUND, as_reference, until_plans_take_over
+from support.device import DEVICE, IN_BACKGROUND, as_reference, until_plans_take_over, uses_formulas_without_a_plan
 from support.guided_eager import GuidedEager, Inaccurate, Witness, counter
 from support.hostile_values import KINDS, hostile
 
@@ -169,8 +169,9 @@ def failures_of(programs: list[HostileProgram]) -> dict[int, str]:
             attempts = [Attempt(one, given, one.runs[run]) for one, given in zip(programs, inputs, strict=True)]
             for attempt in attempts:
                 attempt.read()
-            was_fused = counter("ops_fused") > fused
-            was_unplanned = IN_BACKGROUND and counter("graphs_unplanned") > unplanned
+            was_fused = uses_formulas_without_a_plan() or counter("ops_fused") > fused
+            used_builtins = IN_BACKGROUND and not uses_formulas_without_a_plan()
+            was_unplanned = used_builtins and counter("graphs_unplanned") > unplanned
             for attempt in attempts:
                 if attempt.program.seed in failures:
                     continue

@@ -28,7 +28,7 @@ class FlushingEachOp(TorchDispatchMode):
 def bits_of(results: list[torch.Tensor]) -> list[bytes]:
     """All NaNs count as one."""
     plain = [torch.where(t.isnan(), torch.nan, t) if t.is_floating_point() else t for t in results]
-    return [t.flatten().contiguous().view(torch.uint8).numpy().tobytes() for t in plain]
+    return [t.flatten().clone(memory_format=torch.contiguous_format).view(torch.uint8).numpy().tobytes() for t in plain]
 
 
 def each_way(case: Case) -> Iterator[tuple[str, int, list[torch.Tensor]]]:

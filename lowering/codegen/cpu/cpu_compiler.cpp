@@ -4,6 +4,7 @@
 #include <c10/util/ScopeExit.h>
 
 #include <algorithm>
+#include <bit>
 #include <chrono>
 #include <condition_variable>
 #include <thread>
@@ -56,6 +57,11 @@ nanoseconds time_to_compile(const KernelCode& code) {
   return kTimeOfAKernel + kTimeOfAnExpression * std::ssize(code.kernel.exprs);
 }
 
+void drop_repeats(Codes& codes) {
+  std::ranges::sort(codes);
+  codes.erase(std::unique(codes.begin(), codes.end()), codes.end());
+}
+
 class Compiler {
  public:
   enum class Sources : uint8_t { CacheOnly, CacheOrCompiler };
@@ -73,10 +79,11 @@ class Compiler {
       announce_build_event();
     });
     std::erase_if(codes, is_compiled);
+    drop_repeats(codes);
     try {
       return build_in_turn(codes, sources);
-    } catch (const NoCompiler& error) {
-      give_up(error.what());
+    } catch (const NoCompiler&) {
+      give_up();
     } catch (const BuildInterrupted&) {
       throw;
     } catch (const std::exception& error) {
@@ -97,12 +104,7 @@ class Compiler {
     changed_.notify_all();
   }
 
-  void give_up(std::string cause) {
-    const std::lock_guard lock(mutex_);
-    why_given_up_ = std::move(cause);
-    has_given_up_ = true;
-  }
-  std::string why_given_up() const { return has_given_up_ ? why_given_up_ : ""; }
+  void give_up() { has_given_up_ = true; }
   bool is_building() const { return is_building_; }
 
   void stop() {
@@ -118,8 +120,6 @@ class Compiler {
   using Wanted = std::vector<std::weak_ptr<KernelCode>>;
 
   size_t build_in_turn(Codes& codes, Sources sources) {
-    std::ranges::sort(codes);
-    codes.erase(std::unique(codes.begin(), codes.end()), codes.end());
     std::vector<KernelCode::Printed> printed;
     for (const std::shared_ptr<KernelCode>& code : codes) printed.push_back(code->print());
     std::vector<HostCompiler::Job> jobs;
@@ -137,6 +137,7 @@ class Compiler {
       std::shared_ptr<KernelCode> code = entry.lock();
       if (code && code->compiled() == nullptr) codes.push_back(std::move(code));
     }
+    drop_repeats(codes);
     return codes;
   }
 
@@ -195,8 +196,6 @@ class Compiler {
   bool is_stopped_ = false, has_spare_cores_ = false;
   const Clock::time_point start_ = Clock::now();
   nanoseconds time_spent_{};
-  /// It does not change once `has_given_up_` is set.
-  std::string why_given_up_;
 };
 
 /// Null until the first kernel needs it. Leaked, since tensors may flush during exit.
@@ -216,16 +215,15 @@ size_t compile_now(Codes codes) { return compiler().build(std::move(codes), Comp
 
 void note_loss(const std::shared_ptr<KernelCode>& code, int64_t lost) {
   const nanoseconds before(code->loss.fetch_add(lost, std::memory_order_relaxed)), after = before + nanoseconds(lost);
+  if (after < kLossWorthALook) return;
+  // It asks again at each doubling, since a request can be lost: to a fork, a failed compile, or no room for a thread.
+  const auto doublings = [](nanoseconds loss) { return std::bit_width<uint64_t>(loss / kLossWorthACompile); };
   try {
-    if (before < kLossWorthALook && after >= kLossWorthALook) compiler().ask_for(code, /*is_worth_compiling=*/false);
-    if (before < kLossWorthACompile && after >= kLossWorthACompile)
-      compiler().ask_for(code, /*is_worth_compiling=*/true);
-  } catch (
-      const std::exception&) {  // NOLINT(bugprone-empty-catch): with no room for a thread, the next code asks again
+    if (before < kLossWorthALook) compiler().ask_for(code, /*is_worth_compiling=*/false);
+    if (doublings(after) > doublings(before)) compiler().ask_for(code, /*is_worth_compiling=*/true);
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
   }
 }
-
-std::string why_given_up() { return compiler().why_given_up(); }
 
 void stop() {
   if (instance != nullptr) compiler().stop();
@@ -233,8 +231,7 @@ void stop() {
 
 void reset_after_fork() {
   const Compiler* const parents = instance.exchange(nullptr);
-  if (parents != nullptr && parents->is_building())
-    compiler().give_up("this process was forked while kernels were being compiled");
+  if (parents != nullptr && parents->is_building()) compiler().give_up();
 }
 
 }  // namespace braid::cpu_compiler

@@ -18,9 +18,6 @@ size_t compile_now(Codes codes);
 /// once that is.
 void note_loss(const std::shared_ptr<KernelCode>& code, int64_t nanoseconds);
 
-/// Empty unless kernels can no longer be compiled.
-std::string why_given_up();
-
 /// Assumes: builds have been cancelled.
 void stop();
 /// The thread is gone in a forked child. If a build was under way it may have left locks taken, and the child compiles

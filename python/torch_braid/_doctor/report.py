@@ -39,7 +39,7 @@ def _host_compiler() -> str:
     name = os.environ.get("CXX") or "c++"
     path = shutil.which(name)
     if path is None:
-        return f"'{name}' was not found; install GCC 12 or later, or set CXX"
+        return f"'{name}' was not found, so kernels are interpreted; for more speed install GCC 12 or later, or set CXX"
     try:
         process = subprocess.run(
             [path, "--version"], capture_output=True, errors="replace", timeout=_COMPILER_TIMEOUT_SECONDS, check=True
@@ -73,13 +73,14 @@ def _self_test() -> tuple[bool, str]:
     stats = torch.get_device_module("braid").stats
     expected = _loss_and_gradient("cpu")
     for _ in range(4):
-        fused_before = stats()["ops_fused"]
+        before = stats()
         for actual, wanted in zip(_loss_and_gradient("braid"), expected, strict=True):
             if not torch.allclose(actual, wanted, rtol=1e-3, atol=1e-5):
                 return False, "a training step differs from eager's"
         torch.ops.braid._wait_for_compiles()
-    if fused := stats()["ops_fused"] - fused_before:
-        return True, f"a training step matches eager's, with {fused} ops fused"
+    if fused := stats()["ops_fused"] - before["ops_fused"]:
+        how = " in interpreted kernels" if stats()["kernels_interpreted"] > before["kernels_interpreted"] else ""
+        return True, f"a training step matches eager's, with {fused} ops fused{how}"
     if os.environ.get("BRAID_COMPILE") == "off":
         return True, "a training step matches eager's; BRAID_COMPILE is off, so nothing was fused"
     return False, "a training step matches eager's, but nothing was fused"

@@ -49,6 +49,7 @@ class Step:
     """A kernel or a builtin. Its calls, seconds and bytes are totals over the runs of its plan."""
 
     is_kernel: bool
+    is_interpreted: bool
     ops: list[int]
     reads: list[int]
     writes: list[int]

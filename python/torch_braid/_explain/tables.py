@@ -192,6 +192,8 @@ def summary(findings: Findings) -> list[str]:
         )
     if any(plan.compiles for plan in plans):
         lines.append("Graphs were compiled at first sight. Outside explain, they run unfused until they recur.")
+    if any(step.is_interpreted for plan in plans for step in plan.steps):
+        lines.append("Kernels were interpreted. With GCC 12 or later they are compiled, and run faster.")
     if findings.target == "cuda":
         lines.append("Steps were launched one by one and timed on the GPU, so short ones look slower than in replay.")
     return lines

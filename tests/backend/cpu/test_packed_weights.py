@@ -11,7 +11,7 @@ from support.compare import assert_matches_eager, to_host
 from support.counters import counting
 from support.device import DEVICE, checking
 from support.fresh_process import output_of, run_python
-from support.own_kernels import NEEDS_OWN_KERNELS, saved_and_loaded, whole_numbers
+from support.own_kernels import NEEDS_OWN_KERNELS, normal_numbers, saved_and_loaded, whole_numbers
 
 pytestmark = [*NEEDS_OWN_KERNELS, pytest.mark.usefixtures("native_codegen")]
 
@@ -111,12 +111,17 @@ def test_a_weight_that_changes_at_every_step_is_not_packed():
     assert packings_in(lambda device: serve(step, whole_numbers(256, 128).to(device), (20, 128), 3 * USES)) == 0
 
 
-def test_it_is_not_packed_under_deterministic_algorithms():
-    torch.use_deterministic_algorithms(True)
-    try:
-        assert packings_in(lambda device: serve(F.linear, whole_numbers(256, 128).to(device), (20, 128))) == 0
-    finally:
-        torch.use_deterministic_algorithms(False)
+@pytest.mark.parametrize("depth", [90, 401, 1500, 5000])
+@pytest.mark.parametrize("rows", [2, 20, 500])
+@pytest.mark.parametrize("function", [F.linear, torch.mm], ids=["adjacent terms", "adjacent columns"])
+def test_packing_changes_no_bits(function, rows, depth, threads):
+    weight = normal_numbers(*((320, depth) if function is F.linear else (depth, 320))).to(DEVICE)
+    x = normal_numbers(rows, depth).to(DEVICE)
+    plain = function(x, weight).cpu()
+    with counting() as counts:
+        serve(function, weight, (20, depth))
+    assert counts["weights_packed"] == 1
+    assert torch.equal(function(x, weight).cpu(), plain)
 
 
 def test_threads_multiply_while_others_unpack():

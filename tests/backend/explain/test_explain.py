@@ -85,7 +85,8 @@ def test_a_plan_made_before_the_block_is_described_in_full(codegen, tmp_path):
     assert [(row["ops"], row["moved"]) for row in table(report, "Kernels")] == [("sin, mul", "128 B")]
     page = page_of(report, tmp_path)
     assert "sin(float32[16]) -> float32[16]" in page.text
-    assert {"interp": "Float = Sin", "cpu": "void KERNEL("}.get(codegen, "__global__") in page.text
+    sources = {"interp": "Float = Sin", "cpu": "void KERNEL(", "cpu-tiles": "void KERNEL("}
+    assert sources.get(codegen, "__global__") in page.text
 
 
 def test_each_compile_has_its_cause():

@@ -50,7 +50,8 @@ def test_a_script_that_fails_is_still_explained(tmp_path):
 
 
 @pytest.mark.cpu_target
-def test_a_compile_that_failed_before_the_block_is_the_reason_given(tmp_path):
+@pytest.mark.parametrize("compiler", ["c++", "no-such-compiler"])
+def test_it_says_when_kernels_are_interpreted(tmp_path, compiler):
     source = """\
         import torch, torch_braid
         x = torch.ones(2).to("braid")
@@ -62,11 +63,9 @@ def test_a_compile_that_failed_before_the_block_is_the_reason_given(tmp_path):
         print(report)
     """
     variables = {"BRAID_COMPILE": "background", "BRAID_CODEGEN": "cpu", "BRAID_CACHE_DIR": str(tmp_path)}
-    output = output_of(run_source(source, CXX="no-such-compiler", **variables))
-    reasons = column(output, "Builtins", "not fused because")
-    assert len(reasons) == 2 and all(reason.startswith("its graph could not be compiled: ") for reason in reasons)
-    assert "cannot start" in reasons[0]
-    assert column(output, "Compiles", "cause") == ["new graph (failed)"]
+    output = output_of(run_source(source, CXX=compiler, **variables))
+    assert "ran 2 ops fused into 2 kernels" in output
+    assert ("Kernels were interpreted" in output) == (compiler != "c++")
 
 
 @pytest.mark.parametrize(

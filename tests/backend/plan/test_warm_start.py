@@ -1,11 +1,11 @@
-"""A process that finds a graph's kernels in the cache fuses it at first sight."""
+"""On a GPU, a process that finds a graph's kernels in the cache fuses it at first sight."""
 
 import json
 
 import pytest
 from support.fresh_process import output_of, run_source
 
-pytestmark = [pytest.mark.braid_only, pytest.mark.cpu_target]
+pytestmark = [pytest.mark.braid_only, pytest.mark.cuda_target]
 
 TRAINING = """
     import json, sys, torch, torch_braid
@@ -27,7 +27,7 @@ TRAINING = """
 
 
 def fused_at_each_step(cache, *arguments):
-    variables = {"BRAID_CACHE_DIR": str(cache), "BRAID_COMPILE": "background", "BRAID_CODEGEN": "cpu"}
+    variables = {"BRAID_CACHE_DIR": str(cache), "BRAID_COMPILE": "background"}
     return [step["ops_fused"] for step in json.loads(output_of(run_source(TRAINING, *arguments, **variables)))]
 
 

@@ -88,7 +88,7 @@ def test_fork_with_work_pending_and_a_compile_running(tmp_path):
 
 def test_a_child_fuses_a_graph_whose_plan_was_queued_at_the_fork():
     process = run_forked(faults.fork_with_a_plan_queued, BRAID_CODEGEN="cpu", BRAID_COMPILE="background")
-    assert "fused" in output_of(process).split()
+    assert output_of(process).split() == ["fused"] * len(faults.GRAPHS)
 
 
 @pytest.mark.parametrize("mode", ["off", "sync"])
@@ -98,12 +98,10 @@ def test_a_child_runs_the_parents_pending_work_without_its_threads(mode):
 
 def test_exit_with_work_pending_stops_the_compiler_and_cleans_up(tmp_path):
     source = """
-        import os, time, torch, torch_braid
-        x = torch.ones(4).to("braid")
-        for _ in range(2):
-            (x * 2 + 1).cpu()
+        import os, torch, torch_braid
+        x = torch.ones(1 << 18).to("braid")
         while not os.path.exists(os.environ["CXX"] + ".pid"):
-            time.sleep(0.005)
+            (x * 2 + 1).cpu()
         pending = x.exp().sum()
     """
     compiler = faults.write_compiler(tmp_path / "c++", 'echo $$ > "$0.new"; mv "$0.new" "$0.pid"; exec sleep 900')

@@ -11,7 +11,7 @@ from support.fresh_process import output_of
 
 pytestmark = [pytest.mark.braid_only, pytest.mark.cpu_target]
 
-UNFUSED = "unfused, 0 compiled, 0 loaded"
+INTERPRETED = "interpreted, 0 compiled, 0 loaded"
 
 
 @pytest.fixture
@@ -48,7 +48,7 @@ def only_warning(process):
 )
 def test_a_compiler_that_breaks_warns_once_for_all_graphs(tmp_path, cache, script, cause):
     process = run(cache, faults.run_graphs, 3, CXX=faults.write_compiler(tmp_path / "my c++ ü", script))
-    assert output_of(process) == UNFUSED
+    assert output_of(process) == INTERPRETED
     assert cause in only_warning(process)
     assert all(file.suffix == ".cpp" for file in cache.iterdir())
 
@@ -57,7 +57,7 @@ def test_a_compiler_that_never_works_is_started_once(tmp_path, cache):
     compiler = tmp_path / "c++"
     compiler.write_text('#!/bin/sh\necho started >> "$0.log"\nexit 1\n')
     compiler.chmod(0o700)
-    assert output_of(run(cache, faults.run_graphs, 3, CXX=compiler)) == UNFUSED
+    assert output_of(run(cache, faults.run_graphs, 3, CXX=compiler)) == INTERPRETED
     assert (tmp_path / "c++.log").read_text() == "started\n"
 
 
@@ -69,14 +69,23 @@ def test_ctrl_c_stops_a_compile_which_the_next_run_repeats(tmp_path, cache):
     assert not faults.is_running((tmp_path / "c++.pid").read_text().strip())
 
 
-def test_ctrl_c_ends_a_wait_for_a_background_compile(tmp_path, cache):
-    compiler = faults.write_compiler(
-        tmp_path / "c++", ': > "$0.started"; while kill -INT $PPID; do sleep 0.05; done; exit 1'
-    )
-    arguments = faults.interrupt_a_wait_for_the_planner, tmp_path / "c++.started"
+def test_nothing_waits_for_a_background_compile(tmp_path, cache):
+    compiler = faults.write_compiler(tmp_path / "c++", ': > "$0.started"; while kill -0 $PPID; do sleep 0.05; done')
+    arguments = faults.go_on_beside_a_compile, tmp_path / "c++.started"
     process = run(cache, *arguments, CXX=compiler, BRAID_COMPILE="background")
-    assert output_of(process) == UNFUSED
+    assert output_of(process) == INTERPRETED
     assert "braid: " not in process.stderr
+
+
+def test_a_short_program_starts_no_compiler(tmp_path, cache):
+    compiler = faults.write_compiler(tmp_path / "c++", ': > "$0.started"')
+    output_of(run(cache, faults.run_graphs, 3, CXX=compiler, BRAID_COMPILE="background"))
+    assert not (tmp_path / "c++.started").exists() and not cache.exists()
+
+
+def test_a_hot_kernel_is_compiled_and_the_next_process_loads_it(cache):
+    outputs = [output_of(run(cache, faults.run_until_compiled, BRAID_COMPILE="background")) for _ in range(2)]
+    assert outputs == ["fused, 1 compiled, 0 loaded", "fused, 0 compiled, 1 loaded"]
 
 
 def test_the_cache_is_private(filled_cache):
@@ -112,12 +121,12 @@ def test_another_compiler_does_not_take_these_kernels(tmp_path, cache, filled_ca
     compiler = tmp_path / "c++"
     compiler.write_text('#!/bin/sh\necho another version\n[ "$1" = --version ]\n')
     compiler.chmod(0o700)
-    assert output_of(run(cache, faults.run_graphs, 1, CXX=compiler)) == UNFUSED
+    assert output_of(run(cache, faults.run_graphs, 1, CXX=compiler)) == INTERPRETED
 
 
 def test_writes_that_fail_leave_nothing_behind(cache):
     process = run(cache, faults.run_graphs_with_a_limit_on_files, 4096)
-    assert output_of(process) == UNFUSED
+    assert output_of(process) == INTERPRETED
     assert "cannot write" in only_warning(process)
     assert not list(cache.iterdir())
 

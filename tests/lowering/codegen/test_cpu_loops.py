@@ -157,3 +157,12 @@ def test_narrow_look_ups():
             program,
             lambda device, n=width: (noise(device, 90, n), integers(device, 90, 500), integers(device, n, 90, n)),
         )
+
+
+@pytest.mark.parametrize("elements", [1, 40])
+@pytest.mark.parametrize("integer", [torch.int32, torch.int64])
+@pytest.mark.parametrize("real", [torch.float32, torch.float64])
+def test_a_negative_fraction_comes_back_from_an_integer_as_plain_zero(real, integer, elements):
+    with counting() as counts:
+        zeros = torch.full((elements,), -0.5, dtype=real).to(DEVICE).to(integer).to(real).cpu()
+    assert not zeros.signbit().any() and counts["ops_fused"] == 2

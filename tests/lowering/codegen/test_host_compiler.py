@@ -18,19 +18,23 @@ PROGRAM = """
     stats = torch.braid.stats()
     print(stats["ops_fused"] > 0, stats["kernels_compiled"] > 0, stats["kernels_loaded"] > 0)
 """
-UNFUSED, COMPILED = "False False False", "True True False"
+INTERPRETED, COMPILED = "True False False", "True True False"
 
 
 def run_program(cache, **variables):
     return run_source(PROGRAM, BRAID_CACHE_DIR=str(cache), BRAID_CODEGEN="cpu", BRAID_COMPILE="sync", **variables)
 
 
-@pytest.mark.parametrize(("compiler", "cause"), [("no-such-compiler", "cannot start"), ("false", "failed")])
-def test_a_broken_compiler_warns_once_and_builtins_run(tmp_path, compiler, cause):
-    process = run_program(tmp_path, CXX=compiler)
-    assert output_of(process) == UNFUSED
+def test_a_broken_compiler_warns_once(tmp_path):
+    process = run_program(tmp_path, CXX="false")
+    assert output_of(process) == INTERPRETED
     assert process.stderr.count("could not be compiled") == 1
-    assert cause in process.stderr
+    assert "failed" in process.stderr
+
+
+def test_without_a_compiler_ops_fuse_and_nothing_is_said(tmp_path):
+    process = run_program(tmp_path, CXX="no-such-compiler")
+    assert (output_of(process), process.stderr) == (INTERPRETED, "")
 
 
 def test_a_damaged_entry_is_compiled_again(tmp_path):

@@ -37,12 +37,11 @@ FIRST_STEPS = """
 
 
 @pytest.mark.cpu_target
-@pytest.mark.parametrize("has_compiler", [True, False], ids=["compiler", "no_compiler"])
-def test_the_first_step_is_streamed(has_compiler, tmp_path):
+def test_the_first_step_is_streamed_with_no_compiler(tmp_path):
     variables = {"BRAID_COMPILE": "background", "BRAID_CODEGEN": "cpu", "BRAID_CACHE_DIR": str(tmp_path)}
-    process = run_source(FIRST_STEPS, **variables, **({} if has_compiler else {"CXX": str(tmp_path / "missing")}))
+    process = run_source(FIRST_STEPS, CXX=str(tmp_path / "missing"), **variables)
     found = json.loads(output_of(process))
-    assert (found["kernels_compiled"] > 0) == has_compiler
+    assert found["kernels_interpreted"] > 0
     assert found["grown"] < 128 and found["blocks_streamed"] > 0
     assert found["values"] == pytest.approx(found["eager"], rel=1e-4)
 

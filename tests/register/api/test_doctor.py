@@ -29,11 +29,11 @@ def test_a_good_environment_passes(tmp_path):
 
 
 @pytest.mark.cpu_target
-def test_a_missing_compiler_fails(tmp_path):
+def test_a_missing_compiler_is_named_and_is_no_failure(tmp_path):
     status, report = doctor(tmp_path, CXX="no-such-compiler")
-    assert status == 1
+    assert status == 0
     assert "'no-such-compiler' was not found" in report["compiler"]
-    assert report["self-test"].startswith("FAILED") and "nothing was fused" in report["self-test"]
+    assert report["self-test"].startswith("passed") and "fused in interpreted kernels" in report["self-test"]
 
 
 @pytest.mark.cpu_target
