@@ -146,9 +146,9 @@ struct CostModel {
   /// When a graph that runs op by op gets a plan, where its own thread has to make that. All are in nanoseconds.
   struct Planning {
     /// What the making of a plan takes for each op.
-    double time_of_an_op = 40'000;
+    double time_of_an_op = 50'000;
     /// What a run without it loses on each op, and on each byte of a temporary.
-    double loss_of_an_op = 1'500, loss_of_a_byte = 0.1;
+    double loss_of_an_op = 1'500, loss_of_a_byte = 0.04;
   } planning;
 
   /// What a plan may hold at once.

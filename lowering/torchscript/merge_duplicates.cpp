@@ -52,8 +52,8 @@ bool has_result_in(const jit::Node* op, const Test& test_buffer) {
 
 void merge_duplicates(ScriptGraph& script, const CostModel& costs) {
   const std::vector<bool> is_overwritten = overwritten_buffers(script);
-  // The ops so far that only compute, and whose results keep their values.
-  std::vector<jit::Node*> candidates;
+  // The ops so far that only compute, and whose results keep their values, each after its position.
+  std::vector<std::pair<int64_t, jit::Node*>> candidates;
   for (jit::Node* node : script.graph->nodes()) {
     if (!node->kind().is_aten() || node->i(attributes::kRandom) != 0 || !node->is(attributes::kWritten).empty() ||
         has_result_in(node, [&](int64_t buffer) -> bool { return is_overwritten[buffer]; })) {
@@ -63,11 +63,11 @@ void merge_duplicates(ScriptGraph& script, const CostModel& costs) {
     const int64_t oldest = node->i(attributes::kPosition) - costs.duplicates.most_distance;
     jit::Node* twin = nullptr;
     for (auto earlier = candidates.rbegin(); !is_held && twin == nullptr && earlier != candidates.rend(); ++earlier) {
-      if ((*earlier)->i(attributes::kPosition) <= oldest) break;
-      if (same_work(*earlier, node)) twin = *earlier;
+      if (earlier->first <= oldest) break;
+      if (same_work(earlier->second, node)) twin = earlier->second;
     }
     if (twin == nullptr) {
-      candidates.push_back(node);
+      candidates.emplace_back(node->i(attributes::kPosition), node);
     } else {
       absorb(twin, node);
       node->replaceAllUsesWith(twin);

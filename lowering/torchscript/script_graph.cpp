@@ -40,7 +40,8 @@ Input read_argument(Operation& operation, const jit::Value* argument) {
 
 std::string overload_of(const jit::Node* node) {
   if (!node->kind().is_aten()) return "";
-  return c10::toString(node->schema().operator_name()).substr(std::string_view("aten::").size());
+  const auto& [name, overload] = node->schema().operator_name();
+  return name.substr(std::string_view("aten::").size()) + (overload.empty() ? "" : '.' + overload);
 }
 
 int buffer_of(const jit::Value* value) {

@@ -32,7 +32,7 @@ struct ScriptGraph {
 
 /// The first seven are declared under `non_native` in ops/braid_native_functions.yaml.
 namespace kinds {
-inline c10::Symbol named(const char* name) { return c10::Symbol::fromQualString(c10::str("braid::", name)); }
+inline c10::Symbol named(const char* name) { return c10::Symbol::fromQualString(std::string("braid::") + name); }
 inline const c10::Symbol kStorage = named("storage"), kStridedRead = named("strided_read"),
                          kScatterWrite = named("scatter_write"), kWrittenBy = named("written_by"),
                          kScalarInput = named("scalar_input"), kGeneratorInput = named("generator_input"),

@@ -8,7 +8,7 @@ namespace {
 /// Below these, ATen is as fast or faster.
 constexpr int64_t kFewestResults = 256, kFewestMultiplications = 16'384;
 /// In a thin product this deep, fewer results will do.
-constexpr int64_t kGreatDepth = 1024, kFewestResultsIfDeep = 32;
+constexpr int64_t kGreatDepth = 256, kFewestResultsIfDeep = 32;
 /// A single column fills one lane, and a product this shallow has nothing to hide that behind.
 constexpr int64_t kFewestTermsForAColumn = 32;
 /// Where MKL is tuned, a float32 result that is wider than this both ways repays its packing.

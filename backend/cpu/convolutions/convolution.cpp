@@ -73,6 +73,8 @@ void Convolution::slide(Way way, const Array& in, const Weight& weight, const Ar
                         PixelsDone done) {
   const Sliding sliding = sliding_of(way, Images(in), weight, bias, Images(out));
   if (is_depthwise()) return depthwise::slide(sliding, course_of(way).windows, done);
+  if (planewise::suits(sliding.filters, course_of(way).windows))
+    return planewise::slide(sliding, course_of(way).windows, done);
   dense::slide(sliding, course_of(way), done);
 }
 
@@ -124,7 +126,7 @@ void Convolution::find_input_gradient(const Array& output_gradient, Elements wei
 void Convolution::find_bias_gradient(const Array& output_gradient, const Array& gradient) {
   float one = 1;
   const Images images(output_gradient);
-  const Walk pixels{images.batch, images.space[0], images.space[1], images.space[2]};
+  const Walk pixels = images.pixels();
   const Matrices ones{Elements(&one), {}, {}, {{pixels.size(), 0}}};
   of_bias_.run({ones,
                 {images.start, {}, pixels, {images.channels}},

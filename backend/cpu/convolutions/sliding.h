@@ -53,4 +53,10 @@ void slide(const Sliding& sliding, c10::ArrayRef<Window> windows, PixelsDone don
 void find_filter_gradient(const Sliding& sliding, const Window& window);
 }  // namespace depthwise
 
+/// For the filters of image processing, whose groups have very few channels. The lanes run along the lines.
+namespace planewise {
+bool suits(const Filters& filters, c10::ArrayRef<Window> windows);
+void slide(const Sliding& sliding, c10::ArrayRef<Window> windows, PixelsDone done);
+}  // namespace planewise
+
 }  // namespace braid

@@ -50,8 +50,9 @@ Strided<Number> typed(Untyped elements) {
 #include "backend/cpu/vector/products.inc"
 #include "backend/cpu/vector/rows.inc"
 #include "backend/cpu/vector/softmax.inc"
-// It builds on the others.
+// These build on the others.
 #include "backend/cpu/vector/few_rows.inc"
+#include "backend/cpu/vector/planes.inc"
 
 consteval VectorKernels kernels_named(const char* name, VectorKernels::Multiply multiply_pairs) {
   return {.name = name,
@@ -68,6 +69,7 @@ consteval VectorKernels kernels_named(const char* name, VectorKernels::Multiply 
           .sum_over_taps = sum_over_taps,
           .sum_along_line = sum_along_line,
           .sum_over_pixels = sum_over_pixels,
+          .sum_in_plane = sum_in_plane,
           .continue_softmax = continue_softmax,
           .scale_row = scale_row,
           .repeat_softmax = repeat_softmax,

@@ -115,6 +115,12 @@ struct SoftmaxSoFar {
   float peak = -__builtin_inff(), total = 0;
 };
 
+/// One term of a convolution: how far its input lies from the pixel's, and its weight.
+struct WeighedTap {
+  int64_t input;
+  float weight;
+};
+
 struct RowPair {
   int64_t from, to;
 };
@@ -154,6 +160,9 @@ struct VectorKernels {
   void (*sum_along_line)(const PixelLine& line, const float* weights, const float* bias, float* out, int64_t out_step);
   /// Adds to each tap's place in `sums` the sum over the pixels of input times gradient.
   void (*sum_over_pixels)(PixelRun run, const float* gradient, int64_t gradient_step, float* sums);
+  /// For adjacent pixels of one channel: each is the bias plus the sum over the taps.
+  void (*sum_in_plane)(const float* input, const WeighedTap* taps, int64_t count, float bias, float* out,
+                       int64_t pixels);
 
   /// Replaces some more scores of a row with `exp(scores * scale + mask - peak)`. The mask may be null. Returns the
   /// factor by which the new peak changes the earlier ones.
