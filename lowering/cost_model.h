@@ -241,9 +241,12 @@ struct CostModel {
     int64_t widest_stride = 1 << 20;
   } loops;
 
-  /// What a long sum on a GPU pays for its accuracy.
+  /// What a long sum pays for its accuracy.
   struct Sums {
-    /// It settles its running total after this many additions, so that its error does not grow with its length.
+    /// On the CPU a plain running sum serves up to this many terms.
+    int64_t most_terms_in_order = 32;
+    /// On a GPU it settles its running total after this many additions, so that its error does not grow with its
+    /// length.
     int64_t additions_per_settling = 32;
   } sums;
 

@@ -107,9 +107,10 @@ struct MovePatch {
 struct DeclareAccumulators {
   int reduction;
   int64_t slots;
-  /// On the CPU a sum or a product is kept with twice its precision. On a GPU a long sum has a second, compensated
-  /// total to settle into.
-  bool is_wide, settles;
+  /// The prelude's name for a way to accumulate, or null for the plain one.
+  const char* accumulation;
+  /// It has a second, compensated total to settle into.
+  bool settles;
   /// How many vectors are folded among themselves first.
   int bundle;
 };

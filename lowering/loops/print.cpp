@@ -74,7 +74,8 @@ class Printer {
 
   void operator()(const DeclareAccumulators& accumulators) {
     const int id = accumulators.reduction;
-    line("Accumulator<", type_of(id), ", ", fold_of(id), accumulators.is_wide ? ", true> a" : "> a", id, '[',
+    line("Accumulator<", type_of(id), ", ", fold_of(id),
+         accumulators.accumulation != nullptr ? c10::str(", ", accumulators.accumulation) : "", "> a", id, '[',
          accumulators.slots, "];");
     if (accumulators.settles) line(type_of(id), " settled", id, '[', accumulators.slots, "];");
     if (accumulators.bundle > 1) line(type_of(id), " bundle", id, '[', accumulators.bundle, "];");

@@ -42,7 +42,7 @@ struct AlignedKernel {
 
   /// Leaves `size` iterations in the axis, if it can. The rest become a new, unpaired axis.
   bool shorten(int axis, Sym size) {
-    if (size.hint() == 1 || !divides(size, kernel.axes[axis].size)) return false;
+    if (size.hint() == 1 || !kernel.may_split(axis) || !divides(size, kernel.axes[axis].size)) return false;
     te::split_axis(kernel, axis, size);
     return true;
   }

@@ -49,7 +49,8 @@ size_t coarsest_axis_within(const Access& store, const AxisOrder& finest_first, 
 bool fit_axis(Kernel& consumer, size_t axis, Sym step, Sym room) {
   const Sym size = consumer.axes[axis].size;
   if (step.hint() * (size.hint() - 1) < room.hint()) return true;
-  if (step.hint() >= room.hint() || !divides(step, room) || !divides(room / step, size)) return false;
+  if (!consumer.may_split(axis) || step.hint() >= room.hint() || !divides(step, room) || !divides(room / step, size))
+    return false;
   te::split_axis(consumer, axis, room / step);
   return true;
 }

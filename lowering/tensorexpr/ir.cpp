@@ -89,6 +89,10 @@ bool Kernel::reduces() const {
   return std::any_of(axes.begin(), axes.end(), [](const Axis& axis) { return axis.reduced; });
 }
 
+bool Kernel::may_split(size_t axis) const {
+  return !axes[axis].reduced || std::ranges::none_of(exprs, [](const Expr& e) { return e.folds(Folding::InOrder); });
+}
+
 bool Kernel::is_loaded(int access) const {
   return std::any_of(exprs.begin(), exprs.end(),
                      [&](const Expr& e) { return e.reads_memory() && e.payload == access; });

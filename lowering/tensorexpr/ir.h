@@ -36,12 +36,14 @@ struct Expr {
   std::array<int, 3> args{-1, -1, -1};
   /// Constant: the value, as the bits of a double if the type is floating. Scalar: a ScalarSource.
   /// Size: an index into Kernel::sizes. Load, Gather and Index: one into Kernel::accesses. Narrow and Bits: the dtype.
+  /// A reduction: its Folding.
   /// For a codegen, a Scalar's is an entry of the kernel's scalar table.
   int64_t payload = 0;
 
   c10::ArrayRef<int> operands() const { return {args.data(), static_cast<size_t>(traits(op).arity)}; }
   bool reads_memory() const { return op == Op::Load || op == Op::Gather; }
   bool has_access() const { return reads_memory() || op == Op::Index; }
+  bool folds(Folding how) const { return is_reduction(op) && payload == static_cast<int64_t>(how); }
   double constant_value() const;
   bool operator==(const Expr&) const = default;
 };
@@ -102,6 +104,8 @@ struct Kernel {
   int integer(int64_t value, DType type);
 
   bool reduces() const;
+  /// False for the axis of a sum that is folded in order.
+  bool may_split(size_t axis) const;
   bool is_loaded(int access) const;
   bool is_stored(int access) const;
   bool moves_along_reduced(const Access& access) const;

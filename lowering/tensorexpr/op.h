@@ -37,4 +37,15 @@ enum class Op : uint8_t {
 #undef BRAID_ENUMERATE
 };
 
+/// How a sum or a product of floating numbers keeps its bits when fusion changes its loops. It is the reduction's
+/// payload, and only the CPU heeds it.
+enum class Folding : uint8_t {
+  /// With twice the precision of its terms, so that their order stays below the last bit of the result.
+  Wide,
+  /// The same for doubles whose result is rounded to a float later, which takes fewer steps.
+  WideForFloats,
+  /// One term after another, along one short axis that no pass splits.
+  InOrder,
+};
+
 }  // namespace braid::te

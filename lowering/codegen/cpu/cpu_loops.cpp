@@ -167,6 +167,12 @@ class CpuLoopMaker {
     }
   }
 
+  const char* accumulation_of(const te::Expr& reduction) const {
+    if (!depends_on_order(reduction)) return nullptr;
+    if (reduction.folds(te::Folding::InOrder)) return axes_.in_rows ? "kLaneByLane" : nullptr;
+    return reduction.folds(te::Folding::Wide) ? "kWide" : "kWideForFloats";
+  }
+
   void accumulate(const std::vector<int>& reductions, Action action, const Index& slot, const Index& number = 0) {
     for (const int id : reductions) out_.add(loops::Accumulate{action, id, slot, number});
   }
@@ -203,12 +209,15 @@ class CpuLoopMaker {
 
   /// `bind` binds the indices of one member of the bundle, and returns its place.
   void add_bundle(int sweep, const Index& slot, c10::function_ref<Index(const Index& member)> bind) {
-    const std::vector<int> reductions = passes_.reductions(kernel_, sweep);
+    std::vector<int> one_by_one, bundled;
+    for (const int id : passes_.reductions(kernel_, sweep))
+      (depends_on_order(kernel_.exprs[id]) ? one_by_one : bundled).push_back(id);
     out_.loop({"member", 0, schedule_.bundles[sweep], 1, schedule_.bundles[sweep]}, [&](const Index& member) {
       add_vector(sweep, bind(member), slot);
-      accumulate(reductions, Action::Bundle, slot, member);
+      accumulate(one_by_one, Action::Add, slot);
+      accumulate(bundled, Action::Bundle, slot, member);
     });
-    accumulate(reductions, Action::AddBundle, slot);
+    accumulate(bundled, Action::AddBundle, slot);
   }
 
   /// Returns the first chunk that no bundle has taken.
@@ -246,7 +255,7 @@ class CpuLoopMaker {
     const std::vector<int> reductions = passes_.reductions(kernel_, sweep), roots = passes_.roots(kernel_, sweep);
     for (const int id : reductions) {
       out_.add(loops::DeclareAccumulators{id, axes_.in_rows ? 1 : schedule_.tile / lanes_,
-                                          has_wide_accumulators(kernel_.exprs[id]), /*settles=*/false,
+                                          accumulation_of(kernel_.exprs[id]), /*settles=*/false,
                                           schedule_.bundles[sweep]});
     }
     for_each_slot([&](const Index& slot) { accumulate(reductions, Action::Start, slot); });

@@ -108,7 +108,7 @@ class CpuScheduler {
     const bool is_whole = is_constant_multiple(axes_.length, schedule.lanes());
     const bool is_in_place =
         std::ranges::any_of(kernel_.stores, [&](const te::Store& store) { return kernel_.is_loaded(store.access); });
-    const bool sums_along_lanes = axes_.in_rows && std::ranges::any_of(kernel_.exprs, has_wide_accumulators);
+    const bool sums_along_lanes = axes_.in_rows && std::ranges::any_of(kernel_.exprs, depends_on_order);
     const bool can_step_back = !is_in_place && !sums_along_lanes && schedule.patched.empty() &&
                                is_known_at_least(axes_.length, schedule.lanes());
     // A flat kernel steps back even if it need not, so that it shares its code with those of other lengths.
@@ -131,6 +131,8 @@ class CpuScheduler {
 
   bool can_split(int64_t tile) const {
     if (passes_.count != 1 || passes_.reductions(kernel_, 0).empty()) return false;
+    if (std::ranges::any_of(kernel_.exprs, [](const te::Expr& expr) { return expr.folds(te::Folding::InOrder); }))
+      return false;
     const auto runs_once = [&](int axis) { return kernel_.axes[axis].size.is(1); };
     const bool is_one_chunk =
         std::ranges::all_of(axes_.reduced, runs_once) && (!axes_.in_rows || is_known_at_most(axes_.length, tile));
@@ -151,9 +153,7 @@ class CpuScheduler {
   int bundle(int sweep, const std::vector<bool>& is_computed, int64_t lanes) const {
     const CostModel::CpuLoops& loops = costs_.cpu_loops;
     const Sym vectors = axes_.in_rows ? axes_.length / lanes : kernel_.count(true);
-    const std::vector<int> reductions = passes_.reductions(kernel_, sweep);
-    const auto is_wide = [&](int id) { return has_wide_accumulators(kernel_.exprs[id]); };
-    if (reductions.empty() || std::ranges::any_of(reductions, is_wide) || is_known_at_most(vectors, 2 * loops.bundle) ||
+    if (passes_.reductions(kernel_, sweep).empty() || is_known_at_most(vectors, 2 * loops.bundle) ||
         kernel_.points() < loops.fewest_bundled_points) {
       return 1;
     }
@@ -221,7 +221,7 @@ class CpuScheduler {
 
 }  // namespace
 
-bool has_wide_accumulators(const te::Expr& expr) {
+bool depends_on_order(const te::Expr& expr) {
   return (expr.op == te::Op::ReduceSum || expr.op == te::Op::ReduceProd) && c10::isFloatingType(expr.type);
 }
 

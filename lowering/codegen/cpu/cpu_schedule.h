@@ -23,7 +23,7 @@ struct CpuSchedule {
     /// Valid if the length is a multiple of the lanes.
     None,
     /// It ends with the row and repeats a few points, which is far cheaper than partial accesses. Valid if the row
-    /// fills a vector, nothing is updated in place, and no wide accumulator takes the row.
+    /// fills a vector, nothing is updated in place, and no sum runs along the lanes.
     StepsBack,
     /// Every vector asks how many of its lanes are in the row.
     Partial,
@@ -57,8 +57,8 @@ struct CpuSchedule {
 
   /// Threads may each sweep a part of the reduced axes. Valid if the kernel has one sweep, and it reduces.
   bool can_split = false;
-  /// For each sweep, how many vectors it folds among themselves before it adds them to an accumulator. More than
-  /// one is valid if none of its accumulators is wide.
+  /// For each sweep, how many vectors it takes at once. Where their order is free, it folds them among themselves
+  /// first.
   std::vector<int> bundles;
   /// For each sweep, the values that it leaves on the stack for later ones. Needs one reduced axis, and at most
   /// `kept_length` elements in it.
@@ -70,8 +70,9 @@ struct CpuSchedule {
   int64_t lanes() const { return register_bytes() / lane_bytes; }
 };
 
-/// Whether the expression is a reduction that is kept with twice the precision of its terms.
-bool has_wide_accumulators(const te::Expr& expr);
+/// Whether the expression is a reduction that rounds. The interpreter takes its terms in the same order as compiled
+/// code, whatever the tail and the bundles are.
+bool depends_on_order(const te::Expr& expr);
 
 /// How a kernel's work is divided, whether it is compiled or interpreted. A run does the work items from `begin` up to
 /// `end`. With `splits` > 1 it sweeps only part number `split` of the reduced axes and saves its accumulators; a last

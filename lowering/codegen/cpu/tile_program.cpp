@@ -177,7 +177,8 @@ class ProgramWriter {
 
   Reduction parts_of(int reduction) const {
     const te::Expr& expr = kernel_.exprs[reduction];
-    return loops().reduction(expr.op, element_of(expr.type), program_.axes.in_rows, schedule_.lane_bytes);
+    return loops().reduction(expr.op, element_of(expr.type),
+                             {static_cast<te::Folding>(expr.payload), program_.axes.in_rows, schedule_.lane_bytes});
   }
 
   Instruction part_of(int reduction, Loop run) const {

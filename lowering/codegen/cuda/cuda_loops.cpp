@@ -157,7 +157,7 @@ class CudaLoopMaker {
     const std::vector<int> reductions = passes_.reductions(kernel_, sweep), roots = passes_.roots(kernel_, sweep);
     std::vector<int> settled_sums;
     for (const int id : reductions) {
-      out_.add(loops::DeclareAccumulators{id, /*slots=*/1, /*is_wide=*/false, settles(id), /*bundle=*/1});
+      out_.add(loops::DeclareAccumulators{id, /*slots=*/1, /*accumulation=*/nullptr, settles(id), /*bundle=*/1});
       if (settles(id)) settled_sums.push_back(id);
     }
     accumulate(reductions, Action::Start);

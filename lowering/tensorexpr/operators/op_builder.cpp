@@ -163,6 +163,17 @@ bool OpBuilder::is_written_out(Term term, const AxisList& axes) const {
   return decide_at_most(terms, costs().loops.tiny_axis) && std::ranges::all_of(axes, stays_as_it_is);
 }
 
+Folding OpBuilder::folding_of(Op reduction, Term term, const AxisList& axes) const {
+  const bool rounds = term.is_floating() && (reduction == Op::ReduceSum || reduction == Op::ReduceProd);
+  if (!rounds || !costs().operators.follows_sizes_alone) return Folding::Wide;
+  const bool has_one_axis = std::ranges::count_if(axes, [&](int64_t axis) { return !count({axis}).is(1); }) == 1;
+  if (has_one_axis && decide_at_most(count(axes), costs().sums.most_terms_in_order)) return Folding::InOrder;
+  const auto is_double = [](const View& view) { return view.dtype == DType::Double; };
+  const bool has_doubles = std::ranges::any_of(operation_.operands, is_double, &Operand::view) ||
+                           std::ranges::any_of(operation_.results, is_double);
+  return term.type() == DType::Double && !has_doubles ? Folding::WideForFloats : Folding::Wide;
+}
+
 Term OpBuilder::reduce(Op op, Term term, const AxisList& axes) {
   if (!is_written_out(term, axes)) return through_temporary(term, axes, op);
   // A short reduction is written out, which makes it pointwise work that fuses with anything.
@@ -214,7 +225,9 @@ void OpBuilder::add_stage(const Access& destination, Term term, const AxisList& 
     if (!stage.axes[axis].reduced && !destination.moves_along(axis)) stage.axes[axis].size = 1;
   }
   int value = Import{}.expressions(stage, scratch_, term.id)[term.id];
-  if (reduction) value = stage.add({*reduction, term.type(), {value, -1, -1}});
+  if (reduction)
+    value = stage.add(
+        {*reduction, term.type(), {value, -1, -1}, static_cast<int64_t>(folding_of(*reduction, term, reduced))});
   stage.stores.push_back({stage.add_access(destination), value, is_piece});
   stages_.push_back(normalize(stage));
 }

@@ -80,6 +80,7 @@ class OpBuilder {
   bool chooses_at_most(Sym size, int64_t bound) const;
 
  private:
+  Folding folding_of(Op reduction, Term term, const AxisList& axes) const;
   bool is_written_out(Term term, const AxisList& axes) const;
   AxisList rightmost(const View& view) const;
   Access access_of(const View& view, const AxisList& axes) const;

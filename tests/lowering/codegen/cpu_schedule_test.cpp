@@ -94,7 +94,7 @@ TEST(CpuSchedule, OtherLanesAndTailsGiveTheSameValues) {
     schedule.lane_bytes = 8;
     schedule.tail = Tail::Partial;
     schedule.kept[1].clear();
-    schedule.bundles = {3, 1, 1};
+    schedule.bundles = {3, 2, 1};
     schedule.rows_prefetched = 1;
   });
   expect_same_values_on_cpu(test::column_sum(50, 70),

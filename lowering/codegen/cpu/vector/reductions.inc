@@ -29,22 +29,34 @@ template <class V> INLINE V lanes_from(V x, Index first, V rest) {
 }
 
 // The partial results of a split reduction are whole accumulators.
-#define EXCHANGES \
-  template <int> METHOD void save(i64* area, Index k) const { ((Accumulator*)area)[k] = *this; } \
-  template <int> METHOD void merge(const i64* area, Index k, V) { merge(((const Accumulator*)area)[k]); }
-template <class V, class Fold, bool kIsWide = false, class Number = Lane<V>> struct Accumulator {
+#define EXCHANGES(Self) \
+  template <int> METHOD void save(i64* area, Index k) const { ((Self*)area)[k] = *this; } \
+  template <int> METHOD void merge(const i64* area, Index k, V) { merge(((const Self*)area)[k]); }
+// As te::Folding has them, but a sum in order is a plain one unless it runs along the lanes.
+enum Accumulation { kPlain, kWide, kWideForFloats, kLaneByLane };
+template <class V, class Fold, Accumulation kHow = kPlain> struct Accumulator {
   V total;
   METHOD void start(V identity) { total = identity; }
   METHOD void add(V x) { total = Fold::apply(total, x); }
-  EXCHANGES
+  EXCHANGES(Accumulator)
   METHOD void merge(const Accumulator& other) { add(other.total); }
   METHOD V each_lane() const { return total; }
   METHOD V all_lanes() const { return splat<V>(fold_lanes<Fold>(total)); }
 };
 
-// Sums and products are kept with twice the precision of their terms, and rounded once at the end. So their error does
-// not grow with their length, and the order of the terms, which fusion may change, stays below the result's last bit.
-template <class V, class Fold> struct Accumulator<V, Fold, true, float> {
+// Spare lanes hold the identity, and so change nothing. It is never split.
+template <class V, class Fold> struct Accumulator<V, Fold, kLaneByLane> {
+  Lane<V> total;
+  METHOD void start(V identity) { total = identity[0]; }
+  METHOD void add(V x) {
+#pragma GCC unroll 16
+    FOR_LANES(V) total = Fold::apply(total, (Lane<V>)x[l]);
+  }
+  METHOD V all_lanes() const { return splat<V>(total); }
+};
+
+// The wide ones round only at the end. So their error does not grow with their length either.
+template <class V, class Fold> struct InDoubles {
   typedef Vec<double, kLanesOf<V> / 2> Half;
   Half low, high;
   METHOD void start(V identity) { low = high = splat<Half>(identity[0]); }
@@ -52,25 +64,27 @@ template <class V, class Fold> struct Accumulator<V, Fold, true, float> {
     low = Fold::apply(low, convert<Half>(half_of<0>(x)));
     high = Fold::apply(high, convert<Half>(half_of<1>(x)));
   }
-  EXCHANGES
-  METHOD void merge(const Accumulator& other) { low = Fold::apply(low, other.low), high = Fold::apply(high, other.high); }
+  EXCHANGES(InDoubles)
+  METHOD void merge(const InDoubles& other) { low = Fold::apply(low, other.low), high = Fold::apply(high, other.high); }
   METHOD V each_lane() const { return __builtin_convertvector(bit_cast<Like<V, double>>(*this), V); }
   METHOD V all_lanes() const { return splat<V>(fold_lanes<Fold>(Fold::apply(low, high))); }
 };
 
 template <int kApart, class V, int... l> INLINE V swapped(V x, LaneList<l...>) { return __builtin_shufflevector(x, x, (l ^ kApart)...); }
-// Doubles have no wider type, so `rest` collects what each step has rounded away.
-template <class V, class Fold> struct Accumulator<V, Fold, true, double> {
+// Doubles have no wider type, so `rest` collects what each step has rounded away. The shorter way misses some of that
+// where a term is larger than the total so far.
+template <class V, class Fold, bool kIsExact> struct InPairs {
   V total, rest;
   METHOD void start(V identity) { total = identity, rest = V{}; }
   METHOD void add(V x) {
     const V before = total;
     total = Fold::apply(before, x);
     if constexpr (kSame<Fold, fold_mul>) rest = op_fma(rest, x, op_fma(before, x, -total));
-    else rest += (before - (total - (total - before))) + (x - (total - before));
+    else if constexpr (kIsExact) rest += (before - (total - (total - before))) + (x - (total - before));
+    else rest += x - (total - before);
   }
-  EXCHANGES
-  METHOD void merge(const Accumulator& other) {
+  EXCHANGES(InPairs)
+  METHOD void merge(const InPairs& other) {
     const V others_rest = kSame<Fold, fold_mul> ? other.rest * total : other.rest;
     add(other.total);
     rest += others_rest;
@@ -80,9 +94,14 @@ template <class V, class Fold> struct Accumulator<V, Fold, true, double> {
   template <int kApart = kLanesOf<V> / 2> METHOD V all_lanes() const {
     if constexpr (kApart == 0) return splat<V>(each_lane()[0]);
     else {
-      Accumulator pairs = *this;
+      InPairs pairs = *this;
       pairs.merge({swapped<kApart>(total, kFirst<kLanesOf<V>>), swapped<kApart>(rest, kFirst<kLanesOf<V>>)});
       return pairs.template all_lanes<kApart / 2>();
     }
   }
 };
+
+template <class V, class Fold, bool kOfFloats = kIsFloat<V>> struct WideOf { typedef InDoubles<V, Fold> type; };
+template <class V, class Fold> struct WideOf<V, Fold, false> { typedef InPairs<V, Fold, true> type; };
+template <class V, class Fold> struct Accumulator<V, Fold, kWide> : WideOf<V, Fold>::type {};
+template <class V, class Fold> struct Accumulator<V, Fold, kWideForFloats> : InPairs<V, Fold, false> {};

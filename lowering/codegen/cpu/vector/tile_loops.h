@@ -62,6 +62,13 @@ struct Reduction {
   void (*merge)(const Instruction&, const Block&, const char* saved);
 };
 
+struct WayToReduce {
+  te::Folding folding;
+  bool is_along_lanes;
+  /// CpuSchedule's, on which the order of a wide sum along the lanes depends.
+  int lane_bytes;
+};
+
 /// Each of the functions finds a loop, or gives null.
 struct Loops {
   /// In a vector of floats.
@@ -74,8 +81,7 @@ struct Loops {
   /// For Op::Constant, Op::Load, Op::Gather and Op::Index.
   Loop (*source)(te::Op op, Element type);
   Loop (*store)(Element type);
-  /// `lane_bytes` is CpuSchedule's, since the order of a sum along the lanes depends on it.
-  Reduction (*reduction)(te::Op op, Element type, bool is_along_lanes, int lane_bytes);
+  Reduction (*reduction)(te::Op op, Element type, const WayToReduce& how);
 };
 
 extern const Loops kPortableLoops, kAvx2Loops, kAvx512Loops;

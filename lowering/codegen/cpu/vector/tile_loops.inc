@@ -211,11 +211,9 @@ template <class T, class M> static void store(const Instruction& in, const Block
 
 // Reductions. Each accumulator takes its terms in the order in which a generated kernel gives them.
 
-template <class V, class Fold> using AccumulatorOf = Accumulator<V, Fold, kIsFloating<V> && (kSame<Fold, fold_add> || kSame<Fold, fold_mul>)>;
-
 // Along the lanes each row has one accumulator, and otherwise each vector of the width.
-template <class V, class Fold, bool kIsAlongLanes> struct Reducing {
-  typedef AccumulatorOf<V, Fold> A;
+template <class V, class Fold, bool kIsAlongLanes, Accumulation kHow> struct Reducing {
+  typedef Accumulator<V, Fold, kHow> A;
   static constexpr i64 N = kLanesOf<V>;
 
   INLINE A* accumulators(const Instruction& in, const Block& block) { return (A*)(block.scratch + in.accumulators); }
@@ -249,22 +247,36 @@ template <class V, class Fold, bool kIsAlongLanes> struct Reducing {
     const A* const all = accumulators(in, block);
     char* to = make_result<Lane<V>>(in, block, extent_of(in, block)).data;
     for (i64 slot = 0, count = slots(in, block); slot < count; ++slot) {
-      const V value = kIsAlongLanes ? all[slot].all_lanes() : all[slot].each_lane();
+      V value;
+      if constexpr (kIsAlongLanes) value = all[slot].all_lanes();
+      else value = all[slot].each_lane();
       for (i64 column = 0; column < (kIsAlongLanes ? kLanes : N); column += N, to += sizeof(V)) put(to, value);
     }
   }
   static void merge(const Instruction& in, const Block& block, const char* saved) {
-    for (i64 slot = slots(in, block); slot-- > 0;) accumulators(in, block)[slot].merge(((const A*)saved)[slot]);
+    if constexpr (kHow != kLaneByLane) {
+      for (i64 slot = slots(in, block); slot-- > 0;) accumulators(in, block)[slot].merge(((const A*)saved)[slot]);
+    }
   }
   static constexpr Reduction kParts{start, add, finish, merge};
 };
 
-template <class T, class Fold> static Reduction find_fold(bool is_along_lanes, int lane_bytes) {
-  if (!is_along_lanes) return Reducing<Register<T>, Fold, false>::kParts;
-  if constexpr (kSame<T, float>) {
-    if (lane_bytes == sizeof(double)) return Reducing<Vec<T, kLanes / 2>, Fold, true>::kParts;
+template <class T, class Fold, Accumulation kHow = kPlain> static Reduction find_direction(const WayToReduce& how) {
+  if (!how.is_along_lanes) return Reducing<Register<T>, Fold, false, kHow>::kParts;
+  if constexpr (kSame<T, float> && kHow == kWide) {
+    if (how.lane_bytes == sizeof(double)) return Reducing<Vec<T, kLanes / 2>, Fold, true, kHow>::kParts;
   }
-  return Reducing<Register<T>, Fold, true>::kParts;
+  return Reducing<Register<T>, Fold, true, kHow>::kParts;
+}
+template <class T, class Fold> static Reduction find_sum_or_product(const WayToReduce& how) {
+  if constexpr (kIsFloating<Register<T>>) {
+    if (how.folding == te::Folding::Wide) return find_direction<T, Fold, kWide>(how);
+    if constexpr (kSame<T, double>) {
+      if (how.folding == te::Folding::WideForFloats) return find_direction<T, Fold, kWideForFloats>(how);
+    }
+    if (how.is_along_lanes) return Reducing<Register<T>, Fold, true, kLaneByLane>::kParts;
+  }
+  return find_direction<T, Fold>(how);
 }
 
 // Finding loops. Both call `find` with a value of each type that the element stands for.
@@ -312,13 +324,13 @@ constexpr Loops kLoops{
       });
     },
     .store = [](Element type) { return with_lanes_and_memory(type, []<class T, class M>(T, M) -> Loop { return store<T, M>; }); },
-    .reduction = [](te::Op op, Element type, bool is_along_lanes, int lane_bytes) {
+    .reduction = [](te::Op op, Element type, const WayToReduce& how) {
       return with_lanes(type, [&]<class T>(T) -> Reduction {
         if constexpr (kSame<T, BoolLane>) return {};
-        else if (op == te::Op::ReduceSum) return find_fold<T, fold_add>(is_along_lanes, lane_bytes);
-        else if (op == te::Op::ReduceProd) return find_fold<T, fold_mul>(is_along_lanes, lane_bytes);
-        else if (op == te::Op::ReduceMin) return find_fold<T, fold_min>(is_along_lanes, lane_bytes);
-        else return find_fold<T, fold_max>(is_along_lanes, lane_bytes);
+        else if (op == te::Op::ReduceSum) return find_sum_or_product<T, fold_add>(how);
+        else if (op == te::Op::ReduceProd) return find_sum_or_product<T, fold_mul>(how);
+        else if (op == te::Op::ReduceMin) return find_direction<T, fold_min>(how);
+        else return find_direction<T, fold_max>(how);
       });
     },
 };
