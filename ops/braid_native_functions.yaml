@@ -417,6 +417,21 @@ builtin:
   - {op: upsample_bicubic2d_backward, probe: false, channels_last: true, roles: *image_gradient}
   - {op: upsample_trilinear3d, probe: false, channels_last: true, roles: *volume}
   - {op: upsample_trilinear3d_backward, probe: false, channels_last: true, roles: *volume_gradient}
+  # Pads
+  - {op: reflection_pad1d, probe: false}
+  - {op: reflection_pad1d_backward, probe: false}
+  - {op: reflection_pad2d, shape: reflection_pad2d, probe: false, traits: [is_capturable]}
+  - {op: reflection_pad2d_backward, shape: reflection_pad2d_backward, probe: false}
+  - {op: replication_pad1d, probe: false}
+  - {op: replication_pad2d, probe: false}
+  # Losses, gates and complex numbers
+  - {op: smooth_l1_loss, shape: pointwise_loss, roles: {beta: Attribute}}
+  - {op: smooth_l1_loss_backward, shape: contiguous, roles: {beta: Attribute}}
+  - {op: huber_loss, shape: pointwise_loss, roles: {delta: Attribute}}
+  - {op: huber_loss_backward, shape: contiguous, roles: {delta: Attribute}}
+  - {op: glu, probe: false}
+  - {op: polar, shape: pointwise}
+  - {op: complex, shape: pointwise}
   # Factories
   - {op: arange, shape: arange, probe: false, roles: {end: Setting}, range: sequence, traits: [is_capturable]}
   - {op: arange.start, shape: arange, probe: false, roles: {start: Setting, end: Setting}}
@@ -464,14 +479,14 @@ boxed:
     checks: index_along_dim
   - {ops: [index_fill], checks: signed_index_along_dim}
   - {ops: [nll_loss2d_forward, nll_loss2d_backward], checks: classes, traits: [is_capturable]}
-  - ops: [binary_cross_entropy_backward, huber_loss, huber_loss_backward, smooth_l1_loss, smooth_l1_loss_backward]
+  - ops: [binary_cross_entropy_backward]
   # Searches and selections
   - {ops: [searchsorted, bucketize], checks: sorter, range: insertion_points}
   - {ops: [kthvalue, median, nanmedian, mode], range: values_and_positions}
   # Pointwise ops that lack the tag in some overloads
-  - ops: [__lshift__, __rshift__, __ilshift__, __irshift__, _add_relu, _prelu_kernel, _prelu_kernel_backward, complex,
-          gcd, glu, glu_backward, hardshrink, hardshrink_backward, heaviside, lcm, log_sigmoid_backward,
-          log_sigmoid_forward, polar, softshrink, softshrink_backward]
+  - ops: [__lshift__, __rshift__, __ilshift__, __irshift__, _add_relu, _prelu_kernel, _prelu_kernel_backward,
+          gcd, glu_backward, hardshrink, hardshrink_backward, heaviside, lcm, log_sigmoid_backward,
+          log_sigmoid_forward, softshrink, softshrink_backward]
   # Reductions, scans and norms
   - ops: [_aminmax, _batch_norm_with_update, _cummax_helper, _cummin_helper, _logcumsumexp, _masked_softmax,
           _masked_softmax_backward, _pdist_backward, _pdist_forward, _weight_norm_interface,
@@ -493,9 +508,7 @@ boxed:
           grid_sampler_2d_backward, grid_sampler_3d, grid_sampler_3d_backward, im2col, pixel_shuffle,
           pixel_unshuffle]
   # Pads and moves
-  - {ops: [reflection_pad2d], traits: [is_capturable]}
-  - ops: [_stack, narrow_copy, reflection_pad1d, reflection_pad1d_backward, reflection_pad2d_backward, reflection_pad3d,
-          reflection_pad3d_backward, replication_pad1d, replication_pad1d_backward, replication_pad2d,
+  - ops: [_stack, narrow_copy, reflection_pad3d, reflection_pad3d_backward, replication_pad1d_backward,
           replication_pad2d_backward, replication_pad3d, replication_pad3d_backward, unfold_backward]
   # Factories and fills
   - ops: [cauchy, geometric, log_normal, logspace, tril_indices, triu_indices]

@@ -44,6 +44,9 @@ Rule convolution, convolution_backward;
 Rule adaptive_avg_pool2d, adaptive_avg_pool2d_backward, adaptive_avg_pool3d, adaptive_avg_pool3d_backward;
 Rule max_pool3d, max_pool3d_backward;
 
+// shape_rules/padding.cpp
+Rule reflection_pad2d, reflection_pad2d_backward;
+
 // shape_rules/attention.cpp
 Rule cpu_attention, cpu_attention_backward, flash_attention, flash_attention_backward;
 Rule efficient_attention, efficient_attention_backward, cudnn_attention, cudnn_attention_backward;

@@ -19,6 +19,9 @@ class CutPolicy {
   static constexpr size_t kListOpsPerOp = 16;
   /// Memory that only the trace keeps alive.
   static constexpr int64_t kMaxOrphanBytes = int64_t{256} << 20;
+  /// A loop that draws at each step would keep them all, where eager keeps one. A few large ones fuse with their
+  /// readers.
+  static constexpr int64_t kMaxDrawnBytes = int64_t{32} << 20, kFewDraws = 8;
   /// A GPU gets its work in segments, and runs each while the next is recorded.
   static constexpr size_t kSegmentOps = 64;
   static constexpr int64_t kSegmentBytes = int64_t{1} << 30;
@@ -59,25 +62,31 @@ class CutPolicy {
     was_in_backward_ = op.is_in_backward;
     recent_ = (recent_ << 4) + op.node_hash;  // a hash of the last sixteen ops
   }
-  void note_orphan(int64_t bytes) { orphan_bytes_ += bytes; }
+  void note_orphan(int64_t bytes, bool is_drawn = false) {
+    orphan_bytes_ += bytes;
+    drawn_bytes_ += is_drawn ? bytes : 0;
+    draws_ += is_drawn ? 1 : 0;
+  }
   void note_wide_value(bool needs_gradient) {
     ++wide_values_;
     const size_t wanted = needs_gradient ? kLimitWithWideValues : std::min(ops_, kHardLimit) + kOpsAfterWideValue;
     waits_until_ = std::max(waits_until_, wanted);
   }
   void note_wide_value_gone() { waits_until_ = --wide_values_ > 0 ? waits_until_ : 0; }
-  bool holds_too_much() const { return orphan_bytes_ > kMaxOrphanBytes; }
+  bool holds_too_much() const {
+    return orphan_bytes_ > kMaxOrphanBytes || (drawn_bytes_ > kMaxDrawnBytes && draws_ > kFewDraws);
+  }
   bool ends_with_backward() const { return ops_ > 0 && was_in_backward_; }
   bool waits_for_wide_values() const { return ops_ < waits_until_; }
   void note_cut() {
     ops_ = list_ops_ = wide_values_ = waits_until_ = 0;
-    orphan_bytes_ = result_bytes_ = 0;
+    orphan_bytes_ = drawn_bytes_ = draws_ = result_bytes_ = 0;
   }
 
  private:
   bool uses_segments_;
   size_t ops_ = 0, list_ops_ = 0, wide_values_ = 0, waits_until_ = 0;
-  int64_t orphan_bytes_ = 0, result_bytes_ = 0;
+  int64_t orphan_bytes_ = 0, drawn_bytes_ = 0, draws_ = 0, result_bytes_ = 0;
   bool was_in_backward_ = false;
   uint64_t recent_ = 0, anchor_ = 0;
 };

@@ -8,6 +8,7 @@
 #include "backend/record/immediate.h"
 #include "backend/record/rule_checks.h"
 #include "backend/record/watcher.h"
+#include "backend/storage/lazy_buffer.h"
 #include "backend/storage/recorder_lock.h"
 #include "backend/target/backing.h"
 #include "ops/shape_rules.h"
@@ -182,6 +183,10 @@ void draw_now(const Operator& op, Stack& stack, const c10::GeneratorImpl* genera
   Watcher* capture = Watcher::current();
   if (capture != nullptr) capture->expect_draw(generator);
   if (capture != nullptr || !draw_beside_the_trace(op, stack)) run_and_capture(op, stack, kDrawsAtTheCall);
+  const RecorderLock lock;
+  for_each_tensor(torch::jit::last(stack, op.schema().returns().size()), [](const at::Tensor& drawn) {
+    if (drawn.is_privateuseone() && drawn.has_storage()) buffer_of(*drawn.unsafeGetTensorImpl()).is_drawn = true;
+  });
 }
 
 /// Expanded tensors count in full, since an op may copy them.
@@ -206,8 +211,16 @@ bool is_wide_update(const Call& call) {
   return call.op->declared.is_in_place && largest_bytes(call.operands) >= wide_bytes();
 }
 
+/// An op that has no row may still have the pointwise tag.
+ShapeRule rule_of(const Operator& op) {
+  const bool is_pointwise = !op.is_declared() && op.handle.hasTag(at::Tag::pointwise) && !op.schema().is_mutable();
+  return is_pointwise ? shape::pointwise : op.declared.shape_rule;
+}
+
 /// ATen's last bits may not be those of later calls, and on the CPU runs must repeat.
-bool avoids_first_call_in_aten(const Call& call) { return target().device().is_cpu() && !call.is_random; }
+bool avoids_first_call_in_aten(const Call& call) {
+  return target().device().is_cpu() && call.op->is_declared() && !call.is_random;
+}
 
 /// Nothing if the rule has to be checked against the call itself.
 std::optional<RuleCheck> check_before_first_call(const Call& call, const Stack& arguments,
@@ -239,11 +252,9 @@ bool describe_from_stand_ins(Call& call, const Stack& arguments) {
 
 /// Learns the results of a call without running it on the program's tensors, which would store wide values whole.
 /// Returns whether it could.
-bool describe_rehearsed(Call& call, const Stack& arguments, std::optional<Prediction> predicted) {
+bool describe_rehearsed(Call& call, const Stack& arguments, const std::optional<Prediction>& predicted) {
   const Operator& op = *call.op;
-  const bool is_pointwise = !op.is_declared() && op.handle.hasTag(at::Tag::pointwise) && !op.schema().is_mutable();
-  const ShapeRule rule = is_pointwise ? shape::pointwise : op.declared.shape_rule;
-  if (is_pointwise) predicted = apply_rule(op, rule, arguments);
+  const ShapeRule rule = rule_of(op);
   const bool is_wide = std::max(largest_bytes(call.operands), result_bytes(call, predicted)) >= wide_bytes();
   if (predicted) {
     const BackingScope scope;
@@ -283,9 +294,9 @@ void call_slowly(const Signature& signature, Recorded outcome, Stack& stack) {
   std::optional<Prediction> predicted;
   std::vector<int64_t> key;
   std::optional<RuleCheck> check;
-  if (op.declared.shape_rule != nullptr && call.is_recordable) {
+  if (const ShapeRule rule = rule_of(op); rule != nullptr && call.is_recordable) {
     const BackingScope scope;
-    predicted = apply_rule(op, op.declared.shape_rule, arguments);
+    predicted = apply_rule(op, rule, arguments);
     if (predicted) {
       key = rule_key(call, signature, *predicted);
       check = find_rule_check(key);

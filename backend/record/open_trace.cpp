@@ -306,7 +306,8 @@ void OpenTrace::note_orphan(int slot) {
   if (!kept_behind_.empty()) kept_behind_.extract(slot);  // its end comes back here, so it leaves the map first
   if (wide_slots_.erase(slot) > 0) cuts_.note_wide_value_gone();
   // Backward frees what forward saved. Those bytes were counted in the step's peak already, and backward ends.
-  if (is_open() && trace_.slots[slot].is_input && !is_in_backward()) cuts_.note_orphan(trace_.slots[slot].bytes);
+  if (is_open() && trace_.slots[slot].is_input && !is_in_backward())
+    cuts_.note_orphan(trace_.slots[slot].bytes, buffers_[slot]->is_drawn);
 }
 
 std::shared_ptr<GraphPlans> OpenTrace::close() {

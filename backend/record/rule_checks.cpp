@@ -121,6 +121,12 @@ std::optional<Prediction> apply_rule(const Operator& op, ShapeRule rule, const S
 std::vector<int64_t> rule_key(const Call& call, const Signature& signature, const Prediction& predicted) {
   std::vector<int64_t> key = call.structure();
   key.push_back(static_cast<int64_t>(signature.ranges));
+  if (!call.op->is_declared()) {
+    // No rule knows which of its numbers eager refuses.
+    Signature constants(*call.op);
+    for (const Argument& argument : call.arguments) constants.add(argument.constant);
+    key.insert(key.end(), constants.words.begin(), constants.words.end());
+  }
   for (const Layout& layout : call.operands) miniature(layout).append_dims(key);
   // The operands do not show which sizes that numbers give are 0 or 1, nor the strides of dimensions of size 1.
   for (const Prediction::Result& result : predicted.results) {

@@ -68,6 +68,8 @@ struct LazyBuffer final : Contents {
   c10::SmallVector<Claim, 1> claims;
   /// Its storage is gone, and it ends with its last claim.
   bool is_orphan = false;
+  /// It was filled by a draw at its call.
+  bool is_drawn = false;
   /// Collectives that are still filling a part of it. A plan might move or copy all of it, so none may touch it.
   int transfers = 0;
   /// Other processes may map its memory.

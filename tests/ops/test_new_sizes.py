@@ -178,7 +178,22 @@ SCATTERS = {
     "cumsum": Case(SEQUENCES, lambda device, n, x: x.cumsum(-1).cumsum_(1)),
 }
 
-CASES = CONVOLUTIONS | POOLS | NORMS | FACTORIES | SCATTERS
+PAIRS = floats(lambda n: [(3, n), (3, n)])
+OTHERS = {
+    "reflected sequences": layer(lambda n, x: F.pad(x, (2, 1), mode="reflect"), SEQUENCES),
+    "reflected images": layer(lambda n, x: F.pad(x, (2, 1, 0, 3), mode="reflect"), IMAGES),
+    "reflected channels-last images": layer(lambda n, x: F.pad(x, (1,) * 4, mode="reflect"), channels_last(IMAGES)),
+    "replicated sequences": Case(SEQUENCES, lambda device, n, x: F.pad(x, (2, 1), mode="replicate")),
+    "replicated images": Case(IMAGES, lambda device, n, x: F.pad(x, (2, 1, 0, 3), mode="replicate")),
+    "smooth l1": layer(lambda n, x, y: F.smooth_l1_loss(x, y, beta=0.5), PAIRS),
+    "huber": layer(lambda n, x, y: F.huber_loss(x, y, reduction="none", delta=0.5), PAIRS),
+    "glu": Case(IMAGES, lambda device, n, x: F.glu(x, 1)),
+    "polar": Case(PAIRS, lambda device, n, x, y: torch.polar(x, y)),
+    "complex": Case(PAIRS, lambda device, n, x, y: torch.complex(x, y)),
+    "a pointwise op with no row": Case(PAIRS, lambda device, n, x, y: torch.hypot(x, y[:1])),
+}
+
+CASES = CONVOLUTIONS | POOLS | NORMS | FACTORIES | SCATTERS | OTHERS
 
 
 def warm_up(case: Case) -> None:
@@ -285,6 +300,10 @@ REFUSALS: dict[str, tuple[Callable[[str, Any], Any], Any, Any]] = {
     "probability": (lambda d, n: ones(d, 4).bernoulli_(n), 0.5, 1.5),
     "scatter": (lambda d, n: ones(d, 4, 4).scatter_(0, ones(d, 3, n, dtype=torch.long), ones(d, 4, 4)), 3, 5),
     "index_add_": (lambda d, n: ones(d, 4, 4).index_add_(0, ones(d, n, dtype=torch.long), ones(d, 3, 4)), 3, 2),
+    "reflection": (lambda d, n: F.pad(ones(d, 2, 3, n, 8), (3,) * 4, mode="reflect"), 4, 3),
+    "delta": (lambda d, n: aten.huber_loss(ones(d, 4), ones(d, 4), 1, n), 1.0, 0.0),
+    "a pointwise op's order": (lambda d, n: torch.polygamma(n, ones(d, 4)), 1, -1),
+    "halves": (lambda d, n: F.glu(ones(d, 2, n)), 4, 5),
     "k": (lambda d, n: ones(d, 2, 5).topk(n), 3, 6),
 }
 

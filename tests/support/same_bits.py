@@ -121,7 +121,7 @@ def random_layer(pick: Callable[[Any], Any], width: int) -> nn.Module:
 def random_network(seed: int) -> tuple[nn.Module, Case]:
     pick = random.Random(seed).choice
     torch.manual_seed(seed)
-    width, dtype = pick((2, 8, 24, 64, 128)), pick((torch.float32,) * 4 + (torch.bfloat16, torch.float64))
+    width, dtype = pick((2, 4, 8, 24, 64, 128)), pick((torch.float32,) * 4 + (torch.bfloat16, torch.float64))
     middle = [random_layer(pick, width) for _ in range(3)]
     layers = nn.Conv2d(3, width, 3, padding=1), *middle, nn.Conv2d(width, pick((1, 3, 40)), 1)
     network, trains = nn.Sequential(*layers).to(DEVICE, dtype), pick((False, True))

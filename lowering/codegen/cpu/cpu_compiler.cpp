@@ -27,9 +27,10 @@ constexpr nanoseconds kTimeOfABatch = 60ms, kTimeOfAKernel = 12ms, kTimeOfAnExpr
 constexpr nanoseconds kLossWorthALook = 1ms;
 /// A kernel that has lost less than this is not compiled, however much time there is.
 constexpr nanoseconds kLossWorthACompile = 2ms;
-/// Where the program's threads fill every core, a compile stalls them. A batch is then compiled once it has lost as
-/// much as that takes. A program that has run for a while is likely to go on, and gives a share of its further time
-/// too.
+/// Where the program's threads fill every core, a compile stalls them at their barriers, and costs them this many times
+/// its own time. A batch is then compiled once it has lost as much.
+constexpr int kCostOfStalling = 3;
+/// A program that has run for a while is likely to go on, and gives a share of its further time too.
 constexpr nanoseconds kShortProgram = 4s;
 constexpr double kShareOfALongProgram = 0.25;
 constexpr nanoseconds kTimeBetweenDecisions = 100ms;
@@ -153,7 +154,7 @@ class Compiler {
     for (size_t k = 0; k < by_reward.size(); ++k) {
       time += time_to_compile(*by_reward[k].second);
       loss += nanoseconds(by_reward[k].second->loss);
-      if (has_spare_cores_ || loss >= time || time <= allowance) count = k + 1;
+      if (has_spare_cores_ || loss >= kCostOfStalling * time || time <= allowance) count = k + 1;
     }
     Codes batch;
     for (auto& [reward, code] : by_reward) batch.size() < count ? batch.push_back(code) : to_compile_.push_back(code);

@@ -29,7 +29,7 @@ def random_convolution(choose, dims, is_transposed, is_depthwise):
         (1, choose.choice([1, 1, 2])) if is_depthwise else (choose.randint(1, 20), choose.randint(1, 40))
     )
     taps, stride, dilation = ([choose.randint(1, most) for _ in range(dims)] for most in (5 - dims // 3 * 2, 3, 2))
-    if max(taps) == 1:  # ATen makes the first call, and some of its kernels crash on these with strides
+    if max(taps) == 1:  # ATen checks the shape rule, and some of its kernels crash on these with strides
         stride = [1] * dims
     reach = [dilation[d] * (taps[d] - 1) for d in range(dims)]
     options = {
@@ -88,6 +88,16 @@ def test_filters_that_each_see_one_of_a_few_channels(image, padding, threads):
     convolve = partial(getattr(F, f"conv{len(image)}d"), padding=padding, groups=3)
     inputs = whole_numbers(2, 3, *image), whole_numbers(6, 1, *[3] * len(image))
     assert own_calls(with_gradients(convolve), *inputs) == 2
+
+
+@pytest.mark.parametrize("width", [18, 27, 90, 2100])
+@pytest.mark.parametrize(("channels", "filters", "groups"), [(1, 1, 1), (3, 3, 3), (3, 2, 1), (8, 6, 2)])
+def test_large_filters_on_few_channels(channels, filters, groups, width, threads):
+    inputs = whole_numbers(2, channels, 14, width), whole_numbers(filters, channels // groups, 9, 11, most=2)
+    inputs += (whole_numbers(filters),)
+    assert own_calls(with_gradients(partial(F.conv2d, padding=(3, 0), stride=(2, 1), groups=groups)), *inputs) == 2
+    transposed = partial(F.conv_transpose2d, stride=2, groups=groups)
+    assert own_calls(transposed, inputs[0], whole_numbers(channels, 1, 3, 3)) == 1
 
 
 def test_aten_scatters_long_strides_into_few_channels():

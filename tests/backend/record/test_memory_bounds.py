@@ -48,3 +48,15 @@ def test_memory_statistics_follow_live_tensors(native_codegen):
     del x
     synchronize()
     assert torch.braid.memory_allocated() - before < MEGABYTE
+
+
+@pytest.mark.braid_only
+@pytest.mark.cpu_target
+def test_a_loop_that_draws_keeps_few_of_its_draws(native_codegen):
+    position = torch.zeros(MEGABYTE // 4, device=DEVICE)
+    synchronize()
+    flushes = torch.braid.stats()["graphs_run"]
+    for _ in range(200):
+        position = position + torch.randn(MEGABYTE // 4, device=DEVICE)
+    assert 200 / 40 <= torch.braid.stats()["graphs_run"] - flushes <= 200 / 30
+    assert position.std().item() == pytest.approx(200**0.5, rel=0.02)
