@@ -13,10 +13,11 @@ namespace {
 using te::DType;
 using te::Op;
 
-/// The values of a block take this much of a first-level cache of 32 KiB or more. Its loads and stores need the rest.
-constexpr int64_t kBlockBytes = 20 << 10;
+/// The values of a block take at most this much, and fewer where they stay in memory. On a Zen 3, blocks that fit the
+/// first-level cache were up to a third slower: starting a loop costs more than the second-level cache does.
+constexpr int64_t kBlockBytes = 80 << 10;
 /// A smaller block spends more time between its loops than in them, and a larger one gains nothing.
-constexpr int64_t kFewestBlockPoints = 128, kMostBlockPoints = 2048;
+constexpr int64_t kFewestBlockPoints = 128, kMostBlockPoints = 4096;
 /// Where an access is adjacent along the rows, so many use each cache line of floats whole.
 constexpr int64_t kTransposedRows = 16;
 

@@ -18,7 +18,7 @@ struct Stage {
 };
 
 /// A kernel as lists of precompiled loops. Each loop computes one expression for a block of points that is small enough
-/// for all the values in use to stay in the first-level cache.
+/// for all the values in use to stay in the core's own caches.
 struct Program {
   /// Assumes: the kernel went through the cpu codegen's `prepare`.
   Program(const te::Kernel& kernel, const CpuSchedule& schedule);
