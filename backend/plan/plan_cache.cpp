@@ -147,7 +147,7 @@ std::shared_ptr<GuardedPlan> GraphPlans::plan_once_it_pays(const Trace& trace, c
   std::shared_ptr<PlanJob> started;
   {
     const RecorderLock lock;
-    if (has_failed_) return nullptr;
+    if (has_failed_ || builds_are_cancelled()) return nullptr;
     if (job_ && !seen_->matches(dims)) job_.reset();
     observe(dims);
     nanoseconds_lost_ += loss;

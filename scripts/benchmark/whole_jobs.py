@@ -61,7 +61,8 @@ def beam_translation(device: str) -> list[Callable[[], Tensor]]:
     """The shape of t5-small, with four beams."""
     from transformers import T5Config, T5ForConditionalGeneration
 
-    model = T5ForConditionalGeneration(T5Config(decoder_start_token_id=0)).eval().to(device)
+    first_token: dict[str, Any] = {"decoder_start_token_id": 0}
+    model = T5ForConditionalGeneration(T5Config(**first_token)).eval().to(device)
     options = {"num_beams": 4, "max_new_tokens": 12, "min_new_tokens": 12, "return_dict_in_generate": True}
 
     def translate(ids: Tensor) -> Tensor:

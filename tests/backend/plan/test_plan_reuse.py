@@ -38,10 +38,12 @@ def test_new_sizes_stop_compiling(codegen):
         tokens = noise(device, length, 12, seed=length)
         return (((tokens @ tokens.t()) / 4).softmax(1) @ tokens).sigmoid().mean(0).cpu()
 
-    results = [attend(DEVICE, length) for length in range(2, 20)]
+    # On the CPU a sum of up to 32 terms has other loops than a longer one, so the first sizes include one of those.
+    first, later = [*range(2, 20), 60], range(20, 50)
+    results = [attend(DEVICE, length) for length in first]
     with counting() as counts:
-        results += [attend(DEVICE, length) for length in range(20, 50)]
-    torch.testing.assert_close(results, [attend("cpu", length) for length in range(2, 50)])
+        results += [attend(DEVICE, length) for length in later]
+    torch.testing.assert_close(results, [attend("cpu", length) for length in (*first, *later)])
     assert_fused_without_compiling(counts)
 
 
