@@ -68,10 +68,12 @@ endforeach()
 # These hold all the code that needs more than the baseline processor, and share a translation unit with nothing.
 set(VECTOR_KERNELS backend/cpu/vector/)
 set(TILE_LOOPS lowering/codegen/cpu/vector/tile_loops_)
-set_source_files_properties(${VECTOR_KERNELS}avx2.cpp ${VECTOR_KERNELS}avx512.cpp ${TILE_LOOPS}portable.cpp ${TILE_LOOPS}avx2.cpp
-                            ${TILE_LOOPS}avx512.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON SKIP_PRECOMPILE_HEADERS ON)
-set_source_files_properties(${VECTOR_KERNELS}avx2.cpp ${TILE_LOOPS}avx2.cpp PROPERTIES COMPILE_OPTIONS -march=haswell)
-set_source_files_properties(${VECTOR_KERNELS}avx512.cpp ${TILE_LOOPS}avx512.cpp PROPERTIES COMPILE_OPTIONS -march=skylake-avx512)
+set(FOR_AVX2 ${VECTOR_KERNELS}avx2.cpp ${VECTOR_KERNELS}box_muller.cpp ${TILE_LOOPS}avx2.cpp)
+set(FOR_AVX512 ${VECTOR_KERNELS}avx512.cpp ${TILE_LOOPS}avx512.cpp)
+set_source_files_properties(${FOR_AVX2} ${FOR_AVX512} ${TILE_LOOPS}portable.cpp
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(${FOR_AVX2} PROPERTIES COMPILE_OPTIONS -march=haswell)
+set_source_files_properties(${FOR_AVX512} PROPERTIES COMPILE_OPTIONS -march=skylake-avx512)
 # The interpreter must give the bits of generated kernels, so it gets their flags.
 set_property(SOURCE ${TILE_LOOPS}portable.cpp ${TILE_LOOPS}avx2.cpp ${TILE_LOOPS}avx512.cpp APPEND PROPERTY COMPILE_OPTIONS
              -ffp-contract=off -fwrapv -fno-strict-aliasing -fno-tree-vectorize -fno-math-errno -fno-trapping-math -Wno-psabi)

@@ -10,7 +10,7 @@ constexpr int64_t kMiB = 1 << 20;
 const CostModel& cpu_costs() {
   static constexpr CostModel kCosts{
       // The CPU's BLAS is slow at products with one row or column.
-      .operators = {.fuses_matrix_vector_products = true, .doubles_are_cheap = true, .follows_sizes_alone = true},
+      .operators = {.fuses_thin_products = true, .doubles_are_cheap = true, .follows_sizes_alone = true},
       .caches = {.fewest_bytes_appended_to = 0},
       .inlining = {.most_recompute = 36, .most_recompute_in_cache = 16},
       .pieces = {.bytes_worth_more_kernels = 256 << 10},
@@ -31,7 +31,7 @@ const CostModel& cpu_costs() {
 /// Beside a CPU, a GPU has more compute for each byte, dearer launches, and many more threads to keep busy.
 const CostModel& cuda_costs() {
   static constexpr CostModel kCosts{
-      .operators = {.fuses_matrix_vector_products = false, .doubles_are_cheap = false, .follows_sizes_alone = false},
+      .operators = {.fuses_thin_products = false, .doubles_are_cheap = false, .follows_sizes_alone = false},
       .caches = {.fewest_bytes_appended_to = 8 * kMiB},
       .inlining = {.most_recompute = 100, .most_recompute_in_cache = 100},
       .pieces = {.bytes_worth_more_kernels = 8 << 20},

@@ -11,9 +11,9 @@ namespace braid {
 struct CostModel {
   /// Which formula an op gets.
   struct Operators {
-    /// A float32 or bfloat16 product with one row or column becomes a sum that fuses, where otherwise a library would
-    /// do it.
-    bool fuses_matrix_vector_products;
+    /// A product with one row, column or term, or of tiny matrices, becomes a sum that fuses. Otherwise a library does
+    /// it.
+    bool fuses_thin_products;
     /// Moments of floats may be summed in double, which takes fewer sums than keeping floats in range does.
     bool doubles_are_cheap;
     /// Runs must repeat, so a choice that changes bits follows from an op's sizes alone: not from strides that a pass

@@ -432,6 +432,7 @@ builtin:
   - {op: glu, probe: false}
   - {op: polar, shape: pointwise}
   - {op: complex, shape: pointwise}
+  - {op: angle, shape: pointwise}
   # Factories
   - {op: arange, shape: arange, probe: false, roles: {end: Setting}, range: sequence, traits: [is_capturable]}
   - {op: arange.start, shape: arange, probe: false, roles: {start: Setting, end: Setting}}

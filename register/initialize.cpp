@@ -39,6 +39,7 @@ bool initialize() {
   register_storage_ops(aten);
   register_copy_ops(aten);
   register_composites();
+  register_recurrent_ops();
   // Each of these two leaves alone the ops that were registered before it.
   register_declared_ops(aten);
   register_boxed_ops(aten);

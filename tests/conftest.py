@@ -77,6 +77,12 @@ def codegen(request):
     yield from switched_to(request.param)
 
 
+@pytest.fixture(params=[name for name in CODEGENS if name != "cuda-shim"])
+def cpu_rounding_codegen(request):
+    """Runs the test under each codegen that has the CPU's formulas."""
+    yield from switched_to(request.param)
+
+
 @pytest.fixture(params=STREAMING_CODEGENS)
 def streaming_codegen(request):
     """Runs the test under each codegen of this target, with costs that make small tensors count as wide."""

@@ -10,6 +10,8 @@
 
 #include "backend/cpu/calls/own_kernels.h"
 #include "backend/cpu/calls/random_masks.h"
+#include "backend/cpu/recurrences/sweeps.h"
+#include "backend/cpu/whole_ops/whole_ops.h"
 #include "backend/execute/launcher.h"
 #include "backend/storage/lazy_buffer.h"
 #include "backend/storage/recorder_lock.h"
@@ -151,6 +153,12 @@ void CpuTarget::flip_coins(const at::Tensor& mask, double probability, const at:
   if (!flip_coins_with_vectors(mask, probability, generator)) return Target::flip_coins(mask, probability, generator);
   ++stats().cpu_kernel_calls;
 }
+
+bool CpuTarget::run_whole_op(const c10::OperatorHandle& op, torch::jit::Stack& stack) const {
+  return run_own_whole_op(op, stack);
+}
+
+const Sweeper* CpuTarget::sweeper() const { return own_sweeper(); }
 
 Implementations CpuTarget::implementations(const Settings& settings) const { return own_implementations(settings); }
 

@@ -41,6 +41,9 @@ class CpuTarget : public Target {
   /// Such work draws from the default generator by itself.
   void with_generator(const at::Generator& /*generator*/, c10::function_ref<void()> work) const override { work(); }
 
+  bool run_whole_op(const c10::OperatorHandle& op, torch::jit::Stack& stack) const override;
+  const Sweeper* sweeper() const override;
+
   Implementations implementations(const Settings& settings) const override;
   Rewrites rewrites(const Settings& settings) const override;
   std::unique_ptr<Launcher> make_launcher(const Plan& plan) override;

@@ -158,7 +158,6 @@ const char* Builtin::capture_obstacle() const {
 }
 
 void Builtin::run(Frame& frame) const {
-  frame.leave_to_aten();
   torch::jit::Stack stack;
   // A plan lays out the tensors of a fusible op for its formula, and ATen's kernel may count on eager's strides.
   const bool needs_recorded_strides = op_.declared.is_fusible && !op_.out_form && !op_.declared.is_in_place;
@@ -171,6 +170,8 @@ void Builtin::run(Frame& frame) const {
   bind_arguments(frame.trace(), operand_at, stack);
   if (frame.trace().settings.default_dtype != c10::get_default_dtype_as_scalartype())
     spell_out_default_dtype(frame.recorded(), stack);
+  if (target().run_whole_op(op_.handle, stack)) return keep_results(frame, stack, op_.effects.is_random);
+  frame.leave_to_aten();
   if (op_.out_form && frame.wants(0)) {
     stack.emplace_back(frame.result(0));
     return op_.out_form->callBoxed(stack);

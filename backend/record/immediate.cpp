@@ -79,7 +79,10 @@ void call_on_backing(const Operator& op, bool is_random, bool prepares_backward,
   // The scope keeps autograd's own kernels out, so only the op's kernel sees these flags.
   const c10::AutoGradMode grad_mode(prepares_backward);
   if (prepares_backward) stack.front().toTensor().set_requires_grad(true);
-  const auto call = [&] { is_random ? call_random_op(op.handle, stack) : op.handle.callBoxed(stack); };
+  const auto call = [&] {
+    if (target().run_whole_op(op.handle, stack)) return;
+    is_random ? call_random_op(op.handle, stack) : op.handle.callBoxed(stack);
+  };
   const bool writes = op.schema().is_mutable() || !op.effects.unannounced_writes.empty();
   if (writes && !op.effects.allocates_before_writing) return call();
   const torch::jit::Stack given = stack;

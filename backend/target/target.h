@@ -3,6 +3,7 @@
 #include <ATen/Context.h>
 #include <ATen/core/Generator.h>
 #include <ATen/core/Tensor.h>
+#include <ATen/core/stack.h>
 #include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/Event.h>
 #include <c10/core/Storage.h>
@@ -12,6 +13,10 @@
 #include <memory>
 #include <optional>
 
+namespace c10 {
+class OperatorHandle;
+}
+
 namespace braid {
 
 // From the layers above, which only the targets themselves need whole.
@@ -20,6 +25,7 @@ class Launcher;
 struct Plan;
 struct Rewrites;
 struct Settings;
+struct Sweeper;
 
 /// The time at which the backing device reaches some point of its work.
 class Moment {
@@ -130,6 +136,13 @@ class Target {
   }
   /// For work that takes no generator and must draw from this one.
   virtual void with_generator(const at::Generator& generator, c10::function_ref<void()> work) const = 0;
+
+  // Kernels of its own, for plans and for ops that run at once.
+  /// Does what `op.callBoxed(stack)` does, on backing tensors. Returns false, having changed nothing, to leave the call
+  /// to ATen.
+  virtual bool run_whole_op(const c10::OperatorHandle& /*op*/, torch::jit::Stack& /*stack*/) const { return false; }
+  /// Null if recurrent layers are recorded step by step.
+  virtual const Sweeper* sweeper() const { return nullptr; }
 
   // Plans.
   /// What computes heavy calls in ATen's place, and what it changes around them. A plan must be right under any

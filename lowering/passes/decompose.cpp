@@ -30,12 +30,42 @@ const char* why_not(const Operation& operation) {
   return nullptr;
 }
 
+bool has_complex_tensors(const Operation& operation) {
+  const auto is_complex = [](const View& view) { return view.buffer >= 0 && c10::isComplexType(view.dtype); };
+  return std::ranges::any_of(operation.operands, is_complex, &Operand::view) ||
+         std::ranges::any_of(operation.results, is_complex);
+}
+
+/// The same as `why_not`, for the table of complex ops.
+const char* why_not_as_complex(const Operation& operation, const TargetModel& target) {
+  if (!target.numerics.rounds_complex_products_apart) return "its dtype is not one that fuses";
+  // Each part is a store of its own, so the first would change what the second reads.
+  if (operation.is_in_place) return "it updates a complex tensor in place";
+  for (const Input& input : operation.arguments) {
+    const auto* constant = std::get_if<c10::IValue>(&input);
+    if (constant != nullptr && constant->isComplexDouble()) return "it takes a complex number";
+  }
+  const auto as_real = [](View view) {
+    if (view.dtype != c10::kComplexHalf) view.dtype = c10::toRealValueType(view.dtype);
+    return view;
+  };
+  Operation real = operation;
+  for (Operand& operand : real.operands) {
+    operand.view = as_real(operand.view);
+    operand.view.is_conj = operand.view.is_neg = false;
+  }
+  std::ranges::transform(real.results, real.results.begin(), as_real);
+  return why_not(real);
+}
+
 /// Returns why it appended none, or null.
 const char* append_stages(const Operation& operation, Procedure& procedure, const TargetModel& target) {
-  const auto row = te::operator_table().find(operation.name);
-  if (row == te::operator_table().end()) return "it has no fused form";
+  const bool is_complex = has_complex_tensors(operation);
+  const te::OperatorTable& table = is_complex ? te::complex_operator_table() : te::operator_table();
+  const auto row = table.find(operation.name);
+  if (row == table.end()) return is_complex ? "it has no fused form for complex numbers" : "it has no fused form";
   if (operation.refusal != nullptr) return operation.refusal;
-  if (const char* reason = why_not(operation)) return reason;
+  if (const char* reason = is_complex ? why_not_as_complex(operation, target) : why_not(operation)) return reason;
   if (operation.results[0].buffer < 0 && operation.results.size() == 1) return "its result is undefined";
   te::OpBuilder builder(operation, procedure.buffers, target);
   if (!row->second(builder)) return "it has no fused form for these arguments";

@@ -167,6 +167,15 @@ bool is_piece(const Kernel& kernel, size_t access) {
   });
 }
 
+/// Whether the two take turns in memory and so never meet, as the parts of complex numbers do.
+bool are_interleaved(const Access& a, const Access& b) {
+  const Sym distance = a.offset - b.offset;
+  const auto is_even = [](const Sym& stride) { return divides(2, stride); };
+  return a.dtype == b.dtype && !a.is_gathered() && !b.is_gathered() && std::abs(distance.hint()) == 1 &&
+         same(distance, distance.hint()) && std::ranges::all_of(a.strides, is_even) &&
+         std::ranges::all_of(b.strides, is_even);
+}
+
 /// A kernel with several sweeps keeps each row on one thread or block, so it needs many rows or little work.
 bool can_sweep_again(const Kernel& kernel, const CostModel& costs) {
   const Sym rows = kernel.count(false);
@@ -215,11 +224,13 @@ std::optional<Kernel> merge_kernels(Kernel first, Kernel second, const CostModel
     return moved;
   };
 
-  // 2. Where one kernel writes a buffer that the other uses, each point must touch one element in both.
+  // 2. Where one kernel writes a buffer that the other uses, each point must touch one element in both, unless they
+  // share none.
   for (const auto& [a, b] : links) {
     const bool ordered = first.is_stored(static_cast<int>(a)) || second.is_stored(static_cast<int>(b));
     if (ordered && !(is_piece(first, a) && is_piece(second, b)) &&
-        !same(first.accesses[a], remap(second.accesses[b]))) {
+        !same(first.accesses[a], remap(second.accesses[b])) &&
+        !are_interleaved(first.accesses[a], second.accesses[b])) {
       return std::nullopt;
     }
   }

@@ -135,8 +135,8 @@ std::vector<at::Tensor> gates_of(const at::Tensor& products, const OptionalTenso
   return (bias && bias->defined() ? products + bias->to(products.scalar_type()) : products).unsafe_chunk(count, 1);
 }
 
-// LSTM and GRU call these cells on the braid device. Written as plain ops they fuse, and exist on the CPU too. Their
-// last result is a workspace for a backward kernel that autograd then has no need of.
+// An LSTM or a GRU that does not run whole calls these cells. Written as plain ops they fuse, and exist on the CPU too.
+// Their last result is a workspace for a backward kernel that autograd then has no need of.
 std::tuple<at::Tensor, at::Tensor, at::Tensor> lstm_cell(const at::Tensor& input, const at::Tensor& hidden,
                                                          const at::Tensor& cell, const OptionalTensor& input_bias,
                                                          const OptionalTensor& hidden_bias) {
@@ -189,13 +189,6 @@ at::Tensor traceable_gru_cell(const at::Tensor& input, const at::Tensor& state, 
       gru_cell(at::linear(input, input_weight), at::linear(state, hidden_weight), state, input_bias, hidden_bias));
 }
 
-/// ATen reads the sizes of a packed sequence through their address, whatever their device.
-void with_sizes_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
-  c10::IValue& batch_sizes = torch::jit::peek(*stack, 1, op.schema().arguments().size());
-  if (batch_sizes.toTensor().is_privateuseone()) batch_sizes = batch_sizes.toTensor().cpu();
-  op.callBoxedForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd, *stack);
-}
-
 /// ATen checks a tensor of quantiles only on a device that is named "cpu".
 void checked_quantile(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const at::Tensor& quantiles = torch::jit::peek(*stack, 1, op.schema().arguments().size()).toTensor();
@@ -226,8 +219,6 @@ void register_composites() {
     if (target().traits.has_gpu_flash_attention)
       aten.impl("_scaled_dot_product_flash_attention_for_cpu", &cuda_flash_attention);
     if (!target().traits.has_dropout_kernel) aten.impl("dropout", &cpu_dropout);
-    for (const char* name : {"lstm.data", "gru.data", "rnn_tanh.data", "rnn_relu.data"})
-      aten.impl(name, torch::CppFunction::makeFromBoxedFunction<&with_sizes_on_host>());
     for (const char* name : {"quantile", "quantile.out", "nanquantile", "nanquantile.out"}) {
       if (target().traits.raises_for_bad_values)
         aten.impl(name, torch::CppFunction::makeFromBoxedFunction<&checked_quantile>());

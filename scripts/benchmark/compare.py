@@ -44,6 +44,7 @@ def build(name: str, backend: str, target: str, growth: float = 1) -> Callable[[
     import engines
     import model_workloads  # noqa: F401
     import real_workloads  # noqa: F401
+    import science_workloads  # noqa: F401
     import torch
     import wide_workloads  # noqa: F401
     from workloads import WORKLOADS, Setup

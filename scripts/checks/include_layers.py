@@ -41,7 +41,7 @@ LAYERS = (
     ("backend/archive",),
     ("backend/cpu/vector",),
     ("backend/cpu/products",),
-    ("backend/cpu/convolutions", "backend/cpu/attention"),
+    ("backend/cpu/convolutions", "backend/cpu/attention", "backend/cpu/recurrences", "backend/cpu/whole_ops"),
     ("backend/cpu/calls",),
     ("backend/cpu", "backend/cuda/products"),
     ("backend/cuda/replay", "backend/cuda/rewrites"),

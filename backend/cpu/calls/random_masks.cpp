@@ -1,7 +1,6 @@
 #include "backend/cpu/calls/random_masks.h"
 
 #include <ATen/CPUGeneratorImpl.h>
-#include <ATen/ceil_div.h>
 #include <ATen/ops/empty.h>
 #include <ATen/record_function.h>
 
@@ -9,6 +8,7 @@
 
 #include "backend/cpu/calls/own_call.h"
 #include "backend/cpu/products/processor.h"
+#include "backend/cpu/whole_ops/twister.h"
 #include "backend/execute/typed_call.h"
 #include "lowering/stats.h"
 #include "lowering/tensorexpr/rewrite.h"
@@ -17,36 +17,12 @@
 namespace braid {
 namespace {
 
-/// The states of the generator that are made at once, which fit the first-level cache.
-constexpr int64_t kStatesAtOnce = 8;
-
-/// Gives what ATen's loop over single draws gives, in the order of the mask's memory, and leaves the generator as that
-/// does.
+/// Gives what ATen's loop over single draws gives, in the order of the mask's memory.
 void flip_coins(const at::Tensor& mask, double probability, const at::Generator& generator) {
-  auto& source = *generator.get<at::CPUGeneratorImpl>();
-  const std::lock_guard lock(source.mutex_);
-  at::mt19937 engine = source.engine();
-  at::mt19937_data_pod state = engine.data();
   const auto limit = static_cast<uint64_t>(std::ceil(std::ldexp(probability, kCoinBits)));
-
-  std::array<uint32_t, kStatesAtOnce * kTwisterWords + 2 * kLineFloats> words{};
-  std::ranges::copy(state.state_, words.begin());
-  // The engine counts down to 1, at which it has no word left.
-  int64_t used = kTwisterWords + 1 - state.left_;
-  for (int64_t done = 0; done < mask.numel();) {
-    const int64_t coins = std::min(mask.numel() - done, (kStatesAtOnce * kTwisterWords - used) / 2);
-    const int64_t last_state = at::round_up(used + 2 * coins, kTwisterWords) - kTwisterWords;
-    kernels().continue_twister(words.data(), last_state);
-    kernels().flip_coins(&words[used], limit, mask.data_ptr<bool>() + done, coins);
-    if (last_state > 0) std::copy_n(&words[last_state], kTwisterWords, words.begin());
-    used += 2 * coins - last_state;
-    done += coins;
-  }
-  std::copy_n(words.begin(), kTwisterWords, state.state_.begin());
-  state.next_ = used;
-  state.left_ = static_cast<int>(kTwisterWords + 1 - used);
-  engine.set_data(state);
-  source.set_engine(engine);
+  draw_words(generator, mask.numel(), /*words_of_an_item=*/2, [&](const uint32_t* words, int64_t first, int64_t count) {
+    kernels().flip_coins(words, limit, mask.data_ptr<bool>() + first, count);
+  });
 }
 
 /// Some builds of PyTorch draw their masks with MKL instead.

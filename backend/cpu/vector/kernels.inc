@@ -44,13 +44,15 @@ Strided<Number> typed(Untyped elements) {
   return {static_cast<Number*>(elements.data), elements.row_stride, elements.column_stride};
 }
 
-#include "backend/cpu/vector/coins.inc"
 #include "backend/cpu/vector/depthwise.inc"
 #include "backend/cpu/vector/moves.inc"
 #include "backend/cpu/vector/products.inc"
 #include "backend/cpu/vector/rows.inc"
+#include "backend/cpu/vector/small_matrices.inc"
 #include "backend/cpu/vector/softmax.inc"
+#include "backend/cpu/vector/twister.inc"
 // These build on the others.
+#include "backend/cpu/vector/cells.inc"
 #include "backend/cpu/vector/few_rows.inc"
 #include "backend/cpu/vector/planes.inc"
 
@@ -77,6 +79,15 @@ consteval VectorKernels kernels_named(const char* name, VectorKernels::Multiply 
           .dot = dot,
           .continue_twister = continue_twister,
           .flip_coins = flip_coins,
+          .uniform_floats = uniform_floats,
+          .uniform_doubles = uniform_doubles,
+          .cells = {{advance_lstm, lstm_gradients},
+                    {advance_gru, gru_gradients},
+                    {advance_plain_cell<false>, plain_cell_gradients<false>},
+                    {advance_plain_cell<true>, plain_cell_gradients<true>}},
+          .small_floats = {solve_small<float>, cholesky_small<float>},
+          .small_doubles = {solve_small<double>, cholesky_small<double>},
+          .add_two_rows = add_two_rows,
           .add_rows = add_rows,
           .skip_unless_beyond = skip_unless_beyond};
 }

@@ -1,4 +1,9 @@
-// Loops over whole rows, for scatters and selections.
+// Loops over whole rows.
+
+void add_two_rows(const float* a, const float* b, float* sums, int64_t count) {
+  for (int64_t k = 0; k < count; k += kLanes)
+    store_up_to(sums + k, load_up_to(a + k, count - k) + load_up_to(b + k, count - k), count - k);
+}
 
 void add_rows(Source from, Destination to, const RowPair* pairs, int64_t count, int64_t width) {
   // The destination's rows come in no order, so they are fetched this far ahead.

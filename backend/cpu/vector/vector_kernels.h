@@ -2,9 +2,9 @@
 
 #include <cstdint>
 
-/// The innermost loops of products, convolutions, attention, dropout and scatters, compiled once for each instruction
-/// set. They include no library but Braid's own for vectors: an inline function that was compiled for AVX-512 here
-/// could stand in for everyone's at link time.
+/// The innermost loops of the CPU target's own kernels, compiled once for each instruction set. They include no library
+/// but Braid's own for vectors: an inline function that was compiled for AVX-512 here could stand in for everyone's at
+/// link time.
 namespace braid {
 
 constexpr int64_t kLineBytes = 64, kLineFloats = 16;
@@ -125,6 +125,70 @@ struct RowPair {
   int64_t from, to;
 };
 
+/// Some adjacent units of a recurrent cell, for one sequence at one step. backend/target/recurrence.h has the terms.
+struct CellRow {
+  /// `kept` is null if there will be no backward.
+  float *gates, *kept;
+  /// In this and in every other row of gates.
+  int64_t gate_stride;
+  int64_t units;
+};
+
+struct CellStep {
+  /// The state's share of a GRU's gates. Other cells have it in their gates already.
+  const float* hidden_gates;
+  /// An LSTM's cell state, which is updated, or a GRU's hidden state, which is not.
+  float *state, *out;
+};
+
+/// The gradients of those. That of an LSTM's state is updated. That of a GRU's is set to what bypasses the gates.
+struct CellGradients {
+  const float* out;
+  float *state, *input_gates, *hidden_gates;
+  /// For a GRU: the value, and no gradient.
+  const float* earlier_hidden;
+};
+
+struct CellLoops {
+  void (*advance)(const CellRow& row, const CellStep& step);
+  void (*gradients)(const CellRow& row, const CellGradients& gradients);
+};
+constexpr int kKindsOfCells = 4;
+
+/// The matrices of a batch, with strides that count elements. One that is absent has no data.
+template <class Number>
+struct Batch {
+  Number* data = nullptr;
+  int64_t matrix_stride = 0, row_stride = 0, column_stride = 0;
+};
+
+/// Square matrices of up to this size are factored with a matrix in each lane.
+constexpr int64_t kLargestSmallMatrix = 8;
+
+/// A batch of them, and the results that are wanted.
+template <class Number>
+struct SmallMatrices {
+  int64_t size;
+  Batch<const Number> matrices;
+  /// The right-hand sides, with so many columns. Without data they are the identity.
+  Batch<const Number> sides;
+  int64_t columns;
+
+  /// The factors and the pivots are in LAPACK's form. A determinant is a matrix of one element.
+  Batch<Number> factors, solutions, determinants;
+  Batch<int32_t> pivots;
+  /// Set for each matrix that is so nearly singular, or so large, that its results must not be used.
+  bool* is_doubtful;
+};
+
+template <class Number>
+struct SmallMatrixLoops {
+  /// Both take the matrices from `first` up to `end`. This one factors them with partial pivoting...
+  void (*solve)(const SmallMatrices<Number>& work, int64_t first, int64_t end);
+  /// ...and this gives the lower Cholesky factors alone, from the lower triangles.
+  void (*cholesky)(const SmallMatrices<Number>& work, int64_t first, int64_t end);
+};
+
 struct VectorKernels {
   using Convert = void (*)(Untyped from, Untyped to, int64_t rows, int64_t columns);
   /// Sets `out` to `start + left @ right`. The columns of both are adjacent. `start` may have no data, or be `out`.
@@ -179,12 +243,27 @@ struct VectorKernels {
   /// Each coin takes the draws of two words, the high bits first, and is heads if its bits are below the limit. It may
   /// read two vectors past the words that it takes.
   void (*flip_coins)(const uint32_t* words, uint64_t limit, bool* heads, int64_t count);
+  /// These turn words into the uniform numbers that PyTorch makes of them, in place. A double takes two words.
+  void (*uniform_floats)(float* words, int64_t count, float from, float to);
+  void (*uniform_doubles)(double* words, int64_t count, double from, double to);
 
+  /// In the order of `Cell`.
+  CellLoops cells[kKindsOfCells];  // NOLINT(modernize-avoid-c-arrays)
+
+  SmallMatrixLoops<float> small_floats;
+  SmallMatrixLoops<double> small_doubles;
+
+  void (*add_two_rows)(const float* a, const float* b, float* sums, int64_t count);
   /// Adds each pair's row of one matrix to its row of the other, in order. Their columns are adjacent.
   void (*add_rows)(Source from, Destination to, const RowPair* pairs, int64_t count, int64_t width);
   /// The number of elements before the first that is above the bound, or below it, or that NaN keeps from comparing.
   int64_t (*skip_unless_beyond)(const float* row, int64_t count, float bound, bool is_above);
 };
+
+/// Normal numbers are made in groups of so many.
+constexpr int64_t kNormalGroup = 16;
+/// Turns whole groups of uniform numbers in [0, 1) into normal ones, as ATen does with AVX2. It needs AVX2.
+void box_muller(float* numbers, int64_t count, float mean, float deviation);
 
 extern const VectorKernels kAvx2Kernels, kAvx512Kernels;
 

@@ -14,9 +14,12 @@ using OperatorTable = std::unordered_map<std::string, Decomposition>;
 
 /// Keyed by overload, as in "add.Tensor".
 const OperatorTable& operator_table();
+/// For calls with a complex operand or result. They write a new tensor, and take no complex number as an argument.
+const OperatorTable& complex_operator_table();
 
 void add_pointwise_operators(OperatorTable& table);
 void add_reduction_operators(OperatorTable& table);
+void add_product_operators(OperatorTable& table);
 void add_normalization_operators(OperatorTable& table);
 void add_movement_operators(OperatorTable& table);
 void add_indexing_operators(OperatorTable& table);

@@ -1,9 +1,8 @@
-#include <c10/core/WrapDimMinimal.h>
-
 #include <algorithm>
 
 #include "lowering/tensorexpr/operators/moments.h"
 #include "lowering/tensorexpr/operators/operators.h"
+#include "lowering/tensorexpr/operators/reduced_axes.h"
 
 namespace braid::te {
 namespace {
@@ -12,16 +11,8 @@ namespace {
 class Reduction {
  public:
   explicit Reduction(OpBuilder& op) : op_(op) {
-    const View& self = op.view(0);
-    op.set_domain(self.sizes);
-    const std::optional<int> dim = op.operation().schema->argumentIndexWithName("dim");
-    if (dim && op.has(*dim) && self.dim() > 0) {
-      const c10::IValue& value = op.constant(*dim);
-      for (const int64_t d : value.isInt() ? std::vector{value.toInt()} : value.toIntVector()) {
-        axes.push_back(c10::maybe_wrap_dim(d, self.dim()));
-      }
-    }
-    if (axes.empty()) axes = op.all_axes();
+    op.set_domain(op.view(0).sizes);
+    axes = reduced_axes(op);
   }
 
   /// The operand as eager converts it: to the result's dtype, summed in that dtype's compute type.
@@ -92,34 +83,6 @@ bool is_in(OpBuilder& op) {
   return true;
 }
 
-/// A product with one row or column is a sum over a matrix that is read once.
-template <size_t kFirstMatrix>
-bool matrix_vector_product(OpBuilder& op) {
-  const View& left = op.view(kFirstMatrix);
-  const View& right = op.view(kFirstMatrix + 1);
-  if (!op.costs().operators.fuses_matrix_vector_products) return false;
-  const bool has_float_sums = op.result_dtype() == DType::Float || op.result_dtype() == DType::BFloat16;
-  if (!has_float_sums || !(left.sizes[0].is(1) || right.sizes[1].is(1))) return false;
-  const bool has_adjacent_terms = (left.sizes[0].is(1) ? right.strides[0] : left.strides[1]).is(1);
-  const Sym elements = left.sizes[0] * left.sizes[1] * right.sizes[1];
-  const bool is_bound_by_memory = op.result_dtype() == DType::Float && has_adjacent_terms;
-  if (!is_bound_by_memory && !op.chooses_at_most(elements, op.costs().operators.largest_slowly_fused_matrix))
-    return false;
-  if (kFirstMatrix > 0 && op.is_number(0)) return false;
-  op.set_domain({left.sizes[1], left.sizes[0], right.sizes[1]});
-  Term sum = op.reduce(Op::ReduceSum, op.load(left, {1, 0}) * op.load(right, {0, 2}), {0});
-  if (kFirstMatrix > 0) {
-    // A factor of zero hides NaN too.
-    const auto scaled = [&](Term term, size_t factor_argument) {
-      const Term factor = op.input(factor_argument, DType::Float);
-      return select(eq(factor, 0), 0, term * factor);
-    };
-    sum = scaled(sum, 4) + scaled(op.input(0, DType::Float), 3);
-  }
-  op.output(0, sum);
-  return true;
-}
-
 bool logsumexp(OpBuilder& op) {
   if (compute_type(op.result_dtype()) != op.result_dtype()) return false;
   const Reduction r(op);
@@ -172,8 +135,6 @@ void add_reduction_operators(OperatorTable& table) {
       {"argmax", extreme_with_index<Op::ReduceMax>},
       {"min.dim", extreme_with_index<Op::ReduceMin>},
       {"argmin", extreme_with_index<Op::ReduceMin>},
-      {"mm", matrix_vector_product<0>},
-      {"addmm", matrix_vector_product<1>},
       {"any", fold_truth<Op::ReduceMax>},
       {"any.dim", fold_truth<Op::ReduceMax>},
       {"all", fold_truth<Op::ReduceMin>},

@@ -1,4 +1,5 @@
-// A part of kernels.inc: the Mersenne Twister MT19937 of Matsumoto and Nishimura, which is PyTorch's generator on the CPU.
+// A part of kernels.inc: the Mersenne Twister MT19937 of Matsumoto and Nishimura, which is PyTorch's generator on the
+// CPU.
 
 Words load_words(const uint32_t* from) { return reinterpret_cast<Words>(load(reinterpret_cast<const float*>(from))); }
 
@@ -40,5 +41,35 @@ void flip_coins(const uint32_t* words, uint64_t limit, bool* heads, int64_t coun
     } else {
       __builtin_memcpy(heads + coin, &bytes, count - coin);
     }
+  }
+}
+
+void uniform_floats(float* words, int64_t count, float from, float to) {
+  constexpr uint32_t kChoices = 1 << 24;  // as many as a float can tell apart
+  for (int64_t k = 0; k < count; k += kLanes) {
+    const Words bits = tempered(reinterpret_cast<Words>(load_up_to(words + k, count - k))) & (kChoices - 1);
+    const Floats fractions = __builtin_convertvector(reinterpret_cast<Ints>(bits), Floats) * (1.F / kChoices);
+    store_up_to(words + k, multiply_add(fractions, broadcast(to - from), broadcast(from)), count - k);
+  }
+}
+
+void uniform_doubles(double* words, int64_t count, double from, double to) {
+  using Doubles = simd::Register<double>;
+  using Pairs = simd::Register<uint64_t>;
+  constexpr int kWordBits = 32;
+  // A word in the low bits of this double adds its own value to it.
+  constexpr double kCarrier = 0x1p52;
+  const auto value_of = [](Pairs word) {
+    return reinterpret_cast<Doubles>(word | reinterpret_cast<Pairs>(Doubles{} + kCarrier)) - kCarrier;
+  };
+  auto* const halves = reinterpret_cast<float*>(words);
+  for (int64_t k = 0; k < 2 * count; k += kLanes) {
+    const auto pairs =
+        reinterpret_cast<Pairs>(tempered(reinterpret_cast<Words>(load_up_to(halves + k, 2 * count - k))));
+    // The first word of a pair gives the high bits, of 53 in all.
+    const Doubles high = value_of(pairs & ((1 << (kCoinBits - kWordBits)) - 1)), low = value_of(pairs >> kWordBits);
+    const Doubles fractions = (high * 0x1p32 + low) * 0x1p-53;
+    const Doubles numbers = simd::op_fma(fractions, simd::splat<Doubles>(to - from), simd::splat<Doubles>(from));
+    store_up_to(halves + k, reinterpret_cast<Floats>(numbers), 2 * count - k);
   }
 }

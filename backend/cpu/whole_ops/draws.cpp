@@ -1,0 +1,125 @@
+// uniform_ and normal_, with eager's numbers for the seed. Only the generator's own recurrence is left to one thread.
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/ceil_div.h>
+#include <ATen/ops/empty.h>
+
+#include <cmath>
+#include <cstring>
+#include <numbers>
+
+#include "backend/cpu/products/processor.h"
+#include "backend/cpu/whole_ops/twister.h"
+#include "backend/cpu/whole_ops/whole_ops.h"
+#include "lowering/codegen/cpu/threads.h"
+
+namespace braid {
+namespace {
+
+/// ATen draws fewer numbers in the time that it takes to copy the generator's state.
+constexpr int64_t kFewestDraws = 512;
+constexpr int64_t kDrawsOfAThread = 1 << 13;
+/// They stay in the first-level cache from one transformation to the next.
+constexpr int64_t kDrawsAtOnce = 64 * kNormalGroup;
+
+void make_uniform(float* words, int64_t count, double from, double to) {
+  kernels().uniform_floats(words, count, static_cast<float>(from), static_cast<float>(to));
+}
+void make_uniform(double* words, int64_t count, double from, double to) {
+  kernels().uniform_doubles(words, count, from, to);
+}
+
+void make_normal(float* numbers, int64_t count, double mean, double deviation) {
+  box_muller(numbers, count, static_cast<float>(mean), static_cast<float>(deviation));
+}
+void make_normal(double* numbers, int64_t count, double mean, double deviation) {
+  constexpr int64_t kHalf = kNormalGroup / 2;
+  for (int64_t point = 0; point < count / 2; ++point) {
+    double* const first = numbers + point / kHalf * kNormalGroup + point % kHalf;
+    const double length = std::sqrt(-2 * std::log(1 - first[0])), angle = 2 * std::numbers::pi * first[kHalf];
+    first[0] = std::fma(length * std::cos(angle), deviation, mean);
+    first[kHalf] = std::fma(length * std::sin(angle), deviation, mean);
+  }
+}
+
+/// Fills the memory with the generator's words, and then has threads call `transform(part, count)`.
+template <class Number, class Transform>
+void draw_into(Number* numbers, int64_t count, const at::Generator& generator, const Transform& transform) {
+  draw_words(generator, count, sizeof(Number) / sizeof(uint32_t), [&](const uint32_t* words, int64_t first, int64_t n) {
+    std::memcpy(numbers + first, words, n * sizeof(Number));
+  });
+  share_out(at::ceil_div(count, kDrawsAtOnce), threads_for(count, kDrawsOfAThread), [&](int64_t begin, int64_t end) {
+    for (int64_t first = begin * kDrawsAtOnce; first < end * kDrawsAtOnce; first += kDrawsAtOnce)
+      transform(numbers + first, std::min(kDrawsAtOnce, count - first));
+  });
+}
+
+enum class Distribution : uint8_t { Uniform, Normal };
+
+/// The parameters are the two ends, or the mean and the deviation.
+template <Distribution kDistribution, class Number>
+void fill(const at::Tensor& tensor, double first, double second, const at::Generator& generator) {
+  auto* const numbers = tensor.data_ptr<Number>();
+  const int64_t count = tensor.numel();
+  const auto transform = [&](Number* part, int64_t length) {
+    if (kDistribution == Distribution::Uniform) return make_uniform(part, length, first, second);
+    make_uniform(part, length, 0, 1);
+    make_normal(part, length - length % kNormalGroup, first, second);
+  };
+  draw_into(numbers, count, generator, transform);
+  // Eager fills the end of a tensor with a whole group of further draws.
+  if (kDistribution == Distribution::Normal && count % kNormalGroup != 0)
+    draw_into(numbers + count - kNormalGroup, kNormalGroup, generator, transform);
+}
+
+/// The last bits of ATen's numbers depend on its release and on its compiler.
+template <Distribution kDistribution, class Number>
+bool aten_fills_the_same() {
+  constexpr int64_t kTrialDraws = 4099;
+  constexpr double kFirst = 0.3, kSecond = 1.7;
+  const at::Generator own = at::detail::createCPUGenerator(), atens = own.clone();
+  const at::Tensor drawn = at::empty({kTrialDraws}, c10::CppTypeToScalarType<Number>::value), expected = drawn.clone();
+  fill<kDistribution, Number>(drawn, kFirst, kSecond, own);
+  kDistribution == Distribution::Uniform ? expected.uniform_(kFirst, kSecond, atens)
+                                         : expected.normal_(kFirst, kSecond, atens);
+  return drawn.equal(expected) && own.get_state().equal(atens.get_state());
+}
+
+template <Distribution kDistribution, class Number>
+bool fill_as_aten(const at::Tensor& tensor, double first, double second, const at::Generator& generator) {
+  static const bool is_atens_way = aten_fills_the_same<kDistribution, Number>();
+  if (is_atens_way) fill<kDistribution, Number>(tensor, first, second, generator);
+  return is_atens_way;
+}
+
+template <Distribution kDistribution>
+std::optional<torch::jit::Stack> draw(c10::ArrayRef<c10::IValue> arguments) {
+  enum Argument : uint8_t { kSelf, kFirst, kSecond, kGenerator };
+  // ATen refuses parameters whose range overflows.
+  constexpr double kLargestParameter = 1e30;
+  const at::Tensor& self = arguments[kSelf].toTensor();
+  const double first = arguments[kFirst].toDouble(), second = arguments[kSecond].toDouble();
+  const bool has_valid_parameters = std::abs(first) < kLargestParameter && second < kLargestParameter &&
+                                    second >= (kDistribution == Distribution::Uniform ? first : 0);
+  if (!has_valid_parameters || !is_plain_array(self) || !self.is_contiguous() || self.numel() < kFewestDraws ||
+      !arguments[kGenerator].isGenerator())
+    return std::nullopt;
+  const at::Generator generator = arguments[kGenerator].toGenerator();
+  if (!generator.device().is_cpu()) return std::nullopt;
+  const bool is_filled =
+      (self.scalar_type() == c10::kFloat && fill_as_aten<kDistribution, float>(self, first, second, generator)) ||
+      (self.scalar_type() == c10::kDouble && fill_as_aten<kDistribution, double>(self, first, second, generator));
+  return is_filled ? std::optional(torch::jit::Stack{self}) : std::nullopt;
+}
+
+}  // namespace
+
+std::optional<torch::jit::Stack> whole::uniform(c10::ArrayRef<c10::IValue> arguments) {
+  return draw<Distribution::Uniform>(arguments);
+}
+
+std::optional<torch::jit::Stack> whole::normal(c10::ArrayRef<c10::IValue> arguments) {
+  return draw<Distribution::Normal>(arguments);
+}
+
+}  // namespace braid

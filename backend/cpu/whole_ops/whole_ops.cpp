@@ -1,0 +1,76 @@
+#include "backend/cpu/whole_ops/whole_ops.h"
+
+#include <ATen/record_function.h>
+#include <c10/util/flat_hash_map.h>
+
+#include "backend/cpu/products/processor.h"
+#include "backend/storage/lazy_buffer.h"
+#include "backend/target/backing.h"
+#include "lowering/options.h"
+#include "lowering/stats.h"
+
+namespace braid {
+namespace {
+
+struct WholeOpRow {
+  const char *name, *overload;
+  WholeOp* kernel;
+  const char* profile_name;
+};
+
+constexpr std::array kWholeOps{
+    WholeOpRow{"aten::uniform_", "", whole::uniform, "braid::uniform"},
+    WholeOpRow{"aten::normal_", "", whole::normal, "braid::normal"},
+    WholeOpRow{"aten::sort", "stable", whole::sort, "braid::sort"},
+    WholeOpRow{"aten::searchsorted", "Tensor", whole::searchsorted, "braid::searchsorted"},
+    WholeOpRow{"aten::bucketize", "Tensor", whole::bucketize, "braid::bucketize"},
+    WholeOpRow{"aten::cumsum", "", whole::cumsum, "braid::cumsum"},
+    WholeOpRow{"aten::cumprod", "", whole::cumprod, "braid::cumprod"},
+    WholeOpRow{"aten::_linalg_solve_ex", "", whole::solve, "braid::solve"},
+    WholeOpRow{"aten::linalg_inv_ex", "", whole::inverse, "braid::inverse"},
+    WholeOpRow{"aten::_linalg_det", "", whole::determinant, "braid::determinant"},
+    WholeOpRow{"aten::linalg_cholesky_ex", "", whole::cholesky, "braid::cholesky"},
+};
+
+using WholeOpTable = ska::flat_hash_map<c10::OperatorHandle, const WholeOpRow*>;
+
+WholeOpTable usable_whole_ops() {
+  WholeOpTable table;
+  if (processor().kernels == nullptr || options().compile == CompileMode::Off) return table;
+  for (const WholeOpRow& row : kWholeOps)
+    table.emplace(c10::Dispatcher::singleton().findSchemaOrThrow(row.name, row.overload), &row);
+  return table;
+}
+
+}  // namespace
+
+bool run_own_whole_op(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
+  static const WholeOpTable& table = *new WholeOpTable(usable_whole_ops());
+  const auto row = table.find(op);
+  if (row == table.end()) return false;
+  RECORD_FUNCTION(row->second->profile_name, c10::ArrayRef<const c10::IValue>());
+  const size_t count = op.schema().arguments().size();
+  const std::optional<torch::jit::Stack> results = row->second->kernel(torch::jit::last(stack, count));
+  if (!results) return false;
+  torch::jit::drop(stack, count);
+  stack.insert(stack.end(), results->begin(), results->end());
+  ++stats().cpu_kernel_calls;
+  return true;
+}
+
+bool is_plain_array(const at::Tensor& tensor) {
+  return tensor.is_cpu() && tensor.layout() == c10::kStrided && !tensor.is_nested() && !tensor.is_neg() &&
+         tensor.numel() > 0 && tensor.dim() > 0;
+}
+
+at::Tensor new_array(c10::IntArrayRef sizes, c10::IntArrayRef strides, c10::ScalarType dtype) {
+  const Layout layout{dtype, c10::DimVector(sizes), c10::DimVector(strides)};
+  return tensor_on(target().allocate(layout.storage_bytes()), layout, 0);
+}
+
+LinesAlong::LinesAlong(const at::Tensor& tensor, int64_t dim)
+    : length(tensor.size(dim)),
+      outer(c10::multiply_integers(tensor.sizes().slice(0, c10::maybe_wrap_dim(dim, tensor.dim())))),
+      inner(tensor.numel() / (outer * length)) {}
+
+}  // namespace braid

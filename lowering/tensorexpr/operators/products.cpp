@@ -1,0 +1,73 @@
+// Matrix products that are too thin or too small for a library to do well.
+
+#include "lowering/tensorexpr/operators/operators.h"
+
+namespace braid::te {
+namespace {
+
+/// The factors of `mm` or `bmm`.
+struct Factors {
+  Sym rows() const { return left.sizes[left.dim() - 2]; }
+  Sym depth() const { return left.sizes.back(); }
+  Sym columns() const { return right.sizes.back(); }
+  bool has_a_vector() const { return rows().is(1) || columns().is(1); }
+  /// Of the matrix, if the other factor is a vector.
+  bool has_adjacent_terms() const {
+    return (rows().is(1) ? right.strides[right.dim() - 2] : left.strides.back()).is(1);
+  }
+
+  const View &left, &right;
+};
+
+/// A product with one row or column is a sum over a matrix that is read once.
+bool is_matrix_vector_product(const OpBuilder& op, const Factors& factors) {
+  const bool has_float_sums = op.result_dtype() == DType::Float || op.result_dtype() == DType::BFloat16;
+  if (factors.left.dim() != 2 || !has_float_sums || !factors.has_a_vector()) return false;
+  const bool is_bound_by_memory = op.result_dtype() == DType::Float && factors.has_adjacent_terms();
+  return is_bound_by_memory || op.chooses_at_most(factors.rows() * factors.depth() * factors.columns(),
+                                                  op.costs().operators.largest_slowly_fused_matrix);
+}
+
+/// An outer product is pointwise, and so are tiny matrices once their sums are written out.
+bool has_short_sums(const OpBuilder& op, const Factors& factors) {
+  if (op.result_dtype() != DType::Float && op.result_dtype() != DType::Double) return false;
+  if (factors.depth().is(1)) return true;
+  if (factors.left.dim() == 2) return false;
+  const auto is_tiny = [&](Sym size) { return op.chooses_at_most(size, op.costs().loops.tiny_axis); };
+  if (is_tiny(factors.depth()) && is_tiny(factors.rows()) && is_tiny(factors.columns())) return true;
+  return factors.has_a_vector() && factors.has_adjacent_terms() &&
+         op.chooses_at_most(factors.depth(), op.costs().sums.most_terms_in_order);
+}
+
+template <size_t kFirstMatrix>
+bool thin_product(OpBuilder& op) {
+  const Factors factors{op.view(kFirstMatrix), op.view(kFirstMatrix + 1)};
+  if (!op.costs().operators.fuses_thin_products || (kFirstMatrix > 0 && op.is_number(0))) return false;
+  if (!is_matrix_vector_product(op, factors) && !has_short_sums(op, factors)) return false;
+  // The terms come first, and then the result's dimensions.
+  Syms domain = op.operation().results[0].sizes;
+  domain.insert(domain.begin(), factors.depth());
+  op.set_domain(domain);
+  const bool is_batched = factors.left.dim() == 3;
+  const Term left = op.load(factors.left, is_batched ? AxisList{1, 2, 0} : AxisList{1, 0});
+  const Term right = op.load(factors.right, is_batched ? AxisList{1, 0, 3} : AxisList{0, 2});
+  Term sum = op.reduce(Op::ReduceSum, left * right, {0});
+  if (kFirstMatrix > 0) {
+    // A factor of zero hides NaN too.
+    const auto scaled = [&](Term term, size_t factor_argument) {
+      const Term factor = op.input(factor_argument, term.type());
+      return select(eq(factor, 0), 0, term * factor);
+    };
+    sum = scaled(sum, 4) + scaled(op.input(0, sum.type()), 3);
+  }
+  op.output(0, sum);
+  return true;
+}
+
+}  // namespace
+
+void add_product_operators(OperatorTable& table) {
+  table.insert({{"mm", thin_product<0>}, {"addmm", thin_product<1>}, {"bmm", thin_product<0>}});
+}
+
+}  // namespace braid::te

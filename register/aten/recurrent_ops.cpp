@@ -1,0 +1,157 @@
+// aten::lstm, gru, rnn_tanh and rnn_relu. Each layer runs whole where it can, and otherwise ATen records each step.
+
+#include <ATen/autocast_mode.h>
+#include <ATen/ops/_unsafe_view.h>
+#include <ATen/ops/dropout.h>
+#include <ATen/ops/stack.h>
+
+#include <numeric>
+
+#include "backend/target/backing.h"
+#include "register/aten/recurrent_layer.h"
+#include "register/registrations.h"
+
+namespace braid {
+namespace {
+
+/// The arguments of either overload: `input`, or `data` for packed sequences.
+struct RecurrentCall {
+  RecurrentCall(Cell kind, const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> arguments)
+      : cell(kind), input(arguments[0].toTensor()), is_packed(schema.overload_name() == "data") {
+    const auto named = [&](const char* name) { return arguments[schema.argumentIndexWithName(name).value()]; };
+    states = cell == Cell::Lstm ? named("hx").toTensorVector() : std::vector{named("hx").toTensor()};
+    parameters = named("params").toTensorVector();
+    has_biases = named("has_biases").toBool();
+    layers = named("num_layers").toInt();
+    directions = named("bidirectional").toBool() ? 2 : 1;
+    dropout = named("train").toBool() ? named("dropout").toDouble() : 0;
+    is_batch_first = !is_packed && named("batch_first").toBool();
+    if (is_packed) sizes_of_batches = named("batch_sizes").toTensor();
+  }
+
+  Cell cell;
+  at::Tensor input, sizes_of_batches;
+  std::vector<at::Tensor> states, parameters;
+  int64_t layers = 0, directions = 0;
+  double dropout = 0;
+  bool is_packed, has_biases = false, is_batch_first = false;
+};
+
+bool has_tensors_for_sweeps(const RecurrentCall& call) {
+  std::vector<at::Tensor> tensors = call.parameters;
+  tensors.insert(tensors.end(), call.states.begin(), call.states.end());
+  tensors.push_back(call.input);
+  const auto is_dense_float = [](const at::Tensor& tensor) {
+    return tensor.defined() && tensor.is_privateuseone() && tensor.scalar_type() == c10::kFloat &&
+           tensor.layout() == c10::kStrided && !tensor.is_nested();
+  };
+  return std::ranges::all_of(tensors, is_dense_float) && may_run_whole(tensors) &&
+         std::ranges::all_of(tensors, [](const at::Tensor& tensor) { return tensor.numel() > 0; });
+}
+
+/// Empty if they are not those of a valid sequence.
+std::vector<int64_t> batch_sizes_of(const RecurrentCall& call) {
+  if (!call.is_packed) {
+    if (call.input.dim() != 3) return {};
+    const int64_t time = call.is_batch_first ? 1 : 0;
+    std::vector<int64_t> sizes(call.input.size(time), call.input.size(1 - time));
+    return sizes;
+  }
+  const at::Tensor& given = call.sizes_of_batches;
+  if (call.input.dim() != 2 || !given.is_cpu() || given.scalar_type() != c10::kLong || given.dim() != 1 ||
+      !given.is_contiguous() || !may_run_whole(given) || given.numel() == 0)
+    return {};
+  std::vector<int64_t> sizes(given.const_data_ptr<int64_t>(), given.const_data_ptr<int64_t>() + given.numel());
+  const bool is_valid = std::ranges::is_sorted(sizes, std::greater()) && sizes.back() > 0 &&
+                        sizes[0] <= call.input.size(0) && std::reduce(sizes.begin(), sizes.end()) == call.input.size(0);
+  return is_valid ? sizes : std::vector<int64_t>();
+}
+
+/// Each layer's directions in turn. Empty if the sizes do not fit each other, which ATen then reports.
+std::vector<LayerDirection> directions_of(const RecurrentCall& call, int64_t sequences) {
+  const int64_t count = call.layers * call.directions;
+  const auto fits_state = [&](const at::Tensor& state) {
+    return state.dim() == 3 && state.size(0) == count && state.size(1) == sequences;
+  };
+  if (call.states.size() != (call.cell == Cell::Lstm ? 2 : 1) || !std::ranges::all_of(call.states, fits_state))
+    return {};
+  const int64_t width = call.states.front().size(2), units = call.states.back().size(2);
+  const int64_t gates = gates_in(call.cell) * units;
+
+  std::vector<LayerDirection> directions(count);
+  size_t taken = 0;
+  bool fits = true;
+  const auto take = [&](at::Tensor& place, c10::IntArrayRef sizes) {
+    fits = fits && taken < call.parameters.size() && call.parameters[taken].sizes() == sizes;
+    if (fits) place = call.parameters[taken++];
+  };
+  for (int64_t k = 0; k < count; ++k) {
+    LayerDirection& direction = directions[k];
+    direction.hidden = call.states.front()[k];
+    if (call.cell == Cell::Lstm) direction.cell = call.states.back()[k];
+    take(direction.input_weight, {gates, k < call.directions ? call.input.size(-1) : width * call.directions});
+    take(direction.hidden_weight, {gates, width});
+    if (call.has_biases) take(direction.input_bias, {gates});
+    if (call.has_biases) take(direction.hidden_bias, {gates});
+    if (width != units) take(direction.projection, {width, units});
+  }
+  return fits && taken == call.parameters.size() ? directions : std::vector<LayerDirection>();
+}
+
+/// Nothing if the layers cannot run whole.
+std::optional<torch::jit::Stack> run_layers(const RecurrentCall& call) {
+  if (target().sweeper() == nullptr || at::autocast::is_autocast_enabled(kBraid) || !has_tensors_for_sweeps(call))
+    return std::nullopt;
+  const std::vector<int64_t> batch_sizes = batch_sizes_of(call);
+  if (batch_sizes.empty()) return std::nullopt;
+  const std::vector<LayerDirection> directions = directions_of(call, batch_sizes[0]);
+  if (directions.empty()) return std::nullopt;
+
+  at::Tensor rows = (call.is_batch_first ? call.input.transpose(0, 1) : call.input).flatten(0, -2);
+  std::vector<at::Tensor> hidden, cell;
+  for (auto first = directions.begin(); first != directions.end(); first += call.directions) {
+    if (first != directions.begin() && call.dropout != 0) rows = at::dropout(rows, call.dropout, /*train=*/true);
+    const LayerResults results = run_whole({call.cell, batch_sizes, rows, {first, first + call.directions}});
+    rows = results.output;
+    hidden.insert(hidden.end(), results.hidden.begin(), results.hidden.end());
+    cell.insert(cell.end(), results.cell.begin(), results.cell.end());
+  }
+  if (!call.is_packed) rows = at::_unsafe_view(rows, {std::ssize(batch_sizes), batch_sizes[0], rows.size(1)});
+  torch::jit::Stack results{call.is_batch_first ? rows.transpose(0, 1) : rows, at::stack(hidden)};
+  if (!cell.empty()) results.emplace_back(at::stack(cell));
+  return results;
+}
+
+template <Cell kCell>
+void recurrent_op(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  const size_t count = op.schema().arguments().size();
+  // ATen reads the sizes of a packed sequence through their address, whatever their device.
+  if (const std::optional<int> position = op.schema().argumentIndexWithName("batch_sizes")) {
+    c10::IValue& batch_sizes = torch::jit::peek(*stack, *position, count);
+    if (batch_sizes.toTensor().is_privateuseone()) batch_sizes = batch_sizes.toTensor().cpu();
+  }
+  const std::optional<torch::jit::Stack> results = run_layers({kCell, op.schema(), torch::jit::last(*stack, count)});
+  if (!results) return op.callBoxedForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd, *stack);
+  torch::jit::drop(*stack, count);
+  stack->insert(stack->end(), results->begin(), results->end());
+}
+
+template <Cell kCell>
+void register_overloads(torch::Library& aten, const char* name) {
+  for (const char* overload : {".input", ".data"})
+    aten.impl(c10::str(name, overload).c_str(), torch::CppFunction::makeFromBoxedFunction<&recurrent_op<kCell>>());
+}
+
+}  // namespace
+
+void register_recurrent_ops() {
+  for (const c10::DispatchKey key : {c10::DispatchKey::AutogradPrivateUse1, c10::DispatchKey::PrivateUse1}) {
+    torch::Library& aten = library_for("aten", key);
+    register_overloads<Cell::Lstm>(aten, "lstm");
+    register_overloads<Cell::Gru>(aten, "gru");
+    register_overloads<Cell::Tanh>(aten, "rnn_tanh");
+    register_overloads<Cell::Relu>(aten, "rnn_relu");
+  }
+}
+
+}  // namespace braid
