@@ -149,6 +149,10 @@ struct CostModel {
     double time_of_an_op = 50'000;
     /// What a run without it loses on each op, and on each byte of a temporary.
     double loss_of_an_op = 1'500, loss_of_a_byte = 0.04;
+    /// The share of that which it still loses where a repeated piece has a plan of its own.
+    double loss_in_pieces = 0.25;
+    /// The ops of such a piece. A short body is taken several times, which repays starting a run.
+    int shortest_piece = 32, longest_piece = 512;
   } planning;
 
   /// What a plan may hold at once.

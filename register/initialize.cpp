@@ -40,6 +40,7 @@ bool initialize() {
   register_copy_ops(aten);
   register_composites();
   register_recurrent_ops();
+  register_slice_gradient_ops(aten);
   // Each of these two leaves alone the ops that were registered before it.
   register_declared_ops(aten);
   register_boxed_ops(aten);

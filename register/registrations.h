@@ -20,6 +20,7 @@ void register_foreach(torch::Library& aten, const char* name, const Operator& ea
 void register_boxed_ops(torch::Library& aten);
 void register_composites();
 void register_recurrent_ops();
+void register_slice_gradient_ops(torch::Library& aten);
 /// Sparse, nested and quantized tensors.
 void register_other_layouts();
 void register_autocast();

@@ -197,6 +197,12 @@ void Execution::spoil_writes(const PlanStep& step) {
   }
 }
 
+void Execution::spoil(int slot, const std::exception_ptr& error) {
+  failure_ = error;
+  is_spoiled_.resize(buffers_.size());
+  is_spoiled_[slot] = true;
+}
+
 void Execution::abandon(std::exception_ptr error) {
   if (!failure_) failure_ = std::move(error);
   for (const PlanStep& step : plan_.steps) spoil_writes(step);
@@ -204,8 +210,7 @@ void Execution::abandon(std::exception_ptr error) {
 
 Contents Execution::take_contents(int slot) {
   const int last = plan_.final_buffers[slot];
-  if (is_spoiled_.empty() || !is_spoiled_[last])
-    return {.backing = std::move(buffers_[last]), .host_number = host_numbers_.at(slot)};
+  if (!is_spoiled(slot)) return {.backing = std::move(buffers_[last]), .host_number = host_numbers_.at(slot)};
   // The first of a tensor's buffers that is still there is complete: see `release`.
   for (int buffer = slot; buffer >= 0 && plan_.buffers[buffer].is_kept; buffer = plan_.buffers[buffer].moves_to) {
     if (buffers_[buffer]) return {.backing = std::move(buffers_[buffer])};

@@ -99,6 +99,9 @@ class Execution {
 
   /// The error of the first step that failed, or null.
   const std::exception_ptr& failure() const { return failure_; }
+  /// Before the first step, for a slot that the failure of an earlier run has spoiled.
+  void spoil(int slot, const std::exception_ptr& error);
+  bool is_spoiled(int slot) const { return !is_spoiled_.empty() && is_spoiled_[plan_.final_buffers[slot]]; }
   /// For a failure outside any step, which leaves it unknown what ran: every buffer that the plan writes is spoiled.
   void abandon(std::exception_ptr error);
 

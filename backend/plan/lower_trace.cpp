@@ -207,20 +207,42 @@ std::vector<BufferUse> uses_of(const Trace& trace, const Trace::Entry& entry) {
   return uses;
 }
 
-/// A step for each op. It runs the op's formula where there is one, and else the first that accepts the op of the
-/// implementations and ATen.
-Plan plan_each_op(const Trace& trace, std::vector<std::shared_ptr<const Routine>> formulas,
-                  const Implementations& implementations) {
+/// Whether a live storage depends on each op, or it draws random numbers.
+std::vector<bool> needed_ops(const Trace& trace) {
+  std::vector<bool> is_needed(trace.entries.size()), is_slot_needed(trace.slots.size());
+  for (size_t slot = 0; slot < trace.slots.size(); ++slot) is_slot_needed[slot] = trace.slots[slot].is_live;
+  for (size_t position = trace.entries.size(); position-- > 0;) {
+    const Trace::Entry& entry = trace.entries[position];
+    const Call& call = *entry.call;
+    const c10::ArrayRef<Trace::Operand> operands = trace.operands_of(entry);
+    bool matters = call.is_random;
+    for (size_t k = 0; k < call.results.size(); ++k) matters = matters || is_slot_needed[entry.first_result + k];
+    for (size_t k = 0; k < operands.size(); ++k)
+      matters = matters || (call.is_written[k] && is_slot_needed[operands[k].slot]);
+    is_needed[position] = matters;
+    for (size_t k = 0; matters && k < operands.size(); ++k) is_slot_needed[operands[k].slot] = true;
+  }
+  return is_needed;
+}
+
+/// A step for each needed op. It runs the op's formula where there is one, and else the first that accepts the op of
+/// the implementations and ATen.
+Plan plan_each_op(const Trace& trace, const std::vector<bool>& is_needed,
+                  std::vector<std::shared_ptr<const Routine>> formulas, const Implementations& implementations) {
   std::vector<int64_t> dims;
   trace.collect_dims(dims);
   ViewReader<int64_t> reader(trace, dims.data());
   Procedure storages = Procedure::on_storages(reader.buffers());
   Plan plan{std::move(storages.buffers), std::move(storages.final_buffers)};
-  plan.builtin_ops = std::ssize(trace.entries);
+  plan.builtin_ops = std::ranges::count(is_needed, true);
   plan.lifetimes.resize(plan.buffers.size());
   plan.steps.reserve(trace.entries.size());
   for (int position = 0; position < std::ssize(trace.entries); ++position) {
     const Trace::Entry& entry = trace.entries[position];
+    if (!is_needed[position]) {
+      reader.skip(entry);
+      continue;
+    }
     CallStep call{.routine = std::move(formulas[position]), .position = position};
     if (call.routine) {
       reader.skip(entry);
@@ -235,7 +257,7 @@ Plan plan_each_op(const Trace& trace, std::vector<std::shared_ptr<const Routine>
     plan.steps.push_back({std::move(call), uses_of(trace, entry)});
     for (const BufferUse& use : plan.steps.back().uses) {
       Lifetime& lifetime = plan.lifetimes[use.buffer];
-      lifetime = {std::min<size_t>(lifetime.first, position), static_cast<size_t>(position)};
+      lifetime = {std::min(lifetime.first, plan.steps.size() - 1), plan.steps.size() - 1};
     }
   }
   plan_releases(plan);
@@ -269,7 +291,8 @@ std::optional<Plan> plan_of_kernels_alone(const Trace& trace, c10::ArrayRef<Sym>
 }
 
 Plan plan_as_recorded(const Trace& trace) {
-  return plan_each_op(trace, std::vector<std::shared_ptr<const Routine>>(trace.entries.size()), Implementations());
+  return plan_each_op(trace, std::vector(trace.entries.size(), true),
+                      std::vector<std::shared_ptr<const Routine>>(trace.entries.size()), Implementations());
 }
 
 Plan plan_op_by_op(const Trace& trace, const PlanContext& context) {
@@ -277,7 +300,7 @@ Plan plan_op_by_op(const Trace& trace, const PlanContext& context) {
   if (codegen == nullptr) return plan_as_recorded(trace);
   const auto is_heavy = [](const Trace::Entry& entry) { return entry.call->op->effects.computes != Computes::Other; };
   return plan_each_op(
-      trace, context.single_ops->routines_for(trace, *codegen),
+      trace, needed_ops(trace), context.single_ops->routines_for(trace, *codegen),
       std::ranges::any_of(trace.entries, is_heavy) ? target().implementations(trace.settings) : Implementations());
 }
 

@@ -138,7 +138,8 @@ std::shared_ptr<GuardedPlan> GraphPlans::plan_now(const Trace& trace, c10::IntAr
 }
 
 std::shared_ptr<GuardedPlan> GraphPlans::plan_once_it_pays(const Trace& trace, c10::IntArrayRef dims,
-                                                           std::vector<int64_t>& values, const PlanContext& context) {
+                                                           std::vector<int64_t>& values, const PlanContext& context,
+                                                           double share_lost) {
   const CostModel& costs = context.codegen.model().costs;
   const auto ops = static_cast<double>(trace.entries.size());
   const double loss =
@@ -150,7 +151,7 @@ std::shared_ptr<GuardedPlan> GraphPlans::plan_once_it_pays(const Trace& trace, c
     if (has_failed_ || builds_are_cancelled()) return nullptr;
     if (job_ && !seen_->matches(dims)) job_.reset();
     observe(dims);
-    nanoseconds_lost_ += loss;
+    nanoseconds_lost_ += loss * share_lost;
     is_due = is_due || nanoseconds_lost_ >= ops * costs.planning.time_of_an_op * static_cast<double>(reluctance());
     if (++misses_ >= 2 * reluctance() && !job_) start_job(trace, context);
     if (job_ && !is_due && job_->mark_queued()) started = job_;
@@ -160,7 +161,7 @@ std::shared_ptr<GuardedPlan> GraphPlans::plan_once_it_pays(const Trace& trace, c
 }
 
 std::shared_ptr<GuardedPlan> GraphPlans::find(const Trace& trace, c10::IntArrayRef dims, std::vector<int64_t>& values,
-                                              const PlanContext& context) {
+                                              const PlanContext& context, ShareLost share_lost) {
   const bool plans_here = context.codegen.for_single_ops() != nullptr;
   // For runs to agree bit for bit, a plan takes over at a fixed step and not when it happens to be ready.
   if (!plans_here && must_repeat_bits(trace)) finish_job();
@@ -169,7 +170,7 @@ std::shared_ptr<GuardedPlan> GraphPlans::find(const Trace& trace, c10::IntArrayR
     if (std::shared_ptr<GuardedPlan> plan = match(dims, values)) return plan;
   }
   if (compiles_at_first_sight()) return plan_now(trace, dims, values, context);
-  if (plans_here) return plan_once_it_pays(trace, dims, values, context);
+  if (plans_here) return plan_once_it_pays(trace, dims, values, context, share_lost());
   if (is_worth_waiting(trace, context.codegen)) return plan_now(trace, dims, values, context);
   NewJob started;
   {

@@ -7,13 +7,16 @@
 
 namespace braid {
 
+/// The share of what running op by op loses that this run will lose if it gets no plan. It is asked only at a miss.
+using ShareLost = c10::function_ref<double()>;
+
 /// The plans of one graph: one structure with one set of live storages. Threads that run the graph share it.
 class GraphPlans {
  public:
   /// A plan that serves these dims, with `values` filled in for it, or null. A miss may start making one. It may wait
   /// for a compiler, so the caller holds no lock.
   std::shared_ptr<GuardedPlan> find(const Trace& trace, c10::IntArrayRef dims, std::vector<int64_t>& values,
-                                    const PlanContext& context);
+                                    const PlanContext& context, ShareLost share_lost);
 
  private:
   /// Whether the builtins would need so much more memory than a plan that the run should wait for one.
@@ -24,7 +27,8 @@ class GraphPlans {
   /// For a codegen that plans on the calling thread. The run at which it does so follows from estimates alone, and so
   /// is the same in every process.
   std::shared_ptr<GuardedPlan> plan_once_it_pays(const Trace& trace, c10::IntArrayRef dims,
-                                                 std::vector<int64_t>& values, const PlanContext& context);
+                                                 std::vector<int64_t>& values, const PlanContext& context,
+                                                 double share_lost);
 
   // These need the recorder's lock, which guards all the members.
   std::shared_ptr<GuardedPlan> match(c10::IntArrayRef dims, std::vector<int64_t>& values);

@@ -180,6 +180,17 @@ void OpenTrace::keep_behind(const at::Tensor& pending, c10::Storage source) {
   if (claim != nullptr) std::swap(kept_behind_[claim->slot], source);
 }
 
+std::optional<OpenTrace::Version> OpenTrace::version_of(const at::Tensor& tensor) const {
+  const Claim* claim = is_open() ? own_claim_on(buffer_of(*tensor.unsafeGetTensorImpl())) : nullptr;
+  if (claim == nullptr) return std::nullopt;
+  return Version{number_, claim->slot, trace_.slots[claim->slot].last_write};
+}
+
+c10::Storage OpenTrace::kept_behind(const Version& version) const {
+  const auto found = version.trace == number_ ? kept_behind_.find(version.slot) : kept_behind_.end();
+  return found != kept_behind_.end() ? found->second : c10::Storage();
+}
+
 const Call* OpenTrace::find_call(const Signature& signature) const {
   const Call* expected = trace_.entries.empty() ? nullptr : position_->last_call;
   if (expected != nullptr && std::ranges::equal(expected->words, signature.words)) return expected;

@@ -39,6 +39,17 @@ class OpenTrace final : public Work {
   /// that only the trace holds.
   void keep_behind(const at::Tensor& pending, c10::Storage source);
 
+  /// The values that a storage has after some op of some trace.
+  struct Version {
+    int64_t trace;
+    int slot, last_write;
+    auto operator<=>(const Version&) const = default;
+  };
+  /// Nothing unless the trace is open and uses the tensor.
+  std::optional<Version> version_of(const at::Tensor& tensor) const;
+  /// What `keep_behind` has kept for those values, or null.
+  c10::Storage kept_behind(const Version& version) const;
+
   void note_orphan(int slot) override;
   /// Whether running it now would store a wide value whole.
   bool holds_wide_values() const { return is_open() && cuts_.waits_for_wide_values(); }
@@ -52,6 +63,7 @@ class OpenTrace final : public Work {
   std::shared_ptr<GraphPlans> close() override;
   void note_results(const Trace& trace) override;
   void reopen() override {
+    ++number_;
     activations_.clear();
     recipes_.clear();
     cuts_.note_cut();
@@ -76,6 +88,8 @@ class OpenTrace final : public Work {
   void note_activation();
   void note_wide_results(const Signature& signature);
 
+  /// It counts the traces of this thread.
+  int64_t number_ = 0;
   TraceTrie::Vertex* position_ = nullptr;
   CutPolicy cuts_{false};
   int64_t wide_bytes_ = 0;

@@ -64,7 +64,12 @@ void Work::hand_over(const char* reason) {
         claim_on(slot).writes || (buffer->is_orphan && !trace_.slots[slot].is_live && buffer->claims.size() == 1);
     contents[slot] = is_ours_alone ? std::exchange<Contents>(*buffer, {}) : Contents(*buffer);
   }
-  job_.emplace(std::move(trace_), std::move(contents), std::move(graph), knowledge_->plan_context());
+  // The graph keeps its knowledge alive.
+  const auto find_graph = [knowledge = knowledge_.get()](Trace& piece) -> GraphPlans& {
+    const RecorderLock lock;
+    return knowledge->graph_at(*knowledge->trie().follow(piece), piece);
+  };
+  job_.emplace(std::move(trace_), std::move(contents), std::move(graph), find_graph, knowledge_->plan_context());
 }
 
 void Work::hand_back() {

@@ -2,33 +2,64 @@
 
 #include <ATen/record_function.h>
 
+#include "backend/explain/explain.h"
 #include "backend/storage/run_lock.h"
 #include "backend/target/backing.h"
 #include "backend/target/profiler_range.h"
 
 namespace braid {
 
-Job::Job(Trace trace, std::vector<Contents> contents, std::shared_ptr<GraphPlans> plans, PlanContext context)
+Job::Job(Trace trace, std::vector<Contents> contents, std::shared_ptr<GraphPlans> plans, GraphFinder find_graph,
+         PlanContext context)
     : trace_(std::move(trace)),
       contents_(std::move(contents)),
       plans_(std::move(plans)),
+      find_graph_(std::move(find_graph)),
       context_(std::move(context)) {}
 
 bool Job::must_run_alone() const {
   return target().traits.is_asynchronous || !context_.codegen.is_thread_safe() || run_->is_observed();
 }
 
+void Job::start() {
+  std::vector<Piece> pieces;
+  run_.emplace(trace_, contents_, plans_.get(), context_, [&] {
+    if (trace_.is_one_call || is_explaining() || is_checking()) return 1.0;
+    const CostModel::Planning& costs = context_.codegen.model().costs.planning;
+    pieces = find_repeats(trace_, costs);
+    double ops_lost = 0;
+    for (const Piece& piece : pieces)
+      ops_lost += (piece.end - piece.begin) * (piece.repeats ? costs.loss_in_pieces : 1);
+    return pieces.empty() ? 1 : ops_lost / static_cast<double>(trace_.entries.size());
+  });
+  if (run_->has_plan() || pieces.empty()) return;
+  run_.reset();
+  pieces_.emplace(trace_, contents_, std::move(pieces));
+}
+
 bool Job::advance(PauseTime pause) {
   RECORD_FUNCTION("braid::flush", c10::ArrayRef<const c10::IValue>());
   const ProfilerRange range("braid::flush");
-  if (!run_) run_.emplace(trace_, contents_, *plans_, context_);
+  if (!run_ && !pieces_) start();
+  if (!pieces_) return advance_run(pause);
+  while (run_ || !pieces_->are_done()) {
+    if (!run_) pieces_->begin(run_, find_graph_, context_);
+    if (!advance_run(pause)) return false;
+    if (pause && !pieces_->are_done() && std::chrono::steady_clock::now() > *pause) return false;
+  }
+  pieces_.reset();
+  return true;
+}
+
+bool Job::advance_run(PauseTime pause) {
   std::optional<RunLock> lock(std::in_place, must_run_alone() ? RunLock::Mode::Alone : RunLock::Mode::Shared);
   // The flags can be compared only under the lock, since a run that has it alone may have put its own in place.
   if (!trace_.settings.are_current_for_process()) lock.emplace(RunLock::Mode::Alone);
   const BackingScope scope;
   const SettingsScope settings(trace_.settings);
   if (!run_->advance(pause)) return false;
-  failure_ = run_->failure();
+  if (!failure_) failure_ = run_->failure();
+  if (pieces_) pieces_->end(*run_);
   run_.reset();
   return true;
 }
@@ -37,11 +68,12 @@ bool Job::resume(PauseTime pause) {
   try {
     return advance(pause);
   } catch (...) {
-    // No step has run, so what had values keeps them.
+    // No step of the last run has begun, so what is older than the trace has a value that it really had.
     run_.reset();
+    pieces_.reset();
     failure_ = std::current_exception();
-    for (Contents& slot : contents_) {
-      if (!slot.backing) slot.failure = failure_;
+    for (size_t slot = 0; slot < contents_.size(); ++slot) {
+      if (!contents_[slot].backing || !trace_.slots[slot].is_input) contents_[slot] = {.failure = failure_};
     }
     return true;
   }

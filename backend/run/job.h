@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/run/plan_run.h"
+#include "backend/run/pieces.h"
 
 namespace braid {
 
@@ -9,7 +9,8 @@ namespace braid {
 class Job {
  public:
   /// `contents` has an element for each slot.
-  Job(Trace trace, std::vector<Contents> contents, std::shared_ptr<GraphPlans> plans, PlanContext context);
+  Job(Trace trace, std::vector<Contents> contents, std::shared_ptr<GraphPlans> plans, GraphFinder find_graph,
+      PlanContext context);
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
 
@@ -19,6 +20,7 @@ class Job {
   /// For a job that has paused, and whose results nobody can read any more.
   void skip_rest() {
     if (run_) run_->skip_rest();
+    if (pieces_) pieces_->skip_rest();
   }
 
   // Once it is over:
@@ -30,13 +32,20 @@ class Job {
   Trace take_trace() { return std::move(trace_); }
 
  private:
+  void start();
   bool advance(PauseTime pause);
+  /// Returns whether `run_` is over.
+  bool advance_run(PauseTime pause);
   bool must_run_alone() const;
 
   Trace trace_;
   std::vector<Contents> contents_;
   std::shared_ptr<GraphPlans> plans_;
+  GraphFinder find_graph_;
   PlanContext context_;
+  /// Set if the trace has no plan, and runs a piece at a time.
+  std::optional<Pieces> pieces_;
+  /// Of the trace, or of its current piece.
   std::optional<PlanRun> run_;
   std::exception_ptr failure_;
 };

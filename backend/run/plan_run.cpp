@@ -39,16 +39,18 @@ void count_run(const Plan& plan, c10::IntArrayRef values, bool is_planned) {
 
 }  // namespace
 
-PlanRun::PlanRun(const Trace& trace, std::vector<Contents>& contents, GraphPlans& plans, const PlanContext& context)
+PlanRun::PlanRun(const Trace& trace, std::vector<Contents>& contents, GraphPlans* plans, const PlanContext& context,
+                 ShareLost share_lost)
     : trace_(trace),
       contents_(contents),
       context_(context),
       explained_(is_explaining() ? std::make_unique<ExplainedRun>() : nullptr) {
   if (dumping(DumpTopic::Graph)) dump_trace(trace);
+  if (plans == nullptr) return;
   trace.collect_dims(dims_);
   if (options().compile == CompileMode::Off) return;
   const int lookups = explained_ ? kLookupsToPlanAtOnce : 1;
-  for (int k = 0; k < lookups && !found_; ++k) found_ = plans.find(trace, dims_, values_, context);
+  for (int k = 0; k < lookups && !found_; ++k) found_ = plans->find(trace, dims_, values_, context, share_lost);
 }
 
 const Plan& PlanRun::choose_plan() {
@@ -75,6 +77,7 @@ void PlanRun::start() {
   }
   for (int slot = 0; slot < std::ssize(contents_); ++slot)
     execution.host_numbers().note(trace_, slot, contents_[slot].host_number);
+  for (const auto& [slot, failure] : spoiled_before_) execution.spoil(slot, failure);
   // Last, since nothing may throw once the memory has moved.
   for (int slot = 0; slot < std::ssize(contents_); ++slot) execution.storage(slot) = std::move(contents_[slot].backing);
   if (check_) execution.zero_new_buffers();

@@ -13,9 +13,16 @@ namespace braid {
 class PlanRun {
  public:
   /// Finds the plan, and may wait for a compiler. The caller holds no lock. `contents` has an element for each slot.
-  PlanRun(const Trace& trace, std::vector<Contents>& contents, GraphPlans& plans, const PlanContext& context);
+  /// With no `plans` it runs op by op.
+  PlanRun(
+      const Trace& trace, std::vector<Contents>& contents, GraphPlans* plans, const PlanContext& context,
+      ShareLost share_lost = [] { return 1.0; });
   PlanRun(const PlanRun&) = delete;
   PlanRun& operator=(const PlanRun&) = delete;
+
+  bool has_plan() const { return found_ != nullptr; }
+  /// Before it starts: an earlier failure has left the slot without its values, so the steps that use it are skipped.
+  void spoil(int slot, const std::exception_ptr& failure) { spoiled_before_.emplace_back(slot, failure); }
 
   /// It is timed or checked, and so must have the RunLock alone.
   bool is_observed() const { return explained_ != nullptr || is_checked_; }
@@ -29,6 +36,7 @@ class PlanRun {
 
   /// Once it is over: the error of the first step that failed, or null.
   const std::exception_ptr& failure() const { return execution_->failure(); }
+  bool is_spoiled(int slot) const { return execution_->is_spoiled(slot); }
 
  private:
   const Plan& choose_plan();
@@ -51,6 +59,7 @@ class PlanRun {
   std::unique_ptr<PlanCheck> check_;
   Plan op_by_op_;
   std::unique_ptr<PreparedPlan> prepared_;
+  std::vector<std::pair<int, std::exception_ptr>> spoiled_before_;
   std::optional<Execution> execution_;
   size_t next_step_ = 0;
 };
