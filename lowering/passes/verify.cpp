@@ -192,12 +192,19 @@ class Verifier {
       bool is_in_place = false;
       for (const te::Store& store : kernel.stores) {
         const Access& destination = kernel.accesses[store.access];
-        if (destination.buffer != load.buffer) continue;
+        if (destination.buffer != load.buffer || take_turns(load, destination)) continue;
         is_written = true;
         if (touch_the_same_elements(load, destination)) is_in_place = true;
       }
       require(!is_written || is_in_place, "no kernel reads what it writes elsewhere", 'v', id, " reads b", load.buffer);
     }
+  }
+
+  /// One has only even elements, and the other only odd ones.
+  static bool take_turns(const Access& load, const Access& store) {
+    const auto is_even = [](const Sym& number) { return number.hint() % 2 == 0; };
+    return !load.is_gathered() && load.dtype == store.dtype && is_even(load.offset) != is_even(store.offset) &&
+           std::ranges::all_of(load.strides, is_even) && std::ranges::all_of(store.strides, is_even);
   }
 
   static bool touch_the_same_elements(const Access& load, const Access& store) {

@@ -48,8 +48,8 @@ bool run_own_whole_op(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
   static const WholeOpTable& table = *new WholeOpTable(usable_whole_ops());
   const auto row = table.find(op);
   if (row == table.end()) return false;
-  RECORD_FUNCTION(row->second->profile_name, c10::ArrayRef<const c10::IValue>());
   const size_t count = op.schema().arguments().size();
+  RECORD_FUNCTION(row->second->profile_name, c10::ArrayRef<const c10::IValue>(&stack[stack.size() - count], count));
   const std::optional<torch::jit::Stack> results = row->second->kernel(torch::jit::last(stack, count));
   if (!results) return false;
   torch::jit::drop(stack, count);

@@ -65,7 +65,8 @@ def test_batches(batch, threads):
 
 
 def test_a_depth_of_one():
-    assert own_calls(torch.mm, whole_numbers(120, 1), whole_numbers(1, 170)) == 1
+    """An `mm` of these would be fused."""
+    assert own_calls(torch.baddbmm, whole_numbers(170), whole_numbers(1, 120, 1), whole_numbers(1, 1, 170)) == 1
 
 
 def test_nan_and_infinity_reach_their_own_rows_and_columns_only():

@@ -64,13 +64,21 @@ class AddedImplementation : public test::WithTarget<TargetWithOuterProducts> {
   }
 };
 
+/// An outer product of floats would be fused.
+at::Tensor in_half(const at::Tensor& x) { return x.to(c10::kHalf); }
+
 TEST_F(AddedImplementation, TakesEveryOpOfItsKind) {
-  EXPECT_EQ(runs_in([](const at::Tensor& x) { return x[0].narrow(1, 0, 1).mm(x[1].narrow(0, 0, 1)); }), 1);
-  EXPECT_EQ(runs_in([](const at::Tensor& x) { return x.narrow(2, 0, 1).bmm(x.narrow(1, 0, 1)); }), 1);
+  EXPECT_EQ(
+      runs_in([](const at::Tensor& x) { return in_half(x)[0].narrow(1, 0, 1).mm(in_half(x)[1].narrow(0, 0, 1)); }), 1);
+  EXPECT_EQ(runs_in([](const at::Tensor& x) { return in_half(x).narrow(2, 0, 1).bmm(in_half(x).narrow(1, 0, 1)); }), 1);
 }
 
 TEST_F(AddedImplementation, LeavesToAtenWhatItDoesNotAcceptOrPrepare) {
-  EXPECT_EQ(runs_in([](const at::Tensor& x) { return x[0].addmm(x[0].narrow(1, 0, 1), x[1].narrow(0, 0, 1)); }), 0);
+  EXPECT_EQ(runs_in([](const at::Tensor& x) {
+              const at::Tensor y = in_half(x);
+              return y[0].addmm(y[0].narrow(1, 0, 1), y[1].narrow(0, 0, 1));
+            }),
+            0);
   EXPECT_EQ(runs_in([](const at::Tensor& x) { return x[0].mm(x[1].t()); }), 0);
 }
 

@@ -95,7 +95,7 @@ TEST_F(AddedRewrites, AMatchThatIsDeclinedStaysAsItWas) {
 TEST_F(AddedRewrites, APassCallsABuiltinOnPartsOfItsTensors) {
   static std::set<int64_t> rows_sorted;
   const auto note_sort = [](const at::RecordFunction& call) -> std::unique_ptr<at::ObserverContext> {
-    if (std::string_view(call.name()) == "aten::sort") rows_sorted.insert(call.inputs()[0].toTensor().size(0));
+    if (std::string_view(call.name()).ends_with("::sort")) rows_sorted.insert(call.inputs()[0].toTensor().size(0));
     return nullptr;
   };
   const at::CallbackHandle observer = at::addGlobalCallback(at::RecordFunctionCallback(note_sort).needsInputs(true));

@@ -9,7 +9,7 @@ pytestmark = [*NEEDS_OWN_KERNELS, pytest.mark.usefixtures("native_codegen")]
 
 def test_a_rehearsal_gives_the_values_and_says_which_steps_are_shared():
     def program(x):
-        return (x.T @ x).cumsum(0)
+        return (x.T @ x).cumsum(1)
 
     x = whole_numbers(512, 256, most=1)
     to_host(program(x.to(DEVICE)))
