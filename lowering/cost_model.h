@@ -23,6 +23,8 @@ struct CostModel {
     int64_t longest_cached_row = 1 << 14;
     /// A kernel keeps up with memory only on float32 rows. Any other matrix fuses up to this many elements.
     int64_t largest_slowly_fused_matrix = 1 << 16;
+    /// A batch of matrices with shorter rows, each times a vector, is faster in ATen.
+    int64_t fewest_terms_of_a_fused_row = 16;
     /// From this many pixels on, a group norm repays the further stages that work on each channel.
     int64_t fewest_pixels_by_channel = 16;
     /// Each input of a cat becomes a stage, so a longer list takes more time to plan than fusing it saves.

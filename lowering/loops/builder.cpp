@@ -1,6 +1,7 @@
 #include "lowering/loops/builder.h"
 
 #include "lowering/options.h"
+#include "lowering/tensorexpr/schedule.h"
 
 namespace braid::loops {
 
@@ -68,11 +69,15 @@ void Builder::compute(const std::vector<int>& roots) {
   }
 }
 
-void Builder::store(bool inside_sweep) {
+void Builder::store(bool inside_sweep, bool in_pairs) {
   for (int number = 0; number < std::ssize(kernel_.stores); ++number) {
     const te::Store& store = kernel_.stores[number];
     const te::Access& access = kernel_.accesses[store.access];
     if (kernel_.moves_along_reduced(access) != inside_sweep) continue;
+    if (in_pairs && nest_.routes.empty() && te::may_interleave_with_next(kernel_, number, nest_.lane_axis)) {
+      add(StorePair{number++});
+      continue;
+    }
     // Storing rounds anyway.
     const te::Expr& value = kernel_.exprs[store.value];
     const bool rounds_twice = value.op == te::Op::Narrow && static_cast<te::DType>(value.payload) == access.dtype &&

@@ -33,7 +33,7 @@ class Builder {
 
   /// Computes whatever the roots need that can be computed here, which hoists it out of the loops that follow.
   void compute(const std::vector<int>& roots);
-  void store(bool inside_sweep);
+  void store(bool inside_sweep, bool in_pairs = false);
   void fetch(int value, Index slot);
   void finish(int reduction, Accumulate::Action how, Index slot);
 

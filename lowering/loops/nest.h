@@ -72,6 +72,10 @@ struct Compute {
 struct Store {
   int store, value;
 };
+/// A store and the next, where `te::may_interleave_with_next` holds. Only the CPU's prelude has it.
+struct StorePair {
+  int first_store;
+};
 struct Prefetch {
   int access;
   Index elements_ahead;
@@ -150,8 +154,8 @@ struct Exchange {
 };
 
 struct Statement {
-  std::variant<Let, BindAxis, Loop, When, Leave, Barrier, Compute, Store, Prefetch, DeclareStash, Stash, Fetch,
-               DeclarePatch, MovePatch, DeclareAccumulators, Accumulate, FoldThreads, Exchange>
+  std::variant<Let, BindAxis, Loop, When, Leave, Barrier, Compute, Store, StorePair, Prefetch, DeclareStash, Stash,
+               Fetch, DeclarePatch, MovePatch, DeclareAccumulators, Accumulate, FoldThreads, Exchange>
       does;
 };
 

@@ -52,6 +52,11 @@ class Printer {
                          c10::str(", v", store.value)),
          ';');
   }
+  void operator()(const StorePair& pair) {
+    const te::Store &first = kernel_.stores[pair.first_store], &second = kernel_.stores[pair.first_store + 1];
+    line("store_pair<", type_of(first.value), ">(", spell_.address(first.access), ", v", first.value, ", ",
+         spell_.address(second.access), ", v", second.value, ", lanes);");
+  }
   void operator()(const Prefetch& prefetch) {
     line("__builtin_prefetch(", spell_.address(prefetch.access), " + ", prefetch.elements_ahead, ");");
   }

@@ -57,6 +57,10 @@ class Verifier {
     check_access(kernel_.stores.at(store.store).access, /*moves_lanes=*/true);
     is_stored_[store.store] = true;
   }
+  void operator()(const StorePair& pair) {
+    for (const int store : {pair.first_store, pair.first_store + 1})
+      (*this)(Store{store, kernel_.stores.at(store).value});
+  }
   void operator()(const Prefetch& prefetch) {
     check(prefetch.elements_ahead);
     check_access(prefetch.access, /*moves_lanes=*/false);

@@ -142,6 +142,19 @@ bool reduces_rows(const Kernel& kernel, const CostModel& costs) {
   return kernel.reduces() && kernel.axes[vector_axis(kernel, costs)].reduced;
 }
 
+bool may_interleave_with_next(const Kernel& kernel, size_t store, int lane_axis) {
+  if (lane_axis < 0 || store + 1 >= kernel.stores.size()) return false;
+  const Access& first = kernel.accesses[kernel.stores[store].access];
+  const auto suits = [&](const Store& each) {
+    const Access& access = kernel.accesses[each.access];
+    const auto move_alike = [](const Sym& a, const Sym& b) { return a.is(0) == b.is(0); };
+    return access.buffer == first.buffer && access.dtype == first.dtype &&
+           kernel.exprs[each.value].type == first.dtype && access.strides[lane_axis].is(2) &&
+           std::ranges::equal(access.strides, first.strides, move_alike);
+  };
+  return c10::isFloatingType(first.dtype) && suits(kernel.stores[store]) && suits(kernel.stores[store + 1]);
+}
+
 Kernel order_loops(Kernel kernel, const CostModel& costs) {
   while (const std::optional<size_t> axis = axis_to_unroll(kernel, costs)) kernel = unroll_axis(kernel, *axis);
   const int lanes = vector_axis(kernel, costs);

@@ -59,6 +59,10 @@ int lane_axis_of(const Kernel& kernel, const CostModel& costs);
 /// Whether the lanes run along a reduced axis.
 bool reduces_rows(const Kernel& kernel, const CostModel& costs);
 
+/// Whether this store and the next each write every other float or double of one buffer, along the lane axis. They may
+/// then be the two parts of complex numbers, which only their addresses in a run can show.
+bool may_interleave_with_next(const Kernel& kernel, size_t store, int lane_axis);
+
 /// Unrolls tiny axes where that shares work or frees the vector axis, then sorts the axes: those not reduced first,
 /// each kind from the largest stride to the smallest.
 Kernel order_loops(Kernel kernel, const CostModel& costs);

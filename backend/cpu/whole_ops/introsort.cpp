@@ -3,6 +3,7 @@
 // gives the parts to several threads.
 
 #include <algorithm>
+#include <array>
 #include <bit>
 
 #include "backend/cpu/whole_ops/line_sorters.h"
@@ -15,6 +16,26 @@ namespace {
 constexpr int64_t kLongestInsertedPart = 16;
 /// Parts are uneven, so the threads need several each.
 constexpr size_t kPartsOfAThread = 8;
+
+/// A stable sort for short lines: it counts, for each element, the others that go before it. No branch depends on the
+/// keys. Assumes: the line is no longer than kLongestInsertedPart.
+template <class Key>
+void sort_by_counting(std::span<Keyed<Key>> line) {
+  std::array<Key, kLongestInsertedPart> keys;            // NOLINT(cppcoreguidelines-pro-type-member-init)
+  std::array<uint32_t, kLongestInsertedPart> positions;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+  keys.fill(~Key{0});
+  for (size_t k = 0; k < line.size(); ++k) {
+    keys[k] = line[k].key;
+    positions[k] = line[k].position;
+  }
+  for (Key k = 0; k < line.size(); ++k) {
+    Key before = 0;
+#pragma omp simd reduction(+ : before)
+    for (Key other = 0; other < kLongestInsertedPart; ++other)
+      before += static_cast<Key>((keys[other] < keys[k]) | ((keys[other] == keys[k]) & (other < k)));
+    line[before] = {keys[k], positions[k]};
+  }
+}
 
 template <class Key>
 struct Part {
@@ -31,7 +52,7 @@ struct Part {
 
   void sort() {
     while (is_to_be_cut()) cut().sort();
-    if (std::ssize(elements) <= kLongestInsertedPart) return sort_by_counting<kLongestInsertedPart>(elements);
+    if (std::ssize(elements) <= kLongestInsertedPart) return sort_by_counting(elements);
     std::partial_sort(elements.begin(), elements.end(), elements.end(),
                       [](const Keyed<Key>& a, const Keyed<Key>& b) { return a.key < b.key; });
   }

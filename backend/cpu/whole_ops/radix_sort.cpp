@@ -6,8 +6,8 @@
 namespace braid {
 namespace {
 
-/// Up to these lengths, counting is faster than passes over digits.
-constexpr int64_t kShortCountedLine = 16, kLongestCountedLine = 64;
+/// A line needs so many elements for each byte of a key to repay the counters.
+constexpr size_t kElementsForEachByte = 48;
 /// Wider digits need fewer passes, but more counters, which only a long line repays.
 constexpr int kNarrowDigitBits = 8, kWideDigitBits = 11;
 constexpr int64_t kShortestLineForWideDigits = 1 << 12;
@@ -39,9 +39,13 @@ void sort_by_digit(std::span<Keyed<Key>> from, Keyed<Key>* to, int shift, int64_
 
 template <class Key>
 std::span<Keyed<Key>> sort_stably(std::span<Keyed<Key>> line, Keyed<Key>* spare, int64_t threads) {
-  if (std::ssize(line) <= kLongestCountedLine) {
-    std::ssize(line) <= kShortCountedLine ? sort_by_counting<kShortCountedLine>(line)
-                                          : sort_by_counting<kLongestCountedLine>(line);
+  if (line.size() < kElementsForEachByte * sizeof(Key)) {
+    sort_as_introsort(line, spare, /*threads=*/1);
+    for (auto tie = line.begin();
+         (tie = std::ranges::adjacent_find(tie, line.end(), {}, &Keyed<Key>::key)) != line.end();) {
+      const auto after = std::find_if(tie, line.end(), [&](const Keyed<Key>& other) { return other.key != tie->key; });
+      std::ranges::sort(std::exchange(tie, after), after, {}, &Keyed<Key>::position);
+    }
     return line;
   }
   const int64_t digits = 1 << (std::ssize(line) < kShortestLineForWideDigits ? kNarrowDigitBits : kWideDigitBits);

@@ -16,6 +16,15 @@ constexpr int64_t kScannedElementsOfAThread = 1 << 15;
 constexpr int64_t kMostLinesAtOnce = 1024, kFewestLinesAtOnce = 16;
 
 template <class Number, class Combine>
+void advance_lines(const Number* input, double* totals, Number* output, int64_t count, Combine combine) {
+#pragma omp simd
+  for (int64_t line = 0; line < count; ++line) {
+    totals[line] = combine(totals[line], static_cast<double>(input[line]));
+    output[line] = static_cast<Number>(totals[line]);
+  }
+}
+
+template <class Number, class Combine>
 void scan_lines(const Number* input, Number* output, const LinesAlong& lines, double start, Combine combine) {
   const int64_t threads = threads_for(lines.count() * lines.length, kScannedElementsOfAThread);
   const int64_t width =
@@ -29,11 +38,7 @@ void scan_lines(const Number* input, Number* output, const LinesAlong& lines, do
       int64_t place = lines.start_of(task / bundles * lines.inner + first);
       std::fill_n(totals.begin(), count, start);
       for (int64_t step = 0; step < lines.length; ++step, place += lines.inner) {
-#pragma omp simd
-        for (int64_t line = 0; line < count; ++line) {
-          totals[line] = combine(totals[line], static_cast<double>(input[place + line]));
-          output[place + line] = static_cast<Number>(totals[line]);
-        }
+        advance_lines(input + place, totals.data(), output + place, count, combine);
       }
     }
   });

@@ -63,6 +63,7 @@ std::optional<torch::jit::Stack> search(const at::Tensor& lines, const at::Tenso
   if (!suits(lines) || !suits(wanted) || (lines.dim() > 1 && batch_of(lines) != batch_of(wanted)) ||
       lines.size(-1) >= INT32_MAX)
     return std::nullopt;
+  if (lines.dim() > 1 && wanted.size(-1) < kSearchesAtOnce / 2) return std::nullopt;  // too few to go side by side
   const at::Tensor found =
       new_array(wanted.sizes(), c10::contiguous_strides(wanted.sizes()), gives_int32 ? c10::kInt : c10::kLong);
   AT_DISPATCH_FLOATING_TYPES_AND2(c10::kInt, c10::kLong, dtype, "searchsorted", [&] {

@@ -17,6 +17,8 @@
 namespace braid {
 namespace {
 
+/// ATen is as fast on shorter ones.
+constexpr int64_t kShortestSortedLine = 10;
 constexpr int64_t kSortedElementsOfAThread = 1 << 12;
 /// Threads that share one line wait for each other several times, and hand its elements from cache to cache.
 constexpr int64_t kElementsOfAThreadInOneLine = 1 << 15;
@@ -109,7 +111,8 @@ std::optional<torch::jit::Stack> whole::sort(c10::ArrayRef<c10::IValue> argument
   // ATen has a radix sort for these.
   const bool is_long_line_of_integers =
       !input.is_floating_point() && input.dim() == 1 && !order.descends && input.numel() >= at::internal::GRAIN_SIZE;
-  if (is_long_line_of_integers || input.size(dim) > INT32_MAX) return std::nullopt;
+  if (is_long_line_of_integers || input.size(dim) < kShortestSortedLine || input.size(dim) > INT32_MAX)
+    return std::nullopt;
   static const bool knows_order_of_ties = aten_orders_ties_the_same();
   if (!order.is_stable && !knows_order_of_ties) return std::nullopt;
   const auto [values, positions] = sort_along(input, dim, order);

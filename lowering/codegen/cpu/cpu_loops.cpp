@@ -204,7 +204,7 @@ class CpuLoopMaker {
     if (axes_.in_columns || sweep == std::max(passes_.count - 2, 1)) add_prefetches();
     out_.compute(passes_.roots(kernel_, sweep));
     for (const int id : schedule_.kept[sweep]) out_.add(loops::Stash{id, place / lanes_});
-    if (sweep == passes_.count - 1) out_.store(/*inside_sweep=*/true);
+    if (sweep == passes_.count - 1) out_.store(/*inside_sweep=*/true, /*in_pairs=*/true);
   }
 
   /// `bind` binds the indices of one member of the bundle, and returns its place.
@@ -297,7 +297,7 @@ class CpuLoopMaker {
   void compute_and_store_outside_sweeps() {
     if (has_patches()) add_prefetches();
     out_.compute(outer_values());
-    out_.store(/*inside_sweep=*/false);
+    out_.store(/*inside_sweep=*/false, /*in_pairs=*/true);
   }
 
   void add_outer_stores() {

@@ -257,6 +257,13 @@ class ProgramWriter {
           .access = access,
           .spans_rows = moves_along(access, program_.row_axis),
           .spans_lanes = moves_along(access, program_.lane_axis)};
+      if (te::may_interleave_with_next(kernel_, k, program_.lane_axis)) {
+        store.run = loops().store_pair(element_of(kernel_.accesses[access].dtype));
+        store.operands[1] = stored_[++k];
+        store.second_access = kernel_.stores[k].access;
+        stage.instructions.push_back(store);
+        continue;
+      }
       const auto made = std::ranges::find(stage.instructions, stored_[k], &Instruction::result);
       const size_t place = made - stage.instructions.begin();
       if (place < values && may_write_at_once(stage, place, access)) made->destination = store.destination = access;
@@ -272,7 +279,9 @@ class ProgramWriter {
       for (const int operand : instruction.operands) {
         if (operand >= 0) last_reader[operand] = place;
       }
-      if (instruction.access >= 0) stage.accesses.push_back(instruction.access);
+      for (const int access : {instruction.access, instruction.second_access}) {
+        if (access >= 0) stage.accesses.push_back(access);
+      }
     }
     std::vector<int> home_of(kernel_.exprs.size(), -1);
     for (size_t place = 0; place < stage.instructions.size(); ++place) {

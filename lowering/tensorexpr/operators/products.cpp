@@ -28,15 +28,18 @@ bool is_matrix_vector_product(const OpBuilder& op, const Factors& factors) {
                                                   op.costs().operators.largest_slowly_fused_matrix);
 }
 
-/// An outer product is pointwise, and so are tiny matrices once their sums are written out.
+/// An outer product is pointwise, and so are tiny matrices once their sums are written out. A batch of short rows times
+/// a vector is how a state is read in a scan.
 bool has_short_sums(const OpBuilder& op, const Factors& factors) {
   if (op.result_dtype() != DType::Float && op.result_dtype() != DType::Double) return false;
   if (factors.depth().is(1)) return true;
   if (factors.left.dim() == 2) return false;
   const auto is_tiny = [&](Sym size) { return op.chooses_at_most(size, op.costs().loops.tiny_axis); };
   if (is_tiny(factors.depth()) && is_tiny(factors.rows()) && is_tiny(factors.columns())) return true;
-  return factors.has_a_vector() && factors.has_adjacent_terms() &&
-         op.chooses_at_most(factors.depth(), op.costs().sums.most_terms_in_order);
+  // Shorter rows leave lanes idle, and longer ones are summed in double.
+  return factors.columns().is(1) && !factors.rows().is(1) && factors.has_adjacent_terms() &&
+         op.chooses_at_most(factors.depth(), op.costs().sums.most_terms_in_order) &&
+         !op.chooses_at_most(factors.depth(), op.costs().operators.fewest_terms_of_a_fused_row - 1);
 }
 
 template <size_t kFirstMatrix>

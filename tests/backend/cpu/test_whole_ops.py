@@ -60,7 +60,7 @@ def test_bad_draws_are_refused(draw, message):
 
 @pytest.mark.parametrize("dtype", [*FLOATS, torch.bfloat16, torch.float16, torch.int32, torch.int64])
 @pytest.mark.parametrize(
-    ("sizes", "dim"), [((1,), 0), ((300, 64), 1), ((9, 65), -1), ((3, 700, 5), 1), ((5000, 2), 0), ((140_000,), 0)]
+    ("sizes", "dim"), [((10,), 0), ((300, 64), 1), ((9, 65), -1), ((3, 700, 5), 1), ((5000, 2), 0), ((140_000,), 0)]
 )
 def test_sorts_give_eagers_order_of_ties(dtype, sizes, dim, threads):
     def program(x):

@@ -131,6 +131,20 @@ template <class V, class T> INLINE void store_strided(T* p, V x, Index lanes, In
 #pragma GCC unroll 16
   FOR_LANES(V) p[l * stride] = bit_cast<T>((Raw<T>)raw[l]);
 }
+template <int kHalf, class V, int... l> INLINE V interleaved(V a, V b, LaneList<l...>) {
+  return __builtin_shufflevector(a, b, ((kHalf * kLanesOf<V> + l) / 2 + l % 2 * kLanesOf<V>)...);
+}
+// Two stores with a stride of 2. Where the second fills the gaps of the first, they make whole vectors.
+template <class V, class T> INLINE void store_pair(T* first, V x, T* second, V y, Index lanes) {
+  constexpr int N = kLanesOf<V>;
+  if (__builtin_expect(lanes == N && second == first + 1, 1)) {
+    store_adjacent(first, interleaved<0>(x, y, kFirst<N>), N);
+    store_adjacent(first + N, interleaved<1>(x, y, kFirst<N>), N);
+  } else {
+    store_strided(first, x, lanes, 2);
+    store_strided(second, y, lanes, 2);
+  }
+}
 
 // Transposition
 
@@ -141,9 +155,6 @@ template <> struct WordOf<4> { typedef float type; };
 template <> struct WordOf<8> { typedef double type; };
 template <int kBytes> using Word = typename WordOf<kBytes>::type;
 
-template <int kHalf, class V, int... l> INLINE V interleaved(V a, V b, LaneList<l...>) {
-  return __builtin_shufflevector(a, b, ((kHalf * kLanesOf<V> + l) / 2 + l % 2 * kLanesOf<V>)...);
-}
 // A square with 16 bytes in a row, which every instruction set can interleave in one step.
 template <class T> INLINE void transpose_square(const T* from, Index from_stride, T* to, Index to_stride) {
   constexpr int N = 16 / sizeof(T);

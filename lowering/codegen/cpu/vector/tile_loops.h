@@ -44,7 +44,7 @@ struct Instruction {
   Loop run;
   int32_t result, operands[3];
   /// What it loads, counts or stores.
-  int32_t access = -1;
+  int32_t access = -1, second_access = -1;
   /// The store that will take its result, whose memory it may write at once.
   int32_t destination = -1;
   /// In the block's scratch memory: for its result, and for a reduction's accumulators.
@@ -81,6 +81,8 @@ struct Loops {
   /// For Op::Constant, Op::Load, Op::Gather and Op::Index.
   Loop (*source)(te::Op op, Element type);
   Loop (*store)(Element type);
+  /// For two stores of floats or doubles, each with a stride of 2 along the lanes.
+  Loop (*store_pair)(Element type);
   Reduction (*reduction)(te::Op op, Element type, const WayToReduce& how);
 };
 

@@ -139,6 +139,7 @@ template <class T, class M, class Start> INLINE void load_rows(const Instruction
   const i64 stride = block.places[in.access].lane_stride;
   if (stride == 0) fill<V>(in, block, [&](i64 row, i64, Index) ALWAYS_INLINE { return load_one<V>(start(row)); });
   else if (stride == 1) fill<V>(in, block, [&](i64 row, i64 column, Index lanes) ALWAYS_INLINE { return load_adjacent<V>(start(row) + column, lanes); });
+  else if (stride == 2 && kSame<T, M>) fill<V>(in, block, [&](i64 row, i64 column, Index lanes) ALWAYS_INLINE { return load_strided<V>(start(row) + column * 2, lanes, 2); });
   else fill<V>(in, block, [&](i64 row, i64 column, Index lanes) ALWAYS_INLINE { return load_strided<V>(start(row) + column * stride, lanes, stride); });
 }
 
@@ -206,6 +207,20 @@ template <class T, class M> static void store(const Instruction& in, const Block
       for (; column + N <= width; column += N) store_adjacent(to + column, from.next(), N);
       if (column < width) store_adjacent(to + column, from.next(), width - column);
     }
+  }
+}
+
+template <class T> static void store_two(const Instruction& in, const Block& block) {
+  typedef Register<T> V;
+  constexpr i64 N = kLanesOf<V>;
+  const Place first = block.places[in.access], second = block.places[in.second_access];
+  const i64 rows = in.spans_rows ? block.rows : 1, width = block.width;
+  for (i64 row = 0; row < rows; ++row) {
+    T* const x_at = start_of<T>(first) + row * first.row_stride;
+    T* const y_at = start_of<T>(second) + row * second.row_stride;
+    Cursor<V> x(block.tiles[in.operands[0]], row), y(block.tiles[in.operands[1]], row);
+    for (i64 column = 0; column < width; column += N)
+      store_pair(x_at + 2 * column, x.next(), y_at + 2 * column, y.next(), least(N, width - column));
   }
 }
 
@@ -324,6 +339,7 @@ constexpr Loops kLoops{
       });
     },
     .store = [](Element type) { return with_lanes_and_memory(type, []<class T, class M>(T, M) -> Loop { return store<T, M>; }); },
+    .store_pair = [](Element type) -> Loop { return type == Element::Float ? store_two<float> : store_two<double>; },
     .reduction = [](te::Op op, Element type, const WayToReduce& how) {
       return with_lanes(type, [&]<class T>(T) -> Reduction {
         if constexpr (kSame<T, BoolLane>) return {};
