@@ -43,7 +43,7 @@ class OpenTrace final : public Work {
   struct Version {
     int64_t trace;
     int slot, last_write;
-    auto operator<=>(const Version&) const = default;
+    auto operator<=>(const Version&) const = default;  // NOLINT(modernize-use-nullptr): its implicit 0
   };
   /// Nothing unless the trace is open and uses the tensor.
   std::optional<Version> version_of(const at::Tensor& tensor) const;

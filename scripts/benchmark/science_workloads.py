@@ -5,12 +5,18 @@ Where there is a time loop, torch.compile gets its body, since it would unroll t
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Iterable
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from workloads import Setup, Step, workload
+
+
+def sum_of_squares(tensors: Iterable[Tensor]) -> Tensor:
+    return functools.reduce(torch.add, (tensor.square().sum() for tensor in tensors))
 
 
 @workload
@@ -144,10 +150,8 @@ def lstm_gradient(s: Setup) -> Step:
     loss_of = s.jit(lambda: model(xs)[0].square().sum(-1).mean())
 
     def step(i: int) -> Tensor:
-        model.zero_grad()
         loss = loss_of()
-        loss.backward()
-        return loss.detach() + sum(p.grad.square().sum() for p in model.parameters())
+        return loss.detach() + sum_of_squares(torch.autograd.grad(loss, list(model.parameters())))
 
     return step
 
@@ -166,7 +170,7 @@ def per_sample_gradients(s: Setup) -> Step:
     @s.jit
     def clipped() -> list[Tensor]:
         gradients = torch.func.vmap(torch.func.grad(loss_of), (None, 0, 0))(weights, xs, ys).values()
-        scale = sum(g.flatten(1).square().sum(1) for g in gradients).rsqrt().clamp(max=1)
+        scale = functools.reduce(torch.add, (g.flatten(1).square().sum(1) for g in gradients)).rsqrt().clamp(max=1)
         return [torch.einsum("b,b...->...", scale, g) for g in gradients]
 
-    return lambda i: sum(g.square().sum() for g in clipped())
+    return lambda i: sum_of_squares(clipped())

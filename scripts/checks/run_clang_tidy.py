@@ -21,6 +21,7 @@ BUILD = REPOSITORY / "build"
 def clang_flags(command: str) -> list[str]:
     """The compiler's command, less its own precompiled header and the flags that mean nothing to clang-tidy."""
     flags = ["-fdelayed-template-parsing"]  # skips the many templates of LibTorch that a file does not use
+    flags.append("-D_Float16=short")  # clang 14 has no such type on x86, and its size is all that the checks need
     words = iter(shlex.split(command))
     for word in words:
         if word == "-isystem":

@@ -122,8 +122,11 @@ class Walker {
     }
   }
 
+  struct Chunks {
+    int64_t first, end;
+  };
   /// The part of so many chunks that this split sweeps.
-  std::pair<int64_t, int64_t> chunks_of(const Interpreter::Items& items, int64_t in_a_row) const {
+  Chunks chunks_of(const Interpreter::Items& items, int64_t in_a_row) const {
     int64_t chunks = in_a_row;
     for (const int axis : program_.axes.reduced) chunks *= sizes_[axis];
     return {chunks * items.split / items.splits, std::min(chunks * (items.split + 1) / items.splits, chunks)};
@@ -147,13 +150,13 @@ class Walker {
   }
 
   void reduce_rows(const Interpreter::Items& items, int64_t tiles) {
-    const auto [first_chunk, end_chunk] = chunks_of(items, tiles);
+    const Chunks chunks = chunks_of(items, tiles);
     const int64_t most_rows = items.splits > 1 ? 1 : rows_beside(length_);
     int64_t item = items.begin;
     for_each_band(program_.axes.outer, items.begin, items.end, most_rows, [&](int64_t rows) {
       for (size_t sweep = 0; sweep < program_.sweeps.size(); ++sweep) {
         execute(program_.between_sweeps[sweep], rows, 1);
-        for (int64_t chunk = first_chunk; chunk < end_chunk; ++chunk) {
+        for (int64_t chunk = chunks.first; chunk < chunks.end; ++chunk) {
           bind(program_.axes.reduced, chunk / tiles);
           const int64_t first = chunk % tiles * schedule_.tile;
           for_each_strip(first, std::min(first + schedule_.tile, length_),
@@ -166,11 +169,11 @@ class Walker {
   }
 
   void reduce_columns(const Interpreter::Items& items, int64_t item, int64_t first, int64_t end) {
-    const auto [first_chunk, end_chunk] = chunks_of(items, 1);
+    const Chunks chunks = chunks_of(items, 1);
     for_each_strip(first, end, [&](int64_t width) {
       for (size_t sweep = 0; sweep < program_.sweeps.size(); ++sweep) {
         execute(program_.between_sweeps[sweep], 1, width);
-        for_each_band(program_.axes.reduced, first_chunk, end_chunk, rows_beside(width),
+        for_each_band(program_.axes.reduced, chunks.first, chunks.end, rows_beside(width),
                       [&](int64_t rows) { execute(program_.sweeps[sweep], rows, width); });
       }
       const int64_t offset = (indices_[program_.lane_axis] - first) * kMostAccumulatorBytesOfALane;
