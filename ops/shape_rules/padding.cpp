@@ -22,19 +22,21 @@ c10::DimVector reflected_sizes(const c10::FunctionSchema& schema, Arguments argu
   return sizes;
 }
 
-Layout in_format_of_self(c10::IntArrayRef sizes, const c10::FunctionSchema& schema, Arguments arguments) {
+/// Only the CPU's kernels keep the channels last.
+Layout layout_of_result(c10::IntArrayRef sizes, const c10::FunctionSchema& schema, Arguments arguments) {
+  if (arguments.backing.is_cuda()) return dense(sizes);
   return dense(sizes, named(schema, arguments, "self").toTensor().suggest_memory_format());
 }
 
 }  // namespace
 
 Prediction reflection_pad2d(const c10::FunctionSchema& schema, Arguments arguments) {
-  return {{in_format_of_self(reflected_sizes(schema, arguments), schema, arguments)}};
+  return {{layout_of_result(reflected_sizes(schema, arguments), schema, arguments)}};
 }
 
 Prediction reflection_pad2d_backward(const c10::FunctionSchema& schema, Arguments arguments) {
   check_sizes(named(schema, arguments, "grad_output"), reflected_sizes(schema, arguments));
-  return {{in_format_of_self(named(schema, arguments, "self").toTensor().sizes(), schema, arguments)}};
+  return {{layout_of_result(named(schema, arguments, "self").toTensor().sizes(), schema, arguments)}};
 }
 
 }  // namespace braid::shape
