@@ -215,11 +215,12 @@ fusible:
 
 # Ops that run as builtins in all or most forms, declared so that new sizes need no flush.
 builtin:
-  # Matrix products
+  # Products
   - {op: mm, computes: Product, names: {left: self, right: mat2}, traits: &product [is_capturable, fills_out]}
   - {op: addmm, computes: Product, names: {bias: self, left: mat1, right: mat2}, traits: *product}
   - {op: bmm, computes: Product, names: {left: self, right: mat2}, traits: *product}
   - {op: baddbmm, computes: Product, names: {bias: self, left: batch1, right: batch2}, traits: *product}
+  - {op: linalg_cross, probe: false}
   # Scatters. A CUDA graph cannot hold index_put, which waits for the device to check its indices when it accumulates.
   - op: index_add
     in_place: index_add_
@@ -432,7 +433,11 @@ builtin:
   - {op: glu, probe: false}
   - {op: polar, shape: pointwise}
   - {op: complex, shape: pointwise}
-  - {op: angle, shape: pointwise}
+  - {op: angle, shape: angle}
+  # Fourier transforms
+  - {op: _fft_c2c, shape: complex_transform, probe: false}
+  - {op: _fft_r2c, shape: transform_from_real, probe: false}
+  - {op: _fft_c2r, shape: transform_to_real, probe: false, roles: {last_dim_size: Size}}
   # Factories
   - {op: arange, shape: arange, probe: false, roles: {end: Setting}, range: sequence, traits: [is_capturable]}
   - {op: arange.start, shape: arange, probe: false, roles: {start: Setting, end: Setting}}
@@ -494,13 +499,12 @@ boxed:
           _weight_norm_interface_backward, aminmax, batch_norm_backward, count_nonzero, linalg__powsum, nansum, norm,
           renorm, trace]
   - {ops: [batch_norm_update_stats], traits: [writes_running_statistics]}
-  # Products, transforms and the linear algebra that reports nothing
+  # Products, and the linear algebra that reports nothing
   - {ops: [_addmm_activation], computes: Product, names: {bias: self, left: mat1, right: mat2}, traits: [is_capturable]}
   - {ops: [addmv], computes: Product, names: {bias: self, left: mat, right: vec}, traits: [is_capturable]}
   - {ops: [dot], computes: Product, names: {left: self, right: tensor}, traits: [is_capturable]}
-  - ops: [_fft_c2c, _fft_c2r, _fft_r2c, _int_mm, _linalg_det, _linalg_slogdet, _native_multi_head_attention,
-          _transformer_encoder_layer_fwd, _weight_int8pack_mm, addbmm, addr, linalg_cross, linalg_qr,
-          linalg_solve_triangular, vdot]
+  - ops: [_int_mm, _linalg_det, _linalg_slogdet, _native_multi_head_attention, _transformer_encoder_layer_fwd,
+          _weight_int8pack_mm, addbmm, addr, linalg_qr, linalg_solve_triangular, vdot]
   # Images
   - ops: [_upsample_bicubic2d_aa, _upsample_bicubic2d_aa_backward, _upsample_bilinear2d_aa,
           _upsample_bilinear2d_aa_backward, _upsample_nearest_exact1d, _upsample_nearest_exact1d_backward,

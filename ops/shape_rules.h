@@ -20,6 +20,8 @@ using Rule = Prediction(const c10::FunctionSchema& schema, Arguments arguments);
 Rule pointwise;
 /// Broadcasts the tensor arguments into a contiguous result.
 Rule contiguous;
+/// Contiguous for a complex argument, and otherwise pointwise.
+Rule angle;
 /// As empty_like of the first argument, with the schema's `memory_format` if it has one.
 Rule like_self;
 /// Reduces the first argument by the schema's `dim` and `keepdim`.
@@ -46,6 +48,9 @@ Rule max_pool3d, max_pool3d_backward;
 
 // shape_rules/padding.cpp
 Rule reflection_pad2d, reflection_pad2d_backward;
+
+// shape_rules/fourier.cpp
+Rule complex_transform, transform_from_real, transform_to_real;
 
 // shape_rules/attention.cpp
 Rule cpu_attention, cpu_attention_backward, flash_attention, flash_attention_backward;

@@ -41,6 +41,7 @@ bool initialize() {
   register_composites();
   register_recurrent_ops();
   register_slice_gradient_ops(aten);
+  register_overlap_add(aten);
   // Each of these two leaves alone the ops that were registered before it.
   register_declared_ops(aten);
   register_boxed_ops(aten);

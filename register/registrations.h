@@ -21,6 +21,7 @@ void register_boxed_ops(torch::Library& aten);
 void register_composites();
 void register_recurrent_ops();
 void register_slice_gradient_ops(torch::Library& aten);
+void register_overlap_add(torch::Library& aten);
 /// Sparse, nested and quantized tensors.
 void register_other_layouts();
 void register_autocast();

@@ -168,7 +168,7 @@ void Loan::add(Lent lent) {
   lent_.push_back(std::move(lent));
   if (lent_.size() <= kMostSearched) return;
   for (size_t k = places_.empty() ? 0 : lent_.size() - 1; k < lent_.size(); ++k) {
-    for (const void* object : lent_[k].objects()) places_.try_emplace(object, k);
+    for (const void* object : lent_[k].objects()) places_.emplace(object, k);
   }
 }
 

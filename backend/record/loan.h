@@ -3,8 +3,7 @@
 #include <ATen/core/stack.h>
 #include <c10/core/Event.h>
 #include <c10/util/FunctionRef.h>
-
-#include <unordered_map>
+#include <c10/util/flat_hash_map.h>
 
 #include "backend/storage/lazy_buffer.h"
 
@@ -92,7 +91,7 @@ class Loan {
   const char* reason_;
   c10::SmallVector<Lent, 2> lent_;
   /// What `find` gives, once there are too many to search.
-  std::unordered_map<const void*, size_t> places_;
+  ska::flat_hash_map<const void*, size_t> places_;
   std::vector<LentSparse> lent_sparse_;
 };
 

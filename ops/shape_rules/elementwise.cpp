@@ -47,6 +47,10 @@ Prediction contiguous(const c10::FunctionSchema& /*schema*/, Arguments arguments
   return {{dense(sizes)}};
 }
 
+Prediction angle(const c10::FunctionSchema& schema, Arguments arguments) {
+  return arguments[0].toTensor().is_complex() ? contiguous(schema, arguments) : pointwise(schema, arguments);
+}
+
 Prediction like_self(const c10::FunctionSchema& schema, Arguments arguments) {
   const at::Tensor& self = arguments[0].toTensor();
   const auto format =

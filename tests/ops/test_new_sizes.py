@@ -190,6 +190,15 @@ OTHERS = {
     "glu": Case(IMAGES, lambda device, n, x: F.glu(x, 1)),
     "polar": Case(PAIRS, lambda device, n, x, y: torch.polar(x, y)),
     "complex": Case(PAIRS, lambda device, n, x, y: torch.complex(x, y)),
+    "angle": Case(IMAGES, lambda device, n, x: torch.complex(x, x).mT.angle()),
+    "fft": Case(IMAGES, lambda device, n, x: torch.fft.fft(torch.complex(x, x), dim=2)),
+    "fft of permuted images": Case(
+        IMAGES, lambda device, n, x: torch.fft.fft2(torch.complex(x, x).permute(3, 1, 0, 2))
+    ),
+    "fft of real numbers": Case(IMAGES, lambda device, n, x: torch.fft.fft(x, dim=1)),
+    "rfft and back": Case(SEQUENCES, lambda device, n, x: torch.fft.irfft(torch.fft.rfft(x), n)),
+    "rfft2 and back": Case(IMAGES, lambda device, n, x: torch.fft.irfft2(torch.fft.rfft2(x), (n, n + 1))),
+    "cross": Case(floats(lambda n: [(n, 3), (1, 3)]), lambda device, n, x, y: torch.linalg.cross(x, y)),
     "a pointwise op with no row": Case(PAIRS, lambda device, n, x, y: torch.hypot(x, y[:1])),
 }
 

@@ -49,6 +49,7 @@ Strided<Number> typed(Untyped elements) {
 #include "backend/cpu/vector/products.inc"
 #include "backend/cpu/vector/rows.inc"
 #include "backend/cpu/vector/small_matrices.inc"
+#include "backend/cpu/vector/small_products.inc"
 #include "backend/cpu/vector/softmax.inc"
 #include "backend/cpu/vector/twister.inc"
 // These build on the others.
@@ -85,8 +86,8 @@ consteval VectorKernels kernels_named(const char* name, VectorKernels::Multiply 
                     {advance_gru, gru_gradients},
                     {advance_plain_cell<false>, plain_cell_gradients<false>},
                     {advance_plain_cell<true>, plain_cell_gradients<true>}},
-          .small_floats = {solve_small<float>, cholesky_small<float>},
-          .small_doubles = {solve_small<double>, cholesky_small<double>},
+          .small_floats = {multiply_small<float>, solve_small<float>, cholesky_small<float>},
+          .small_doubles = {multiply_small<double>, solve_small<double>, cholesky_small<double>},
           .add_two_rows = add_two_rows,
           .add_rows = add_rows,
           .skip_unless_beyond = skip_unless_beyond};

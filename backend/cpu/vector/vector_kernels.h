@@ -181,9 +181,22 @@ struct SmallMatrices {
   bool* is_doubtful;
 };
 
+/// Matrices with no side longer than this are multiplied where they lie.
+constexpr int64_t kLargestSmallFactor = 16;
+
+/// `out = left @ right + bias` for each matrix of a batch. The bias may be absent, or be `out`.
+template <class Number>
+struct SmallProducts {
+  int64_t rows, depth, columns;
+  Batch<const Number> left, right, bias;
+  Batch<Number> out;
+};
+
+/// Each takes the matrices from `first` up to `end`.
 template <class Number>
 struct SmallMatrixLoops {
-  /// Both take the matrices from `first` up to `end`. This one factors them with partial pivoting...
+  void (*multiply)(const SmallProducts<Number>& work, int64_t first, int64_t end);
+  /// This one factors them with partial pivoting...
   void (*solve)(const SmallMatrices<Number>& work, int64_t first, int64_t end);
   /// ...and this gives the lower Cholesky factors alone, from the lower triangles.
   void (*cholesky)(const SmallMatrices<Number>& work, int64_t first, int64_t end);

@@ -4,6 +4,7 @@
 #include <ATen/ceil_div.h>
 #include <ATen/ops/_linalg_det.h>
 #include <ATen/ops/_linalg_det_meta_dispatch.h>
+#include <ATen/ops/_linalg_slogdet.h>
 #include <ATen/ops/_linalg_solve_ex.h>
 #include <ATen/ops/_linalg_solve_ex_meta_dispatch.h>
 #include <ATen/ops/empty.h>
@@ -106,10 +107,26 @@ class SmallResults {
   Tensors whole_;
 };
 
-/// Its backward counts on that.
-bool aten_factors_transpose_for_determinant() {
+/// Whether the op, given a contiguous matrix, returns the factors of its transpose. Its backward counts on that.
+template <size_t kFactors, class Op>
+bool aten_factors_transpose(const Op& op) {
   const at::Tensor upper_triangle = at::tensor({1.0, 1.0, 0.0, 1.0}).view({2, 2});
-  return !std::get<1>(at::_linalg_det(upper_triangle)).equal(upper_triangle);
+  return !std::get<kFactors>(op(upper_triangle)).equal(upper_triangle);
+}
+
+/// The results of `_linalg_det`.
+enum DeterminantResult : uint8_t { kDeterminants, kLuFactors, kLuPivots };
+
+torch::jit::Stack determinants_of(const at::Tensor& matrices, bool transposes_if_contiguous) {
+  const bool transposes = transposes_if_contiguous && matrices.is_contiguous();
+  const SmallResults results(list_of(at::meta::_linalg_det(matrices)), matrices.dim() - 2);
+  const SmallCall call{.matrices = (transposes ? matrices.mT() : matrices).flatten(0, -3),
+                       .factors = results.flat[kLuFactors],
+                       .determinants = results.flat[kDeterminants],
+                       .pivots = results.flat[kLuPivots]};
+  // ATen factors a matrix that lies column by column as it is.
+  return results.compute(
+      call, [&](const at::Tensor& some) { return at::_linalg_det(call.matrices.mT().index_select(0, some).mT()); });
 }
 
 }  // namespace
@@ -148,19 +165,22 @@ std::optional<torch::jit::Stack> whole::inverse(c10::ArrayRef<c10::IValue> argum
 }
 
 std::optional<torch::jit::Stack> whole::determinant(c10::ArrayRef<c10::IValue> arguments) {
-  enum Result : uint8_t { kDeterminants, kFactors, kPivots };
   const at::Tensor& matrices = arguments[0].toTensor();
   if (!is_batch_of_small_matrices(matrices)) return std::nullopt;
-  static const bool transposes_if_contiguous = aten_factors_transpose_for_determinant();
-  const bool transposes = transposes_if_contiguous && matrices.is_contiguous();
-  const SmallResults results(list_of(at::meta::_linalg_det(matrices)), matrices.dim() - 2);
-  const SmallCall call{.matrices = (transposes ? matrices.mT() : matrices).flatten(0, -3),
-                       .factors = results.flat[kFactors],
-                       .determinants = results.flat[kDeterminants],
-                       .pivots = results.flat[kPivots]};
-  // ATen factors a matrix that lies column by column as it is.
-  return results.compute(
-      call, [&](const at::Tensor& some) { return at::_linalg_det(call.matrices.mT().index_select(0, some).mT()); });
+  static const bool transposes = aten_factors_transpose<1>(at::_linalg_det);
+  return determinants_of(matrices, transposes);
+}
+
+std::optional<torch::jit::Stack> whole::log_determinant(c10::ArrayRef<c10::IValue> arguments) {
+  const at::Tensor& matrices = arguments[0].toTensor();
+  if (!is_batch_of_small_matrices(matrices)) return std::nullopt;
+  static const bool transposes = aten_factors_transpose<2>(at::_linalg_slogdet);
+  const torch::jit::Stack results = determinants_of(matrices, transposes);
+  const at::Tensor signs = results[kDeterminants].toTensor().sign(), &factors = results[kLuFactors].toTensor();
+  // A determinant that has vanished, or is NaN, does not show its sign.
+  if (!signs.all().item<bool>()) return std::nullopt;
+  const at::Tensor logarithms = factors.diagonal(0, -2, -1).movedim(-1, 0).contiguous().abs().log_().sum(0);
+  return torch::jit::Stack{signs, logarithms, factors, results[kLuPivots]};
 }
 
 std::optional<torch::jit::Stack> whole::cholesky(c10::ArrayRef<c10::IValue> arguments) {

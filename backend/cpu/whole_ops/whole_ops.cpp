@@ -30,6 +30,12 @@ constexpr std::array kWholeOps{
     WholeOpRow{"aten::linalg_inv_ex", "", whole::inverse, "braid::inverse"},
     WholeOpRow{"aten::_linalg_det", "", whole::determinant, "braid::determinant"},
     WholeOpRow{"aten::linalg_cholesky_ex", "", whole::cholesky, "braid::cholesky"},
+    WholeOpRow{"aten::_linalg_slogdet", "", whole::log_determinant, "braid::log_determinant"},
+    WholeOpRow{"aten::bincount", "", whole::bincount, "braid::bincount"},
+    WholeOpRow{"aten::_unique2", "", whole::unique, "braid::unique"},
+    WholeOpRow{"aten::_fft_c2c", "", whole::complex_transform, "braid::fft"},
+    WholeOpRow{"aten::_fft_r2c", "", whole::transform_from_real, "braid::fft"},
+    WholeOpRow{"aten::_fft_c2r", "", whole::transform_to_real, "braid::fft"},
 };
 
 using WholeOpTable = ska::flat_hash_map<c10::OperatorHandle, const WholeOpRow*>;

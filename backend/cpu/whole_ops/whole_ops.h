@@ -25,7 +25,11 @@ WholeOp searchsorted, bucketize;
 // scans.cpp
 WholeOp cumsum, cumprod;
 // small_matrices.cpp
-WholeOp solve, inverse, determinant, cholesky;
+WholeOp solve, inverse, determinant, log_determinant, cholesky;
+// counting.cpp
+WholeOp bincount, unique;
+// fourier.cpp
+WholeOp complex_transform, transform_from_real, transform_to_real;
 
 }  // namespace whole
 

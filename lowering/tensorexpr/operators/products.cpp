@@ -1,4 +1,4 @@
-// Matrix products that are too thin or too small for a library to do well.
+// Cross products, and matrix products that are too thin or too small for a library to do well.
 
 #include "lowering/tensorexpr/operators/operators.h"
 
@@ -67,10 +67,32 @@ bool thin_product(OpBuilder& op) {
   return true;
 }
 
+/// Each component is a piece of the result. In half precision eager rounds between the steps, so that is left to it.
+bool cross_product(OpBuilder& op) {
+  constexpr int64_t kComponents = 3;
+  const View& result = op.operation().results[0];
+  if (result.dtype != DType::Float && result.dtype != DType::Double) return false;
+  const int64_t dim = c10::maybe_wrap_dim(op.constant(2).toInt(), result.dim());
+  const auto component = [&](View view, int64_t index) {
+    view.offset = view.offset + view.strides[dim] * (index % kComponents);
+    view.sizes[dim] = 1;
+    return view;
+  };
+  for (int64_t k = 0; k < kComponents; ++k) {
+    op.set_domain(component(result, k).sizes);
+    const auto term = [&](int64_t of_first, int64_t of_second) {
+      return op.load(component(op.view(0), of_first)) * op.load(component(op.view(1), of_second));
+    };
+    op.store(component(result, k), term(k + 1, k + 2) - term(k + 2, k + 1), op.all_axes(), /*is_piece=*/true);
+  }
+  return true;
+}
+
 }  // namespace
 
 void add_product_operators(OperatorTable& table) {
-  table.insert({{"mm", thin_product<0>}, {"addmm", thin_product<1>}, {"bmm", thin_product<0>}});
+  table.insert(
+      {{"mm", thin_product<0>}, {"addmm", thin_product<1>}, {"bmm", thin_product<0>}, {"linalg_cross", cross_product}});
 }
 
 }  // namespace braid::te

@@ -14,6 +14,7 @@ OPS = {
     "solve for vectors": lambda a, b: linalg.solve(a, b[..., 0]),
     "inv": lambda a, b: linalg.inv(a),
     "det": lambda a, b: linalg.det(a),
+    "slogdet": lambda a, b: torch.mul(*linalg.slogdet(a)),
     "cholesky": lambda a, b: linalg.cholesky(a),
     "upper cholesky": lambda a, b: linalg.cholesky(a, upper=True),
 }
@@ -66,7 +67,7 @@ def test_as_accurate_as_lapack(name, size, threads):
     assert (ours.quantile(shares) <= 2 * lapacks.quantile(shares)).all()
 
 
-@pytest.mark.parametrize("name", [name for name in OPS if name != "det"])
+@pytest.mark.parametrize("name", [name for name in OPS if "det" not in name])
 def test_a_singular_matrix_gets_eagers_error(name):
     a, b = well_conditioned(name, 3, batch=(40,)), normal_numbers(40, 3, 2).double()
     a[17] = 1
@@ -88,6 +89,12 @@ def test_doubtful_matrices_get_lapacks_results(dtype, layout):
 
     def scenario(device):
         own = a.to(device)
-        return linalg.inv_ex(own), linalg.solve_ex(own, own), linalg.det(own), linalg.cholesky_ex(own)
+        return (
+            linalg.inv_ex(own),
+            linalg.solve_ex(own, own),
+            linalg.det(own),
+            linalg.slogdet(own),
+            linalg.cholesky_ex(own),
+        )
 
     assert_matches_eager(scenario)

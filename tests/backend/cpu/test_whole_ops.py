@@ -118,3 +118,32 @@ def test_scans(dtype, sizes, dim, threads):
     x = normal_numbers(*sizes).to(dtype)
     x.view(-1)[:: x.numel() // 8][:8] = ODD_VALUES
     assert own_calls(lambda x: (x.cumsum(dim), x.cumprod(dim)), x) == 2
+
+
+def all_forms_of_unique(x):
+    return x.unique(), x.unique(return_inverse=True), x.unique(return_inverse=True, return_counts=True)
+
+
+@pytest.mark.parametrize("dtype", [*FLOATS, torch.bfloat16, torch.int32, torch.int64])
+def test_unique_of_any_numbers(dtype, threads):
+    assert own_calls(all_forms_of_unique, with_ties_and_odd_values(dtype, 7, 1001)) == 3
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64])
+@pytest.mark.parametrize("end", ["min", "max"])
+def test_unique_of_a_narrow_range(dtype, end, threads):
+    steps = (whole_numbers(300, 301, most=40).abs() * 3).to(dtype)
+    x = torch.iinfo(dtype).min + steps if end == "min" else torch.iinfo(dtype).max - steps
+    assert own_calls(all_forms_of_unique, x) == 3
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int64])
+def test_bincount(dtype, threads):
+    x = (whole_numbers(100_003, most=50) + 60).to(dtype)
+    counted = own_calls(lambda x: (x.bincount(), x.bincount(minlength=300), x.bincount(x.float())), x)
+    assert counted == (2 if torch.get_num_threads() > 1 else 0)
+
+
+def test_bincount_refuses_a_negative_number():
+    with pytest.raises(RuntimeError, match="non-negative"):
+        torch.arange(-1, 100_000, device=DEVICE).bincount()

@@ -1,4 +1,4 @@
-"""Outer products, and batches of tiny matrices or of short rows, fuse with their neighbours on the CPU target."""
+"""Outer and cross products, and batches of tiny matrices or short rows, fuse with their neighbours on the CPU."""
 
 import pytest
 import torch
@@ -25,3 +25,13 @@ def test_they_need_no_library(name, dtype, cpu_rounding_codegen):
 
 def test_a_zero_of_an_outer_product_is_positive(cpu_rounding_codegen):
     counts_of(lambda a, b: torch.bmm(a, b).signbit(), -torch.ones(2, 6, 1), torch.zeros(2, 1, 7))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(
+    ("left", "right", "dim"), [((3,), (3,), 0), ((50, 3), (1, 3), -1), ((3, 40), (3, 40), 0), ((5, 3, 1), (1, 3, 7), 1)]
+)
+def test_cross_products_fuse(left, right, dim, dtype, cpu_rounding_codegen):
+    a, b = whole_numbers(*left).to(dtype), whole_numbers(*right, most=7).to(dtype)
+    counts = counts_of(lambda a, b: torch.linalg.cross(a + 1, b, dim=dim) + 2, a, b)
+    assert (counts["ops_fused"], counts["ops_builtin"]) == (3, 0)
