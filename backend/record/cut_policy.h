@@ -40,6 +40,10 @@ class CutPolicy {
     bool is_in_backward;
     int64_t result_bytes;
     bool is_of_list = false;
+    /// Its backward is one that gives its gradients to the caller, as `autograd.grad` does.
+    bool returns_gradients = false;
+    /// It writes a tensor that is older than the end of a backward in this trace.
+    bool updates_state = false;
   };
 
   explicit CutPolicy(bool uses_segments) : uses_segments_(uses_segments) {}
@@ -47,7 +51,9 @@ class CutPolicy {
   /// Why the trace should end before this op, or null.
   const char* reason_to_cut(const NextOp& op) {
     if (ops_ == 0) return nullptr;
-    if (was_in_backward_ && !op.is_in_backward) return kBackwardEnded;
+    // A backward that does not fit must fail before any state is updated. Until then, what is computed from gradients
+    // that were returned may fuse with them.
+    if (holds_backward_ && !op.is_in_backward && (!goes_past_backward_ || op.updates_state)) return kBackwardEnded;
     if (holds_too_much()) return kHoldsTooMuch;
     if (waits_for_wide_values()) return nullptr;
     const bool is_full = ops_ >= kSegmentOps || (ops_ >= kFewestSegmentOps && result_bytes_ >= kSegmentBytes);
@@ -59,7 +65,10 @@ class CutPolicy {
   void note_op(const NextOp& op) {
     ops_ += !op.is_of_list || list_ops_++ % kListOpsPerOp == 0 ? 1 : 0;
     result_bytes_ += op.result_bytes;
-    was_in_backward_ = op.is_in_backward;
+    if (op.is_in_backward) {
+      goes_past_backward_ = op.returns_gradients && !uses_segments_;
+      holds_backward_ = true;
+    }
     recent_ = (recent_ << 4) + op.node_hash;  // a hash of the last sixteen ops
   }
   void note_orphan(int64_t bytes, bool is_drawn = false) {
@@ -76,18 +85,19 @@ class CutPolicy {
   bool holds_too_much() const {
     return orphan_bytes_ > kMaxOrphanBytes || (drawn_bytes_ > kMaxDrawnBytes && draws_ > kFewDraws);
   }
-  bool ends_with_backward() const { return ops_ > 0 && was_in_backward_; }
+  bool holds_backward() const { return holds_backward_; }
   bool waits_for_wide_values() const { return ops_ < waits_until_; }
   void note_cut() {
     ops_ = list_ops_ = wide_values_ = waits_until_ = 0;
     orphan_bytes_ = drawn_bytes_ = draws_ = result_bytes_ = 0;
+    holds_backward_ = false;
   }
 
  private:
   bool uses_segments_;
   size_t ops_ = 0, list_ops_ = 0, wide_values_ = 0, waits_until_ = 0;
   int64_t orphan_bytes_ = 0, drawn_bytes_ = 0, draws_ = 0, result_bytes_ = 0;
-  bool was_in_backward_ = false;
+  bool holds_backward_ = false, goes_past_backward_ = false;
   uint64_t recent_ = 0, anchor_ = 0;
 };
 

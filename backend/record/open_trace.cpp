@@ -62,6 +62,9 @@ SharedGenerator shared_generator;
 
 bool is_in_backward() { return torch::autograd::get_current_graph_task_id() >= 0; }
 
+/// Only a backward that was given its inputs has a list of the nodes to run.
+bool backward_returns_gradients() { return !torch::autograd::get_current_graph_task_exec_info()->empty(); }
+
 bool needs_gradient(const Signature& signature) {
   return c10::GradMode::is_enabled() && std::ranges::any_of(signature.tensors, &c10::TensorImpl::requires_grad);
 }
@@ -135,8 +138,13 @@ OpenTrace::Attempt OpenTrace::record(const Signature& signature, Results& result
       return {.failure = buffer.failure, .failed_tensor = signature.tensors[k]};
     operands.push_back(&buffer);
   }
-  const CutPolicy::NextOp next{call->node->hash(), !signature.op.declared.is_fusible, is_in_backward(),
-                               call->results.empty() ? 0 : call->result_bytes[0], signature.is_of_list};
+  CutPolicy::NextOp next{call->node->hash(), !signature.op.declared.is_fusible, is_in_backward(),
+                         call->results.empty() ? 0 : call->result_bytes[0], signature.is_of_list};
+  if (next.is_in_backward) {
+    next.returns_gradients = backward_returns_gradients();
+  } else if (call->writes && holds_backward()) {
+    next.updates_state = updates_state(*call, operands);
+  }
   if (const char* reason = trace_.entries.empty() ? nullptr : reason_to_cut(next))
     return after({shared_from_this(), reason});
   if (needed != nullptr) [[unlikely]] {
@@ -150,6 +158,7 @@ OpenTrace::Attempt OpenTrace::record(const Signature& signature, Results& result
   if (trace_.entries.empty()) begin();
   append(*call, signature, operands, generator, results);
   cuts_.note_op(next);
+  if (next.is_in_backward) first_slot_after_backward_ = static_cast<int>(trace_.slots.size());
   if (next.result_bytes >= wide_bytes_) [[unlikely]]
     note_wide_results(signature);
   if (next.result_bytes >= recomputing_->smallest_activation_bytes && needs_gradient(signature)) note_activation();
@@ -195,6 +204,15 @@ const Call* OpenTrace::find_call(const Signature& signature) const {
   const Call* expected = trace_.entries.empty() ? nullptr : position_->last_call;
   if (expected != nullptr && std::ranges::equal(expected->words, signature.words)) return expected;
   return knowledge()->calls()->find(signature.words);
+}
+
+bool OpenTrace::updates_state(const Call& call, c10::ArrayRef<LazyBuffer*> operands) const {
+  for (size_t k = 0; k < operands.size(); ++k) {
+    if (!call.is_written[k]) continue;
+    const Claim* claim = own_claim_on(*operands[k]);
+    if (operands[k]->backing || (claim != nullptr && claim->slot < first_slot_after_backward_)) return true;
+  }
+  return false;
 }
 
 const char* OpenTrace::reason_to_cut(const CutPolicy::NextOp& next) {

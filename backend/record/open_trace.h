@@ -57,7 +57,7 @@ class OpenTrace final : public Work {
   /// Of all the storages that its ops use.
   int64_t pending_bytes() const;
   bool holds_too_much() const { return is_open() && !is_empty() && cuts_.holds_too_much(); }
-  bool ends_with_backward() const { return is_open() && cuts_.ends_with_backward(); }
+  bool holds_backward() const { return is_open() && cuts_.holds_backward(); }
 
  private:
   std::shared_ptr<GraphPlans> close() override;
@@ -72,6 +72,8 @@ class OpenTrace final : public Work {
   }
 
   const Call* find_call(const Signature& signature) const;
+  /// Whether the call writes a tensor that was not made after the trace's last backward.
+  bool updates_state(const Call& call, c10::ArrayRef<LazyBuffer*> operands) const;
   const char* reason_to_cut(const CutPolicy::NextOp& next);
   void begin();
   /// Null if the buffer has no slot.
@@ -92,6 +94,8 @@ class OpenTrace final : public Work {
   int64_t number_ = 0;
   TraceTrie::Vertex* position_ = nullptr;
   CutPolicy cuts_{false};
+  /// It counts only while the trace holds a backward.
+  int first_slot_after_backward_ = 0;
   int64_t wide_bytes_ = 0;
   /// The positions of the ops whose results backward may need, and could compute again.
   std::vector<int> activations_;

@@ -155,7 +155,7 @@ void flush_if_worth_overlapping(const char* reason) {
 
 void flush_if_backward_ended() {
   OpenTrace& trace = OpenTrace::of_this_thread();
-  if (const RecorderLock lock; !trace.ends_with_backward() || torch::autograd::get_current_graph_task_id() >= 0) return;
+  if (const RecorderLock lock; !trace.holds_backward() || torch::autograd::get_current_graph_task_id() >= 0) return;
   trace.finish(kBackwardEnded, Pauses::Yes);
 }
 

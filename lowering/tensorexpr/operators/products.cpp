@@ -22,7 +22,9 @@ struct Factors {
 /// A product with one row or column is a sum over a matrix that is read once.
 bool is_matrix_vector_product(const OpBuilder& op, const Factors& factors) {
   const bool has_float_sums = op.result_dtype() == DType::Float || op.result_dtype() == DType::BFloat16;
-  if (factors.left.dim() != 2 || !has_float_sums || !factors.has_a_vector()) return false;
+  if (!has_float_sums || !factors.has_a_vector()) return false;
+  // This is how `einsum` spells a weighted sum of tensors, which then need not be stored.
+  if (factors.left.dim() == 3) return factors.left.sizes[0].is(1) && op.result_dtype() == DType::Float;
   const bool is_bound_by_memory = op.result_dtype() == DType::Float && factors.has_adjacent_terms();
   return is_bound_by_memory || op.chooses_at_most(factors.rows() * factors.depth() * factors.columns(),
                                                   op.costs().operators.largest_slowly_fused_matrix);
