@@ -13,6 +13,8 @@ constexpr int64_t kGreatDepth = 256, kFewestResultsIfDeep = 32;
 constexpr int64_t kFewestTermsForAColumn = 32;
 /// Where MKL is tuned, a float32 result that is wider than this both ways repays its packing.
 constexpr int64_t kWidestBesideTunedMkl = 128;
+/// A float64 product always packs its right factor, and puts its lanes along the columns.
+constexpr int64_t kFewestRowsOfDoubles = 12, kShortestSideOfDoubles = 4;
 
 bool runs_on_tiles(c10::ScalarType dtype) { return dtype == c10::kBFloat16 && processor().has_amx; }
 
@@ -25,6 +27,8 @@ bool is_product_for_aten(c10::ScalarType dtype, int64_t rows, int64_t depth, int
   const int64_t narrower_side = std::min(rows, columns);
   if (gains_from_tiles(dtype, narrower_side)) return true;
   if (dtype == c10::kFloat && processor().has_tuned_mkl && narrower_side > kWidestBesideTunedMkl) return true;
+  const bool suits_doubles = rows >= kFewestRowsOfDoubles && std::min(depth, columns) >= kShortestSideOfDoubles;
+  if (dtype == c10::kDouble && (processor().has_tuned_mkl || !suits_doubles)) return true;
   if (columns == 1 && depth < kFewestTermsForAColumn) return true;
   const int64_t fewest_results = depth >= kGreatDepth ? kFewestResultsIfDeep : kFewestResults;
   return rows * columns < fewest_results || rows * columns * depth < kFewestMultiplications;
@@ -33,7 +37,7 @@ bool is_product_for_aten(c10::ScalarType dtype, int64_t rows, int64_t depth, int
 bool is_product_the_same_at_any_strides(c10::ScalarType dtype, Sym rows, Sym depth, Sym columns) {
   const bool is_for_mkl = dtype == c10::kFloat && processor().has_tuned_mkl && !at_most(rows, kWidestBesideTunedMkl) &&
                           !at_most(columns, kWidestBesideTunedMkl);
-  return !runs_on_tiles(dtype) && !is_for_mkl && at_most(kMostFewRows + 1, rows) &&
+  return dtype != c10::kDouble && !runs_on_tiles(dtype) && !is_for_mkl && at_most(kMostFewRows + 1, rows) &&
          at_most(kMostFewRows + 1, columns) && at_most(kFewestResults, rows * columns) &&
          at_most(kFewestMultiplications, rows * columns * depth);
 }

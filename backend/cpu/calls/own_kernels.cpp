@@ -41,6 +41,7 @@ Implementations own_implementations(const Settings& settings) {
   const auto [of_products, of_convolutions] = settings.matmul_and_convolution;
   if (is_full(of_products)) {
     add_products(implementations);
+    add_double_products(implementations);
     add_small_products(implementations);
     add_attention(implementations);
   }

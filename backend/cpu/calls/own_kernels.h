@@ -13,6 +13,7 @@ Rewrites own_rewrites();
 
 // Each is in the file of its kind.
 void add_products(Implementations& implementations);
+void add_double_products(Implementations& implementations);
 void add_small_products(Implementations& implementations);
 void add_convolutions(Implementations& implementations);
 void add_attention(Implementations& implementations);

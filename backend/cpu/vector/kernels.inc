@@ -45,6 +45,7 @@ Strided<Number> typed(Untyped elements) {
 }
 
 #include "backend/cpu/vector/depthwise.inc"
+#include "backend/cpu/vector/double_products.inc"
 #include "backend/cpu/vector/moves.inc"
 #include "backend/cpu/vector/products.inc"
 #include "backend/cpu/vector/rows.inc"
@@ -65,6 +66,8 @@ consteval VectorKernels kernels_named(const char* name, VectorKernels::Multiply 
           .multiply_pairs = multiply_pairs,
           .pack_rows = pack_rows,
           .pair_rows = pair_rows,
+          .pack_doubles = pack_doubles,
+          .multiply_doubles = multiply_doubles,
           .add_few_rows = {add_few_rows<float>, add_few_rows<Bfloat16>},
           .convert = {{convert<float, float>, convert<float, Bfloat16>},
                       {convert<Bfloat16, float>, convert<Bfloat16, Bfloat16>}},

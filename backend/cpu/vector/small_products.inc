@@ -1,11 +1,11 @@
 // A part of kernels.inc: products of small matrices, with the lanes along a row of one result.
 
 template <class Number>
-[[gnu::flatten]] void multiply_small(const SmallProducts<Number>& given, int64_t first, int64_t end) {
+[[gnu::flatten]] void multiply_small(const BatchOfProducts<Number>& given, int64_t first, int64_t end) {
   using Vector = simd::Register<Number>;
   constexpr int64_t kCount = simd::kLanesOf<Vector>;
   // A copy, which the stores below cannot alias.
-  const SmallProducts<Number> work = given;
+  const BatchOfProducts<Number> work = given;
   for (int64_t matrix = first; matrix < end; ++matrix) {
     for (int64_t column = 0; column < work.columns; column += kCount) {
       const int64_t lanes = least(kCount, work.columns - column);

@@ -186,7 +186,7 @@ constexpr int64_t kLargestSmallFactor = 16;
 
 /// `out = left @ right + bias` for each matrix of a batch. The bias may be absent, or be `out`.
 template <class Number>
-struct SmallProducts {
+struct BatchOfProducts {
   int64_t rows, depth, columns;
   Batch<const Number> left, right, bias;
   Batch<Number> out;
@@ -195,11 +195,22 @@ struct SmallProducts {
 /// Each takes the matrices from `first` up to `end`.
 template <class Number>
 struct SmallMatrixLoops {
-  void (*multiply)(const SmallProducts<Number>& work, int64_t first, int64_t end);
+  void (*multiply)(const BatchOfProducts<Number>& work, int64_t first, int64_t end);
   /// This one factors them with partial pivoting...
   void (*solve)(const SmallMatrices<Number>& work, int64_t first, int64_t end);
   /// ...and this gives the lower Cholesky factors alone, from the lower triangles.
   void (*cholesky)(const SmallMatrices<Number>& work, int64_t first, int64_t end);
+};
+
+/// `out = start + left @ panels` in float64, for up to kTileRows rows and kLongestSum terms. `start` may have no data,
+/// or be `out`, and the columns of both are adjacent.
+struct DoubleBand {
+  Strided<const double> left;
+  /// As `Panels`, with half as many columns in each.
+  const double* panels;
+  Strided<const double> start;
+  Strided<double> out;
+  int64_t rows, terms, columns;
 };
 
 struct VectorKernels {
@@ -223,6 +234,9 @@ struct VectorKernels {
   void (*pack_rows)(const float* from, int64_t row_stride, float* packed, int64_t terms, int64_t columns);
   /// Turns each two rows of a panel, whose floats hold bfloat16 values, into one row of pairs, in place.
   void (*pair_rows)(float* panel, int64_t rows, int64_t width);
+
+  void (*pack_doubles)(Strided<const double> from, double* packed, int64_t terms, int64_t columns);
+  void (*multiply_doubles)(DoubleBand band);
 
   /// By the format of the right factor.
   AddFewRows add_few_rows[kFormats];  // NOLINT(modernize-avoid-c-arrays): see above

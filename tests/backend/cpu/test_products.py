@@ -91,8 +91,8 @@ def test_a_weight_is_read_as_it_is_now():
     [
         pytest.param(lambda a: torch.addmm(a * torch.nan, a, a, beta=0), id="beta"),
         pytest.param(lambda a: torch.addmm(a, a, a, alpha=2), id="alpha"),
-        pytest.param(lambda a: a.double() @ a.double(), id="float64"),
-        pytest.param(lambda a: a[:4, :4] @ a[:4, :4], id="small"),
+        pytest.param(lambda a: a.long() @ a.long(), id="integers"),
+        pytest.param(lambda a: a[:4, :20] @ a[:20, :4], id="few results"),
         pytest.param(lambda a: a[:, :0] @ a[:0], id="empty"),
     ],
 )

@@ -23,6 +23,12 @@ def test_they_need_no_library(name, dtype, cpu_rounding_codegen):
     assert (counts["ops_fused"], counts["ops_builtin"]) == (3, 0)
 
 
+def test_a_weighted_sum_of_tensors_stores_none(cpu_rounding_codegen):
+    inputs = whole_numbers(40), whole_numbers(40, 300, 70)
+    counts = counts_of(lambda weights, x: torch.einsum("b,bij->ij", weights, x + 1), *inputs)
+    assert (counts["ops_fused"], counts["ops_builtin"]) == (2, 0)
+
+
 def test_a_zero_of_an_outer_product_is_positive(cpu_rounding_codegen):
     counts_of(lambda a, b: torch.bmm(a, b).signbit(), -torch.ones(2, 6, 1), torch.zeros(2, 1, 7))
 
