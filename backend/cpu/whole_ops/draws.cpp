@@ -1,7 +1,10 @@
-// uniform_ and normal_, with eager's numbers for the seed. Only the generator's own recurrence is left to one thread.
+// uniform_, normal_, exponential_ and multinomial, with eager's numbers for the seed. Only the generator's own
+// recurrence is left to one thread.
 
 #include <ATen/CPUGeneratorImpl.h>
+#include <ATen/TensorOperators.h>
 #include <ATen/ceil_div.h>
+#include <ATen/ops/div.h>
 #include <ATen/ops/empty.h>
 
 #include <cmath>
@@ -21,6 +24,10 @@ constexpr int64_t kFewestDraws = 512;
 constexpr int64_t kDrawsOfAThread = 1 << 13;
 /// They stay in the first-level cache from one transformation to the next.
 constexpr int64_t kDrawsAtOnce = 64 * kNormalGroup;
+/// A mebibyte of them.
+constexpr int64_t kDoublesAtOnce = 1 << 17;
+/// Enough to go through several states of the generator, and no multiple of any group.
+constexpr int64_t kTrialDraws = 4099;
 
 void make_uniform(float* words, int64_t count, double from, double to) {
   kernels().uniform_floats(words, count, static_cast<float>(from), static_cast<float>(to));
@@ -72,10 +79,23 @@ void fill(const at::Tensor& tensor, double first, double second, const at::Gener
     draw_into(numbers + count - kNormalGroup, kNormalGroup, generator, transform);
 }
 
+/// Eager draws these in double, whatever the dtype.
+void fill_exponentially(const at::Tensor& tensor, double rate, const at::Generator& generator) {
+  const at::Tensor doubles = at::empty({std::min(tensor.numel(), kDoublesAtOnce)}, c10::kDouble);
+  for (const at::Tensor& part : tensor.view(-1).split(kDoublesAtOnce)) {
+    draw_into(doubles.data_ptr<double>(), part.numel(), generator,
+              [factor = -1 / rate](double* numbers, int64_t count) {
+                make_uniform(numbers, count, 0, 1);
+                std::transform(numbers, numbers + count, numbers,
+                               [&](double uniform) { return factor * std::log1p(-uniform); });
+              });
+    part.copy_(doubles.narrow(0, 0, part.numel()));
+  }
+}
+
 /// The last bits of ATen's numbers depend on its release and on its compiler.
 template <Distribution kDistribution, class Number>
 bool aten_fills_the_same() {
-  constexpr int64_t kTrialDraws = 4099;
   constexpr double kFirst = 0.3, kSecond = 1.7;
   const at::Generator own = at::detail::createCPUGenerator(), atens = own.clone();
   const at::Tensor drawn = at::empty({kTrialDraws}, c10::CppTypeToScalarType<Number>::value), expected = drawn.clone();
@@ -92,6 +112,34 @@ bool fill_as_aten(const at::Tensor& tensor, double first, double second, const a
   return is_atens_way;
 }
 
+/// A race without replacement: each category finishes after an exponential time whose rate is its weight.
+at::Tensor winners(const at::Tensor& weights, int64_t count, const at::Generator& generator) {
+  at::Tensor speeds = new_array(weights.sizes(), weights.strides(), weights.scalar_type());
+  fill_exponentially(speeds, 1, generator);
+  at::div_out(speeds, weights, speeds);
+  return count == 1 ? speeds.argmax(-1, /*keepdim=*/true) : std::get<1>(speeds.topk(count));
+}
+
+/// Some builds of PyTorch have MKL draw them.
+bool aten_draws_exponentials_the_same() {
+  static const bool is_the_same = [] {
+    constexpr double kRate = 0.3;
+    const at::Generator own = at::detail::createCPUGenerator(), atens = own.clone();
+    const at::Tensor drawn = at::empty({kTrialDraws}, c10::kDouble);
+    fill_exponentially(drawn, kRate, own);
+    return drawn.equal(drawn.clone().exponential_(kRate, atens)) &&
+           winners(drawn, 1, own).equal(drawn.multinomial(1, /*replacement=*/false, atens)) &&
+           own.get_state().equal(atens.get_state());
+  }();
+  return is_the_same;
+}
+
+bool is_worth_filling(const at::Tensor& tensor, const c10::IValue& generator) {
+  return is_plain_array(tensor) && tensor.is_contiguous() && tensor.numel() >= kFewestDraws &&
+         generator.isGenerator() && generator.toGenerator().device().is_cpu() &&
+         (tensor.scalar_type() == c10::kFloat || tensor.scalar_type() == c10::kDouble);
+}
+
 template <Distribution kDistribution>
 std::optional<torch::jit::Stack> draw(c10::ArrayRef<c10::IValue> arguments) {
   enum Argument : uint8_t { kSelf, kFirst, kSecond, kGenerator };
@@ -101,14 +149,10 @@ std::optional<torch::jit::Stack> draw(c10::ArrayRef<c10::IValue> arguments) {
   const double first = arguments[kFirst].toDouble(), second = arguments[kSecond].toDouble();
   const bool has_valid_parameters = std::abs(first) < kLargestParameter && second < kLargestParameter &&
                                     second >= (kDistribution == Distribution::Uniform ? first : 0);
-  if (!has_valid_parameters || !is_plain_array(self) || !self.is_contiguous() || self.numel() < kFewestDraws ||
-      !arguments[kGenerator].isGenerator())
-    return std::nullopt;
-  const at::Generator generator = arguments[kGenerator].toGenerator();
-  if (!generator.device().is_cpu()) return std::nullopt;
-  const bool is_filled =
-      (self.scalar_type() == c10::kFloat && fill_as_aten<kDistribution, float>(self, first, second, generator)) ||
-      (self.scalar_type() == c10::kDouble && fill_as_aten<kDistribution, double>(self, first, second, generator));
+  if (!has_valid_parameters || !is_worth_filling(self, arguments[kGenerator])) return std::nullopt;
+  const auto fill_self =
+      self.scalar_type() == c10::kFloat ? fill_as_aten<kDistribution, float> : fill_as_aten<kDistribution, double>;
+  const bool is_filled = fill_self(self, first, second, arguments[kGenerator].toGenerator());
   return is_filled ? std::optional(torch::jit::Stack{self}) : std::nullopt;
 }
 
@@ -120,6 +164,31 @@ std::optional<torch::jit::Stack> whole::uniform(c10::ArrayRef<c10::IValue> argum
 
 std::optional<torch::jit::Stack> whole::normal(c10::ArrayRef<c10::IValue> arguments) {
   return draw<Distribution::Normal>(arguments);
+}
+
+std::optional<torch::jit::Stack> whole::exponential(c10::ArrayRef<c10::IValue> arguments) {
+  enum Argument : uint8_t { kSelf, kRate, kGenerator };
+  const at::Tensor& self = arguments[kSelf].toTensor();
+  const double rate = arguments[kRate].toDouble();
+  if (!(rate > 0) || !is_worth_filling(self, arguments[kGenerator]) || !aten_draws_exponentials_the_same())
+    return std::nullopt;
+  fill_exponentially(self, rate, arguments[kGenerator].toGenerator());
+  return torch::jit::Stack{self};
+}
+
+std::optional<torch::jit::Stack> whole::multinomial(c10::ArrayRef<c10::IValue> arguments) {
+  enum Argument : uint8_t { kWeights, kSamples, kReplaces, kGenerator };
+  // ATen refuses more than a float can count.
+  constexpr int64_t kMostCategories = int64_t{1} << std::numeric_limits<float>::digits;
+  const at::Tensor& weights = arguments[kWeights].toTensor();
+  const int64_t samples = arguments[kSamples].toInt();
+  if (!is_worth_filling(weights, arguments[kGenerator]) || weights.dim() > 2 || weights.size(-1) > kMostCategories ||
+      samples < 1 || samples > weights.size(-1) || (samples > 1 && arguments[kReplaces].toBool()))
+    return std::nullopt;
+  const at::Tensor largest = weights.amax(-1);
+  const bool are_valid = weights.min().item<double>() >= 0 && (largest.gt(0) & largest.isfinite()).all().item<bool>();
+  if (!are_valid || !aten_draws_exponentials_the_same()) return std::nullopt;
+  return torch::jit::Stack{winners(weights, samples, arguments[kGenerator].toGenerator())};
 }
 
 }  // namespace braid

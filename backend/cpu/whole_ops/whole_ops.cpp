@@ -21,6 +21,8 @@ struct WholeOpRow {
 constexpr std::array kWholeOps{
     WholeOpRow{"aten::uniform_", "", whole::uniform, "braid::uniform"},
     WholeOpRow{"aten::normal_", "", whole::normal, "braid::normal"},
+    WholeOpRow{"aten::exponential_", "", whole::exponential, "braid::exponential"},
+    WholeOpRow{"aten::multinomial", "", whole::multinomial, "braid::multinomial"},
     WholeOpRow{"aten::sort", "stable", whole::sort, "braid::sort"},
     WholeOpRow{"aten::searchsorted", "Tensor", whole::searchsorted, "braid::searchsorted"},
     WholeOpRow{"aten::bucketize", "Tensor", whole::bucketize, "braid::bucketize"},

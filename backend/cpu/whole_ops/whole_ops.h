@@ -17,7 +17,7 @@ using WholeOp = std::optional<torch::jit::Stack>(c10::ArrayRef<c10::IValue> argu
 namespace whole {
 
 // draws.cpp
-WholeOp uniform, normal;
+WholeOp uniform, normal, exponential, multinomial;
 // sorting.cpp
 WholeOp sort;
 // searching.cpp

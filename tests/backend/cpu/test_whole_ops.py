@@ -35,6 +35,19 @@ def test_draws_are_eagers(dtype, count, draws_before, threads):
     assert own_calls(program, torch.zeros(count, dtype=dtype)) == 4 + (draws_before > 512)
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("sizes", [(513,), (3, 50_001), (600, 7)])
+def test_exponentials_and_samples_are_eagers(dtype, sizes, threads):
+    def program(x):
+        seed_generators(x.device.type, 7)
+        samples = x.multinomial(1), x.multinomial(1, replacement=True), x.multinomial(5), x.multinomial(2, True)
+        return *samples, torch.empty_like(x).exponential_(2.5), torch.rand(3, device=x.device)
+
+    weights = normal_numbers(*sizes).abs().to(dtype)
+    weights[..., 3] = 0
+    assert own_calls(program, weights) == 4
+
+
 def test_draws_come_from_the_generator_that_is_given():
     def program(x):
         return x.normal_(generator=torch.Generator(x.device).manual_seed(3))
@@ -50,6 +63,12 @@ def test_draws_come_from_the_generator_that_is_given():
         (lambda x: x.normal_(0, -1), "std >= 0"),
         (lambda x: x.uniform_(2, 1), "from"),
         (lambda x: x.uniform_(-3e38, 3e38), "exceed"),
+        (lambda x: x.exponential_(0), "lambda > 0"),
+        (lambda x: x.multinomial(1), "sum of probabilities"),
+        (lambda x: (x - 1).multinomial(1), "element < 0"),
+        (lambda x: (1 / x).multinomial(1), "inf"),
+        (lambda x: (x / x).multinomial(1), "nan"),
+        (lambda x: (x + 1).multinomial(1001), "without replacement"),
         (lambda x: x[:1].expand(1000).uniform_(), "more than one element"),
     ],
 )
