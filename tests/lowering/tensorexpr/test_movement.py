@@ -114,7 +114,7 @@ def test_a_large_stencil_stores_no_shifted_copy(native_codegen, stencil):
 
 
 def test_a_repeated_op_runs_once(codegen):
-    x = integers(DEVICE, 5, 6, 6).float()
+    x = integers(DEVICE, 5, 24, 24).float()  # a smaller product would fuse
     x.cpu()
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         result = x @ x - (x @ x).t()
