@@ -9,7 +9,13 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 
-COLORS = {"braid": "#0b6bcb", "braid-compile": "#7db9f0", "compile": "#f0b27a", "compile-tuned": "#d9730d"}
+COLORS = {
+    "braid": "#0b6bcb",
+    "braid-no-cxx": "#5aa9a0",
+    "braid-compile": "#7db9f0",
+    "compile": "#f0b27a",
+    "compile-tuned": "#d9730d",
+}
 
 
 def main() -> None:
