@@ -14,6 +14,9 @@
 namespace braid {
 namespace {
 
+/// Fewer steps do not repay a float32 copy of the weights.
+constexpr int64_t kFewestWidenedSteps = 8;
+
 /// The arguments of either overload: `input`, or `data` for packed sequences.
 struct RecurrentCall {
   RecurrentCall(Cell kind, const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> arguments)
@@ -37,15 +40,24 @@ struct RecurrentCall {
   bool is_packed, has_biases = false, is_batch_first = false;
 };
 
+/// Sweeps are in float32. Eager gives a bfloat16 LSTM to oneDNN, which rounds less often than the ops of a step would,
+/// so that may be widened. Its other layers round at each op.
+bool has_dtype_for_sweeps(const RecurrentCall& call) {
+  if (call.input.scalar_type() != c10::kBFloat16) return call.input.scalar_type() == c10::kFloat;
+  return call.cell == Cell::Lstm && !call.is_packed && call.states.front().sizes() == call.states.back().sizes() &&
+         call.input.dim() == 3 && call.input.size(call.is_batch_first ? 1 : 0) >= kFewestWidenedSteps;
+}
+
 bool has_tensors_for_sweeps(const RecurrentCall& call) {
   std::vector<at::Tensor> tensors = call.parameters;
   tensors.insert(tensors.end(), call.states.begin(), call.states.end());
   tensors.push_back(call.input);
-  const auto is_dense_float = [](const at::Tensor& tensor) {
-    return tensor.defined() && tensor.is_privateuseone() && tensor.scalar_type() == c10::kFloat &&
+  const auto is_dense_like_input = [&](const at::Tensor& tensor) {
+    return tensor.defined() && tensor.is_privateuseone() && tensor.scalar_type() == call.input.scalar_type() &&
            tensor.layout() == c10::kStrided && !tensor.is_nested();
   };
-  return std::ranges::all_of(tensors, is_dense_float) && may_run_whole(tensors) &&
+  return !call.states.empty() && std::ranges::all_of(tensors, is_dense_like_input) && has_dtype_for_sweeps(call) &&
+         may_run_whole(tensors) &&
          std::ranges::all_of(tensors, [](const at::Tensor& tensor) { return tensor.numel() > 0; });
 }
 
@@ -98,6 +110,25 @@ std::vector<LayerDirection> directions_of(const RecurrentCall& call, int64_t seq
   return fits && taken == call.parameters.size() ? directions : std::vector<LayerDirection>();
 }
 
+LayerResults run_in_float32(RecurrentLayer layer) {
+  const c10::ScalarType dtype = layer.input.scalar_type();
+  if (dtype == c10::kFloat) return run_whole(std::move(layer));
+  const auto convert = [](at::Tensor& tensor, c10::ScalarType wanted) {
+    if (tensor.defined()) tensor = tensor.to(wanted);
+  };
+  convert(layer.input, c10::kFloat);
+  for (LayerDirection& direction : layer.directions) {
+    convert(direction.hidden, c10::kFloat);
+    convert(direction.cell, c10::kFloat);
+    for (at::Tensor* parameter : direction.parameters()) convert(*parameter, c10::kFloat);
+  }
+  LayerResults results = run_whole(std::move(layer));
+  convert(results.output, dtype);
+  for (at::Tensor& state : results.hidden) convert(state, dtype);
+  for (at::Tensor& state : results.cell) convert(state, dtype);
+  return results;
+}
+
 /// Nothing if the layers cannot run whole.
 std::optional<torch::jit::Stack> run_layers(const RecurrentCall& call) {
   if (target().sweeper() == nullptr || at::autocast::is_autocast_enabled(kBraid) || !has_tensors_for_sweeps(call))
@@ -111,7 +142,7 @@ std::optional<torch::jit::Stack> run_layers(const RecurrentCall& call) {
   std::vector<at::Tensor> hidden, cell;
   for (auto first = directions.begin(); first != directions.end(); first += call.directions) {
     if (first != directions.begin() && call.dropout != 0) rows = at::dropout(rows, call.dropout, /*train=*/true);
-    const LayerResults results = run_whole({call.cell, batch_sizes, rows, {first, first + call.directions}});
+    const LayerResults results = run_in_float32({call.cell, batch_sizes, rows, {first, first + call.directions}});
     rows = results.output;
     hidden.insert(hidden.end(), results.hidden.begin(), results.hidden.end());
     cell.insert(cell.end(), results.cell.begin(), results.cell.end());

@@ -166,3 +166,37 @@ template <class Number>
     lanes.write(Batch<bool>{work.is_doubtful, 1}, 0, 0, ~is_sound);
   }
 }
+
+template <class Number>
+[[gnu::flatten]] void substitute_small(const SmallMatrices<Number>& work, Substitution how, int64_t first,
+                                       int64_t end) {
+  using Lanes = MatrixLanes<Number>;
+  using Vector = typename Lanes::Vector;
+  for (; first < end; first += Lanes::kCount) {
+    const Lanes lanes{first, least(Lanes::kCount, end - first)};
+    Vector lower[kLargestSmallMatrix][kLargestSmallMatrix];
+    auto is_sound = ~typename Lanes::Flags{};
+    for (int64_t row = 0; row < work.size; ++row) {
+      for (int64_t column = 0; column < row; ++column) lower[row][column] = lanes.read(work.matrices, row, column);
+      lower[row][row] = how.has_unit_diagonal ? Vector{} + 1 : lanes.read(work.matrices, row, row);
+      is_sound &= Lanes::is_in_range(simd::op_abs(lower[row][row]));
+    }
+    for (int64_t column = 0; column < work.columns; ++column) {
+      Vector x[kLargestSmallMatrix];
+      for (int64_t row = 0; row < work.size; ++row) x[row] = lanes.read(work.sides, row, column);
+      for (int64_t row = 0; how.with_lower && row < work.size; ++row) {
+        for (int64_t k = 0; k < row; ++k) x[row] -= lower[row][k] * x[k];
+        x[row] /= lower[row][row];
+      }
+      for (int64_t row = work.size - 1; how.with_transpose && row >= 0; --row) {
+        for (int64_t k = row + 1; k < work.size; ++k) x[row] -= lower[k][row] * x[k];
+        x[row] /= lower[row][row];
+      }
+      for (int64_t row = 0; row < work.size; ++row) {
+        is_sound &= simd::op_abs(x[row]) < Lanes::kLargestScale;
+        lanes.write(work.solutions, row, column, x[row]);
+      }
+    }
+    lanes.write(Batch<bool>{work.is_doubtful, 1}, 0, 0, ~is_sound);
+  }
+}

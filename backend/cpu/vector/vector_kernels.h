@@ -181,6 +181,11 @@ struct SmallMatrices {
   bool* is_doubtful;
 };
 
+/// Which of a lower triangle L and its transpose to solve with. With both, the matrix is L times its transpose.
+struct Substitution {
+  bool with_lower, with_transpose, has_unit_diagonal;
+};
+
 /// Matrices with no side longer than this are multiplied where they lie.
 constexpr int64_t kLargestSmallFactor = 16;
 
@@ -200,6 +205,8 @@ struct SmallMatrixLoops {
   void (*solve)(const SmallMatrices<Number>& work, int64_t first, int64_t end);
   /// ...and this gives the lower Cholesky factors alone, from the lower triangles.
   void (*cholesky)(const SmallMatrices<Number>& work, int64_t first, int64_t end);
+  /// Gives the solutions for matrices that are factors already. It reads only their lower triangles.
+  void (*substitute)(const SmallMatrices<Number>& work, Substitution how, int64_t first, int64_t end);
 };
 
 /// `out = start + left @ panels` in float64, for up to kTileRows rows and kLongestSum terms. `start` may have no data,
@@ -273,6 +280,10 @@ struct VectorKernels {
   /// These turn words into the uniform numbers that PyTorch makes of them, in place. A double takes two words.
   void (*uniform_floats)(float* words, int64_t count, float from, float to);
   void (*uniform_doubles)(double* words, int64_t count, double from, double to);
+
+  /// These replace each number with its function.
+  void (*exp_of_doubles)(double* numbers, int64_t count);
+  void (*log1p_of_doubles)(double* numbers, int64_t count);
 
   /// In the order of `Cell`.
   CellLoops cells[kKindsOfCells];  // NOLINT(modernize-avoid-c-arrays)

@@ -1,4 +1,4 @@
-// bincount and unique. Integers in a narrow range are counted in a table, and other numbers are sorted.
+// bincount, histc and unique. Integers in a narrow range are counted in a table, and other numbers are sorted.
 
 #include <ATen/Dispatch.h>
 #include <ATen/ops/aminmax.h>
@@ -16,6 +16,10 @@ namespace {
 /// With fewer, ATen is done before the tensors here are made.
 constexpr int64_t kFewestCountedElements = 1 << 10;
 constexpr int64_t kCountedElementsOfAThread = 1 << 15;
+/// Eager counts in the input's dtype, so a float stops growing here.
+constexpr int64_t kLargestCountOfAFloat = 1 << 24;
+/// With up to so many, rounding cannot move a number past the upper edge's bin.
+constexpr int64_t kMostHistogramBins = 1 << 20;
 
 bool is_worth_counting(const at::Tensor& input) {
   return is_plain_array(input) && input.is_contiguous() && input.numel() >= kFewestCountedElements;
@@ -38,19 +42,48 @@ std::optional<Bins> bins_for(const at::Tensor& input) {
   return Bins{least, static_cast<int64_t>(span) + 1};
 }
 
-/// Each thread has a table of its own, so it takes at least as many elements as there are bins.
-at::Tensor count_in(const at::Tensor& input, Bins bins) {
-  const int64_t count = input.numel(), parts = threads_for(count, std::max(kCountedElementsOfAThread, bins.count));
-  const at::Tensor tables = at::zeros({parts, bins.count}, c10::kLong);
-  AT_DISPATCH_INTEGRAL_TYPES(input.scalar_type(), "count", [&] {
-    share_out(parts, parts, [&](int64_t first_part, int64_t end_part) {
-      int64_t* const table = tables.data_ptr<int64_t>() + first_part * bins.count;
-      const scalar_t* const numbers = input.const_data_ptr<scalar_t>();
-      const int64_t least = bins.least, end = count * end_part / parts;
-      for (int64_t k = count * first_part / parts; k < end; ++k) ++table[numbers[k] - least];
-    });
+/// `count_range(table, begin, end)` adds those elements to a table. Each thread has a table of its own, so it takes at
+/// least as many elements as there are bins.
+template <class CountRange>
+at::Tensor count_on_threads(int64_t elements, int64_t bins, const CountRange& count_range) {
+  const int64_t parts = threads_for(elements, std::max(kCountedElementsOfAThread, bins));
+  const at::Tensor tables = at::zeros({parts, bins}, c10::kLong);
+  share_out(parts, parts, [&](int64_t first_part, int64_t end_part) {
+    count_range(tables.data_ptr<int64_t>() + first_part * bins, elements * first_part / parts,
+                elements * end_part / parts);
   });
   return tables.sum(0);
+}
+
+at::Tensor count_in(const at::Tensor& input, Bins bins) {
+  return AT_DISPATCH_INTEGRAL_TYPES(input.scalar_type(), "count", [&] {
+    return count_on_threads(input.numel(), bins.count, [&](int64_t* table, int64_t begin, int64_t end) {
+      const scalar_t* const numbers = input.const_data_ptr<scalar_t>();
+      const int64_t least = bins.least;
+      for (int64_t k = begin; k < end; ++k) ++table[numbers[k] - least];
+    });
+  });
+}
+
+/// Equal bins from `low` to `high`, of which the last includes its upper edge. A number finds its bin with eager's
+/// roundings. Nothing if that could overflow, or the range is empty.
+template <class Number>
+std::optional<torch::jit::Stack> histogram_of(const at::Tensor& input, int32_t bins, Number low, Number high) {
+  const Number span = high - low, scale = bins;
+  if (!(span > 0) || !std::isnormal(span) || !std::isfinite(span * scale)) return std::nullopt;
+  // One more bin takes the upper edge, and another whatever is outside the range or NaN.
+  const int32_t upper_edge = bins, outside = bins + 1;
+  const at::Tensor counts =
+      count_on_threads(input.numel(), outside + 1, [&](int64_t* table, int64_t begin, int64_t end) {
+        const Number* const numbers = input.const_data_ptr<Number>();
+        for (int64_t k = begin; k < end; ++k) {
+          const Number number = numbers[k];
+          ++table[number >= low && number <= high ? static_cast<int32_t>((number - low) * scale / span) : outside];
+        }
+      });
+  int64_t* const totals = counts.data_ptr<int64_t>();
+  totals[bins - 1] += totals[upper_edge];
+  return torch::jit::Stack{counts.slice(0, 0, bins).to(input.scalar_type())};
 }
 
 /// The results of `_unique2`, of which the last two are made only if they are wanted.
@@ -100,6 +133,25 @@ std::optional<torch::jit::Stack> whole::bincount(c10::ArrayRef<c10::IValue> argu
   const std::optional<Bins> bins = bins_for(input);
   if (!bins || bins->least < 0 || bins->least > input.numel()) return std::nullopt;
   return torch::jit::Stack{count_in(input, {0, std::max(bins->least + bins->count, arguments[kFewestBins].toInt())})};
+}
+
+std::optional<torch::jit::Stack> whole::histc(c10::ArrayRef<c10::IValue> arguments) {
+  enum Argument : uint8_t { kSelf, kBins, kLow, kHigh };
+  const at::Tensor& input = arguments[kSelf].toTensor();
+  const int64_t bins = arguments[kBins].toInt();
+  const bool has_exact_counts = input.scalar_type() == c10::kDouble ||
+                                (input.scalar_type() == c10::kFloat && input.numel() <= kLargestCountOfAFloat);
+  if (!has_exact_counts || !is_worth_counting(input) || bins < 1 || bins > std::min(input.numel(), kMostHistogramBins))
+    return std::nullopt;
+  double low = arguments[kLow].toScalar().toDouble(), high = arguments[kHigh].toScalar().toDouble();
+  if (low == high) {
+    const auto [smallest, largest] = at::aminmax(input);
+    low = smallest.item<double>();
+    high = largest.item<double>();
+  }
+  return AT_DISPATCH_FLOATING_TYPES(input.scalar_type(), "histc", [&] {
+    return histogram_of(input, static_cast<int32_t>(bins), static_cast<scalar_t>(low), static_cast<scalar_t>(high));
+  });
 }
 
 std::optional<torch::jit::Stack> whole::unique(c10::ArrayRef<c10::IValue> arguments) {

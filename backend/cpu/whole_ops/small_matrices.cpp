@@ -1,17 +1,20 @@
 // Batches of small matrices, for each of which ATen would call LAPACK. Those that are nearly singular, or not finite,
 // still go there, so its errors and its special values are kept.
 
+#include <ATen/ExpandUtils.h>
 #include <ATen/ceil_div.h>
 #include <ATen/ops/_linalg_det.h>
 #include <ATen/ops/_linalg_det_meta_dispatch.h>
 #include <ATen/ops/_linalg_slogdet.h>
 #include <ATen/ops/_linalg_solve_ex.h>
 #include <ATen/ops/_linalg_solve_ex_meta_dispatch.h>
+#include <ATen/ops/cholesky_solve.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/linalg_cholesky_ex.h>
 #include <ATen/ops/linalg_cholesky_ex_meta_dispatch.h>
 #include <ATen/ops/linalg_inv_ex.h>
 #include <ATen/ops/linalg_inv_ex_meta_dispatch.h>
+#include <ATen/ops/linalg_solve_triangular.h>
 #include <ATen/ops/tensor.h>
 
 #include <cstring>
@@ -41,6 +44,8 @@ bool is_batch_of_small_matrices(const at::Tensor& batch) {
 struct SmallCall {
   at::Tensor matrices, sides = {}, factors = {}, solutions = {}, determinants = {}, pivots = {};
   bool is_cholesky = false;
+  /// Set if the matrices are lower triangular factors already.
+  std::optional<Substitution> substitution = {};
 };
 
 /// A tensor of one or two dimensions has matrices of one element, or of one column.
@@ -63,8 +68,10 @@ void factor_all(const SmallCall& call, const SmallMatrixLoops<Number>& loops, co
                                    batch_in<Number>(call.determinants),
                                    batch_in<int32_t>(call.pivots),
                                    is_doubtful.data_ptr<bool>()};
-  share_out(count, threads_for(call.matrices.numel(), kMatrixElementsOfAThread),
-            [&](int64_t first, int64_t end) { (call.is_cholesky ? loops.cholesky : loops.solve)(work, first, end); });
+  share_out(count, threads_for(call.matrices.numel(), kMatrixElementsOfAThread), [&](int64_t first, int64_t end) {
+    if (call.substitution) return loops.substitute(work, *call.substitution, first, end);
+    (call.is_cholesky ? loops.cholesky : loops.solve)(work, first, end);
+  });
 }
 
 template <class... Each>
@@ -127,6 +134,35 @@ torch::jit::Stack determinants_of(const at::Tensor& matrices, bool transposes_if
   // ATen factors a matrix that lies column by column as it is.
   return results.compute(
       call, [&](const at::Tensor& some) { return at::_linalg_det(call.matrices.mT().index_select(0, some).mT()); });
+}
+
+/// Triangular matrices and their right-hand sides, broadcast against each other.
+struct TriangularSystems {
+  /// The solutions lie column by column.
+  SmallResults make_results() const {
+    return {{at::empty(sides.mT().sizes(), sides.options().device(c10::kMeta)).mT()}, sides.dim() - 2};
+  }
+
+  at::Tensor triangles, sides;
+};
+
+/// The sides must match the triangles along `shared_dim`. Nothing if ATen should solve or refuse them.
+std::optional<TriangularSystems> triangular_systems(const at::Tensor& triangles, const at::Tensor& sides,
+                                                    int64_t shared_dim) {
+  if (!is_plain_array(triangles) || !is_plain_array(sides) || triangles.dim() < 2 || sides.dim() < 2 ||
+      sides.scalar_type() != triangles.scalar_type() || sides.size(shared_dim) != triangles.size(-1))
+    return std::nullopt;
+  const auto batch_of = [](const at::Tensor& matrices) { return matrices.sizes().slice(0, matrices.dim() - 2); };
+  if (!at::are_expandable(batch_of(triangles), batch_of(sides))) return std::nullopt;
+  const auto expanded = [batch =
+                             at::infer_size_dimvector(batch_of(triangles), batch_of(sides))](const at::Tensor& own) {
+    c10::DimVector sizes = batch;
+    sizes.append({own.size(-2), own.size(-1)});
+    return own.expand(sizes);
+  };
+  TriangularSystems systems{expanded(triangles), expanded(sides)};
+  if (!is_batch_of_small_matrices(systems.triangles)) return std::nullopt;
+  return systems;
 }
 
 }  // namespace
@@ -195,6 +231,46 @@ std::optional<torch::jit::Stack> whole::cholesky(c10::ArrayRef<c10::IValue> argu
                        .is_cholesky = true};
   return results.compute(
       call, [&](const at::Tensor& some) { return at::linalg_cholesky_ex(flat.index_select(0, some), is_upper); });
+}
+
+std::optional<torch::jit::Stack> whole::solve_triangular(c10::ArrayRef<c10::IValue> arguments) {
+  enum Argument : uint8_t { kTriangles, kSides, kUpper, kLeft, kUnitDiagonal };
+  const bool is_upper = arguments[kUpper].toBool(), is_left = arguments[kLeft].toBool();
+  const bool has_unit_diagonal = arguments[kUnitDiagonal].toBool();
+  const std::optional<TriangularSystems> systems =
+      triangular_systems(arguments[kTriangles].toTensor(), arguments[kSides].toTensor(), is_left ? -2 : -1);
+  if (!systems) return std::nullopt;
+  const SmallResults results = systems->make_results();
+  const at::Tensor triangles = systems->triangles.flatten(0, -3), sides = systems->sides.flatten(0, -3);
+  // X A = B is the transpose of a system with its matrix on the left.
+  const SmallCall call{.matrices = is_upper ? triangles.mT() : triangles,
+                       .sides = is_left ? sides : sides.mT(),
+                       .solutions = is_left ? results.flat[0] : results.flat[0].mT(),
+                       .substitution = Substitution{.with_lower = is_upper != is_left,
+                                                    .with_transpose = is_upper == is_left,
+                                                    .has_unit_diagonal = has_unit_diagonal}};
+  return results.compute(call, [&](const at::Tensor& some) {
+    return std::tuple(at::linalg_solve_triangular(triangles.index_select(0, some), sides.index_select(0, some),
+                                                  is_upper, is_left, has_unit_diagonal));
+  });
+}
+
+std::optional<torch::jit::Stack> whole::cholesky_solve(c10::ArrayRef<c10::IValue> arguments) {
+  enum Argument : uint8_t { kSides, kFactors, kUpper };
+  const bool is_upper = arguments[kUpper].toBool();
+  const std::optional<TriangularSystems> systems =
+      triangular_systems(arguments[kFactors].toTensor(), arguments[kSides].toTensor(), /*shared_dim=*/-2);
+  if (!systems) return std::nullopt;
+  const SmallResults results = systems->make_results();
+  const at::Tensor factors = systems->triangles.flatten(0, -3);
+  const SmallCall call{
+      .matrices = is_upper ? factors.mT() : factors,
+      .sides = systems->sides.flatten(0, -3),
+      .solutions = results.flat[0],
+      .substitution = Substitution{.with_lower = true, .with_transpose = true, .has_unit_diagonal = false}};
+  return results.compute(call, [&](const at::Tensor& some) {
+    return std::tuple(at::cholesky_solve(call.sides.index_select(0, some), factors.index_select(0, some), is_upper));
+  });
 }
 
 }  // namespace braid

@@ -23,11 +23,11 @@ WholeOp sort;
 // searching.cpp
 WholeOp searchsorted, bucketize;
 // scans.cpp
-WholeOp cumsum, cumprod;
+WholeOp cumsum, cumprod, cummax, cummin, logcumsumexp;
 // small_matrices.cpp
-WholeOp solve, inverse, determinant, log_determinant, cholesky;
+WholeOp solve, inverse, determinant, log_determinant, cholesky, solve_triangular, cholesky_solve;
 // counting.cpp
-WholeOp bincount, unique;
+WholeOp bincount, histc, unique;
 // fourier.cpp
 WholeOp complex_transform, transform_from_real, transform_to_real;
 

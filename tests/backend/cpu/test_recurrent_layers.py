@@ -93,6 +93,23 @@ def test_as_accurate_as_eager(kind, batch, width, threads):
         assert (to_host(ours) - truth).norm() <= 2 * (eagers - truth).norm()
 
 
+@pytest.mark.parametrize("autocasts", [False, True])
+def test_a_bfloat16_lstm_runs_whole_and_is_as_accurate_as_eager(autocasts):
+    layer, data = make("lstm", 16, 48, 2, bidirectional=True).bfloat16(), normal_numbers(20, 5, 16).bfloat16()
+
+    def run(device, dtype):
+        own = on(device, layer).to(dtype)
+        with torch.autocast(device, torch.bfloat16, enabled=dtype == torch.float32):
+            results = results_of(own, data.to(device, dtype))
+        return [*results, *torch.autograd.grad(loss_of(results), own.parameters())]
+
+    dtype, ours = torch.float32 if autocasts else torch.bfloat16, []
+    assert sweeps_in(lambda: ours.extend(run(DEVICE, dtype))) == 8
+    for result, eagers, truth in zip(ours, run("cpu", torch.bfloat16), run("cpu", torch.float64), strict=True):
+        assert (to_host(result) - truth).norm() <= (eagers - truth).norm()
+    assert [result.dtype for result in ours] == [torch.bfloat16] * 3 + [dtype] * (len(ours) - 3)
+
+
 @each_kind
 def test_a_longer_sequence_records_no_more_ops(kind):
     layer = on(DEVICE, make(kind, 8, 16))

@@ -1,5 +1,8 @@
 """Batches of small matrices are factored a vector at a time, with LAPACK's accuracy and its errors."""
 
+import re
+from itertools import product
+
 import pytest
 import torch
 from support.compare import assert_matches_eager, to_host
@@ -52,19 +55,22 @@ def test_backward_can_use_the_factors(name, layout):
     assert own_calls(with_gradients(lambda a: OPS[name](a, b.to(a.device))), a, tolerance=1e-12) >= 1
 
 
-@each_op
-@pytest.mark.parametrize("size", [3, 8])
-def test_as_accurate_as_lapack(name, size, threads):
-    a, b = normal_numbers(5000, size, size), normal_numbers(5000, size, 2)
-    a = a @ a.mT + 1e-3 * torch.eye(size) if "cholesky" in name else a
-    exact = OPS[name](a.double(), b.double()).reshape(len(a), -1)
+def assert_as_accurate_as_lapack(op, a, b):
+    exact = op(a.double(), b.double()).reshape(len(a), -1)
 
     def errors(result):
         return (to_host(result).reshape(len(a), -1) - exact).norm(dim=1) / exact.norm(dim=1)
 
     shares = torch.tensor([0.5, 0.99], dtype=torch.float64)
-    ours, lapacks = errors(OPS[name](a.to(DEVICE), b.to(DEVICE))), errors(OPS[name](a, b))
+    ours, lapacks = errors(op(a.to(DEVICE), b.to(DEVICE))), errors(op(a, b))
     assert (ours.quantile(shares) <= 2 * lapacks.quantile(shares)).all()
+
+
+@each_op
+@pytest.mark.parametrize("size", [3, 8])
+def test_as_accurate_as_lapack(name, size, threads):
+    a, b = normal_numbers(5000, size, size), normal_numbers(5000, size, 2)
+    assert_as_accurate_as_lapack(OPS[name], a @ a.mT + 1e-3 * torch.eye(size) if "cholesky" in name else a, b)
 
 
 @pytest.mark.parametrize("name", [name for name in OPS if "det" not in name])
@@ -98,3 +104,59 @@ def test_doubtful_matrices_get_lapacks_results(dtype, layout):
         )
 
     assert_matches_eager(scenario)
+
+
+def triangular_solver(upper, left, unit):
+    def solve(a, b):
+        return linalg.solve_triangular(a, b if left else b.mT, upper=upper, left=left, unitriangular=unit)
+
+    return solve
+
+
+SUBSTITUTIONS = {
+    **{f"upper, left, unit: {flags}": triangular_solver(*flags) for flags in product((False, True), repeat=3)},
+    "lower factor": lambda a, b: torch.cholesky_solve(b, a),
+    "upper factor": lambda a, b: torch.cholesky_solve(b, a, upper=True),
+}
+each_substitution = pytest.mark.parametrize("name", SUBSTITUTIONS)
+
+
+def with_a_heavy_diagonal(*sizes):
+    """Both triangles are filled, so reading the wrong one shows."""
+    return normal_numbers(*sizes) / 4 + 2 * torch.eye(sizes[-1])
+
+
+@each_substitution
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.float64, 1e-13)])
+@pytest.mark.parametrize(
+    ("matrices", "sides"),
+    [((3, 7, 1, 1), (3, 7, 1, 4)), ((37, 3, 3), (37, 3, 1)), ((3, 1, 8, 8), (7, 8, 11)), ((5, 5), (20, 5, 2))],
+)
+def test_substitutions(name, dtype, tolerance, matrices, sides):
+    a, b = with_a_heavy_diagonal(*matrices).to(dtype), normal_numbers(*sides).to(dtype)
+    for own in (a, LAYOUTS["columns"](a)):
+        assert own_calls(SUBSTITUTIONS[name], own, b, tolerance=tolerance) == 1
+
+
+@each_substitution
+def test_substitutions_are_as_accurate_as_lapacks(name, threads):
+    a, b = normal_numbers(5000, 6, 6), normal_numbers(5000, 6, 2)
+    assert_as_accurate_as_lapack(SUBSTITUTIONS[name], a, b)
+
+
+@each_substitution
+def test_doubtful_triangles_get_lapacks_results(name):
+    a, b = torch.eye(3).repeat(24, 1, 1), torch.eye(3).repeat(24, 1, 1)
+    for k, value in enumerate([0, 1e-42, torch.inf, torch.nan]):
+        a[k, 1, 1] = a[4 + k, 0, 2] = a[4 + k, 2, 0] = b[8 + k, 1, 1] = value
+    assert own_calls(SUBSTITUTIONS[name], a, b) == 1
+
+
+@pytest.mark.parametrize("name", ["upper, left, unit: (False, True, False)", "lower factor"])
+@pytest.mark.parametrize("sides", [(20, 4, 2), (21, 3, 2), (3,)])
+def test_sides_that_do_not_fit_get_eagers_error(name, sides):
+    a, b = with_a_heavy_diagonal(20, 3, 3), normal_numbers(*sides)
+    with pytest.raises(RuntimeError) as eagers:
+        SUBSTITUTIONS[name](a, b)
+    with pytest.raises(RuntimeError, match=re.escape(str(eagers.value))):
+        SUBSTITUTIONS[name](a.to(DEVICE), b.to(DEVICE))
