@@ -22,8 +22,15 @@ double adjacency(const Kernel& kernel, size_t axis, const CostModel& costs) {
   return score;
 }
 
+/// Whether a load moves, but never to an adjacent element.
+bool is_strided(const Access& access) {
+  const auto is_wide = [](const Sym& stride) { return !stride.is(0) && !stride.is(1); };
+  return std::ranges::any_of(access.strides, is_wide) &&
+         std::ranges::none_of(access.strides, [](const Sym& stride) { return stride.is(1); });
+}
+
 /// The cost of the work that every index of the axis repeats.
-int repeated_cost(const Kernel& kernel, size_t axis) {
+int repeated_cost(const Kernel& kernel, size_t axis, const CostModel& costs) {
   const std::vector<bool> changes = changes_along(kernel, static_cast<int>(axis));
   std::vector<bool> is_uniform(kernel.exprs.size());
   int cost = 0;
@@ -31,7 +38,9 @@ int repeated_cost(const Kernel& kernel, size_t axis) {
     const Expr& expr = kernel.exprs[id];
     is_uniform[id] = !expr.has_access();
     for (const int operand : expr.operands()) is_uniform[id] = is_uniform[id] && is_uniform[operand];
-    if (!changes[id] && !is_uniform[id]) cost += traits(expr.op).cost;
+    if (changes[id] || is_uniform[id]) continue;
+    cost += traits(expr.op).cost;
+    if (expr.op == Op::Load && is_strided(kernel.accesses[expr.payload])) cost += costs.inlining.strided_load_compute;
   }
   return cost;
 }
@@ -44,7 +53,7 @@ bool is_worth_unrolling(const Kernel& kernel, size_t axis, const CostModel& cost
   const bool is_innermost = std::any_of(kernel.accesses.begin(), kernel.accesses.end(), [&](const Access& access) {
     return access.buffer >= 0 && access.strides[axis].is(1);
   });
-  return is_innermost || repeated_cost(kernel, axis) > costs.loops.most_repeated_compute;
+  return is_innermost || repeated_cost(kernel, axis, costs) > costs.loops.most_repeated_compute;
 }
 
 std::optional<size_t> axis_to_unroll(const Kernel& kernel, const CostModel& costs) {

@@ -1,5 +1,7 @@
 // Fourier transforms. ATen lays each result out as a batch of contiguous signals.
 
+#include "ops/shape_rules/fourier.h"
+
 #include <numeric>
 
 #include "ops/shape_rules/common.h"
@@ -20,8 +22,8 @@ c10::DimVector transformed_dims(const c10::FunctionSchema& schema, Arguments arg
   return dims;
 }
 
-/// The dimensions of the batch, and then those of a signal, keep the order of their strides in the input. A dimension
-/// that is halved or doubled is the last in `dims`, and comes last whatever its stride.
+}  // namespace
+
 Layout transformed(c10::IntArrayRef strides, c10::IntArrayRef sizes, c10::IntArrayRef dims, bool has_real_side) {
   c10::DimVector order(sizes.size());
   std::iota(order.begin(), order.end(), 0);
@@ -38,8 +40,6 @@ Layout transformed(c10::IntArrayRef strides, c10::IntArrayRef sizes, c10::IntArr
   for (auto dim = order.rbegin(); dim != order.rend(); stride *= sizes[*dim++]) layout.strides[*dim] = stride;
   return layout;
 }
-
-}  // namespace
 
 Prediction complex_transform(const c10::FunctionSchema& schema, Arguments arguments) {
   const at::Tensor& self = arguments[0].toTensor();

@@ -2,12 +2,15 @@
 // take longer than the transform does. These make the same plans with the MKL inside LibTorch, and so give the same
 // bits.
 
+#include "ops/shape_rules/fourier.h"
+
 #include <ATen/Parallel.h>
 #include <ATen/native/SpectralOpsUtils.h>
 #include <c10/util/strides.h>
 
 #include <cmath>
 #include <list>
+#include <numeric>
 
 #include "backend/cpu/whole_ops/mkl_dfti.h"
 #include "backend/cpu/whole_ops/whole_ops.h"
@@ -22,13 +25,13 @@ constexpr int64_t kLongestPlannedLine = 1 << 17;
 
 enum class Direction : uint8_t { Forward, Backward };
 
-/// A transform of each of some contiguous signals.
+/// A transform of each of some signals, into contiguous results.
 struct Transform {
   bool operator==(const Transform&) const = default;
 
   c10::ScalarType input_dtype, output_dtype;
   /// The number of signals, and then the sizes of one.
-  c10::DimVector input_sizes, output_sizes;
+  c10::DimVector input_sizes, input_strides, output_sizes;
   Direction direction;
   at::native::fft_norm_mode normalization;
   /// MKL divides its work when it plans.
@@ -45,8 +48,8 @@ class FourierPlan {
     create(has_real_side ? dfti::kReal : dfti::kComplex, signal);
     set(dfti::kPlacement, dfti::kNotInPlace);
     set(dfti::kNumberOfTransforms, transform.input_sizes[0]);
-    set_layout(dfti::kInputDistance, dfti::kInputStrides, transform.input_sizes);
-    set_layout(dfti::kOutputDistance, dfti::kOutputStrides, transform.output_sizes);
+    set_layout(dfti::kInputDistance, dfti::kInputStrides, transform.input_strides);
+    set_layout(dfti::kOutputDistance, dfti::kOutputStrides, c10::contiguous_strides(transform.output_sizes));
     if (has_real_side) set(dfti::kConjugateEvenStorage, dfti::kComplexComplex);
     if (transform.normalization != at::native::fft_norm_mode::none) {
       const auto count = static_cast<double>(c10::multiply_integers(signal));
@@ -89,8 +92,7 @@ class FourierPlan {
     check(DftiSetValue(descriptor_.get(), parameter, value));
   }
 
-  void set_layout(dfti::Parameter distance, dfti::Parameter strides, c10::IntArrayRef sizes) {
-    c10::DimVector steps = c10::contiguous_strides(sizes);
+  void set_layout(dfti::Parameter distance, dfti::Parameter strides, c10::DimVector steps) {
     set(distance, std::exchange(steps[0], 0));  // MKL's strides start with an offset
     set(strides, steps.data());
   }
@@ -113,66 +115,102 @@ const FourierPlan& plan_for(Transform transform) {
 /// The three ops share these, and each has one more.
 enum FourierArgument : uint8_t { kSignals, kTransformedDims, kNormalization, kOwnArgument };
 
-/// Whether the input is contiguous, and its last dimensions are transformed in their order.
-bool has_contiguous_signals(c10::ArrayRef<c10::IValue> arguments) {
+/// Whether MKL can plan for these signals as they lie. It mistakes a stride of 0.
+bool has_plannable_signals(c10::ArrayRef<c10::IValue> arguments) {
   const at::Tensor& input = arguments[kSignals].toTensor();
   const c10::DimVector dims = arguments[kTransformedDims].toDimVector();
   const c10::ScalarType part = c10::toRealValueType(input.scalar_type());
   if (!dfti::is_present() || (part != c10::kFloat && part != c10::kDouble) || !is_plain_array(input) ||
-      input.is_conj() || input.strides() != c10::IntArrayRef(c10::contiguous_strides(input.sizes())) || dims.empty() ||
-      std::ssize(dims) > std::min(input.dim(), dfti::kMostDims))
+      input.is_conj() || std::ranges::count(input.strides(), 0) > 0 || dims.empty() ||
+      std::ssize(dims) > dfti::kMostDims)
     return false;
   const int64_t normalization = arguments[kNormalization].toInt();
   if (normalization < 0 || normalization > static_cast<int64_t>(at::native::fft_norm_mode::by_n)) return false;
-  int64_t expected = input.dim() - std::ssize(dims);
   return std::ranges::all_of(dims, [&](int64_t dim) {
-    return dim == expected++ && input.size(dim) > 1 && input.size(dim) <= kLongestPlannedLine;
+    return dim >= 0 && dim < input.dim() && std::ranges::count(dims, dim) == 1 && input.size(dim) > 1 &&
+           input.size(dim) <= kLongestPlannedLine;
   });
 }
 
-torch::jit::Stack transform_signals(c10::ArrayRef<c10::IValue> arguments, Direction direction, c10::ScalarType dtype,
-                                    int64_t last_size) {
-  const at::Tensor& input = arguments[kSignals].toTensor();
+/// One call of MKL, along all of `dims`. The last of them gets `last_size`.
+struct FourierPass {
+  c10::IntArrayRef dims;
+  Direction direction;
+  int64_t normalization;
+  c10::ScalarType dtype;
+  int64_t last_size;
+};
+
+/// The dimensions of the batch and then those of a signal, each from the outermost in the result.
+c10::DimVector dims_in_memory_order(const at::Tensor& result, c10::IntArrayRef transformed) {
+  c10::DimVector order(result.dim());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](int64_t dim) {
+    return std::tuple(std::ranges::count(transformed, dim), -result.stride(dim), dim);
+  });
+  return order;
+}
+
+at::Tensor transform_signals(const at::Tensor& input, const FourierPass& pass) {
   c10::DimVector sizes(input.sizes());
-  sizes.back() = last_size;
-  const at::Tensor output = new_array(sizes, c10::contiguous_strides(sizes), dtype);
-  const size_t batch_dims = sizes.size() - arguments[kTransformedDims].toListRef().size();
-  const auto with_one_batch_dim = [&](c10::IntArrayRef all) {
-    c10::DimVector merged{c10::multiply_integers(all.slice(0, batch_dims))};
-    merged.append(all.begin() + batch_dims, all.end());
+  sizes[pass.dims.back()] = pass.last_size;
+  const bool has_real_side = pass.dtype != input.scalar_type();
+  at::Tensor output =
+      new_array(sizes, shape::transformed(input.strides(), sizes, pass.dims, has_real_side).strides, pass.dtype);
+  const c10::DimVector order = dims_in_memory_order(output, pass.dims);
+  const auto with_one_batch_dim = [&](const at::Tensor& tensor) {
+    c10::DimVector merged{1};
+    for (const int64_t dim : c10::IntArrayRef(order).slice(order.size() - pass.dims.size()))
+      merged.push_back(tensor.size(dim));
+    merged[0] = tensor.numel() / c10::multiply_integers(merged);
     return merged;
   };
+  // This copies only if the dimensions of the batch do not merge.
+  const at::Tensor signals = input.permute(order).reshape(with_one_batch_dim(input));
   at::internal::lazy_init_num_threads();
-  plan_for({input.scalar_type(), dtype, with_one_batch_dim(input.sizes()), with_one_batch_dim(sizes), direction,
-            static_cast<at::native::fft_norm_mode>(arguments[kNormalization].toInt()), at::get_num_threads()})
-      .run(input, output);
-  return {output};
+  plan_for({input.scalar_type(), pass.dtype, c10::DimVector(signals.sizes()), c10::DimVector(signals.strides()),
+            with_one_batch_dim(output), pass.direction, static_cast<at::native::fft_norm_mode>(pass.normalization),
+            at::get_num_threads()})
+      .run(signals, output);
+  return output;
+}
+
+at::Tensor transform_complex_signals(const at::Tensor& input, c10::IntArrayRef dims, Direction direction,
+                                     int64_t normalization) {
+  return transform_signals(input, {dims, direction, normalization, input.scalar_type(), input.size(dims.back())});
 }
 
 }  // namespace
 
 std::optional<torch::jit::Stack> whole::complex_transform(c10::ArrayRef<c10::IValue> arguments) {
   const at::Tensor& input = arguments[kSignals].toTensor();
-  if (!input.is_complex() || !has_contiguous_signals(arguments)) return std::nullopt;
+  if (!input.is_complex() || !has_plannable_signals(arguments)) return std::nullopt;
   const Direction direction = arguments[kOwnArgument].toBool() ? Direction::Forward : Direction::Backward;
-  return transform_signals(arguments, direction, input.scalar_type(), input.size(-1));
+  return torch::jit::Stack{transform_complex_signals(input, arguments[kTransformedDims].toDimVector(), direction,
+                                                     arguments[kNormalization].toInt())};
 }
 
 std::optional<torch::jit::Stack> whole::transform_from_real(c10::ArrayRef<c10::IValue> arguments) {
   const at::Tensor& input = arguments[kSignals].toTensor();
   const bool is_one_sided = arguments[kOwnArgument].toBool();
-  if (input.is_complex() || !is_one_sided || !has_contiguous_signals(arguments)) return std::nullopt;
-  return transform_signals(arguments, Direction::Forward, c10::toComplexType(input.scalar_type()),
-                           input.size(-1) / 2 + 1);
+  if (input.is_complex() || !is_one_sided || !has_plannable_signals(arguments)) return std::nullopt;
+  const c10::DimVector dims = arguments[kTransformedDims].toDimVector();
+  return torch::jit::Stack{
+      transform_signals(input, {dims, Direction::Forward, arguments[kNormalization].toInt(),
+                                c10::toComplexType(input.scalar_type()), input.size(dims.back()) / 2 + 1})};
 }
 
 std::optional<torch::jit::Stack> whole::transform_to_real(c10::ArrayRef<c10::IValue> arguments) {
-  const at::Tensor& input = arguments[kSignals].toTensor();
-  const int64_t length = arguments[kOwnArgument].toInt();
-  if (!input.is_complex() || !has_contiguous_signals(arguments) || arguments[kTransformedDims].toListRef().size() > 1 ||
-      input.size(-1) != length / 2 + 1)
-    return std::nullopt;
-  return transform_signals(arguments, Direction::Backward, c10::toRealValueType(input.scalar_type()), length);
+  at::Tensor input = arguments[kSignals].toTensor();
+  if (!input.is_complex() || !has_plannable_signals(arguments)) return std::nullopt;
+  const c10::DimVector dims = arguments[kTransformedDims].toDimVector();
+  const int64_t length = arguments[kOwnArgument].toInt(), normalization = arguments[kNormalization].toInt();
+  if (input.size(dims.back()) != length / 2 + 1) return std::nullopt;
+  // Eager takes the other dimensions first, which defines the result where the input lacks a real signal's symmetry.
+  const c10::IntArrayRef others = c10::IntArrayRef(dims).slice(0, dims.size() - 1);
+  if (!others.empty()) input = transform_complex_signals(input, others, Direction::Backward, normalization);
+  return torch::jit::Stack{transform_signals(
+      input, {dims.back(), Direction::Backward, normalization, c10::toRealValueType(input.scalar_type()), length})};
 }
 
 }  // namespace braid

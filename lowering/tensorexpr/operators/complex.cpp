@@ -112,6 +112,19 @@ bool multiply_complex(OpBuilder& op) {
   return z.output(z[0] * z[1]);
 }
 
+/// Eager divides by Smith's method, with roundings that depend on its compiler unless the divisor is real. Then the
+/// ratio of the divisor's parts is a zero, which still spreads NaN and sets the signs of zeros.
+bool divide_by_real(OpBuilder& op) {
+  if (!op.is_number(1) && c10::isComplexType(op.view(1).dtype)) return false;
+  const ComplexOp z(op);
+  const Complex dividend = z[0], divisor = z[1];
+  const Term is_zero = eq(divisor.real, 0);
+  const Term ratio = select(is_zero, 0, apply(Op::CopySign, divisor.imaginary, divisor.real));
+  const Term scale = select(is_zero, kInfinity, 1 / divisor.real);
+  return z.output({select(is_zero, dividend.real, dividend.real + dividend.imaginary * ratio) * scale,
+                   select(is_zero, dividend.imaginary, dividend.imaginary - dividend.real * ratio) * scale});
+}
+
 bool square_complex(OpBuilder& op) {
   const auto* exponent = std::get_if<c10::IValue>(&op.operation().arguments[1]);
   if (exponent == nullptr || exponent->toScalar().toDouble() != 2) return false;
@@ -161,6 +174,8 @@ const OperatorTable& complex_operator_table() {
       {"rsub.Scalar", add_complex<1, 0, true>},
       {"mul.Tensor", multiply_complex},
       {"mul.Scalar", multiply_complex},
+      {"div.Tensor", divide_by_real},
+      {"div.Scalar", divide_by_real},
       {"pow.Tensor_Scalar", square_complex},
       {"clone", copy_complex},
       {"_to_copy", copy_complex},

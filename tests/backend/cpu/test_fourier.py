@@ -1,5 +1,6 @@
 """Fourier transforms that keep their plans give eager's bits."""
 
+import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -34,9 +35,27 @@ def test_several_dimensions(sizes, dims, threads):
     assert own_calls(program, normal_numbers(*sizes), complex_numbers(*sizes)) == 3
 
 
-def test_other_layouts_are_left_to_aten():
+@pytest.mark.parametrize("seed", range(60))
+def test_random_layouts_and_dimensions(seed, threads):
+    draw = random.Random(seed)
+    rank = draw.randint(1, 4)
+    dims = draw.sample(range(rank), draw.randint(1, min(rank, 3)))
+    sizes = [draw.choice([2, 5, 16, 30] if dim in dims else [1, 3, 8]) for dim in range(rank)]
+    order, steps = draw.sample(range(rank), rank), [draw.choice([1, 1, 2]) for _ in sizes]
+    stored = [sizes[dim] * steps[dim] for dim in order]
+    options = {"dim": dims, "norm": draw.choice(["backward", "ortho", "forward"])}
+
+    def program(*inputs):
+        slices = tuple(slice(None, None, step) for step in steps)
+        x, z = (tensor.movedim(list(range(rank)), order)[slices] for tensor in inputs)
+        return fft.fftn(z, **options), fft.ifftn(z, **options), fft.rfftn(x, **options), fft.irfftn(z, **options), z
+
+    assert own_calls(program, normal_numbers(*stored), complex_numbers(*stored)) == 4
+
+
+def test_other_forms_are_left_to_aten():
     def program(z):
-        return fft.fft(z, dim=0), fft.fft(z.mT), fft.fft(z[:, ::2]), fft.irfft2(z), fft.fft(z.real.contiguous())
+        return fft.fft(z[:1].expand(5, 20)), fft.fft(z[:, :1]), fft.fft(z.real.contiguous())
 
     assert own_calls(program, complex_numbers(12, 20)) == 0
 

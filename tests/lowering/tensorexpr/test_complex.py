@@ -36,6 +36,9 @@ EXACT = {
     "times a real tensor": lambda a, b: a * b.real,
     "times numbers": lambda a, b: (0.3 - 2j) * a * 1.7,
     "real times a number": lambda a, b: -0.1j * a.real,
+    "over a real tensor": lambda a, b: a / b.real,
+    "over real numbers": lambda a, b: torch.stack([a / 3, a / -0.7, a / 0, torch.ops.aten.div.Scalar(a, 1e-40)]),
+    "over complex ones": lambda a, b: torch.stack([a / b, a / (2 - 1j), torch.ops.aten.div.Scalar(a, 1j), a.real / b]),
     "conjugate": lambda a, b: a.conj() * b,
     "square": lambda a, b: a**2,
     "where": lambda a, b: torch.where(a.real > 0, a, b),
@@ -77,7 +80,7 @@ def test_functions_are_within_a_few_ulp(name, dtype, native_codegen):
 @each_dtype
 def test_a_chain_is_one_kernel(dtype, native_codegen):
     def chain(z, w):
-        return w * z * torch.exp(-0.1j * z.abs() ** 2) + 1
+        return w * z * torch.exp(-0.1j * z.abs() ** 2) / (1 + w.abs()) + 1
 
     counts = counts_of(chain, complex_numbers(dtype, 50, 37), complex_numbers(dtype, 50, 37), tolerance=1e-5)
     assert (counts["ops_builtin"], counts["ops_immediate"], counts["kernels_launched"]) == (0, 0, 1)
