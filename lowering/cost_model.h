@@ -239,7 +239,8 @@ struct CostModel {
     int64_t fewest_points_to_unroll = 1024;
     /// Each unrolled access is a pointer parameter, and wants a register.
     int64_t most_unrolled_accesses = 96;
-    /// An outer tiny axis stays a loop unless each of its indices repeats more compute than this.
+    /// An outer tiny axis stays a loop unless each of its indices repeats more compute than this. A strided load counts
+    /// as it does for inlining.
     int most_repeated_compute = 8;
     /// How much more an adjacent byte counts if it is stored than if it is loaded, as scattering is the dearer.
     double store_weight = 1.5;

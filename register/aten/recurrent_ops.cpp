@@ -14,8 +14,9 @@
 namespace braid {
 namespace {
 
-/// Fewer steps do not repay a float32 copy of the weights.
-constexpr int64_t kFewestWidenedSteps = 8;
+/// Fewer steps do not repay a float32 copy of the weights. Without a backward to share it, a wide layer needs a step
+/// for each so many of its units.
+constexpr int64_t kFewestWidenedSteps = 8, kUnitsRepaidByAStep = 16;
 
 /// The arguments of either overload: `input`, or `data` for packed sequences.
 struct RecurrentCall {
@@ -44,8 +45,12 @@ struct RecurrentCall {
 /// so that may be widened. Its other layers round at each op.
 bool has_dtype_for_sweeps(const RecurrentCall& call) {
   if (call.input.scalar_type() != c10::kBFloat16) return call.input.scalar_type() == c10::kFloat;
-  return call.cell == Cell::Lstm && !call.is_packed && call.states.front().sizes() == call.states.back().sizes() &&
-         call.input.dim() == 3 && call.input.size(call.is_batch_first ? 1 : 0) >= kFewestWidenedSteps;
+  if (call.cell != Cell::Lstm || call.is_packed || call.input.dim() != 3 || call.states.front().dim() != 3 ||
+      call.states.front().sizes() != call.states.back().sizes())
+    return false;
+  const int64_t steps = call.input.size(call.is_batch_first ? 1 : 0), units = call.states.front().size(2);
+  const bool trains = c10::GradMode::is_enabled() && std::ranges::any_of(call.parameters, &at::Tensor::requires_grad);
+  return steps >= kFewestWidenedSteps && (trains || steps * kUnitsRepaidByAStep >= units);
 }
 
 bool has_tensors_for_sweeps(const RecurrentCall& call) {

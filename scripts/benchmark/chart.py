@@ -15,6 +15,7 @@ COLORS = {
     "braid-compile": "#7db9f0",
     "compile": "#f0b27a",
     "compile-tuned": "#d9730d",
+    "jax": "#8e6bbf",
 }
 
 
@@ -22,6 +23,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", type=Path)
     parser.add_argument("picture", type=Path, help="its suffix chooses the format")
+    parser.add_argument("--scale", choices=["linear", "log"], default="linear")
     options = parser.parse_args()
     table = json.loads(options.results.read_text())
     backends = [b for b in COLORS if all("step" in row.get(b, {}) for row in table.values())]
@@ -37,7 +39,7 @@ def main() -> None:
         bars = axes.barh(rows, speeds, height, color=COLORS[backend], label=backend)
         axes.bar_label(bars, fmt="%.2f", fontsize=7, padding=2)
     axes.set_yticks(range(len(table) + 1), ["geometric mean", *table])
-    axes.set(ylim=(len(table) + 0.6, -0.6), xlabel="speed, as a multiple of eager's")
+    axes.set(ylim=(len(table) + 0.6, -0.6), xscale=options.scale, xlabel="speed, as a multiple of eager's")
     axes.axvline(1, color="black", linewidth=0.8)
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(loc="lower right", frameon=False)

@@ -110,6 +110,13 @@ def test_a_bfloat16_lstm_runs_whole_and_is_as_accurate_as_eager(autocasts):
     assert [result.dtype for result in ours] == [torch.bfloat16] * 3 + [dtype] * (len(ours) - 3)
 
 
+@pytest.mark.parametrize(("steps", "trains", "sweeps"), [(7, True, 0), (8, True, 1), (8, False, 0), (16, False, 1)])
+def test_a_bfloat16_lstm_is_widened_only_for_enough_steps(steps, trains, sweeps):
+    layer = on(DEVICE, make("lstm", 4, 256)).bfloat16()
+    with torch.set_grad_enabled(trains):
+        assert sweeps_in(lambda: layer(normal_numbers(steps, 1, 4).to(DEVICE, torch.bfloat16))) == sweeps
+
+
 @each_kind
 def test_a_longer_sequence_records_no_more_ops(kind):
     layer = on(DEVICE, make(kind, 8, 16))

@@ -50,6 +50,16 @@ TEST(CpuSchedule, OnlyALargeTranspositionGoesThroughPatches) {
   EXPECT_TRUE(cpu_schedule_of(test::transpose(20, 30)).patched.empty());
 }
 
+TEST(CpuSchedule, ATinyOuterAxisIsUnrolledIfItWouldRepeatStridedLoads) {
+  const auto axes_left = [](int64_t stride) {
+    test::KernelWriter writer{{4}, {2000}};
+    writer.store(2, {2000, 1}, writer.load(0, {0, stride}) * writer.load(1, {0, stride}));
+    return te::order_loops(writer.finish(), cpu_costs()).axes.size();
+  };
+  EXPECT_EQ(axes_left(16), 1);
+  EXPECT_EQ(axes_left(1), 2);
+}
+
 TEST(CpuSchedule, OnlyCheapSweepsAreBundled) {
   EXPECT_EQ(cpu_schedule_of(test::softmax(200, 1000)).bundles, std::vector({4, 1, 1}));
 }
