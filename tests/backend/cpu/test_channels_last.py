@@ -58,13 +58,17 @@ def test_gradients(middle):
         pytest.param(lambda x: x.as_strided(x.shape, (3000, 100, 7, 1), 5), id="as_strided"),
         pytest.param(lambda x: x.view(torch.int32).bitwise_and(-1).view(torch.float32), id="other dtype"),
         pytest.param(lambda x: x.view(torch.int16).roll(2, -1).view(torch.float32), id="narrower dtype"),
-        pytest.param(lambda x: x.cumsum(3), id="builtin"),
+        pytest.param(lambda x: x - x.mode(3, keepdim=True).values, id="builtin"),
         pytest.param(lambda x: x.transpose(2, 3), id="transposed"),
         pytest.param(lambda x: x.index_select(1, torch.arange(19, -1, -1, device=x.device)), id="look-up"),
     ],
 )
 def test_ops_that_depend_on_where_elements_lie(middle):
     assert counts_of(around(middle), *inputs_of(2))["cpu_kernel_calls"] == 2
+
+
+def test_a_scan_between_convolutions():
+    assert counts_of(around(lambda x: x.cumsum(3)), *inputs_of(2))["cpu_kernel_calls"] == 3
 
 
 def test_a_tensor_that_the_user_keeps_has_eagers_strides():
