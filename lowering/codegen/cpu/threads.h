@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "lowering/codegen/cpu/team.h"
@@ -27,10 +28,12 @@ void share_out(int64_t items, int64_t threads, const Work& work) {
 }
 
 /// Tasks that threads take one by one. Each thread has a range of its own, so that it finds its data in cache from one
-/// call to the next. When that is done it helps the others: cores seldom run at the same speed.
+/// call to the next. When that is done it helps the others: cores seldom run at the same speed. A range's first
+/// task stays with its part, so no thread is woken and sets up for nothing.
 class TaskQueue {
  public:
   /// Each of up to `threads` calls `work(next)` once, and `next()` gives it a task's number until none is left.
+  /// Assumes: `work` takes tasks until then.
   template <class Work>
   static void run(int64_t tasks, int64_t threads, const Work& work) {
     const int64_t parts = threads > 1 ? std::min({tasks, threads, available_threads()}) : 1;
@@ -40,13 +43,15 @@ class TaskQueue {
     }
     TaskQueue queue(tasks, parts);
     run_parts(parts, [&](int64_t own) {
+      std::optional<int64_t> first = queue.ranges_[own].first;
       size_t ranges_done = 0;
-      work([&] { return queue.take(own, ranges_done); });
+      work([&] { return first ? std::exchange(first, std::nullopt) : queue.take(own, ranges_done); });
     });
   }
 
  private:
   struct alignas(kCacheLineBytes) Range {
+    int64_t first;
     std::atomic<int64_t> next;
     int64_t end;
   };
@@ -55,7 +60,8 @@ class TaskQueue {
   TaskQueue(int64_t tasks, int64_t threads)
       : ranges_(threads), ranges_tried_(Rehearsal::current() != nullptr ? 1 : threads) {
     for (int64_t k = 0; k < threads; ++k) {
-      ranges_[k].next = tasks * k / threads;
+      ranges_[k].first = tasks * k / threads;
+      ranges_[k].next = ranges_[k].first + 1;
       ranges_[k].end = tasks * (k + 1) / threads;
     }
   }

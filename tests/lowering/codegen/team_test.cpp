@@ -5,6 +5,8 @@
 
 #include <stdexcept>
 
+#include "lowering/codegen/cpu/threads.h"
+
 namespace braid {
 namespace {
 
@@ -41,6 +43,26 @@ TEST_F(TeamOfFive, APartsErrorReachesTheLeaderAndTheTeamGoesOn) {
     EXPECT_NO_THROW(run_parts(kThreads - 1, fail_in_the_last));
   });
   EXPECT_THROW(with_team([&] { run_parts(kThreads, fail_in_the_last); }), std::length_error);
+}
+
+TEST_F(TeamOfFive, EachTaskRunsOnceAndEachPartStartsWithItsOwn) {
+  constexpr int kTasksOfAThread = 3, kTasks = kThreads * kTasksOfAThread, kSteps = 200;
+  std::array<std::atomic<int>, kTasks> runs{}, starts{};
+  with_team([&] {
+    for (int step = 0; step < kSteps; ++step) {
+      TaskQueue::run(kTasks, kThreads, [&](const auto& next) {
+        bool is_first = true;
+        while (const std::optional<int64_t> task = next()) {
+          ++runs[*task];
+          if (std::exchange(is_first, false)) ++starts[*task];
+        }
+      });
+    }
+  });
+  for (int task = 0; task < kTasks; ++task) {
+    EXPECT_EQ(runs[task], kSteps);
+    EXPECT_EQ(starts[task], task % kTasksOfAThread == 0 ? kSteps : 0);
+  }
 }
 
 }  // namespace
