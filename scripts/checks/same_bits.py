@@ -6,10 +6,13 @@ Case n of a kind comes from seed n, so `--kind networks --seed n --count 1` repe
 import argparse
 import os
 import sys
+import tempfile
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
 os.environ.update(BRAID_TARGET="cpu", BRAID_COMPILE="background")
+# Each kind must show that it compiled kernels, which it would not with a warm cache.
+os.environ["BRAID_CACHE_DIR"] = (empty_cache := tempfile.TemporaryDirectory()).name
 
 from support.same_bits import KINDS, failures_among
 

@@ -38,12 +38,15 @@ def each_way(case: Case) -> Iterator[tuple[str, int, list[torch.Tensor]]]:
         return ((way, number, run()) for number, run in enumerate(case[:count]))
 
     use_codegen("cpu-tiles")
+    blocks_before = stats()["blocks_streamed"]
     yield from runs("at first sight")
     yield from runs("the second time")
     torch.ops.braid._wait_for_compiles()
     yield from runs("interpreted, for any sizes")
-    with FlushingEachOp():
-        yield from runs("with a flush after each op")
+    # A streamed graph sums block by block in every run, and flushes would make it another graph.
+    if stats()["blocks_streamed"] == blocks_before:
+        with FlushingEachOp():
+            yield from runs("with a flush after each op")
     use_codegen("cpu")
     for way, count in (("compiled for its sizes", 1), ("compiled for any sizes", len(case))):
         for _ in range(2):
