@@ -55,12 +55,6 @@ bool fit_axis(Kernel& consumer, size_t axis, Sym step, Sym room) {
   return true;
 }
 
-/// Whether it moves, but along no axis to the next element.
-bool has_no_adjacent_elements(const Access& access) {
-  return std::ranges::none_of(access.strides, [](const Sym& stride) { return stride.is(1); }) &&
-         !std::ranges::all_of(access.strides, [](const Sym& stride) { return stride.is(0); });
-}
-
 /// What is the same all along a row is computed once for the row.
 std::vector<bool> computed_at_each_point(const Kernel& producer, const CostModel& costs) {
   std::vector<bool> computed(producer.exprs.size());
@@ -148,7 +142,7 @@ ProducerCost::ProducerCost(const Kernel& producer, const CostModel& costs)
     if (per_element[id]) compute += te::traits(expr.op).cost;
     if (!expr.reads_memory()) continue;
     ++loads;
-    if (has_no_adjacent_elements(producer.accesses[expr.payload])) compute += costs.inlining.strided_load_compute;
+    if (producer.accesses[expr.payload].has_no_adjacent_elements()) compute += costs.inlining.strided_load_compute;
     read_bytes += producer.footprint(producer.accesses[expr.payload]);
   }
 }

@@ -50,6 +50,11 @@ double Expr::constant_value() const {
   return c10::isFloatingType(type) ? std::bit_cast<double>(payload) : static_cast<double>(payload);
 }
 
+bool Access::has_no_adjacent_elements() const {
+  return std::ranges::none_of(strides, [](const Sym& stride) { return stride.is(1); }) &&
+         !std::ranges::all_of(strides, [](const Sym& stride) { return stride.is(0); });
+}
+
 bool same(const Access& a, const Access& b) {
   // Hints first, so that accesses which differ leave no guards behind.
   const auto equal_hints = [](const Sym& x, const Sym& y) { return x.hint() == y.hint(); };

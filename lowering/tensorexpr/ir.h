@@ -72,6 +72,8 @@ struct Access {
 
   bool moves_along(size_t axis) const { return !strides[axis].is(0); }
   bool is_gathered() const { return !gather_step.is(0); }
+  /// Whether it moves, but along no axis to the next element.
+  bool has_no_adjacent_elements() const;
 };
 
 bool same(const Access& a, const Access& b);

@@ -22,13 +22,6 @@ double adjacency(const Kernel& kernel, size_t axis, const CostModel& costs) {
   return score;
 }
 
-/// Whether a load moves, but never to an adjacent element.
-bool is_strided(const Access& access) {
-  const auto is_wide = [](const Sym& stride) { return !stride.is(0) && !stride.is(1); };
-  return std::ranges::any_of(access.strides, is_wide) &&
-         std::ranges::none_of(access.strides, [](const Sym& stride) { return stride.is(1); });
-}
-
 /// The cost of the work that every index of the axis repeats.
 int repeated_cost(const Kernel& kernel, size_t axis, const CostModel& costs) {
   const std::vector<bool> changes = changes_along(kernel, static_cast<int>(axis));
@@ -40,7 +33,8 @@ int repeated_cost(const Kernel& kernel, size_t axis, const CostModel& costs) {
     for (const int operand : expr.operands()) is_uniform[id] = is_uniform[id] && is_uniform[operand];
     if (changes[id] || is_uniform[id]) continue;
     cost += traits(expr.op).cost;
-    if (expr.op == Op::Load && is_strided(kernel.accesses[expr.payload])) cost += costs.inlining.strided_load_compute;
+    if (expr.op == Op::Load && kernel.accesses[expr.payload].has_no_adjacent_elements())
+      cost += costs.inlining.strided_load_compute;
   }
   return cost;
 }

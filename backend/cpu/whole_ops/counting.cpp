@@ -22,7 +22,7 @@ constexpr int64_t kLargestCountOfAFloat = 1 << 24;
 constexpr int64_t kMostHistogramBins = 1 << 20;
 
 bool is_worth_counting(const at::Tensor& input) {
-  return is_plain_array(input) && input.is_contiguous() && input.numel() >= kFewestCountedElements;
+  return is_contiguous_array(input) && input.numel() >= kFewestCountedElements;
 }
 
 /// The integers from `least` on.

@@ -135,9 +135,8 @@ bool aten_draws_exponentials_the_same() {
 }
 
 bool is_worth_filling(const at::Tensor& tensor, const c10::IValue& generator) {
-  return is_plain_array(tensor) && tensor.is_contiguous() && tensor.numel() >= kFewestDraws &&
-         generator.isGenerator() && generator.toGenerator().device().is_cpu() &&
-         (tensor.scalar_type() == c10::kFloat || tensor.scalar_type() == c10::kDouble);
+  return is_contiguous_array(tensor) && tensor.numel() >= kFewestDraws && generator.isGenerator() &&
+         generator.toGenerator().device().is_cpu() && has_floats_or_doubles(tensor);
 }
 
 template <Distribution kDistribution>

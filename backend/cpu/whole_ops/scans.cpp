@@ -6,7 +6,6 @@
 #include <ATen/MemoryOverlap.h>
 #include <ATen/ceil_div.h>
 #include <c10/util/Unroll.h>
-#include <c10/util/strides.h>
 
 #include "backend/cpu/products/processor.h"
 #include "backend/cpu/whole_ops/whole_ops.h"
@@ -149,16 +148,6 @@ void log_sums_of_bundle(const Number* input, Number* output, const LinesAlong li
   }
 }
 
-bool is_contiguous_array(const at::Tensor& tensor) { return is_plain_array(tensor) && tensor.is_contiguous(); }
-
-bool has_floats_or_doubles(const at::Tensor& tensor) {
-  return tensor.scalar_type() == c10::kFloat || tensor.scalar_type() == c10::kDouble;
-}
-
-at::Tensor new_contiguous_like(const at::Tensor& input) {
-  return new_array(input.sizes(), c10::contiguous_strides(input.sizes()), input.scalar_type());
-}
-
 template <class Combine>
 std::optional<torch::jit::Stack> running_totals(c10::ArrayRef<c10::IValue> arguments, double identity) {
   enum Argument : uint8_t { kSelf, kDim, kDtype };
@@ -166,7 +155,7 @@ std::optional<torch::jit::Stack> running_totals(c10::ArrayRef<c10::IValue> argum
   if (!has_floats_or_doubles(input) || !is_contiguous_array(input) || !arguments[kDtype].isNone()) return std::nullopt;
   const LinesAlong lines(input, arguments[kDim].toInt());
   if (lines.count() < kRowsAtOnce) return std::nullopt;
-  const at::Tensor output = new_contiguous_like(input);
+  const at::Tensor output = new_contiguous_array(input.sizes(), input.scalar_type());
   AT_DISPATCH_FLOATING_TYPES(input.scalar_type(), "scan", [&] {
     scan_lines(RunningTotal<scalar_t, Combine>{input.const_data_ptr<scalar_t>(), output.data_ptr<scalar_t>(), identity},
                lines);
@@ -223,7 +212,7 @@ std::optional<torch::jit::Stack> whole::logcumsumexp(c10::ArrayRef<c10::IValue> 
   const at::Tensor& given = arguments[kSelf].toTensor();
   if (!has_floats_or_doubles(given) || !is_plain_array(given)) return std::nullopt;
   // ATen's last bits differ, and a plan may change the strides, so this takes every layout.
-  const at::Tensor input = given.contiguous(), output = new_contiguous_like(input);
+  const at::Tensor input = given.contiguous(), output = new_contiguous_array(input.sizes(), input.scalar_type());
   const LinesAlong lines(input, arguments[kDim].toInt());
   AT_DISPATCH_FLOATING_TYPES(input.scalar_type(), "logcumsumexp", [&] {
     const scalar_t* const numbers = input.const_data_ptr<scalar_t>();

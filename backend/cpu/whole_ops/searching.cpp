@@ -1,7 +1,6 @@
 // searchsorted and bucketize. A bisection waits for each comparison, so several go side by side, without branches.
 
 #include <ATen/Dispatch.h>
-#include <c10/util/strides.h>
 
 #include <bit>
 
@@ -56,7 +55,7 @@ std::optional<torch::jit::Stack> search(const at::Tensor& lines, const at::Tenso
                                         bool passes_equal) {
   const c10::ScalarType dtype = lines.scalar_type();
   const auto suits = [&](const at::Tensor& tensor) {
-    return is_plain_array(tensor) && tensor.is_contiguous() && tensor.scalar_type() == dtype;
+    return is_contiguous_array(tensor) && tensor.scalar_type() == dtype;
   };
   const auto batch_of = [](const at::Tensor& tensor) { return tensor.sizes().slice(0, tensor.dim() - 1); };
   if (dtype != c10::kFloat && dtype != c10::kDouble && dtype != c10::kInt && dtype != c10::kLong) return std::nullopt;
@@ -64,8 +63,7 @@ std::optional<torch::jit::Stack> search(const at::Tensor& lines, const at::Tenso
       lines.size(-1) >= INT32_MAX)
     return std::nullopt;
   if (lines.dim() > 1 && wanted.size(-1) < kSearchesAtOnce / 2) return std::nullopt;  // too few to go side by side
-  const at::Tensor found =
-      new_array(wanted.sizes(), c10::contiguous_strides(wanted.sizes()), gives_int32 ? c10::kInt : c10::kLong);
+  const at::Tensor found = new_contiguous_array(wanted.sizes(), gives_int32 ? c10::kInt : c10::kLong);
   AT_DISPATCH_FLOATING_TYPES_AND2(c10::kInt, c10::kLong, dtype, "searchsorted", [&] {
     (gives_int32 ? search_lines<scalar_t, int32_t> : search_lines<scalar_t, int64_t>)(lines, wanted, passes_equal,
                                                                                       found);

@@ -35,9 +35,8 @@ constexpr int64_t kMatrixElementsOfAThread = 1 << 12;
 int64_t matrices_in(const at::Tensor& batch) { return batch.numel() / (batch.size(-1) * batch.size(-2)); }
 
 bool is_batch_of_small_matrices(const at::Tensor& batch) {
-  return (batch.scalar_type() == c10::kFloat || batch.scalar_type() == c10::kDouble) && is_plain_array(batch) &&
-         batch.dim() > 2 && batch.size(-1) == batch.size(-2) && batch.size(-1) <= kLargestSmallMatrix &&
-         matrices_in(batch) >= kFewestMatrices;
+  return has_floats_or_doubles(batch) && is_plain_array(batch) && batch.dim() > 2 && batch.size(-1) == batch.size(-2) &&
+         batch.size(-1) <= kLargestSmallMatrix && matrices_in(batch) >= kFewestMatrices;
 }
 
 /// The tensors of one call, with one dimension for the batch. Those that it lacks are undefined.

@@ -105,7 +105,7 @@ std::optional<torch::jit::Stack> whole::sort(c10::ArrayRef<c10::IValue> argument
   const c10::ScalarType dtype = input.scalar_type();
   const bool has_keys = dtype == c10::kFloat || dtype == c10::kDouble || dtype == c10::kBFloat16 ||
                         dtype == c10::kHalf || dtype == c10::kInt || dtype == c10::kLong;
-  if (!has_keys || !is_plain_array(input) || !input.is_contiguous() || arguments[kStable].isNone()) return std::nullopt;
+  if (!has_keys || !is_contiguous_array(input) || arguments[kStable].isNone()) return std::nullopt;
   const int64_t dim = arguments[kDim].toInt();
   const SortOrder order{arguments[kDescending].toBool(), arguments[kStable].toBool()};
   // ATen has a radix sort for these.

@@ -2,6 +2,7 @@
 
 #include <ATen/record_function.h>
 #include <c10/util/flat_hash_map.h>
+#include <c10/util/strides.h>
 
 #include "backend/cpu/products/processor.h"
 #include "backend/storage/lazy_buffer.h"
@@ -77,9 +78,19 @@ bool is_plain_array(const at::Tensor& tensor) {
          tensor.numel() > 0 && tensor.dim() > 0;
 }
 
+bool is_contiguous_array(const at::Tensor& tensor) { return is_plain_array(tensor) && tensor.is_contiguous(); }
+
+bool has_floats_or_doubles(const at::Tensor& tensor) {
+  return tensor.scalar_type() == c10::kFloat || tensor.scalar_type() == c10::kDouble;
+}
+
 at::Tensor new_array(c10::IntArrayRef sizes, c10::IntArrayRef strides, c10::ScalarType dtype) {
   const Layout layout{dtype, c10::DimVector(sizes), c10::DimVector(strides)};
   return tensor_on(target().allocate(layout.storage_bytes()), layout, 0);
+}
+
+at::Tensor new_contiguous_array(c10::IntArrayRef sizes, c10::ScalarType dtype) {
+  return new_array(sizes, c10::contiguous_strides(sizes), dtype);
 }
 
 LinesAlong::LinesAlong(const at::Tensor& tensor, int64_t dim)

@@ -35,9 +35,13 @@ WholeOp complex_transform, transform_from_real, transform_to_real;
 
 /// Whether it has some elements, in the host's memory, that mean what they say.
 bool is_plain_array(const at::Tensor& tensor);
+/// A plain array that is contiguous too.
+bool is_contiguous_array(const at::Tensor& tensor);
+bool has_floats_or_doubles(const at::Tensor& tensor);
 
 /// As `at::empty_strided`, with the target's care for large blocks.
 at::Tensor new_array(c10::IntArrayRef sizes, c10::IntArrayRef strides, c10::ScalarType dtype);
+at::Tensor new_contiguous_array(c10::IntArrayRef sizes, c10::ScalarType dtype);
 
 /// A contiguous tensor as `outer` blocks, each with `inner` interleaved lines of `length` elements along one dimension.
 struct LinesAlong {
