@@ -140,6 +140,20 @@ struct CostModel {
   } repacking;
 
   /// Whether a call waits for the kernel that reads its result, to apply that as an epilogue.
+  /// Matrices that are computed where a product or a look-up reads them.
+  struct Prologues {
+    /// A smaller one stays in cache when it is stored.
+    int64_t fewest_elements = 1 << 16;
+    /// A source whose elements each serve more than this many, as scales do, is computed beforehand.
+    int64_t most_uses_of_a_large_source = 16;
+    /// It bounds the planner's time.
+    size_t most_stages = 128;
+    /// Each evaluates the matrix anew. This allows for forward and backward.
+    size_t most_products = 2;
+    /// A look-up that reads more of a table than one in so many elements might as well store it.
+    int64_t table_elements_for_each_read = 4;
+  } prologues;
+
   struct Epilogues {
     /// Waiting keeps its operands alive. This many other calls bound the delay.
     int most_calls_crossed = 2;

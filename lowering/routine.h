@@ -15,6 +15,7 @@ class Frame;
 /// See backend/execute/line_chain.h.
 class LineByLine;
 struct CallStep;
+struct Prologue;
 class Routine;
 
 /// How the parts of a call add up to its one result, or to the first operand that it updates. The totals have that
@@ -106,6 +107,9 @@ struct CallStep {
   std::string refusal = {};
   /// The next step is a kernel that the routine may apply to each part of its result, and that otherwise runs after it.
   bool has_epilogue = false;
+  /// Null unless it computes one of its operands itself, from those that follow its op's own. That operand has no
+  /// memory.
+  std::shared_ptr<const Prologue> prologue = nullptr;
   /// Only the next call reads its result, after its epilogue. The two may then run together, a few lines at a time.
   bool feeds_next_call = false;
   /// Steps with the same number above 0 compute one value at different times, and must agree in every bit.

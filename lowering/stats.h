@@ -27,6 +27,7 @@ namespace braid {
   _(calls_prepared)               \
   _(calls_chained)                \
   _(epilogues_applied)            \
+  _(prologues_applied)            \
   _(appends_in_place)             \
   _(weights_packed)               \
   _(blocks_streamed)              \

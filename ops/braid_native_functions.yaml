@@ -134,13 +134,15 @@ fusible:
   - {op: isposinf}
   - {op: isneginf}
   - {op: isnan, shape: pointwise}
-  - {op: bitwise_and.Tensor, in_place: bitwise_and_.Tensor}
+  - {op: bitwise_and.Tensor, in_place: bitwise_and_.Tensor, range: masked}
   - {op: logical_and, in_place: logical_and_, shape: pointwise}
   - {op: bitwise_or.Tensor, in_place: bitwise_or_.Tensor}
   - {op: logical_or, in_place: logical_or_, shape: pointwise}
   - {op: bitwise_xor.Tensor, in_place: bitwise_xor_.Tensor}
   - {op: logical_xor, in_place: logical_xor_, shape: pointwise}
   - {op: bitwise_not, in_place: bitwise_not_}
+  - {op: bitwise_left_shift.Tensor, in_place: bitwise_left_shift_.Tensor}
+  - {op: bitwise_right_shift.Tensor, in_place: bitwise_right_shift_.Tensor, range: shifted_right}
   - {op: logical_not, in_place: logical_not_, shape: pointwise}
   # Conditions
   - {op: where.self, shape: pointwise, range: selection}
@@ -490,7 +492,7 @@ boxed:
   - {ops: [searchsorted, bucketize], checks: sorter, range: insertion_points}
   - {ops: [kthvalue, median, nanmedian, mode], range: values_and_positions}
   # Pointwise ops that lack the tag in some overloads
-  - ops: [__lshift__, __rshift__, __ilshift__, __irshift__, _add_relu, _prelu_kernel, _prelu_kernel_backward,
+  - ops: [_add_relu, _prelu_kernel, _prelu_kernel_backward,
           gcd, glu_backward, hardshrink, hardshrink_backward, heaviside, lcm, log_sigmoid_backward,
           log_sigmoid_forward, softshrink, softshrink_backward]
   # Reductions, scans and norms

@@ -115,4 +115,21 @@ ValueRange minimum(const RangeQuestion& question) {
   return at_most(question.values_of("self"), question.values_of("other"));
 }
 
+ValueRange masked(const RangeQuestion& question) {
+  ValueRange range = unknown();
+  for (const ValueRange& mask : {question.values_of("self"), question.values_of("other")}) {
+    if (mask.lowest >= 0) range = {0, std::min(range.highest, mask.highest)};
+  }
+  return range;
+}
+
+/// Any count, even a negative one, moves a value towards 0 or -1.
+ValueRange shifted_right(const RangeQuestion& question) {
+  constexpr Bound kLongestShift = 63;
+  ValueRange counts = question.values_of("other");
+  if (counts.lowest < 0) counts = {0, kLongestShift};
+  return at_corners(question.values_of("self"), counts,
+                    [&](Bound value, Bound count) { return value >> std::min(count, kLongestShift); });
+}
+
 }  // namespace braid::ranges

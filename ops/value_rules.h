@@ -61,6 +61,7 @@ RangeRule positions, values_and_positions;
 RangeRule insertion_points, sequence;
 RangeRule sum, difference, product, quotient, remainder;
 RangeRule clamp, maximum, minimum;
+RangeRule masked, shifted_right;
 
 }  // namespace ranges
 

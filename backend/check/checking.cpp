@@ -69,6 +69,8 @@ std::vector<Output> outputs_of(const Trace& trace, const PlanStep& step) {
 std::set<int> positions_of(const Plan& plan, const PlanStep& step) {
   const auto* kernel = std::get_if<KernelCall>(&step.action);
   std::set<int> positions;
+  if (const Prologue* prologue = prologue_of(step))
+    positions.insert(prologue->formula.kernel.positions.begin(), prologue->formula.kernel.positions.end());
   for (const int position :
        kernel != nullptr ? kernel->positions : std::vector{std::get<CallStep>(step.action).position}) {
     positions.insert(position);

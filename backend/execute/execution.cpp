@@ -21,14 +21,6 @@ void count_if_interpreted(const KernelCall& kernel) {
 
 }  // namespace
 
-int64_t scalar_table_entry(te::ScalarSource source, const Trace& trace) {
-  using enum te::ScalarSource::Form;
-  const int64_t bits = trace.scalars[source.index];
-  if (source.form == AsGiven) return bits;
-  const double number = source.form == ReciprocalOfLong ? static_cast<double>(bits) : std::bit_cast<double>(bits);
-  return std::bit_cast<int64_t>(1 / number);
-}
-
 Execution::Execution(const Trace& trace, const Plan& plan, c10::IntArrayRef values, std::vector<c10::Storage> storages)
     : trace_(trace),
       plan_(plan),
@@ -37,7 +29,7 @@ Execution::Execution(const Trace& trace, const Plan& plan, c10::IntArrayRef valu
       buffers_(std::move(storages)) {
   buffers_.resize(plan.buffers.size());
   scalars_.reserve(plan.scalar_table.size());
-  for (const te::ScalarSource source : plan.scalar_table) scalars_.push_back(scalar_table_entry(source, trace));
+  for (const te::ScalarSource source : plan.scalar_table) scalars_.push_back(source.entry_from(trace.scalars));
 }
 
 void Execution::follow(PreparedPlan& prepared) {

@@ -16,9 +16,6 @@ namespace braid {
 /// When a run should stop between two steps, or two slices of a long kernel, if at all.
 using PauseTime = std::optional<std::chrono::steady_clock::time_point>;
 
-/// What kernels read for this source in a run of the trace.
-int64_t scalar_table_entry(te::ScalarSource source, const Trace& trace);
-
 /// One run of a plan on one trace. A step that fails, as when memory runs out, spoils the buffers that it was to write.
 /// Each later step that uses a spoiled buffer is skipped and spoils its own, and the others still run.
 class Execution {

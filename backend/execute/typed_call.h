@@ -10,9 +10,9 @@ namespace braid {
 /// does.
 class ImplementedCall : public Routine {
  public:
-  void run(Frame& frame) const final { atens_->run(frame); }
+  void run(Frame& frame) const override { atens_->run(frame); }
   const char* capture_obstacle() const final { return atens_->capture_obstacle(); }
-  std::optional<int64_t> work_to_repeat(const CallStep& call) const final { return atens_->work_to_repeat(call); }
+  std::optional<int64_t> work_to_repeat(const CallStep& call) const override { return atens_->work_to_repeat(call); }
 
   /// It has the arguments by which the call is described.
   const std::shared_ptr<const Builtin> builtin;

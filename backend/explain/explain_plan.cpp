@@ -78,6 +78,9 @@ Explanation::Step describe_step(const PlanStep& step) {
   } else {
     const auto& call = std::get<CallStep>(step.action);
     described = {.is_kernel = false, .ops = {call.position}, .refusal = call.refusal};
+    if (call.prologue)
+      described.ops.insert(described.ops.begin(), call.prologue->formula.kernel.positions.begin(),
+                           call.prologue->formula.kernel.positions.end());
   }
   for (const BufferUse& use : step.uses) {
     std::vector<int64_t>& list = use.writes ? described.writes : described.reads;
@@ -145,7 +148,7 @@ int64_t bytes_moved(const Plan& plan, const PlanStep& step, c10::IntArrayRef val
   int64_t total = 0;
   if (const auto* call = std::get_if<CallStep>(&step.action)) {
     for (const Operand& operand : call->operands)
-      total += distinct_bytes(operand.view, values) * (operand.is_written ? 2 : 1);
+      total += is_computed(*call, operand) ? 0 : distinct_bytes(operand.view, values) * (operand.is_written ? 2 : 1);
     for (const View& result : call->results) total += distinct_bytes(result, values);
     return total;
   }

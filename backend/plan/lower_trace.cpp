@@ -189,7 +189,8 @@ void give_routines(Graph& graph, const Trace& trace, const Implementations& impl
 
 std::pair<Graph, Procedure> lower_trace(const Trace& trace, c10::ArrayRef<Sym> dims, const Target& target,
                                         const Codegen& codegen) {
-  const Rewrites rewrites = target.rewrites(trace.settings);
+  Rewrites rewrites = target.rewrites(trace.settings);
+  if (rewrites.prologue_pass && codegen.makes_prologues()) rewrites.passes.push_back(*rewrites.prologue_pass);
   Graph graph = TraceLowering(trace, dims).run(rewrites.patterns, codegen.model().costs);
   give_routines(graph, trace, target.implementations(trace.settings));
   for (const auto pass : rewrites.graph_passes) pass(graph, codegen.model().costs);
@@ -269,6 +270,7 @@ Plan plan_each_op(const Trace& trace, const std::vector<bool>& is_needed,
 Plan plan_trace(const Trace& trace, c10::ArrayRef<Sym> dims, const Target& target, Codegen& codegen) {
   auto [graph, procedure] = lower_trace(trace, dims, target, codegen);
   procedure.must_repeat_bits = must_repeat_bits(trace);
+  procedure.scalar_hints.assign(trace.scalars.begin(), trace.scalars.end());
   return make_plan(graph, std::move(procedure), codegen);
 }
 

@@ -37,7 +37,7 @@ class SingleOp final : public Routine {
     c10::SmallVector<int64_t, 8> scalars;
     for (te::ScalarSource source : plan_.scalar_table) {
       source.index += static_cast<int32_t>(entry.first_scalar);
-      scalars.push_back(scalar_table_entry(source, trace));
+      scalars.push_back(source.entry_from(trace.scalars));
     }
     for (const PlanStep& step : plan_.steps) {
       const auto& kernel = std::get<KernelCall>(step.action);

@@ -32,6 +32,9 @@ class CutPolicy {
   /// after it was made, or if backward may need it, until the trace is this long.
   static constexpr size_t kOpsAfterWideValue = 128;
   static constexpr size_t kLimitWithWideValues = 16 * kSoftLimit;
+  /// A weight that is being unpacked would be stored too, where its product could have had a prologue. So a cut that is
+  /// due waits until no such value is alive, for up to this many ops.
+  static constexpr size_t kOpsToUnpackAWeight = 64;
 
   struct NextOp {
     uint64_t node_hash;
@@ -44,6 +47,8 @@ class CutPolicy {
     bool returns_gradients = false;
     /// It writes a tensor that is older than the end of a backward in this trace.
     bool updates_state = false;
+    /// Some large results of pointwise ops on older integers are alive.
+    bool has_unpacked_values = false;
   };
 
   explicit CutPolicy(bool uses_segments) : uses_segments_(uses_segments) {}
@@ -57,9 +62,13 @@ class CutPolicy {
     if (holds_too_much()) return kHoldsTooMuch;
     if (waits_for_wide_values()) return nullptr;
     const bool is_full = ops_ >= kSegmentOps || (ops_ >= kFewestSegmentOps && result_bytes_ >= kSegmentBytes);
-    if (uses_segments_ && op.is_builtin && is_full) return kSegmentIsFull;
-    if (ops_ >= kHardLimit) anchor_ = recent_;
-    return ops_ >= kSoftLimit && recent_ == anchor_ ? "it is long" : nullptr;
+    if (ops_ >= kHardLimit && due_at_ == 0) anchor_ = recent_;
+    const bool ends_segment = uses_segments_ && op.is_builtin && is_full;
+    if (due_at_ == 0 && (ends_segment || (ops_ >= kSoftLimit && recent_ == anchor_))) {
+      due_at_ = ops_;
+      due_reason_ = ends_segment ? kSegmentIsFull : "it is long";
+    }
+    return due_at_ > 0 && (!op.has_unpacked_values || ops_ >= due_at_ + kOpsToUnpackAWeight) ? due_reason_ : nullptr;
   }
 
   void note_op(const NextOp& op) {
@@ -88,7 +97,7 @@ class CutPolicy {
   bool holds_backward() const { return holds_backward_; }
   bool waits_for_wide_values() const { return ops_ < waits_until_; }
   void note_cut() {
-    ops_ = list_ops_ = wide_values_ = waits_until_ = 0;
+    ops_ = list_ops_ = wide_values_ = waits_until_ = due_at_ = 0;
     orphan_bytes_ = drawn_bytes_ = draws_ = result_bytes_ = 0;
     holds_backward_ = false;
   }
@@ -96,6 +105,9 @@ class CutPolicy {
  private:
   bool uses_segments_;
   size_t ops_ = 0, list_ops_ = 0, wide_values_ = 0, waits_until_ = 0;
+  /// The count of ops at which a cut became due, or 0.
+  size_t due_at_ = 0;
+  const char* due_reason_ = nullptr;
   int64_t orphan_bytes_ = 0, drawn_bytes_ = 0, draws_ = 0, result_bytes_ = 0;
   bool holds_backward_ = false, goes_past_backward_ = false;
   uint64_t recent_ = 0, anchor_ = 0;

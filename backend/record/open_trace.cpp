@@ -13,6 +13,9 @@
 namespace braid {
 namespace {
 
+/// Half of the codes of the smallest matrix that gets a prologue.
+constexpr int64_t kFewestUnpackedBytes = CostModel::Prologues().fewest_elements / 2;
+
 thread_local OpenTrace* this_threads_trace = nullptr;
 
 /// The values of a thread's pending ops may still be wanted after it has ended.
@@ -140,6 +143,7 @@ OpenTrace::Attempt OpenTrace::record(const Signature& signature, Results& result
   }
   CutPolicy::NextOp next{call->node->hash(), !signature.op.declared.is_fusible, is_in_backward(),
                          call->results.empty() ? 0 : call->result_bytes[0], signature.is_of_list};
+  next.has_unpacked_values = !unpacked_slots_.empty();
   if (next.is_in_backward) {
     next.returns_gradients = backward_returns_gradients();
   } else if (call->writes && holds_backward()) {
@@ -161,6 +165,7 @@ OpenTrace::Attempt OpenTrace::record(const Signature& signature, Results& result
   if (next.is_in_backward) first_slot_after_backward_ = static_cast<int>(trace_.slots.size());
   if (next.result_bytes >= wide_bytes_) [[unlikely]]
     note_wide_results(signature);
+  if (next.result_bytes >= kFewestUnpackedBytes && !next.is_builtin) note_if_unpacked();
   if (next.result_bytes >= recomputing_->smallest_activation_bytes && needs_gradient(signature)) note_activation();
   // Only holders of the lock write it, so it needs no atomic addition.
   stats().ops_recorded.store(stats().ops_recorded.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
@@ -325,6 +330,18 @@ void OpenTrace::note_wide_results(const Signature& signature) {
   }
 }
 
+void OpenTrace::note_if_unpacked() {
+  const Trace::Entry& entry = trace_.entries.back();
+  const Call& call = *entry.call;
+  for (size_t k = 0; k < call.operands.size(); ++k) {
+    const int slot = trace_.operands_of(entry)[k].slot;
+    const c10::ScalarType dtype = call.operands[k].dtype;
+    const bool is_packed = te::compute_type(dtype) == c10::kInt || te::is_readable_float8(dtype);
+    if ((is_packed && trace_.slots[slot].is_input) || unpacked_slots_.contains(slot))
+      return void(unpacked_slots_.insert(entry.first_result));
+  }
+}
+
 int64_t OpenTrace::pending_bytes() const {
   if (!is_open()) return 0;
   return std::transform_reduce(trace_.slots.begin(), trace_.slots.end(), int64_t{0}, std::plus(),
@@ -333,6 +350,7 @@ int64_t OpenTrace::pending_bytes() const {
 
 void OpenTrace::note_orphan(int slot) {
   if (!kept_behind_.empty()) kept_behind_.extract(slot);  // its end comes back here, so it leaves the map first
+  if (!unpacked_slots_.empty()) unpacked_slots_.erase(slot);
   if (wide_slots_.erase(slot) > 0) cuts_.note_wide_value_gone();
   // Backward frees what forward saved. Those bytes were counted in the step's peak already, and backward ends.
   if (is_open() && trace_.slots[slot].is_input && !is_in_backward())

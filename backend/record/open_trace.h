@@ -68,6 +68,7 @@ class OpenTrace final : public Work {
     recipes_.clear();
     cuts_.note_cut();
     wide_slots_.clear();
+    unpacked_slots_.clear();
     known_ranges_.clear();
   }
 
@@ -86,8 +87,9 @@ class OpenTrace final : public Work {
   /// Null unless the work is a recomputation whose ops could be appended.
   Recomputation* to_take_over(Work& other) const;
   void take_over(Recomputation& recomputation);
-  /// These two are for the op that was appended last.
+  /// These three are for the op that was appended last.
   void note_activation();
+  void note_if_unpacked();
   void note_wide_results(const Signature& signature);
 
   /// It counts the traces of this thread.
@@ -103,7 +105,7 @@ class OpenTrace final : public Work {
   std::vector<Recipe> recipes_;
   const CostModel::Recomputing* recomputing_ = nullptr;
   /// Those that a tensor still refers to.
-  std::set<int> wide_slots_;
+  std::set<int> wide_slots_, unpacked_slots_;
   ValueProof::Known known_ranges_;
   /// By slot: see `keep_behind`.
   std::map<int, c10::Storage> kept_behind_;

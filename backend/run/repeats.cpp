@@ -16,7 +16,7 @@ constexpr int kFewestRepeats = 3;
 class RepeatFinder {
  public:
   RepeatFinder(const Trace& trace, const CostModel::Planning& costs)
-      : entries_(trace.entries), costs_(costs), hashes_(entries_.size()), next_alike_(entries_.size()) {
+      : trace_(trace), entries_(trace.entries), costs_(costs), hashes_(entries_.size()), next_alike_(entries_.size()) {
     ska::flat_hash_map<uint64_t, int> earliest(2 * entries_.size());
     uint64_t hash = 0;
     for (int position = count(); position-- > 0;) {
@@ -40,6 +40,7 @@ class RepeatFinder {
 
  private:
   int count() const { return static_cast<int>(entries_.size()); }
+  bool is_product(int position) const { return entries_[position].call->op->effects.computes == Computes::Product; }
   int covered() const { return pieces_.empty() ? 0 : pieces_.back().end; }
 
   /// Returns whether enough ops from `start` on have this period.
@@ -54,10 +55,14 @@ class RepeatFinder {
     return true;
   }
 
-  /// Nothing fuses into a product from before it, so a cut there costs least.
+  /// Only a prologue fuses into a product from before it, so a cut there costs least if its last factor is stored. Next
+  /// best is a cut after a product, which loses only an epilogue.
   int best_seam(int start, int period) const {
     const auto rank = [&](int position) {
-      return std::pair(entries_[position].call->op->effects.computes != Computes::Product, hashes_[position]);
+      const bool precedes_stored_factor =
+          is_product(position) && trace_.operands_of(entries_[position]).back().last_write == Trace::kBeforeTrace;
+      const bool follows_product = is_product(position + period - 1);
+      return std::tuple(!precedes_stored_factor, !precedes_stored_factor && !follows_product, hashes_[position]);
     };
     int best = start;
     for (int position = start + 1; position < start + period; ++position)
@@ -65,6 +70,7 @@ class RepeatFinder {
     return best;
   }
 
+  const Trace& trace_;
   const std::vector<Trace::Entry>& entries_;
   const CostModel::Planning& costs_;
   std::vector<uint64_t> hashes_;

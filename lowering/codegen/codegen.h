@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "lowering/options.h"
+#include "lowering/prologue.h"
 #include "lowering/target_model.h"
 #include "lowering/tensorexpr/ir.h"
 #include "lowering/threading.h"
@@ -60,6 +61,24 @@ class Executable {
   virtual std::string source() const { return {}; }
 };
 
+/// A prologue runs only in parts, on the calling thread. A part's rows are lines of its matrix, and its columns are
+/// positions. The launch has a pointer for each operand of the call.
+class PrologueExecutable : public Executable {
+ public:
+  /// Rows of adjacent floats.
+  struct Strip {
+    float* data;
+    int64_t row_stride;
+  };
+
+  void run(const Launch& /*launch*/) const final { TORCH_INTERNAL_ASSERT(false); }
+  /// `write` takes only positions that start and end at multiples of this. It divides the length of a line.
+  virtual int64_t position_unit() const = 0;
+  virtual void write(const Launch& launch, const Part& part, Strip to) const = 0;
+  /// Adds the products of its few rows with as many of the part's first lines as it can, and returns how many that was.
+  virtual int64_t add_products(const Launch& launch, const Part& part, Strip left, Strip sums) const = 0;
+};
+
 /// One of several kernels that do not depend on each other. In their joint Launch, the pointers of all follow each
 /// other.
 struct WaveMember {
@@ -83,6 +102,12 @@ class Codegen {
   /// Whether it has `generate_epilogue`, which takes a kernel with no reduction and no Op::Index, and keeps its axes.
   virtual bool makes_epilogues() const { return false; }
   virtual std::unique_ptr<Executable> generate_epilogue(const te::Kernel& /*kernel*/) { return nullptr; }
+  /// Whether it has `generate_prologue`. That also takes the entries of its scalar table in the run that is planned.
+  virtual bool makes_prologues() const { return false; }
+  virtual std::unique_ptr<PrologueExecutable> generate_prologue(const Prologue& /*prologue*/,
+                                                                c10::IntArrayRef /*scalars*/) {
+    return nullptr;
+  }
   /// Whether launches cost enough to be worth `combine`, which joins kernels from `generate` into one executable.
   virtual bool combines_kernels() const { return false; }
   virtual std::unique_ptr<Executable> combine(std::vector<WaveMember> /*members*/) { return nullptr; }

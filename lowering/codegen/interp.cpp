@@ -139,6 +139,10 @@ int64_t apply_integer(Op op, int64_t a, int64_t b) {
       return a | b;
     case Op::Xor:
       return a ^ b;
+    case Op::ShiftLeft:
+      return static_cast<int64_t>(x << y);
+    case Op::ShiftRight:
+      return a >> b;
     case Op::Not:
       return ~a;
     default:
@@ -180,6 +184,16 @@ Number bits_in_memory(Number x, DType dtype) {
   const auto value = static_cast<float>(x.real);
   if (dtype == DType::Float) return number(std::bit_cast<int32_t>(value));
   return number(dtype == DType::Half ? c10::Half(value).x : c10::BFloat16(value).x);
+}
+
+float float_with_bits(int64_t bits, DType dtype) {
+  const auto byte = static_cast<uint8_t>(bits);
+  const auto word = static_cast<uint16_t>(bits);
+  if (dtype == DType::Float8_e4m3fn) return std::bit_cast<c10::Float8_e4m3fn>(byte);
+  if (dtype == DType::Float8_e5m2) return std::bit_cast<c10::Float8_e5m2>(byte);
+  if (dtype == DType::Half) return std::bit_cast<c10::Half>(word);
+  if (dtype == DType::BFloat16) return std::bit_cast<c10::BFloat16>(word);
+  return std::bit_cast<float>(static_cast<uint32_t>(bits));
 }
 
 /// What rounding takes from `a + b`, or 0 if that is not finite.
@@ -284,6 +298,8 @@ class Evaluation {
         return convert(operand(0), operand_type, static_cast<DType>(expr.payload));
       case Op::Bits:
         return bits_in_memory(operand(0), static_cast<DType>(expr.payload));
+      case Op::FromBits:
+        return number(float_with_bits(operand(0).whole, static_cast<DType>(expr.payload)));
       case Op::Select:
         return operand(operand(0).whole != 0 ? 1 : 2);
       default:

@@ -42,6 +42,10 @@ const char* memory_type(DType dtype) {
       return "half16";
     case DType::BFloat16:
       return "bfloat16";
+    case DType::Float8_e4m3fn:
+      return "float8_e4m3";
+    case DType::Float8_e5m2:
+      return "float8_e5m2";
     case DType::Float:
       return "float";
     default:
@@ -58,6 +62,17 @@ std::string literal(const te::Expr& constant) {
   }
   return c10::str("splat<", type, ">(bit_cast<", constant.type == DType::Double ? "double" : "i64", ">(",
                   static_cast<uint64_t>(constant.payload), "ull))");
+}
+
+std::string computed_value(const te::Expr& expr, const std::vector<std::string>& operands) {
+  if (expr.op == Op::Constant) return literal(expr);
+  if (expr.op == Op::Scalar)
+    return c10::str("splat<", expr.type, ">(bit_cast<", memory_type(expr.type), ">(scalars[", expr.payload, "]))");
+  const std::string_view name = te::traits(expr.op).spelling;
+  const std::string arguments = c10::str('(', c10::Join(", ", operands), ')');
+  if (expr.op == Op::Cast) return c10::str("convert<", expr.type, '>', arguments);
+  if (expr.names_a_dtype()) return c10::str(name, '<', memory_type(static_cast<DType>(expr.payload)), '>', arguments);
+  return c10::str("op_", name, arguments);
 }
 
 Speller::Speller(const te::Kernel& kernel, const Nest& nest)
@@ -151,8 +166,6 @@ std::string Speller::value(const te::Expr& expr) {
   switch (expr.op) {
     case Op::Constant:
       return nest_.takes_constants && is_arbitrary_float(expr) ? float_argument(expr) : literal(expr);
-    case Op::Scalar:
-      return c10::str("splat<", expr.type, ">(bit_cast<", memory_type(expr.type), ">(scalars[", expr.payload, "]))");
     case Op::Size:
       return c10::str("splat<Long>((i64)", size(kernel_.sizes[expr.payload]), ')');
     case Op::Load:
@@ -168,16 +181,12 @@ std::string Speller::value(const te::Expr& expr) {
       const std::string start = parameter(access.offset);
       return c10::str("ramp<", expr.type, ">(", start, " + ", position(access), ", ", size(step), ')');
     }
-    case Op::Cast:
-      return c10::str("convert<", expr.type, ">(v", expr.args[0], ')');
-    case Op::Narrow:
-    case Op::Bits:
-      return c10::str(te::traits(expr.op).spelling, '<', memory_type(static_cast<DType>(expr.payload)), ">(v",
-                      expr.args[0], ')');
     default:
       break;
   }
-  const std::string call = c10::str("op_", te::traits(expr.op).spelling, "(v", c10::Join(", v", expr.operands()), ')');
+  std::vector<std::string> operands;
+  for (const int operand : expr.operands()) operands.push_back(c10::str('v', operand));
+  const std::string call = computed_value(expr, operands);
   // On the CPU, a vector of 64-bit values may have fewer lanes than a Bool.
   const bool compares_wide =
       te::is_comparison(expr.op) && c10::elementSize(kernel_.exprs[expr.args[0]].type) == sizeof(double);

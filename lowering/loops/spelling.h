@@ -45,5 +45,7 @@ class Speller {
 /// The preludes' name for the elements of a dtype.
 const char* memory_type(te::DType dtype);
 std::string literal(const te::Expr& constant);
+/// An expression that involves no access, size or bound, from the names of its operands.
+std::string computed_value(const te::Expr& expr, const std::vector<std::string>& operands);
 
 }  // namespace braid::loops

@@ -43,12 +43,7 @@ std::optional<Kernel> over_rows_and_columns(Kernel kernel, const View& result, i
     if (access.moves_along(innermost_first[0]) && !access.strides[innermost_first[0]].is(1)) return std::nullopt;
   }
 
-  const auto permute = [&](auto& items) {
-    const auto before = items;
-    for (size_t k = 0; k < before.size(); ++k) items[before.size() - 1 - k] = before[innermost_first[k]];
-  };
-  permute(kernel.axes);
-  for (Access& access : kernel.accesses) permute(access.strides);
+  te::reorder_axes(kernel, AxisOrder(innermost_first.rbegin(), innermost_first.rend()));
   return kernel;
 }
 

@@ -20,8 +20,11 @@ const char* why_not(const Operation& operation) {
   for (const Input& input : operation.arguments) {
     if (const auto* tensor = std::get_if<TensorRef>(&input)) is_in_list[tensor->operand] = false;
   }
+  const bool is_copy = operation.name == "_to_copy" || operation.name == "copy";
   for (size_t k = 0; k < operation.operands.size(); ++k) {
-    if (const char* reason = why_not(operation.operands[k].view, /*may_be_empty=*/is_in_list[k])) return reason;
+    View view = operation.operands[k].view;
+    if (is_copy && te::is_readable_float8(view.dtype)) view.dtype = c10::kChar;
+    if (const char* reason = why_not(view, /*may_be_empty=*/is_in_list[k])) return reason;
   }
   for (const View& result : operation.results) {
     if (const char* reason = why_not(result, /*may_be_empty=*/&result != operation.results.data())) return reason;

@@ -16,6 +16,10 @@ void rename_overwrites(Procedure& procedure, const CostModel& costs);
 /// Removes stores that nothing reads, and kernels that are left without any.
 void drop_dead_stores(Procedure& procedure, const CostModel& costs);
 
+/// Has a look-up of a few rows in a table that is computed from weights, as a quantized embedding is, compute only
+/// those rows. Assumes: one store for each kernel.
+void look_up_in_formulas(Procedure& procedure, const CostModel& costs);
+
 /// Computes a pointwise stage inside its readers where that is cheaper than a trip through memory.
 /// Assumes: one store for each kernel.
 void inline_producers(Procedure& procedure, const CostModel& costs);

@@ -5,6 +5,7 @@
 #include <ostream>
 
 #include "lowering/passes/lifetimes.h"
+#include "lowering/prologue.h"
 #include "lowering/tensorexpr/rewrite.h"
 
 namespace braid {
@@ -48,7 +49,7 @@ std::vector<BufferUse> uses_of(const Step& step) {
   }
   const auto& call = std::get<CallStep>(step);
   for (const Operand& operand : call.operands) {
-    uses.push_back({operand.view.buffer, false});
+    if (!is_computed(call, operand)) uses.push_back({operand.view.buffer, false});
     if (operand.is_written) uses.push_back({operand.view.buffer, true});
   }
   for (const View& result : call.results) {
@@ -176,6 +177,9 @@ std::ostream& operator<<(std::ostream& out, const Procedure& procedure) {
           << (call->has_epilogue ? ", with the next kernel as its epilogue\n" : "\n");
       for (const Operand& operand : call->operands)
         out << (operand.is_written ? "  updates " : "  reads ") << operand.view << '\n';
+      if (call->prologue)
+        out << "  computes operand " << call->prologue->operand << " from the others by the "
+            << call->prologue->formula.kernel;
       for (const View& result : call->results) {
         if (result.buffer >= 0) out << "  writes " << result << '\n';
       }

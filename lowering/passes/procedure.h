@@ -42,6 +42,8 @@ struct Procedure {
   std::map<int, std::string> kept_whole;
   /// Its results may depend on nothing but its operands, and so no schedule on a timing.
   bool must_repeat_bits = false;
+  /// The scalars of the run for which it is made. Later runs may have others.
+  std::vector<int64_t> scalar_hints;
 
   int add_buffer(Sym bytes);
   /// For another buffer's values, or some of them.

@@ -5,6 +5,7 @@
 #include "lowering/passes/procedure.h"
 #include "lowering/tensorexpr/rewrite.h"
 #include "lowering/tensorexpr/schedule.h"
+#include "lowering/tensorexpr/term.h"
 
 namespace braid {
 namespace {
@@ -132,6 +133,45 @@ std::optional<Kernel> substitute(const Kernel& producer, Kernel consumer, size_t
   if (result.exprs.size() > costs.inlining.most_exprs || result.accesses.size() > costs.inlining.most_accesses)
     return std::nullopt;
   return result;
+}
+
+std::optional<Kernel> substitute_rows(const Kernel& producer, Kernel consumer, size_t gather) {
+  const auto cannot_be_looked_up = [&](const te::Expr& expr) {
+    const int64_t step = expr.has_access() ? producer.accesses[expr.payload].strides[0].hint() : 0;
+    return step < 0 || (step > 0 && expr.op != te::Op::Load);
+  };
+  if (std::ranges::any_of(producer.exprs, cannot_be_looked_up)) return std::nullopt;
+  Access in_first_row = consumer.accesses[gather];
+  const Sym row_length = std::exchange(in_first_row.gather_step, 0);
+  in_first_row.gather_reach = 0;
+  consumer.accesses.push_back(in_first_row);
+  const te::Store& output = producer.stores[0];
+  const auto maps = trace_back(producer.axes, producer.accesses[output.access], consumer, consumer.accesses.size() - 1);
+  const auto is_zero = [](const Sym& number) { return same(number, 0); };
+  if (!maps || !is_zero(maps->front().base) || !std::ranges::all_of(maps->front().steps, is_zero)) return std::nullopt;
+
+  Kernel result = te::with_same_axes(consumer);
+  const int replaced = result.add_access(consumer.accesses[gather]);
+  const auto replace = [&](const te::Expr& found) -> std::optional<int> {
+    if (found.op != te::Op::Gather || found.payload != replaced) return std::nullopt;
+    const te::Term row = te::Term{&result, found.args[0]} / te::Term{&result, result.add_size(row_length)};
+    const auto in_any_row = [&](const Access& access) {
+      Access composed = compose(access, *maps, result.axes.size());
+      if (!access.moves_along(0)) return composed;
+      composed.gather_step = access.strides[0];
+      composed.gather_reach = access.strides[0] * (producer.axes[0].size - 1);
+      return composed;
+    };
+    const auto look_up = [&](const te::Expr& load) -> std::optional<int> {
+      if (load.op != te::Op::Load || !result.accesses[load.payload].is_gathered()) return std::nullopt;
+      const te::Term shift = row * te::Term{&result, result.add_size(result.accesses[load.payload].gather_step)};
+      return result.add({te::Op::Gather, load.type, {shift.id, -1, -1}, load.payload});
+    };
+    return te::Import{in_any_row, look_up}.expressions(result, producer, output.value)[output.value];
+  };
+  te::Import{.replace = replace}.stores(result, consumer);
+  merge_positions(result, producer);
+  return te::normalize(result);
 }
 
 ProducerCost::ProducerCost(const Kernel& producer, const CostModel& costs)

@@ -27,6 +27,9 @@ std::optional<size_t> find_access(const te::Kernel& kernel, int buffer);
 std::optional<te::Kernel> substitute(const te::Kernel& producer, te::Kernel consumer, size_t load,
                                      const CostModel& costs);
 
+/// The same for a gathered access that picks whole rows, where the producer's first axis counts through those.
+std::optional<te::Kernel> substitute_rows(const te::Kernel& producer, te::Kernel consumer, size_t gather);
+
 /// What one evaluation of a producer takes.
 struct ProducerCost {
   ProducerCost(const te::Kernel& producer, const CostModel& costs);

@@ -153,6 +153,8 @@ class Verifier {
         return expr.type == te::compute_type(static_cast<DType>(expr.payload)) && all_operands_are(expr.type);
       case Op::Select:
         return type_of(0) == DType::Bool && type_of(1) == expr.type && type_of(2) == expr.type;
+      case Op::FromBits:
+        return expr.type == DType::Float && all_operands_are(DType::Int);
       case Op::Bits:
         return false;  // only a codegen makes these, after the passes
       default:

@@ -9,13 +9,11 @@ namespace {
 
 // The passes, in order. The target's own come before them.
 constexpr std::array kStagePasses{
-    Pass{"rename overwrites", rename_overwrites},
+    Pass{"rename overwrites", rename_overwrites},   Pass{"look up in formulas", look_up_in_formulas},
     Pass{"drop dead stages", drop_dead_stores},  // before inlining, which counts readers
-    Pass{"inline producers", inline_producers},
-    Pass{"drop inlined stages", drop_dead_stores},
+    Pass{"inline producers", inline_producers},     Pass{"drop inlined stages", drop_dead_stores},
     Pass{"inline pieces", inline_pieces},  // after inlining, so that each reader is cut once and for all its ops
-    Pass{"drop inlined pieces", drop_dead_stores},
-    Pass{"recompute activations", recompute_activations},
+    Pass{"drop inlined pieces", drop_dead_stores},  Pass{"recompute activations", recompute_activations},
     Pass{"drop repeated stages", drop_dead_stores},
 };
 constexpr std::array kLoopPasses{

@@ -51,17 +51,32 @@ bool may_be_tuned(const te::Kernel& kernel) {
   return kernel.twin == 0 && !(kernel.reduces() && options().compile == CompileMode::Sync);
 }
 
+/// Moves the kernel's scalars to the end of the table, and returns where they start.
+size_t list_scalars(te::Kernel& kernel, std::vector<te::ScalarSource>& scalar_table) {
+  const size_t first = scalar_table.size();
+  for (te::Expr& expr : kernel.exprs) {
+    if (expr.op != te::Op::Scalar) continue;
+    scalar_table.push_back(std::bit_cast<te::ScalarSource>(expr.payload));
+    expr.payload = static_cast<int64_t>(scalar_table.size() - 1 - first);
+  }
+  return first;
+}
+
+std::shared_ptr<const Prologue> generated(Prologue prologue, c10::IntArrayRef scalar_hints, Codegen& codegen,
+                                          std::vector<te::ScalarSource>& scalar_table) {
+  prologue.first_scalar = list_scalars(prologue.formula.kernel, scalar_table);
+  const auto hint_for = [&](te::ScalarSource source) { return source.entry_from(scalar_hints); };
+  prologue.executable = codegen.generate_prologue(
+      prologue, c10::fmap(c10::ArrayRef(scalar_table).slice(prologue.first_scalar), hint_for));
+  return std::make_shared<const Prologue>(std::move(prologue));
+}
+
 KernelCall call_of(te::Kernel kernel, bool is_epilogue, bool must_repeat_bits, Codegen& codegen,
                    std::vector<te::ScalarSource>& scalar_table) {
   KernelCall call;
   if (!is_epilogue) kernel = te::order_loops(std::move(kernel), codegen.model().costs);
   call.traffic = traffic_of(kernel);
-  call.first_scalar = scalar_table.size();
-  for (te::Expr& expr : kernel.exprs) {
-    if (expr.op != te::Op::Scalar) continue;
-    scalar_table.push_back(std::bit_cast<te::ScalarSource>(expr.payload));
-    expr.payload = static_cast<int64_t>(scalar_table.size() - 1 - call.first_scalar);
-  }
+  call.first_scalar = list_scalars(kernel, scalar_table);
   kernel = codegen.prepare(std::move(kernel));
   for (const te::Access& access : kernel.accesses) {
     if (access.buffer < 0) continue;
@@ -165,6 +180,8 @@ void attribute_ops(Plan& plan, const Graph& graph) {
     names[op.position] = op.recorded_name.substr(0, op.recorded_name.find('.'));
   std::set<int> fused;
   for (PlanStep& step : plan.steps) {
+    if (const Prologue* prologue = prologue_of(step))
+      fused.insert(prologue->formula.kernel.positions.begin(), prologue->formula.kernel.positions.end());
     auto* call = std::get_if<KernelCall>(&step.action);
     if (call == nullptr) continue;
     fused.insert(call->positions.begin(), call->positions.end());
@@ -214,8 +231,10 @@ Plan assemble_plan(Procedure procedure, Codegen& codegen) {
            std::move(uses),
            {}});
     } else {
-      called.insert(std::get<CallStep>(step).position);
-      plan.steps.push_back({std::get<CallStep>(std::move(step)), std::move(uses), {}});
+      auto& call = std::get<CallStep>(step);
+      called.insert(call.position);
+      if (call.prologue) call.prologue = generated(*call.prologue, procedure.scalar_hints, codegen, plan.scalar_table);
+      plan.steps.push_back({std::move(call), std::move(uses), {}});
     }
   }
   plan.builtin_ops = std::ssize(called);
@@ -265,6 +284,7 @@ Plan make_plan(const Graph& graph, Procedure procedure, Codegen& codegen) {
   attribute_ops(plan, graph);
   std::vector<Executable*> executables;
   for (PlanStep& step : plan.steps) {
+    if (const Prologue* prologue = prologue_of(step)) executables.push_back(prologue->executable.get());
     auto* call = std::get_if<KernelCall>(&step.action);
     if (call == nullptr) continue;
     executables.push_back(call->executable.get());

@@ -49,6 +49,12 @@ struct PlanStep {
   std::optional<size_t> outermost_loop = std::nullopt;
 };
 
+/// Null unless the step is a call that has one.
+inline const Prologue* prologue_of(const PlanStep& step) {
+  const auto* call = std::get_if<CallStep>(&step.action);
+  return call != nullptr ? call->prologue.get() : nullptr;
+}
+
 struct PlanLoop : Loop {
   Tape::Counter block = {};
   /// Buffers that nothing needs after its last block.

@@ -22,6 +22,8 @@ struct Rewrites {
   std::vector<void (*)(Graph&, const CostModel&)> graph_passes;
   /// For the steps. They run before any fusion, so the stages that they add fuse like all others.
   std::vector<Pass> passes;
+  /// It follows those, for a codegen that makes prologues.
+  std::optional<Pass> prologue_pass = std::nullopt;
 };
 
 }  // namespace braid

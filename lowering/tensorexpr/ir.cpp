@@ -50,6 +50,13 @@ double Expr::constant_value() const {
   return c10::isFloatingType(type) ? std::bit_cast<double>(payload) : static_cast<double>(payload);
 }
 
+int64_t ScalarSource::entry_from(c10::IntArrayRef scalars) const {
+  const int64_t bits = scalars[index];
+  if (form == Form::AsGiven) return bits;
+  const double number = form == Form::ReciprocalOfLong ? static_cast<double>(bits) : std::bit_cast<double>(bits);
+  return std::bit_cast<int64_t>(1 / number);
+}
+
 bool Access::has_no_adjacent_elements() const {
   return std::ranges::none_of(strides, [](const Sym& stride) { return stride.is(1); }) &&
          !std::ranges::all_of(strides, [](const Sym& stride) { return stride.is(0); });
@@ -184,7 +191,7 @@ std::ostream& operator<<(std::ostream& out, const Kernel& kernel) {
       out << (source.form == ScalarSource::Form::AsGiven ? " " : " 1/") << source.index;
     }
     if (expr.op == Op::Size) out << ' ' << kernel.sizes[expr.payload];
-    if (expr.op == Op::Narrow || expr.op == Op::Bits) out << ' ' << static_cast<DType>(expr.payload);
+    if (expr.names_a_dtype()) out << ' ' << static_cast<DType>(expr.payload);
     if (expr.has_access()) out << ' ' << show(expr.payload);
     out << '\n';
   }

@@ -21,6 +21,8 @@ using DType = c10::ScalarType;
 /// as the grid that Op::Narrow rounds or wraps to.
 DType compute_type(DType dtype);
 bool is_supported(DType dtype);
+/// These can only be converted, through Op::FromBits.
+inline bool is_readable_float8(DType dtype) { return dtype == DType::Float8_e4m3fn || dtype == DType::Float8_e5m2; }
 
 struct OpTraits {
   std::string_view name, spelling;
@@ -35,14 +37,14 @@ struct Expr {
   DType type = DType::Undefined;
   std::array<int, 3> args{-1, -1, -1};
   /// Constant: the value, as the bits of a double if the type is floating. Scalar: a ScalarSource.
-  /// Size: an index into Kernel::sizes. Load, Gather and Index: one into Kernel::accesses. Narrow and Bits: the dtype.
-  /// A reduction: its Folding.
-  /// For a codegen, a Scalar's is an entry of the kernel's scalar table.
+  /// Size: an index into Kernel::sizes. Load, Gather and Index: one into Kernel::accesses. Narrow, Bits and FromBits:
+  /// the dtype. A reduction: its Folding. For a codegen, a Scalar's is an entry of the kernel's scalar table.
   int64_t payload = 0;
 
   c10::ArrayRef<int> operands() const { return {args.data(), static_cast<size_t>(traits(op).arity)}; }
   bool reads_memory() const { return op == Op::Load || op == Op::Gather; }
   bool has_access() const { return reads_memory() || op == Op::Index; }
+  bool names_a_dtype() const { return op == Op::Narrow || op == Op::Bits || op == Op::FromBits; }
   bool folds(Folding how) const { return is_reduction(op) && payload == static_cast<int64_t>(how); }
   double constant_value() const;
   bool operator==(const Expr&) const = default;
@@ -51,6 +53,9 @@ struct Expr {
 /// One of the run's scalars, or its reciprocal in double. The host computes that, since most GPUs are slow at doubles.
 struct ScalarSource {
   enum class Form : int32_t { AsGiven, ReciprocalOfLong, ReciprocalOfDouble };
+  /// What a kernel's scalar table holds for it, in a run with these scalars.
+  int64_t entry_from(c10::IntArrayRef scalars) const;
+
   int32_t index;
   Form form = Form::AsGiven;
 };

@@ -21,7 +21,7 @@ namespace braid::te {
   _(Tan, tan, 1, 30) _(Asin, asin, 1, 30) _(Acos, acos, 1, 30) _(Atan, atan, 1, 30) \
   _(Atan2, atan2, 2, 40) _(Sinh, sinh, 1, 30) _(Cosh, cosh, 1, 30) _(Tanh, tanh, 1, 24) \
   _(Erf, erf, 1, 24) _(Erfc, erfc, 1, 40) _(Gather, gather, 1, 4) _(Bound, bound, 3, 3) \
-  _(Bits, bits, 1, 2) \
+  _(Bits, bits, 1, 2) _(FromBits, from_bits, 1, 4) _(ShiftLeft, shift_left, 2, 1) _(ShiftRight, shift_right, 2, 1) \
   _(ReduceSum, add, 1, 1) _(ReduceProd, mul, 1, 1) _(ReduceMin, min, 1, 1) _(ReduceMax, max, 1, 1)
 // clang-format on
 
@@ -31,6 +31,9 @@ namespace braid::te {
 /// leaves its buffer, and on a GPU it asserts. On the CPU the recorder has checked the index already.
 /// Bits is its operand as the payload's dtype holds it in memory, in an Int. An Int that is loaded from or stored to
 /// floats is their bits too. Only a codegen that calls `move_as_bits` meets either.
+/// FromBits is the Float that the payload's dtype has for some bits, which come as a signed integer of that size. That
+/// dtype may also be a float8. A shift's count is at least 0 and less than its type's width, and ShiftRight keeps the
+/// sign.
 enum class Op : uint8_t {
 #define BRAID_ENUMERATE(name, spelling, arity, cost) name,
   BRAID_FOR_EACH_OP(BRAID_ENUMERATE)

@@ -8,12 +8,6 @@
 namespace braid::te {
 namespace {
 
-void erase_axis(Kernel& kernel, size_t axis) {
-  const auto place = static_cast<std::ptrdiff_t>(axis);
-  kernel.axes.erase(kernel.axes.begin() + place);
-  for (Access& access : kernel.accesses) access.strides.erase(access.strides.begin() + place);
-}
-
 /// Whether every access takes up along `outer` where it leaves off along `inner`. Hints first, to leave no guards on a
 /// miss.
 bool continues(const Kernel& kernel, size_t inner, size_t outer) {
@@ -112,6 +106,21 @@ void split_axis(Kernel& kernel, size_t axis, Sym inner) {
   kernel.axes.push_back({kernel.axes[axis].size / inner, kernel.axes[axis].reduced});
   kernel.axes[axis].size = inner;
   for (Access& access : kernel.accesses) access.strides.push_back(access.strides[axis] * inner);
+}
+
+void erase_axis(Kernel& kernel, size_t axis) {
+  const auto place = static_cast<std::ptrdiff_t>(axis);
+  kernel.axes.erase(kernel.axes.begin() + place);
+  for (Access& access : kernel.accesses) access.strides.erase(access.strides.begin() + place);
+}
+
+void reorder_axes(Kernel& kernel, c10::ArrayRef<size_t> order) {
+  const auto permute = [&](auto& items) {
+    const auto before = items;
+    for (size_t k = 0; k < before.size(); ++k) items[k] = before[order[k]];
+  };
+  permute(kernel.axes);
+  for (Access& access : kernel.accesses) permute(access.strides);
 }
 
 Kernel slice_axis(Kernel kernel, size_t axis, Sym start, Sym size) {

@@ -27,6 +27,12 @@ struct Import {
 /// Leaves `inner` iterations in the axis and moves the rest to a new last axis. `inner` must divide its size.
 void split_axis(Kernel& kernel, size_t axis, Sym inner);
 
+/// Assumes: no access moves along it.
+void erase_axis(Kernel& kernel, size_t axis);
+
+/// The order lists the present number of each axis.
+void reorder_axes(Kernel& kernel, c10::ArrayRef<size_t> order);
+
 /// The kernel for `size` indices of one axis, from `start` on.
 Kernel slice_axis(Kernel kernel, size_t axis, Sym start, Sym size);
 

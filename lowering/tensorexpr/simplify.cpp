@@ -18,6 +18,8 @@ bool is_on_grid(const Kernel& kernel, int id, DType dtype) {
       return static_cast<DType>(expr.payload) == dtype;
     case Op::Load:
       return kernel.accesses[expr.payload].dtype == dtype;
+    case Op::FromBits:
+      return static_cast<DType>(expr.payload) == dtype || is_readable_float8(static_cast<DType>(expr.payload));
     case Op::Constant:
       return is_constant(kernel, id, 0) || is_constant(kernel, id, 1);
     case Op::Cast:

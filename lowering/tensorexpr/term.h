@@ -34,6 +34,10 @@ inline Term cast(Term x, DType dtype) {
   return {x.kernel, x.kernel->add({Op::Narrow, x.type(), {x.id, -1, -1}, static_cast<int64_t>(dtype)})};
 }
 
+inline Term from_bits(Term bits, DType dtype) {
+  return {bits.kernel, bits.kernel->add({Op::FromBits, DType::Float, {bits.id, -1, -1}, static_cast<int64_t>(dtype)})};
+}
+
 inline Term fma(Term a, Term b, Term c) { return {a.kernel, a.kernel->add({Op::Fma, a.type(), {a.id, b.id, c.id}})}; }
 inline Term select(Term condition, Term a, Term b) {
   return {a.kernel, a.kernel->add({Op::Select, a.type(), {condition.id, a.id, b.id}})};

@@ -199,9 +199,25 @@ void checked_quantile(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   op.callBoxedForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd, *stack);
 }
 
+/// `<<` and `>>` have kernels of their own on the CPU, which do what the named shifts do.
+template <class Count>
+void register_shifts(const std::string& overload) {
+  library_for("aten", c10::DispatchKey::PrivateUse1)
+      .impl(("__lshift__." + overload).c_str(),
+            [](const at::Tensor& self, const Count& count) { return self.bitwise_left_shift(count); })
+      .impl(("__rshift__." + overload).c_str(),
+            [](const at::Tensor& self, const Count& count) { return self.bitwise_right_shift(count); })
+      .impl(("__ilshift__." + overload).c_str(),
+            [](at::Tensor& self, const Count& count) -> at::Tensor& { return self.bitwise_left_shift_(count); })
+      .impl(("__irshift__." + overload).c_str(),
+            [](at::Tensor& self, const Count& count) -> at::Tensor& { return self.bitwise_right_shift_(count); });
+}
+
 }  // namespace
 
 void register_composites() {
+  register_shifts<at::Tensor>("Tensor");
+  register_shifts<c10::Scalar>("Scalar");
   at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(&choose_attention);
   library_for("aten", c10::DispatchKey::PrivateUse1)
       .impl("roll", &roll)

@@ -34,6 +34,14 @@ bool is_product_for_aten(c10::ScalarType dtype, int64_t rows, int64_t depth, int
   return rows * columns < fewest_results || rows * columns * depth < kFewestMultiplications;
 }
 
+bool is_product_never_for_aten(c10::ScalarType dtype, Sym rows, Sym depth, Sym columns) {
+  if (runs_on_tiles(dtype) && !decide_at_most(rows, kMostFewRows)) return false;
+  if (dtype == c10::kFloat && processor().has_tuned_mkl && !decide_at_most(rows, kWidestBesideTunedMkl)) return false;
+  const bool has_enough_results = at_most(kFewestResults, columns) || at_most(kGreatDepth, depth);
+  return dtype != c10::kDouble && has_enough_results && at_most(kFewestResultsIfDeep, columns) &&
+         at_most(kFewestTermsForAColumn, depth) && at_most(kFewestMultiplications, depth * columns);
+}
+
 bool is_product_the_same_at_any_strides(c10::ScalarType dtype, Sym rows, Sym depth, Sym columns) {
   const bool is_for_mkl = dtype == c10::kFloat && processor().has_tuned_mkl && !at_most(rows, kWidestBesideTunedMkl) &&
                           !at_most(columns, kWidestBesideTunedMkl);

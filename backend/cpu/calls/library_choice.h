@@ -10,6 +10,8 @@ namespace braid {
 
 /// Of one matrix of a batch.
 bool is_product_for_aten(c10::ScalarType dtype, int64_t rows, int64_t depth, int64_t columns);
+/// The opposite for every run of a plan, and for the transposed product too. A true answer is guarded.
+bool is_product_never_for_aten(c10::ScalarType dtype, Sym rows, Sym depth, Sym columns);
 /// The sizes have no say, since the layouts of a plan count on the answer.
 /// That is so unless it has few rows or columns, or is ATen's. A true answer is guarded.
 bool is_product_the_same_at_any_strides(c10::ScalarType dtype, Sym rows, Sym depth, Sym columns);

@@ -4,6 +4,7 @@
 #include "backend/cpu/calls/embedding_gradients.h"
 #include "backend/cpu/calls/key_value_caches.h"
 #include "backend/cpu/calls/library_choice.h"
+#include "backend/cpu/calls/prologues.h"
 #include "backend/cpu/calls/random_masks.h"
 #include "backend/cpu/products/processor.h"
 #include "backend/execute/typed_call.h"
@@ -54,6 +55,7 @@ Rewrites own_rewrites() {
       .graph_passes = {share_repeated_heads, grow_caches_in_place, lay_out_for_convolutions},
       .passes = {{"sum used rows only", sum_used_rows_only}, {"multiply bytes directly", multiply_bytes_directly}}};
   if (processor().kernels != nullptr) rewrites.passes.push_back({"draw masks as bytes", draw_masks_as_bytes});
+  rewrites.prologue_pass = {"attach prologues", attach_prologues};
   return rewrites;
 }
 

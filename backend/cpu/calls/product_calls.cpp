@@ -1,9 +1,13 @@
+#include "backend/cpu/calls/product_calls.h"
+
 #include "backend/cpu/calls/library_choice.h"
 #include "backend/cpu/calls/own_call.h"
 #include "backend/cpu/calls/own_kernels.h"
 #include "backend/cpu/calls/weights.h"
+#include "backend/cpu/products/computed_matrix.h"
 #include "backend/cpu/products/multiply.h"
 #include "lowering/codegen/cpu/threads.h"
+#include "lowering/stats.h"
 
 namespace braid {
 namespace {
@@ -17,11 +21,12 @@ Matrices matrices_of(const Array& array) {
 
 class PreparedProduct final : public OwnCall {
  public:
-  PreparedProduct(const calls::Product& call, c10::IntArrayRef values)
-      : OwnCall("braid::product"), call_(call), weight_(weight_of(call, values)) {
+  PreparedProduct(const calls::Product& call, c10::IntArrayRef values, const View* computed)
+      : OwnCall("braid::product"), call_(call), computed_(computed), weight_(weight_of(call, values)) {
     const auto matrices = [&](const View& view) { return matrices_of(PreparedArray(&view, values).shape()); };
     const PreparedArray result(&call.result, values);
     product_ = {matrices(call.left), matrices(call.right), matrices_of(result.shape())};
+    if (computed != nullptr) (computed == &call.left ? product_.left : product_.right).computed = &computed_matrix_;
     plain_right_ = product_.right;
     if (call.bias != nullptr)
       product_.bias = matrices_of(PreparedArray(call.bias, values).broadcast_to(result.shape().sizes).shape());
@@ -34,15 +39,31 @@ class PreparedProduct final : public OwnCall {
     return {call.right, PreparedArray(&call.right, values).shape(), may_be_kept ? std::optional(1) : std::nullopt};
   }
 
+  void bind_prologue(const Frame& frame) {
+    const CallStep& call = frame.call();
+    const Prologue& prologue = *call.prologue;
+    operands_.assign(call.operands.size(), nullptr);
+    for (const te::Access& access : prologue.formula.kernel.accesses) {
+      if (access.buffer >= 0 && !is_computed(call, call.operands[access.buffer]))
+        operands_[access.buffer] = frame.address(call.operands[access.buffer].view);
+    }
+    const Execution& run = frame.execution();
+    computed_matrix_ = {prologue.executable.get(),
+                        {operands_, run.values(), run.scalar_address() + prologue.first_scalar}};
+    ++stats().prologues_applied;
+  }
+
   bool compute(Frame& frame) override {
     const auto locate = [&](Matrices& matrices, const View& view) {
       matrices.start.data = static_cast<char*>(frame.address(view));
     };
     // These first: making one of them plain would move a weight that shares its memory.
-    locate(product_.left, call_.left);
+    if (computed_ != nullptr) bind_prologue(frame);
+    if (computed_ != &call_.left) locate(product_.left, call_.left);
     if (call_.bias != nullptr) locate(product_.bias, *call_.bias);
     locate(product_.out, call_.result);
-    const PreparedWeight::InRun right = weight_.in(frame, product_.rows());
+    const PreparedWeight::InRun right =
+        computed_ != &call_.right ? weight_.in(frame, product_.rows()) : PreparedWeight::InRun{plain_right_.start, {}};
     plain_right_.start = right.start;
     product_.right = right.in_use.packed.value_or(plain_right_);
     const Epilogue epilogue = frame.take_epilogue();
@@ -53,6 +74,9 @@ class PreparedProduct final : public OwnCall {
   }
 
   const calls::Product call_;
+  const View* const computed_;
+  std::vector<void*> operands_;
+  ComputedMatrix computed_matrix_;
   const PreparedWeight weight_;
   Product product_;
   Matrices plain_right_;
@@ -61,12 +85,10 @@ class PreparedProduct final : public OwnCall {
 
 class OwnProducts final : public OwnKernels<calls::Product> {
  public:
-  bool accepts(const calls::Product& call) const override {
-    return call.is_plain_sum && are_plain_floats({&call.left, &call.right, call.bias, &call.result});
-  }
+  bool accepts(const calls::Product& call) const override { return is_own_product(call); }
 
   std::unique_ptr<PreparedCall> prepare(const calls::Product& call, c10::IntArrayRef values) const override {
-    return suits(call, sizes_in(values)) ? std::make_unique<PreparedProduct>(call, values) : nullptr;
+    return suits(call, sizes_in(values)) ? prepare_own_product(call, values, /*computed=*/nullptr) : nullptr;
   }
 
   std::optional<int64_t> column_dim(const calls::Product& call) const override {
@@ -80,6 +102,15 @@ class OwnProducts final : public OwnKernels<calls::Product> {
 };
 
 }  // namespace
+
+bool is_own_product(const calls::Product& call) {
+  return call.is_plain_sum && are_plain_floats({&call.left, &call.right, call.bias, &call.result});
+}
+
+std::unique_ptr<PreparedCall> prepare_own_product(const calls::Product& call, c10::IntArrayRef values,
+                                                  const View* computed) {
+  return std::make_unique<PreparedProduct>(call, values, computed);
+}
 
 void add_products(Implementations& implementations) { implementations.add(std::make_shared<OwnProducts>()); }
 

@@ -2,6 +2,7 @@
 
 #include <ATen/ceil_div.h>
 
+#include "backend/cpu/products/computed_matrix.h"
 #include "backend/cpu/products/scratch.h"
 #include "lowering/codegen/cpu/threads.h"
 
@@ -58,6 +59,7 @@ class FewRowsWorker {
   void add_terms(int64_t index, Range terms, Range columns, Destination sums) const {
     product_.left.read(index, rows_, terms, Block(left_));
     const Matrices& right = product_.right;
+    if (right.computed != nullptr) return right.computed->add_few_rows(right, left_, rows_.count, terms, columns, sums);
     const Block block = Block(right.matrix(index), right.rows.run().stride, right.columns.run().stride)
                             .from(terms.first, columns.first);
     for (int64_t row = 0; row < rows_.count; row += kMostFewRows) {

@@ -79,14 +79,17 @@ struct Block {
 /// It converts the elements too.
 void copy_block(const Block& from, const Block& to, int64_t rows, int64_t columns);
 
+class ComputedMatrix;
+
 /// A batch of matrices.
 struct Matrices {
-  Matrices transposed() const { return {start, batch, columns, rows}; }
+  Matrices transposed() const { return {start, batch, columns, rows, /*is_packed=*/false, computed}; }
   Elements matrix(int64_t index) const { return start + batch.offset_of(index); }
 
   /// Whether its rows are evenly spaced runs of adjacent floats.
   bool has_rows_of_floats() const {
-    return start.are_floats() && rows.is_one_run() && columns.is_one_run() && columns.run().stride == 1;
+    return computed == nullptr && start.are_floats() && rows.is_one_run() && columns.is_one_run() &&
+           columns.run().stride == 1;
   }
 
   /// Both copy a part of one matrix, and convert it. Where a block is given, it starts with that part.
@@ -97,6 +100,8 @@ struct Matrices {
   Walk batch, rows, columns;
   /// It lies in whole panels, as VectorKernels::multiply takes them.
   bool is_packed = false;
+  /// Null unless it is a factor that has no memory.
+  const ComputedMatrix* computed = nullptr;
 };
 
 }  // namespace braid

@@ -2,6 +2,8 @@
 
 #include <ATen/ceil_div.h>
 
+#include "backend/cpu/products/computed_matrix.h"
+
 namespace braid {
 namespace {
 
@@ -32,12 +34,11 @@ void clear_idle_lanes(float* panel, int64_t rows, int64_t used, int64_t width) {
 }
 
 /// Each panel is still in the first-level cache when its rows are paired.
-void pack_in_pairs(const Product& product, const Patch& patch, float* packed) {
-  const Matrices& right = product.right;
-  const int64_t words = words_of(product, patch.terms.count), column_stride = right.columns.run().stride;
+void pack_in_pairs(const Matrices& right, const Patch& patch, float* packed) {
+  const int64_t words = at::ceil_div(patch.terms.count, int64_t{2}), column_stride = right.columns.run().stride;
   const Elements first = first_element_of(right, patch);
-  const bool lies_in_words = right.rows.is_one_run() && right.rows.run().stride == 1 && patch.terms.count % 2 == 0 &&
-                             right.columns.is_one_run() && column_stride % 2 == 0 &&
+  const bool lies_in_words = !right.start.are_floats() && right.rows.is_one_run() && right.rows.run().stride == 1 &&
+                             patch.terms.count % 2 == 0 && right.columns.is_one_run() && column_stride % 2 == 0 &&
                              reinterpret_cast<uintptr_t>(first.data) % sizeof(float) == 0;
   for_each_panel(patch.columns.count, [&](int64_t column, int64_t used, int64_t width) {
     float* const panel = packed + column * words;
@@ -58,6 +59,7 @@ void pack_in_pairs(const Product& product, const Patch& patch, float* packed) {
 
 /// It has no runs if the patch lies in none that are evenly spaced.
 Lookahead memory_of(const Matrices& right, const Patch& patch) {
+  if (right.computed != nullptr) return {};
   const Elements first = first_element_of(right, patch);
   const auto runs = [&](int64_t count, int64_t length, int64_t stride) {
     return Lookahead{
@@ -72,12 +74,7 @@ Lookahead memory_of(const Matrices& right, const Patch& patch) {
   return {};
 }
 
-}  // namespace
-
-void pack(const Product& product, const Patch& patch, float* packed) {
-  if (product.right.is_packed) return;
-  if (product.is_in_pairs()) return pack_in_pairs(product, patch, packed);
-  const Matrices& right = product.right;
+void pack_as_floats(const Matrices& right, const Patch& patch, float* packed) {
   if (right.has_rows_of_floats()) {
     return kernels().pack_rows(first_element_of(right, patch).floats(), right.rows.run().stride, packed,
                                patch.terms.count, patch.columns.count);
@@ -92,6 +89,17 @@ void pack(const Product& product, const Patch& patch, float* packed) {
       clear_idle_lanes(band, terms.count, used, width);
     });
   }
+}
+
+}  // namespace
+
+void pack(const Product& product, const Patch& patch, float* packed) {
+  if (product.right.is_packed) return;
+  const auto pack_from = product.is_in_pairs() ? pack_in_pairs : pack_as_floats;
+  if (product.right.computed == nullptr) return pack_from(product.right, patch, packed);
+  const Block part = product.right.computed->evaluate(product.right, patch.terms, patch.columns);
+  pack_from({part.start, {}, {{patch.terms.count, part.row_stride}}, {{patch.columns.count, part.column_stride}}},
+            {0, {0, patch.terms.count}, {0, patch.columns.count}}, packed);
 }
 
 Panels panels_of(const Product& product, const Patch& patch, const float* packed) {

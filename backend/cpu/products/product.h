@@ -31,6 +31,7 @@ struct Product {
   }
   /// Otherwise each strip of it is copied first: it needs converting, or each term would need a cache line of its own.
   bool reads_left_in_place() const {
+    if (left.computed != nullptr) return false;
     if (is_in_pairs()) return left.columns.is_one_run() && left.columns.run().stride == 1 && depth() % 2 == 0;
     return left.start.are_floats() && left.columns.smallest_stride() < kLineFloats;
   }

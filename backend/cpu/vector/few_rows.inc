@@ -50,14 +50,13 @@ void add_dot_products(Source left, Strided<const Number> right, Destination sums
 template <int kRows, class Number>
 void add_scaled_rows(Source left, Strided<const Number> right, Destination sums, int64_t terms, int64_t columns) {
   constexpr int kVectors = 2;
-  constexpr int64_t kBandTerms = 8;
-  for (int64_t first = 0; first < terms; first += kBandTerms) {
-    const int64_t end = least(first + kBandTerms, terms);
+  for (int64_t first = 0; first < terms; first += kFewRowsBandTerms) {
+    const int64_t end = least(first + kFewRowsBandTerms, terms);
     const auto add = [&](int64_t column, const auto& read) __attribute__((always_inline)) {
       Tile<kRows, kVectors> tile;
       for (int64_t term = first; term < end; ++term) {
         const Number* const from = right.data + term * right.row_stride + column;
-        __builtin_prefetch(from + kBandTerms * right.row_stride, 0, kIntoSecondLevel);
+        __builtin_prefetch(from + kFewRowsBandTerms * right.row_stride, 0, kIntoSecondLevel);
         const Floats factors[kVectors] = {read(from, 0), read(from, kLanes)};
 #pragma GCC unroll 4
         for (int row = 0; row < kRows; ++row) {

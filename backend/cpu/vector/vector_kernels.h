@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "lowering/codegen/cpu/vector/few_rows.h"
+
 /// The innermost loops of the CPU target's own kernels, compiled once for each instruction set. They include no library
 /// but Braid's own for vectors: an inline function that was compiled for AVX-512 here could stand in for everyone's at
 /// link time.

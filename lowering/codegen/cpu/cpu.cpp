@@ -10,6 +10,7 @@
 
 #include "lowering/codegen/build/parallel_build.h"
 #include "lowering/codegen/cpu/cpu_compiler.h"
+#include "lowering/codegen/cpu/cpu_prologue.h"
 #include "lowering/codegen/cpu/threads.h"
 #include "lowering/tensorexpr/rewrite.h"
 #include "lowering/tensorexpr/term.h"
@@ -34,8 +35,8 @@ int64_t compute_per_point(const te::Kernel& kernel, const CostModel::CpuThreads&
 class CpuKernel final : public Executable {
  public:
   CpuKernel(const te::Kernel& kernel, const CpuSchedule& schedule, const CostModel::CpuThreads& costs,
-            KernelCodes& codes, bool may_be_compiled)
-      : binding_(codes.bind(kernel, schedule)),
+            SharedCodes<KernelCode>& codes, bool may_be_compiled)
+      : binding_(kernel, schedule, codes),
         work_(kernel, schedule),
         costs_(costs),
         compute_per_point_(compute_per_point(kernel, costs)),
@@ -151,7 +152,7 @@ class CpuKernel final : public Executable {
         code(), static_cast<int64_t>(static_cast<double>(code()->interpreter.loops_per_point()) * loss_of_a_loop));
   }
 
-  KernelCodes::Binding binding_;
+  KernelBinding binding_;
   CpuWork work_;
   CostModel::CpuThreads costs_;
   int64_t compute_per_point_;
@@ -178,11 +179,20 @@ te::Kernel skip_long_before_byte(const te::Kernel& kernel) {
   return result;
 }
 
+te::Kernel without_missing_ops(const te::Kernel& kernel) {
+  return te::expand_intrinsics(kernel, {te::Op::Sigmoid, te::Op::Rsqrt});
+}
+
+std::shared_ptr<CodeToCompile> code_of(const Executable& executable) {
+  const auto* prologue = dynamic_cast<const CpuPrologue*>(&executable);
+  if (prologue != nullptr && prologue->code()) return prologue->code();
+  return static_cast<const CpuKernel&>(prologue != nullptr ? prologue->ordinary_kernel() : executable).code();
+}
+
 class TilesCodegen : public Codegen {
  public:
   te::Kernel prepare(te::Kernel kernel) override {
-    kernel = te::expand_intrinsics(skip_long_before_byte(kernel), {te::Op::Sigmoid, te::Op::Rsqrt});
-    return te::move_as_bits(std::move(kernel), {c10::kHalf, c10::kBFloat16});
+    return te::move_as_bits(without_missing_ops(skip_long_before_byte(kernel)), {c10::kHalf, c10::kBFloat16});
   }
 
   std::unique_ptr<Executable> generate(const te::Kernel& kernel) override {
@@ -197,11 +207,20 @@ class TilesCodegen : public Codegen {
     return generate(kernel, epilogue_schedule(kernel, model().costs));
   }
 
+  bool makes_prologues() const override { return true; }
+  std::unique_ptr<PrologueExecutable> generate_prologue(const Prologue& given, c10::IntArrayRef scalars) override {
+    Prologue prologue = given;
+    prologue.formula.kernel = without_missing_ops(given.formula.kernel);
+    return std::make_unique<CpuPrologue>(prologue, scalars, *this, prologue_codes());
+  }
+
   bool is_thread_safe() const override { return true; }
   Codegen* for_single_ops() override;
 
  protected:
-  KernelCodes codes_;
+  virtual SharedCodes<PrologueCode>* prologue_codes() { return nullptr; }
+
+  SharedCodes<KernelCode> codes_;
 };
 
 /// One op gains little from a compiler, and nothing from streaming.
@@ -229,11 +248,21 @@ class CpuCodegen final : public TilesCodegen {
   size_t build(c10::ArrayRef<Executable*> executables) override {
     if (options().compile != CompileMode::Sync && !CompilingAtOnce::is_wanted()) return 0;
     cpu_compiler::Codes codes;
-    for (Executable* executable : executables) codes.push_back(static_cast<CpuKernel*>(executable)->code());
+    for (Executable* executable : executables) codes.push_back(code_of(*executable));
     return cpu_compiler::compile_now(std::move(codes));
   }
 
-  size_t build_the_rest() override { return cpu_compiler::compile_now(codes_.all()); }
+  size_t build_the_rest() override {
+    cpu_compiler::Codes codes;
+    codes_.append_all_to(codes);
+    prologue_codes_.append_all_to(codes);
+    return cpu_compiler::compile_now(std::move(codes));
+  }
+
+ private:
+  SharedCodes<PrologueCode>* prologue_codes() override { return &prologue_codes_; }
+
+  SharedCodes<PrologueCode> prologue_codes_;
 };
 
 const bool cpu_is_registered =

@@ -54,8 +54,8 @@ std::vector<std::string> compiler_flags() {
   return flags;
 }
 
-nanoseconds time_to_compile(const KernelCode& code) {
-  return kTimeOfAKernel + kTimeOfAnExpression * std::ssize(code.kernel.exprs);
+nanoseconds time_to_compile(const CodeToCompile& code) {
+  return kTimeOfAKernel + kTimeOfAnExpression * code.statements();
 }
 
 void drop_repeats(Codes& codes) {
@@ -96,7 +96,7 @@ class Compiler {
     return 0;
   }
 
-  void ask_for(const std::shared_ptr<KernelCode>& code, bool is_worth_compiling) {
+  void ask_for(const std::shared_ptr<CodeToCompile>& code, bool is_worth_compiling) {
     const std::lock_guard lock(mutex_);
     if (has_given_up_ || is_stopped_) return;
     has_spare_cores_ = at::get_num_threads() < usable_cores();
@@ -118,13 +118,13 @@ class Compiler {
   }
 
  private:
-  using Wanted = std::vector<std::weak_ptr<KernelCode>>;
+  using Wanted = std::vector<std::weak_ptr<CodeToCompile>>;
 
   size_t build_in_turn(Codes& codes, Sources sources) {
-    std::vector<KernelCode::Printed> printed;
-    for (const std::shared_ptr<KernelCode>& code : codes) printed.push_back(code->print());
+    std::vector<CodeToCompile::Printed> printed;
+    for (const std::shared_ptr<CodeToCompile>& code : codes) printed.push_back(code->print());
     std::vector<HostCompiler::Job> jobs;
-    for (KernelCode::Printed& each : printed) jobs.push_back({&each.source.text, &each.entry, &each.library});
+    for (CodeToCompile::Printed& each : printed) jobs.push_back({&each.source.text, &each.entry, &each.library});
     const size_t compiled = host_.build(jobs, /*may_compile=*/sources == Sources::CacheOrCompiler);
     for (size_t k = 0; k < codes.size(); ++k) {
       if (printed[k].entry != nullptr) codes[k]->take_compiled(std::move(printed[k]));
@@ -134,8 +134,8 @@ class Compiler {
 
   static Codes still_interpreted(const Wanted& wanted) {
     Codes codes;
-    for (const std::weak_ptr<KernelCode>& entry : wanted) {
-      std::shared_ptr<KernelCode> code = entry.lock();
+    for (const std::weak_ptr<CodeToCompile>& entry : wanted) {
+      std::shared_ptr<CodeToCompile> code = entry.lock();
       if (code && code->compiled() == nullptr) codes.push_back(std::move(code));
     }
     drop_repeats(codes);
@@ -144,8 +144,8 @@ class Compiler {
 
   /// Takes from the waiting codes as many of the most rewarding as there is time for.
   Codes take_batch() {
-    std::vector<std::pair<double, std::shared_ptr<KernelCode>>> by_reward;
-    for (std::shared_ptr<KernelCode>& code : still_interpreted(std::exchange(to_compile_, {})))
+    std::vector<std::pair<double, std::shared_ptr<CodeToCompile>>> by_reward;
+    for (std::shared_ptr<CodeToCompile>& code : still_interpreted(std::exchange(to_compile_, {})))
       by_reward.emplace_back(nanoseconds(code->loss) / (1.0 * time_to_compile(*code)), std::move(code));
     std::ranges::sort(by_reward, std::greater());
     const auto allowance = kShareOfALongProgram * (Clock::now() - start_ - kShortProgram) - time_spent_;
@@ -214,7 +214,7 @@ Compiler& compiler() {
 
 size_t compile_now(Codes codes) { return compiler().build(std::move(codes), Compiler::Sources::CacheOrCompiler); }
 
-void note_loss(const std::shared_ptr<KernelCode>& code, int64_t lost) {
+void note_loss(const std::shared_ptr<CodeToCompile>& code, int64_t lost) {
   const nanoseconds before(code->loss.fetch_add(lost, std::memory_order_relaxed)), after = before + nanoseconds(lost);
   if (after < kLossWorthALook) return;
   // It asks again at each doubling, since a request can be lost: to a fork, a failed compile, or no room for a thread.

@@ -8,7 +8,7 @@
 /// waits for it by default, and its failure costs only speed.
 namespace braid::cpu_compiler {
 
-using Codes = std::vector<std::shared_ptr<KernelCode>>;
+using Codes = std::vector<std::shared_ptr<CodeToCompile>>;
 
 /// Builds those that are still interpreted, on this thread, and returns how many no cache had. It throws only
 /// BuildInterrupted.
@@ -16,7 +16,7 @@ size_t compile_now(Codes codes);
 
 /// Adds to the code's loss. A thread of its own looks for it in the cache once that is worth the time, and compiles it
 /// once that is.
-void note_loss(const std::shared_ptr<KernelCode>& code, int64_t nanoseconds);
+void note_loss(const std::shared_ptr<CodeToCompile>& code, int64_t nanoseconds);
 
 /// Assumes: builds have been cancelled.
 void stop();

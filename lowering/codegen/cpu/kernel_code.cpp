@@ -72,26 +72,12 @@ KernelCode::Printed KernelCode::print() const {
   return printed;
 }
 
-KernelCodes::Binding KernelCodes::bind(te::Kernel kernel, const CpuSchedule& schedule) {
+KernelBinding::KernelBinding(te::Kernel kernel, const CpuSchedule& schedule, SharedCodes<KernelCode>& codes) {
   Abstraction abstraction(kernel, schedule);
-  const std::lock_guard lock(mutex_);
-  if (by_description_.size() > 2 * size_after_pruning_) {
-    std::erase_if(by_description_, [](const auto& entry) { return entry.second.expired(); });
-    size_after_pruning_ = by_description_.size();
-  }
-  std::weak_ptr<KernelCode>& known = by_description_[abstraction.description];
-  std::shared_ptr<KernelCode> code = known.lock();
-  if (!code) known = code = std::make_shared<KernelCode>(std::move(kernel), schedule, std::move(abstraction.tape));
-  return {std::move(code), std::move(abstraction.symbols)};
-}
-
-std::vector<std::shared_ptr<KernelCode>> KernelCodes::all() {
-  const std::lock_guard lock(mutex_);
-  std::vector<std::shared_ptr<KernelCode>> codes;
-  for (const auto& [description, known] : by_description_) {
-    if (std::shared_ptr<KernelCode> code = known.lock()) codes.push_back(std::move(code));
-  }
-  return codes;
+  code = codes.find_or_make(abstraction.description, [&] {
+    return std::make_shared<KernelCode>(std::move(kernel), schedule, std::move(abstraction.tape));
+  });
+  symbols = std::move(abstraction.symbols);
 }
 
 }  // namespace braid

@@ -39,6 +39,10 @@ Element element_of(DType dtype) {
       return Element::Half;
     case DType::BFloat16:
       return Element::BFloat16;
+    case DType::Float8_e4m3fn:
+      return Element::Float8E4M3;
+    case DType::Float8_e5m2:
+      return Element::Float8E5M2;
     case DType::Float:
       return Element::Float;
     default:
@@ -146,6 +150,7 @@ class ProgramWriter {
     if (expr.op == Op::Index) return loops().source(expr.op, element_of(expr.type));
     if (expr.reads_memory())
       return loops().source(expr.op, element_in_memory(kernel_.accesses[expr.payload], expr.type));
+    if (expr.op == Op::FromBits) return loops().from_bits(element_of(static_cast<DType>(expr.payload)));
     if (expr.op == Op::Narrow || expr.op == Op::Bits)
       return loops().narrowing(expr.op, element_of(static_cast<DType>(expr.payload)));
     const Element operand = element_of(kernel_.exprs[expr.operands().back()].type);

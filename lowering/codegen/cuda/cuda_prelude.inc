@@ -7,6 +7,8 @@ typedef long long i64;
 struct bool8 { unsigned char bits; };
 struct half16 { unsigned short bits; };
 struct bfloat16 { unsigned short bits; };
+struct float8_e4m3 {};
+struct float8_e5m2 {};
 
 // Which part of its kernel's work a block does.
 struct Place { unsigned block, blocks, split, splits; };
@@ -63,6 +65,17 @@ template <class T, class V> INLINE V narrow(V x) { FOR_LANES(V::kLanes) x.at[l] 
 template <class T, int N> INLINE Vec<int, N> bits(Vec<float, N> x) {
   Vec<int, N> r;
   FOR_LANES(N) { T held; encode(held, x.at[l]); r.at[l] = held.bits; }
+  return r;
+}
+INLINE float with_bits(float, int x) { return bit_cast<float>(x); }
+INLINE float with_bits(bfloat16, int x) { return decode(bfloat16{(unsigned short)x}); }
+INLINE float with_bits(half16, int x) { return decode(half16{(unsigned short)x}); }
+INLINE float with_bits(float8_e5m2, int x) { return with_bits(half16(), x * 256); }
+// As in the CPU's vector library.
+INLINE float with_bits(float8_e4m3, int x) { return with_bits(half16(), x * 128 ^ ((x + 1) * 128 & 0x4000)) * 256; }
+template <class T, int N> INLINE Vec<float, N> from_bits(Vec<int, N> x) {
+  Vec<float, N> r;
+  FOR_LANES(N) r.at[l] = with_bits(T(), x.at[l]);
   return r;
 }
 
@@ -179,6 +192,7 @@ LOGICAL(and, 0xc0) LOGICAL(or, 0xfc) LOGICAL(xor, 0x3c)
   template <class T> INLINE T lane_##name(T a, T b) { return a symbol b; } \
   BINARY(name, T, lane_##name(a, b))
 BITWISE(and, &) BITWISE(or, |) BITWISE(xor, ^)
+BINARY(shift_left, T, wrapping(a) << b) BINARY(shift_right, T, a >> b)
 BINARY(eq, bool, a == b) BINARY(ne, bool, a != b) BINARY(lt, bool, a < b) BINARY(le, bool, a <= b)
 BINARY(copysign, T, copysign(a, b)) BINARY(pow, T, pow(a, b)) BINARY(atan2, T, atan2(a, b))
 UNARY(neg, -wrapping(a)) UNARY(not, lane_not(a)) UNARY(abs, lane_abs(a))

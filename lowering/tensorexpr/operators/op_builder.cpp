@@ -79,6 +79,11 @@ Access OpBuilder::access_of(const View& view, const AxisList& axes) const {
 }
 
 Term OpBuilder::load(const View& view, const AxisList& axes) {
+  if (is_readable_float8(view.dtype)) {
+    View bytes = view;
+    bytes.dtype = DType::Char;
+    return from_bits(load(bytes, axes), view.dtype);
+  }
   const int access = scratch_.add_access(access_of(view, axes));
   return {&scratch_, scratch_.add({Op::Load, compute_type(view.dtype), {-1, -1, -1}, access})};
 }

@@ -1,3 +1,4 @@
+#include <climits>
 #include <numbers>
 
 #include "lowering/tensorexpr/operators/operators.h"
@@ -224,6 +225,17 @@ Term is_infinity(Term v, double sign) {
   return v.is_floating() ? eq(v, sign * std::numeric_limits<double>::infinity()) : ne(v, v);
 }
 
+/// A count that is negative or too large shifts every bit out.
+template <Op kShift>
+std::optional<Term> shift(Args x) {
+  const Term count = x.rounded(1);
+  if (x.is_floating() || count.type() == DType::Bool) return std::nullopt;
+  const auto most = static_cast<double>(CHAR_BIT * c10::elementSize(count.type()) - 1);
+  const Term is_too_far = (count < 0) | (count > most);
+  const Term shifted = apply(kShift, x.rounded(0), select(is_too_far, most, count) & most);
+  return kShift == Op::ShiftLeft ? select(is_too_far, 0, shifted) : shifted;
+}
+
 Term sign(Term v) { return widen(v > 0, v.type()) - widen(v < 0, v.type()); }
 
 #define BRAID_FORMULA(expression) []([[maybe_unused]] Args x) -> std::optional<Term> { return expression; }
@@ -326,6 +338,8 @@ void add_pointwise_operators(OperatorTable& table) {
       {{"bitwise_or.Tensor"}, Common, binary<Op::Or>},
       {{"bitwise_xor.Tensor"}, Common, binary<Op::Xor>},
       {{"bitwise_not"}, Common, unary<Op::Not>},
+      {{"bitwise_left_shift.Tensor"}, Common, shift<Op::ShiftLeft>},
+      {{"bitwise_right_shift.Tensor"}, Common, shift<Op::ShiftRight>},
       {{"logical_and"}, Logical, binary<Op::And>},
       {{"logical_or"}, Logical, binary<Op::Or>},
       {{"logical_xor"}, Logical, binary<Op::Xor>},

@@ -69,3 +69,13 @@ template <class V> INLINE V fma_of_up_to_32_bytes(V a, V b, V c) {
 UNARY_INSTRUCTION(sqrt, "vsqrt", "") UNARY_INSTRUCTION(rint, ROUND, "$8, ") UNARY_INSTRUCTION(floor, ROUND, "$9, ")
 UNARY_INSTRUCTION(ceil, ROUND, "$10, ") UNARY_INSTRUCTION(trunc, ROUND, "$11, ")
 template <class R> INLINE void native_store_past_cache(R* p, R raw) { asm volatile("vmovntps %1, %0" : "=m"(*p) : "x"(raw)); }
+template <class B> INLINE B native_pick_bytes(B bytes, B places) {
+  asm("vpshufb %2, %1, %0" : "=v"(bytes) : "v"(bytes), "vm"(places));
+  return bytes;
+}
+template <class B> INLINE B native_load_into_each_sixteen(const void* p) {
+  B bytes;
+  if constexpr (sizeof(B) == 32) asm("vbroadcasti128 %1, %0" : "=x"(bytes) : "m"(*(const char (*)[16])p));
+  else asm("vbroadcasti32x4 %1, %0" : "=v"(bytes) : "m"(*(const char (*)[16])p));
+  return bytes;
+}

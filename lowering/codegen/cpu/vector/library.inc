@@ -16,3 +16,4 @@
 #include "reductions.inc"
 #include "memory.inc"
 #include "math.inc"
+#include "prologues.inc"

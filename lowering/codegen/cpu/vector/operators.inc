@@ -72,11 +72,25 @@ template <class T, class V> INLINE V narrow(V x) {
   else if constexpr (kSame<T, unsigned char>) return x & 255;
   else return x << (32 - 8 * (int)sizeof(T)) >> (32 - 8 * (int)sizeof(T));
 }
+template <class T, class V> INLINE Like<V, float> from_bits(V x) {
+  typedef Like<V, float> F;
+  if constexpr (kSame<T, float>) return (F)x;
+  else if constexpr (kSame<T, bfloat16>) return (F)(x << 16);
+  else if constexpr (kSame<T, half16>) return from_half<F>(shorten<Like<V, unsigned short>>(x));
+  else if constexpr (kSame<T, float8_e5m2>) return from_bits<half16>(x << 8);
+  else {
+    // This is the half that is 256 times smaller, but for a copy of the sign in its exponent's top bit. The addition
+    // carries into that bit only for NaN, so the xor clears it for every number and sets it for NaN.
+    const V half = x << 7;
+    return from_bits<half16>(half ^ ((half + 0x80) & 0x4000)) * 256;
+  }
+}
 
 // Operators
 
 #define INFIX(name, expression) template <class V> INLINE auto op_##name(V a, V b) { return expression; }
 INFIX(add, a + b) INFIX(sub, a - b) INFIX(mul, a * b) INFIX(and, a & b) INFIX(or, a | b) INFIX(xor, a ^ b)
+INFIX(shift_left, a << b) INFIX(shift_right, a >> b)
 INFIX(eq, to_bool(a == b)) INFIX(ne, to_bool(a != b)) INFIX(lt, to_bool(a < b)) INFIX(le, to_bool(a <= b))
 // Both ways keep a NaN in `a`, and a NaN in `b` sets every bit.
 #define EXTREME(name, beats) \

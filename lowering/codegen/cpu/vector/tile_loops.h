@@ -12,7 +12,22 @@
 namespace braid::tiles {
 
 /// How elements lie in memory. Expressions have the first five. HalfBits is either narrow float, moved as an Int.
-enum class Element : uint8_t { Bool, Int, Long, Float, Double, Byte, Char, Short, Half, BFloat16, HalfBits };
+/// Only `from_bits` takes the last two.
+enum class Element : uint8_t {
+  Bool,
+  Int,
+  Long,
+  Float,
+  Double,
+  Byte,
+  Char,
+  Short,
+  Half,
+  BFloat16,
+  HalfBits,
+  Float8E4M3,
+  Float8E5M2
+};
 
 /// One expression's values in a block. Each row has whole vectors of the narrowest lanes.
 struct Tile {
@@ -78,6 +93,7 @@ struct Loops {
   Loop (*cast)(Element from, Element to);
   /// For Op::Narrow and Op::Bits.
   Loop (*narrowing)(te::Op op, Element to);
+  Loop (*from_bits)(Element of);
   /// For Op::Constant, Op::Load, Op::Gather and Op::Index.
   Loop (*source)(te::Op op, Element type);
   Loop (*store)(Element type);

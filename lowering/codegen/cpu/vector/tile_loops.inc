@@ -72,7 +72,7 @@ template <class F, class R, class... T> static void map(const Instruction& in, c
 #define BINARY_OPS(_) _(Add, add) _(Sub, sub) _(Mul, mul) _(Min, min) _(Max, max)
 #define DIVISIONS(_) _(Div, div) _(Fmod, fmod)
 #define COMPARISONS(_) _(Eq, eq) _(Ne, ne) _(Lt, lt) _(Le, le)
-#define BITWISE_OPS(_) _(And, and) _(Or, or) _(Xor, xor)
+#define BITWISE_OPS(_) _(And, and) _(Or, or) _(Xor, xor) _(ShiftLeft, shift_left) _(ShiftRight, shift_right)
 #define FLOATING_UNARY_OPS(_) \
   _(Floor, floor) _(Ceil, ceil) _(Trunc, trunc) _(Rint, rint) _(Sqrt, sqrt) _(Exp, exp) _(Exp2, exp2) _(Expm1, expm1) \
   _(Log, log) _(Log2, log2) _(Log10, log10) _(Log1p, log1p) _(Sin, sin) _(Cos, cos) _(Tan, tan) _(Asin, asin) \
@@ -87,6 +87,7 @@ struct BoundFunction { template <class V> INLINE V apply(V index, V low, V high)
 template <class T> struct CastFunction { template <class V> INLINE auto apply(V x) { return convert<Like<V, T>>(x); } };
 template <class T> struct NarrowFunction { template <class V> INLINE V apply(V x) { return narrow<T>(x); } };
 template <class T> struct BitsFunction { template <class V> INLINE auto apply(V x) { return bits<T>(x); } };
+template <class T> struct FromBitsFunction { template <class V> INLINE auto apply(V x) { return from_bits<T>(x); } };
 
 #define FIND_UNARY(name, spelling) if (op == te::Op::name) return map<name##Function, T, T>;
 #define FIND_BINARY(name, spelling) if (op == te::Op::name) return map<name##Function, T, T, T>;
@@ -330,6 +331,12 @@ constexpr Loops kLoops{
         else if (op == te::Op::Narrow) return map<NarrowFunction<M>, T, T>;
         else return map<BitsFunction<M>, int, T>;
       });
+    },
+    .from_bits = [](Element of) -> Loop {
+      if (of == Element::Float8E4M3) return map<FromBitsFunction<float8_e4m3>, float, int>;
+      if (of == Element::Float8E5M2) return map<FromBitsFunction<float8_e5m2>, float, int>;
+      if (of == Element::Half) return map<FromBitsFunction<half16>, float, int>;
+      return of == Element::BFloat16 ? map<FromBitsFunction<bfloat16>, float, int> : map<FromBitsFunction<float>, float, int>;
     },
     .source = [](te::Op op, Element type) {
       return with_lanes_and_memory(type, [&]<class T, class M>(T, M) -> Loop {

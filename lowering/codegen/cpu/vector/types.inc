@@ -9,6 +9,8 @@ typedef unsigned long long Index;
 struct bool8 { unsigned char bits; };
 struct half16 { unsigned short bits; };
 struct bfloat16 { unsigned short bits; };
+struct float8_e4m3;
+struct float8_e5m2;
 
 template <class A, class B> constexpr bool kSame = false;
 template <class A> constexpr bool kSame<A, A> = true;

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "lowering/passes/procedure.h"
+
+namespace braid {
+
+/// Gives a prologue to each product whose larger factor is a pointwise expression of weights, such as their
+/// dequantization. Its results keep their bits. Assumes: one store for each kernel.
+void attach_prologues(Procedure& procedure, const CostModel& costs);
+
+}  // namespace braid

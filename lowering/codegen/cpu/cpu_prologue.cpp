@@ -1,0 +1,162 @@
+#include "lowering/codegen/cpu/cpu_prologue.h"
+
+#include <bit>
+#include <cmath>
+#include <numeric>
+
+#include "lowering/codegen/cpu/cpu_compiler.h"
+#include "lowering/codegen/cpu/subnormals.h"
+#include "lowering/tensorexpr/rewrite.h"
+#include "lowering/tensorexpr/schedule.h"
+
+namespace braid {
+namespace {
+
+/// The nanoseconds that the interpreter loses on each element, beside a prologue's own kernel.
+constexpr double kLossOfAnElement = 0.5;
+
+/// Whole numbers in a formula for a weight describe its format, and so do not change.
+std::vector<std::optional<int64_t>> scalars_to_assume(const te::Kernel& kernel, c10::IntArrayRef scalars) {
+  std::vector<std::optional<int64_t>> assumed(scalars.size());
+  for (const te::Expr& expr : kernel.exprs) {
+    if (expr.op != te::Op::Scalar) continue;
+    const auto real = std::bit_cast<double>(scalars[expr.payload]);
+    if (expr.type == te::DType::Long || real == std::trunc(real)) assumed[expr.payload] = scalars[expr.payload];
+  }
+  return assumed;
+}
+
+/// It is equal for prologues with the same code.
+std::string description_of(const Prologue& prologue, const std::vector<std::optional<int64_t>>& assumed) {
+  te::Kernel kernel = prologue.formula.kernel;
+  kernel.axes[0].size = 0;
+  std::string text =
+      c10::str(kernel, prologue.formula.line_axes, ' ', prologue.few_rows, ' ', prologue.has_a_line_for_each_term);
+  for (const te::Expr& expr : kernel.exprs) text += ' ' + std::to_string(expr.payload);
+  for (const te::Access& access : kernel.accesses) text += ' ' + std::to_string(access.gather_reach.hint());
+  for (const std::optional<int64_t>& bits : assumed) text += bits ? ' ' + std::to_string(*bits) : " any";
+  return text;
+}
+
+/// The formula with floats for its elements, and with the longest rows that unrolling its tiny inner axes can give.
+MatrixFormula for_ordinary_kernel(MatrixFormula formula, const CostModel& costs) {
+  te::Kernel& kernel = formula.kernel;
+  kernel.accesses[kernel.stores[0].access].dtype = te::DType::Float;
+  for (size_t axis = kernel.axes.size(); axis-- > formula.line_axes + 1;) {
+    if (!te::is_tiny(kernel.axes[axis], costs)) continue;
+    te::Kernel unrolled = te::with_same_axes(kernel);
+    const auto fold_indices = [&](const te::Expr& expr) -> std::optional<int> {
+      const auto is_constant = [&](int id) { return unrolled.exprs[id].op == te::Op::Constant; };
+      if (expr.op == te::Op::Eq && !c10::isFloatingType(unrolled.exprs[expr.args[0]].type) &&
+          std::ranges::all_of(expr.operands(), is_constant))
+        return unrolled.integer(expr.args[0] == expr.args[1] ? 1 : 0, te::DType::Bool);
+      if (expr.op != te::Op::Index) return std::nullopt;
+      const te::Access access = unrolled.accesses[expr.payload];
+      const bool is_fixed = std::ranges::all_of(access.strides, [](const Sym& stride) { return stride.is(0); });
+      return is_fixed ? std::optional(unrolled.integer(access.offset.hint(), expr.type)) : std::nullopt;
+    };
+    for (int64_t index = 0; index < kernel.axes[axis].size.hint(); ++index) {
+      const auto pinned = [&](const te::Access& access) { return te::pin_axis(access, axis, index); };
+      te::Import{.remap = pinned, .replace = fold_indices}.stores(unrolled, kernel);
+    }
+    te::erase_axis(unrolled, axis);
+    kernel = te::with_same_axes(unrolled);
+    te::Import{}.stores(kernel, unrolled);
+    break;
+  }
+  return formula;
+}
+
+}  // namespace
+
+int64_t PrologueCode::statements() const {
+  const int64_t vectors = kernel.tile_lines * kernel.tile_positions / kMostCpuLanes;
+  return vectors * (std::ssize(kernel.formula.kernel.exprs) + kernel.few_rows);
+}
+
+PrologueEntry PrologueCode::entry(const Launch& launch) const {
+  if (compiled() == nullptr) return nullptr;
+  const auto built = reinterpret_cast<PrologueEntry>(compiled()->entry);
+  if (kernel.has_tables())
+    std::call_once(tables_filled_, built, launch.pointers.data(), launch.scalars, 0, 0, 0, 0, nullptr, 0, nullptr, 0);
+  return built;
+}
+
+CpuPrologue::CpuPrologue(const Prologue& prologue, c10::IntArrayRef scalars, Codegen& codegen,
+                         SharedCodes<PrologueCode>* codes)
+    : assumed_scalars_(scalars_to_assume(prologue.formula.kernel, scalars)),
+      ordinary_formula_(for_ordinary_kernel(prologue.formula, codegen.model().costs)),
+      ordinary_(codegen.generate_epilogue(ordinary_formula_.kernel)),
+      operand_(prologue.operand),
+      position_unit_(ordinary_formula_.place_value(ordinary_formula_.line_axes)) {
+  if (codes == nullptr) return;
+  code_ = codes->find_or_make(description_of(prologue, assumed_scalars_), [&]() -> std::shared_ptr<PrologueCode> {
+    MatrixFormula formula = prologue.formula;
+    // Its code serves any number of lines.
+    formula.kernel.axes[0].size = INT32_MAX;
+    formula.kernel = te::specialize(formula.kernel, assumed_scalars_);
+    std::optional<PrologueKernel> kernel =
+        PrologueKernel::of(std::move(formula), prologue.few_rows, prologue.has_a_line_for_each_term);
+    return kernel ? std::make_shared<PrologueCode>(std::move(*kernel)) : nullptr;
+  });
+  if (code_) position_unit_ = std::lcm(position_unit_, kPrologueRun);
+}
+
+PrologueEntry CpuPrologue::entry_for(const Launch& launch, const Part& part) const {
+  // Tables are filled once, with subnormal numbers.
+  if (!code_ || (code_->kernel.has_tables() && subnormal_mode() != 0)) return nullptr;
+  for (size_t k = 0; k < assumed_scalars_.size(); ++k) {
+    if (assumed_scalars_[k].value_or(launch.scalars[k]) != launch.scalars[k]) return nullptr;
+  }
+  const PrologueEntry entry = code_->entry(launch);
+  if (entry == nullptr)
+    cpu_compiler::note_loss(code_, std::llround(static_cast<double>(part.rows * part.columns) * kLossOfAnElement));
+  return entry;
+}
+
+void CpuPrologue::write(const Launch& launch, const Part& part, Strip to) const {
+  const PrologueEntry entry = code_ && code_->kernel.few_rows == 0 ? entry_for(launch, part) : nullptr;
+  if (entry == nullptr) return write_by_ordinary_kernel(launch, part, to);
+  entry(launch.pointers.data(), launch.scalars, part.first_row, part.first_row + part.rows, part.first_column,
+        part.first_column + part.columns, nullptr, 0, to.data, to.row_stride);
+}
+
+int64_t CpuPrologue::add_products(const Launch& launch, const Part& part, Strip left, Strip sums) const {
+  const PrologueEntry entry = entry_for(launch, part);
+  if (entry == nullptr) return 0;
+  const PrologueKernel& kernel = code_->kernel;
+  if (part.first_row % kernel.tile_lines != 0 || (part.first_column | part.columns) % kernel.tile_positions != 0)
+    return 0;
+  const int64_t lines = part.rows - part.rows % kernel.tile_lines;
+  entry(launch.pointers.data(), launch.scalars, part.first_row, part.first_row + lines, part.first_column,
+        part.first_column + part.columns, left.data, left.row_stride, sums.data, sums.row_stride);
+  return lines;
+}
+
+void CpuPrologue::write_by_ordinary_kernel(const Launch& launch, const Part& part, Strip to) const {
+  const te::Kernel& kernel = ordinary_formula_.kernel;
+  const size_t last = kernel.axes.size() - 1;
+  const int64_t length = ordinary_formula_.line_length(), row_span = ordinary_formula_.place_value(last - 1);
+  // The kernel stores each element at its place in the whole matrix, so it is given a start that brings a line to `to`.
+  const auto write_lines = [&](int64_t first_line, int64_t lines, float* destination) {
+    const int64_t first = first_line * length + part.first_column;
+    c10::SmallVector<void*, 16> pointers;
+    for (const te::Access& access : kernel.accesses) {
+      if (access.buffer < 0) continue;
+      void* const start =
+          std::cmp_equal(access.buffer, operand_) ? destination - first : launch.pointers[access.buffer];
+      pointers.push_back(static_cast<char*>(start) +
+                         access.offset.hint() * static_cast<int64_t>(c10::elementSize(access.dtype)));
+    }
+    const int64_t step = ordinary_formula_.place_value(last);
+    const Part points = row_span == length
+                            ? Part{first_line, lines, part.first_column / step, part.columns / step}
+                            : Part{first / row_span, lines * part.columns / row_span, 0, kernel.axes[last].size.hint()};
+    ordinary_->run_part({pointers, launch.values, launch.scalars}, points);
+  };
+  if (part.columns == length && to.row_stride == length) return write_lines(part.first_row, part.rows, to.data);
+  for (int64_t line = 0; line < part.rows; ++line)
+    write_lines(part.first_row + line, 1, to.data + line * to.row_stride);
+}
+
+}  // namespace braid

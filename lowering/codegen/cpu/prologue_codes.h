@@ -1,0 +1,39 @@
+#pragma once
+
+#include "lowering/prologue.h"
+#include "lowering/tensorexpr/specialize.h"
+
+/// Finds the prologues whose elements can be looked up: each depends on a *code* with at most sixteen values, and
+/// otherwise only on what its neighbours share, such as a scale.
+namespace braid {
+
+/// A prologue's kernel takes at least this many neighbours in a line at a time.
+constexpr int64_t kPrologueRun = 32;
+constexpr int kCodeValues = 16;
+
+/// Of an element from the first, in units of an access, where the element is so far into the matrix.
+int64_t offset_at(const MatrixFormula& formula, const te::Access& access, int64_t element);
+
+/// Whether each expression can differ within a run of so many elements, which starts at a multiple of that.
+std::vector<bool> differs_within(const MatrixFormula& formula, int64_t elements);
+
+struct Code {
+  int expr;
+  int64_t lowest;
+  /// A load of 16 bits or fewer, if the elements depend on nothing else beside the code. The tables for all its values
+  /// can then be made once.
+  std::optional<int> key;
+};
+/// Nothing unless a look-up would save work.
+std::optional<Code> find_code(const MatrixFormula& formula);
+
+/// Four bits of memory.
+struct Nibble {
+  int access;
+  /// From the access's element for the start of the run.
+  int64_t number;
+};
+/// Where the code of each element of a run lies, if it is just such bits.
+std::optional<std::vector<Nibble>> nibbles_of(const MatrixFormula& formula, const Code& code);
+
+}  // namespace braid

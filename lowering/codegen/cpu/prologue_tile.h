@@ -1,0 +1,68 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "lowering/codegen/cpu/prologue_codes.h"
+
+namespace braid {
+
+/// Prints the statements that compute a *tile* of a matrix: a few lines from the variable `line` on, and some runs of
+/// each from `position` on. Each axis lies inside a tile or steps by whole tiles, so an element's offset from the
+/// tile's first is a constant. That lets lanes run across groups, nibbles and words in the order of the matrix.
+class TilePrinter {
+ public:
+  /// Assumes: the formula was specialized, and outlasts the printer.
+  TilePrinter(const MatrixFormula& formula, int64_t tile_lines, int64_t tile_positions, std::optional<Code> code);
+
+  /// Whether the formula's axes allow such tiles.
+  static bool suits(const MatrixFormula& formula, int64_t tile_lines, int64_t tile_positions);
+
+  /// Returns the name of a vector of the tile's elements.
+  std::string vector_at(int64_t line, int64_t position);
+  void add_statement(const std::string& statement) { in_loop_ += "      " + statement + ";\n"; }
+  /// Asks for the memory that the same tile reads some way further on.
+  void add_prefetches();
+
+  /// Statements that fill `tables` for all the values of the code's key. They use `before_loops` too.
+  std::string filling_of_tables();
+  std::string declaration_of_tables();
+
+  /// What is the same for all tiles, and what is not.
+  const std::string& before_loops() const { return before_loops_; }
+  const std::string& in_loop() const { return in_loop_; }
+
+ private:
+  /// A vector: the element of its first lane, and the expressions that have other values there than they would compute.
+  struct Lanes {
+    int64_t element;
+    std::map<int, std::string> values = {};
+  };
+
+  std::string define(const std::string& text, bool is_invariant);
+  std::string value(int id, Lanes& lanes);
+  std::string spelling(int id, Lanes& lanes);
+  std::string start_of(const te::Access& access) const;
+  std::string address(int64_t access, int64_t offset) const;
+  std::vector<int64_t> offsets_of_lanes(const te::Access& access, int64_t element) const;
+  std::string load(const te::Expr& expr, int64_t element, const std::string& shift) const;
+  std::string gather(const te::Expr& expr, Lanes& lanes);
+
+  std::string computed_table(Lanes lanes);
+  std::string table_for(int64_t run);
+  std::string index_of_code(int64_t element);
+  std::string codes_in_bytes(int64_t run);
+  int64_t key_values() const;
+
+  const MatrixFormula& formula_;
+  const te::Kernel& kernel_;
+  const int64_t tile_lines_, tile_positions_, lanes_;
+  const std::optional<Code> code_;
+  /// By expression.
+  std::vector<bool> is_invariant_, is_same_in_lanes_, has_short_nan_;
+  std::string before_loops_, in_loop_;
+  /// By the text of a value.
+  std::map<std::string, std::string> names_;
+};
+
+}  // namespace braid

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+
+#include "lowering/routine.h"
+#include "lowering/tensorexpr/ir.h"
+
+namespace braid {
+
+/// A matrix as a kernel that would store it densely, one *line* after another. A *position* is a place in a line.
+struct MatrixFormula {
+  int64_t place_value(size_t axis) const { return kernel.accesses[kernel.stores[0].access].strides[axis].hint(); }
+  int64_t line_length() const { return place_value(line_axes - 1); }
+
+  /// Its axes go from the largest stride of its store to the smallest. Only the first one's size may be a symbol, and
+  /// no stride is one.
+  te::Kernel kernel;
+  /// So many of the first axes count through the lines, and the others through the positions.
+  size_t line_axes = 0;
+};
+
+class PrologueExecutable;
+
+/// A factor of a product that is never stored. The product evaluates each part where it would have read it.
+struct Prologue {
+  /// The buffer of each access is the number of one of the call's operands, and its offset counts from there.
+  MatrixFormula formula;
+  /// The operand that it stands for.
+  size_t operand = 0;
+  /// Otherwise the terms of each sum lie along a line.
+  bool has_a_line_for_each_term = false;
+  /// How many rows of the other factor meet each element, if so few that a codegen may multiply them too. Otherwise 0.
+  int64_t few_rows = 0;
+
+  /// These two are filled in when the plan is assembled.
+  std::shared_ptr<PrologueExecutable> executable = nullptr;
+  size_t first_scalar = 0;
+};
+
+/// Takes one of the call's own operands.
+inline bool is_computed(const CallStep& call, const Operand& operand) {
+  return call.prologue && &operand == &call.operands[call.prologue->operand];
+}
+
+}  // namespace braid
