@@ -105,6 +105,8 @@ struct CallStep {
   int position = 0;
   /// Why it is not part of a kernel. Empty if nothing tried.
   std::string refusal = {};
+  /// Otherwise a rewrite has given it other work than its op's, such as that of a pattern's other ops.
+  bool is_one_op = false;
   /// The next step is a kernel that the routine may apply to each part of its result, and that otherwise runs after it.
   bool has_epilogue = false;
   /// Null unless it computes one of its operands itself, from those that follow its op's own. That operand has no

@@ -222,6 +222,7 @@ builtin:
   - {op: addmm, computes: Product, names: {bias: self, left: mat1, right: mat2}, traits: *product}
   - {op: bmm, computes: Product, names: {left: self, right: mat2}, traits: *product}
   - {op: baddbmm, computes: Product, names: {bias: self, left: batch1, right: batch2}, traits: *product}
+  - {op: _weight_int4pack_mm_for_cpu, shape: int4_product, probe: false, computes: Int4Product}
   - {op: linalg_cross, probe: false}
   # Scatters. A CUDA graph cannot hold index_put, which waits for the device to check its indices when it accumulates.
   - op: index_add

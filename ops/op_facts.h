@@ -11,6 +11,7 @@ namespace braid {
 enum class Computes : uint8_t {
   Other,
   Product,
+  Int4Product,
   Convolution,
   ConvolutionGradients,
   Attention,

@@ -32,6 +32,9 @@ Rule pointwise_loss;
 // shape_rules/indexing.cpp
 Rule embedding, embedding_backward, index_select, index_put;
 
+// shape_rules/packed_products.cpp
+Rule int4_product;
+
 // shape_rules/distances.cpp
 Rule cdist, cdist_backward;
 

@@ -5,6 +5,7 @@
 
 #include "backend/calls/attention.h"
 #include "backend/calls/convolution.h"
+#include "backend/calls/int4_product.h"
 #include "backend/calls/product.h"
 #include "backend/calls/scatter.h"
 #include "backend/calls/selection.h"
@@ -55,8 +56,8 @@ class Implementations {
   template <class... Calls>
   using Lists = std::tuple<ImplementationList<Calls>...>;
 
-  Lists<calls::Product, calls::Convolution, calls::ConvolutionGradients, calls::Attention, calls::AttentionGradients,
-        calls::Scatter, calls::Selection>
+  Lists<calls::Product, calls::Int4Product, calls::Convolution, calls::ConvolutionGradients, calls::Attention,
+        calls::AttentionGradients, calls::Scatter, calls::Selection>
       lists_;
 };
 

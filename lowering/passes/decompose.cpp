@@ -80,6 +80,7 @@ void append_call(const Operation& operation, std::shared_ptr<const Routine> rout
                  Procedure& procedure) {
   if (dumping(DumpTopic::Fallback)) dump("builtin", c10::str(operation.recorded_name, ", since ", refusal));
   CallStep call{std::move(routine), operation.operands, operation.results, operation.position, std::move(refusal)};
+  call.is_one_op = !operation.library_routine;
   if (operation.is_in_place) call.results = {View()};
   procedure.steps.emplace_back(std::move(call));
 }

@@ -39,6 +39,7 @@ Implementations own_implementations(const Settings& settings) {
   if (processor().kernels == nullptr) return implementations;
   add_scatters(implementations);
   add_selections(implementations);
+  add_int4_products(implementations);
   const auto [of_products, of_convolutions] = settings.matmul_and_convolution;
   if (is_full(of_products)) {
     add_products(implementations);

@@ -15,6 +15,7 @@ Rewrites own_rewrites();
 void add_products(Implementations& implementations);
 void add_double_products(Implementations& implementations);
 void add_small_products(Implementations& implementations);
+void add_int4_products(Implementations& implementations);
 void add_convolutions(Implementations& implementations);
 void add_attention(Implementations& implementations);
 void add_scatters(Implementations& implementations);

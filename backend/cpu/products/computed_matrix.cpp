@@ -32,6 +32,10 @@ Block ComputedMatrix::evaluate(const Matrices& shape, Range rows, Range columns)
   return Block(has_a_line_for_each_row(shape) ? block : block.transposed());
 }
 
+int64_t ComputedMatrix::column_unit(const Matrices& shape) const {
+  return has_a_line_for_each_row(shape) ? executable_->position_unit() : 1;
+}
+
 void ComputedMatrix::add_few_rows(const Matrices& shape, Destination left, int64_t rows, Range terms, Range columns,
                                   Destination sums) const {
   const Part all = part_of(shape, terms, columns);

@@ -16,6 +16,9 @@ class ComputedMatrix {
   /// the part, and are adjacent in the direction in which `shape` is.
   Block evaluate(const Matrices& shape, Range rows, Range columns) const;
 
+  /// Parts that start and end at multiples of so many columns waste no work.
+  int64_t column_unit(const Matrices& shape) const;
+
   /// As VectorKernels::add_few_rows, for a part of the right factor, and with its bits.
   void add_few_rows(const Matrices& shape, Destination left, int64_t rows, Range terms, Range columns,
                     Destination sums) const;

@@ -2,6 +2,8 @@
 
 #include <ATen/ceil_div.h>
 
+#include <numeric>
+
 #include "backend/cpu/products/computed_matrix.h"
 #include "backend/cpu/products/scratch.h"
 #include "lowering/codegen/cpu/threads.h"
@@ -24,7 +26,8 @@ bool has_adjacent_terms(const Matrices& right) { return right.rows.run().stride 
 int64_t columns_of_a_task(const Product& product, int64_t threads) {
   const int64_t most = has_adjacent_terms(product.right) ? kMostSeparateColumns : kMostAdjacentColumns;
   const int64_t parts = at::round_up(at::ceil_div(product.columns(), most), at::ceil_div(threads, product.batch()));
-  return at::round_up(at::ceil_div(product.columns(), parts), kFewRowsColumnStep);
+  const int64_t unit = product.right.computed != nullptr ? product.right.computed->column_unit(product.right) : 1;
+  return at::round_up(at::ceil_div(product.columns(), parts), std::lcm(kFewRowsColumnStep, unit));
 }
 
 /// One thread's part in such a product.

@@ -56,6 +56,7 @@ Strided<Number> typed(Untyped elements) {
 // These build on the others.
 #include "backend/cpu/vector/cells.inc"
 #include "backend/cpu/vector/few_rows.inc"
+#include "backend/cpu/vector/int4_blocks.inc"
 #include "backend/cpu/vector/planes.inc"
 
 consteval VectorKernels kernels_named(const char* name, VectorKernels::Multiply multiply_pairs) {
@@ -69,6 +70,8 @@ consteval VectorKernels kernels_named(const char* name, VectorKernels::Multiply 
           .pack_doubles = pack_doubles,
           .multiply_doubles = multiply_doubles,
           .add_few_rows = {add_few_rows<float>, add_few_rows<Bfloat16>},
+          .unpack_int4 = unpack_int4,
+          .multiply_int4 = multiply_int4,
           .convert = {{convert<float, float>, convert<float, Bfloat16>},
                       {convert<Bfloat16, float>, convert<Bfloat16, Bfloat16>}},
           .move = move<float, float>,

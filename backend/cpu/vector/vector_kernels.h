@@ -70,6 +70,17 @@ struct Lookahead {
   int64_t bytes_done = 0;
 };
 
+constexpr int kInt4BlockVectors = 4;
+/// That many vectors of columns of a weight, as ATen packs their 4-bit codes. For each term, the low nibbles of its
+/// bytes have the first half of the columns, and the high nibbles the second.
+struct Int4Block {
+  const uint8_t* codes;
+  /// A pair for each column, in this format. They are `scale_stride` elements further on for each group of terms.
+  const void* scales_and_zeros;
+  Format format;
+  int64_t scale_stride, group;
+};
+
 /// One weight of a depthwise filter: where the channels that it meets start, from a pixel's place, and where its own
 /// do.
 struct Tap {
@@ -249,6 +260,11 @@ struct VectorKernels {
 
   /// By the format of the right factor.
   AddFewRows add_few_rows[kFormats];  // NOLINT(modernize-avoid-c-arrays): see above
+
+  void (*unpack_int4)(const Int4Block& block, int64_t first_term, Destination to, int64_t terms);
+  /// Takes whole groups, and for each row the sum of its factors in each of them.
+  void (*multiply_int4)(Source left, Source group_sums, const Int4Block& block, Destination out, int64_t rows,
+                        int64_t terms);
 
   /// These copy at any strides, the first from each format to each.
   Convert convert[kFormats][kFormats];  // NOLINT(modernize-avoid-c-arrays)

@@ -46,10 +46,12 @@ _ADAPTERS = {
         | _lightning_changes("pytorch_lightning", "lightning_fabric"),
     ),
     "safetensors": _Adapter(0, {"safetensors": "adapt_safe_open"}),
+    "torchao": _Adapter(0, {"torchao.prototype.quantization.int4.int4_opaque_tensor": "adapt_packed_int4"}),
     "transformers": _Adapter(
         5,
         {
             "transformers.cache_utils": "adapt_offloading",
+            "transformers.generation.utils": "adapt_generation",
             "transformers.pipelines.base": "adapt_pipelines",
             "transformers.trainer": "adapt_trainer",
             "transformers.training_args": "adapt_arguments",

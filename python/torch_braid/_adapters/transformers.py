@@ -1,5 +1,6 @@
-"""Transformers goes by fixed lists of devices: in Trainer, in pipelines and in offloaded caches."""
+"""Transformers goes by fixed lists of devices: in Trainer, pipelines, offloaded caches and compiled generation."""
 
+import copy
 import inspect
 import warnings
 from pathlib import Path
@@ -48,6 +49,20 @@ def adapt_offloading(caches: ModuleType) -> None:
     def default_stream(of_cuda: AnyFunction, /, device: Any = None) -> Any:
         is_braid = isinstance(device, torch.device) and device.type == "braid"
         return torch.get_device_module("braid").default_stream() if is_braid else of_cuda(device)
+
+
+def adapt_generation(generation: ModuleType) -> None:
+    """generate() ignores a compile_config on a device that it does not know."""
+
+    @wrap(generation.GenerationMixin, "_valid_auto_compile_criteria")
+    def may_compile(decide: AnyFunction, self: Any, /, model_kwargs: Any, generation_config: Any) -> Any:
+        config = generation_config.compile_config
+        if config is not None and self.device.type == "braid":
+            config = generation_config.compile_config = copy.copy(config)
+            config._compile_all_devices = True
+            # A longer prompt gets a longer cache, for which Dynamo would otherwise trace the model again.
+            config.dynamic = config.dynamic is not False
+        return decide(self, model_kwargs, generation_config)
 
 
 def _generator_file(trainer: Any, checkpoint: str) -> Path:

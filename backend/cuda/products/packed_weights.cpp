@@ -1,0 +1,84 @@
+#include "backend/cuda/products/packed_weights.h"
+
+#include "backend/execute/computed_factors.h"
+#include "backend/execute/typed_call.h"
+#include "lowering/passes/substitute.h"
+#include "lowering/tensorexpr/rewrite.h"
+#include "lowering/tensorexpr/term.h"
+
+namespace braid {
+namespace {
+
+te::Term loaded(te::Kernel& kernel, const te::Access& access) {
+  return {&kernel, kernel.add({te::Op::Load, te::compute_type(access.dtype), {-1, -1, -1}, kernel.add_access(access)})};
+}
+
+/// Over the result's rows and columns. A bias may lack dimensions.
+te::Access across_result(const View& view) {
+  te::Access access{view.buffer, view.dtype, view.offset, Syms(2)};
+  for (int64_t d = 0; d < view.dim(); ++d)
+    access.strides[2 - view.dim() + d] = view.sizes[d].is(1) ? 0 : view.strides[d];
+  return access;
+}
+
+/// Its axes are the result's rows and columns, and then the terms.
+std::optional<te::Kernel> summing_stage(const calls::Product& product, const ComputedFactor& factor, te::Access sums,
+                                        const CostModel& costs) {
+  te::Kernel stage;
+  stage.axes = {{product.rows()}, {product.columns()}, {product.depth(), /*reduced=*/true}};
+  te::Access left = across_result(product.left), right = across_result(product.right);
+  left.strides = {left.strides[0], 0, left.strides[1]};
+  right.strides = {0, right.strides[1], right.strides[0]};
+  // The formula stores the factor densely, in a buffer that does not exist.
+  te::Access& computed = factor.is_right ? right : left;
+  computed.buffer = factor.formula.accesses[factor.formula.stores[0].access].buffer;
+  computed.offset = 0;
+  for (Sym& stride : computed.strides) stride = stride.is(0) || stride.is(1) ? stride : factor.lines.sizes[1];
+  const te::Term term = loaded(stage, left) * loaded(stage, right);
+  sums.strides.push_back(0);
+  stage.stores.push_back({stage.add_access(sums), te::apply(te::Op::ReduceSum, term).id});
+  return substitute(factor.formula, stage, stage.add_access(computed), costs);
+}
+
+te::Kernel rounding_stage(const calls::Product& product, const te::Access& sums) {
+  te::Kernel stage;
+  stage.axes = {{product.rows()}, {product.columns()}};
+  te::Term value = loaded(stage, sums);
+  if (product.bias != nullptr) value = value + loaded(stage, across_result(*product.bias));
+  stage.stores.push_back({stage.add_access(across_result(product.result)), te::cast(value, product.result.dtype).id});
+  return te::normalize(stage);
+}
+
+/// A call that a pattern has made does more than its product.
+bool is_only_a_product(const CallStep& call, const calls::Product& product) {
+  const auto has_math_bits = [](const Operand& operand) { return operand.view.has_math_bits(); };
+  return call.is_one_op && te::compute_type(product.result.dtype) == te::DType::Float &&
+         std::ranges::none_of(call.operands, has_math_bits);
+}
+
+}  // namespace
+
+void sum_over_packed_weights(Procedure& procedure, const CostModel& costs) {
+  std::map<size_t, ComputedFactor> factors = find_computed_factors(procedure, costs);
+  // From the last, so that the steps of the others stay where they are.
+  for (auto found = factors.rbegin(); found != factors.rend(); ++found) {
+    const auto& [index, factor] = *found;
+    const calls::Product product = described_as<calls::Product>(procedure.steps[index]).value();
+    const auto& call = std::get<CallStep>(procedure.steps[index]);
+    if (!factor.is_packed || !is_only_a_product(call, product) ||
+        !decide_at_most(factor.rows, costs.prologues.few_rows))
+      continue;
+    const Syms sizes{product.rows(), product.columns()};
+    const int buffer = procedure.add_buffer(braid::product(sizes) * static_cast<int64_t>(sizeof(float)));
+    const te::Access sums = across_result(View::dense(buffer, te::DType::Float, sizes));
+    std::optional<te::Kernel> summing = summing_stage(product, factor, sums, costs);
+    if (!summing) continue;
+    te::Kernel rounding = rounding_stage(product, sums);
+    rounding.positions = {call.position};
+    merge_positions(*summing, rounding);
+    procedure.steps[index] = std::move(*summing);
+    procedure.steps.emplace(procedure.steps.begin() + static_cast<std::ptrdiff_t>(index) + 1, std::move(rounding));
+  }
+}
+
+}  // namespace braid

@@ -1,0 +1,47 @@
+"""Readers that take a dequantized weight as a formula, on both targets."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from benchmark.weight_formats import FORMATS
+from support.compare import to_host
+from support.device import DEVICE, TARGET, on_a_gpu
+
+pytestmark = pytest.mark.braid_only
+
+OUTPUTS, INPUTS = 264, 256
+BY_ROWS = [name for name in FORMATS if name != "words_down_columns"]
+
+
+def result_and_bytes_moved(packed, use):
+    tensors, weight_of = packed
+    tensors = [tensor.to(DEVICE) for tensor in tensors]
+    for _ in range(2):
+        with torch.braid.explain() as report:
+            result = to_host(use(weight_of(*tensors)))
+    return result, MOVED
+
+
+@pytest.mark.parametrize("name", BY_ROWS)
+def test_an_embedding_computes_only_its_rows(name, codegen):
+    torch.manual_seed(0)
+    tensors, weight_of = packed = FORMATS[name](OUTPUTS, INPUTS, 32, torch.bfloat16)
+    tokens = torch.tensor([[0, OUTPUTS - 1, 5], [5, 100, 7]])
+    on_device = tokens.to(DEVICE)
+    result, moved = result_and_bytes_moved(packed, lambda table: F.embedding(on_device, table))
+    torch.testing.assert_close(result, F.embedding(tokens, weight_of(*tensors)), rtol=0, atol=0)
+    assert moved < OUTPUTS * INPUTS // 2
+
+
+@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("rows", [1, 3])
+def test_on_a_gpu_few_rows_read_the_packed_weight(name, rows):
+    torch.manual_seed(0)
+    tensors, weight_of = packed = FORMATS[name](OUTPUTS, INPUTS, 32, torch.bfloat16)
+    x, bias = torch.randn(rows, INPUTS).bfloat16(), torch.randn(OUTPUTS).bfloat16()
+    x_there, bias_there = x.to(DEVICE), bias.to(DEVICE)
+    with on_a_gpu("cuda" if TARGET == "cuda" else "cuda-shim"):
+        result, moved = result_and_bytes_moved(packed, lambda weight: F.linear(x_there, weight, bias_there))
+    exact = F.linear(x.double(), weight_of(*tensors).double(), bias.double())
+    torch.testing.assert_close(result, exact.bfloat16())
+    assert moved < 2 * OUTPUTS * INPUTS
