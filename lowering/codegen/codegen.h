@@ -75,7 +75,8 @@ class PrologueExecutable : public Executable {
   /// `write` takes only positions that start and end at multiples of this. It divides the length of a line.
   virtual int64_t position_unit() const = 0;
   virtual void write(const Launch& launch, const Part& part, Strip to) const = 0;
-  /// Adds the products of its few rows with as many of the part's first lines as it can, and returns how many that was.
+  /// Adds to sums of 0 the products of its few rows with as many of the part's first lines as it can, and returns how
+  /// many that was.
   virtual int64_t add_products(const Launch& launch, const Part& part, Strip left, Strip sums) const = 0;
 };
 

@@ -83,9 +83,11 @@ class FormulaWriter {
     std::vector<int> kept;
     for (size_t stages = 0; stages < costs_.prologues.most_stages; ++stages) {
       const auto load = std::ranges::find_if(kernel.accesses, [&](const Access& access) {
-        return access.buffer >= 0 && &access != &stored_by(kernel) && !access.is_gathered() &&
-               std::ranges::count(kept, access.buffer) == 0 &&
-               is_large(kernel.footprint(access) / width_of(access.dtype), kernel.points(), costs_);
+        if (access.buffer < 0 || &access == &stored_by(kernel) || access.is_gathered()) return false;
+        // The formula of small integers is worth having for its bounds on them.
+        return std::ranges::count(kept, access.buffer) == 0 &&
+               (te::compute_type(access.dtype) == te::DType::Int ||
+                is_large(kernel.footprint(access) / width_of(access.dtype), kernel.points(), costs_));
       });
       if (load == kernel.accesses.end()) break;
       std::optional<Kernel> result = stage_behind(load->buffer);

@@ -35,6 +35,7 @@ TENSOR_OPERANDS = {
         *("x + y", "x - y", "x * y", "x / y", "x // y", "x % y", "x.fmod(y)", "x.div(y, rounding_mode='trunc')"),
         *("x.add(y, alpha=3)", "x.sub(y, alpha=3)", "x.add(y, alpha=0.3)", "torch.rsub(x, y, alpha=2)", "x * y + z"),
         *("x == y", "x != y", "x < y", "x <= y", "x > y", "x >= y", "x & y", "x | y", "x ^ y"),
+        *("x << y", "x >> y", "new(x).bitwise_right_shift_(y)", "new(x).__ilshift__(y)"),
         *("x.logical_and(y)", "x.logical_or(y)", "x.logical_xor(y)", "x.copysign(y)"),
         *("x.maximum(y)", "x.minimum(y)", "x.clamp(min=y)", "x.clamp(max=y)", "x.clamp(y, z)"),
         *("torch.where(mask, x, y)", "new(x).add_(y)", "new(x).sub_(y, alpha=2)", "new(x).mul_(y)", "new(x).div_(y)"),

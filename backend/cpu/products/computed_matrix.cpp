@@ -32,6 +32,16 @@ Block ComputedMatrix::evaluate(const Matrices& shape, Range rows, Range columns)
   return Block(has_a_line_for_each_row(shape) ? block : block.transposed());
 }
 
+void ComputedMatrix::read(const Matrices& shape, Range rows, Range columns, const Block& to) const {
+  const Part part = part_of(shape, rows, columns);
+  const auto [across, along] = has_a_line_for_each_row(shape) ? std::pair(to.row_stride, to.column_stride)
+                                                              : std::pair(to.column_stride, to.row_stride);
+  const int64_t unit = executable_->position_unit();
+  if (to.start.are_floats() && along == 1 && part.first_column % unit == 0 && part.columns % unit == 0)
+    return executable_->write(launch_, part, {to.start.floats(), across});
+  copy_block(evaluate(shape, rows, columns), to, rows.count, columns.count);
+}
+
 int64_t ComputedMatrix::column_unit(const Matrices& shape) const {
   return has_a_line_for_each_row(shape) ? executable_->position_unit() : 1;
 }

@@ -16,6 +16,9 @@ class ComputedMatrix {
   /// the part, and are adjacent in the direction in which `shape` is.
   Block evaluate(const Matrices& shape, Range rows, Range columns) const;
 
+  /// As Matrices::read.
+  void read(const Matrices& shape, Range rows, Range columns, const Block& to) const;
+
   /// Parts that start and end at multiples of so many columns waste no work.
   int64_t column_unit(const Matrices& shape) const;
 

@@ -14,6 +14,8 @@ namespace {
 
 /// The nanoseconds that the interpreter loses on each element, beside a prologue's own kernel.
 constexpr double kLossOfAnElement = 0.5;
+/// Rounding a number that is subnormal, huge or infinite quickly sets one of these.
+constexpr unsigned kFlagsOfUnusualNumbers = _MM_EXCEPT_DENORM | _MM_EXCEPT_OVERFLOW | _MM_EXCEPT_INVALID;
 
 /// Whole numbers in a formula for a weight describe its format, and so do not change.
 std::vector<std::optional<int64_t>> scalars_to_assume(const te::Kernel& kernel, c10::IntArrayRef scalars) {
@@ -70,7 +72,7 @@ MatrixFormula for_ordinary_kernel(MatrixFormula formula, const CostModel& costs)
 }  // namespace
 
 int64_t PrologueCode::statements() const {
-  const int64_t vectors = kernel.tile_lines * kernel.tile_positions / kMostCpuLanes;
+  const int64_t vectors = kernel.tile.lines * kernel.tile.positions / kMostCpuLanes;
   return vectors * (std::ssize(kernel.formula.kernel.exprs) + kernel.few_rows);
 }
 
@@ -103,8 +105,8 @@ CpuPrologue::CpuPrologue(const Prologue& prologue, c10::IntArrayRef scalars, Cod
 }
 
 PrologueEntry CpuPrologue::entry_for(const Launch& launch, const Part& part) const {
-  // Tables are filled once, with subnormal numbers.
-  if (!code_ || (code_->kernel.has_tables() && subnormal_mode() != 0)) return nullptr;
+  // Its tables and its quick rounding both count on subnormal numbers being kept.
+  if (!code_ || subnormal_mode() != 0) return nullptr;
   for (size_t k = 0; k < assumed_scalars_.size(); ++k) {
     if (assumed_scalars_[k].value_or(launch.scalars[k]) != launch.scalars[k]) return nullptr;
   }
@@ -125,12 +127,16 @@ int64_t CpuPrologue::add_products(const Launch& launch, const Part& part, Strip 
   const PrologueEntry entry = entry_for(launch, part);
   if (entry == nullptr) return 0;
   const PrologueKernel& kernel = code_->kernel;
-  if (part.first_row % kernel.tile_lines != 0 || (part.first_column | part.columns) % kernel.tile_positions != 0)
+  if (part.first_row % kernel.tile.lines != 0 || (part.first_column | part.columns) % kernel.tile.positions != 0)
     return 0;
-  const int64_t lines = part.rows - part.rows % kernel.tile_lines;
+  const int64_t lines = part.rows - part.rows % kernel.tile.lines;
+  _mm_setcsr(_mm_getcsr() & ~kFlagsOfUnusualNumbers);
   entry(launch.pointers.data(), launch.scalars, part.first_row, part.first_row + lines, part.first_column,
         part.first_column + part.columns, left.data, left.row_stride, sums.data, sums.row_stride);
-  return lines;
+  if (!kernel.rounds_quickly || (_mm_getcsr() & kFlagsOfUnusualNumbers) == 0) return lines;
+  for (int64_t row = 0; row < kernel.few_rows; ++row)
+    std::fill_n(sums.data + row * sums.row_stride, kernel.has_a_line_for_each_term ? part.columns : lines, 0.F);
+  return 0;
 }
 
 void CpuPrologue::write_by_ordinary_kernel(const Launch& launch, const Part& part, Strip to) const {

@@ -56,8 +56,8 @@ struct BitField {
   bool is_signed = false;
 };
 
-/// For one element of the first run. All other runs have the same, from their own start.
-std::optional<BitField> field_of(const MatrixFormula& formula, int id, int64_t element) {
+/// For one element of the first tile. All other tiles have the same, from their own start.
+std::optional<BitField> field_of(const MatrixFormula& formula, int id, int64_t element, int64_t tile_positions) {
   const te::Expr& expr = formula.kernel.exprs[id];
   if (expr.op == te::Op::Constant) return BitField{expr.payload};
   if (expr.op == te::Op::Load || expr.op == te::Op::Index) {
@@ -67,15 +67,16 @@ std::optional<BitField> field_of(const MatrixFormula& formula, int id, int64_t e
       return BitField{0, static_cast<int>(expr.payload), offset * bits, bits, access.dtype != te::DType::Byte};
     for (size_t axis = 0; axis < access.strides.size(); ++axis) {
       const int64_t span = formula.place_value(axis) * formula.kernel.axes[axis].size.hint();
-      if (access.moves_along(axis) && span > kPrologueRun) return std::nullopt;
+      if (access.moves_along(axis) && (axis < formula.line_axes || span > tile_positions)) return std::nullopt;
     }
     return expr.op == te::Op::Index ? std::optional(BitField{access.offset.hint() + offset}) : std::nullopt;
   }
   if (expr.operands().size() < 2) return std::nullopt;
-  std::optional<BitField> first = field_of(formula, expr.args[0], element);
+  std::optional<BitField> first = field_of(formula, expr.args[0], element, tile_positions);
   if (!first) return std::nullopt;
-  if (expr.op == te::Op::Select) return field_of(formula, expr.args[first->number != 0 ? 1 : 2], element);
-  const std::optional<BitField> second = field_of(formula, expr.args[1], element);
+  if (expr.op == te::Op::Select)
+    return field_of(formula, expr.args[first->number != 0 ? 1 : 2], element, tile_positions);
+  const std::optional<BitField> second = field_of(formula, expr.args[1], element, tile_positions);
   if (!second || !second->is_number()) return std::nullopt;
   const int64_t number = second->number;
   if (first->is_number())
@@ -129,12 +130,13 @@ std::optional<Code> find_code(const MatrixFormula& formula) {
   return std::nullopt;
 }
 
-std::optional<std::vector<Nibble>> nibbles_of(const MatrixFormula& formula, const Code& code) {
+std::optional<std::vector<Nibble>> nibbles_of(const MatrixFormula& formula, const Code& code, int64_t run,
+                                              int64_t tile_positions) {
   std::vector<Nibble> nibbles;
-  for (int64_t element = 0; element < kPrologueRun; ++element) {
-    const std::optional<BitField> field = field_of(formula, code.expr, element);
+  for (int64_t element = run; element < run + kPrologueRun; ++element) {
+    const std::optional<BitField> field = field_of(formula, code.expr, element, tile_positions);
     if (!field || field->bits != kNibbleBits || field->is_signed || field->first_bit % kNibbleBits != 0 ||
-        (element > 0 && field->access != nibbles[0].access))
+        (element > run && field->access != nibbles[0].access))
       return std::nullopt;
     nibbles.push_back({field->access, field->first_bit / kNibbleBits});
   }

@@ -30,10 +30,11 @@ std::optional<Code> find_code(const MatrixFormula& formula);
 /// Four bits of memory.
 struct Nibble {
   int access;
-  /// From the access's element for the start of the run.
+  /// From the access's element for the start of the tile.
   int64_t number;
 };
-/// Where the code of each element of a run lies, if it is just such bits.
-std::optional<std::vector<Nibble>> nibbles_of(const MatrixFormula& formula, const Code& code);
+/// Where the code of each element of a run lies, if it is just such bits. The run starts at that element of a tile.
+std::optional<std::vector<Nibble>> nibbles_of(const MatrixFormula& formula, const Code& code, int64_t run,
+                                              int64_t tile_positions);
 
 }  // namespace braid

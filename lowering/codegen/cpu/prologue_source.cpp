@@ -5,7 +5,6 @@
 #include <set>
 
 #include "lowering/codegen/cpu/instruction_set.h"
-#include "lowering/codegen/cpu/prologue_tile.h"
 #include "lowering/codegen/cpu/vector/few_rows.h"
 
 namespace braid {
@@ -17,6 +16,19 @@ constexpr int64_t kMostLinesSideBySide = 4;
 constexpr int64_t kWidestTile = 128;
 
 int64_t float_lanes() { return register_bytes() / static_cast<int64_t>(sizeof(float)); }
+
+/// The most positions, up to the widest tile, that go through all the parts of a `cat`. In a tile of that width, which
+/// part each element comes from is known.
+int64_t span_of_joined_parts(const MatrixFormula& formula) {
+  int64_t widest = 0;
+  for (const te::Access& access : formula.kernel.accesses) {
+    for (size_t axis = formula.line_axes; access.buffer < 0 && axis < access.strides.size(); ++axis) {
+      const int64_t span = formula.place_value(axis) * formula.kernel.axes[axis].size.hint();
+      if (access.moves_along(axis) && span <= kWidestTile) widest = std::max(widest, span);
+    }
+  }
+  return widest;
+}
 
 constexpr const char* kLoopOverPositions =
     "    for (Index position = first_position; position < end_position; position += kTilePositions) {\n";
@@ -35,12 +47,12 @@ std::string writing(TilePrinter& tile) {
 std::string adding_dot_products(const PrologueKernel& kernel, TilePrinter& tile) {
   const auto for_each_sum = [&](const auto& statement) {
     std::string text;
-    for (int64_t k = 0; k < kernel.tile_lines * kernel.few_rows; ++k)
+    for (int64_t k = 0; k < kernel.tile.lines * kernel.few_rows; ++k)
       text += statement(k / kernel.few_rows, k % kernel.few_rows, c10::str("sum", k));
     return text;
   };
-  for (int64_t run = 0; run < kernel.tile_positions; run += kPrologueRun) {
-    for (int64_t line = 0; line < kernel.tile_lines; ++line) {
+  for (int64_t run = 0; run < kernel.tile.positions; run += kPrologueRun) {
+    for (int64_t line = 0; line < kernel.tile.lines; ++line) {
       for (int64_t place = run; place < run + kPrologueRun; place += float_lanes()) {
         const std::string factor = tile.vector_at(line, place);
         for (int64_t row = 0; row < kernel.few_rows; ++row) {
@@ -64,7 +76,7 @@ std::string adding_scaled_lines(const PrologueKernel& kernel, TilePrinter& tile)
   for (int64_t place = 0; place < kPrologueRun; place += float_lanes()) {
     const auto sum_of = [&](int64_t row) { return c10::str("sum", place, '_', row); };
     for (int64_t row = 0; row < kernel.few_rows; ++row) tile.add_statement("Float " + sum_of(row) + " = {}");
-    for (int64_t line = 0; line < kernel.tile_lines; ++line) {
+    for (int64_t line = 0; line < kernel.tile.lines; ++line) {
       const std::string factor = tile.vector_at(line, place);
       for (int64_t row = 0; row < kernel.few_rows; ++row) {
         tile.add_statement(c10::str(sum_of(row), " = op_fma(splat<Float>(left[", row,
@@ -86,36 +98,37 @@ std::string adding_scaled_lines(const PrologueKernel& kernel, TilePrinter& tile)
 std::optional<PrologueKernel> PrologueKernel::of(MatrixFormula formula, int64_t few_rows,
                                                  bool has_a_line_for_each_term) {
   PrologueKernel kernel{std::move(formula), few_rows, has_a_line_for_each_term};
-  const auto suits = [&](int64_t positions) {
-    return TilePrinter::suits(kernel.formula, kernel.tile_lines, positions);
-  };
-  if (few_rows > 0 && has_a_line_for_each_term) kernel.tile_lines = kFewRowsBandTerms;
+  TileShape& tile = kernel.tile;
+  const te::Kernel& body = kernel.formula.kernel;
+  const bool is_bfloat16 = body.accesses[body.stores[0].access].dtype == c10::kBFloat16;
+  if (is_bfloat16 || float_lanes() == kCodeValues) kernel.code = find_code(kernel.formula);
+  // A product in bfloat16 also hides which NaN it met.
+  kernel.rounds_quickly = is_bfloat16 && few_rows > 0 && !kernel.has_tables();
+  if (few_rows > 0 && has_a_line_for_each_term) tile.lines = kFewRowsBandTerms;
   if (few_rows > 0 && !has_a_line_for_each_term) {
-    kernel.tile_lines = kMostLinesSideBySide;
-    while (kernel.tile_lines > 1 && (kernel.tile_lines * few_rows > float_lanes() || !suits(kPrologueRun)))
-      kernel.tile_lines /= 2;
-    const te::Kernel& body = kernel.formula.kernel;
-    if (float_lanes() == kCodeValues || body.accesses[body.stores[0].access].dtype == c10::kBFloat16)
-      kernel.code = find_code(kernel.formula);
-    for (int64_t wider = 2 * kPrologueRun; kernel.code && !kernel.code->key && wider <= kWidestTile; wider *= 2)
-      kernel.tile_positions = suits(wider) ? wider : kernel.tile_positions;
+    tile.lines = kMostLinesSideBySide;
+    while (tile.lines > 1 && (tile.lines * few_rows > float_lanes() || !TilePrinter::suits(kernel.formula, tile)))
+      tile.lines /= 2;
+    const int64_t widest = kernel.code && !kernel.code->key ? kWidestTile : span_of_joined_parts(kernel.formula);
+    for (TileShape wider = tile; (wider.positions *= 2) <= widest;)
+      tile = TilePrinter::suits(kernel.formula, wider) ? wider : tile;
   }
-  return suits(kernel.tile_positions) ? std::optional(std::move(kernel)) : std::nullopt;
+  return TilePrinter::suits(kernel.formula, tile) ? std::optional(std::move(kernel)) : std::nullopt;
 }
 
 std::string PrologueKernel::print() const {
-  TilePrinter tile(formula, tile_lines, tile_positions, code);
-  tile.add_prefetches();
+  TilePrinter printer(formula, tile, code, rounds_quickly);
+  printer.add_prefetches();
   std::string for_a_band;
   if (few_rows == 0) {
-    for_a_band = writing(tile);
+    for_a_band = writing(printer);
   } else {
-    for_a_band = has_a_line_for_each_term ? adding_scaled_lines(*this, tile) : adding_dot_products(*this, tile);
+    for_a_band = has_a_line_for_each_term ? adding_scaled_lines(*this, printer) : adding_dot_products(*this, printer);
   }
   std::string tables;
   if (has_tables())
-    tables =
-        tile.declaration_of_tables() + "  if (out == nullptr) {\n" + tile.filling_of_tables() + "    return;\n  }\n";
+    tables = printer.declaration_of_tables() + "  if (out == nullptr) {\n" + printer.filling_of_tables() +
+             "    return;\n  }\n";
 
   std::string text = c10::str(
       "extern \"C\" void KERNEL(void* const* operands, const i64* scalars, Index first_line, Index end_line,\n"
@@ -123,14 +136,14 @@ std::string PrologueKernel::print() const {
       "                       float* __restrict out, Index out_stride) {\n"
       "  PROLOGUE_VECTOR_TYPES;\n"
       "  constexpr Index kTileLines = ",
-      tile_lines, ", kTilePositions = ", tile_positions, ";\n");
+      tile.lines, ", kTilePositions = ", tile.positions, ";\n");
   std::set<int> operands;
   for (const te::Expr& expr : formula.kernel.exprs) {
     const int operand = expr.reads_memory() ? formula.kernel.accesses[expr.payload].buffer : -1;
     if (operand >= 0 && operands.insert(operand).second)
       text += c10::str("  const void* const p", operand, " = operands[", operand, "];\n");
   }
-  return text + tile.before_loops() + tables +
+  return text + printer.before_loops() + tables +
          "  for (Index line = first_line; line < end_line; line += kTileLines) {\n" + for_a_band + "  }\n}\n";
 }
 

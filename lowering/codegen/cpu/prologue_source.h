@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "lowering/codegen/cpu/prologue_codes.h"
+#include "lowering/codegen/cpu/prologue_tile.h"
 
 namespace braid {
 
@@ -24,7 +24,9 @@ struct PrologueKernel {
   MatrixFormula formula;
   int64_t few_rows;
   bool has_a_line_for_each_term;
-  int64_t tile_lines = 1, tile_positions = kPrologueRun;
+  TileShape tile = {};
+  /// As in TilePrinter.
+  bool rounds_quickly = false;
   std::optional<Code> code = std::nullopt;
 };
 

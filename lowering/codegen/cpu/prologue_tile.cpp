@@ -28,55 +28,32 @@ bool can_be_repeated(int64_t bytes) {
   return bytes > 1 && bytes <= kShuffledBytes && std::has_single_bit(static_cast<uint64_t>(bytes));
 }
 
-/// Whether a NaN can only come with the low 16 bits of its float clear, if that holds for the operands.
-bool keeps_nan_short(const te::Kernel& kernel, const te::Expr& expr) {
-  using enum te::Op;
-  if (expr.reads_memory()) return kernel.accesses[expr.payload].dtype == c10::kBFloat16;
-  if (expr.op == Constant) return !std::isnan(expr.constant_value());
-  if (expr.op == FromBits)
-    return expr.payload != static_cast<int64_t>(c10::kHalf) && expr.payload != static_cast<int64_t>(c10::kFloat);
-  return expr.op == Add || expr.op == Sub || expr.op == Mul || expr.op == Div || expr.op == Fma || expr.op == Neg ||
-         expr.op == Select || expr.op == Cast;
-}
-
-bool rounds_to_bfloat16(const te::Expr& expr) {
-  return expr.op == te::Op::Narrow && static_cast<te::DType>(expr.payload) == c10::kBFloat16;
-}
-
 }  // namespace
 
-TilePrinter::TilePrinter(const MatrixFormula& formula, int64_t tile_lines, int64_t tile_positions,
-                         std::optional<Code> code)
+TilePrinter::TilePrinter(const MatrixFormula& formula, TileShape shape, std::optional<Code> code, bool rounds_quickly)
     : formula_(formula),
       kernel_(formula.kernel),
-      tile_lines_(tile_lines),
-      tile_positions_(tile_positions),
+      shape_(shape),
       lanes_(register_bytes() / static_cast<int64_t>(sizeof(float))),
       code_(code),
-      is_same_in_lanes_(differs_within(formula, lanes_)) {
-  is_same_in_lanes_.flip();
-  // Which NaN a product of floats gives depends on its operands', and must not depend on how they were computed.
-  const bool hides_nans = kernel_.accesses[kernel_.stores[0].access].dtype == c10::kBFloat16;
+      rounds_quickly_(rounds_quickly),
+      differs_by_lane_(differs_within(formula, lanes_)) {
   for (const te::Expr& expr : kernel_.exprs) {
-    const auto holds_for_operands = [&](const std::vector<bool>& holds) {
-      return std::ranges::all_of(expr.operands(), [&](int operand) { return holds[operand]; });
-    };
-    is_invariant_.push_back(holds_for_operands(is_invariant_) &&
-                            (!expr.has_access() || start_of(kernel_.accesses[expr.payload]).empty()));
-    has_short_nan_.push_back(hides_nans && (!c10::isFloatingType(expr.type) || rounds_to_bfloat16(expr) ||
-                                            (keeps_nan_short(kernel_, expr) && holds_for_operands(has_short_nan_))));
+    is_invariant_.push_back(
+        std::ranges::all_of(expr.operands(), [&](int operand) -> bool { return is_invariant_[operand]; }) &&
+        (!expr.has_access() || start_of(kernel_.accesses[expr.payload]).empty()));
   }
 }
 
-bool TilePrinter::suits(const MatrixFormula& formula, int64_t tile_lines, int64_t tile_positions) {
+bool TilePrinter::suits(const MatrixFormula& formula, TileShape shape) {
   const int64_t length = formula.line_length();
   for (size_t axis = 0; axis < formula.kernel.axes.size(); ++axis) {
     const int64_t place = formula.place_value(axis);
-    const int64_t tile = axis < formula.line_axes ? tile_lines * length : tile_positions;
+    const int64_t tile = axis < formula.line_axes ? shape.lines * length : shape.positions;
     if (place % tile != 0 && tile % place != 0) return false;
   }
   const std::vector<bool> differs = differs_within(formula, kPrologueRun);
-  return length % tile_positions == 0 && std::ranges::all_of(formula.kernel.exprs, [&](const te::Expr& expr) {
+  return length % shape.positions == 0 && std::ranges::all_of(formula.kernel.exprs, [&](const te::Expr& expr) {
            if (expr.op == te::Op::Gather && differs[expr.args[0]]) {
              const Syms& strides = formula.kernel.accesses[expr.payload].strides;
              for (size_t axis = 0; axis < strides.size(); ++axis) {
@@ -102,7 +79,7 @@ std::string TilePrinter::start_of(const te::Access& access) const {
     const bool is_of_lines = axis < formula_.line_axes, is_outermost = axis == 0 || axis == formula_.line_axes;
     const int64_t place = formula_.place_value(axis) / (is_of_lines ? formula_.line_length() : 1);
     const int64_t size = axis == 0 ? INT32_MAX : kernel_.axes[axis].size.hint();
-    if (!access.moves_along(axis) || place * size <= (is_of_lines ? tile_lines_ : tile_positions_)) continue;
+    if (!access.moves_along(axis) || place * size <= (is_of_lines ? shape_.lines : shape_.positions)) continue;
     terms += c10::str(" + (i64)(", is_of_lines ? "line" : "position", " / ", place,
                       is_outermost ? "" : c10::str(" % ", size), ") * ", access.strides[axis].hint());
   }
@@ -135,10 +112,26 @@ std::string TilePrinter::load(const te::Expr& expr, int64_t element, const std::
   return c10::str("load_at<", expr.type, ", ", listed(offsets), ">(", start, ')');
 }
 
+/// Adjacent ones are converted two vectors at a time.
+std::optional<std::string> TilePrinter::float8_from_memory(const te::Expr& expr, int64_t element) const {
+  const auto dtype = static_cast<te::DType>(expr.payload);
+  if (expr.op != te::Op::FromBits || !te::is_readable_float8(dtype) || kernel_.exprs[expr.args[0]].op != te::Op::Load)
+    return std::nullopt;
+  const int64_t load = kernel_.exprs[expr.args[0]].payload, half = element / lanes_ % 2,
+                first = element - half * lanes_;
+  const te::Access& access = kernel_.accesses[load];
+  const int64_t offset = offset_at(formula_, access, first);
+  for (int64_t k = 0; k < 2 * lanes_; ++k) {
+    if (access.dtype != te::DType::Char || offset_at(formula_, access, first + k) != offset + k) return std::nullopt;
+  }
+  return c10::str("load_float8<", loops::memory_type(dtype), ", ", half, ">(",
+                  address(load, access.offset.hint() + offset), ')');
+}
+
 std::string TilePrinter::gather(const te::Expr& expr, Lanes& lanes) {
   const te::Access& access = kernel_.accesses[expr.payload];
   const std::string shift = value(expr.args[0], lanes);
-  if (is_same_in_lanes_[expr.args[0]]) return load(expr, lanes.element, c10::str(" + first_lane(", shift, ')'));
+  if (!differs_by_lane_[expr.args[0]]) return load(expr, lanes.element, c10::str(" + first_lane(", shift, ')'));
   const std::string start = address(expr.payload, offsets_of_lanes(access, lanes.element)[0]);
   const int64_t entries = access.gather_reach.hint() + 1;
   if (expr.type != te::DType::Float || entries > kCodeValues || access.gather_step.hint() != 1)
@@ -156,9 +149,11 @@ std::string TilePrinter::spelling(int id, Lanes& lanes) {
     return c10::str(expr.type, '{', listed(offsets_of_lanes(access, lanes.element)), "} + splat<", expr.type, ">(0",
                     start_of(access), ')');
   }
+  if (std::optional<std::string> loaded = float8_from_memory(expr, lanes.element)) return std::move(*loaded);
   std::vector<std::string> operands;
   for (const int operand : expr.operands()) operands.push_back(value(operand, lanes));
-  if (rounds_to_bfloat16(expr) && has_short_nan_[expr.args[0]]) return c10::str("narrow_short_nan(", operands[0], ')');
+  if (rounds_quickly_ && expr.op == te::Op::Narrow && static_cast<te::DType>(expr.payload) == c10::kBFloat16)
+    return c10::str("round_ordinary_number(", operands[0], ')');
   if (expr.op == te::Op::Bound) return c10::str("bound(", c10::Join(", ", operands), ", kLanes)");
   return loops::computed_value(expr, operands);
 }
@@ -200,6 +195,7 @@ std::string TilePrinter::declaration_of_tables() {
 std::string TilePrinter::filling_of_tables() {
   const te::Expr& key = kernel_.exprs[code_.value().key.value()];
   const std::string of_tiles = std::exchange(in_loop_, {});
+  rounds_quickly_ = false;
   const char* const type = loops::memory_type(kernel_.accesses[key.payload].dtype);
   const std::string loaded = define(c10::str("load_one<", key.type, ">((const ", type, "*)&key)"), false);
   const std::string table = computed_table({0, {{code_.value().key.value(), loaded}}});
@@ -223,7 +219,7 @@ std::string TilePrinter::index_of_code(int64_t element) {
 }
 
 std::string TilePrinter::codes_in_bytes(int64_t run) {
-  if (const std::optional<std::vector<Nibble>> nibbles = nibbles_of(formula_, code_.value())) {
+  if (const std::optional<std::vector<Nibble>> nibbles = nibbles_of(formula_, code_.value(), run, shape_.positions)) {
     const auto [first, last] = std::ranges::minmax(*nibbles, {}, &Nibble::number);
     const int64_t first_byte = first.number >> 1, bytes = (last.number >> 1) - first_byte + 1;
     // In the order of `pack_codes`: a byte's number has the bits of its element's, from the lowest, at these places.
@@ -234,7 +230,7 @@ std::string TilePrinter::codes_in_bytes(int64_t run) {
       for (size_t bit = 0; bit < kPlacesOfBits.size(); ++bit) byte |= (element >> bit & 1) << kPlacesOfBits[bit];
       numbers[byte] = (*nibbles)[element].number - 2 * first_byte;
     }
-    const std::string start = address(first.access, offsets_of_lanes(kernel_.accesses[first.access], run)[0]);
+    const std::string start = address(first.access, kernel_.accesses[first.access].offset.hint());
     if (can_be_repeated(bytes))
       return c10::str("load_codes<", bytes, ", ", listed(numbers), ">((const char*)(", start, ") + ", first_byte, ')');
   }
@@ -257,16 +253,17 @@ std::string TilePrinter::vector_at(int64_t line, int64_t position) {
 }
 
 void TilePrinter::add_prefetches() {
-  const int64_t length = formula_.line_length(), tiles_in_a_line = length / tile_positions_;
+  const int64_t length = formula_.line_length(), tiles_in_a_line = length / shape_.positions;
   for (const te::Expr& expr : kernel_.exprs) {
     if (expr.op != te::Op::Load) continue;
     const te::Access& access = kernel_.accesses[expr.payload];
     const auto width = static_cast<int64_t>(c10::elementSize(access.dtype));
     std::set<int64_t> in_tile;
-    for (int64_t k = 0; k < tile_lines_ * tile_positions_; ++k)
-      in_tile.insert(offset_at(formula_, access, k / tile_positions_ * length + k % tile_positions_) * width);
+    for (int64_t k = 0; k < shape_.lines * shape_.positions; ++k)
+      in_tile.insert(offset_at(formula_, access, k / shape_.positions * length + k % shape_.positions) * width);
     // Those that move little are in cache, or the processor follows them itself.
-    const int64_t bytes = std::ssize(in_tile) * width, step = offset_at(formula_, access, tile_lines_ * length) * width;
+    const int64_t bytes = std::ssize(in_tile) * width,
+                  step = offset_at(formula_, access, shape_.lines * length) * width;
     if (step <= 0 || step * kCacheLineBytes < bytes * tiles_in_a_line) continue;
     const std::string start = c10::str("(const char*)(", address(expr.payload, access.offset.hint()), ") + ");
     const int64_t ahead = at::round_up(kPrefetchedBytesAhead, step);

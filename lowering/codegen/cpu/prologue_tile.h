@@ -7,16 +7,21 @@
 
 namespace braid {
 
+struct TileShape {
+  int64_t lines = 1, positions = kPrologueRun;
+};
+
 /// Prints the statements that compute a *tile* of a matrix: a few lines from the variable `line` on, and some runs of
 /// each from `position` on. Each axis lies inside a tile or steps by whole tiles, so an element's offset from the
 /// tile's first is a constant. That lets lanes run across groups, nibbles and words in the order of the matrix.
 class TilePrinter {
  public:
+  /// If it rounds quickly, its values hold only where the processor flags no unusual number.
   /// Assumes: the formula was specialized, and outlasts the printer.
-  TilePrinter(const MatrixFormula& formula, int64_t tile_lines, int64_t tile_positions, std::optional<Code> code);
+  TilePrinter(const MatrixFormula& formula, TileShape shape, std::optional<Code> code, bool rounds_quickly);
 
   /// Whether the formula's axes allow such tiles.
-  static bool suits(const MatrixFormula& formula, int64_t tile_lines, int64_t tile_positions);
+  static bool suits(const MatrixFormula& formula, TileShape shape);
 
   /// Returns the name of a vector of the tile's elements.
   std::string vector_at(int64_t line, int64_t position);
@@ -24,7 +29,7 @@ class TilePrinter {
   /// Asks for the memory that the same tile reads some way further on.
   void add_prefetches();
 
-  /// Statements that fill `tables` for all the values of the code's key. They use `before_loops` too.
+  /// Statements that fill `tables` for all the values of the code's key. They use `before_loops` too, and come last.
   std::string filling_of_tables();
   std::string declaration_of_tables();
 
@@ -46,6 +51,7 @@ class TilePrinter {
   std::string address(int64_t access, int64_t offset) const;
   std::vector<int64_t> offsets_of_lanes(const te::Access& access, int64_t element) const;
   std::string load(const te::Expr& expr, int64_t element, const std::string& shift) const;
+  std::optional<std::string> float8_from_memory(const te::Expr& expr, int64_t element) const;
   std::string gather(const te::Expr& expr, Lanes& lanes);
 
   std::string computed_table(Lanes lanes);
@@ -56,10 +62,12 @@ class TilePrinter {
 
   const MatrixFormula& formula_;
   const te::Kernel& kernel_;
-  const int64_t tile_lines_, tile_positions_, lanes_;
+  const TileShape shape_;
+  const int64_t lanes_;
   const std::optional<Code> code_;
+  bool rounds_quickly_;
   /// By expression.
-  std::vector<bool> is_invariant_, is_same_in_lanes_, has_short_nan_;
+  std::vector<bool> is_invariant_, differs_by_lane_;
   std::string before_loops_, in_loop_;
   /// By the text of a value.
   std::map<std::string, std::string> names_;

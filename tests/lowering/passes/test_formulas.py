@@ -19,7 +19,7 @@ def result_and_bytes_moved(packed, use):
     for _ in range(2):
         with torch.braid.explain() as report:
             result = to_host(use(weight_of(*tensors)))
-    return result, MOVED
+    return result, sum(step.bytes for plan in report._findings().plans for step in plan.steps)
 
 
 @pytest.mark.parametrize("name", BY_ROWS)

@@ -37,13 +37,14 @@ template <class To, class V> INLINE To native_double_width(V x) {
   else asm("vpmovsxdq %1, %0" : "=x"(result) : "x"(x));
   return result;
 }
+// On a Zen 3 this takes twice as long from a register as from memory.
 template <class R> INLINE Like<R, int> native_extend(R raw) {
   Like<R, int> wide;
   constexpr bool kIsSigned = Lane<R>(-1) < 0;
-  if constexpr (sizeof(Lane<R>) == 1 && kIsSigned) asm("vpmovsxbd %1, %0" : "=x"(wide) : "x"(raw));
-  else if constexpr (sizeof(Lane<R>) == 1) asm("vpmovzxbd %1, %0" : "=x"(wide) : "x"(raw));
-  else if constexpr (kIsSigned) asm("vpmovsxwd %1, %0" : "=x"(wide) : "x"(raw));
-  else asm("vpmovzxwd %1, %0" : "=x"(wide) : "x"(raw));
+  if constexpr (sizeof(Lane<R>) == 1 && kIsSigned) asm("vpmovsxbd %1, %0" : "=x"(wide) : "xm"(raw));
+  else if constexpr (sizeof(Lane<R>) == 1) asm("vpmovzxbd %1, %0" : "=x"(wide) : "xm"(raw));
+  else if constexpr (kIsSigned) asm("vpmovsxwd %1, %0" : "=x"(wide) : "xm"(raw));
+  else asm("vpmovzxwd %1, %0" : "=x"(wide) : "xm"(raw));
   return wide;
 }
 #define BINARY_INSTRUCTION(name) \
@@ -78,4 +79,9 @@ template <class B> INLINE B native_load_into_each_sixteen(const void* p) {
   if constexpr (sizeof(B) == 32) asm("vbroadcasti128 %1, %0" : "=x"(bytes) : "m"(*(const char (*)[16])p));
   else asm("vbroadcasti32x4 %1, %0" : "=v"(bytes) : "m"(*(const char (*)[16])p));
   return bytes;
+}
+template <class W> INLINE W native_extend_to_words(Like<W, signed char> bytes) {
+  W words;
+  asm("vpmovsxbw %1, %0" : "=v"(words) : "vm"(bytes));
+  return words;
 }

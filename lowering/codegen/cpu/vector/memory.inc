@@ -84,7 +84,8 @@ template <class R, class T, int... l> INLINE R every_other(const T* p, LaneList<
 }
 template <class V, class T> INLINE V load_one(const T* p) {
   typedef Like<V, Raw<T>> R;
-  return decode<V, T>(bit_cast<Raw<T>>(*p) - R{});
+  if constexpr (kSame<T, bfloat16> && kIsRegister<V>) return (V)((Like<V, int>)(p->bits - Vec<unsigned short, 2 * kLanesOf<V>>{}) << 16);
+  else return decode<V, T>(bit_cast<Raw<T>>(*p) - R{});
 }
 template <class V, class T> INLINE V load_adjacent(const T* p, Index lanes) {
   typedef Like<V, Raw<T>> R;

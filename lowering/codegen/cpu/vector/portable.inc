@@ -41,6 +41,7 @@ template <class V> INLINE V native_trunc(V x);
 // Each place picks one of the sixteen bytes that it lies among.
 template <class B> INLINE B native_pick_bytes(B bytes, B places);
 template <class B> INLINE B native_load_into_each_sixteen(const void* p);
+template <class W> INLINE W native_extend_to_words(Like<W, signed char> bytes);
 // The address is aligned.
 template <class R> INLINE void native_store_past_cache(R* p, R raw);
 

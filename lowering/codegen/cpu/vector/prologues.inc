@@ -29,10 +29,19 @@ template <class V, int kBytes, unsigned... kOffset, class T> INLINE V load_nearb
   else return words;
 }
 
-// For a value whose low 16 bits are clear if it is NaN.
-template <class V> INLINE V narrow_short_nan(V x) {
-  const auto bits = (Like<V, unsigned>)x;
-  return (V)((bits + 0x7fff + (bits >> 16 & 1)) & 0xffff0000);
+// As narrow<bfloat16>, by Veltkamp's splitting, which breaks ties towards even numbers here. It is wrong for subnormal,
+// huge and infinite ones.
+template <class V> INLINE V round_ordinary_number(V x) {
+  const V spread = x * 65537.0f;
+  return spread - (spread - x);
+}
+
+// One of two adjacent vectors. This is from_bits in lanes of 16 bits, so the two share most of their steps.
+template <class T, int kHalf> INLINE Register<float> load_float8(const signed char* p) {
+  typedef Register<short> Words;
+  const Words bits = native_extend_to_words<Words>(load_raw<Like<Words, signed char>>(p)), half = bits << 7;
+  const auto halves = (Like<Words, unsigned short>)(kSame<T, float8_e5m2> ? bits << 8 : half ^ ((half + 0x80) & 0x4000));
+  return from_half<Register<float>>(half_of<kHalf>(halves)) * (kSame<T, float8_e5m2> ? 1.0f : 256.0f);
 }
 
 // Sixteen floats, of which the low four bits of an index pick one.
@@ -70,8 +79,15 @@ template <class I> INLINE Bytes pack_codes(I a, I b, I c, I d) {
 }
 // Each code is a nibble among the first kBytes, which count from the low one of the first byte.
 template <int kBytes, unsigned char... kNibble> INLINE Bytes load_codes(const void* p) {
+  typedef Register<unsigned> Words;
   const Bytes bytes = native_pick_bytes(repeated_bytes<kBytes>(p), Bytes{kNibble / 2 ...});
-  return (Bytes{kNibble % 2 ...} != 0 ? (Bytes)((Register<unsigned short>)bytes >> 4) : bytes) & 15;
+  constexpr unsigned char kNibbles[] = {kNibble...};
+  int unlike_their_word = 0;
+#pragma GCC unroll 32
+  for (int k = 0; k < 32; ++k) unlike_their_word += (kNibbles[k] ^ kNibbles[k / 4 * 4]) & 1;
+  const Bytes is_high{kNibble % 2 ...};
+  if (unlike_their_word == 0) return (Bytes)((Words)bytes >> ((Words)is_high & 1) * 4) & 15;
+  return (is_high != 0 ? (Bytes)((Words)bytes >> 4) : bytes) & 15;
 }
 struct FourVectors { Register<float> parts[4]; };
 INLINE FourVectors look_up_in(const BytePlanes& table, Bytes codes) {
