@@ -100,7 +100,8 @@ class Codegen {
   virtual std::unique_ptr<Executable> generate(const te::Kernel& kernel) = 0;
   /// The same, for a kernel whose order of sums may differ from process to process.
   virtual std::unique_ptr<Executable> generate_tunable(const te::Kernel& kernel) { return generate(kernel); }
-  /// Whether it has `generate_epilogue`, which takes a kernel with no reduction and no Op::Index, and keeps its axes.
+  /// Whether it has `generate_epilogue`, which takes a kernel with no reduction, whose strides along its last axis are
+  /// constants, and keeps its axes.
   virtual bool makes_epilogues() const { return false; }
   virtual std::unique_ptr<Executable> generate_epilogue(const te::Kernel& /*kernel*/) { return nullptr; }
   /// Whether it has `generate_prologue`. That also takes the entries of its scalar table in the run that is planned.

@@ -190,17 +190,17 @@ std::optional<MatrixFormula> in_lines(Kernel kernel, Sym line_length) {
 
 FormulaSources::FormulaSources(const Kernel& formula, const Procedure& procedure, const CostModel& costs) {
   int64_t bytes = 0;
-  bool are_integers = true;
+  bool has_integers = false;
   for (const te::Expr& expr : formula.exprs) {
     if (expr.op != te::Op::Load) continue;
     const Access& access = formula.accesses[expr.payload];
     if (!is_large(formula.footprint(access) / width_of(access.dtype), formula.points(), costs)) continue;
     if (!procedure.buffers[access.buffer].is_input) return;
     bytes += formula.footprint(access);
-    are_integers = are_integers && !c10::isFloatingType(access.dtype);
+    has_integers = has_integers || te::compute_type(access.dtype) == te::DType::Int;
   }
   are_weights = bytes > 0;
-  are_packed = are_weights && are_integers && 2 * bytes <= formula.footprint(stored_by(formula));
+  are_packed = are_weights && has_integers && bytes < formula.footprint(stored_by(formula));
 }
 
 void look_up_in_formulas(Procedure& procedure, const CostModel& costs) {

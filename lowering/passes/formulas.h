@@ -22,7 +22,7 @@ struct FormulaSources {
 
   /// There is a large source, and all the large ones are older than the graph, as weights are.
   bool are_weights = false;
-  /// The large ones are also integers, and together at most half as large as the result.
+  /// Some of the large ones are also integers, and together they are smaller than the result.
   bool are_packed = false;
 };
 

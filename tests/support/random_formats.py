@@ -12,7 +12,9 @@ def random_unpacking(choices, lines, length, group):
     dtype = choices.choice([torch.uint8, torch.uint8, torch.int8, torch.int16, torch.int32])
     parts = 8 * dtype.itemsize // bits
     span = choices.choice([parts, group, length])
-    if span % parts or length % span or parts > 8:
+    # No loop nest describes groups that straddle the seams of the parts.
+    is_nested = all(size % group == 0 or group % size == 0 for size in (span, max(span // parts, 1)))
+    if span % parts or length % span or parts > 8 or not is_nested:
         dtype, bits, parts, span = torch.uint8, 8, 1, length
     packed = torch.randint(256, (lines, length * bits // 8), dtype=torch.uint8).view(dtype)
     shifts = list(range(0, bits * parts, bits))

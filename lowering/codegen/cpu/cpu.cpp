@@ -43,8 +43,9 @@ class CpuKernel final : public Executable {
         may_be_compiled_(may_be_compiled) {
     if (dumping(DumpTopic::Schedule)) dump("cpu schedule", c10::str(schedule, '\n', kernel));
     for (const te::Access& access : kernel.accesses) {
-      const bool moves = !kernel.axes.empty() && access.moves_along(kernel.axes.size() - 1);
-      if (access.buffer >= 0) column_bytes_.push_back(moves ? static_cast<int64_t>(c10::elementSize(access.dtype)) : 0);
+      const int64_t stride = kernel.axes.empty() ? 0 : access.strides.back().hint();
+      if (access.buffer >= 0) column_bytes_.push_back(stride * static_cast<int64_t>(c10::elementSize(access.dtype)));
+      counts_columns_ = counts_columns_ || (access.buffer < 0 && stride != 0);
     }
   }
 
@@ -90,12 +91,12 @@ class CpuKernel final : public Executable {
   }
 
   void run_part(const Launch& launch, const Part& part) const override {
-    if (is_interpreted()) {
+    const int64_t tile = code()->schedule.tile;
+    if (is_interpreted() || (counts_columns_ && (part.first_column > 0 || part.columns > tile))) {
       note_interpreted(part.rows * part.columns);
       return code()->interpreter.run({launch.pointers, symbols_in(launch), launch.scalars}, part);
     }
     // No wider than a tile, each row is one work item.
-    const int64_t tile = code()->schedule.tile;
     Sizes sizes = compiled_sizes_in(launch);
     c10::SmallVector<void*, 16> pointers(launch.pointers.size());
     for (int64_t done = 0; done < part.columns; done += tile) {
@@ -159,6 +160,8 @@ class CpuKernel final : public Executable {
   bool may_be_compiled_;
   /// For each pointer of an epilogue, how far it moves from one column to the next.
   std::vector<int64_t> column_bytes_;
+  /// It has an Op::Index that moves along them. Compiled code counts from the first column that it is given.
+  bool counts_columns_ = false;
 };
 
 /// Eager takes a Float to a byte through a Long. A Float too large for an Int is a multiple of 256, and x86 turns it

@@ -141,8 +141,10 @@ int64_t CpuPrologue::add_products(const Launch& launch, const Part& part, Strip 
 
 void CpuPrologue::write_by_ordinary_kernel(const Launch& launch, const Part& part, Strip to) const {
   const te::Kernel& kernel = ordinary_formula_.kernel;
-  const size_t last = kernel.axes.size() - 1;
-  const int64_t length = ordinary_formula_.line_length(), row_span = ordinary_formula_.place_value(last - 1);
+  const size_t outermost_position = ordinary_formula_.line_axes, last = kernel.axes.size() - 1;
+  const int64_t length = ordinary_formula_.line_length(), unit = ordinary_formula_.place_value(outermost_position);
+  int64_t rows_of_a_unit = 1;
+  for (size_t axis = outermost_position + 1; axis < last; ++axis) rows_of_a_unit *= kernel.axes[axis].size.hint();
   // The kernel stores each element at its place in the whole matrix, so it is given a start that brings a line to `to`.
   const auto write_lines = [&](int64_t first_line, int64_t lines, float* destination) {
     const int64_t first = first_line * length + part.first_column;
@@ -154,10 +156,10 @@ void CpuPrologue::write_by_ordinary_kernel(const Launch& launch, const Part& par
       pointers.push_back(static_cast<char*>(start) +
                          access.offset.hint() * static_cast<int64_t>(c10::elementSize(access.dtype)));
     }
-    const int64_t step = ordinary_formula_.place_value(last);
-    const Part points = row_span == length
-                            ? Part{first_line, lines, part.first_column / step, part.columns / step}
-                            : Part{first / row_span, lines * part.columns / row_span, 0, kernel.axes[last].size.hint()};
+    const Part points = outermost_position == last
+                            ? Part{first_line, lines, part.first_column / unit, part.columns / unit}
+                            : Part{first / unit * rows_of_a_unit, lines * part.columns / unit * rows_of_a_unit, 0,
+                                   kernel.axes[last].size.hint()};
     ordinary_->run_part({pointers, launch.values, launch.scalars}, points);
   };
   if (part.columns == length && to.row_stride == length) return write_lines(part.first_row, part.rows, to.data);

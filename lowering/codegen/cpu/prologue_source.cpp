@@ -125,10 +125,7 @@ std::string PrologueKernel::print() const {
   } else {
     for_a_band = has_a_line_for_each_term ? adding_scaled_lines(*this, printer) : adding_dot_products(*this, printer);
   }
-  std::string tables;
-  if (has_tables())
-    tables = printer.declaration_of_tables() + "  if (out == nullptr) {\n" + printer.filling_of_tables() +
-             "    return;\n  }\n";
+  const std::string tables = has_tables() ? TilePrinter(formula, tile, code, rounds_quickly).making_of_tables() : "";
 
   std::string text = c10::str(
       "extern \"C\" void KERNEL(void* const* operands, const i64* scalars, Index first_line, Index end_line,\n"
@@ -143,7 +140,7 @@ std::string PrologueKernel::print() const {
     if (operand >= 0 && operands.insert(operand).second)
       text += c10::str("  const void* const p", operand, " = operands[", operand, "];\n");
   }
-  return text + printer.before_loops() + tables +
+  return text + tables + printer.before_loops() +
          "  for (Index line = first_line; line < end_line; line += kTileLines) {\n" + for_a_band + "  }\n}\n";
 }
 

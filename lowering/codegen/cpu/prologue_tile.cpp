@@ -188,20 +188,16 @@ int64_t TilePrinter::key_values() const {
   return int64_t{1} << (CHAR_BIT * c10::elementSize(key.dtype));
 }
 
-std::string TilePrinter::declaration_of_tables() {
-  return c10::str("  static ", lanes_ == kCodeValues ? "Sixteen" : "StoredPlanes", " tables[", key_values(), "];\n");
-}
-
-std::string TilePrinter::filling_of_tables() {
+std::string TilePrinter::making_of_tables() && {
   const te::Expr& key = kernel_.exprs[code_.value().key.value()];
-  const std::string of_tiles = std::exchange(in_loop_, {});
-  rounds_quickly_ = false;
+  is_invariant_.assign(is_invariant_.size(), false);  // the key changes here, even if all tiles have the same
   const char* const type = loops::memory_type(kernel_.accesses[key.payload].dtype);
   const std::string loaded = define(c10::str("load_one<", key.type, ">((const ", type, "*)&key)"), false);
   const std::string table = computed_table({0, {{code_.value().key.value(), loaded}}});
   add_statement(c10::str("tables[key] = ", lanes_ == kCodeValues ? table : "to_store(" + table + ')'));
-  return c10::str("    for (int key = 0; key < ", key_values(), "; ++key) {\n", std::exchange(in_loop_, of_tiles),
-                  "    }\n");
+  return c10::str("  static ", lanes_ == kCodeValues ? "Sixteen" : "StoredPlanes", " tables[", key_values(), "];\n",
+                  "  if (out == nullptr) {\n", before_loops_, "    for (int key = 0; key < ", key_values(),
+                  "; ++key) {\n", in_loop_, "    }\n    return;\n  }\n");
 }
 
 std::string TilePrinter::table_for(int64_t run) {

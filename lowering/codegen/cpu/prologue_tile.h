@@ -29,9 +29,9 @@ class TilePrinter {
   /// Asks for the memory that the same tile reads some way further on.
   void add_prefetches();
 
-  /// Statements that fill `tables` for all the values of the code's key. They use `before_loops` too, and come last.
-  std::string filling_of_tables();
-  std::string declaration_of_tables();
+  /// For a printer that does nothing else: the statements that declare `tables`, and that fill them for all the values
+  /// of the code's key if `out` is null.
+  std::string making_of_tables() &&;
 
   /// What is the same for all tiles, and what is not.
   const std::string& before_loops() const { return before_loops_; }
@@ -65,7 +65,7 @@ class TilePrinter {
   const TileShape shape_;
   const int64_t lanes_;
   const std::optional<Code> code_;
-  bool rounds_quickly_;
+  const bool rounds_quickly_;
   /// By expression.
   std::vector<bool> is_invariant_, differs_by_lane_;
   std::string before_loops_, in_loop_;

@@ -61,7 +61,7 @@ def test_formats_with_no_compiler(name):
         assert counts_of_linear(FORMATS[name](264, 256, 32, dtype), rows, 256, dtype)["prologues_applied"] == 1
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", [*range(60), 92, 132, 217])
 def test_random_formats(seed):
     choices = random.Random(seed)
     rows = choices.choice([1, 2, 3, 4, 5, 50])
@@ -94,13 +94,21 @@ def test_hostile_scales(name):
 
 @pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2])
 def test_every_float8(dtype):
-    codes = torch.zeros(256, 256, dtype=torch.uint8)
-    codes[:, 5] = torch.arange(256)
+    codes = torch.zeros(512, 256, dtype=torch.uint8)
+    codes[:256, 5] = torch.arange(256)
     assert counts_of_linear(([codes.view(dtype)], torch.Tensor.bfloat16), 1, 256)["prologues_applied"] == 1
 
 
+@pytest.mark.parametrize("length", [4352, 4351])
+def test_expressions_of_places_and_flipped_sources(length):
+    codes, other = random_bytes(300, length), normal_numbers(2, 300).to(DEVICE, torch.bfloat16)
+    for weight_of in [lambda codes: codes.bfloat16().triu(length - 400), lambda codes: codes.flip(0, 1).bfloat16()]:
+        assert counts_of_linear(([codes], weight_of), 2, length)["prologues_applied"] == 1
+        assert counts_of_use(([codes], weight_of), lambda weight: other @ weight)["prologues_applied"] == 1
+
+
 def test_other_masks_and_offsets_in_the_same_graph():
-    codes = random_bytes(256, 256)
+    codes = random_bytes(512, 256)
     for mask, offset in [(15, 8), (3, 2), (255, 300.5), (15, 8)]:
         packed = [codes], lambda codes, mask=mask, offset=offset: ((codes & mask).bfloat16() - offset) * 0.37
         assert counts_of_linear(packed, 1, 256)["prologues_applied"] == 1
@@ -113,8 +121,9 @@ def test_layers_of_other_sizes_in_the_same_graph():
 
 
 def test_subnormal_weights_follow_the_flag():
-    tensors, weight_of = FORMATS["nibbles_in_halves"](256, 256, 32, torch.bfloat16)
+    tensors, weight_of = FORMATS["nibbles_in_halves"](512, 256, 32, torch.bfloat16)
     tensors[1].fill_(2e-39)
+    tensors = [tensor.to(DEVICE) for tensor in tensors]  # eager would flush on one of its threads only
     x = torch.full((1, 256), 1e30).to(DEVICE, torch.bfloat16)
     try:
         for flushes in [False, True, False]:
@@ -127,7 +136,7 @@ def test_subnormal_weights_follow_the_flag():
 def test_a_weight_that_is_kept_is_stored():
     kept = []
     x = normal_numbers(1, 256).to(DEVICE, torch.bfloat16)
-    packed = FORMATS["int8_in_groups"](256, 256, 32, torch.bfloat16)
+    packed = FORMATS["int8_in_groups"](512, 256, 32, torch.bfloat16)
     assert counts_of_use(packed, lambda weight: kept.append(weight) or F.linear(x, weight))["prologues_applied"] == 0
     assert_same_bits(kept[-1], kept[0])
 
@@ -139,7 +148,7 @@ def test_codes_that_change_before_the_product_are_not_read():
         codes.neg_()
         return weight
 
-    codes = random_bytes(256, 256).view(torch.int8)
+    codes = random_bytes(512, 256).view(torch.int8)
     assert counts_of_linear(([codes], weight_of), 1, 256)["prologues_applied"] == 0
 
 
@@ -151,13 +160,13 @@ def test_backward_through_a_frozen_weight():
 
 
 def test_no_cut_of_a_long_trace_stores_a_weight():
-    layers, (tensors, weight_of) = 700, FORMATS["nibbles_in_halves"](256, 256, 32, torch.bfloat16)
+    layers, (tensors, weight_of) = 700, FORMATS["nibbles_in_halves"](512, 256, 32, torch.bfloat16)
     tensors = [tensor.to(DEVICE) for tensor in tensors]
     x = normal_numbers(1, 256).to(DEVICE, torch.bfloat16)
-    to_host(F.linear(x, weight_of(*tensors)).tanh())
+    to_host(F.linear(x, weight_of(*tensors))[:, :256].tanh())
     with counting() as counts:
         for layer in range(layers):
-            x = F.linear(x, weight_of(tensors[0], tensors[1] + layer * 1e-5)).tanh()
+            x = F.linear(x, weight_of(tensors[0], tensors[1] + layer * 1e-5))[:, :256].tanh()
         to_host(x)
     assert counts["graphs_run"] > 2
     assert counts["prologues_applied"] == layers
