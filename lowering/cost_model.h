@@ -23,6 +23,8 @@ struct CostModel {
     int64_t longest_cached_row = 1 << 14;
     /// A kernel keeps up with memory only on float32 rows. Any other matrix fuses up to this many elements.
     int64_t largest_slowly_fused_matrix = 1 << 16;
+    /// A linear layer's larger weight comes from memory, which a call reads faster. It may also need a prologue.
+    int64_t largest_fused_weight = 1 << 18;
     /// A batch of matrices with shorter rows, each times a vector, is faster in ATen.
     int64_t fewest_terms_of_a_fused_row = 16;
     /// From this many pixels on, a group norm repays the further stages that work on each channel.

@@ -10,14 +10,20 @@ namespace {
 std::optional<ComputedFactor> large_temporary_factor(const Step& step, const Procedure& procedure,
                                                      const CostModel& costs) {
   const std::optional<calls::Product> product = described_as<calls::Product>(step);
-  if (!product || product->left.dim() != 2 || product->right.dim() != 2 || !product->is_plain_sum ||
+  if (!product || product->left.dim() < 2 || product->right.dim() < 2 || !product->is_plain_sum ||
       product->adds_to_result() || product->result.empty())
     return std::nullopt;
   const auto is_temporary = [&](const View& view) {
     return !procedure.buffers[view.buffer].is_input && !procedure.buffers[view.buffer].is_live;
   };
   const bool is_right = product->columns().hint() >= product->rows().hint() || !is_temporary(product->left);
-  const View& view = is_right ? product->right : product->left;
+  View view = is_right ? product->right : product->left;
+  // A linear layer expands its weight to a batch where its input is not contiguous.
+  if (product->is_batched()) {
+    if (!view.sizes[0].is(1) && !view.strides[0].is(0)) return std::nullopt;
+    view.sizes.erase(view.sizes.begin());
+    view.strides.erase(view.strides.begin());
+  }
   const std::vector<Operand>& operands = std::get<CallStep>(step).operands;
   const auto is_it = [&](const Operand& operand) { return operand.view.buffer == view.buffer; };
   if (!is_temporary(view) || std::ranges::count_if(operands, is_it) != 1 ||

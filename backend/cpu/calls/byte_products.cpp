@@ -1,12 +1,15 @@
 #include "backend/cpu/calls/byte_products.h"
 
 #include <ATen/Context.h>
+#include <ATen/ceil_div.h>
 #include <ATen/cpu/Utils.h>
 #include <ATen/ops/_int_mm.h>
 #include <ATen/ops/full.h>
 
+#include "backend/cpu/products/matrices.h"
 #include "backend/execute/frame.h"
 #include "backend/execute/typed_call.h"
+#include "lowering/codegen/cpu/threads.h"
 
 namespace braid {
 namespace {
@@ -28,14 +31,38 @@ at::Tensor with_dense_rows(const at::Tensor& matrix) {
   return matrix.contiguous().as_strided(matrix.sizes(), {matrix.size(1), 1});
 }
 
+/// Each task takes all the rows through some columns, which are in cache after the first.
+void multiply_few_rows_of_bytes(const at::Tensor& left, const at::Tensor& right, const at::Tensor& result) {
+  constexpr int64_t kTaskColumns = 64, kElementsOfAThread = 1 << 16;
+  const at::Tensor wide = left.to(c10::kShort).contiguous();
+  const int64_t depth = left.size(1), columns = right.size(1);
+  TaskQueue::run(
+      at::ceil_div(columns, kTaskColumns), threads_for(right.numel(), kElementsOfAThread), [&](const auto& next) {
+        while (const std::optional<int64_t> task = next()) {
+          const Range part = Range::part_of(columns, kTaskColumns, *task);
+          for (int64_t row = 0; row < left.size(0); ++row) {
+            kernels().dot_bytes(wide.const_data_ptr<int16_t>() + row * depth,
+                                right.const_data_ptr<int8_t>() + part.first * right.stride(1), right.stride(1),
+                                result.mutable_data_ptr<int32_t>() + row * result.stride(0) + part.first, depth,
+                                part.count);
+          }
+        }
+      });
+}
+
 class ByteProduct final : public Routine {
  public:
   std::string name() const override { return "a product of int8 matrices"; }
 
   void run(Frame& frame) const override {
-    frame.leave_to_aten();
     const at::Tensor left = frame.operand(0), right = frame.operand(1);
     const int64_t depth = left.size(1);
+    // Up to here, reading the bytes again for each row costs less than a copy of them in floats.
+    constexpr int64_t kMostRowsWithoutVnni = 32;
+    if (processor().kernels != nullptr && right.stride(0) == 1 &&
+        left.size(0) <= (has_fast_exact_product() ? kMostFewRows : kMostRowsWithoutVnni))
+      return multiply_few_rows_of_bytes(left, right, frame.result(0));
+    frame.leave_to_aten();
     if (has_fast_exact_product()) {
       const bool is_transposed = !right.is_contiguous() && right.t().is_contiguous();
       return frame.keep_result(0, at::_int_mm(with_dense_rows(left), is_transposed ? right : with_dense_rows(right)));

@@ -17,7 +17,7 @@ class ProductWithPrologue final : public ImplementedCall {
   std::string name() const override { return name_; }
   void run(Frame& frame) const override { prepare(frame.call(), frame.execution().values())->run(frame); }
   std::optional<int64_t> work_to_repeat(const CallStep& /*call*/) const override { return std::nullopt; }
-  std::optional<int64_t> column_dim(const CallStep& /*call*/) const override { return 1; }
+  std::optional<int64_t> column_dim(const CallStep& call) const override { return call.results[0].dim() - 1; }
 
   std::unique_ptr<PreparedCall> prepare(const CallStep& call, c10::IntArrayRef values) const override {
     std::unique_ptr<PreparedCall> prepared = prepare_own_product(calls::Product::of(builtin->named(call)).value(),

@@ -18,10 +18,17 @@ constexpr int64_t kElementsOfAThread = 1 << 15;
 /// The sums start again after so many terms, which bounds their error and keeps the left factor in the first-level
 /// cache.
 constexpr int64_t kTermsAtOnce = 2048;
+/// A result in bfloat16 hides a larger error, and whole columns come from memory faster.
+constexpr int64_t kAdjacentTermsAtOnceForBfloat16 = 16384;
 /// The columns of a task. Adjacent ones come from memory faster in long runs, and smaller tasks share out more evenly.
 constexpr int64_t kMostAdjacentColumns = 2048, kMostSeparateColumns = 192;
 
 bool has_adjacent_terms(const Matrices& right) { return right.rows.run().stride == 1; }
+
+int64_t terms_at_once(const Product& product) {
+  return has_adjacent_terms(product.right) && !product.out.start.are_floats() ? kAdjacentTermsAtOnceForBfloat16
+                                                                              : kTermsAtOnce;
+}
 
 int64_t columns_of_a_task(const Product& product, int64_t threads) {
   const int64_t most = has_adjacent_terms(product.right) ? kMostSeparateColumns : kMostAdjacentColumns;
@@ -36,7 +43,7 @@ class FewRowsWorker {
   FewRowsWorker(const Product& product, int64_t task_columns)
       : product_(product), rows_{0, product.rows()}, sum_floats_(rows_.count * spread_row(task_columns)) {
     thread_local Scratch<float> scratch;
-    const int64_t left_stride = spread_row(std::min(product.depth(), kTermsAtOnce));
+    const int64_t left_stride = spread_row(std::min(product.depth(), terms_at_once_));
     float* const memory = scratch.at_least(2 * sum_floats_ + rows_.count * left_stride);
     totals_ = {memory, sum_floats_ / rows_.count, 1};
     partial_sums_ = {memory + sum_floats_, totals_.row_stride, 1};
@@ -45,10 +52,10 @@ class FewRowsWorker {
 
   void run(int64_t index, Range columns) const {
     std::fill_n(totals_.data, sum_floats_, 0.F);
-    add_terms(index, Range::part_of(product_.depth(), kTermsAtOnce, 0), columns, totals_);
-    for (int64_t part = 1; part * kTermsAtOnce < product_.depth(); ++part) {
+    add_terms(index, Range::part_of(product_.depth(), terms_at_once_, 0), columns, totals_);
+    for (int64_t part = 1; part * terms_at_once_ < product_.depth(); ++part) {
       std::fill_n(partial_sums_.data, sum_floats_, 0.F);
-      add_terms(index, Range::part_of(product_.depth(), kTermsAtOnce, part), columns, partial_sums_);
+      add_terms(index, Range::part_of(product_.depth(), terms_at_once_, part), columns, partial_sums_);
       add_partial_sums(columns);
     }
     if (product_.bias.start.data != nullptr) {
@@ -81,7 +88,7 @@ class FewRowsWorker {
 
   const Product& product_;
   const Range rows_;
-  const int64_t sum_floats_;
+  const int64_t sum_floats_, terms_at_once_ = terms_at_once(product_);
   Destination totals_, partial_sums_, left_;
 };
 

@@ -13,10 +13,11 @@ template <int kRows, class Number>
 void add_dot_products(Source left, Strided<const Number> right, Destination sums, int64_t terms, int64_t columns) {
   // With a vector of each column and one of a row, the sums then fit in 16 registers.
   constexpr int kColumns = kRows <= 2 ? 4 : 3;
-  for (int64_t first = 0; first < columns; first += kColumns) {
+  const int64_t spacing = ceil_div(columns, kColumns);
+  for (int64_t first = 0; first < spacing; ++first) {
     const Number* starts[kColumns];
 #pragma GCC unroll 4
-    for (int k = 0; k < kColumns; ++k) starts[k] = right.from(0, least(first + k, columns - 1)).data;
+    for (int k = 0; k < kColumns; ++k) starts[k] = right.from(0, least(first + k * spacing, columns - 1)).data;
     Tile<kRows, kColumns> tile;
     const auto add = [&](int64_t term, const auto& read) __attribute__((always_inline)) {
       Floats factors[kColumns];
@@ -30,17 +31,20 @@ void add_dot_products(Source left, Strided<const Number> right, Destination sums
       }
     };
     int64_t term = 0;
-    for (; term + kLanes <= terms; term += kLanes) {
+    constexpr int64_t kLineTerms = kLineBytes / sizeof(Number);
+    for (; term + kLineTerms <= terms; term += kLineTerms) {
 #pragma GCC unroll 4
-      for (int k = 0; k < kColumns; ++k) __builtin_prefetch(starts[k] + kColumns * right.column_stride + term, 0, kIntoSecondLevel);
-      add(term, [](const auto* from) { return load(from); });
+      for (int k = 0; k < kColumns; ++k) __builtin_prefetch(starts[k] + term + kFewRowsBytesAhead / sizeof(Number));
+#pragma GCC unroll 4
+      for (int64_t lane = 0; lane < kLineTerms; lane += kLanes) add(term + lane, [](const auto* from) { return load(from); });
     }
+    for (; term + kLanes <= terms; term += kLanes) add(term, [](const auto* from) { return load(from); });
     if (term < terms) add(term, [rest = terms - term](const auto* from) { return load_up_to(from, rest); });
 #pragma GCC unroll 4
     for (int row = 0; row < kRows; ++row) {
 #pragma GCC unroll 4
       for (int k = 0; k < kColumns; ++k) {
-        if (first + k < columns) *sums.from(row, first + k).data += sum_of_lanes(tile.sums[row][k]);
+        if (first + k * spacing < columns) *sums.from(row, first + k * spacing).data += sum_of_lanes(tile.sums[row][k]);
       }
     }
   }
@@ -85,4 +89,28 @@ void add_few_rows(Source left, Untyped factor, Destination sums, int64_t rows, i
   const Strided<const Number> right = typed<const Number>(factor);
   if (right.row_stride == 1) return add_dot_products<kRows>(left, right, sums, terms, columns);
   add_scaled_rows<kRows>(left, right, sums, terms, columns);
+}
+
+/// The same order of reading, for one row of int8 that has been widened.
+void dot_bytes(const int16_t* left, const int8_t* right, int64_t column_stride, int32_t* out, int64_t terms, int64_t columns) {
+  using Shorts = simd::Register<int16_t>;
+  constexpr int kColumns = 4, kStep = simd::kLanesOf<Shorts>;
+  const int64_t spacing = ceil_div(columns, kColumns), whole = terms / kStep * kStep;
+  for (int64_t first = 0; first < spacing; ++first) {
+    const auto column = [&](int k) { return least(first + k * spacing, columns - 1); };
+    Words sums[kColumns] = {};
+    for (int64_t term = 0; term < whole; term += kStep) {
+#pragma GCC unroll 4
+      for (int k = 0; k < kColumns; ++k) {
+        const auto bytes = simd::load_raw<simd::Like<Shorts, int8_t>>(right + column(k) * column_stride + term);
+        sums[k] += simd::native_multiply_add_words<Words>(simd::load_raw<Shorts>(left + term), simd::native_extend_to_words<Shorts>(bytes));
+      }
+    }
+#pragma GCC unroll 4
+    for (int k = 0; k < kColumns; ++k) {
+      uint32_t total = simd::fold_lanes<simd::fold_add>(sums[k]);
+      for (int64_t term = whole; term < terms; ++term) total += left[term] * right[column(k) * column_stride + term];
+      out[column(k)] = static_cast<int32_t>(total);
+    }
+  }
 }

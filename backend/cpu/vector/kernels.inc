@@ -70,6 +70,7 @@ consteval VectorKernels kernels_named(const char* name, VectorKernels::Multiply 
           .pack_doubles = pack_doubles,
           .multiply_doubles = multiply_doubles,
           .add_few_rows = {add_few_rows<float>, add_few_rows<Bfloat16>},
+          .dot_bytes = dot_bytes,
           .unpack_int4 = unpack_int4,
           .multiply_int4 = multiply_int4,
           .convert = {{convert<float, float>, convert<float, Bfloat16>},

@@ -261,6 +261,10 @@ struct VectorKernels {
   /// By the format of the right factor.
   AddFewRows add_few_rows[kFormats];  // NOLINT(modernize-avoid-c-arrays): see above
 
+  /// One row times columns with adjacent terms. The sums wrap.
+  void (*dot_bytes)(const int16_t* left, const int8_t* right, int64_t column_stride, int32_t* out, int64_t terms,
+                    int64_t columns);
+
   void (*unpack_int4)(const Int4Block& block, int64_t first_term, Destination to, int64_t terms);
   /// Takes whole groups, and for each row the sum of its factors in each of them.
   void (*multiply_int4)(Source left, Source group_sums, const Int4Block& block, Destination out, int64_t rows,

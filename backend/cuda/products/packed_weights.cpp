@@ -52,7 +52,7 @@ te::Kernel rounding_stage(const calls::Product& product, const te::Access& sums)
 /// A call that a pattern has made does more than its product.
 bool is_only_a_product(const CallStep& call, const calls::Product& product) {
   const auto has_math_bits = [](const Operand& operand) { return operand.view.has_math_bits(); };
-  return call.is_one_op && te::compute_type(product.result.dtype) == te::DType::Float &&
+  return call.is_one_op && !product.is_batched() && te::compute_type(product.result.dtype) == te::DType::Float &&
          std::ranges::none_of(call.operands, has_math_bits);
 }
 

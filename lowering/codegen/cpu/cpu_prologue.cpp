@@ -72,7 +72,7 @@ MatrixFormula for_ordinary_kernel(MatrixFormula formula, const CostModel& costs)
 }  // namespace
 
 int64_t PrologueCode::statements() const {
-  const int64_t vectors = kernel.tile.lines * kernel.tile.positions / kMostCpuLanes;
+  const int64_t vectors = kernel.lines_at_a_time() * kernel.tile.positions / kMostCpuLanes;
   return vectors * (std::ssize(kernel.formula.kernel.exprs) + kernel.few_rows);
 }
 
@@ -129,7 +129,7 @@ int64_t CpuPrologue::add_products(const Launch& launch, const Part& part, Strip 
   const PrologueKernel& kernel = code_->kernel;
   if (part.first_row % kernel.tile.lines != 0 || (part.first_column | part.columns) % kernel.tile.positions != 0)
     return 0;
-  const int64_t lines = part.rows - part.rows % kernel.tile.lines;
+  const int64_t lines = part.rows - part.rows % kernel.lines_at_a_time();
   _mm_setcsr(_mm_getcsr() & ~kFlagsOfUnusualNumbers);
   entry(launch.pointers.data(), launch.scalars, part.first_row, part.first_row + lines, part.first_column,
         part.first_column + part.columns, left.data, left.row_stride, sums.data, sums.row_stride);

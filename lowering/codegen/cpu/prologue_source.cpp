@@ -34,6 +34,7 @@ constexpr const char* kLoopOverPositions =
     "    for (Index position = first_position; position < end_position; position += kTilePositions) {\n";
 
 std::string writing(TilePrinter& tile) {
+  tile.add_prefetches(/*goes_on_into_next_line=*/false);
   for (int64_t place = 0; place < kPrologueRun; place += float_lanes()) {
     tile.add_statement(
         c10::str("store_adjacent(out + (line - first_line) * out_stride + (position - first_position) + ", place, ", ",
@@ -47,14 +48,16 @@ std::string writing(TilePrinter& tile) {
 std::string adding_dot_products(const PrologueKernel& kernel, TilePrinter& tile) {
   const auto for_each_sum = [&](const auto& statement) {
     std::string text;
-    for (int64_t k = 0; k < kernel.tile.lines * kernel.few_rows; ++k)
+    for (int64_t k = 0; k < kernel.side_by_side * kernel.few_rows; ++k)
       text += statement(k / kernel.few_rows, k % kernel.few_rows, c10::str("sum", k));
     return text;
   };
   for (int64_t run = 0; run < kernel.tile.positions; run += kPrologueRun) {
-    for (int64_t line = 0; line < kernel.tile.lines; ++line) {
+    for (int64_t line = 0; line < kernel.side_by_side; ++line) {
+      tile.move_to_line(c10::str("(line + ", line, " * spacing)"));
+      if (run == 0) tile.add_prefetches(/*goes_on_into_next_line=*/true);
       for (int64_t place = run; place < run + kPrologueRun; place += float_lanes()) {
-        const std::string factor = tile.vector_at(line, place);
+        const std::string factor = tile.vector_at(0, place);
         for (int64_t row = 0; row < kernel.few_rows; ++row) {
           const std::string sum = c10::str("sum", line * kernel.few_rows + row);
           tile.add_statement(c10::str(sum, " = op_fma(load_raw<Float>(left + ", row,
@@ -68,11 +71,12 @@ std::string adding_dot_products(const PrologueKernel& kernel, TilePrinter& tile)
          kLoopOverPositions + tile.in_loop() + "    }\n" +
          for_each_sum([](int64_t line, int64_t row, const std::string& sum) {
            return c10::str("    out[", row, " * out_stride + (line - first_line) + ", line,
-                           "] += fold_lanes<fold_add>(", sum, ");\n");
+                           " * spacing] += fold_lanes<fold_add>(", sum, ");\n");
          });
 }
 
 std::string adding_scaled_lines(const PrologueKernel& kernel, TilePrinter& tile) {
+  tile.add_prefetches(/*goes_on_into_next_line=*/false);
   for (int64_t place = 0; place < kPrologueRun; place += float_lanes()) {
     const auto sum_of = [&](int64_t row) { return c10::str("sum", place, '_', row); };
     for (int64_t row = 0; row < kernel.few_rows; ++row) tile.add_statement("Float " + sum_of(row) + " = {}");
@@ -106,9 +110,7 @@ std::optional<PrologueKernel> PrologueKernel::of(MatrixFormula formula, int64_t 
   kernel.rounds_quickly = is_bfloat16 && few_rows > 0 && !kernel.has_tables();
   if (few_rows > 0 && has_a_line_for_each_term) tile.lines = kFewRowsBandTerms;
   if (few_rows > 0 && !has_a_line_for_each_term) {
-    tile.lines = kMostLinesSideBySide;
-    while (tile.lines > 1 && (tile.lines * few_rows > float_lanes() || !TilePrinter::suits(kernel.formula, tile)))
-      tile.lines /= 2;
+    kernel.side_by_side = std::min(kMostLinesSideBySide, float_lanes() / few_rows);
     const int64_t widest = kernel.code && !kernel.code->key ? kWidestTile : span_of_joined_parts(kernel.formula);
     for (TileShape wider = tile; (wider.positions *= 2) <= widest;)
       tile = TilePrinter::suits(kernel.formula, wider) ? wider : tile;
@@ -118,7 +120,6 @@ std::optional<PrologueKernel> PrologueKernel::of(MatrixFormula formula, int64_t 
 
 std::string PrologueKernel::print() const {
   TilePrinter printer(formula, tile, code, rounds_quickly);
-  printer.add_prefetches();
   std::string for_a_band;
   if (few_rows == 0) {
     for_a_band = writing(printer);
@@ -141,7 +142,9 @@ std::string PrologueKernel::print() const {
       text += c10::str("  const void* const p", operand, " = operands[", operand, "];\n");
   }
   return text + tables + printer.before_loops() +
-         "  for (Index line = first_line; line < end_line; line += kTileLines) {\n" + for_a_band + "  }\n}\n";
+         c10::str("  const Index spacing = (end_line - first_line) / ", side_by_side, ";\n") +
+         "  for (Index line = first_line; line < first_line + spacing; line += kTileLines) {\n" + for_a_band +
+         "  }\n}\n";
 }
 
 }  // namespace braid

@@ -19,12 +19,15 @@ struct PrologueKernel {
 
   /// Defines the function that the macro KERNEL names.
   std::string print() const;
+  int64_t lines_at_a_time() const { return tile.lines * side_by_side; }
   bool has_tables() const { return code && code->key; }
 
   MatrixFormula formula;
   int64_t few_rows;
   bool has_a_line_for_each_term;
   TileShape tile = {};
+  /// It divides its lines into so many equal parts, and takes a tile of each at a time.
+  int64_t side_by_side = 1;
   /// As in TilePrinter.
   bool rounds_quickly = false;
   std::optional<Code> code = std::nullopt;

@@ -10,6 +10,7 @@
 #include <set>
 
 #include "lowering/codegen/cpu/instruction_set.h"
+#include "lowering/codegen/cpu/vector/few_rows.h"
 #include "lowering/cores.h"
 #include "lowering/loops/spelling.h"
 
@@ -20,6 +21,8 @@ namespace {
 constexpr int64_t kShuffledBytes = 16;
 /// Memory answers in about the time that a core takes to use this much.
 constexpr int64_t kPrefetchedBytesAhead = 4096;
+/// The processor keeps up by itself with a stream of which a tile takes less.
+constexpr int64_t kFewestStreamedBytes = 8;
 
 std::string listed(const std::vector<int64_t>& numbers) { return c10::Join(", ", numbers); }
 
@@ -80,7 +83,7 @@ std::string TilePrinter::start_of(const te::Access& access) const {
     const int64_t place = formula_.place_value(axis) / (is_of_lines ? formula_.line_length() : 1);
     const int64_t size = axis == 0 ? INT32_MAX : kernel_.axes[axis].size.hint();
     if (!access.moves_along(axis) || place * size <= (is_of_lines ? shape_.lines : shape_.positions)) continue;
-    terms += c10::str(" + (i64)(", is_of_lines ? "line" : "position", " / ", place,
+    terms += c10::str(" + (i64)(", is_of_lines ? line_ : "position", " / ", place,
                       is_outermost ? "" : c10::str(" % ", size), ") * ", access.strides[axis].hint());
   }
   return terms;
@@ -248,7 +251,7 @@ std::string TilePrinter::vector_at(int64_t line, int64_t position) {
   return lanes_ == kCodeValues ? found : c10::str(found, ".parts[", position % kPrologueRun / lanes_, ']');
 }
 
-void TilePrinter::add_prefetches() {
+void TilePrinter::add_prefetches(bool goes_on_into_next_line) {
   const int64_t length = formula_.line_length(), tiles_in_a_line = length / shape_.positions;
   for (const te::Expr& expr : kernel_.exprs) {
     if (expr.op != te::Op::Load) continue;
@@ -262,7 +265,8 @@ void TilePrinter::add_prefetches() {
                   step = offset_at(formula_, access, shape_.lines * length) * width;
     if (step <= 0 || step * kCacheLineBytes < bytes * tiles_in_a_line) continue;
     const std::string start = c10::str("(const char*)(", address(expr.payload, access.offset.hint()), ") + ");
-    const int64_t ahead = at::round_up(kPrefetchedBytesAhead, step);
+    if (goes_on_into_next_line && bytes < kFewestStreamedBytes) continue;
+    const int64_t ahead = goes_on_into_next_line ? kFewRowsBytesAhead : at::round_up(kPrefetchedBytesAhead, step);
     for (auto next = in_tile.begin(); next != in_tile.end(); next = in_tile.lower_bound(*next + kCacheLineBytes))
       add_statement(c10::str("__builtin_prefetch(", start, *next + ahead, ')'));
   }

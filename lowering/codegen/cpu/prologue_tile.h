@@ -26,8 +26,11 @@ class TilePrinter {
   /// Returns the name of a vector of the tile's elements.
   std::string vector_at(int64_t line, int64_t position);
   void add_statement(const std::string& statement) { in_loop_ += "      " + statement + ";\n"; }
-  /// Asks for the memory that the same tile reads some way further on.
-  void add_prefetches();
+  /// Asks for memory that is read some way further on: along the line and into the next, or at these positions of later
+  /// lines.
+  void add_prefetches(bool goes_on_into_next_line);
+  /// From now on, the tile starts at the line that this expression gives.
+  void move_to_line(std::string line) { line_ = std::move(line); }
 
   /// For a printer that does nothing else: the statements that declare `tables`, and that fill them for all the values
   /// of the code's key if `out` is null.
@@ -68,7 +71,7 @@ class TilePrinter {
   const bool rounds_quickly_;
   /// By expression.
   std::vector<bool> is_invariant_, differs_by_lane_;
-  std::string before_loops_, in_loop_;
+  std::string line_ = "line", before_loops_, in_loop_;
   /// By the text of a value.
   std::map<std::string, std::string> names_;
 };

@@ -25,9 +25,10 @@ bool is_matrix_vector_product(const OpBuilder& op, const Factors& factors) {
   if (!has_float_sums || !factors.has_a_vector()) return false;
   // This is how `einsum` spells a weighted sum of tensors, which then need not be stored.
   if (factors.left.dim() == 3) return factors.left.sizes[0].is(1) && op.result_dtype() == DType::Float;
-  const bool is_bound_by_memory = op.result_dtype() == DType::Float && factors.has_adjacent_terms();
-  return is_bound_by_memory || op.chooses_at_most(factors.rows() * factors.depth() * factors.columns(),
-                                                  op.costs().operators.largest_slowly_fused_matrix);
+  const Sym elements = factors.rows() * factors.depth() * factors.columns();
+  if (op.result_dtype() != DType::Float || !factors.has_adjacent_terms())
+    return op.chooses_at_most(elements, op.costs().operators.largest_slowly_fused_matrix);
+  return factors.columns().is(1) || op.chooses_at_most(elements, op.costs().operators.largest_fused_weight);
 }
 
 /// An outer product is pointwise, and so are tiny matrices once their sums are written out. A batch of short rows times

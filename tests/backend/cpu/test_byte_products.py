@@ -22,7 +22,7 @@ def reads_bytes(program, *inputs):
     return "int8" in product["not fused because"]
 
 
-@pytest.mark.parametrize("sizes", [(40, 2500, 24), (1, 64, 64), (33, 33, 33), (5, 9, 1)], ids=str)
+@pytest.mark.parametrize("sizes", [(40, 2500, 24), (1, 64, 64), (33, 33, 33), (5, 9, 1), (3, 1001, 515)], ids=str)
 def test_a_weight_that_is_transposed_and_copied(sizes):
     rows, depth, columns = sizes
     assert reads_bytes(
@@ -34,6 +34,11 @@ def test_sums_beyond_a_floats_precision_are_exact():
     left = torch.full((3, 5001), -128, dtype=torch.int8)
     left[:, 0] = 1
     assert reads_bytes(lambda x, w: x.int() @ w.int(), left, left.T.contiguous())
+
+
+def test_few_rows_wrap_as_eager_does():
+    lowest = torch.full((2, 140_000), -128, dtype=torch.int8)
+    assert reads_bytes(lambda x, w: x.int() @ w.int().T, lowest, lowest)
 
 
 def test_bytes_that_change_after_their_copy_are_not_read():

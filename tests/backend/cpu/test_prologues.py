@@ -107,6 +107,18 @@ def test_expressions_of_places_and_flipped_sources(length):
         assert counts_of_use(([codes], weight_of), lambda weight: other @ weight)["prologues_applied"] == 1
 
 
+def test_one_row_of_float32():
+    packed = FORMATS["nibbles_in_halves"](600, 512, 32, torch.float32)
+    assert counts_of_linear(packed, 1, 512, torch.float32)["prologues_applied"] == 1
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_an_input_that_is_not_contiguous(batch):
+    x = normal_numbers(batch, 9, 256).to(DEVICE, torch.bfloat16)[:, 1::4]
+    packed = FORMATS["nibbles_in_halves"](512, 256, 32, torch.bfloat16)
+    assert counts_of_use(packed, lambda weight: (x @ weight.T).relu())["prologues_applied"] == 1
+
+
 def test_other_masks_and_offsets_in_the_same_graph():
     codes = random_bytes(512, 256)
     for mask, offset in [(15, 8), (3, 2), (255, 300.5), (15, 8)]:

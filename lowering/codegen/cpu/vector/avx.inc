@@ -85,3 +85,8 @@ template <class W> INLINE W native_extend_to_words(Like<W, signed char> bytes) {
   asm("vpmovsxbw %1, %0" : "=v"(words) : "vm"(bytes));
   return words;
 }
+template <class I, class W> INLINE I native_multiply_add_words(W a, W b) {
+  I sums;
+  asm("vpmaddwd %2, %1, %0" : "=v"(sums) : "v"(a), "v"(b));
+  return sums;
+}

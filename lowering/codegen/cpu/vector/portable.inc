@@ -42,6 +42,8 @@ template <class V> INLINE V native_trunc(V x);
 template <class B> INLINE B native_pick_bytes(B bytes, B places);
 template <class B> INLINE B native_load_into_each_sixteen(const void* p);
 template <class W> INLINE W native_extend_to_words(Like<W, signed char> bytes);
+// Each lane is the sum of two adjacent products.
+template <class I, class W> INLINE I native_multiply_add_words(W a, W b);
 // The address is aligned.
 template <class R> INLINE void native_store_past_cache(R* p, R raw);
 
