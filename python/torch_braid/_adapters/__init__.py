@@ -52,6 +52,7 @@ _ADAPTERS = {
         {
             "transformers.cache_utils": "adapt_offloading",
             "transformers.generation.utils": "adapt_generation",
+            "transformers.modeling_utils": "adapt_compiled_calls",
             "transformers.pipelines.base": "adapt_pipelines",
             "transformers.trainer": "adapt_trainer",
             "transformers.training_args": "adapt_arguments",

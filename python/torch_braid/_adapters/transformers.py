@@ -60,9 +60,20 @@ def adapt_generation(generation: ModuleType) -> None:
         if config is not None and self.device.type == "braid":
             config = generation_config.compile_config = copy.copy(config)
             config._compile_all_devices = True
-            # A longer prompt gets a longer cache, for which Dynamo would otherwise trace the model again.
-            config.dynamic = config.dynamic is not False
         return decide(self, model_kwargs, generation_config)
+
+
+def adapt_compiled_calls(modeling: ModuleType) -> None:
+    """A longer prompt gets a longer static cache, for which Dynamo would trace the model a second time."""
+    sized_by_the_cache = r".*\.(keys|values|max_cache_len)$,.*attention_mask.*"
+
+    @wrap(modeling.PreTrainedModel, "get_compiled_call")
+    def compiled_call(compile_call: AnyFunction, self: Any, /, compile_config: Any) -> Any:
+        call = compile_call(self, compile_config)
+        if self.device.type != "braid" or compile_config is None or compile_config.dynamic is not None:
+            return call
+        sources = f"{sized_by_the_cache},{torch.compiler.config.dynamic_sources}"
+        return torch.compiler.config.patch(dynamic_sources=sources)(call)  # type: ignore[attr-defined]
 
 
 def _generator_file(trainer: Any, checkpoint: str) -> Path:
