@@ -8,7 +8,7 @@
 #include <numeric>
 
 #include "backend/target/backing.h"
-#include "register/aten/recurrent_layer.h"
+#include "register/aten/cudnn_layer.h"
 #include "register/registrations.h"
 
 namespace braid {
@@ -53,7 +53,7 @@ bool has_dtype_for_sweeps(const RecurrentCall& call) {
   return steps >= kFewestWidenedSteps && (trains || steps * kUnitsRepaidByAStep >= units);
 }
 
-bool has_tensors_for_sweeps(const RecurrentCall& call) {
+bool has_plain_tensors(const RecurrentCall& call) {
   std::vector<at::Tensor> tensors = call.parameters;
   tensors.insert(tensors.end(), call.states.begin(), call.states.end());
   tensors.push_back(call.input);
@@ -61,8 +61,7 @@ bool has_tensors_for_sweeps(const RecurrentCall& call) {
     return tensor.defined() && tensor.is_privateuseone() && tensor.scalar_type() == call.input.scalar_type() &&
            tensor.layout() == c10::kStrided && !tensor.is_nested();
   };
-  return !call.states.empty() && std::ranges::all_of(tensors, is_dense_like_input) && has_dtype_for_sweeps(call) &&
-         may_run_whole(tensors) &&
+  return !call.states.empty() && std::ranges::all_of(tensors, is_dense_like_input) && may_run_whole(tensors) &&
          std::ranges::all_of(tensors, [](const at::Tensor& tensor) { return tensor.numel() > 0; });
 }
 
@@ -136,8 +135,10 @@ LayerResults run_in_float32(RecurrentLayer layer) {
 
 /// Nothing if the layers cannot run whole.
 std::optional<torch::jit::Stack> run_layers(const RecurrentCall& call) {
-  if (target().sweeper() == nullptr || at::autocast::is_autocast_enabled(kBraid) || !has_tensors_for_sweeps(call))
-    return std::nullopt;
+  if (at::autocast::is_autocast_enabled(kBraid) || !has_plain_tensors(call)) return std::nullopt;
+  const bool uses_cudnn = cudnn_takes(call.input.scalar_type());
+  if (!uses_cudnn && (target().sweeper() == nullptr || !has_dtype_for_sweeps(call))) return std::nullopt;
+  const auto run = uses_cudnn ? run_in_cudnn : run_in_float32;
   const std::vector<int64_t> batch_sizes = batch_sizes_of(call);
   if (batch_sizes.empty()) return std::nullopt;
   const std::vector<LayerDirection> directions = directions_of(call, batch_sizes[0]);
@@ -147,7 +148,7 @@ std::optional<torch::jit::Stack> run_layers(const RecurrentCall& call) {
   std::vector<at::Tensor> hidden, cell;
   for (auto first = directions.begin(); first != directions.end(); first += call.directions) {
     if (first != directions.begin() && call.dropout != 0) rows = at::dropout(rows, call.dropout, /*train=*/true);
-    const LayerResults results = run_in_float32({call.cell, batch_sizes, rows, {first, first + call.directions}});
+    const LayerResults results = run({call.cell, batch_sizes, rows, {first, first + call.directions}});
     rows = results.output;
     hidden.insert(hidden.end(), results.hidden.begin(), results.hidden.end());
     cell.insert(cell.end(), results.cell.begin(), results.cell.end());

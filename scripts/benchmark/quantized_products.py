@@ -54,7 +54,9 @@ def main() -> None:
     for name in args.formats:
         for group in args.groups:
             layers = layers_of(FORMATS[name](args.sizes[0], args.sizes[1], group, torch.bfloat16), args.layers)
-            speeds = (old / seconds_of_a_step(layers, x, args.repeats) for x, old in zip(inputs, baselines, strict=True))
+            speeds = (
+                old / seconds_of_a_step(layers, x, args.repeats) for x, old in zip(inputs, baselines, strict=True)
+            )
             print(f"{name:20} groups of {group:3}", *(f"{speed:5.2f}" for speed in speeds), flush=True)
 
 

@@ -158,6 +158,21 @@ def _pinned_copies(device: str) -> _Step:
     return step
 
 
+def _packed_weight(device: str) -> _Step:
+    pairs, scales, x = (
+        (_noise("cpu", 512, 16, 16) * 99).char().to(device),
+        _noise(device, 512, 16, 1),
+        _noise(device, 2, 512),
+    )
+    return lambda _: F.linear(x, (torch.cat([pairs & 15, pairs >> 4], -1) * scales).flatten(1))
+
+
+def _recurrent_layer(device: str) -> _Step:
+    layer = torch.nn.LSTM(8, 16, 2, bidirectional=True, proj_size=4, device="meta").to_empty(device=device)
+    layer.load_state_dict({name: _noise("cpu", *value.shape) / 4 for name, value in layer.state_dict().items()})
+    return _of(_gradient(lambda x: layer(x)[0].tanh()), (9, 3, 8))(device)
+
+
 _REPLAYED = "cuda_graphs_replayed"
 _MULTIPLIED = "cublaslt_calls"
 MECHANISMS = (
@@ -182,6 +197,8 @@ MECHANISMS = (
         runs=4,
         matches_cpu=False,
     ),
+    Mechanism("packed weights", _packed_weight),
+    Mechanism("whole LSTMs", _recurrent_layer, "ops_immediate"),
     Mechanism("replay", _changing_number, _REPLAYED),
     Mechanism("staging", _moving_input, _REPLAYED, _RUNS_UNTIL_STAGED),
     Mechanism("dropout", _of(lambda x: _layers(F.dropout(x @ x), x), (64, 64)), _REPLAYED, matches_cpu=False),
