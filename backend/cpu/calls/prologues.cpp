@@ -9,6 +9,9 @@
 namespace braid {
 namespace {
 
+/// A part of a line is computed in whole steps of its outermost axis. Longer ones would mostly be wasted.
+constexpr int64_t kLongestUnit = 1 << 14;
+
 /// Only Braid's own kernels can run it, so no run is left to ATen.
 class ProductWithPrologue final : public ImplementedCall {
  public:
@@ -57,7 +60,7 @@ void attach_prologues(Procedure& procedure, const CostModel& costs) {
     Step& step = procedure.steps[index];
     if (!always_runs_on_own_kernels(step, factor)) continue;
     std::optional<MatrixFormula> formula = in_lines(std::move(factor.formula), factor.lines.sizes[1]);
-    if (!formula) continue;
+    if (!formula || formula->place_value(formula->line_axes) > kLongestUnit) continue;
     const bool has_few_rows = decide_at_most(factor.rows, kMostFewRows) && same(factor.rows, factor.rows.hint());
     Prologue prologue{std::move(*formula), factor.operand, factor.has_a_line_for_each_term,
                       has_few_rows ? factor.rows.hint() : 0};

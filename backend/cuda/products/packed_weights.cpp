@@ -70,9 +70,7 @@ void sum_over_packed_weights(Procedure& procedure, const CostModel& costs) {
       continue;
     const Syms sizes{product.rows(), product.columns()};
     const int buffer = procedure.add_buffer(braid::product(sizes) * static_cast<int64_t>(sizeof(float)));
-    // With the few rows adjacent, their axis is unrolled, and they share each load of the weight.
-    const Syms strides = factor.is_right ? Syms{1, product.rows()} : Syms{product.columns(), 1};
-    const te::Access sums = across_result({buffer, te::DType::Float, sizes, strides, 0});
+    const te::Access sums = across_result(View::dense(buffer, te::DType::Float, sizes));
     std::optional<te::Kernel> summing = summing_stage(product, factor, sums, costs);
     if (!summing) continue;
     te::Kernel rounding = rounding_stage(product, sums);

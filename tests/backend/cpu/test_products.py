@@ -120,7 +120,8 @@ def test_few_rows_or_columns(rows, layout, dtype, threads):
     for depth, columns in [(16, 4200), (17, 4111), (263, 257), (4200, 289)]:
         inputs = whole_numbers(rows, depth), whole_numbers(depth, columns), whole_numbers(columns)
         is_shallow_column = rows == 1 and depth < 32  # the second product, which ATen keeps
-        expected = 0 if is_fused else 2 - is_shallow_column
+        is_large_weight = depth * columns > 1 << 18  # for the first product, which then is a call
+        expected = is_large_weight if is_fused else 2 - is_shallow_column
         assert own_calls(products, *(tensor.to(dtype) for tensor in inputs)) == expected
 
 

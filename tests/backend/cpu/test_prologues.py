@@ -1,4 +1,4 @@
-"""Products that compute a dequantized weight where they read it. They must give the bits of the stored weight's product."""
+"""Products that compute a dequantized weight where they read it. They must give the stored weight's bits."""
 
 import random
 
@@ -105,6 +105,18 @@ def test_expressions_of_places_and_flipped_sources(length):
     for weight_of in [lambda codes: codes.bfloat16().triu(length - 400), lambda codes: codes.flip(0, 1).bfloat16()]:
         assert counts_of_linear(([codes], weight_of), 2, length)["prologues_applied"] == 1
         assert counts_of_use(([codes], weight_of), lambda weight: other @ weight)["prologues_applied"] == 1
+
+
+def test_huge_constants_and_a_codebook_with_nan():
+    codes, values = random_bytes(512, 256), normal_numbers(16)
+    codes[256:] &= 3
+    values.view(torch.int32)[5] = 0x7FC0FFFF
+    for weight_of in [
+        lambda codes, values: (values[(codes & 15).long()] * 0.5).bfloat16(),
+        lambda codes, values: codes.bfloat16().masked_fill(codes > 254, -torch.inf),
+        lambda codes, values: (codes & 15).bfloat16() * 1e35,
+    ]:
+        assert counts_of_linear(([codes, values], weight_of), 1, 256)["prologues_applied"] == 1
 
 
 def test_one_row_of_float32():

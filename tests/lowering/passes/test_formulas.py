@@ -34,14 +34,20 @@ def test_an_embedding_computes_only_its_rows(name, codegen):
 
 
 @pytest.mark.parametrize("name", FORMATS)
-@pytest.mark.parametrize("rows", [1, 3])
-def test_on_a_gpu_few_rows_read_the_packed_weight(name, rows):
+@pytest.mark.parametrize(("rows", "is_left"), [(1, False), (3, False), (2, True)])
+def test_on_a_gpu_few_rows_read_the_packed_weight(name, rows, is_left):
     torch.manual_seed(0)
     tensors, weight_of = packed = FORMATS[name](OUTPUTS, INPUTS, 32, torch.bfloat16)
     x, bias = torch.randn(rows, INPUTS).bfloat16(), torch.randn(OUTPUTS).bfloat16()
     x_there, bias_there = x.to(DEVICE), bias.to(DEVICE)
+
+    def layer(weight):
+        return (
+            torch.addmm(bias_there[:, None], weight, x_there.T).T if is_left else F.linear(x_there, weight, bias_there)
+        )
+
     with on_a_gpu("cuda" if TARGET == "cuda" else "cuda-shim"):
-        result, moved = result_and_bytes_moved(packed, lambda weight: F.linear(x_there, weight, bias_there))
+        result, moved = result_and_bytes_moved(packed, layer)
     exact = F.linear(x.double(), weight_of(*tensors).double(), bias.double())
     torch.testing.assert_close(result, exact.bfloat16())
     assert moved < 2 * OUTPUTS * INPUTS

@@ -32,7 +32,9 @@ template <class V, int kBytes, unsigned... kOffset, class T> INLINE V load_nearb
 // As narrow<bfloat16>, by Veltkamp's splitting, which breaks ties towards even numbers here. It is wrong for subnormal,
 // huge and infinite ones.
 template <class V> INLINE V round_ordinary_number(V x) {
-  const V spread = x * 65537.0f;
+  V factor = splat<V>(65537);
+  asm("" : "+v"(factor));  // the processor must see each number, to flag those
+  const V spread = x * factor;
   return spread - (spread - x);
 }
 
@@ -67,7 +69,8 @@ struct StoredPlanes { Vec<unsigned char, 16> low, high; };
 
 // `first` has entries 0 to 3 and 8 to 11, and `second` has the others.
 INLINE BytePlanes planes_of(Register<float> first, Register<float> second) {
-  const Bytes pairs = (Bytes)((Register<unsigned>)first >> 16 | (Register<unsigned>)second);
+  typedef Register<short> Words;
+  const Bytes pairs = (Bytes)__builtin_shufflevector((Words)((Register<unsigned>)first >> 16), (Words)second, 0, 17, 2, 19, 4, 21, 6, 23, 8, 25, 10, 27, 12, 29, 14, 31);
   const auto halves = (Register<i64>)native_pick_bytes(pairs, Bytes{0, 4, 8, 12, 2, 6, 10, 14, 1, 5, 9, 13, 3, 7, 11, 15, 0, 4, 8, 12, 2, 6, 10, 14, 1, 5, 9, 13, 3, 7, 11, 15});
   return {(Bytes)__builtin_shufflevector(halves, halves, 0, 2, 0, 2), (Bytes)__builtin_shufflevector(halves, halves, 1, 3, 1, 3)};
 }
