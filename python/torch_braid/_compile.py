@@ -12,6 +12,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import default_partition
 from torch._subclasses import FakeTensor
 from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 from torch.utils.checkpoint import CheckpointPolicy
 
 _call_cached_program = torch.ops.braid._call_cached_program.default
@@ -70,6 +71,8 @@ class _Graph:
         # Which arguments are braid tensors and which are numbers. Dynamo's guards keep that the same.
         self._positions: tuple[list[int], list[int]] | None = None
         self._sources: list[int] = []
+        # The program's other tensors, by position and attribute. They are inside the weights that are subclasses.
+        self._inner_tensors: list[tuple[int, str]] = []
 
     def __call__(self, args: Sequence[Any]) -> Any:
         if self._positions is None:
@@ -77,7 +80,9 @@ class _Graph:
         if not self._can_be_captured or torch._C._are_functorch_transforms_active():
             return self._module.forward(*args)
         tensor_positions, number_positions = self._positions
-        tensors = [args[k] for k in tensor_positions] if number_positions else args
+        tensors = args
+        if len(tensor_positions) < len(args):
+            tensors = [args[k] for k in tensor_positions] + [getattr(args[k], name) for k, name in self._inner_tensors]
         numbers = [_as_number(args[k]) for k in number_positions]
         results, result_numbers, should_capture = _call_cached_program(self._cache, tensors, numbers)
         if results is None:
@@ -93,7 +98,10 @@ class _Graph:
         tensors = [k for k, arg in enumerate(args) if _is_on_braid(arg)]
         numbers = [k for k, arg in enumerate(args) if _is_number(arg)]
         self._can_be_captured &= len(tensors) + len(numbers) == len(args)
-        return tensors, numbers
+        wrappers = {k: names for k in tensors if (names := _inner_names(args[k]))}
+        self._inner_tensors = [(k, name) for k, names in wrappers.items() for name in names]
+        self._can_be_captured &= all(_is_on_braid(getattr(args[k], name)) for k, name in self._inner_tensors)
+        return [k for k in tensors if k not in wrappers], numbers
 
     def _capture(self, args: Sequence[Any], tensors: Sequence[torch.Tensor], numbers: list[Any]) -> Any:
         capture, _ = torch.ops.braid._begin_capture(tensors, False)
@@ -134,14 +142,26 @@ def _prepare_aten_graph(module: fx.GraphModule, example_inputs: Sequence[Any]) -
     return _Graph(module)
 
 
-def _needs_autograd(module: fx.GraphModule) -> bool:
+def _inner_names(value: object) -> list[str] | None:
+    """The attributes that hold the tensors of a weight of a subclass, as a quantized one is. None for anything else."""
+    if not isinstance(value, torch.nn.Parameter) or not is_traceable_wrapper_subclass(value):
+        return None
+    names, _ = value.__tensor_flatten__()
+    is_plain = all(type(getattr(value, name)) in (torch.Tensor, FakeTensor) for name in names)
+    is_sharded = hasattr(value, "device_mesh")  # its ops communicate, which AOTAutograd makes visible
+    return list(names) if is_plain and not is_sharded else None
+
+
+def _needs_autograd(module: fx.GraphModule, example_inputs: Sequence[Any]) -> bool:
     """Whether the graph makes a tensor with a history, or has a subclass for AOTAutograd to take apart."""
+    placeholders = module.graph.find_nodes(op="placeholder")
+    weights = {node for node, value in zip(placeholders, example_inputs, strict=True) if _inner_names(value)}
     for node in module.graph.nodes:
         for value in pytree.tree_leaves(node.meta.get("example_value")):
             if not isinstance(value, torch.Tensor):
                 continue
             is_subclass = not isinstance(value, FakeTensor)
-            if is_subclass:
+            if is_subclass and node not in weights:
                 return True
             if node.op != "placeholder" and value.grad_fn is not None:
                 return True
@@ -154,7 +174,7 @@ def compile_graph(
     """Compile one of Dynamo's graphs. Inductor's modes all mean what Braid does anyway."""
     if options:
         raise ValueError(f'torch.compile(backend="braid") takes no options, and got {", ".join(options)}')
-    if _needs_autograd(module):
+    if _needs_autograd(module, example_inputs):
         backend = aot_autograd(
             fw_compiler=_prepare_aten_graph, partition_fn=_partition, keep_inference_input_mutations=True
         )

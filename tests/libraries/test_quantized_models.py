@@ -78,3 +78,19 @@ def test_compiled_generation_traces_once_for_all_prompt_lengths():
     for length in [5, 9, 20, 33]:
         assert generated(model, length, **options) == generated(eager, length)
         assert traced["unique_graphs"] == before + 1
+
+
+def test_a_compiled_layer_skips_recording_and_follows_its_quantized_weight():
+    layers = [seeded_module(DEVICE, lambda: torch.nn.Linear(512, 1024)) for _ in range(2)]
+    with torch.no_grad():
+        layers[1].weight.neg_()
+        for layer in layers:
+            quantization.quantize_(layer, quantization.Int8WeightOnlyConfig())
+        x, compiled = torch.ones(2, 512, device=DEVICE), torch.compile(lambda layer, x: layer(x), backend="braid")
+        for step in range(8):
+            layer = layers[step % 2]
+            layer.weight.scale.mul_(1.5)
+            with counting() as counts:
+                result = compiled(layer, x)
+            assert torch.equal(result, layer(x))
+    assert counts["ops_recorded"] == 0
