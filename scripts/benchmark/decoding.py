@@ -19,7 +19,7 @@ from transformers import AutoModelForCausalLM, CompileConfig, LlamaConfig
 from weight_formats import FORMATS
 
 PROMPT_TOKENS, SHORT_PROMPT_TOKENS, DECODED_TOKENS, GROUP, WARM_UPS = 256, 8, 64, 32, 2
-SHAPES = {
+SHAPES: dict[str, dict[str, Any]] = {
     "0.5B": {"num_hidden_layers": 24, "hidden_size": 896, "intermediate_size": 4864, "num_attention_heads": 14},
     "1.5B": {"num_hidden_layers": 28, "hidden_size": 1536, "intermediate_size": 8960, "num_attention_heads": 12},
 }
