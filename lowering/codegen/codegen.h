@@ -10,9 +10,9 @@
 #include <vector>
 
 #include "lowering/options.h"
-#include "lowering/prologue.h"
 #include "lowering/target_model.h"
 #include "lowering/tensorexpr/ir.h"
+#include "lowering/tensorexpr/prologue.h"
 #include "lowering/threading.h"
 
 namespace braid {

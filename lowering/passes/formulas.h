@@ -1,7 +1,7 @@
 #pragma once
 
 #include "lowering/passes/procedure.h"
-#include "lowering/prologue.h"
+#include "lowering/tensorexpr/prologue.h"
 
 /// A large temporary, such as a dequantized weight, as one expression of what it is made from.
 namespace braid {

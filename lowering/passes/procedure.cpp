@@ -5,7 +5,7 @@
 #include <ostream>
 
 #include "lowering/passes/lifetimes.h"
-#include "lowering/prologue.h"
+#include "lowering/tensorexpr/prologue.h"
 #include "lowering/tensorexpr/rewrite.h"
 
 namespace braid {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lowering/prologue.h"
+#include "lowering/tensorexpr/prologue.h"
 #include "lowering/tensorexpr/specialize.h"
 
 /// Finds the prologues whose elements can be looked up: each depends on a *code* with at most sixteen values, and

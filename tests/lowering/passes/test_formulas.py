@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 from benchmark.weight_formats import FORMATS
 from support.compare import to_host
+from support.counters import counting
 from support.device import DEVICE, TARGET, on_a_gpu
 
 pytestmark = pytest.mark.braid_only
@@ -51,3 +52,16 @@ def test_on_a_gpu_few_rows_read_the_packed_weight(name, rows, is_left):
     exact = F.linear(x.double(), weight_of(*tensors).double(), bias.double())
     torch.testing.assert_close(result, exact.bfloat16())
     assert moved < 2 * OUTPUTS * INPUTS
+
+
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2])
+@pytest.mark.parametrize("wider", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
+def test_every_float8_converts_in_a_kernel(dtype, wider, codegen):
+    numbers = torch.arange(256, dtype=torch.uint8).view(dtype)
+    on_device = numbers.to(DEVICE)
+    for _ in range(2):
+        with counting() as counts:
+            result = to_host(on_device.to(wider))
+    torch.testing.assert_close(result, numbers.to(wider), rtol=0, atol=0, equal_nan=True)
+    torch.testing.assert_close(result[[0, 128]].signbit(), torch.tensor([False, True]))
+    assert counts["ops_fused"] == 1
