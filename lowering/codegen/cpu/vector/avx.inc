@@ -90,3 +90,7 @@ template <class I, class W> INLINE I native_multiply_add_words(W a, W b) {
   asm("vpmaddwd %2, %1, %0" : "=v"(sums) : "v"(a), "v"(b));
   return sums;
 }
+template <class V, class I> INLINE V native_pick_lanes(V lanes, I places) {
+  asm("vpermps %1, %2, %0" : "=v"(lanes) : "v"(lanes), "v"(places));
+  return lanes;
+}

@@ -40,6 +40,8 @@ template <class V> INLINE V native_ceil(V x);
 template <class V> INLINE V native_trunc(V x);
 // Each place picks one of the sixteen bytes that it lies among.
 template <class B> INLINE B native_pick_bytes(B bytes, B places);
+// Only the low bits of each place count.
+template <class V, class I> INLINE V native_pick_lanes(V lanes, I places);
 template <class B> INLINE B native_load_into_each_sixteen(const void* p);
 template <class W> INLINE W native_extend_to_words(Like<W, signed char> bytes);
 // Each lane is the sum of two adjacent products.

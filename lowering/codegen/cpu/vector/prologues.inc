@@ -57,8 +57,8 @@ template <class T> INLINE Sixteen load_sixteen(const T* p, Index count) {
   return table;
 }
 template <class I> INLINE Like<I, float> look_up_in(const Sixteen& table, I index) {
-  if constexpr (kLanesOf<I> == 16) return __builtin_shuffle(table.parts[0], index);
-  else return index << 28 < 0 ? __builtin_shuffle(table.parts[1], index) : __builtin_shuffle(table.parts[0], index);
+  if constexpr (kLanesOf<I> == 16) return native_pick_lanes(table.parts[0], index);
+  else return index << 28 < 0 ? native_pick_lanes(table.parts[1], index) : native_pick_lanes(table.parts[0], index);
 }
 
 #if defined(__AVX2__) && !defined(__AVX512F__)
@@ -94,9 +94,10 @@ template <int kBytes, unsigned char... kNibble> INLINE Bytes load_codes(const vo
 }
 struct FourVectors { Register<float> parts[4]; };
 INLINE FourVectors look_up_in(const BytePlanes& table, Bytes codes) {
-  typedef Register<char> Chars;
-  const Chars low = (Chars)native_pick_bytes(table.low, codes), high = (Chars)native_pick_bytes(table.high, codes);
-  const auto first = (Register<unsigned>)__builtin_ia32_punpcklbw256(low, high), second = (Register<unsigned>)__builtin_ia32_punpckhbw256(low, high);
+  const Bytes low = native_pick_bytes(table.low, codes), high = native_pick_bytes(table.high, codes);
+  Register<unsigned> first, second;
+  asm("vpunpcklbw %2, %1, %0" : "=x"(first) : "x"(low), "x"(high));
+  asm("vpunpckhbw %2, %1, %0" : "=x"(second) : "x"(low), "x"(high));
   return {(Register<float>)(first << 16), (Register<float>)(first & 0xffff0000), (Register<float>)(second << 16), (Register<float>)(second & 0xffff0000)};
 }
 #endif
