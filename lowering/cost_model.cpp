@@ -11,6 +11,7 @@ const CostModel& cpu_costs() {
   static constexpr CostModel kCosts{
       // The CPU's BLAS is slow at products with one row or column.
       .operators = {.fuses_thin_products = true, .doubles_are_cheap = true, .follows_sizes_alone = true},
+      .scans = {.enough_rows = 16, .enough_columns = 1024, .library_splits_lines = false},
       .caches = {.fewest_bytes_appended_to = 0},
       .inlining = {.most_recompute = 36, .most_recompute_in_cache = 16},
       .pieces = {.bytes_worth_more_kernels = 256 << 10},
@@ -32,6 +33,7 @@ const CostModel& cpu_costs() {
 const CostModel& cuda_costs() {
   static constexpr CostModel kCosts{
       .operators = {.fuses_thin_products = false, .doubles_are_cheap = false, .follows_sizes_alone = false},
+      .scans = {.enough_rows = 1024, .enough_columns = 1 << 15, .library_splits_lines = true},
       .caches = {.fewest_bytes_appended_to = 8 * kMiB},
       .inlining = {.most_recompute = 100, .most_recompute_in_cache = 100},
       .pieces = {.bytes_worth_more_kernels = 8 << 20},

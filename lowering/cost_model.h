@@ -33,6 +33,30 @@ struct CostModel {
     size_t most_cat_inputs = 1024;
   } operators;
 
+  /// Which scans fuse, and with what. A line is all that one running total goes through, and is never shared out.
+  struct Scans {
+    /// So many lines keep the target busy, if they are rows or if they are columns.
+    int64_t enough_rows, enough_columns;
+    /// The builtin can share one line among all the threads. It gets fewer lines than that, unless they are this short.
+    bool library_splits_lines;
+    int64_t longest_short_line = 1 << 10;
+    /// With fewer lines, a scan takes in no more compute than hides behind its own waiting, unless it is this small.
+    int hidden_compute = 8;
+    int64_t few_points = 1 << 15;
+  } scans;
+
+  /// Whether work that a loop repeats on the same values is done only once.
+  struct Invariants {
+    /// Work that is done only twice may be activation checkpointing, which is meant to be repeated.
+    int fewest_repeats = 3;
+    /// Fusible ops that move fewer bytes than this, together, cost about what loading their result does.
+    int64_t fewest_bytes_moved = 16 << 10;
+    /// A fusible op's larger result would come from memory, which is slower than computing it again.
+    int64_t largest_fusible_result = 2 << 20;
+    /// The results last as long as the loop, and take no more than this together.
+    int64_t most_bytes_kept = 16 << 20;
+  } invariants;
+
   /// Whether an op that repeats an earlier one takes that one's result.
   struct Duplicates {
     /// A result is not kept for longer than this many ops, which leaves activation checkpointing its savings.
@@ -106,6 +130,14 @@ struct CostModel {
     /// Past this share of the buffer, copying the rest to a new one moves less than copying the write back does.
     double share_worth_a_new_buffer = 0.5;
   } overlaps;
+
+  /// Whether a temporary of short records, such as points in space, is kept as one array for each field.
+  struct Fields {
+    /// A 4 x 4 matrix has this many. Each has its own copy of the code.
+    int64_t most_fields = 16;
+    /// Fewer do not fill enough vectors to repay that code.
+    int64_t fewest_records = 32;
+  } fields;
 
   /// Which earlier kernels a stage tries to join.
   struct Fusion {
@@ -281,6 +313,8 @@ struct CostModel {
     int64_t tile = 4096;
     /// The columns that are reduced together. More read longer runs of memory, and need more accumulators in cache.
     int64_t column_tile = 256;
+    /// Threads cannot share a scan's rows, so it takes narrower tiles of up to so many columns.
+    int64_t scanned_tile = 64, most_columns_in_scanned_tiles = 2048;
     /// This many rows come from beyond the cache, and are read a page at a time so that the prefetcher can follow.
     int64_t many_rows = 4096, page_tile = 1024;
     /// A transposed access goes through a patch of these sides: long runs in memory both ways, and room in cache...
@@ -319,6 +353,10 @@ struct CostModel {
     int64_t fewest_items_per_thread = 4;
     /// A kernel that gives each thread more than this, which takes about a tenth of a second, runs in slices.
     int64_t compute_between_pauses = int64_t{1} << 32;
+    /// Kernels that take turns on a tile keep this many bytes of it in the first-level cache...
+    int64_t bytes_of_a_shared_tile = 24 << 10;
+    /// ...but take at least this many points, which repay calling each.
+    int64_t fewest_points_of_a_shared_tile = 512;
   } cpu_threads;
 
   /// The elements that each thread of a CUDA kernel takes at once.

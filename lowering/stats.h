@@ -13,6 +13,7 @@ namespace braid {
   _(ops_to_recompute)             \
   _(graphs_run)                   \
   _(graphs_unplanned)             \
+  _(graphs_overlapped)            \
   _(graphs_lowered)               \
   _(graphs_failed)                \
   _(graphs_compiled)              \

@@ -8,6 +8,7 @@ const TargetModel& cpu_model() {
       .keeps_single_factors_precise = true,
       .elu_gradient_keeps_nan = true,  // as the vector loop does
       .sums_batches_in_double = true,
+      .scans_floats_in_double = true,
       .rounds_complex_products_apart = true,
   };
   static const TargetModel model{"cpu", kNumerics, cpu_costs()};

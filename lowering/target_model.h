@@ -27,6 +27,8 @@ struct Numerics {
   bool elu_gradient_keeps_nan = false;
   /// Batch norm sums in double, so its variance may lie beyond the range of the elements' type.
   bool sums_batches_in_double = false;
+  /// cumsum, cumprod and logcumsumexp of float32 keep their running totals in double.
+  bool scans_floats_in_double = false;
   /// A product of complex numbers rounds each of its four products. Otherwise complex ops are left to their builtins.
   bool rounds_complex_products_apart = false;
 };

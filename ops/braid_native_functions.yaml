@@ -201,6 +201,12 @@ fusible:
   - {op: min.dim, shape: reduction, range: values_and_positions}
   - {op: argmax, shape: reduction, range: positions}
   - {op: argmin, shape: reduction, range: positions}
+  # Scans
+  - {op: cumsum, in_place: cumsum_, traits: [is_rowwise]}
+  - {op: cumprod, in_place: cumprod_, traits: [is_rowwise]}
+  - {op: cummax, shape: scan, range: values_and_positions, traits: [is_rowwise]}
+  - {op: cummin, shape: scan, range: values_and_positions, traits: [is_rowwise]}
+  - {op: logcumsumexp, shape: scan, traits: [is_rowwise]}
   # Normalizations
   - {op: native_group_norm, shape: group_norm, probe: false, roles: {N: Size, C: Size, HxW: Size}}
   - {op: native_group_norm_backward, shape: group_norm_backward, probe: false, roles: {N: Size, C: Size, HxW: Size}}
@@ -285,8 +291,6 @@ builtin:
     computes: Selection
     traits: [is_capturable, is_rowwise]
   - {op: sort.stable, range: values_and_positions, traits: [is_rowwise]}
-  - {op: cumsum, in_place: cumsum_, traits: [is_capturable, is_rowwise]}
-  - {op: cumprod, in_place: cumprod_, traits: [is_rowwise]}
   # Distances between all pairs
   - {op: _cdist_forward, shape: cdist, probe: false, roles: {p: Setting}, computes: Distances}
   - {op: _cdist_backward, shape: cdist_backward, probe: false, roles: {p: Setting}, computes: DistanceGradients}

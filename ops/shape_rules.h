@@ -26,6 +26,8 @@ Rule angle;
 Rule like_self;
 /// Reduces the first argument by the schema's `dim` and `keepdim`.
 Rule reduction;
+/// Each result is contiguous, with the sizes of the first argument.
+Rule scan;
 /// Pointwise, and then reduced to one number unless the schema's `reduction` is none.
 Rule pointwise_loss;
 

@@ -5,14 +5,19 @@
 #include "backend/plan/planner.h"
 #include "backend/record/recorder.h"
 #include "backend/target/target.h"
+#include "lowering/codegen/cpu/crew.h"
 #include "register/registrations.h"
 
 namespace braid {
 namespace {
 
-/// exit() destroys the main thread's thread-locals before any static, which is the last safe moment to stop compiling.
-struct PlannerStopper {
-  ~PlannerStopper() { stop_planner(); }
+/// exit() destroys the main thread's thread-locals before any static, which is the last safe moment to stop Braid's own
+/// threads.
+struct ThreadStopper {
+  ~ThreadStopper() {
+    stop_crew();
+    stop_planner();
+  }
 };
 
 /// An error cannot leave an initializer, so a bad variable gives the CPU here, and is raised at first use.
@@ -29,9 +34,9 @@ Target& choose_target() {
 bool initialize() {
   use_target(choose_target());
   if (gettid() == getpid()) {
-    thread_local const PlannerStopper stopper;
+    thread_local const ThreadStopper stopper;
   } else {
-    static const PlannerStopper stopper;
+    static const ThreadStopper stopper;
   }
   install_fork_handlers();
   register_device();

@@ -65,6 +65,14 @@ def every_graph_is_planned(request):
     assert failed_graphs() == before or request.node.get_closest_marker("fails_to_plan"), "a graph could not be planned"
 
 
+@pytest.fixture(params=[1, 3])
+def threads(request):
+    before = torch.get_num_threads()
+    torch.set_num_threads(request.param)
+    yield
+    torch.set_num_threads(before)
+
+
 def switched_to(name):
     use_codegen(name)
     yield name

@@ -76,8 +76,9 @@ c10::Storage& Execution::ensure(int buffer) {
 
 Epilogue::Pointers Execution::pointers_of(const KernelCall& call, int unplaced_buffer) {
   Epilogue::Pointers pointers;
-  for (const auto& [buffer, offset] : call.pointers)
-    pointers.push_back(buffer != unplaced_buffer ? address(buffer) + offset.in(values_) : nullptr);
+  for (const KernelCall::Pointer& pointer : call.pointers)
+    pointers.push_back(pointer.buffer != unplaced_buffer ? address(pointer.buffer) + pointer.byte_offset.in(values_)
+                                                         : nullptr);
   return pointers;
 }
 

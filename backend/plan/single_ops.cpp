@@ -42,7 +42,8 @@ class SingleOp final : public Routine {
     for (const PlanStep& step : plan_.steps) {
       const auto& kernel = std::get<KernelCall>(step.action);
       c10::SmallVector<void*, 16> pointers;
-      for (const auto& [buffer, offset] : kernel.pointers) pointers.push_back(addresses[buffer] + offset.in(values_));
+      for (const KernelCall::Pointer& pointer : kernel.pointers)
+        pointers.push_back(addresses[pointer.buffer] + pointer.byte_offset.in(values_));
       kernel.executable->run({pointers, values_, scalars.data() + kernel.first_scalar});
     }
   }

@@ -6,9 +6,11 @@
 #include <algorithm>
 
 #include "backend/record/generator.h"
+#include "backend/record/knowledge.h"
 #include "backend/record/sparse_parts.h"
 #include "backend/storage/recorder_lock.h"
 #include "backend/target/backing.h"
+#include "backend/trace/invariants.h"
 #include "ops/tensor_lists.h"
 
 namespace braid {
@@ -400,6 +402,8 @@ std::shared_ptr<CapturedProgram> Capture::finish(at::TensorList results, at::Ten
     bind_requires_grad();
   }
   raise_refusal();
+  if (const RecorderLock lock; !recording_.trace.entries.empty())
+    share_invariants(recording_.trace, Knowledge::latest()->costs().invariants);
   if (refusal_) {
     if (dumping(DumpTopic::Fallback)) dump("not a program", c10::str("it ", *refusal_));
     return nullptr;

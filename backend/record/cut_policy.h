@@ -35,6 +35,10 @@ class CutPolicy {
   /// A weight that is being unpacked would be stored too, where its product could have had a prologue. So a cut that is
   /// due waits until no such value is alive, for up to this many ops.
   static constexpr size_t kOpsToUnpackAWeight = 64;
+  /// A model that decodes on the CPU spends about as long in Python as in reading its weights. So it is cut after so
+  /// many ops and weights, and those run while the next are recorded. Each takes about a third of a millisecond.
+  static constexpr size_t kOpsWorthOverlapping = 128;
+  static constexpr int64_t kWeightsWorthOverlapping = int64_t{8} << 20;
 
   struct NextOp {
     uint64_t node_hash;
@@ -49,6 +53,9 @@ class CutPolicy {
     bool updates_state = false;
     /// Some large results of pointwise ops on older integers are alive.
     bool has_unpacked_values = false;
+    /// If it multiplies a few rows by a large weight, needs no gradient, and the CPU has threads: the weight's
+    /// elements.
+    int64_t streamed_weights = 0;
   };
 
   explicit CutPolicy(bool uses_segments) : uses_segments_(uses_segments) {}
@@ -61,12 +68,16 @@ class CutPolicy {
     if (holds_backward_ && !op.is_in_backward && (!goes_past_backward_ || op.updates_state)) return kBackwardEnded;
     if (holds_too_much()) return kHoldsTooMuch;
     if (waits_for_wide_values()) return nullptr;
+    // Right after such a product, a cut comes between no cache and its attention, and loses at most a small epilogue.
+    if (follows_streamed_weights_ && !op.has_unpacked_values && !holds_backward_ && ops_ >= kOpsWorthOverlapping &&
+        streamed_weights_ >= kWeightsWorthOverlapping)
+      return kLayersCanRun;
     const bool is_full = ops_ >= kSegmentOps || (ops_ >= kFewestSegmentOps && result_bytes_ >= kSegmentBytes);
     if (ops_ >= kHardLimit && due_at_ == 0) anchor_ = recent_;
     const bool ends_segment = uses_segments_ && op.is_builtin && is_full;
     if (due_at_ == 0 && (ends_segment || (ops_ >= kSoftLimit && recent_ == anchor_))) {
       due_at_ = ops_;
-      due_reason_ = ends_segment ? kSegmentIsFull : "it is long";
+      due_reason_ = ends_segment ? kSegmentIsFull : kIsLong;
     }
     return due_at_ > 0 && (!op.has_unpacked_values || ops_ >= due_at_ + kOpsToUnpackAWeight) ? due_reason_ : nullptr;
   }
@@ -74,6 +85,8 @@ class CutPolicy {
   void note_op(const NextOp& op) {
     ops_ += !op.is_of_list || list_ops_++ % kListOpsPerOp == 0 ? 1 : 0;
     result_bytes_ += op.result_bytes;
+    streamed_weights_ += op.streamed_weights;
+    follows_streamed_weights_ = op.streamed_weights > 0;
     if (op.is_in_backward) {
       goes_past_backward_ = op.returns_gradients && !uses_segments_;
       holds_backward_ = true;
@@ -98,7 +111,7 @@ class CutPolicy {
   bool waits_for_wide_values() const { return ops_ < waits_until_; }
   void note_cut() {
     ops_ = list_ops_ = wide_values_ = waits_until_ = due_at_ = 0;
-    orphan_bytes_ = drawn_bytes_ = draws_ = result_bytes_ = 0;
+    orphan_bytes_ = drawn_bytes_ = draws_ = result_bytes_ = streamed_weights_ = 0;
     holds_backward_ = false;
   }
 
@@ -108,8 +121,8 @@ class CutPolicy {
   /// The count of ops at which a cut became due, or 0.
   size_t due_at_ = 0;
   const char* due_reason_ = nullptr;
-  int64_t orphan_bytes_ = 0, drawn_bytes_ = 0, draws_ = 0, result_bytes_ = 0;
-  bool holds_backward_ = false, goes_past_backward_ = false;
+  int64_t orphan_bytes_ = 0, drawn_bytes_ = 0, draws_ = 0, result_bytes_ = 0, streamed_weights_ = 0;
+  bool holds_backward_ = false, goes_past_backward_ = false, follows_streamed_weights_ = false;
   uint64_t recent_ = 0, anchor_ = 0;
 };
 

@@ -1,5 +1,6 @@
 #include "backend/record/open_trace.h"
 
+#include <ATen/Parallel.h>
 #include <c10/core/GradMode.h>
 #include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/graph_task.h>
@@ -7,6 +8,7 @@
 #include <numeric>
 
 #include "backend/record/generator.h"
+#include "backend/trace/invariants.h"
 #include "lowering/codegen/cpu/subnormals.h"
 #include "lowering/stats.h"
 
@@ -72,8 +74,18 @@ bool needs_gradient(const Signature& signature) {
   return c10::GradMode::is_enabled() && std::ranges::any_of(signature.tensors, &c10::TensorImpl::requires_grad);
 }
 
-/// A buffer that has no memory gets some from the run, which is as good as a write.
-bool needs_writing_claim(const LazyBuffer& buffer, bool is_written) { return is_written || !buffer.backing; }
+/// The elements of a weight that a product reads from memory for only a few rows, or 0.
+int64_t streamed_weights_of(const Call& call) {
+  // At least a megabyte in float32, and up to 16 rows of a weight that is 512 wide.
+  constexpr int64_t kFewestWeights = 1 << 18, kFewestWeightsForEachResult = 32;
+  const Computes computes = call.op->effects.computes;
+  if (computes != Computes::Product && computes != Computes::Int4Product) return 0;
+  const Layout& weight = *std::ranges::max_element(call.operands, {}, &Layout::numel);
+  const int64_t results = call.results.empty() ? call.operands[0].numel() : call.results[0].numel();
+  const bool is_streamed =
+      weight.sizes.size() == 2 && weight.numel() >= std::max(kFewestWeights, kFewestWeightsForEachResult * results);
+  return is_streamed ? weight.numel() : 0;
+}
 
 /// Whether the call fills its first operand's whole storage without reading it.
 bool replaces_storage(const Call& call, int64_t storage_bytes) {
@@ -144,18 +156,21 @@ OpenTrace::Attempt OpenTrace::record(const Signature& signature, Results& result
   CutPolicy::NextOp next{call->node->hash(), !signature.op.declared.is_fusible, is_in_backward(),
                          call->results.empty() ? 0 : call->result_bytes[0], signature.is_of_list};
   next.has_unpacked_values = !unpacked_slots_.empty();
+  if (const int64_t weights = streamed_weights_of(*call);
+      weights > 0 && !target().traits.is_asynchronous && !needs_gradient(signature) && at::get_num_threads() > 1)
+    next.streamed_weights = weights;
   if (next.is_in_backward) {
     next.returns_gradients = backward_returns_gradients();
   } else if (call->writes && holds_backward()) {
     next.updates_state = updates_state(*call, operands);
   }
-  if (const char* reason = trace_.entries.empty() ? nullptr : reason_to_cut(next))
-    return after({shared_from_this(), reason});
+  if (const char* reason = trace_.entries.empty() ? nullptr : reason_to_cut(next)) return cut(reason);
   if (needed != nullptr) [[unlikely]] {
     take_over(*needed);
     return record(signature, results, is_valid);
   }
   if (!is_valid) {
+    if (earlier_part()) return after({earlier_part()});  // the proof may have to read its results
     hold();
     return {.call = call, .to_be_proven_with = knowledge()};
   }
@@ -215,9 +230,24 @@ bool OpenTrace::updates_state(const Call& call, c10::ArrayRef<LazyBuffer*> opera
   for (size_t k = 0; k < operands.size(); ++k) {
     if (!call.is_written[k]) continue;
     const Claim* claim = own_claim_on(*operands[k]);
-    if (operands[k]->backing || (claim != nullptr && claim->slot < first_slot_after_backward_)) return true;
+    if (has_contents(*operands[k]) || (claim != nullptr && claim->slot < first_slot_after_backward_)) return true;
   }
   return false;
+}
+
+bool OpenTrace::has_contents(const LazyBuffer& buffer) const {
+  const auto is_earlier_write = [&](const Claim& claim) { return claim.writes && claim.by == earlier_part().get(); };
+  return buffer.backing || (earlier_part() && std::ranges::any_of(buffer.claims, is_earlier_write));
+}
+
+/// Where nothing waits for the ops, the CPU runs them while the next are recorded, as a GPU does anyway. After a
+/// backward that is left out: one that does not fit must fail before anything else is recorded.
+OpenTrace::Attempt OpenTrace::cut(const char* reason) {
+  const bool nothing_waits = std::string_view(reason) == kLayersCanRun || std::string_view(reason) == kIsLong;
+  if (!nothing_waits || target().traits.is_asynchronous || holds_backward() || draws_from(nullptr))
+    return {.obstacle = {shared_from_this(), reason}};
+  if (earlier_part()) return {.obstacle = {earlier_part(), reason}};
+  return {.to_be_started = split_off(reason)};
 }
 
 const char* OpenTrace::reason_to_cut(const CutPolicy::NextOp& next) {
@@ -253,7 +283,7 @@ int OpenTrace::slot_of(LazyBuffer& buffer, bool writes) {
   if (buffer.failure) [[unlikely]]
     buffer.failure = nullptr;  // the op replaces all of it
   claim(&buffer, needs_writing_claim(buffer, writes));
-  trace_.slots.push_back({buffer.bytes, /*is_input=*/static_cast<bool>(buffer.backing)});
+  trace_.slots.push_back({buffer.bytes, /*is_input=*/has_contents(buffer)});
   return static_cast<int>(trace_.slots.size()) - 1;
 }
 
@@ -360,6 +390,7 @@ void OpenTrace::note_orphan(int slot) {
 std::shared_ptr<GraphPlans> OpenTrace::close() {
   std::exchange(kept_behind_, {});
   mark_live_slots();
+  if (share_invariants(trace_, knowledge_->costs().invariants)) position_ = knowledge_->trie().follow(trace_);
   // At any other flush, the program is waiting for some value.
   if (!activations_.empty() && std::string_view(trace_.flush_reason) == kSegmentIsFull)
     recipes_ = find_recipes(trace_, activations_, *recomputing_);

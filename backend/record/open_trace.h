@@ -25,6 +25,8 @@ class OpenTrace final : public Work {
     const Call* call = nullptr;
     /// If it is set, nothing has happened yet.
     Obstacle obstacle = {};
+    /// If it is set, the ops before this one have been split off. The caller must start them, and try again.
+    std::shared_ptr<Work> to_be_started = {};
     /// If it is set, nothing has happened yet, and the caller must go on with `shows_valid`. It owns the call.
     std::shared_ptr<Knowledge> to_be_proven_with = {};
     /// If they are set, nothing has happened, since this operand could not be computed.
@@ -75,6 +77,13 @@ class OpenTrace final : public Work {
   const Call* find_call(const Signature& signature) const;
   /// Whether the call writes a tensor that was not made after the trace's last backward.
   bool updates_state(const Call& call, c10::ArrayRef<LazyBuffer*> operands) const;
+  /// Whether it will have values when this trace runs.
+  bool has_contents(const LazyBuffer& buffer) const;
+  /// A buffer that has no memory gets some from the run, which is as good as a write.
+  bool needs_writing_claim(const LazyBuffer& buffer, bool is_written) const {
+    return is_written || !has_contents(buffer);
+  }
+  Attempt cut(const char* reason);
   const char* reason_to_cut(const CutPolicy::NextOp& next);
   void begin();
   /// Null if the buffer has no slot.

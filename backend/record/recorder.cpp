@@ -87,7 +87,9 @@ const char* why_not_recordable(const Call& call) {
       if (attempt.outcome == Recorded::Yes && watcher != nullptr) watcher->keep(trace.knowledge()->calls());
       return std::move(attempt.obstacle);
     });
-    if (attempt.to_be_proven_with) {
+    if (attempt.to_be_started) {
+      attempt.to_be_started->start_in_background();
+    } else if (attempt.to_be_proven_with) {
       is_valid = trace.shows_valid(*attempt.call, signature);
       if (!is_valid) return {Recorded::No, kMayRefuseValues};
     } else if (!attempt.failure) {

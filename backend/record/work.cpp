@@ -7,6 +7,7 @@
 #include "backend/record/signals.h"
 #include "backend/record/watcher.h"
 #include "backend/storage/rearranged.h"
+#include "lowering/stats.h"
 
 namespace braid {
 namespace {
@@ -23,6 +24,12 @@ std::vector<std::shared_ptr<Work>>& all_work() {
 }
 
 }  // namespace
+
+/// It is closed from the start.
+class Work::Part final : public Work {
+  void note_orphan(int /*slot*/) override {}
+  std::shared_ptr<GraphPlans> close() override { TORCH_INTERNAL_ASSERT(false); }
+};
 
 const std::vector<std::shared_ptr<Work>>& Work::all() { return all_work(); }
 
@@ -51,10 +58,29 @@ Claim& Work::claim_on(int slot) const {
                                [&](const Claim& claim) { return claim.by == this && claim.slot == slot; });
 }
 
-void Work::hand_over(const char* reason) {
+std::shared_ptr<GraphPlans> Work::end_trace(const char* reason) {
   if (dumping(DumpTopic::Flush)) dump("flush", c10::str(trace_.entries.size(), " ops, because ", reason));
   trace_.flush_reason = reason;
-  std::shared_ptr<GraphPlans> graph = close();
+  return close();
+}
+
+std::shared_ptr<Work> Work::split_off(const char* reason) {
+  const std::shared_ptr<Work> part = std::make_shared<Part>();
+  enlist(part);
+  std::shared_ptr<GraphPlans> graph = end_trace(reason);
+  for (int slot = 0; slot < std::ssize(buffers_); ++slot) claim_on(slot).by = part.get();
+  std::swap(part->trace_, trace_);
+  std::swap(part->buffers_, buffers_);
+  std::swap(part->knowledge_, knowledge_);
+  part->hand_over(std::move(graph));
+  part->retire();
+  part->later_part_ = shared_from_this();
+  earlier_part_ = part;
+  reopen();
+  return part;
+}
+
+void Work::hand_over(std::shared_ptr<GraphPlans> graph) {
   std::vector<Contents> contents(buffers_.size());
   for (int slot = 0; slot < std::ssize(buffers_); ++slot) {
     LazyBuffer* buffer = buffers_[slot];
@@ -84,7 +110,8 @@ void Work::hand_back() {
       buffer->backing = std::move(contents.backing);  // the same values, perhaps in another form
     }
   }
-  if (job_->failure()) failure_ = job_->failure();
+  if (job_->failure()) (later_part_ ? later_part_->failure_ : failure_) = job_->failure();
+  if (later_part_) later_part_->earlier_part_.reset();
   trace_ = job_->take_trace();
   note_results(trace_);
   job_.reset();
@@ -122,28 +149,53 @@ void Work::mark_live_slots() {
 
 bool Work::is_in_vain() const {
   for (int slot = 0; slot < std::ssize(buffers_); ++slot) {
-    if (buffers_[slot] != nullptr && !buffers_[slot]->is_orphan && claim_on(slot).writes) return false;
+    const LazyBuffer* buffer = buffers_[slot];
+    // A later part may claim it too.
+    if (buffer != nullptr && (!buffer->is_orphan || buffer->claims.size() > 1) && claim_on(slot).writes) return false;
   }
   return generators_.empty();
 }
 
-bool Work::attend(const char* reason) {
-  const RecorderLock lock;
-  TORCH_CHECK(attendant_ != std::this_thread::get_id(), "braid: the device was used from inside one of its own ops");
-  const int64_t done_before = jobs_done_;
-  RecorderLock::wait_until([&] { return jobs_done_ != done_before || (!attendant_ && forks_waiting == 0); });
-  if (jobs_done_ != done_before || is_empty()) return false;
-  if (is_open()) {
-    hand_over(reason);
-    discard_unwanted();
-  } else if (is_in_vain()) {
-    job_->skip_rest();
+bool Work::attend(const char* reason, Pauses pauses) {
+  bool is_attended = false;
+  clear_obstacles(pauses, [&]() -> Obstacle {
+    TORCH_CHECK(attendant_ != std::this_thread::get_id(), "braid: the device was used from inside one of its own ops");
+    const int64_t done_before = jobs_done_;
+    RecorderLock::wait_until([&] { return jobs_done_ != done_before || (!attendant_ && forks_waiting == 0); });
+    if (jobs_done_ != done_before) return {};
+    if (earlier_part_) return {earlier_part_, reason};
+    if (is_empty()) return {};
+    if (is_open()) {
+      hand_over(end_trace(reason));
+      discard_unwanted();
+    } else if (!errand_ && is_in_vain()) {
+      job_->skip_rest();
+    }
+    hold();
+    is_attended = true;
+    return {};
+  });
+  return is_attended;
+}
+
+void Work::start_in_background() {
+  const Watcher::Pause unwatched;
+  if (!attend("", Pauses::No)) return;
+  {
+    const auto leave = c10::make_scope_exit([&] {
+      const RecorderLock lock;
+      let_go();
+    });
+    // This thread finds the plan and takes its first step, so plans are made in the same order in every process.
+    if (!job_->resume(std::chrono::steady_clock::time_point()) && job_->suits_an_errand())
+      errand_ = Errand::start([this] { job_->resume(std::chrono::steady_clock::now() + kRunBetweenPauses); });
+    if (errand_) return void(++stats().graphs_overlapped);
   }
-  hold();
-  return true;
+  finish("", Pauses::Yes);
 }
 
 bool Work::run(Pauses pauses) {
+  errand_.reset();
   bool may_pause = pauses == Pauses::Yes && !target().traits.is_asynchronous;
   while (!job_->resume(may_pause ? PauseTime(std::chrono::steady_clock::now() + kRunBetweenPauses) : std::nullopt)) {
     if (can_handle_signals()) return false;
@@ -160,7 +212,7 @@ void Work::let_go() {
 void Work::finish(const char* reason, Pauses pauses) {
   const Watcher::Pause unwatched;
   bool is_over = false;
-  while (!is_over && attend(reason)) {
+  while (!is_over && attend(reason, pauses)) {
     {
       const auto leave = c10::make_scope_exit([&] {
         const RecorderLock lock;
@@ -172,8 +224,9 @@ void Work::finish(const char* reason, Pauses pauses) {
     is_over ? note_python_line() : handle_signals();
   }
   const RecorderLock lock;
-  if (owner_ == std::this_thread::get_id()) raise_failure();
-  if (is_retired_ && is_over && failure_) std::rethrow_exception(failure_);  // its thread may be gone
+  Work& whole = later_part_ ? *later_part_ : *this;
+  if (owner_ == std::this_thread::get_id()) whole.raise_failure();
+  if (whole.is_retired_ && is_over && whole.failure_) std::rethrow_exception(whole.failure_);  // its thread may be gone
 }
 
 void Work::prepare_to_fork() {
@@ -184,6 +237,7 @@ void Work::prepare_to_fork() {
       return work->attendant_ && work->attendant_ != std::this_thread::get_id();
     });
   });
+  wait_for_errand();
 }
 
 void Work::resume_in_parent() {
@@ -195,6 +249,7 @@ void Work::resume_in_parent() {
 void Work::resume_in_child() {
   forks_waiting = 0;
   RecorderLock::forget_waiters();
+  forget_crew_after_fork();
   RecorderLock::release();
 }
 

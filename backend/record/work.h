@@ -7,6 +7,7 @@
 #include "backend/record/knowledge.h"
 #include "backend/run/job.h"
 #include "backend/storage/recorder_lock.h"
+#include "lowering/codegen/cpu/crew.h"
 
 namespace braid {
 
@@ -18,7 +19,8 @@ enum class Pauses : bool { No, Yes };
 ///
 ///   open --hand_over--> waiting <--> attended by some thread --hand_back--> open and empty
 ///
-/// Any thread may finish any work. Everything but `finish` needs the recorder's lock.
+/// Any thread may finish any work. An open trace may depend on one other, the part of it that was split off last, and
+/// finishing it finishes that first. Everything but `finish` and `start_in_background` needs the recorder's lock.
 class Work : public Claimant, public std::enable_shared_from_this<Work> {
  public:
   virtual ~Work() = default;
@@ -45,6 +47,12 @@ class Work : public Claimant, public std::enable_shared_from_this<Work> {
   /// signal's handler raises, in which case the rest runs when it is next needed.
   void finish(const char* reason, Pauses pauses);
 
+  /// For a part that was split off. If its job does not suit the background, this finishes it.
+  void start_in_background();
+
+  /// The part that was split off, until that is done.
+  const std::shared_ptr<Work>& earlier_part() const { return earlier_part_; }
+
   /// A child has only the thread that forks, so the others must first be done with their jobs. This takes the
   /// recorder's lock, and each of the next two lets go of it.
   static void prepare_to_fork();
@@ -64,6 +72,10 @@ class Work : public Claimant, public std::enable_shared_from_this<Work> {
       std::rethrow_exception(std::exchange(failure_, nullptr));
   }
 
+  /// Ends the trace, and gives all its ops to work of their own. This is then open and empty.
+  /// Assumes: it has no earlier part, and no draws.
+  std::shared_ptr<Work> split_off(const char* reason);
+
   /// Marks the trace's live slots, and finds its graph. The claims are final by now.
   virtual std::shared_ptr<GraphPlans> close() = 0;
   /// Those that a tensor refers to.
@@ -81,13 +93,16 @@ class Work : public Claimant, public std::enable_shared_from_this<Work> {
   std::shared_ptr<Knowledge> knowledge_;
 
  private:
+  class Part;
+
   /// Returns whether this thread is to run the job. If not, there is nothing left to do.
-  bool attend(const char* reason);
+  bool attend(const char* reason, Pauses pauses);
   /// Whether no tensor or generator is left that its job would change, as after Ctrl-C has ended a long read.
   bool is_in_vain() const;
   /// Returns whether the job is over.
   bool run(Pauses pauses);
-  void hand_over(const char* reason);
+  std::shared_ptr<GraphPlans> end_trace(const char* reason);
+  void hand_over(std::shared_ptr<GraphPlans> graph);
   void hand_back();
   /// Discards the work that waits for a use which can no longer come.
   static void discard_unwanted();
@@ -96,6 +111,10 @@ class Work : public Claimant, public std::enable_shared_from_this<Work> {
   friend void finish_each(c10::function_ref<bool(const Work&)> is_wanted, const char* reason, Pauses pauses);
 
   std::optional<Job> job_;
+  /// Set while the job may be running in the background. Only its attendant touches it.
+  std::unique_ptr<Errand> errand_;
+  /// The second is set in a part that was split off. Its failure is that one's.
+  std::shared_ptr<Work> earlier_part_, later_part_;
   const std::thread::id owner_ = std::this_thread::get_id();
   std::optional<std::thread::id> attendant_;
   std::exception_ptr failure_;
@@ -112,10 +131,12 @@ struct Obstacle {
   explicit operator bool() const { return work != nullptr; }
 };
 
-/// Other work than `own` with a claim that rules out this use of the buffer.
+/// Other work than `own` and its earlier part with a claim that rules out this use of the buffer.
 inline Obstacle claim_against(const LazyBuffer& buffer, bool writes, const Work* own, const char* reason) {
   for (const Claim& claim : buffer.claims) {
-    if (claim.by != own && (writes || claim.writes)) return {static_cast<Work*>(claim.by)->shared_from_this(), reason};
+    if (claim.by == own || !(writes || claim.writes) || (own != nullptr && claim.by == own->earlier_part().get()))
+      continue;
+    return {static_cast<Work*>(claim.by)->shared_from_this(), reason};
   }
   return {};
 }

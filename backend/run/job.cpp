@@ -8,6 +8,12 @@
 #include "backend/target/profiler_range.h"
 
 namespace braid {
+namespace {
+
+/// Kernels go through fewer in about the time that waking a thread takes.
+constexpr int64_t kFewestBytesOfAnErrand = 4 << 20;
+
+}  // namespace
 
 Job::Job(Trace trace, std::vector<Contents> contents, std::shared_ptr<GraphPlans> plans, GraphFinder find_graph,
          PlanContext context)
@@ -17,24 +23,39 @@ Job::Job(Trace trace, std::vector<Contents> contents, std::shared_ptr<GraphPlans
       find_graph_(std::move(find_graph)),
       context_(std::move(context)) {}
 
+bool Job::suits_an_errand() const {
+  int64_t bytes = 0;
+  for (const Trace::Slot& slot : trace_.slots) bytes += slot.bytes;
+  // A profiler sees only the thread that has started it.
+  return bytes >= kFewestBytesOfAnErrand && run_ && !pieces_ && !must_run_alone() && !at::hasCallbacks() &&
+         run_->needs_only_a_team();
+}
+
 bool Job::must_run_alone() const {
   return target().traits.is_asynchronous || !context_.codegen.is_thread_safe() || run_->is_observed();
 }
 
 void Job::start() {
-  std::vector<Piece> pieces;
+  const CostModel::Planning& costs = context_.codegen.model().costs.planning;
+  const bool has_lost_inputs =
+      std::ranges::any_of(contents_, [](const Contents& slot) { return slot.failure != nullptr; });
+  std::optional<std::vector<Piece>> found;
+  const auto pieces = [&]() -> std::vector<Piece>& {
+    const bool is_taken_whole = trace_.is_one_call || has_lost_inputs || is_explaining() || is_checking();
+    return found ? *found : found.emplace(is_taken_whole ? std::vector<Piece>() : find_repeats(trace_, costs));
+  };
   run_.emplace(trace_, contents_, plans_.get(), context_, [&] {
-    if (trace_.is_one_call || is_explaining() || is_checking()) return 1.0;
-    const CostModel::Planning& costs = context_.codegen.model().costs.planning;
-    pieces = find_repeats(trace_, costs);
     double ops_lost = 0;
-    for (const Piece& piece : pieces)
+    for (const Piece& piece : pieces())
       ops_lost += (piece.end - piece.begin) * (piece.repeats ? costs.loss_in_pieces : 1);
-    return pieces.empty() ? 1 : ops_lost / static_cast<double>(trace_.entries.size());
+    return pieces().empty() ? 1 : ops_lost / static_cast<double>(trace_.entries.size());
   });
-  if (run_->has_plan() || pieces.empty()) return;
+  for (int slot = 0; has_lost_inputs && slot < std::ssize(contents_); ++slot) {
+    if (contents_[slot].failure) run_->spoil(slot, contents_[slot].failure);
+  }
+  if (run_->has_plan() || options().compile == CompileMode::Off || pieces().empty()) return;
   run_.reset();
-  pieces_.emplace(trace_, contents_, std::move(pieces));
+  pieces_.emplace(trace_, contents_, std::move(pieces()));
 }
 
 bool Job::advance(PauseTime pause) {
@@ -66,7 +87,7 @@ bool Job::advance_run(PauseTime pause) {
 
 bool Job::resume(PauseTime pause) {
   try {
-    return advance(pause);
+    return is_over_ = is_over_ || advance(pause);
   } catch (...) {
     // No step of the last run has begun, so what is older than the trace has a value that it really had.
     run_.reset();
@@ -75,7 +96,7 @@ bool Job::resume(PauseTime pause) {
     for (size_t slot = 0; slot < contents_.size(); ++slot) {
       if (!contents_[slot].backing || !trace_.slots[slot].is_input) contents_[slot] = {.failure = failure_};
     }
-    return true;
+    return is_over_ = true;
   }
 }
 

@@ -8,7 +8,7 @@ namespace braid {
 /// take it over after a pause, while others record.
 class Job {
  public:
-  /// `contents` has an element for each slot.
+  /// `contents` has an element for each slot. The steps that use one with a failure are skipped.
   Job(Trace trace, std::vector<Contents> contents, std::shared_ptr<GraphPlans> plans, GraphFinder find_graph,
       PlanContext context);
   Job(const Job&) = delete;
@@ -16,6 +16,9 @@ class Job {
 
   /// Goes on until the run is over or it is time to pause, and returns whether it is over. The caller holds no lock.
   bool resume(PauseTime pause);
+
+  /// For a job that has paused: whether the rest is worth an Errand, and gives the same there.
+  bool suits_an_errand() const;
 
   /// For a job that has paused, and whose results nobody can read any more.
   void skip_rest() {
@@ -48,6 +51,7 @@ class Job {
   /// Of the trace, or of its current piece.
   std::optional<PlanRun> run_;
   std::exception_ptr failure_;
+  bool is_over_ = false;
 };
 
 }  // namespace braid

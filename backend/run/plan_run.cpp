@@ -1,5 +1,6 @@
 #include "backend/run/plan_run.h"
 
+#include <ATen/TensorIterator.h>
 #include <ATen/core/functional.h>
 
 #include <sstream>
@@ -108,6 +109,25 @@ bool PlanRun::advance(PauseTime pause) {
   }
   for (int slot = 0; slot < std::ssize(contents_); ++slot) contents_[slot] = execution_->take_contents(slot);
   if (prepared_) planned_->preparation.keep(std::move(prepared_));
+  return true;
+}
+
+bool PlanRun::needs_only_a_team() const {
+  if (!prepared_ || planned_->launcher) return false;
+  const std::vector<PlanStep>& steps = planned_->plan.steps;
+  const auto is_small = [&](const View& view) {
+    int64_t elements = 1;
+    for (const Sym& size : view.sizes) elements *= size.in(values_);
+    return elements < at::internal::GRAIN_SIZE;
+  };
+  for (size_t index = next_step_; index < steps.size(); ++index) {
+    if (prepared_->threading(index) != Threading::Own) continue;
+    // The libraries behind heavy calls share out even small ones, and their bits depend on how.
+    const auto* call = std::get_if<CallStep>(&steps[index].action);
+    if (call == nullptr || trace_.entries[call->position].call->op->effects.computes != Computes::Other ||
+        !std::ranges::all_of(call->operands, is_small, &Operand::view) || !std::ranges::all_of(call->results, is_small))
+      return false;
+  }
   return true;
 }
 

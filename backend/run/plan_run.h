@@ -31,6 +31,8 @@ class PlanRun {
   /// It throws only before its first step, with the contents as they were.
   bool advance(PauseTime pause);
 
+  /// For a run that has paused: whether it has a plan, none of whose other steps needs ATen's threads.
+  bool needs_only_a_team() const;
   /// For a run that has paused: the next `advance` ends it with no more steps.
   void skip_rest() { next_step_ = execution_->plan().steps.size(); }
 

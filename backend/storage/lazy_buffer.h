@@ -47,8 +47,8 @@ class Claimant {
   ~Claimant() = default;
 };
 
-/// A buffer has either one claimant that writes it, or any number that only read it. So no pending work depends on any
-/// other, and each can run at any time.
+/// A buffer has either one claimant that writes it, or any number that only read it. So pending work can run at any
+/// time. Only the two parts of one thread's trace do not count against each other: see Work.
 struct Claim {
   Claimant* by;
   int slot;

@@ -6,6 +6,8 @@ namespace braid {
 constexpr const char* kBackwardEnded = "backward ended";
 
 constexpr const char* kSegmentIsFull = "a segment is full";
+constexpr const char* kIsLong = "it is long";
+constexpr const char* kLayersCanRun = "finished layers can run meanwhile";
 constexpr const char* kHoldsTooMuch = "it holds too much memory";
 
 }  // namespace braid

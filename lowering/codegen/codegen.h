@@ -52,7 +52,7 @@ class Executable {
     return true;
   }
   virtual Threading threading(c10::IntArrayRef /*values*/) const { return Threading::Own; }
-  /// On the calling thread. Only for one from `generate_epilogue`.
+  /// On the calling thread. Only for an epilogue, or a TileMember.
   virtual void run_part(const Launch& /*launch*/, const Part& /*part*/) const { TORCH_INTERNAL_ASSERT(false); }
   virtual int64_t launches() const { return 1; }
   /// Whether it still runs without the machine code that a compiler could make of it.
@@ -87,6 +87,22 @@ struct WaveMember {
   size_t pointer_count = 0, first_scalar = 0;
 };
 
+/// One of several kernels that each have a single loop of the same length, and need of each other only what was stored
+/// at the same index.
+struct TileMember {
+  struct Pointer {
+    /// Among the joint Launch's pointers, or among the scratch tiles, which hold what nothing but the members uses.
+    size_t number;
+    bool is_scratch;
+    /// From one index of the loop to the next.
+    Sym byte_stride;
+  };
+
+  std::unique_ptr<Executable> executable;
+  std::vector<Pointer> pointers;
+  size_t first_scalar = 0;
+};
+
 class Codegen {
  public:
   virtual ~Codegen() = default;
@@ -113,6 +129,12 @@ class Codegen {
   /// Whether launches cost enough to be worth `combine`, which joins kernels from `generate` into one executable.
   virtual bool combines_kernels() const { return false; }
   virtual std::unique_ptr<Executable> combine(std::vector<WaveMember> /*members*/) { return nullptr; }
+  /// Whether it has `share_tiles`, which joins kernels from `generate` so that they all run on one tile of their loop
+  /// before they go on to the next.
+  virtual bool shares_tiles() const { return false; }
+  virtual std::unique_ptr<Executable> share_tiles(std::vector<TileMember> /*members*/, Sym /*length*/) {
+    return nullptr;
+  }
   /// Whether several threads may run its executables at once.
   virtual bool is_thread_safe() const { return false; }
   /// Makes a graph's executables runnable, together. Returns how many kernels it had to compile.

@@ -240,6 +240,7 @@ class Evaluation {
     };
     for (const int id : reductions) values_[id] = value_of(te::identity_of(kernel_.exprs[id]));
     std::vector<double> lost(values_.size());
+    totals_.assign(values_.size(), std::nullopt);
     for_each_point(true, [&] {
       evaluate(sweep, true);
       for (const int id : reductions) {
@@ -258,8 +259,33 @@ class Evaluation {
   void evaluate(int sweeps_done, bool inside_sweep) {
     for (size_t id = 0; id < values_.size(); ++id) {
       const bool known = passes_.ready[id] <= sweeps_done && (inside_sweep || !passes_.varies[id]);
-      if (known && !te::is_reduction(kernel_.exprs[id].op)) values_[id] = value_of(kernel_.exprs[id]);
+      const te::Expr& expr = kernel_.exprs[id];
+      if (known && !te::is_reduction(expr.op))
+        values_[id] = te::is_scan(expr.op) ? advance_scan(expr, totals_[id]) : value_of(expr);
     }
+  }
+
+  /// `total` has nothing at the start of a line.
+  Number advance_scan(const te::Expr& scan, std::optional<Number>& total) const {
+    const Number x = values_[scan.args[0]];
+    const DType type = scan.folds(te::Folding::Wide) ? DType::Double : scan.type;
+    switch (scan.op) {
+      case Op::ScanPrevious:
+        return std::exchange(total, x).value_or(Number());
+      case Op::ScanSum:
+        total = apply(Op::Add, type, total.value_or(Number()), x);
+        break;
+      case Op::ScanProd:
+        total = apply(Op::Mul, type, total.value_or(Number{1, 1}), x);
+        break;
+      case Op::ScanLinear:
+        total = apply(Op::Add, type, apply(Op::Mul, type, total.value_or(Number()), x), values_[scan.args[1]]);
+        break;
+      default:
+        // Between equals, and between NaNs, these give their first operand.
+        total = apply(scan.op == Op::ScanMin ? Op::Min : Op::Max, type, x, total.value_or(x));
+    }
+    return convert(*total, type, scan.type);
   }
 
   int64_t element_of(int64_t access) const {
@@ -326,6 +352,8 @@ class Evaluation {
   te::Passes passes_;
   std::vector<int64_t> index_;
   std::vector<Number> values_;
+  /// By scan.
+  std::vector<std::optional<Number>> totals_;
   std::vector<void*> pointers_;
 };
 

@@ -49,7 +49,7 @@ void Builder::loop(Loop header, c10::function_ref<void(const Index&)> body) {
 
 void Builder::when(Index condition, Body body) { add(When{std::move(condition), block_of(body)}); }
 
-void Builder::compute(const std::vector<int>& roots) {
+void Builder::compute(const std::vector<int>& roots, const std::optional<Index>& slot_of_scans) {
   Scope& scope = scopes_.back();
   std::vector<bool> needed(kernel_.exprs.size());
   for (const int root : roots) needed[root] = true;
@@ -63,8 +63,8 @@ void Builder::compute(const std::vector<int>& roots) {
     for (const int operand : expr.operands()) ready = ready && scope.is_defined[operand];
     for (size_t axis = 0; ready && expr.has_access() && axis < kernel_.axes.size(); ++axis)
       ready = scope.is_bound[axis] || !kernel_.accesses[expr.payload].moves_along(axis);
-    if (!ready) continue;
-    add(Compute{id});
+    if (!ready || (te::is_scan(expr.op) && !slot_of_scans)) continue;
+    te::is_scan(expr.op) ? add(AdvanceScan{id, slot_of_scans.value()}) : add(Compute{id});
     scope.is_defined[id] = true;
   }
 }

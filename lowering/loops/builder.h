@@ -32,7 +32,8 @@ class Builder {
   void when(Index condition, Body body);
 
   /// Computes whatever the roots need that can be computed here, which hoists it out of the loops that follow.
-  void compute(const std::vector<int>& roots);
+  /// Scans advance only where the slot of their totals is given, which must be once for each vector of a sweep.
+  void compute(const std::vector<int>& roots, const std::optional<Index>& slot_of_scans = std::nullopt);
   void store(bool inside_sweep, bool in_pairs = false);
   void fetch(int value, Index slot);
   void finish(int reduction, Accumulate::Action how, Index slot);

@@ -64,7 +64,7 @@ struct Barrier {
 
 // Values
 
-/// Any expression but a reduction.
+/// Any expression but a reduction or a scan.
 struct Compute {
   int value;
 };
@@ -153,9 +153,25 @@ struct Exchange {
   int64_t lanes;
 };
 
+// Scans
+
+/// It is at the start of its lines.
+struct DeclareScan {
+  int scan;
+  int64_t slots;
+  /// How many neighbouring threads have their lanes along one line, or 0 if each lane has a line of its own.
+  int64_t threads_on_a_line;
+};
+/// Takes the operands' next vector, and defines the scan's value. All the threads on a line do so together.
+struct AdvanceScan {
+  int scan;
+  Index slot;
+};
+
 struct Statement {
   std::variant<Let, BindAxis, Loop, When, Leave, Barrier, Compute, Store, StorePair, Prefetch, DeclareStash, Stash,
-               Fetch, DeclarePatch, MovePatch, DeclareAccumulators, Accumulate, FoldThreads, Exchange>
+               Fetch, DeclarePatch, MovePatch, DeclareAccumulators, Accumulate, FoldThreads, Exchange, DeclareScan,
+               AdvanceScan>
       does;
 };
 

@@ -123,6 +123,17 @@ class Printer {
          exchange.saves ? "" : ", " + identity_of(exchange.reduction), ");");
   }
 
+  void operator()(const DeclareScan& declared) {
+    const te::Expr& scan = kernel_.exprs[declared.scan];
+    line(scan.folds(te::Folding::Wide) ? "WideScanner<" : "Scanner<", scan.type, ", scan_",
+         te::traits(scan.op).spelling, ", ", declared.threads_on_a_line, "> a", declared.scan, '[', declared.slots,
+         "];");
+  }
+  void operator()(const AdvanceScan& step) {
+    define(step.scan, 'a', step.scan, '[', step.slot, "].next(v", c10::Join(", v", kernel_.exprs[step.scan].operands()),
+           ')');
+  }
+
  private:
   te::DType type_of(int value) const { return kernel_.exprs[value].type; }
   std::string identity_of(int reduction) const { return literal(te::identity_of(kernel_.exprs[reduction])); }

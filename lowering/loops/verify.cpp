@@ -47,7 +47,7 @@ class Verifier {
 
   void operator()(const Compute& compute) {
     const te::Expr& expr = kernel_.exprs.at(compute.value);
-    require(!te::is_reduction(expr.op), "it computes a reduction without a loop");
+    require(!expr.accumulates(), "it computes a reduction or a scan without a loop");
     for (const int operand : expr.operands()) need(named("value", operand));
     if (expr.has_access()) check_access(expr.payload, /*moves_lanes=*/expr.reads_memory());
     declare(named("value", compute.value));
@@ -111,6 +111,17 @@ class Verifier {
   void operator()(const Exchange& exchange) {
     need_started(exchange.reduction);
     for (const Index* index : {&exchange.slot, &exchange.word, &exchange.element}) check(*index);
+  }
+
+  void operator()(const DeclareScan& declared) {
+    require(te::is_scan(kernel_.exprs.at(declared.scan).op), "it declares the totals of what is no scan");
+    declare(named("the totals of", declared.scan));
+  }
+  void operator()(const AdvanceScan& step) {
+    check(step.slot);
+    need(named("the totals of", step.scan));
+    for (const int operand : kernel_.exprs[step.scan].operands()) need(named("value", operand));
+    declare(named("value", step.scan));
   }
 
  private:

@@ -14,8 +14,12 @@ using te::Kernel;
 /// depend on each other, so merging any of them cannot close a cycle.
 class Fuser {
  public:
-  Fuser(const std::vector<Buffer>& buffers, const CostModel& costs)
-      : buffers_(buffers), costs_(costs), users_(buffers.size()), writers_(buffers.size()) {}
+  Fuser(const Procedure& procedure, const CostModel& costs)
+      : buffers_(procedure.buffers),
+        costs_(costs),
+        all_users_(procedure),
+        users_(buffers_.size()),
+        writers_(buffers_.size()) {}
 
   void add(Step step, size_t index) {
     const std::vector<size_t> before = predecessors(step);
@@ -25,7 +29,7 @@ class Fuser {
       ++builtins_;
       return;
     }
-    Open current{std::get<Kernel>(std::move(step)), builtins_};
+    Open current{std::get<Kernel>(std::move(step)), builtins_, {index}};
     const std::vector<size_t> beside = siblings(current.kernel);
     for (const size_t id : before) {
       if (!absorb(id, current)) close(id);
@@ -55,6 +59,8 @@ class Fuser {
   struct Open {
     Kernel kernel;
     int builtins_at_start;
+    /// The indices of the stages in it, sorted.
+    std::vector<size_t> stages;
   };
 
   /// The open kernels that must not run after the step, latest first.
@@ -104,9 +110,14 @@ class Fuser {
   bool absorb(size_t id, Open& current) {
     const Open& earlier = open_.at(id);
     if (!may_wait_longer(earlier)) return false;
-    std::optional<Kernel> merged = merge_kernels(earlier.kernel, current.kernel, costs_);
+    std::vector<size_t> stages;
+    std::ranges::merge(earlier.stages, current.stages, std::back_inserter(stages));
+    const auto is_read_elsewhere = [&](int buffer) {
+      return buffers_[buffer].is_live || !std::ranges::includes(stages, all_users_.readers[buffer]);
+    };
+    std::optional<Kernel> merged = merge_kernels(earlier.kernel, current.kernel, is_read_elsewhere, costs_);
     if (!merged) return false;
-    current = {std::move(*merged), std::min(earlier.builtins_at_start, current.builtins_at_start)};
+    current = {std::move(*merged), std::min(earlier.builtins_at_start, current.builtins_at_start), std::move(stages)};
     take(id);
     return true;
   }
@@ -125,6 +136,7 @@ class Fuser {
 
   const std::vector<Buffer>& buffers_;
   const CostModel& costs_;
+  const BufferUsers all_users_;
   int builtins_ = 0;
   /// Keyed by the index of the kernel's last stage.
   std::map<size_t, Open> open_;
@@ -136,7 +148,7 @@ class Fuser {
 }  // namespace
 
 void fuse_stages(Procedure& procedure, const CostModel& costs) {
-  Fuser fuser(procedure.buffers, costs);
+  Fuser fuser(procedure, costs);
   for (size_t index = 0; index < procedure.steps.size(); ++index) fuser.add(std::move(procedure.steps[index]), index);
   procedure.steps = fuser.finish();
 }

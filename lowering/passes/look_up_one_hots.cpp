@@ -117,7 +117,7 @@ void look_up_one_hots(Procedure& procedure, const CostModel& /*costs*/) {
   for (Step& step : procedure.steps) {
     auto* kernel = std::get_if<Kernel>(&step);
     if (kernel == nullptr || std::ranges::count(kernel->axes, true, &te::Axis::reduced) != 1) continue;
-    if (std::ranges::count(kernel->exprs, Op::Index, &Expr::op) == 0) continue;
+    if (std::ranges::count(kernel->exprs, Op::Index, &Expr::op) == 0 || kernel->scans()) continue;
     const auto axis =
         static_cast<size_t>(std::ranges::find(kernel->axes, true, &te::Axis::reduced) - kernel->axes.begin());
     Kernel result = te::with_same_axes(*kernel);

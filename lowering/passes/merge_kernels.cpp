@@ -167,15 +167,6 @@ bool is_piece(const Kernel& kernel, size_t access) {
   });
 }
 
-/// Whether the two take turns in memory and so never meet, as the parts of complex numbers do.
-bool are_interleaved(const Access& a, const Access& b) {
-  const Sym distance = a.offset - b.offset;
-  const auto is_even = [](const Sym& stride) { return divides(2, stride); };
-  return a.dtype == b.dtype && !a.is_gathered() && !b.is_gathered() && std::abs(distance.hint()) == 1 &&
-         same(distance, distance.hint()) && std::ranges::all_of(a.strides, is_even) &&
-         std::ranges::all_of(b.strides, is_even);
-}
-
 /// A kernel with several sweeps keeps each row on one thread or block, so it needs many rows or little work.
 bool can_sweep_again(const Kernel& kernel, const CostModel& costs) {
   const Sym rows = kernel.count(false);
@@ -197,7 +188,7 @@ SweepDirection sweep_direction(const Kernel& kernel, const CostModel& costs) {
 /// `apart` has the directions of the two kernels before they were merged.
 bool is_worth_merging(const Kernel& merged, const std::array<SweepDirection, 2>& apart, const CostModel& costs) {
   if (merged.exprs.size() > costs.merging.most_exprs) return false;
-  if (merged.accesses.size() > costs.merging.most_accesses) return false;
+  if (merged.accesses.size() > costs.merging.most_accesses || te::starves_threads(merged, costs)) return false;
   const int sweeps = te::Passes(merged).count;
   if (sweeps > costs.merging.most_sweeps || (sweeps > 1 && !can_sweep_again(merged, costs))) return false;
   const SweepDirection abandoned = te::reduces_rows(merged, costs) ? SweepDirection::Columns : SweepDirection::Rows;
@@ -207,7 +198,8 @@ bool is_worth_merging(const Kernel& merged, const std::array<SweepDirection, 2>&
 
 }  // namespace
 
-std::optional<Kernel> merge_kernels(Kernel first, Kernel second, const CostModel& costs) {
+std::optional<Kernel> merge_kernels(Kernel first, Kernel second, IsReadElsewhere is_read_elsewhere,
+                                    const CostModel& costs) {
   if (first.twin != 0 || second.twin != 0) return std::nullopt;
   const auto links = links_between(first, second);
   const std::array directions{sweep_direction(first, costs), sweep_direction(second, costs)};
@@ -229,8 +221,7 @@ std::optional<Kernel> merge_kernels(Kernel first, Kernel second, const CostModel
   for (const auto& [a, b] : links) {
     const bool ordered = first.is_stored(static_cast<int>(a)) || second.is_stored(static_cast<int>(b));
     if (ordered && !(is_piece(first, a) && is_piece(second, b)) &&
-        !same(first.accesses[a], remap(second.accesses[b])) &&
-        !are_interleaved(first.accesses[a], second.accesses[b])) {
+        !same(first.accesses[a], remap(second.accesses[b])) && !te::take_turns(first.accesses[a], second.accesses[b])) {
       return std::nullopt;
     }
   }
@@ -244,6 +235,10 @@ std::optional<Kernel> merge_kernels(Kernel first, Kernel second, const CostModel
   };
   te::Import{remap, forward}.stores(first, second);
   merge_positions(first, second);
+
+  // 4. What only the two have read needs no store now, and so does not count against the kernel's size.
+  const auto is_dead = [&](const te::Store& store) { return !is_read_elsewhere(first.accesses[store.access].buffer); };
+  if (!std::ranges::all_of(first.stores, is_dead)) std::erase_if(first.stores, is_dead);
   Kernel merged = te::normalize(first);
   if (!is_worth_merging(merged, directions, costs)) return std::nullopt;
   return merged;

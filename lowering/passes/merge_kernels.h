@@ -1,5 +1,7 @@
 #pragma once
 
+#include <c10/util/FunctionRef.h>
+
 #include <optional>
 
 #include "lowering/cost_model.h"
@@ -7,7 +9,11 @@
 
 namespace braid {
 
+/// Whether anything but the two kernels may read what they store in a buffer.
+using IsReadElsewhere = c10::function_ref<bool(int buffer)>;
+
 /// One kernel that does what `first` and then `second` do, if they can share a loop nest that is no slower.
-std::optional<te::Kernel> merge_kernels(te::Kernel first, te::Kernel second, const CostModel& costs);
+std::optional<te::Kernel> merge_kernels(te::Kernel first, te::Kernel second, IsReadElsewhere is_read_elsewhere,
+                                        const CostModel& costs);
 
 }  // namespace braid

@@ -32,6 +32,11 @@ void inline_pieces(Procedure& procedure, const CostModel& costs);
 /// Guarantees: a kernel reads a buffer that it writes only at the very elements that it writes.
 void separate_overlaps(Procedure& procedure, const CostModel& costs);
 
+/// Keeps a temporary of short records, such as points or small matrices, as one buffer for each field, where its users
+/// pick fields one by one. The stages that go through whole records get a store for each field. All those stages then
+/// have the same loop, and adjacent lanes.
+void separate_fields(Procedure& procedure, const CostModel& costs);
+
 /// Merges stages that can share a loop nest, passing values between them in registers.
 void fuse_stages(Procedure& procedure, const CostModel& costs);
 

@@ -45,7 +45,9 @@ void repack_operands(Procedure& procedure, const CostModel& costs) {
         if (!is_worth_repacking(*kernel, index, lanes, costs)) continue;
         te::Kernel copy = repack(*kernel, kernel->accesses[index], lanes, procedure);
         std::optional<te::Kernel> both;
-        if (steps.size() > first_copy) both = merge_kernels(std::get<te::Kernel>(steps.back()), copy, costs);
+        const auto is_read_elsewhere = [](int /*buffer*/) { return true; };
+        if (steps.size() > first_copy)
+          both = merge_kernels(std::get<te::Kernel>(steps.back()), copy, is_read_elsewhere, costs);
         if (both) steps.pop_back();
         steps.emplace_back(std::move(both).value_or(std::move(copy)));
       }

@@ -130,7 +130,8 @@ std::optional<Kernel> substitute(const Kernel& producer, Kernel consumer, size_t
   te::Import{.replace = replace}.stores(result, consumer);
   merge_positions(result, producer);
   result = te::normalize(result);
-  if (result.exprs.size() > costs.inlining.most_exprs || result.accesses.size() > costs.inlining.most_accesses)
+  if (result.exprs.size() > costs.inlining.most_exprs || result.accesses.size() > costs.inlining.most_accesses ||
+      te::starves_threads(result, costs))
     return std::nullopt;
   return result;
 }

@@ -3,6 +3,7 @@
 #include <c10/util/StringUtil.h>
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 #include <tuple>
 
@@ -87,6 +88,8 @@ class Verifier {
       require(lies_inside_buffer(kernel, access), "accesses lie inside their buffers", 'b', access.buffer);
     }
     check_expressions(kernel);
+    const auto reduced_axes = std::ranges::count(kernel.axes, true, &te::Axis::reduced);
+    require(!kernel.scans() || reduced_axes == 1, "a scan has one reduced axis", reduced_axes, " are reduced");
     check_stores(kernel);
     if (form_ == KernelForm::Stage) {
       require(kernel.stores.size() == 1, "a stage has one store", kernel.stores.size(), " stores");
@@ -202,11 +205,14 @@ class Verifier {
     }
   }
 
-  /// One has only even elements, and the other only odd ones.
+  /// All their elements leave different remainders by some number.
   static bool take_turns(const Access& load, const Access& store) {
-    const auto is_even = [](const Sym& number) { return number.hint() % 2 == 0; };
-    return !load.is_gathered() && load.dtype == store.dtype && is_even(load.offset) != is_even(store.offset) &&
-           std::ranges::all_of(load.strides, is_even) && std::ranges::all_of(store.strides, is_even);
+    int64_t period = 0;
+    for (const Access* access : {&load, &store}) {
+      for (const Sym& stride : access->strides) period = std::gcd(period, stride.hint());
+    }
+    return !load.is_gathered() && load.dtype == store.dtype && period > 0 &&
+           (load.offset.hint() - store.offset.hint()) % period != 0;
   }
 
   static bool touch_the_same_elements(const Access& load, const Access& store) {

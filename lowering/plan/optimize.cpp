@@ -22,6 +22,7 @@ constexpr std::array kLoopPasses{
 };
 // These take each stretch between the borders of loops on its own.
 constexpr std::array kKernelPasses{
+    Pass{"separate fields", separate_fields},  // after inlining, which leaves few of those temporaries
     Pass{"fuse stages", fuse_stages}, Pass{"drop forwarded stores", drop_dead_stores},
     Pass{"repack operands", repack_operands},  // only now is each kernel's lane axis known
 };

@@ -10,6 +10,7 @@
 
 #include "lowering/options.h"
 #include "lowering/passes/lifetimes.h"
+#include "lowering/plan/joined_steps.h"
 #include "lowering/stats.h"
 #include "lowering/tensorexpr/schedule.h"
 
@@ -46,9 +47,10 @@ std::vector<Sym> symbols_of(const te::Kernel& kernel) {
   return symbols;
 }
 
-/// A schedule sets the order of a sum, which BRAID_COMPILE=sync promises to repeat and twins must share.
+/// A schedule sets the order of a sum, which BRAID_COMPILE=sync promises to repeat and twins must share. A scan has
+/// only one.
 bool may_be_tuned(const te::Kernel& kernel) {
-  return kernel.twin == 0 && !(kernel.reduces() && options().compile == CompileMode::Sync);
+  return kernel.twin == 0 && !kernel.scans() && !(kernel.reduces() && options().compile == CompileMode::Sync);
 }
 
 /// Moves the kernel's scalars to the end of the table, and returns where they start.
@@ -80,7 +82,9 @@ KernelCall call_of(te::Kernel kernel, bool is_epilogue, bool must_repeat_bits, C
   kernel = codegen.prepare(std::move(kernel));
   for (const te::Access& access : kernel.accesses) {
     if (access.buffer < 0) continue;
-    call.pointers.push_back({access.buffer, access.offset * static_cast<int64_t>(c10::elementSize(access.dtype))});
+    const auto element_bytes = static_cast<int64_t>(c10::elementSize(access.dtype));
+    call.pointers.push_back({access.buffer, access.offset * element_bytes,
+                             access.strides.empty() ? 0 : access.strides.back(), element_bytes});
   }
   call.symbols = symbols_of(kernel);
   if (is_epilogue) {
@@ -91,70 +95,6 @@ KernelCall call_of(te::Kernel kernel, bool is_epilogue, bool must_repeat_bits, C
   }
   call.positions = std::move(kernel.positions);
   return call;
-}
-
-/// The end of the run of kernels from `begin` in which none touches what another writes.
-size_t end_of_wave(const Plan& plan, size_t begin, const std::vector<size_t>& first_use,
-                   const std::set<size_t>& borders, const CostModel& costs) {
-  std::set<int> read;
-  std::set<int> written;
-  int64_t new_bytes = 0;
-  size_t end = begin;
-  for (; end < plan.steps.size(); ++end) {
-    const auto* call = std::get_if<KernelCall>(&plan.steps[end].action);
-    if (call == nullptr || (end > begin && borders.contains(end))) break;
-    const std::vector<BufferUse>& uses = plan.steps[end].uses;
-    for (const BufferUse& use : uses) {
-      const bool is_new = first_use[use.buffer] == end && !plan.buffers[use.buffer].is_input;
-      new_bytes += is_new ? plan.buffers[use.buffer].bytes.hint() : 0;
-      const bool follows = use.writes ? read.contains(use.buffer) || (written.contains(use.buffer) && !use.is_piece)
-                                      : written.contains(use.buffer);
-      if (follows || new_bytes > costs.cuda_launches.most_new_bytes_in_wave) return end;
-    }
-    for (const BufferUse& use : uses) (use.writes ? written : read).insert(use.buffer);
-  }
-  return end;
-}
-
-PlanStep combine_steps(std::span<PlanStep> steps, Codegen& codegen) {
-  KernelCall joint;
-  joint.first_scalar = std::get<KernelCall>(steps[0].action).first_scalar;
-  std::vector<WaveMember> members;
-  std::vector<BufferUse> uses;
-  for (PlanStep& step : steps) {
-    auto& call = std::get<KernelCall>(step.action);
-    members.push_back({std::move(call.executable), call.pointers.size(), call.first_scalar - joint.first_scalar});
-    joint.pointers.insert(joint.pointers.end(), call.pointers.begin(), call.pointers.end());
-    joint.symbols.insert(joint.symbols.end(), call.symbols.begin(), call.symbols.end());
-    joint.positions.insert(joint.positions.end(), call.positions.begin(), call.positions.end());
-    joint.traffic.insert(joint.traffic.end(), call.traffic.begin(), call.traffic.end());
-    uses.insert(uses.end(), step.uses.begin(), step.uses.end());
-  }
-  joint.executable = codegen.combine(std::move(members));
-  return {std::move(joint), std::move(uses), {}};
-}
-
-/// Lets the codegen join runs of independent kernels, such as an optimizer's, into a few launches.
-void combine_waves(Plan& plan, Codegen& codegen) {
-  std::vector<size_t> first_use(plan.buffers.size());
-  for (size_t index = plan.steps.size(); index-- > 0;) {
-    for (const BufferUse& use : plan.steps[index].uses) first_use[use.buffer] = index;
-  }
-  std::set<size_t> borders;
-  for (const PlanLoop& loop : plan.loops) borders.insert({loop.begin, loop.end});
-  std::vector<PlanStep> steps;
-  std::vector<size_t> new_index(plan.steps.size() + 1);
-  for (size_t begin = 0; begin < plan.steps.size();) {
-    const size_t count =
-        std::max<size_t>(end_of_wave(plan, begin, first_use, borders, codegen.model().costs) - begin, 1);
-    steps.push_back(count > 1 ? combine_steps(std::span(plan.steps).subspan(begin, count), codegen)
-                              : std::move(plan.steps[begin]));
-    begin += count;
-    new_index[begin] = steps.size();
-  }
-  plan.steps = std::move(steps);
-  for (PlanLoop& loop : plan.loops)
-    std::tie(loop.begin, loop.end) = std::pair(new_index[loop.begin], new_index[loop.end]);
 }
 
 std::vector<Lifetime> lifetimes_in(const Plan& plan) {
@@ -216,6 +156,7 @@ void plan_releases(Plan& plan) {
 }
 
 Plan assemble_plan(Procedure procedure, Codegen& codegen) {
+  const std::vector<TileRun> tile_runs = codegen.shares_tiles() ? find_tile_runs(procedure) : std::vector<TileRun>();
   Plan plan{std::move(procedure.buffers), std::move(procedure.final_buffers), {}, {}};
   for (Loop& loop : procedure.loops) plan.loops.push_back({std::move(loop)});
   plan.kept_whole = std::move(procedure.kept_whole);
@@ -238,6 +179,7 @@ Plan assemble_plan(Procedure procedure, Codegen& codegen) {
     }
   }
   plan.builtin_ops = std::ssize(called);
+  if (!tile_runs.empty()) join_tile_runs(plan, tile_runs, codegen);
   if (codegen.combines_kernels()) combine_waves(plan, codegen);
   finish_loops(plan);
   plan.lifetimes = lifetimes_in(plan);

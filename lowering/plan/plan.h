@@ -17,6 +17,9 @@ struct KernelCall {
   struct Pointer {
     int buffer;
     Sym byte_offset;
+    /// Along the kernel's last axis, in elements.
+    Sym last_stride = 0;
+    int64_t element_bytes = 0;
   };
   /// One load or store. Its bytes stay a list of factors, because their product would cost tape time in every run.
   struct Traffic {

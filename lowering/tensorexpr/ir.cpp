@@ -5,10 +5,14 @@
 #include <algorithm>
 #include <bit>
 #include <limits>
+#include <numeric>
 #include <ostream>
 
 namespace braid::te {
 namespace {
+
+/// Records seldom have more fields. It bounds a search.
+constexpr int64_t kLongestTurnTried = 16;
 
 Expr constant_expr(double value, DType type) {
   if (type == DType::Float) value = static_cast<float>(value);
@@ -72,6 +76,23 @@ bool same(const Access& a, const Access& b) {
          std::equal(a.strides.begin(), a.strides.end(), b.strides.begin(), guarded);
 }
 
+bool take_turns(const Access& a, const Access& b) {
+  int64_t period = 0;
+  for (const Access* access : {&a, &b}) {
+    for (const Sym& stride : access->strides) period = std::gcd(period, stride.hint());
+  }
+  const Sym distance = a.offset - b.offset;
+  if (a.dtype != b.dtype || a.is_gathered() || b.is_gathered() || period == 0 || distance.hint() % period == 0)
+    return false;
+  // The smallest factor of the strides that keeps the two apart is the likeliest to hold for other sizes.
+  for (int64_t factor = 2; factor < std::min(period, kLongestTurnTried); ++factor) {
+    if (period % factor == 0 && distance.hint() % factor != 0) period = factor;
+  }
+  const auto keeps_its_turn = [&](const Sym& stride) { return divides(period, stride); };
+  return same(distance, distance.hint()) && std::ranges::all_of(a.strides, keeps_its_turn) &&
+         std::ranges::all_of(b.strides, keeps_its_turn);
+}
+
 int Kernel::add(const Expr& expr) {
   if (const std::optional<int> simpler = simplify(*this, expr)) return *simpler;
   const int newest_operand = *std::max_element(expr.args.begin(), expr.args.end());
@@ -101,8 +122,11 @@ bool Kernel::reduces() const {
   return std::any_of(axes.begin(), axes.end(), [](const Axis& axis) { return axis.reduced; });
 }
 
+bool Kernel::scans() const { return std::ranges::any_of(exprs, is_scan, &Expr::op); }
+
 bool Kernel::may_split(size_t axis) const {
-  return !axes[axis].reduced || std::ranges::none_of(exprs, [](const Expr& e) { return e.folds(Folding::InOrder); });
+  const auto keeps_order = [](const Expr& expr) { return is_scan(expr.op) || expr.folds(Folding::InOrder); };
+  return !axes[axis].reduced || std::ranges::none_of(exprs, keeps_order);
 }
 
 bool Kernel::is_loaded(int access) const {

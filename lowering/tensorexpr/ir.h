@@ -30,6 +30,7 @@ struct OpTraits {
 };
 const OpTraits& traits(Op op);
 inline bool is_reduction(Op op) { return op >= Op::ReduceSum; }
+inline bool is_scan(Op op) { return op >= Op::ScanSum && op <= Op::ScanPrevious; }
 inline bool is_comparison(Op op) { return op >= Op::Eq && op <= Op::Le; }
 
 struct Expr {
@@ -38,14 +39,16 @@ struct Expr {
   std::array<int, 3> args{-1, -1, -1};
   /// Constant: the value, as the bits of a double if the type is floating. Scalar: a ScalarSource.
   /// Size: an index into Kernel::sizes. Load, Gather and Index: one into Kernel::accesses. Narrow, Bits and FromBits:
-  /// the dtype. A reduction: its Folding. For a codegen, a Scalar's is an entry of the kernel's scalar table.
+  /// the dtype. A reduction or a scan: its Folding. For a codegen, a Scalar's is an entry of the kernel's scalar table.
   int64_t payload = 0;
 
   c10::ArrayRef<int> operands() const { return {args.data(), static_cast<size_t>(traits(op).arity)}; }
   bool reads_memory() const { return op == Op::Load || op == Op::Gather; }
   bool has_access() const { return reads_memory() || op == Op::Index; }
   bool names_a_dtype() const { return op == Op::Narrow || op == Op::Bits || op == Op::FromBits; }
-  bool folds(Folding how) const { return is_reduction(op) && payload == static_cast<int64_t>(how); }
+  /// Whether it carries a value from one index of the reduced axes to the next.
+  bool accumulates() const { return is_reduction(op) || is_scan(op); }
+  bool folds(Folding how) const { return accumulates() && payload == static_cast<int64_t>(how); }
   double constant_value() const;
   bool operator==(const Expr&) const = default;
 };
@@ -82,6 +85,9 @@ struct Access {
 };
 
 bool same(const Access& a, const Access& b);
+/// Whether two accesses to one buffer take turns in memory and so share no element, as the parts of complex numbers do,
+/// or the coordinates of points.
+bool take_turns(const Access& a, const Access& b);
 
 struct Store {
   int access = 0;
@@ -111,7 +117,8 @@ struct Kernel {
   int integer(int64_t value, DType type);
 
   bool reduces() const;
-  /// False for the axis of a sum that is folded in order.
+  bool scans() const;
+  /// False for the axis of a scan, or of a sum that is folded in order.
   bool may_split(size_t axis) const;
   bool is_loaded(int access) const;
   bool is_stored(int access) const;

@@ -22,6 +22,8 @@ namespace braid::te {
   _(Atan2, atan2, 2, 40) _(Sinh, sinh, 1, 30) _(Cosh, cosh, 1, 30) _(Tanh, tanh, 1, 24) \
   _(Erf, erf, 1, 24) _(Erfc, erfc, 1, 40) _(Gather, gather, 1, 4) _(Bound, bound, 3, 3) \
   _(Bits, bits, 1, 2) _(FromBits, from_bits, 1, 4) _(ShiftLeft, shift_left, 2, 1) _(ShiftRight, shift_right, 2, 1) \
+  _(ScanSum, sum, 1, 8) _(ScanProd, product, 1, 8) _(ScanMin, min, 1, 8) _(ScanMax, max, 1, 8) \
+  _(ScanLinear, linear, 2, 16) _(ScanPrevious, previous, 1, 2) \
   _(ReduceSum, add, 1, 1) _(ReduceProd, mul, 1, 1) _(ReduceMin, min, 1, 1) _(ReduceMax, max, 1, 1)
 // clang-format on
 
@@ -34,6 +36,9 @@ namespace braid::te {
 /// FromBits is the Float that the payload's dtype has for some bits, which come as a signed integer of that size. That
 /// dtype may also be a float8. A shift's count is at least 0 and less than its type's width, and ShiftRight keeps the
 /// sign.
+/// A scan has a value at each index of its kernel's one reduced axis, from its operands up to that index. ScanMin and
+/// ScanMax give the latest of equal extremes, or the latest NaN. ScanLinear is its previous value times its first
+/// operand, plus its second. ScanPrevious is its operand at the index before. Those two start from 0.
 enum class Op : uint8_t {
 #define BRAID_ENUMERATE(name, spelling, arity, cost) name,
   BRAID_FOR_EACH_OP(BRAID_ENUMERATE)
@@ -41,7 +46,7 @@ enum class Op : uint8_t {
 };
 
 /// How a sum or a product of floating numbers keeps its bits when fusion changes its loops. It is the reduction's
-/// payload, and only the CPU heeds it.
+/// payload, and only the CPU heeds it. There a scan always takes its terms in order, and a Wide one is kept in double.
 enum class Folding : uint8_t {
   /// With twice the precision of its terms, so that their order stays below the last bit of the result.
   Wide,

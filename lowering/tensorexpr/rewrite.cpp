@@ -149,19 +149,18 @@ Kernel normalize(const Kernel& kernel) {
   Import{}.stores(result, kernel);
 
   // 2. Reduced axes become plain ones if nothing is folded along them, and no store stands outside them.
-  const bool has_reduction =
-      std::any_of(result.exprs.begin(), result.exprs.end(), [](const Expr& expr) { return is_reduction(expr.op); });
+  const bool accumulates = std::ranges::any_of(result.exprs, &Expr::accumulates);
   const bool stores_everywhere = std::all_of(result.stores.begin(), result.stores.end(), [&](const Store& store) {
     return result.moves_along_reduced(result.accesses[store.access]);
   });
-  if (!has_reduction && stores_everywhere) {
+  if (!accumulates && stores_everywhere) {
     for (Axis& axis : result.axes) axis.reduced = false;
   }
 
   // 3. Drop the axes that change nothing. A reduction counts its iterations even where no access moves.
   for (size_t axis = result.axes.size(); axis-- > 0;) {
     const auto moves = [&](const Access& access) { return access.moves_along(axis); };
-    const bool is_idle = !has_reduction && std::none_of(result.accesses.begin(), result.accesses.end(), moves);
+    const bool is_idle = !accumulates && std::none_of(result.accesses.begin(), result.accesses.end(), moves);
     const bool runs_once = result.axes[axis].size.is(1) && !result.axes[axis].reduced;
     if (is_idle || runs_once) erase_axis(result, axis);
   }

@@ -71,7 +71,7 @@ std::vector<int> stored_values(const Kernel& kernel, bool inside_sweep) {
 Passes::Passes(const Kernel& kernel) : varies(kernel.exprs.size()), ready(kernel.exprs.size()) {
   for (size_t id = 0; id < kernel.exprs.size(); ++id) {
     const Expr& expr = kernel.exprs[id];
-    varies[id] = expr.has_access() && kernel.moves_along_reduced(kernel.accesses[expr.payload]);
+    varies[id] = is_scan(expr.op) || (expr.has_access() && kernel.moves_along_reduced(kernel.accesses[expr.payload]));
     for (const int operand : expr.operands()) {
       varies[id] = varies[id] || varies[operand];
       ready[id] = std::max(ready[id], ready[operand]);
@@ -101,6 +101,18 @@ std::vector<int> Passes::roots(const Kernel& kernel, int sweep) const {
   return values;
 }
 
+std::vector<int> Passes::scans(const Kernel& kernel, int sweep) const {
+  std::vector<bool> is_needed(kernel.exprs.size());
+  for (const int root : roots(kernel, sweep)) is_needed[root] = true;
+  std::vector<int> found;
+  for (int id = static_cast<int>(kernel.exprs.size()); id-- > 0;) {
+    if (!is_needed[id] || !varies[id]) continue;
+    if (is_scan(kernel.exprs[id].op)) found.push_back(id);
+    for (const int operand : kernel.exprs[id].operands()) is_needed[operand] = true;
+  }
+  return found;
+}
+
 AxisRoles::AxisRoles(const Kernel& kernel, int lane_axis) {
   for (int axis = 0; axis < std::ssize(kernel.axes); ++axis) {
     if (axis == lane_axis) {
@@ -119,7 +131,10 @@ std::vector<bool> changes_along(const Kernel& kernel, int axis) {
   std::vector<bool> changes(kernel.exprs.size());
   for (size_t id = 0; axis >= 0 && id < kernel.exprs.size(); ++id) {
     const Expr& expr = kernel.exprs[id];
-    if (is_reduction(expr.op) && kernel.axes[axis].reduced) continue;
+    if (expr.accumulates() && kernel.axes[axis].reduced) {
+      changes[id] = is_scan(expr.op);
+      continue;
+    }
     changes[id] = expr.has_access() && kernel.accesses[expr.payload].moves_along(axis);
     for (const int operand : expr.operands()) changes[id] = changes[id] || changes[operand];
   }
@@ -143,6 +158,14 @@ int lane_axis_of(const Kernel& kernel, const CostModel& costs) {
 
 bool reduces_rows(const Kernel& kernel, const CostModel& costs) {
   return kernel.reduces() && kernel.axes[vector_axis(kernel, costs)].reduced;
+}
+
+bool starves_threads(const Kernel& kernel, const CostModel& costs) {
+  if (!kernel.scans() || kernel.points() <= costs.scans.few_points) return false;
+  int compute = 0;
+  for (const Expr& expr : kernel.exprs) compute += is_scan(expr.op) ? 0 : traits(expr.op).cost;
+  const int64_t enough_lines = reduces_rows(kernel, costs) ? costs.scans.enough_rows : costs.scans.enough_columns;
+  return compute > costs.scans.hidden_compute && kernel.count(false).hint() < enough_lines;
 }
 
 bool may_interleave_with_next(const Kernel& kernel, size_t store, int lane_axis) {

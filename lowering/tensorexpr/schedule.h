@@ -29,6 +29,8 @@ struct Passes {
   std::vector<int> reductions(const Kernel& kernel, int sweep) const;
   /// The values that a sweep accumulates and stores.
   std::vector<int> roots(const Kernel& kernel, int sweep) const;
+  /// The scans that those need. Each sweep starts its own afresh.
+  std::vector<int> scans(const Kernel& kernel, int sweep) const;
 };
 
 /// A kernel's axes by their role, once the lane axis is chosen.
@@ -58,6 +60,9 @@ int lane_axis_of(const Kernel& kernel, const CostModel& costs);
 
 /// Whether the lanes run along a reduced axis.
 bool reduces_rows(const Kernel& kernel, const CostModel& costs);
+
+/// Whether it scans too few lines to keep the threads busy, and has other work that they could have shared.
+bool starves_threads(const Kernel& kernel, const CostModel& costs);
 
 /// Whether this store and the next each write every other float or double of one buffer, along the lane axis. They may
 /// then be the two parts of complex numbers, which only their addresses in a run can show.

@@ -74,6 +74,12 @@ Prediction reduction(const c10::FunctionSchema& schema, Arguments arguments) {
   return {std::vector<Prediction::Result>(schema.returns().size(), dense(sizes))};
 }
 
+Prediction scan(const c10::FunctionSchema& schema, Arguments arguments) {
+  const at::Tensor& self = arguments[0].toTensor();
+  c10::maybe_wrap_dim(named(schema, arguments, "dim").toInt(), self.dim());  // throws if there is no such dimension
+  return {std::vector<Prediction::Result>(schema.returns().size(), dense(self.sizes()))};
+}
+
 Prediction pointwise_loss(const c10::FunctionSchema& schema, Arguments arguments) {
   Prediction losses = pointwise(schema, arguments);
   if (named(schema, arguments, "reduction").toInt() == at::Reduction::None) return losses;

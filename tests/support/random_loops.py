@@ -52,6 +52,7 @@ STATEMENTS = [
     rebind(lambda b, c, t, state: (b @ state["weight"]).remainder(7) - c),
     rebind(lambda b, c, t, state: torch.where(b > c, b - c.sum(1, keepdim=True), c.roll(1, 0))),
     rebind(lambda b, c, t, state: b.cumsum(1) - c.amax(0)),
+    rebind(lambda b, c, t, state: b + (state["inputs"][:, t % 2] * 2).sort().values - c.sort().values),
     rebind(lambda b, c, t, state: b + torch.randint_like(c, 5)),
 ]
 VARIABLES = "xyz"

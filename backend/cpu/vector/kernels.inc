@@ -89,8 +89,6 @@ consteval VectorKernels kernels_named(const char* name, VectorKernels::Multiply 
           .flip_coins = flip_coins,
           .uniform_floats = uniform_floats,
           .uniform_doubles = uniform_doubles,
-          .exp_of_doubles = exp_of_doubles,
-          .log1p_of_doubles = log1p_of_doubles,
           .cells = {{advance_lstm, lstm_gradients},
                     {advance_gru, gru_gradients},
                     {advance_plain_cell<false>, plain_cell_gradients<false>},

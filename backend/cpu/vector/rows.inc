@@ -37,20 +37,3 @@ int64_t skip_within(const float* row, int64_t count, float bound) {
 int64_t skip_unless_beyond(const float* row, int64_t count, float bound, bool is_above) {
   return is_above ? skip_within<true>(row, count, bound) : skip_within<false>(row, count, bound);
 }
-
-template <class Function>
-void replace_doubles(double* numbers, int64_t count, Function function) {
-  using Doubles = simd::Register<double>;
-  constexpr int kCount = simd::kLanesOf<Doubles>;
-  for (; count >= kCount; count -= kCount, numbers += kCount)
-    simd::store_adjacent(numbers, function(simd::load_raw<Doubles>(numbers)), kCount);
-  if (count > 0) simd::store_adjacent(numbers, function(simd::load_adjacent<Doubles>(numbers, count)), count);
-}
-
-[[gnu::flatten]] void exp_of_doubles(double* numbers, int64_t count) {
-  replace_doubles(numbers, count, [](auto x) { return simd::op_exp(x); });
-}
-
-[[gnu::flatten]] void log1p_of_doubles(double* numbers, int64_t count) {
-  replace_doubles(numbers, count, [](auto x) { return simd::op_log1p(x); });
-}

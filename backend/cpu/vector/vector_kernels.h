@@ -303,10 +303,6 @@ struct VectorKernels {
   void (*uniform_floats)(float* words, int64_t count, float from, float to);
   void (*uniform_doubles)(double* words, int64_t count, double from, double to);
 
-  /// These replace each number with its function.
-  void (*exp_of_doubles)(double* numbers, int64_t count);
-  void (*log1p_of_doubles)(double* numbers, int64_t count);
-
   /// In the order of `Cell`.
   CellLoops cells[kKindsOfCells];  // NOLINT(modernize-avoid-c-arrays)
 

@@ -22,8 +22,6 @@ WholeOp uniform, normal, exponential, multinomial;
 WholeOp sort;
 // searching.cpp
 WholeOp searchsorted, bucketize;
-// scans.cpp
-WholeOp cumsum, cumprod, cummax, cummin, logcumsumexp;
 // small_matrices.cpp
 WholeOp solve, inverse, determinant, log_determinant, cholesky, solve_triangular, cholesky_solve;
 // counting.cpp

@@ -6,8 +6,9 @@ namespace {
 void describe(const KernelCall& kernel, const Execution& execution, const Windows& windows,
               std::vector<int64_t>& words) {
   for (const Sym& symbol : kernel.symbols) words.push_back(symbol.in(execution.values()));
-  for (const auto& [buffer, offset] : kernel.pointers)
-    words.insert(words.end(), {offset.in(execution.values()) - windows.start(buffer), windows.length(buffer)});
+  for (const KernelCall::Pointer& pointer : kernel.pointers)
+    words.insert(words.end(), {pointer.byte_offset.in(execution.values()) - windows.start(pointer.buffer),
+                               windows.length(pointer.buffer)});
 }
 
 void describe(const CallStep& call, const Execution& execution, const Windows& windows, std::vector<int64_t>& words) {

@@ -11,6 +11,7 @@
 #include "lowering/codegen/build/parallel_build.h"
 #include "lowering/codegen/cpu/cpu_compiler.h"
 #include "lowering/codegen/cpu/cpu_prologue.h"
+#include "lowering/codegen/cpu/shared_tiles.h"
 #include "lowering/codegen/cpu/threads.h"
 #include "lowering/tensorexpr/rewrite.h"
 #include "lowering/tensorexpr/term.h"
@@ -50,6 +51,7 @@ class CpuKernel final : public Executable {
   }
 
   const std::shared_ptr<KernelCode>& code() const { return binding_.code; }
+  int64_t compute() const { return compute_per_point_; }
   std::string source() const override { return code()->print().source.text; }
   bool is_interpreted() const override { return code()->compiled() == nullptr; }
 
@@ -186,10 +188,14 @@ te::Kernel without_missing_ops(const te::Kernel& kernel) {
   return te::expand_intrinsics(kernel, {te::Op::Sigmoid, te::Op::Rsqrt});
 }
 
-std::shared_ptr<CodeToCompile> code_of(const Executable& executable) {
-  const auto* prologue = dynamic_cast<const CpuPrologue*>(&executable);
-  if (prologue != nullptr && prologue->code()) return prologue->code();
-  return static_cast<const CpuKernel&>(prologue != nullptr ? prologue->ordinary_kernel() : executable).code();
+void append_codes_of(const Executable& executable, cpu_compiler::Codes& codes) {
+  if (const auto* joint = dynamic_cast<const SharedTiles*>(&executable)) {
+    for (const TileMember& member : joint->members()) append_codes_of(*member.executable, codes);
+  } else if (const auto* prologue = dynamic_cast<const CpuPrologue*>(&executable)) {
+    prologue->code() ? codes.push_back(prologue->code()) : append_codes_of(prologue->ordinary_kernel(), codes);
+  } else {
+    codes.push_back(static_cast<const CpuKernel&>(executable).code());
+  }
 }
 
 class TilesCodegen : public Codegen {
@@ -215,6 +221,13 @@ class TilesCodegen : public Codegen {
     Prologue prologue = given;
     prologue.formula.kernel = without_missing_ops(given.formula.kernel);
     return std::make_unique<CpuPrologue>(prologue, scalars, *this, prologue_codes());
+  }
+
+  bool shares_tiles() const override { return true; }
+  std::unique_ptr<Executable> share_tiles(std::vector<TileMember> members, Sym length) override {
+    int64_t compute = 0;
+    for (const TileMember& member : members) compute += static_cast<const CpuKernel&>(*member.executable).compute();
+    return std::make_unique<SharedTiles>(std::move(members), length, compute, model().costs);
   }
 
   bool is_thread_safe() const override { return true; }
@@ -251,7 +264,7 @@ class CpuCodegen final : public TilesCodegen {
   size_t build(c10::ArrayRef<Executable*> executables) override {
     if (options().compile != CompileMode::Sync && !CompilingAtOnce::is_wanted()) return 0;
     cpu_compiler::Codes codes;
-    for (Executable* executable : executables) codes.push_back(code_of(*executable));
+    for (Executable* executable : executables) append_codes_of(*executable, codes);
     return cpu_compiler::compile_now(std::move(codes));
   }
 

@@ -202,7 +202,7 @@ class CpuLoopMaker {
       for (const int id : schedule_.kept[earlier]) out_.fetch(id, place / lanes_);
     }
     if (axes_.in_columns || sweep == std::max(passes_.count - 2, 1)) add_prefetches();
-    out_.compute(passes_.roots(kernel_, sweep));
+    out_.compute(passes_.roots(kernel_, sweep), slot);
     for (const int id : schedule_.kept[sweep]) out_.add(loops::Stash{id, place / lanes_});
     if (sweep == passes_.count - 1) out_.store(/*inside_sweep=*/true, /*in_pairs=*/true);
   }
@@ -251,6 +251,25 @@ class CpuLoopMaker {
     return rest;
   }
 
+  /// In a block of its own if it scans, since a later sweep may declare the same scans.
+  void add_chunks(int sweep) {
+    const std::vector<int> scans = passes_.scans(kernel_, sweep);
+    const auto add_loops = [&] {
+      for (const int id : scans)
+        out_.add(loops::DeclareScan{id, axes_.in_rows ? 1 : schedule_.tile / lanes_, axes_.in_rows ? 1 : 0});
+      out_.loop({"chunk", add_bundles_of_rows(sweep), end_chunk_, 1}, [&](const Index& chunk) {
+        out_.bind_axes(axes_.reduced, axes_.in_rows ? over(chunk, tiles_) : chunk);
+        if (axes_.in_rows) declare_tile(chunk);
+        out_.compute(passes_.roots(kernel_, sweep));
+        for_each_vector(add_bundles_in_row(sweep), [&](const Index& place, const Index& slot) {
+          add_vector(sweep, place, slot);
+          add_up_vector(sweep, place, slot);
+        });
+      });
+    };
+    scans.empty() ? add_loops() : out_.when(1, add_loops);
+  }
+
   void add_sweep(int sweep, const Index& item) {
     const std::vector<int> reductions = passes_.reductions(kernel_, sweep), roots = passes_.roots(kernel_, sweep);
     for (const int id : reductions) {
@@ -263,15 +282,7 @@ class CpuLoopMaker {
       out_.add(loops::DeclareStash{id, at::ceil_div(schedule_.kept_length, lanes_)});
     out_.compute(roots);
     add_hoisted_values();
-    out_.loop({"chunk", add_bundles_of_rows(sweep), end_chunk_, 1}, [&](const Index& chunk) {
-      out_.bind_axes(axes_.reduced, axes_.in_rows ? over(chunk, tiles_) : chunk);
-      if (axes_.in_rows) declare_tile(chunk);
-      out_.compute(roots);
-      for_each_vector(add_bundles_in_row(sweep), [&](const Index& place, const Index& slot) {
-        add_vector(sweep, place, slot);
-        add_up_vector(sweep, place, slot);
-      });
-    });
+    add_chunks(sweep);
     if (schedule_.can_split) add_exchange(reductions, item);
     if (!axes_.in_rows) return;
     for (const int id : reductions) out_.finish(id, Action::FinishAllLanes, 0);

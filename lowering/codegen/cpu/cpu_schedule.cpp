@@ -22,8 +22,7 @@ int lane_bytes(const te::Kernel& kernel, int lane_axis) {
   }
   for (size_t id = 0; id < kernel.exprs.size(); ++id) {
     const te::Expr& expr = kernel.exprs[id];
-    if ((fills_lanes[id] || te::is_reduction(expr.op)) && c10::elementSize(expr.type) == sizeof(double))
-      return sizeof(double);
+    if ((fills_lanes[id] || expr.accumulates()) && c10::elementSize(expr.type) == sizeof(double)) return sizeof(double);
   }
   return sizeof(float);
 }
@@ -98,6 +97,8 @@ class CpuScheduler {
   int64_t tile() const {
     const CostModel::CpuLoops& loops = costs_.cpu_loops;
     if (!axes_.in_columns) return loops.tile;
+    if (kernel_.scans() && is_known_at_most(kernel_.count(false), loops.most_columns_in_scanned_tiles))
+      return loops.scanned_tile;
     const bool has_several_tiles = is_known_at_least(axes_.length, loops.column_tile + 1);
     if (has_several_tiles && is_known_at_least(kernel_.count(true), loops.many_rows)) return loops.page_tile;
     return loops.column_tile;
@@ -108,7 +109,8 @@ class CpuScheduler {
     const bool is_whole = is_constant_multiple(axes_.length, schedule.lanes());
     const bool is_in_place =
         std::ranges::any_of(kernel_.stores, [&](const te::Store& store) { return kernel_.is_loaded(store.access); });
-    const bool sums_along_lanes = axes_.in_rows && std::ranges::any_of(kernel_.exprs, depends_on_order);
+    const bool sums_along_lanes =
+        axes_.in_rows && (kernel_.scans() || std::ranges::any_of(kernel_.exprs, depends_on_order));
     const bool can_step_back = !is_in_place && !sums_along_lanes && schedule.patched.empty() &&
                                is_known_at_least(axes_.length, schedule.lanes());
     // A flat kernel steps back even if it need not, so that it shares its code with those of other lengths.
@@ -131,8 +133,7 @@ class CpuScheduler {
 
   bool can_split(int64_t tile) const {
     if (passes_.count != 1 || passes_.reductions(kernel_, 0).empty()) return false;
-    if (std::ranges::any_of(kernel_.exprs, [](const te::Expr& expr) { return expr.folds(te::Folding::InOrder); }))
-      return false;
+    if (!kernel_.may_split(kernel_.axes.size() - 1)) return false;
     const auto runs_once = [&](int axis) { return kernel_.axes[axis].size.is(1); };
     const bool is_one_chunk =
         std::ranges::all_of(axes_.reduced, runs_once) && (!axes_.in_rows || is_known_at_most(axes_.length, tile));

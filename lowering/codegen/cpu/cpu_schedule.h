@@ -23,7 +23,7 @@ struct CpuSchedule {
     /// Valid if the length is a multiple of the lanes.
     None,
     /// It ends with the row and repeats a few points, which is far cheaper than partial accesses. Valid if the row
-    /// fills a vector, nothing is updated in place, and no sum runs along the lanes.
+    /// fills a vector, nothing is updated in place, and no sum or scan runs along the lanes.
     StepsBack,
     /// Every vector asks how many of its lanes are in the row.
     Partial,
@@ -55,7 +55,7 @@ struct CpuSchedule {
   /// Adjacent accesses are prefetched this many rows ahead, in the sweep that waits least for memory.
   int64_t rows_prefetched = 0;
 
-  /// Threads may each sweep a part of the reduced axes. Valid if the kernel has one sweep, and it reduces.
+  /// Threads may each sweep a part of the reduced axes. Valid if the kernel has one sweep, and it reduces in any order.
   bool can_split = false;
   /// For each sweep, how many vectors it takes at once. Where their order is free, it folds them among themselves
   /// first.

@@ -4,7 +4,8 @@
 
 #include <cstdint>
 
-/// The threads that a plan's steps work on. They are ATen's, so `torch.set_num_threads` governs them.
+/// The threads that a plan's steps work on. They are ATen's, or as many of crew.h, so `torch.set_num_threads`
+/// governs them.
 namespace braid {
 
 /// Calls `lead` on this thread, while the others wait for the parts that it offers them through `run_parts`. So many

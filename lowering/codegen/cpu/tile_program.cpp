@@ -20,6 +20,8 @@ constexpr int64_t kBlockBytes = 80 << 10;
 constexpr int64_t kFewestBlockPoints = 128, kMostBlockPoints = 4096;
 /// Where an access is adjacent along the rows, so many use each cache line of floats whole.
 constexpr int64_t kTransposedRows = 16;
+/// A scan's state has a vector of doubles and a flag, and a row has at least one vector of points.
+constexpr int64_t kMostBytesOfAScannedLane = 2 * sizeof(double);
 
 Element element_of(DType dtype) {
   switch (dtype) {
@@ -107,7 +109,7 @@ class ProgramWriter {
         accumulators_(kernel.exprs.size()) {
     for (size_t id = 0; id < kernel.exprs.size(); ++id) {
       const te::Expr& expr = kernel.exprs[id];
-      is_uniform_[id] = !expr.has_access() && !te::is_reduction(expr.op) &&
+      is_uniform_[id] = !expr.has_access() && !expr.accumulates() &&
                         std::ranges::all_of(expr.operands(), [&](int operand) -> bool { return is_uniform_[operand]; });
     }
     for (const te::Store& store : kernel.stores) stored_.push_back(value_to_store(store));
@@ -147,6 +149,7 @@ class ProgramWriter {
 
   Loop loop_for(const te::Expr& expr) const {
     if (is_leaf(expr)) return loops().source(Op::Constant, element_of(expr.type));
+    if (te::is_scan(expr.op)) return parts_of(expr).add;
     if (expr.op == Op::Index) return loops().source(expr.op, element_of(expr.type));
     if (expr.reads_memory())
       return loops().source(expr.op, element_in_memory(kernel_.accesses[expr.payload], expr.type));
@@ -170,6 +173,7 @@ class ProgramWriter {
   Instruction instruction_for(int id) const {
     const te::Expr& expr = kernel_.exprs[id];
     Instruction instruction = shaped_like(id, loop_for(expr));
+    instruction.accumulators = accumulators_[id];
     if (expr.has_access()) instruction.access = static_cast<int32_t>(expr.payload);
     // One store could overwrite what the next has yet to copy.
     instruction.may_stay_in_memory = expr.op == Op::Load && spans_lanes_[id] &&
@@ -181,8 +185,8 @@ class ProgramWriter {
     return kernel_.exprs[id].reads_memory() ? kernel_.accesses[kernel_.exprs[id].payload].buffer : -1;
   }
 
-  Reduction parts_of(int reduction) const {
-    const te::Expr& expr = kernel_.exprs[reduction];
+  Reduction parts_of(int id) const { return parts_of(kernel_.exprs[id]); }
+  Reduction parts_of(const te::Expr& expr) const {
     return loops().reduction(expr.op, element_of(expr.type),
                              {static_cast<te::Folding>(expr.payload), program_.axes.in_rows, schedule_.lane_bytes});
   }
@@ -190,7 +194,8 @@ class ProgramWriter {
   Instruction part_of(int reduction, Loop run) const {
     Instruction instruction = shaped_like(reduction, run);
     instruction.accumulators = accumulators_[reduction];
-    instruction.number = te::identity_of(kernel_.exprs[reduction]).payload;
+    if (te::is_reduction(kernel_.exprs[reduction].op))
+      instruction.number = te::identity_of(kernel_.exprs[reduction]).payload;
     return instruction;
   }
 
@@ -210,6 +215,10 @@ class ProgramWriter {
       accumulators_[id] = homes_.take(program_.axes.in_rows ? sizeof(double) : kMostAccumulatorBytesOfALane);
       stage.instructions.push_back(part_of(id, parts_of(id).start));
       if (sweeps_done == 0) program_.exchanged.push_back({stage.instructions.back(), parts_of(id).merge});
+    }
+    for (const int id : is_last ? std::vector<int>() : passes_.scans(kernel_, sweeps_done)) {
+      accumulators_[id] = homes_.take(kMostBytesOfAScannedLane);
+      stage.instructions.push_back(part_of(id, parts_of(id).start));
     }
   }
 

@@ -59,6 +59,9 @@ class CudaLoopMaker {
  private:
   using Action = loops::Accumulate::Action;
 
+  /// All the threads on a row then make the same trips, though the last may be past its end for some.
+  bool scans_rows() const { return axes_.in_rows && kernel_.scans(); }
+
   void leave_if(const Index& condition) { out_.add(loops::Leave{loops::Leave::What::Kernel, condition}); }
 
   /// Binds the axes of one kind from a unit's number.
@@ -92,7 +95,7 @@ class CudaLoopMaker {
     const int64_t count = lanes_.count, step = lanes_.step;
     if (step == 1 && lanes_.peeled_for < 0) {
       out_.bind_axis(lanes_.axis, along * count);
-      out_.let(loops::kRealLanes, count);
+      out_.let(loops::kRealLanes, scans_rows() ? select(along * count < row_length(), count, 0) : count);
       return;
     }
     Index first = along / step * (step * count) + along % step, most = count;
@@ -140,7 +143,8 @@ class CudaLoopMaker {
         body(step);
       });
     }
-    const Index first = schedule_.can_split ? member_ + split_ * schedule_.inner_threads : member_;
+    Index first = schedule_.can_split ? member_ + split_ * schedule_.inner_threads : member_;
+    if (scans_rows()) first = 0;
     const Index stride = schedule_.can_split ? splits_ * schedule_.inner_threads : schedule_.inner_threads;
     const Index steps = Index::parameter(units_.inner);
     if (settled_sums.empty()) return out_.loop({"step", first, steps, stride, schedule_.sweep_unrolling}, body);
@@ -162,15 +166,21 @@ class CudaLoopMaker {
     }
     accumulate(reductions, Action::Start);
     out_.compute(roots);
-    for_each_step(settled_sums, [&](const Index& step) {
-      bind_unit(axes_.reduced, step, axes_.in_rows);
-      out_.compute(roots);
+    const auto add_step = [&](const Index& step) {
+      bind_unit(axes_.reduced, scans_rows() ? step + member_ : step, axes_.in_rows);
+      out_.compute(roots, /*slot_of_scans=*/0);
       if (axes_.in_rows) {
         accumulate(reductions, Action::AddFirstLanes, Index::variable(loops::kRealLanes));
       } else {
         accumulate(reductions, Action::Add);
       }
       if (sweep == passes_.count - 1) out_.when(active_, [&] { out_.store(/*inside_sweep=*/true); });
+    };
+    // In a block, since a later sweep may declare the same scans.
+    out_.when(1, [&] {
+      for (const int id : passes_.scans(kernel_, sweep))
+        out_.add(loops::DeclareScan{id, /*slots=*/1, axes_.in_rows ? schedule_.inner_threads : 0});
+      for_each_step(settled_sums, add_step);
     });
     accumulate(settled_sums, Action::AddSettled);
     fold_threads(reductions);

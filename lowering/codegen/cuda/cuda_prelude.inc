@@ -302,6 +302,87 @@ template <class V> INLINE V first_lanes(V x, int lanes, V rest) {
   return x;
 }
 
+// Scans. A step sums up some consecutive operands as a Run, and joins two neighbouring runs.
+
+struct OfOneNumber {
+  template <class T> using Run = Vec<T, 1>;
+  template <class R> static INLINE auto value(R, R after) { return after.at[0]; }
+};
+struct scan_sum : OfOneNumber {
+  template <class T> static INLINE Run<T> start() { return {0}; }
+  template <class R> static INLINE R join(R a, R b) { return op_add(a, b); }
+};
+struct scan_product : OfOneNumber {
+  template <class T> static INLINE Run<T> start() { return {1}; }
+  template <class R> static INLINE R join(R a, R b) { return op_mul(a, b); }
+};
+template <class T> INLINE T highest(T) { return bit_cast<float>(0x7f800000u); }
+INLINE int highest(int) { return 0x7fffffff; }
+INLINE i64 highest(i64) { return 0x7fffffffffffffffll; }
+struct scan_min : OfOneNumber {
+  template <class T> static INLINE Run<T> start() { return {highest(T())}; }
+  template <class R> static INLINE R join(R a, R b) { return op_select(op_or(op_le(b, a), op_ne(b, b)), b, a); }
+};
+struct scan_max : OfOneNumber {
+  template <class T> static INLINE Run<T> start() { return {-highest(T()) - 1}; }
+  template <class R> static INLINE R join(R a, R b) { return op_select(op_or(op_le(a, b), op_ne(b, b)), b, a); }
+};
+struct scan_previous : OfOneNumber {
+  template <class T> static INLINE Run<T> start() { return {0}; }
+  template <class R> static INLINE R join(R, R b) { return b; }
+  template <class R> static INLINE auto value(R before, R) { return before.at[0]; }
+};
+// A run multiplies the total before it by its first number, and adds its second.
+struct scan_linear {
+  template <class T> using Run = Vec<T, 2>;
+  template <class T> static INLINE Run<T> start() { return {1, 0}; }
+  template <class R> static INLINE R join(R a, R b) { return {a.at[0] * b.at[0], a.at[1] * b.at[0] + b.at[1]}; }
+  template <class R> static INLINE auto value(R, R after) { return after.at[1]; }
+};
+
+// kThreads neighbours in a warp have their lanes along one line, and every thread of the warp must call `next`. With 0,
+// each lane has a line of its own.
+template <class V, class Step, int kThreads> struct Scanner {
+  typedef typename Step::template Run<typename V::Lane> Run;
+  static constexpr int kLines = kThreads > 0 ? 1 : V::kLanes;
+  Run so_far[kLines];
+  INLINE Scanner() { FOR_LANES(kLines) so_far[l] = Step::template start<typename V::Lane>(); }
+
+  // Joins the runs of all the threads to the line's, and returns all that comes before this thread's.
+  INLINE Run pass_on(Run all) {
+    Run earlier = all;
+#pragma unroll
+    for (int bit = 1; bit < kThreads; bit *= 2) {
+      Run other;
+      FOR_LANES(Run::kLanes) other.at[l] = __shfl_xor_sync(0xffffffff, all.at[l], bit);
+      const bool is_later = threadIdx.x & bit, has_earlier = threadIdx.x & (bit - 1);
+      const Run longer = has_earlier ? Step::join(other, earlier) : other;
+      earlier = is_later ? longer : earlier;
+      all = Step::join(is_later ? other : all, is_later ? all : other);
+    }
+    const Run before = threadIdx.x & (kThreads - 1) ? Step::join(so_far[0], earlier) : so_far[0];
+    so_far[0] = Step::join(so_far[0], all);
+    return before;
+  }
+
+  template <class... Operands> INLINE V next(Operands... operands) {
+    Run before{};
+    if constexpr (kThreads > 0) {
+      Run own{operands.at[0]...};
+      FOR_LANES(V::kLanes - 1) own = Step::join(own, Run{operands.at[l + 1]...});
+      before = pass_on(own);
+    }
+    V values;
+    FOR_LANES(V::kLanes) {
+      Run& total = kThreads > 0 ? before : so_far[l % kLines];
+      const Run after = Step::join(total, Run{operands.at[l]...});
+      values.at[l] = Step::value(total, after);
+      total = after;
+    }
+    return values;
+  }
+};
+
 // True in whichever split of a block finishes last, which then sees what the others wrote. It resets the counter for the next kernel.
 INLINE bool finishes_last(unsigned* counters, Place place) {
   __shared__ bool last;

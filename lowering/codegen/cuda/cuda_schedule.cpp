@@ -107,7 +107,9 @@ CudaSchedule share_out_points(const te::Kernel& kernel, const CostModel& costs) 
     patch.units = patches.unpacked_units;
     return {.lanes = {axis, limits.count, patch.units}, .patch = patch};
   }
-  if (decide_at_most(kernel.axes[axis].size, limits.longest_unspread_axis)) return {.lanes = {.axis = axis}};
+  const bool scans_rows = kernel.scans() && kernel.axes[axis].reduced;
+  if (scans_rows || decide_at_most(kernel.axes[axis].size, limits.longest_unspread_axis))
+    return {.lanes = {.axis = axis}};
   return {.lanes =
               peeled_lanes(kernel, axis, most_lanes, limits).value_or(CudaSchedule::Lanes{axis, limits.count, kWarp})};
 }
@@ -123,6 +125,11 @@ class ReductionShaper {
 
   void shape(const te::Kernel& kernel, CudaSchedule& schedule) const {
     const bool in_rows = kernel.axes[schedule.lanes.axis].reduced;
+    if (kernel.scans()) {
+      schedule.inner_threads = in_rows ? std::min(inner_, kWarp) : 1;
+      schedule.outer_threads = blocks_.small_block / schedule.inner_threads;
+      return;
+    }
     if (in_rows) {
       shape_rows(schedule);
     } else {
@@ -204,7 +211,8 @@ void choose_sweep_loops(const te::Kernel& kernel, const CudaUnits& units, const 
   const auto trips_are_at_most = [&](int64_t trips) {
     return units.inner.is_constant() && units.inner.hint() <= trips * schedule.inner_threads;
   };
-  schedule.unrolls_whole_sweeps = !schedule.can_split && trips_are_at_most(costs.cuda_unrolling.most_whole_trips);
+  schedule.unrolls_whole_sweeps =
+      !schedule.can_split && !kernel.scans() && trips_are_at_most(costs.cuda_unrolling.most_whole_trips);
   schedule.sweep_unrolling = unrolling_of(std::ssize(kernel.exprs) * schedule.lanes.count, costs.cuda_unrolling);
   schedule.merge_unrolling = costs.cuda_unrolling.merge_factor;
   schedule.has_long_sums = !trips_are_at_most(costs.sums.additions_per_settling);

@@ -33,7 +33,8 @@ struct CudaSchedule {
     int axis = -1;
     int64_t rows = 1, units = 1;
   } patch;
-  /// Powers of two. Without a reduction a group is one thread.
+  /// Powers of two. Without a reduction a group is one thread. A scan has up to a warp on each row, with adjacent
+  /// lanes that are not peeled, or one thread on each column. It is neither split nor unrolled whole.
   int64_t outer_threads = 1, inner_threads = 1;
 
   /// Several blocks may each sweep a part of the reduced axes, of at least `units_per_split` for each thread. Valid if

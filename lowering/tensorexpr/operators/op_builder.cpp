@@ -197,6 +197,12 @@ Term OpBuilder::reduce(Op op, Term term, const AxisList& axes) {
   return through_temporary(term, unchanging, std::nullopt);
 }
 
+Term OpBuilder::scan(Op op, c10::ArrayRef<Term> operands, int64_t axis, Folding folding) {
+  scanned_axis_ = axis;
+  const std::array arguments{operands[0].id, operands.size() > 1 ? operands[1].id : -1, -1};
+  return {&scratch_, scratch_.add({op, operands[0].type(), arguments, static_cast<int64_t>(folding)})};
+}
+
 Term OpBuilder::through_temporary(Term term, const AxisList& dropped, std::optional<Op> reduction) {
   Access temporary{static_cast<int>(buffers_.size()), term.type(), 0, Syms(scratch_.axes.size())};
   Sym elements = 1;
@@ -230,6 +236,7 @@ void OpBuilder::add_stage(const Access& destination, Term term, const AxisList& 
     if (!stage.axes[axis].reduced && !destination.moves_along(axis)) stage.axes[axis].size = 1;
   }
   int value = Import{}.expressions(stage, scratch_, term.id)[term.id];
+  if (stage.scans()) stage.axes[scanned_axis_.value()].reduced = true;
   if (reduction)
     value = stage.add(
         {*reduction, term.type(), {value, -1, -1}, static_cast<int64_t>(folding_of(*reduction, term, reduced))});

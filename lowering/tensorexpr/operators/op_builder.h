@@ -66,6 +66,8 @@ class OpBuilder {
   /// The term at index 0 of the given axes.
   Term first(Term term, const AxisList& axes);
   Term reduce(Op op, Term term, const AxisList& axes);
+  /// A formula scans along one axis at most, which has more than one index. Only ScanLinear has a second operand.
+  Term scan(Op op, c10::ArrayRef<Term> operands, int64_t axis, Folding folding = Folding::InOrder);
   /// Computes a term that changes along `axes` only in a stage of its own, and not again at every point.
   Term keep(Term term, const AxisList& axes) { return through_temporary(term, axes_except(axes), std::nullopt); }
 
@@ -93,6 +95,7 @@ class OpBuilder {
   std::vector<Buffer>& buffers_;
   const TargetModel& target_;
   Kernel scratch_;
+  std::optional<int64_t> scanned_axis_;
   std::vector<Kernel> stages_;
 };
 

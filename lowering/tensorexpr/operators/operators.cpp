@@ -7,6 +7,7 @@ const OperatorTable& operator_table() {
     auto* rows = new OperatorTable;
     add_pointwise_operators(*rows);
     add_reduction_operators(*rows);
+    add_scan_operators(*rows);
     add_product_operators(*rows);
     add_normalization_operators(*rows);
     add_movement_operators(*rows);

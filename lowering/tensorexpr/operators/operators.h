@@ -19,6 +19,7 @@ const OperatorTable& complex_operator_table();
 
 void add_pointwise_operators(OperatorTable& table);
 void add_reduction_operators(OperatorTable& table);
+void add_scan_operators(OperatorTable& table);
 void add_product_operators(OperatorTable& table);
 void add_normalization_operators(OperatorTable& table);
 void add_movement_operators(OperatorTable& table);

@@ -1,4 +1,4 @@
-"""Draws, sorts, searches and scans on Braid's own kernels give exactly what eager gives."""
+"""Draws, sorts, searches and counts on Braid's own kernels give exactly what eager gives."""
 
 import math
 
@@ -133,66 +133,10 @@ def test_bad_searches_are_refused():
         torch.searchsorted(lines, lines[:2])
 
 
-SCANNED = [((50, 16), 0), ((3, 40, 5, 7), 1), ((70, 2100), 0), ((9, 1500, 3), -2), ((7, 30), 1), ((131, 1100), -1)]
-each_scanned_shape = pytest.mark.parametrize(("sizes", "dim"), SCANNED)
-
-
 def with_a_few_odd_values(dtype, *sizes):
     x = normal_numbers(*sizes).to(dtype)
     x.view(-1)[:: x.numel() // 8][:8] = ODD_VALUES
     return x
-
-
-@pytest.mark.parametrize("dtype", FLOATS)
-@each_scanned_shape
-def test_running_totals(dtype, sizes, dim, threads):
-    assert own_calls(lambda x: (x.cumsum(dim), x.cumprod(dim)), with_a_few_odd_values(dtype, *sizes)) == 2
-
-
-@pytest.mark.parametrize("dtype", [*FLOATS, torch.int32, torch.int64])
-@each_scanned_shape
-def test_running_extremes_give_eagers_positions(dtype, sizes, dim, threads):
-    def program(*inputs):
-        extremes = [extreme for x in inputs for extreme in (x.cummax(dim), x.cummin(dim))]
-        return [(values, values.signbit(), positions) for values, positions in extremes]
-
-    ties = (whole_numbers(*sizes).clamp(max=0) * whole_numbers(*sizes, most=1).flip(0)).to(dtype)
-    assert own_calls(program, with_ties_and_odd_values(dtype, *sizes), ties) == 4
-
-
-def test_running_extremes_written_over_their_input_or_with_gaps():
-    def program(x):
-        positions, spaced = torch.empty_like(x, dtype=torch.long), x.new_zeros(20, 60)
-        torch.cummin(x, 0, out=(spaced[:, ::2], positions))
-        return spaced, positions.clone(), torch.cummax(x, 1, out=(x, positions))
-
-    assert own_calls(program, normal_numbers(20, 30)) == 0
-
-
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 2e-7), (torch.float64, 1e-14)])
-@pytest.mark.parametrize(("sizes", "dim"), [*SCANNED, ((5000,), 0), ((9, 1), 1)])
-def test_logcumsumexp(dtype, tolerance, sizes, dim, threads):
-    def program(ordinary, odd):
-        wide, transposed = ordinary * 1000, ordinary.transpose(0, -1)
-        return [x.logcumsumexp(dim) for x in (ordinary, odd, wide, transposed)]
-
-    inputs = normal_numbers(*sizes).to(dtype), with_a_few_odd_values(dtype, *sizes)
-    assert own_calls(program, *inputs, tolerance=tolerance) == 4
-
-
-@pytest.mark.parametrize("dtype", FLOATS)
-def test_logcumsumexp_of_every_three_extremes(dtype):
-    largest = torch.finfo(dtype).max
-    extremes = torch.cat([ODD_VALUES.to(dtype), torch.tensor([largest, -largest, 1], dtype=dtype)])
-    lines = torch.cartesian_prod(extremes, extremes, extremes)
-    ours = lines.to(DEVICE).logcumsumexp(1).cpu()
-    torch.testing.assert_close(ours, lines.logcumsumexp(1), rtol=4 * torch.finfo(dtype).eps, atol=0, equal_nan=True)
-
-
-@pytest.mark.parametrize("dtype", FLOATS)
-def test_logcumsumexp_keeps_small_terms_beside_a_zero(dtype):
-    totals = torch.tensor([[0, -50, -50], [-50, -50, 0]], dtype=dtype, device=DEVICE).logcumsumexp(1)[:, -1]
-    assert totals.tolist() == pytest.approx([2 * math.exp(-50)] * 2, rel=4 * torch.finfo(dtype).eps, abs=0)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

@@ -41,6 +41,32 @@ def test_a_new_count_of_iterations_plans_nothing():
     assert counts["ops_fused"] > 0.9 * counts["ops_recorded"]
 
 
+def test_a_gpu_shares_one_plan_among_counts_too():
+    source = f"""
+        import json, sys, torch
+        sys.path.append("{REPOSITORY / "tests"}")
+        from support.counters import counting
+        from support.device import on_a_gpu
+
+        def loop(count, device):
+            x = torch.arange(64.0).to(device)
+            for t in range(count):
+                x = (x * 2 + t).abs().remainder(1000) - 1
+            return x.cpu()
+
+        with on_a_gpu("cuda-shim"):
+            for count in range(100, 104):
+                loop(count, "braid")
+                torch.ops.braid._wait_for_compiles()
+            with counting() as counts:
+                for count in range(120, 140):
+                    assert loop(count, "braid").equal(loop(count, "cpu"))
+        print(json.dumps(counts))
+    """
+    counts = json.loads(output_of(run_source(source, **DEFAULTS)))
+    assert counts["ops_fused"] > 0.8 * counts["ops_recorded"]
+
+
 def test_equal_layers_share_a_plan_forward_and_backward():
     source = """
         import json, torch, torch_braid

@@ -14,6 +14,7 @@
 #endif
 #include "operators.inc"
 #include "reductions.inc"
+#include "scans.inc"
 #include "memory.inc"
 #include "math.inc"
 #include "prologues.inc"

@@ -72,6 +72,7 @@ struct Instruction {
 };
 
 /// The parts of a reduction. `merge` takes accumulators that were copied out of another block's scratch memory.
+/// A scan has only the first two, and its `add` gives its values.
 struct Reduction {
   Loop start, add, finish;
   void (*merge)(const Instruction&, const Block&, const char* saved);

@@ -295,6 +295,54 @@ template <class T, class Fold> static Reduction find_sum_or_product(const WayToR
   return find_direction<T, Fold>(how);
 }
 
+// Scans. Along the lanes each row has one scanner, and otherwise each vector of the width.
+
+template <class S, class V, bool kIsAlongLanes, int kOperands> struct Scanning {
+  static constexpr i64 N = kLanesOf<V>;
+
+  static void start(const Instruction& in, const Block& block) {
+    const Extent extent = extent_of(in, block);
+    for (i64 slot = kIsAlongLanes ? extent.rows : extent.width / N; slot-- > 0;) ((S*)(block.scratch + in.accumulators))[slot] = S();
+  }
+  template <int... k> INLINE void advance(const Instruction& in, const Block& block, LaneList<k...>) {
+    const Tile operands[] = {block.tiles[in.operands[k]]...};
+    const Extent extent = extent_of(in, block);
+    const Tile result = make_result<Lane<V>>(in, block, extent);
+    S* const scanners = (S*)(block.scratch + in.accumulators);
+    for (i64 row = 0; row < extent.rows; ++row) {
+      Cursor<V> from[] = {Cursor<V>(operands[k], row)...};
+      char* const to = result.data + row * result.row_bytes;
+      S along_row = scanners[kIsAlongLanes ? row : 0];
+      for (i64 slot = 0; slot < extent.width / N; ++slot)
+        put<V>(to + slot * sizeof(V), (kIsAlongLanes ? along_row : scanners[slot]).next(from[k].next()...));
+      if constexpr (kIsAlongLanes) scanners[row] = along_row;
+    }
+  }
+  static void add(const Instruction& in, const Block& block) { advance(in, block, kFirst<kOperands>); }
+  static constexpr Reduction kParts{start, add};
+};
+
+template <class T, class Step, template <class, class, int> class S = Scanner> static Reduction find_scanner(const WayToReduce& how) {
+  typedef Register<T> V;
+  constexpr int kOperands = kSame<Step, scan_linear> ? 2 : 1;
+  return how.is_along_lanes ? Scanning<S<V, Step, 1>, V, true, kOperands>::kParts : Scanning<S<V, Step, 0>, V, false, kOperands>::kParts;
+}
+template <class T, class Step> static Reduction find_running_total(const WayToReduce& how) {
+  if constexpr (kSame<T, float>) {
+    if (how.folding == te::Folding::Wide) return find_scanner<T, Step, WideScanner>(how);
+  }
+  return find_scanner<T, Step>(how);
+}
+template <class T> static Reduction find_scan(te::Op op, const WayToReduce& how) {
+  if constexpr (kIsFloating<Register<T>>) {
+    if (op == te::Op::ScanLinear) return find_scanner<T, scan_linear>(how);
+    if (op == te::Op::ScanPrevious) return find_scanner<T, scan_previous>(how);
+  }
+  if (op == te::Op::ScanSum) return find_running_total<T, scan_sum>(how);
+  if (op == te::Op::ScanProd) return find_running_total<T, scan_product>(how);
+  return op == te::Op::ScanMin ? find_scanner<T, scan_min>(how) : find_scanner<T, scan_max>(how);
+}
+
 // Finding loops. Both call `find` with a value of each type that the element stands for.
 
 template <class Find> INLINE auto with_lanes(Element type, Find find) {
@@ -353,7 +401,8 @@ constexpr Loops kLoops{
         else if (op == te::Op::ReduceSum) return find_sum_or_product<T, fold_add>(how);
         else if (op == te::Op::ReduceProd) return find_sum_or_product<T, fold_mul>(how);
         else if (op == te::Op::ReduceMin) return find_direction<T, fold_min>(how);
-        else return find_direction<T, fold_max>(how);
+        else if (op == te::Op::ReduceMax) return find_direction<T, fold_max>(how);
+        else return find_scan<T>(op, how);
       });
     },
 };
