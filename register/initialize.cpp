@@ -44,6 +44,7 @@ bool initialize() {
   register_storage_ops(aten);
   register_copy_ops(aten);
   register_composites();
+  register_einsum();
   register_recurrent_ops();
   register_slice_gradient_ops(aten);
   register_overlap_add(aten);

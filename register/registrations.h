@@ -19,6 +19,7 @@ void register_foreach(torch::Library& aten, const char* name, const Operator& ea
 /// Every other op that has a kernel on the backing device, and a fallback for other namespaces.
 void register_boxed_ops(torch::Library& aten);
 void register_composites();
+void register_einsum();
 void register_recurrent_ops();
 void register_slice_gradient_ops(torch::Library& aten);
 void register_overlap_add(torch::Library& aten);

@@ -143,7 +143,6 @@ CapturedProgram::CapturedProgram(Recording recording)
       const Trace::Operand& operand = trace.operands[entry.first_operand + k];
       if (!trace.slots[operand.slot].is_input) continue;
       reach(operand.slot, entry.call->operands[k], operand.offset);
-      external_operands_.push_back({entry.first_operand + k, element_size_of(entry.call->operands[k])});
       if (entry.call->is_written[k]) external_at(operand.slot).is_written = writes_externals_ = true;
     }
   }
@@ -249,27 +248,19 @@ std::vector<at::Tensor> CapturedProgram::leaves_that_need_no_gradient() const {
 
 void CapturedProgram::execute(at::TensorList inputs, const std::vector<c10::Storage>& fresh) {
   std::vector<KeptTrace::Binding> slots(recording_.trace.slots.size());
-  std::vector<int64_t> shifts;
-  shifts.reserve(externals_.size());
   std::vector<PrivateCopy> copies;
   for (const External& external : externals_) {
     const size_t first = external.tensors[0];
     const c10::Storage* storage = &tensor_at(first, inputs).storage();
-    const int64_t shift = shifts.emplace_back(shift_of(first, inputs));
+    const int64_t shift = shift_of(first, inputs);
     if (external.end > 0 && is_exported(*storage))
       storage =
           &copies.emplace_back(*storage, external.begin + shift, external.end + shift, external.is_written).storage();
-    slots[external.slot] = {&buffer_of(*storage->unsafeGetStorageImpl()), external.is_written};
+    slots[external.slot] = {&buffer_of(*storage->unsafeGetStorageImpl()), external.is_written, shift};
   }
   for (size_t k = 0; k < fresh.size(); ++k)
     slots[fresh_slots_[k]] = {&buffer_of(*fresh[k].unsafeGetStorageImpl()), true};
-  const auto placed_operands = [&] {
-    std::vector<Trace::Operand> operands = recording_.trace.operands;
-    for (const auto& [position, element_size] : external_operands_)
-      operands[position].offset += shifts[index_of_slot_[operands[position].slot]] / element_size;
-    return operands;
-  };
-  if (kept_.run(slots, placed_operands())) {
+  if (kept_.run(slots)) {
     for (const PrivateCopy& copy : copies) copy.write_back();
     return;
   }
@@ -277,7 +268,7 @@ void CapturedProgram::execute(at::TensorList inputs, const std::vector<c10::Stor
   for (const External& external : externals_)
     storages[external.slot] = tensor_at(external.tensors[0], inputs).storage();
   for (size_t k = 0; k < fresh.size(); ++k) storages[fresh_slots_[k]] = fresh[k];
-  record_again(recording_.trace, placed_operands(), std::move(storages));
+  record_again(recording_.trace, placed_operands(recording_.trace, slots), std::move(storages));
 }
 
 std::vector<at::Tensor> CapturedProgram::make_outputs(at::TensorList inputs,

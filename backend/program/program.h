@@ -132,8 +132,6 @@ class CapturedProgram {
   std::vector<int> fresh_slots_;
   /// For each slot, its place in whichever of those two lists has it, or -1.
   std::vector<int> index_of_slot_;
-  /// The trace's operands on external slots: the position and the element size of each.
-  std::vector<std::pair<uint32_t, int64_t>> external_operands_;
   bool writes_externals_ = false;
   KeptTrace kept_;
 };

@@ -21,16 +21,27 @@ bool is_sure_to_be_valid(const Trace& trace, c10::ArrayRef<KeptTrace::Binding> s
 
 }  // namespace
 
+std::vector<Trace::Operand> placed_operands(const Trace& trace, c10::ArrayRef<KeptTrace::Binding> slots) {
+  std::vector<Trace::Operand> operands = trace.operands;
+  for (const Trace::Entry& entry : trace.entries) {
+    for (size_t k = 0; k < entry.call->operands.size(); ++k) {
+      Trace::Operand& operand = operands[entry.first_operand + k];
+      if (const int64_t shift = slots[operand.slot].shift; shift != 0)
+        operand.offset += shift / static_cast<int64_t>(c10::elementSize(entry.call->operands[k].dtype));
+    }
+  }
+  return operands;
+}
+
+/// It borrows the placed trace until its job is over.
 class KeptTrace::Run final : public Work {
  public:
-  Run(Trace trace, c10::ArrayRef<Binding> slots, GraphPlans& graph) : graph_(graph) {
-    trace_ = std::move(trace);
+  Run(std::shared_ptr<Placed> placed, c10::ArrayRef<Binding> slots, GraphPlans& graph)
+      : placed_(std::move(placed)), graph_(graph) {
+    std::swap(trace_, placed_->trace);
     knowledge_ = Knowledge::latest();
     buffers_.reserve(slots.size());
-    for (const Binding& slot : slots) {
-      if (slot.buffer != nullptr) trace_.slots[buffers_.size()].bytes = slot.buffer->bytes;
-      claim(slot.buffer, slot.buffer != nullptr && changes_buffer(slot));
-    }
+    for (const Binding& slot : slots) claim(slot.buffer, slot.buffer != nullptr && changes_buffer(slot));
     for (const at::Generator& generator : trace_.generators) note_draw(generator);
   }
 
@@ -38,7 +49,10 @@ class KeptTrace::Run final : public Work {
 
  private:
   std::shared_ptr<GraphPlans> close() override { return {knowledge_, &graph_}; }
+  FoundPlan* earlier_plan() override { return &placed_->plan; }
+  void note_results(Trace& trace) override { std::swap(trace, placed_->trace); }
 
+  const std::shared_ptr<Placed> placed_;
   GraphPlans& graph_;
 };
 
@@ -72,11 +86,23 @@ void KeptTrace::link(Knowledge& knowledge) {
   graph_ = &knowledge.graph_at(*knowledge.trie().follow(trace_), trace_);
 }
 
-bool KeptTrace::run(c10::ArrayRef<Binding> slots, std::vector<Trace::Operand> operands) {
+std::shared_ptr<KeptTrace::Placed> KeptTrace::take_placed_for(c10::ArrayRef<Binding> slots) {
+  std::vector<std::pair<int64_t, int64_t>> places;
+  for (const Binding& slot : slots) {
+    if (slot.buffer != nullptr) places.emplace_back(slot.shift, slot.buffer->bytes);
+  }
+  if (last_placed_ && last_placed_->table == table_ && last_placed_->places == places) return std::move(last_placed_);
+  const auto placed = std::make_shared<Placed>(Placed{trace_, table_, std::move(places)});
+  placed->trace.operands = placed_operands(trace_, slots);
+  for (size_t slot = 0; slot < slots.size(); ++slot) {
+    if (slots[slot].buffer != nullptr) placed->trace.slots[slot].bytes = slots[slot].buffer->bytes;
+  }
+  return placed;
+}
+
+bool KeptTrace::run(c10::ArrayRef<Binding> slots) {
   const bool needs_proof = has_requirements_ && target().traits.raises_for_bad_values;
-  Trace trace;
-  // The calls of that copy stay valid if another thread links the original anew.
-  std::shared_ptr<CallTable> table;
+  std::shared_ptr<Placed> placed;
   std::shared_ptr<Run> run;
   const auto prepare = [&](bool starts) {
     if (Obstacle obstacle = find_obstacle(slots)) return obstacle;
@@ -84,14 +110,9 @@ bool KeptTrace::run(c10::ArrayRef<Binding> slots, std::vector<Trace::Operand> op
     Knowledge& knowledge = *Knowledge::latest();
     knowledge.plan_context();  // a bad codegen's name is raised before anything is claimed
     if (table_ != knowledge.calls()) link(knowledge);
-    if (table != table_) {
-      if (table) operands = std::move(trace.operands);
-      trace = trace_;
-      trace.operands = std::move(operands);
-      table = table_;
-    }
+    if (!placed || placed->table != table_) placed = take_placed_for(slots);
     if (starts) {
-      run = std::make_shared<Run>(std::move(trace), slots, *graph_);
+      run = std::make_shared<Run>(placed, slots, *graph_);
       Work::enlist(run);
       run->retire();
     }
@@ -99,11 +120,14 @@ bool KeptTrace::run(c10::ArrayRef<Binding> slots, std::vector<Trace::Operand> op
   };
   if (needs_proof) {
     clear_obstacles(Pauses::No, [&] { return prepare(/*starts=*/false); });
-    if (!table || !is_sure_to_be_valid(trace, slots)) return false;
+    if (!placed || !is_sure_to_be_valid(placed->trace, slots)) return false;
   }
   clear_obstacles(Pauses::No, [&] { return prepare(/*starts=*/true); });
-  if (run) run->finish("a program is called", Pauses::No);
-  return run != nullptr;
+  if (!run) return false;
+  run->finish("a program is called", Pauses::No);
+  const RecorderLock lock;
+  std::swap(last_placed_, placed);
+  return true;
 }
 
 }  // namespace braid

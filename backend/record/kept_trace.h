@@ -17,21 +17,34 @@ class KeptTrace {
     /// Null for a temporary. A buffer that is only read may be on several slots.
     LazyBuffer* buffer = nullptr;
     bool is_written = false;
+    /// How many bytes further into its storage each of its operands lies than the trace says.
+    int64_t shift = 0;
   };
 
-  /// Runs it beside the open traces, after those that bear on its buffers or its generators. `operands` are the
-  /// trace's, with this run's offsets. Several threads may call it at once.
+  /// Runs it beside the open traces, after those that bear on its buffers or its generators. Several threads may call
+  /// it at once.
   ///
   /// Returns false, having run none of it, if one of its ops may raise or has to run at once: a plan could not stop
   /// at just that op.
-  bool run(c10::ArrayRef<Binding> slots, std::vector<Trace::Operand> operands);
+  bool run(c10::ArrayRef<Binding> slots);
 
  private:
   class Run;
+  /// A copy of the trace with the offsets and the storages' sizes of one run. Most runs have those of the last, and
+  /// then take no time for each op.
+  struct Placed {
+    Trace trace;
+    /// The calls of that copy stay valid if another thread links the original anew.
+    std::shared_ptr<CallTable> table;
+    /// The shift and the bytes of each slot that has a buffer.
+    std::vector<std::pair<int64_t, int64_t>> places;
+    FoundPlan plan = {};
+  };
 
   Obstacle find_obstacle(c10::ArrayRef<Binding> slots) const;
   /// Finds its plans by the path through the trie that recording it would take.
   void link(Knowledge& knowledge);
+  std::shared_ptr<Placed> take_placed_for(c10::ArrayRef<Binding> slots);
 
   bool has_requirements_;
 
@@ -40,6 +53,11 @@ class KeptTrace {
   /// The table that its calls are from. The graph is valid for as long as that is the latest knowledge's.
   std::shared_ptr<CallTable> table_;
   GraphPlans* graph_ = nullptr;
+  /// Null while a run has it.
+  std::shared_ptr<Placed> last_placed_;
 };
+
+/// The trace's operands, with the shifts of these bindings.
+std::vector<Trace::Operand> placed_operands(const Trace& trace, c10::ArrayRef<KeptTrace::Binding> slots);
 
 }  // namespace braid

@@ -401,7 +401,7 @@ std::shared_ptr<GraphPlans> OpenTrace::close() {
   return {knowledge_, &knowledge_->graph_at(*position_, trace_)};
 }
 
-void OpenTrace::note_results(const Trace& trace) {
+void OpenTrace::note_results(Trace& trace) {
   for (const Recipe& recipe : recipes_) {
     std::exception_ptr failure;
     for (const int slot : recipe.sources) failure = failure ? failure : buffers_[slot]->failure;

@@ -63,7 +63,7 @@ class OpenTrace final : public Work {
 
  private:
   std::shared_ptr<GraphPlans> close() override;
-  void note_results(const Trace& trace) override;
+  void note_results(Trace& trace) override;
   void reopen() override {
     ++number_;
     activations_.clear();

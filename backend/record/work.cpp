@@ -48,11 +48,6 @@ void Work::note_draw(const at::Generator& generator) {
   if (!draws_from(generator.unsafeGetGeneratorImpl())) generators_.push_back(generator.unsafeGetGeneratorImpl());
 }
 
-void Work::claim(LazyBuffer* buffer, bool writes) {
-  if (buffer != nullptr) buffer->claims.push_back({this, static_cast<int>(buffers_.size()), writes});
-  buffers_.push_back(buffer);
-}
-
 Claim& Work::claim_on(int slot) const {
   return *std::ranges::find_if(buffers_[slot]->claims,
                                [&](const Claim& claim) { return claim.by == this && claim.slot == slot; });
@@ -95,7 +90,8 @@ void Work::hand_over(std::shared_ptr<GraphPlans> graph) {
     const RecorderLock lock;
     return knowledge->graph_at(*knowledge->trie().follow(piece), piece);
   };
-  job_.emplace(std::move(trace_), std::move(contents), std::move(graph), find_graph, knowledge_->plan_context());
+  job_.emplace(std::move(trace_), std::move(contents), std::move(graph), find_graph, knowledge_->plan_context(),
+               earlier_plan());
 }
 
 void Work::hand_back() {

@@ -61,7 +61,10 @@ class Work : public Claimant, public std::enable_shared_from_this<Work> {
 
  protected:
   /// Gives the next slot to a buffer, or with null to a temporary of the trace's own.
-  void claim(LazyBuffer* buffer, bool writes);
+  void claim(LazyBuffer* buffer, bool writes) {
+    if (buffer != nullptr) buffer->claims.push_back({this, static_cast<int>(buffers_.size()), writes});
+    buffers_.push_back(buffer);
+  }
   void note_draw(const at::Generator& generator);
   /// Until `let_go`, other threads wait where they would run it, so this one can read it without the lock.
   void hold() { attendant_ = std::this_thread::get_id(); }
@@ -80,8 +83,10 @@ class Work : public Claimant, public std::enable_shared_from_this<Work> {
   virtual std::shared_ptr<GraphPlans> close() = 0;
   /// Those that a tensor refers to.
   void mark_live_slots();
-  /// Its job is over, and its buffers have their contents and still its claims.
-  virtual void note_results(const Trace& /*trace*/) {}
+  /// Null unless its trace has the sizes and offsets of an earlier run, or a later run may have these.
+  virtual FoundPlan* earlier_plan() { return nullptr; }
+  /// Its job is over, and its buffers have their contents and still its claims. It may take the trace.
+  virtual void note_results(Trace& /*trace*/) {}
   /// It is empty again.
   virtual void reopen() {}
 

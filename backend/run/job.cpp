@@ -16,12 +16,13 @@ constexpr int64_t kFewestBytesOfAnErrand = 4 << 20;
 }  // namespace
 
 Job::Job(Trace trace, std::vector<Contents> contents, std::shared_ptr<GraphPlans> plans, GraphFinder find_graph,
-         PlanContext context)
+         PlanContext context, FoundPlan* earlier_plan)
     : trace_(std::move(trace)),
       contents_(std::move(contents)),
       plans_(std::move(plans)),
       find_graph_(std::move(find_graph)),
-      context_(std::move(context)) {}
+      context_(std::move(context)),
+      earlier_plan_(earlier_plan) {}
 
 bool Job::suits_an_errand() const {
   int64_t bytes = 0;
@@ -44,12 +45,13 @@ void Job::start() {
     const bool is_taken_whole = trace_.is_one_call || has_lost_inputs || is_explaining() || is_checking();
     return found ? *found : found.emplace(is_taken_whole ? std::vector<Piece>() : find_repeats(trace_, costs));
   };
-  run_.emplace(trace_, contents_, plans_.get(), context_, [&] {
+  const auto share_lost = [&] {
     double ops_lost = 0;
     for (const Piece& piece : pieces())
       ops_lost += (piece.end - piece.begin) * (piece.repeats ? costs.loss_in_pieces : 1);
     return pieces().empty() ? 1 : ops_lost / static_cast<double>(trace_.entries.size());
-  });
+  };
+  run_.emplace(trace_, contents_, plans_.get(), context_, share_lost, earlier_plan_);
   for (int slot = 0; has_lost_inputs && slot < std::ssize(contents_); ++slot) {
     if (contents_[slot].failure) run_->spoil(slot, contents_[slot].failure);
   }

@@ -10,7 +10,7 @@ class Job {
  public:
   /// `contents` has an element for each slot. The steps that use one with a failure are skipped.
   Job(Trace trace, std::vector<Contents> contents, std::shared_ptr<GraphPlans> plans, GraphFinder find_graph,
-      PlanContext context);
+      PlanContext context, FoundPlan* earlier_plan);
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
 
@@ -46,6 +46,8 @@ class Job {
   std::shared_ptr<GraphPlans> plans_;
   GraphFinder find_graph_;
   PlanContext context_;
+  /// May be null.
+  FoundPlan* earlier_plan_;
   /// Set if the trace has no plan, and runs a piece at a time.
   std::optional<Pieces> pieces_;
   /// Of the trace, or of its current piece.

@@ -41,17 +41,23 @@ void count_run(const Plan& plan, c10::IntArrayRef values, bool is_planned) {
 }  // namespace
 
 PlanRun::PlanRun(const Trace& trace, std::vector<Contents>& contents, GraphPlans* plans, const PlanContext& context,
-                 ShareLost share_lost)
+                 ShareLost share_lost, FoundPlan* earlier)
     : trace_(trace),
       contents_(contents),
       context_(context),
       explained_(is_explaining() ? std::make_unique<ExplainedRun>() : nullptr) {
   if (dumping(DumpTopic::Graph)) dump_trace(trace);
   if (plans == nullptr) return;
+  if (earlier != nullptr && !explained_) found_ = earlier->plan.lock();
+  if (found_) {
+    values_ = earlier->values;
+    return;
+  }
   trace.collect_dims(dims_);
   if (options().compile == CompileMode::Off) return;
   const int lookups = explained_ ? kLookupsToPlanAtOnce : 1;
   for (int k = 0; k < lookups && !found_; ++k) found_ = plans->find(trace, dims_, values_, context, share_lost);
+  if (earlier != nullptr && found_) *earlier = {found_, values_};
 }
 
 const Plan& PlanRun::choose_plan() {
@@ -76,11 +82,14 @@ void PlanRun::start() {
     prepared_->update(values_);
     execution.follow(*prepared_);
   }
-  for (int slot = 0; slot < std::ssize(contents_); ++slot)
-    execution.host_numbers().note(trace_, slot, contents_[slot].host_number);
+  for (int slot = 0; slot < std::ssize(contents_); ++slot) {
+    if (contents_[slot].host_number) execution.host_numbers().note(trace_, slot, contents_[slot].host_number);
+  }
   for (const auto& [slot, failure] : spoiled_before_) execution.spoil(slot, failure);
   // Last, since nothing may throw once the memory has moved.
-  for (int slot = 0; slot < std::ssize(contents_); ++slot) execution.storage(slot) = std::move(contents_[slot].backing);
+  for (int slot = 0; slot < std::ssize(contents_); ++slot) {
+    if (contents_[slot].backing) execution.storage(slot) = std::move(contents_[slot].backing);
+  }
   if (check_) execution.zero_new_buffers();
 }
 
@@ -107,7 +116,9 @@ bool PlanRun::advance(PauseTime pause) {
   } catch (...) {
     execution_->abandon(std::current_exception());
   }
-  for (int slot = 0; slot < std::ssize(contents_); ++slot) contents_[slot] = execution_->take_contents(slot);
+  for (int slot = 0; slot < std::ssize(contents_); ++slot) {
+    if (!trace_.slots[slot].is_temporary()) contents_[slot] = execution_->take_contents(slot);
+  }
   if (prepared_) planned_->preparation.keep(std::move(prepared_));
   return true;
 }

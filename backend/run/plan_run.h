@@ -9,14 +9,20 @@
 
 namespace braid {
 
+/// What a look-up has found, for later runs of a trace with the very same sizes and offsets.
+struct FoundPlan {
+  std::weak_ptr<GuardedPlan> plan;
+  std::vector<int64_t> values;
+};
+
 /// One run of a trace through the best plan at hand.
 class PlanRun {
  public:
   /// Finds the plan, and may wait for a compiler. The caller holds no lock. `contents` has an element for each slot.
-  /// With no `plans` it runs op by op.
+  /// With no `plans` it runs op by op. `earlier` may be null, and is filled in if it has no plan.
   PlanRun(
       const Trace& trace, std::vector<Contents>& contents, GraphPlans* plans, const PlanContext& context,
-      ShareLost share_lost = [] { return 1.0; });
+      ShareLost share_lost = [] { return 1.0; }, FoundPlan* earlier = nullptr);
   PlanRun(const PlanRun&) = delete;
   PlanRun& operator=(const PlanRun&) = delete;
 

@@ -10,6 +10,10 @@ namespace {
 
 using te::Kernel;
 
+/// Shares of the most that a kernel may have. A loop's body of up to half of that has ended once between the two.
+constexpr size_t kExprsOfAFewStages = CostModel::Merging().most_exprs / 8;
+constexpr size_t kExprsBeforeAGoodEnd = CostModel::Merging().most_exprs * 5 / 8;
+
 /// A kernel stays open to later stages until a step that it cannot absorb has to come after it. Open kernels never
 /// depend on each other, so merging any of them cannot close a cycle.
 class Fuser {
@@ -37,6 +41,10 @@ class Fuser {
     for (const size_t id : beside) {
       if (open_.contains(id)) absorb(id, current);
     }
+    if (current.kernel.exprs.size() >= kExprsOfAFewStages) {
+      current.fewest_stores = std::min(current.fewest_stores, current.kernel.stores.size());
+      current.most_stores = std::max(current.most_stores, current.kernel.stores.size());
+    }
     for (const te::Access& access : current.kernel.accesses) {
       if (access.buffer >= 0) users_[access.buffer].insert(index);
     }
@@ -61,7 +69,17 @@ class Fuser {
     int builtins_at_start;
     /// The indices of the stages in it, sorted.
     std::vector<size_t> stages;
+    /// The fewest and the most stores that it has had, since it grew past its first few stages.
+    size_t fewest_stores = SIZE_MAX, most_stores = 0;
   };
+
+  /// A chain that is too long for one kernel had best end where it hands on the fewest values. In a loop that is the
+  /// same place in each iteration, so its kernels are equal and share their code.
+  bool is_at_a_good_end(const Open& open) const {
+    const size_t stores = open.kernel.stores.size();
+    return open.kernel.exprs.size() >= kExprsBeforeAGoodEnd && stores == open.fewest_stores &&
+           stores < open.most_stores;
+  }
 
   /// The open kernels that must not run after the step, latest first.
   std::vector<size_t> predecessors(const Step& step) const {
@@ -109,7 +127,7 @@ class Fuser {
 
   bool absorb(size_t id, Open& current) {
     const Open& earlier = open_.at(id);
-    if (!may_wait_longer(earlier)) return false;
+    if (!may_wait_longer(earlier) || is_at_a_good_end(earlier)) return false;
     std::vector<size_t> stages;
     std::ranges::merge(earlier.stages, current.stages, std::back_inserter(stages));
     const auto is_read_elsewhere = [&](int buffer) {
@@ -117,7 +135,9 @@ class Fuser {
     };
     std::optional<Kernel> merged = merge_kernels(earlier.kernel, current.kernel, is_read_elsewhere, costs_);
     if (!merged) return false;
-    current = {std::move(*merged), std::min(earlier.builtins_at_start, current.builtins_at_start), std::move(stages)};
+    current = {std::move(*merged), std::min(earlier.builtins_at_start, current.builtins_at_start), std::move(stages),
+               std::min(earlier.fewest_stores, current.fewest_stores),
+               std::max(earlier.most_stores, current.most_stores)};
     take(id);
     return true;
   }

@@ -14,8 +14,9 @@ struct MatrixLanes {
 
   template <int... kLane>
   Vector read(const Number* element, int64_t stride, simd::LaneList<kLane...> /*lanes*/) const {
-    if (count == kCount) return Vector{element[kLane * stride]...};
-    return Vector{element[least(kLane, count - 1) * stride]...};
+    if (count == kCount) [[likely]]
+      return Vector{element[kLane * stride]...};
+    return simd::gather_some<Vector>(element, count, stride);
   }
   Vector read(const Batch<const Number>& batch, int64_t row, int64_t column) const {
     return read(batch.data + first * batch.matrix_stride + row * batch.row_stride + column * batch.column_stride,
@@ -23,11 +24,17 @@ struct MatrixLanes {
   }
 
   template <class Element, class Values>
+  [[gnu::noinline]] void write_some(Element* place, int64_t stride, Values values) const {
+    for (int64_t lane = 0; lane < count; ++lane) place[lane * stride] = static_cast<Element>(values[lane]);
+  }
+  template <class Element, class Values>
   void write(const Batch<Element>& batch, int64_t row, int64_t column, Values values) const {
     if (batch.data == nullptr) return;
     Element* place = batch.data + first * batch.matrix_stride + row * batch.row_stride + column * batch.column_stride;
-    for (int64_t lane = 0; lane < count; ++lane, place += batch.matrix_stride)
-      *place = static_cast<Element>(values[lane]);
+    if (count < kCount) [[unlikely]]
+      return write_some(place, batch.matrix_stride, values);
+#pragma GCC unroll 16
+    for (int lane = 0; lane < kCount; ++lane) place[lane * batch.matrix_stride] = static_cast<Element>(values[lane]);
   }
 
   static Flags is_in_range(Vector scale) { return (scale < kLargestScale) & (scale > 1 / kLargestScale); }
@@ -41,28 +48,36 @@ struct MatrixLanes {
   int64_t first, count;
 };
 
-/// The LU factors of such matrices.
-template <class Number>
+/// The LU factors of such matrices. With a kSize other than 0, loops are unrolled whole and they stay in registers.
+template <class Number, int64_t kSize>
 struct LuFactors {
   using Lanes = MatrixLanes<Number>;
   using Vector = typename Lanes::Vector;
   using Flags = typename Lanes::Flags;
 
-  LuFactors(const SmallMatrices<Number>& work, const Lanes& lanes) : size(work.size) {
+  int64_t side() const { return kSize > 0 ? kSize : given_size; }
+
+  LuFactors(const SmallMatrices<Number>& work, const Lanes& lanes) : given_size(work.size) {
+    const int64_t size = side();
     Vector scale{};
+#pragma GCC unroll 4
     for (int64_t row = 0; row < size; ++row) {
+#pragma GCC unroll 4
       for (int64_t column = 0; column < size; ++column) {
         a[row][column] = lanes.read(work.matrices, row, column);
         scale = simd::op_max(scale, simd::op_abs(a[row][column]));
       }
     }
     is_sound = Lanes::is_in_range(scale);
+#pragma GCC unroll 4
     for (int64_t step = 0; step < size; ++step) {
       move_pivot_up(step);
       is_sound &= simd::op_abs(a[step][step]) > scale * Lanes::kSmallestPivot;
       inverse_pivots[step] = 1 / a[step][step];
+#pragma GCC unroll 4
       for (int64_t row = step + 1; row < size; ++row) {
         const Vector factor = a[row][step] *= inverse_pivots[step];
+#pragma GCC unroll 4
         for (int64_t column = step + 1; column < size; ++column) a[row][column] -= factor * a[step][column];
       }
     }
@@ -70,15 +85,19 @@ struct LuFactors {
 
   /// The pivot is the first of the largest elements that are left in its column.
   void move_pivot_up(int64_t step) {
+    const int64_t size = side();
     Flags pivot = Flags{} + static_cast<int>(step);
     Vector largest = simd::op_abs(a[step][step]);
+#pragma GCC unroll 4
     for (int64_t row = step + 1; row < size; ++row) {
       const Flags is_larger = simd::op_abs(a[row][step]) > largest;
       largest = is_larger ? simd::op_abs(a[row][step]) : largest;
       pivot = is_larger ? Flags{} + static_cast<int>(row) : pivot;
     }
     pivots[step] = pivot;
+#pragma GCC unroll 4
     for (int64_t row = step + 1; row < size; ++row) {
+#pragma GCC unroll 4
       for (int64_t column = 0; column < size; ++column)
         Lanes::swap_where(pivot == static_cast<int>(row), a[step][column], a[row][column]);
     }
@@ -86,44 +105,60 @@ struct LuFactors {
 
   /// Turns a right-hand side into its solution.
   void solve(Vector* x) const {
+    const int64_t size = side();
+#pragma GCC unroll 4
     for (int64_t step = 0; step < size; ++step) {
+#pragma GCC unroll 4
       for (int64_t row = step + 1; row < size; ++row)
         Lanes::swap_where(pivots[step] == static_cast<int>(row), x[step], x[row]);
     }
+#pragma GCC unroll 4
     for (int64_t row = 1; row < size; ++row) {
+#pragma GCC unroll 4
       for (int64_t column = 0; column < row; ++column) x[row] -= a[row][column] * x[column];
     }
+#pragma GCC unroll 4
     for (int64_t row = size - 1; row >= 0; --row) {
+#pragma GCC unroll 4
       for (int64_t column = row + 1; column < size; ++column) x[row] -= a[row][column] * x[column];
       x[row] /= a[row][row];
     }
   }
 
+  void write(const SmallMatrices<Number>& work, const Lanes& lanes) const {
+    const int64_t size = side();
+#pragma GCC unroll 4
+    for (int64_t row = 0; row < size; ++row) {
+      lanes.write(work.pivots, row, 0, pivots[row] + 1);  // LAPACK counts from 1
+#pragma GCC unroll 4
+      for (int64_t column = 0; column < size; ++column) lanes.write(work.factors, row, column, a[row][column]);
+    }
+  }
+
   Vector determinant() const {
+    const int64_t size = side();
     Vector product = Vector{} + 1;
+#pragma GCC unroll 4
     for (int64_t step = 0; step < size; ++step)
       product *= pivots[step] == static_cast<int>(step) ? a[step][step] : -a[step][step];
     return product;
   }
 
-  const int64_t size;
+  const int64_t given_size;
   Vector a[kLargestSmallMatrix][kLargestSmallMatrix], inverse_pivots[kLargestSmallMatrix];
   Flags pivots[kLargestSmallMatrix], is_sound;
 };
 
-template <class Number>
-[[gnu::flatten]] void solve_small(const SmallMatrices<Number>& work, int64_t first, int64_t end) {
+template <class Number, int64_t kSize>
+[[gnu::flatten]] void solve_of_size(const SmallMatrices<Number> work, int64_t first, int64_t end) {
   using Lanes = MatrixLanes<Number>;
   using Vector = typename Lanes::Vector;
   for (; first < end; first += Lanes::kCount) {
     const Lanes lanes{first, least(Lanes::kCount, end - first)};
-    const LuFactors<Number> factors(work, lanes);
+    const LuFactors<Number, kSize> factors(work, lanes);
+    const int64_t size = factors.side();
     auto is_sound = factors.is_sound;
-    for (int64_t row = 0; work.factors.data != nullptr && row < work.size; ++row) {
-      lanes.write(work.pivots, row, 0, factors.pivots[row] + 1);  // LAPACK counts from 1
-      for (int64_t column = 0; column < work.size; ++column)
-        lanes.write(work.factors, row, column, factors.a[row][column]);
-    }
+    if (work.factors.data != nullptr) factors.write(work, lanes);
     if (work.determinants.data != nullptr) {
       const Vector determinant = factors.determinant();
       is_sound &= Lanes::is_in_range(simd::op_abs(determinant));
@@ -131,17 +166,27 @@ template <class Number>
     }
     for (int64_t column = 0; column < work.columns; ++column) {
       Vector x[kLargestSmallMatrix];
-      for (int64_t row = 0; row < work.size; ++row)
+#pragma GCC unroll 4
+      for (int64_t row = 0; row < size; ++row)
         x[row] = work.sides.data != nullptr ? lanes.read(work.sides, row, column)
                                             : Vector{} + static_cast<Number>(row == column);
       factors.solve(x);
-      for (int64_t row = 0; row < work.size; ++row) {
+#pragma GCC unroll 4
+      for (int64_t row = 0; row < size; ++row) {
         is_sound &= simd::op_abs(x[row]) < Lanes::kLargestScale;
         lanes.write(work.solutions, row, column, x[row]);
       }
     }
     lanes.write(Batch<bool>{work.is_doubtful, 1}, 0, 0, ~is_sound);
   }
+}
+
+template <class Number>
+void solve_small(const SmallMatrices<Number>& work, int64_t first, int64_t end) {
+  if (work.size == 2) return solve_of_size<Number, 2>(work, first, end);
+  if (work.size == 3) return solve_of_size<Number, 3>(work, first, end);
+  if (work.size == 4) return solve_of_size<Number, 4>(work, first, end);
+  solve_of_size<Number, 0>(work, first, end);
 }
 
 template <class Number>

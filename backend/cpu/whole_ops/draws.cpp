@@ -3,13 +3,13 @@
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/TensorOperators.h>
-#include <ATen/ceil_div.h>
 #include <ATen/ops/div.h>
 #include <ATen/ops/empty.h>
 
 #include <cmath>
 #include <cstring>
 #include <numbers>
+#include <thread>
 
 #include "backend/cpu/products/processor.h"
 #include "backend/cpu/whole_ops/twister.h"
@@ -23,7 +23,7 @@ namespace {
 constexpr int64_t kFewestDraws = 512;
 constexpr int64_t kDrawsOfAThread = 1 << 13;
 /// They stay in the first-level cache from one transformation to the next.
-constexpr int64_t kDrawsAtOnce = 64 * kNormalGroup;
+constexpr int64_t kDrawsAtOnce = 256 * kNormalGroup;
 /// A mebibyte of them.
 constexpr int64_t kDoublesAtOnce = 1 << 17;
 /// Enough to go through several states of the generator, and no multiple of any group.
@@ -49,15 +49,22 @@ void make_normal(double* numbers, int64_t count, double mean, double deviation) 
   }
 }
 
-/// Fills the memory with the generator's words, and then has threads call `transform(part, count)`.
+/// One thread fills the memory with the generator's words. The others follow it with `transform(part, count)`, while
+/// those are still in cache, and it joins them when it is done.
 template <class Number, class Transform>
 void draw_into(Number* numbers, int64_t count, const at::Generator& generator, const Transform& transform) {
-  draw_words(generator, count, sizeof(Number) / sizeof(uint32_t), [&](const uint32_t* words, int64_t first, int64_t n) {
-    std::memcpy(numbers + first, words, n * sizeof(Number));
-  });
-  share_out(at::ceil_div(count, kDrawsAtOnce), threads_for(count, kDrawsOfAThread), [&](int64_t begin, int64_t end) {
-    for (int64_t first = begin * kDrawsAtOnce; first < end * kDrawsAtOnce; first += kDrawsAtOnce)
-      transform(numbers + first, std::min(kDrawsAtOnce, count - first));
+  std::atomic<int64_t> drawn = 0, taken = 0;
+  run_parts(threads_for(count, kDrawsOfAThread), [&](int64_t part) {
+    const auto keep = [&](const uint32_t* words, int64_t first, int64_t length) {
+      std::memcpy(numbers + first, words, length * sizeof(Number));
+      drawn.store(first + length, std::memory_order_release);
+    };
+    if (part == 0) draw_words(generator, count, sizeof(Number) / sizeof(uint32_t), keep);
+    for (int64_t first = 0; (first = taken.fetch_add(kDrawsAtOnce)) < count;) {
+      const int64_t end = std::min(first + kDrawsAtOnce, count);
+      while (drawn.load(std::memory_order_acquire) < end) std::this_thread::yield();
+      transform(numbers + first, end - first);
+    }
   });
 }
 

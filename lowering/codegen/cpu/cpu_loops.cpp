@@ -195,9 +195,19 @@ class CpuLoopMaker {
     });
   }
 
+  void add_scans_of_the_tile() {
+    if (schedule_.scanned_first.empty()) return;
+    for (const int id : schedule_.scanned_first) out_.add(loops::DeclareStash{id, schedule_.tile / lanes_});
+    for_each_vector(tile_begin_, [&](const Index& place, const Index& slot) {
+      out_.compute(schedule_.scanned_first, slot);
+      for (const int id : schedule_.scanned_first) out_.add(loops::Stash{id, (place - tile_begin_) / lanes_});
+    });
+  }
+
   /// All that a sweep does with one vector, but for adding it up.
   void add_vector(int sweep, const Index& place, const Index& slot) {
     for (const int id : schedule_.hoisted) out_.fetch(id, slot);
+    for (const int id : schedule_.scanned_first) out_.fetch(id, (place - tile_begin_) / lanes_);
     for (int earlier = 0; earlier < sweep; ++earlier) {
       for (const int id : schedule_.kept[earlier]) out_.fetch(id, place / lanes_);
     }
@@ -261,6 +271,7 @@ class CpuLoopMaker {
         out_.bind_axes(axes_.reduced, axes_.in_rows ? over(chunk, tiles_) : chunk);
         if (axes_.in_rows) declare_tile(chunk);
         out_.compute(passes_.roots(kernel_, sweep));
+        add_scans_of_the_tile();
         for_each_vector(add_bundles_in_row(sweep), [&](const Index& place, const Index& slot) {
           add_vector(sweep, place, slot);
           add_up_vector(sweep, place, slot);

@@ -73,6 +73,8 @@ class CpuScheduler {
       if (schedule.kept_length > 0) schedule.kept[sweep] = worth_keeping(sweep, is_computed);
       for (const int id : schedule.kept[sweep]) is_computed[id] = false;
     }
+    if (axes_.in_rows && passes_.count == 1 && schedule.bundles[0] == 1)
+      schedule.scanned_first = worth_scanning_first();
     return schedule;
   }
 
@@ -196,6 +198,16 @@ class CpuScheduler {
     return chosen;
   }
 
+  /// All the scans, if costly work follows the last of them.
+  std::vector<int> worth_scanning_first() const {
+    const std::vector<int> scans = passes_.scans(kernel_, 0);
+    const std::vector<bool> feeds_a_scan = kernel_.reachable(scans);
+    int compute = 0;
+    for (size_t id = 0; id < feeds_a_scan.size(); ++id)
+      compute += passes_.varies[id] && !feeds_a_scan[id] ? te::traits(kernel_.exprs[id].op).cost : 0;
+    return compute > costs_.scans.hidden_compute ? scans : std::vector<int>();
+  }
+
   /// Costly values that differ between columns only, and that the sweep needs.
   std::vector<int> worth_hoisting() const {
     std::vector<bool> is_of_column = te::changes_along(kernel_, lane_axis_);
@@ -273,6 +285,7 @@ std::ostream& operator<<(std::ostream& out, const CpuSchedule& schedule) {
   if (schedule.takes_any_length) out << ", any length";
   if (schedule.rows_prefetched > 0) out << ", prefetches " << schedule.rows_prefetched << " rows ahead";
   for (const int id : schedule.hoisted) out << ", hoists v" << id;
+  for (const int id : schedule.scanned_first) out << ", scans v" << id << " first";
   if (schedule.can_split) out << ", can split";
   for (size_t sweep = 0; sweep < schedule.kept.size(); ++sweep) {
     if (schedule.bundles[sweep] > 1) out << ", sweep " << sweep << " bundles " << schedule.bundles[sweep];

@@ -64,6 +64,9 @@ struct CpuSchedule {
   /// `kept_length` elements in it.
   std::vector<std::vector<int>> kept;
   int64_t kept_length = 0;
+  /// Scans along the lanes that go through a whole tile before the rest of the sweep starts on it, so that no long
+  /// chain of instructions waits behind theirs. Valid with one sweep, and no bundles.
+  std::vector<int> scanned_first;
   /// In a reduction of columns, values that are the same in every row, and are computed once for each tile.
   std::vector<int> hoisted;
 

@@ -18,7 +18,7 @@ int64_t available_threads();
 
 /// Calls `work` for each number below `parts`, side by side, and returns when all are done. Every thread treats
 /// subnormals as the caller does, or an element's value would depend on which one computed it.
-/// Assumes: there are at most `available_threads()`.
+/// Part 0 starts at once, so the others may wait for it. Assumes: there are at most `available_threads()`.
 void run_parts(int64_t parts, c10::function_ref<void(int64_t)> work);
 
 /// While one exists, its thread divides work as if it had so many threads, and then does and times the parts itself.
