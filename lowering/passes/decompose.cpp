@@ -42,8 +42,9 @@ bool has_complex_tensors(const Operation& operation) {
 /// The same as `why_not`, for the table of complex ops.
 const char* why_not_as_complex(const Operation& operation, const TargetModel& target) {
   if (!target.numerics.rounds_complex_products_apart) return "its dtype is not one that fuses";
-  // Each part is a store of its own, so the first would change what the second reads.
-  if (operation.is_in_place) return "it updates a complex tensor in place";
+  // Eager computes in the wider of the two precisions.
+  if (operation.is_in_place && operation.promoted != operation.results[0].dtype)
+    return "it updates a complex tensor in place from one of another dtype";
   for (const Input& input : operation.arguments) {
     const auto* constant = std::get_if<c10::IValue>(&input);
     if (constant != nullptr && constant->isComplexDouble()) return "it takes a complex number";

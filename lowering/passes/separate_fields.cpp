@@ -13,6 +13,7 @@
 
 #include "lowering/passes/passes.h"
 #include "lowering/tensorexpr/rewrite.h"
+#include "lowering/tensorexpr/schedule.h"
 
 namespace braid {
 namespace {
@@ -24,11 +25,20 @@ bool stays_in_one_field(const Access& access, int64_t fields) {
   return std::ranges::all_of(access.strides, [&](const Sym& stride) { return stride.hint() % fields == 0; });
 }
 
-/// The length of the records of which the access picks one field, or 0.
-int64_t fields_picked_from(const Access& access, const CostModel::Fields& costs) {
-  int64_t finest = INT64_MAX;
-  for (const Sym& stride : access.strides) finest = stride.is(0) ? finest : std::min(finest, std::abs(stride.hint()));
-  return finest > 1 && finest <= costs.most_fields && stays_in_one_field(access, finest) ? finest : 0;
+/// From one lane to the next, at best. Tiny axes get no lanes. It is 0 if the access moves along no other.
+int64_t finest_stride(const Kernel& kernel, const Access& access, const CostModel& costs) {
+  int64_t finest = 0;
+  for (size_t axis = 0; axis < kernel.axes.size(); ++axis) {
+    const int64_t stride = te::is_tiny(kernel.axes[axis], costs) ? 0 : std::abs(access.strides[axis].hint());
+    finest = finest == 0 || (stride > 0 && stride < finest) ? stride : finest;
+  }
+  return finest;
+}
+
+/// The length of the records that the access takes apart, or 0.
+int64_t fields_of(const Kernel& kernel, const Access& access, const CostModel& costs) {
+  const int64_t stride = finest_stride(kernel, access, costs);
+  return stride > 1 && stride <= costs.fields.most_fields ? stride : 0;
 }
 
 /// The kernel, unrolled until each of its accesses to the buffer stays in one field.
@@ -65,13 +75,13 @@ struct Family {
 class FieldSeparator {
  public:
   FieldSeparator(Procedure& procedure, const CostModel& costs)
-      : procedure_(procedure), costs_(costs.fields), users_(procedure), is_tried_(procedure.buffers.size()) {}
+      : procedure_(procedure), costs_(costs), users_(procedure), is_tried_(procedure.buffers.size()) {}
 
   void separate_all() {
     for (size_t index = 0; index < procedure_.steps.size(); ++index) {
       const auto* kernel = std::get_if<Kernel>(&procedure_.steps[index]);
       for (size_t k = 0; kernel != nullptr && k < kernel->accesses.size(); ++k) {
-        const int64_t fields = fields_picked_from(kernel->accesses[k], costs_);
+        const int64_t fields = fields_of(*kernel, kernel->accesses[k], costs_);
         if (fields == 0 || !is_untried(kernel->accesses[k].buffer)) continue;
         Family family = family_of(kernel->accesses[k].buffer, fields);
         if (pays(family)) separate(family);
@@ -93,7 +103,7 @@ class FieldSeparator {
       if (!users.empty()) family.buffers.insert(buffer);
       for (auto& [index, user] : users) {
         for (const Access& access : user.accesses) {
-          if (fields_picked_from(access, costs_) == fields) waiting.push_back(access.buffer);
+          if (fields_of(user, access, costs_) == fields) waiting.push_back(access.buffer);
         }
         family.users.insert_or_assign(index, std::move(user));
       }
@@ -124,14 +134,15 @@ class FieldSeparator {
     }
     if (dtypes.size() != 1) return {};
     const int64_t record_bytes = family.fields * static_cast<int64_t>(c10::elementSize(*dtypes.begin()));
-    if (records.bytes.hint() < costs_.fewest_records * record_bytes || !divides(record_bytes, records.bytes)) return {};
+    if (records.bytes.hint() < costs_.fields.fewest_records * record_bytes || !divides(record_bytes, records.bytes))
+      return {};
     return users;
   }
 
   /// Whether fewer bytes are left to be moved lane by lane. A field of another buffer still is.
   bool pays(const Family& family) const {
-    const auto strided_bytes = [](const Kernel& kernel, const Access& access) {
-      return access.has_no_adjacent_elements() ? kernel.footprint(access) : 0;
+    const auto strided_bytes = [&](const Kernel& kernel, const Access& access) {
+      return finest_stride(kernel, access, costs_) > 1 ? kernel.footprint(access) : 0;
     };
     int64_t saved = 0;
     for (const auto& [index, user] : family.users) {
@@ -170,7 +181,7 @@ class FieldSeparator {
   }
 
   Procedure& procedure_;
-  const CostModel::Fields& costs_;
+  const CostModel& costs_;
   const BufferUsers users_;
   std::vector<bool> is_tried_;
 };

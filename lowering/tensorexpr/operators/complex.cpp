@@ -28,6 +28,13 @@ View part_of(View view, int part) {
   return view;
 }
 
+View both_parts_of(const View& view) {
+  View parts = part_of(view, 0);
+  parts.sizes.emplace_back(2);
+  parts.strides.emplace_back(1);
+  return parts;
+}
+
 /// An op's arguments and its one result, in the precision of that result.
 class ComplexOp {
  public:
@@ -51,8 +58,14 @@ class ComplexOp {
   bool has_complex_result() const { return c10::isComplexType(result_.dtype); }
 
   bool output(Complex value, const AxisList& axes) const {
-    op.store(part_of(result_, 0), value.real, axes, /*is_piece=*/true);
-    op.store(part_of(result_, 1), value.imaginary, axes, /*is_piece=*/true);
+    // One stage must make a whole write in place, and so copies both parts from a temporary.
+    const bool is_in_place = op.operation().is_in_place;
+    const View fresh = is_in_place ? op.temporary(result_.dtype, result_.sizes) : result_;
+    op.store(part_of(fresh, 0), value.real, axes, /*is_piece=*/true);
+    op.store(part_of(fresh, 1), value.imaginary, axes, /*is_piece=*/true);
+    if (!is_in_place) return true;
+    op.set_domain(both_parts_of(fresh).sizes);
+    op.store(both_parts_of(result_), op.load(both_parts_of(fresh)), op.all_axes());
     return true;
   }
   bool output(Complex value) const { return output(value, op.all_axes()); }
@@ -125,11 +138,12 @@ bool divide_by_real(OpBuilder& op) {
                    select(is_zero, dividend.imaginary, dividend.imaginary - dividend.real * ratio) * scale});
 }
 
-bool square_complex(OpBuilder& op) {
-  const auto* exponent = std::get_if<c10::IValue>(&op.operation().arguments[1]);
-  if (exponent == nullptr || exponent->toScalar().toDouble() != 2) return false;
+bool square_or_cube(OpBuilder& op) {
+  const auto* constant = std::get_if<c10::IValue>(&op.operation().arguments[1]);
+  const double exponent = constant != nullptr ? constant->toScalar().toDouble() : 0;
+  if (exponent != 2 && exponent != 3) return false;
   const ComplexOp z(op);
-  return z.output(z[0] * z[0]);
+  return z.output(exponent == 2 ? z[0] * z[0] : z[0] * z[0] * z[0]);
 }
 
 bool copy_complex(OpBuilder& op) {
@@ -176,7 +190,7 @@ const OperatorTable& complex_operator_table() {
       {"mul.Scalar", multiply_complex},
       {"div.Tensor", divide_by_real},
       {"div.Scalar", divide_by_real},
-      {"pow.Tensor_Scalar", square_complex},
+      {"pow.Tensor_Scalar", square_or_cube},
       {"clone", copy_complex},
       {"_to_copy", copy_complex},
       {"where.self", choose_complex},

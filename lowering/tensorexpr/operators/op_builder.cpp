@@ -218,6 +218,11 @@ Term OpBuilder::through_temporary(Term term, const AxisList& dropped, std::optio
   return {&scratch_, scratch_.add({Op::Load, term.type(), {-1, -1, -1}, scratch_.add_access(temporary)})};
 }
 
+View OpBuilder::temporary(DType dtype, const Syms& sizes) {
+  buffers_.push_back({product(sizes) * static_cast<int64_t>(c10::elementSize(dtype))});
+  return View::dense(static_cast<int>(buffers_.size()) - 1, dtype, sizes);
+}
+
 void OpBuilder::store(const View& view, Term term, const AxisList& axes, bool is_piece) {
   add_stage(access_of(view, axes), cast(term, view.dtype), {}, std::nullopt, is_piece);
 }

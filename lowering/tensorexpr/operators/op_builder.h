@@ -71,6 +71,8 @@ class OpBuilder {
   /// Computes a term that changes along `axes` only in a stage of its own, and not again at every point.
   Term keep(Term term, const AxisList& axes) { return through_temporary(term, axes_except(axes), std::nullopt); }
 
+  /// A dense tensor that only this op's stages use.
+  View temporary(DType dtype, const Syms& sizes);
   void store(const View& view, Term term, const AxisList& axes, bool is_piece = false);
   /// Does nothing if the result is undefined, unused or empty.
   void output(size_t result, Term term, const AxisList& axes);

@@ -14,7 +14,7 @@ using OperatorTable = std::unordered_map<std::string, Decomposition>;
 
 /// Keyed by overload, as in "add.Tensor".
 const OperatorTable& operator_table();
-/// For calls with a complex operand or result. They write a new tensor, and take no complex number as an argument.
+/// For calls with a complex operand or result. They take no complex number as an argument.
 const OperatorTable& complex_operator_table();
 
 void add_pointwise_operators(OperatorTable& table);

@@ -31,13 +31,21 @@ bool is_matrix_vector_product(const OpBuilder& op, const Factors& factors) {
   return factors.columns().is(1) || op.chooses_at_most(elements, op.costs().operators.largest_fused_weight);
 }
 
-/// An outer product is pointwise, and so are tiny matrices once their sums are written out. A batch of short rows times
-/// a vector is how a state is read in a scan.
+/// Up to this many points are too few to repay a kernel with its lanes along them.
+constexpr int64_t kMostPointsOfASmallProduct = 255;
+
+/// An outer product is pointwise, and so are tiny matrices once their sums are written out: a batch of them, or one
+/// that maps many points. A batch of short rows times a vector is how a state is read in a scan.
 bool has_short_sums(const OpBuilder& op, const Factors& factors) {
   if (op.result_dtype() != DType::Float && op.result_dtype() != DType::Double) return false;
   if (factors.depth().is(1)) return true;
-  if (factors.left.dim() == 2) return false;
   const auto is_tiny = [&](Sym size) { return op.chooses_at_most(size, op.costs().loops.tiny_axis); };
+  if (factors.left.dim() == 2) {
+    const auto is_many = [&](Sym size) { return !op.chooses_at_most(size, kMostPointsOfASmallProduct); };
+    return is_tiny(factors.depth()) &&
+           (is_tiny(factors.columns()) ? is_many(factors.rows())
+                                       : is_tiny(factors.rows()) && is_many(factors.columns()));
+  }
   if (is_tiny(factors.depth()) && is_tiny(factors.rows()) && is_tiny(factors.columns())) return true;
   // Shorter rows leave lanes idle, and longer ones are summed in double.
   return factors.columns().is(1) && !factors.rows().is(1) && factors.has_adjacent_terms() &&

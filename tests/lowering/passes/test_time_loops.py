@@ -66,6 +66,19 @@ def test_a_loop_that_reads_its_neighbours_or_updates_in_place(cpu_rounding_codeg
     counts_of(program, normal_numbers(5000).double(), whole_numbers(5000).double(), torch.zeros(5000))
 
 
+@pytest.mark.parametrize("size", [2, 3, 4])
+def test_chains_of_tiny_matrices(size, codegen):
+    def program(matrices, points):
+        total = matrices[0]
+        for matrix in matrices[1:]:
+            total = (total @ matrix.mT + matrix).remainder(5)
+        moved = (points @ total[0]).remainder(5) @ total[1].T
+        return total.sum(-1), moved, total[2] @ moved.T
+
+    counts = counts_of(program, whole_numbers(4, 70, size, size), whole_numbers(300, size))
+    assert counts["ops_builtin"] == 0 or "cuda" in codegen
+
+
 def update_a_field(a, b, field):
     a = a.clone()
     a[..., field] -= b[..., 0]

@@ -41,6 +41,10 @@ EXACT = {
     "over complex ones": lambda a, b: torch.stack([a / b, a / (2 - 1j), torch.ops.aten.div.Scalar(a, 1j), a.real / b]),
     "conjugate": lambda a, b: a.conj() * b,
     "square": lambda a, b: a**2,
+    "cube": lambda a, b: a**3,
+    "in place": lambda a, b: a.clone().mul_(b).sub_(b.conj(), alpha=2).div_(3),
+    "in place in another precision": lambda a, b: a.to(torch.complex64, copy=True).add_(b.to(torch.complex128) / 3),
+    "in place on itself": lambda a, b: (lambda z: z.mul_(z))(a.clone()),
     "where": lambda a, b: torch.where(a.real > 0, a, b),
     "from parts": lambda a, b: torch.complex(b.imag, a.real),
     "converted": lambda a, b: (a.to(torch.complex64, copy=True), a.imag.to(torch.complex128)),
@@ -84,6 +88,17 @@ def test_a_chain_is_one_kernel(dtype, native_codegen):
 
     counts = counts_of(chain, complex_numbers(dtype, 50, 37), complex_numbers(dtype, 50, 37), tolerance=1e-5)
     assert (counts["ops_builtin"], counts["ops_immediate"], counts["kernels_launched"]) == (0, 0, 1)
+
+
+@each_dtype
+def test_updates_in_place_fuse(dtype, cpu_rounding_codegen):
+    def program(z, w):
+        z[::2, 1:].mul_(w[::2, 1:]).add_(1j)
+        return z.sub_(w * z)
+
+    z = complex_numbers(dtype, 50, 37)
+    counts = counts_of(program, z, z.flip(0), tolerance=1e-5)
+    assert (counts["ops_builtin"], counts["ops_immediate"]) == (0, 0)
 
 
 def test_a_new_complex_number_compiles_nothing(native_codegen):

@@ -39,51 +39,62 @@ template <class Step, int kBy = 1, class V> INLINE V scan_as_tree(V x) {
   if constexpr (kBy == kLanesOf<V>) return x;
   else return scan_as_tree<Step, 2 * kBy>(Step::apply(moved_up<kBy>(x, start_of_scan<Step, V>()), x));
 }
-template <class Step, class V, class... Operands> INLINE V scan_lane_by_lane(V& state, Operands... operands) {
-  V totals{};
-  Lane<V> total = state[0];
-#pragma GCC unroll 16
-  FOR_LANES(V) totals[l] = total = Step::apply(total, (Lane<V>)operands[l]...);
-  state = splat<V>(total);
-  return totals;
-}
 
-// If the lanes run along a line, they all hold its total so far. Lanes past its end spoil only each other.
-template <class V, class Step, int kIsAlongLine> struct Scanner {
-  V state = start_of_scan<Step, V>();
+// Each of these takes the next vector of a scan. Along a line, lanes past its end spoil only each other.
+template <class V, class Step> struct AcrossLines {
+  V totals = start_of_scan<Step, V>();
+  template <class... Operands> METHOD V next(Operands... operands) { return totals = Step::apply(totals, operands...); }
+};
+template <class V, class Step> struct LaneByLane {
+  Lane<V> total = Step::template kStart<Lane<V>>;
   template <class... Operands> METHOD V next(Operands... operands) {
-    if constexpr (!kIsAlongLine) return state = Step::apply(state, operands...);
-    else if constexpr (kIsFloating<V> && !kSame<Step, scan_min> && !kSame<Step, scan_max>) return scan_lane_by_lane<Step>(state, operands...);
-    else return after_state(scan_as_tree<Step>(operands...));
-  }
-  // No vector waits for the shuffles of the one before.
-  METHOD V after_state(V scanned) {
-    const V totals = Step::apply(state, scanned);
-    state = Step::apply(state, last_lane(scanned));
+    V totals{};
+#pragma GCC unroll 16
+    FOR_LANES(V) totals[l] = total = Step::apply(total, (Lane<V>)operands[l]...);
     return totals;
   }
 };
-template <class V, int kIsAlongLine> struct Scanner<V, scan_previous, kIsAlongLine> {
-  V state{};
+// For steps that never round. No vector waits for the shuffles of the one before.
+template <class V, class Step> struct AsTrees {
+  V so_far = start_of_scan<Step, V>();
   METHOD V next(V x) {
-    const V previous = kIsAlongLine ? moved_up<1>(x, state) : state;
-    state = kIsAlongLine ? last_lane(x) : x;
+    const V scanned = scan_as_tree<Step>(x), totals = Step::apply(so_far, scanned);
+    so_far = Step::apply(so_far, last_lane(scanned));
+    return totals;
+  }
+};
+template <class V, class Step, bool kRounds = kIsFloating<V> && !kSame<Step, scan_min> && !kSame<Step, scan_max>>
+struct AlongLine : AsTrees<V, Step> {};
+template <class V, class Step> struct AlongLine<V, Step, true> : LaneByLane<V, Step> {};
+
+template <class V, class Step, int kIsAlongLine> struct Scanner : AcrossLines<V, Step> {};
+template <class V, class Step> struct Scanner<V, Step, 1> : AlongLine<V, Step> {};
+template <class V> struct Scanner<V, scan_previous, 0> {
+  V latest{};
+  METHOD V next(V x) {
+    const V previous = latest;
+    latest = x;
     return previous;
   }
+};
+template <class V> struct Scanner<V, scan_previous, 1> : Scanner<V, scan_previous, 0> {
+  METHOD V next(V x) { return moved_up<1>(x, Scanner<V, scan_previous, 0>::next(last_lane(x))); }
 };
 
 // Sums of floats are mostly exact in double, and then a tree has the bits of a loop. That is so if each of its totals
 // is the one before plus the next term. A line that has failed this once would fail it often, and tries no more.
-template <class V> struct SumsOfWidenedFloats : Scanner<V, scan_sum, 1> {
+template <class V> struct SumsOfWidenedFloats {
+  AsTrees<V, scan_sum> trees;
+  LaneByLane<V, scan_sum> loop;
   bool has_failed = false;
   METHOD V next(V x) {
     if (!has_failed) {
-      const V before = this->state, totals = this->after_state(scan_as_tree<scan_sum>(x));
+      const V before = trees.so_far, totals = trees.next(x);
       if (__builtin_expect(!any_lane(totals != moved_up<1>(totals, before) + x), 1)) return totals;
-      this->state = before;
+      loop.total = before[0];
       has_failed = true;
     }
-    return scan_lane_by_lane<scan_sum>(this->state, x);
+    return loop.next(x);
   }
 };
 template <class V, class Step, int kIsAlongLine> struct ScannerOfWidened { typedef Scanner<V, Step, kIsAlongLine> type; };
