@@ -68,7 +68,7 @@ def test_ops_that_depend_on_where_elements_lie(middle):
 
 
 def test_a_scan_between_convolutions():
-    assert counts_of(around(lambda x: x.cumsum(3)), *inputs_of(2))["cpu_kernel_calls"] == 3
+    assert counts_of(around(lambda x: x.cumsum(3)), *inputs_of(2))["cpu_kernel_calls"] == 2
 
 
 def test_a_tensor_that_the_user_keeps_has_eagers_strides():

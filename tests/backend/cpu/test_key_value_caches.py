@@ -76,7 +76,7 @@ def test_two_continuations_of_one_cache_keep_their_own_tokens():
 
 USES = {
     "kernel": lambda keys: keys + 1,
-    "builtin": lambda keys: keys.cumsum(2),
+    "builtin": lambda keys: keys.sort(2).values,
     "at once": lambda keys: keys[keys > 0],
     "product within heads": lambda keys: keys.mT @ keys,
     "product across heads": lambda keys: keys.view(-1, 16).T @ keys.view(-1, 16).sign(),

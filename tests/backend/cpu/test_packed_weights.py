@@ -76,7 +76,7 @@ def test_a_frozen_weight_serves_forward_and_backward(trains_first):
 
 USES_OF_A_WEIGHT = {
     "kernel": lambda weight: weight * 2,
-    "builtin": lambda weight: weight.cumsum(0),
+    "builtin": lambda weight: weight.sort(0).values,
     "at once": lambda weight: weight[weight > 2],
     "one row": lambda weight: F.linear(weight.new_ones(1, 128), weight),
     "left factor": lambda weight: weight @ weight.new_ones(128, 20),

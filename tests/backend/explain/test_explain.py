@@ -23,7 +23,7 @@ def no_plans():
 
 
 def layer(x, weight):
-    return ((x * 2 + 1).tanh() @ weight).cumsum(0)
+    return ((x * 2 + 1).tanh() @ weight).sort(0).values
 
 
 @pytest.fixture
@@ -51,7 +51,7 @@ def test_kernels_builtins_and_bytes_agree_with_the_counters(operands):
     }["cuda" if TARGET == "cuda" else torch.backends.cpu.get_cpu_capability()]
     assert {row["op"]: (row["not fused because"], row["moved"]) for row in table(report, "Builtins")} == {
         "mm": (why_product, "19.8 kB"),
-        "cumsum": ("it has no fused form", "9.6 kB"),
+        "sort.stable": ("it has no fused form", "9.6 kB"),
     }
 
 
@@ -203,7 +203,7 @@ def test_the_end_of_backward_is_laid_to_the_call_of_backward():
             lambda x: [x[:2].masked_scatter_(x[2:] > -9, x[2:]) for _ in range(2)],
             "it writes memory that another operand shares",
         ),
-        (lambda x: torch.cummax(x.repeat(1237), 0), "it is the first call with these sizes and arguments"),
+        (lambda x: torch.nansum(x.repeat(1237)), "it is the first call with these sizes and arguments"),
         (lambda x: x.to_sparse(), "it takes or gives a sparse or nested tensor"),
         (lambda x: (torch.from_dlpack(x), x + 1), "NumPy, DLPack or another process has its memory"),
     ],

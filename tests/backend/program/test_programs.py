@@ -109,9 +109,9 @@ def test_a_program_repeats_its_function(name):
 def test_an_op_that_is_first_seen_in_the_trace_is_repeated():
     use_codegen(DEFAULT_CODEGEN)  # forgets every signature
     with counting() as counts:
-        program = torch.braid.trace(lambda x: (x + 1).cummax(0).values * 2, on_braid(0, 0, 0))
+        program = torch.braid.trace(lambda x: (x + 1).nansum() * x, on_braid(0, 0, 0))
     assert counts["ops_immediate"] == 1
-    assert_holds(program(on_braid(1, 3, 2)), [4, 8, 8])
+    assert_holds(program(on_braid(1, 3, 2)), [9, 27, 18])
 
 
 def test_a_program_outlives_the_tables_that_it_was_made_with():

@@ -103,8 +103,8 @@ def test_a_wide_tensor_that_the_user_holds_is_whole():
 
 
 def test_an_op_that_cannot_be_cut_is_named():
-    report = explained(lambda x: (x @ x.T).cummax(1).values.sum(1), [normal_numbers(ROWS, 3)])
-    assert fates_of_wide_values(report)["mm"] == "whole: aten::_cummax_helper needs all of it at once"
+    report = explained(lambda x: (x @ x.T).nansum(1), [normal_numbers(ROWS, 3)])
+    assert fates_of_wide_values(report)["mm"] == "whole: aten::nansum needs all of it at once"
 
 
 def test_a_narrow_value_does_not_keep_a_wider_one_whole():
