@@ -94,10 +94,13 @@ def _awaits_a_gradient(owner: Any) -> bool:
     return is_a(owner, torch.Tensor) and owner.is_leaf and owner.requires_grad and owner.grad is None
 
 
-def _contents_of_array(values: Any) -> object:
+def _contents_of_array(owner: Any) -> object:
+    # A subclass's own methods may raise, as those of numpy.ma.masked do.
+    numpy = sys.modules["numpy"]
+    values, mask = numpy.asarray(owner), numpy.asarray(getattr(owner, "mask", False)).tobytes()
     if values.nbytes <= _MOST_COPIED_BYTES or values.dtype.hasobject:
-        return values.shape, values.dtype, values.tobytes()
-    return values.shape, values.dtype, zlib.crc32(sys.modules["numpy"].ascontiguousarray(values).view("u1"))
+        return values.shape, values.dtype, values.tobytes(), mask
+    return values.shape, values.dtype, zlib.crc32(numpy.ascontiguousarray(values).view("u1")), mask
 
 
 def _reader_of_hidden_state(owner: Any) -> Callable[[], object] | None:

@@ -207,6 +207,14 @@ def test_a_number_that_the_function_advances_goes_on_advancing():
         assert_holds(program(ones()), [expected] * 2)
 
 
+@pytest.mark.needs_values
+def test_masked_arrays_are_watched_with_their_masks():
+    weights, nothing = np.ma.array([1.0, 2.0], mask=[False, False]), np.ma.masked
+    program = torch.braid.trace(lambda x: x * float(weights.sum()) * (nothing is not None), ones())
+    weights[1] = np.ma.masked
+    assert_holds(program(ones()), [1, 1])
+
+
 GENERATOR = np.random.default_rng(0)
 
 
