@@ -76,15 +76,13 @@ bool needs_gradient(const Signature& signature) {
 
 /// The elements of a weight that a product reads from memory for only a few rows, or 0.
 int64_t streamed_weights_of(const Call& call) {
-  // At least a megabyte in float32, and up to 16 rows of a weight that is 512 wide.
-  constexpr int64_t kFewestWeights = 1 << 18, kFewestWeightsForEachResult = 32;
+  // A smaller weight may stay in cache, and more rows take long beside their share of Python.
+  constexpr int64_t kFewestWeights = 1 << 18, kMostRows = 16;
   const Computes computes = call.op->effects.computes;
-  if (computes != Computes::Product && computes != Computes::Int4Product) return 0;
-  const Layout& weight = *std::ranges::max_element(call.operands, {}, &Layout::numel);
-  const int64_t results = call.results.empty() ? call.operands[0].numel() : call.results[0].numel();
-  const bool is_streamed =
-      weight.sizes.size() == 2 && weight.numel() >= std::max(kFewestWeights, kFewestWeightsForEachResult * results);
-  return is_streamed ? weight.numel() : 0;
+  if ((computes != Computes::Product && computes != Computes::Int4Product) || call.results.empty()) return 0;
+  const c10::DimVector& sizes = call.results[0].sizes;
+  const int64_t weights = std::ranges::max_element(call.operands, {}, &Layout::numel)->numel();
+  return sizes.size() == 2 && sizes[0] <= kMostRows && weights >= kFewestWeights ? weights : 0;
 }
 
 /// Whether the call fills its first operand's whole storage without reading it.
