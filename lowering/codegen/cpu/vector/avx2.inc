@@ -15,7 +15,6 @@ constexpr bool kScalesByPowers = false;
 template <class V> INLINE V native_scale(V value, V n);
 
 constexpr bool kLooksUpSixteen = false;
-template <class V> INLINE V native_look_up(const Vec<float, 16>& table, V index);
 
 // A masked store is slower than two plain ones, on AMD's processors by far.
 constexpr bool kHasFastMaskedStores = false;

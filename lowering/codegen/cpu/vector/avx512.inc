@@ -27,10 +27,6 @@ template <class V> INLINE V native_scale(V value, V n) {
 }
 
 constexpr bool kLooksUpSixteen = true;
-template <class V> INLINE V native_look_up(const Vec<float, 16>& table, V index) {
-  asm("vpermps %2, %1, %0" : "=v"(index) : "v"(index), "v"(table));
-  return index;
-}
 
 constexpr bool kHasFastMaskedStores = true;
 typedef unsigned short WordMask;

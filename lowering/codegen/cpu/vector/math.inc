@@ -157,12 +157,12 @@ constexpr Vec<float, 16> kErfPieces[] = {
 template <class V> INLINE V erf_by_pieces(V x) {
   const V size = native_min(op_abs(x), constant<V>(4));
   const V piece = multiply_add(size, constant<V>(kErfPiecesInAUnit), constant<V>(Format<V>::kRounder));
-  const V distance = size - native_look_up(kErfPieces[0], piece);
-  V rest = native_look_up(kErfPieces[6], piece);
+  const V distance = size - native_pick_lanes(kErfPieces[0], piece);
+  V rest = native_pick_lanes(kErfPieces[6], piece);
 #pragma GCC unroll 4
-  for (int row = 5; row > 1; --row) rest = multiply_add(rest, distance, native_look_up(kErfPieces[row], piece));
+  for (int row = 5; row > 1; --row) rest = multiply_add(rest, distance, native_pick_lanes(kErfPieces[row], piece));
   // In the first piece this is the size, since 0.25 lies between its end and the second piece's value.
-  const V start = native_max(native_look_up(kErfPieces[1], piece), native_min(size, constant<V>(0.25)));
+  const V start = native_max(native_pick_lanes(kErfPieces[1], piece), native_min(size, constant<V>(0.25)));
   return op_copysign(multiply_add(rest, distance, start), x);
 }
 // The library looks each lane up in memory with AVX2, and is off by 4 ulp with AVX-512. These are minimax fits of
