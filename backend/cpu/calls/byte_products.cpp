@@ -31,23 +31,35 @@ at::Tensor with_dense_rows(const at::Tensor& matrix) {
   return matrix.contiguous().as_strided(matrix.sizes(), {matrix.size(1), 1});
 }
 
+/// On a Zen 3, products of floats catch up at about this many rows where sums are short, and never where they are long.
+/// A tuned MKL is faster than it is there.
+constexpr int64_t kMostRowsWithShortSums = 32, kFewestTermsOfALongSum = 256;
+
+bool is_fastest_row_by_row(const at::Tensor& left, const at::Tensor& right) {
+  if (processor().kernels == nullptr || right.stride(0) != 1) return false;
+  if (has_fast_exact_product()) return left.size(0) <= kMostFewRows;
+  return left.size(0) <= kMostRowsWithShortSums ||
+         (left.size(1) >= kFewestTermsOfALongSum && !processor().has_tuned_mkl);
+}
+
 /// Each task takes all the rows through some columns, which are in cache after the first.
-void multiply_few_rows_of_bytes(const at::Tensor& left, const at::Tensor& right, const at::Tensor& result) {
-  constexpr int64_t kTaskColumns = 64, kElementsOfAThread = 1 << 16;
-  const at::Tensor wide = left.to(c10::kShort).contiguous();
+template <class Left>
+void multiply_row_by_row(VectorKernels::DotBytes<Left> dot, const at::Tensor& left, const at::Tensor& right,
+                         const at::Tensor& result) {
+  constexpr int64_t kTaskColumns = 64, kProductsOfAThread = 1 << 16;
+  const at::Tensor rows = left.to(c10::CppTypeToScalarType<Left>()).contiguous();
   const int64_t depth = left.size(1), columns = right.size(1);
-  TaskQueue::run(
-      at::ceil_div(columns, kTaskColumns), threads_for(right.numel(), kElementsOfAThread), [&](const auto& next) {
-        while (const std::optional<int64_t> task = next()) {
-          const Range part = Range::part_of(columns, kTaskColumns, *task);
-          for (int64_t row = 0; row < left.size(0); ++row) {
-            kernels().dot_bytes(wide.const_data_ptr<int16_t>() + row * depth,
-                                right.const_data_ptr<int8_t>() + part.first * right.stride(1), right.stride(1),
-                                result.mutable_data_ptr<int32_t>() + row * result.stride(0) + part.first, depth,
-                                part.count);
-          }
-        }
-      });
+  TaskQueue::run(at::ceil_div(columns, kTaskColumns), threads_for(left.size(0) * right.numel(), kProductsOfAThread),
+                 [&](const auto& next) {
+                   while (const std::optional<int64_t> task = next()) {
+                     const Range part = Range::part_of(columns, kTaskColumns, *task);
+                     for (int64_t row = 0; row < left.size(0); ++row) {
+                       dot(rows.const_data_ptr<Left>() + row * depth,
+                           right.const_data_ptr<int8_t>() + part.first * right.stride(1), right.stride(1),
+                           result.mutable_data_ptr<int32_t>() + row * result.stride(0) + part.first, depth, part.count);
+                     }
+                   }
+                 });
 }
 
 class ByteProduct final : public Routine {
@@ -57,11 +69,10 @@ class ByteProduct final : public Routine {
   void run(Frame& frame) const override {
     const at::Tensor left = frame.operand(0), right = frame.operand(1);
     const int64_t depth = left.size(1);
-    // Up to here, reading the bytes again for each row costs less than a copy of them in floats.
-    constexpr int64_t kMostRowsWithoutVnni = 32;
-    if (processor().kernels != nullptr && right.stride(0) == 1 &&
-        left.size(0) <= (has_fast_exact_product() ? kMostFewRows : kMostRowsWithoutVnni))
-      return multiply_few_rows_of_bytes(left, right, frame.result(0));
+    if (is_fastest_row_by_row(left, right)) {
+      if (processor().has_vnni) return multiply_row_by_row(kernels().dot_bytes, left, right, frame.result(0));
+      return multiply_row_by_row(kernels().dot_widened_bytes, left, right, frame.result(0));
+    }
     frame.leave_to_aten();
     if (has_fast_exact_product()) {
       const bool is_transposed = !right.is_contiguous() && right.t().is_contiguous();

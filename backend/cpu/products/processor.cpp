@@ -18,6 +18,7 @@ Processor examine_processor() {
   return {.kernels = has_avx512 ? &kAvx512Kernels : narrower,
           .second_level_bytes = std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), kSmallestCache, kLargestCache),
           .multiplies_pairs = has_avx512 && __builtin_cpu_supports("avx512bf16") != 0,
+          .has_vnni = at::cpu::get_cpu_capabilities().at(has_avx512 ? "avx512_vnni" : "avx_vnni").toBool(),
           .has_amx = at::cpu::get_cpu_capabilities().at("amx_tile").toBool(),
           .has_tuned_mkl = __builtin_cpu_is("intel") != 0};
 }

@@ -12,6 +12,8 @@ struct Processor {
   int64_t second_level_bytes;
   /// Whether `multiply_pairs` can run.
   bool multiplies_pairs;
+  /// Whether `dot_bytes` can.
+  bool has_vnni;
   /// oneDNN uses it for bfloat16, and is then several times as fast as any vector kernel.
   bool has_amx;
   /// MKL asks who made the processor, and takes a slow path on all but Intel's.

@@ -91,24 +91,38 @@ void add_few_rows(Source left, Untyped factor, Destination sums, int64_t rows, i
   add_scaled_rows<kRows>(left, right, sums, terms, columns);
 }
 
-/// The same order of reading, for one row of int8 that has been widened.
-void dot_bytes(const int16_t* left, const int8_t* right, int64_t column_stride, int32_t* out, int64_t terms, int64_t columns) {
+/// These two add the products of a register of the left factor and as many bytes, several of them to each sum.
+Words add_byte_products(Words sums, const int16_t* left, const int8_t* right) {
   using Shorts = simd::Register<int16_t>;
-  constexpr int kColumns = 4, kStep = simd::kLanesOf<Shorts>;
+  const Shorts widened = simd::native_extend_to_words<Shorts>(simd::load_raw<simd::Like<Shorts, int8_t>>(right));
+  return sums + simd::native_multiply_add_words<Words>(simd::load_raw<Shorts>(left), widened);
+}
+/// VNNI takes one factor as unsigned, so this multiplies by `right + 128`.
+Words add_byte_products(Words sums, const int8_t* left, const int8_t* right) {
+  constexpr uint8_t kSignBit = 0x80;
+  return simd::add_products_of_bytes(sums, simd::load_raw<simd::Register<uint8_t>>(right) ^ kSignBit,
+                                     simd::load_raw<simd::Register<int8_t>>(left));
+}
+
+/// The same order of reading, for one row of int8.
+template <class Left>
+void dot_bytes(const Left* left, const int8_t* right, int64_t column_stride, int32_t* out, int64_t terms, int64_t columns) {
+  constexpr int kColumns = 4, kStep = simd::kLanesOf<simd::Register<Left>>;
   const int64_t spacing = ceil_div(columns, kColumns), whole = terms / kStep * kStep;
+  // Every column's sum is off by what a column of zeros gives.
+  const simd::Register<int8_t> zeros = {};
+  Words excess = {};
+  for (int64_t term = 0; term < whole; term += kStep) excess = add_byte_products(excess, left + term, reinterpret_cast<const int8_t*>(&zeros));
   for (int64_t first = 0; first < spacing; ++first) {
     const auto column = [&](int k) { return least(first + k * spacing, columns - 1); };
     Words sums[kColumns] = {};
     for (int64_t term = 0; term < whole; term += kStep) {
 #pragma GCC unroll 4
-      for (int k = 0; k < kColumns; ++k) {
-        const auto bytes = simd::load_raw<simd::Like<Shorts, int8_t>>(right + column(k) * column_stride + term);
-        sums[k] += simd::native_multiply_add_words<Words>(simd::load_raw<Shorts>(left + term), simd::native_extend_to_words<Shorts>(bytes));
-      }
+      for (int k = 0; k < kColumns; ++k) sums[k] = add_byte_products(sums[k], left + term, right + column(k) * column_stride + term);
     }
 #pragma GCC unroll 4
     for (int k = 0; k < kColumns; ++k) {
-      uint32_t total = simd::fold_lanes<simd::fold_add>(sums[k]);
+      uint32_t total = simd::fold_lanes<simd::fold_add>(sums[k] - excess);
       for (int64_t term = whole; term < terms; ++term) total += left[term] * right[column(k) * column_stride + term];
       out[column(k)] = static_cast<int32_t>(total);
     }

@@ -262,8 +262,12 @@ struct VectorKernels {
   AddFewRows add_few_rows[kFormats];  // NOLINT(modernize-avoid-c-arrays): see above
 
   /// One row times columns with adjacent terms. The sums wrap.
-  void (*dot_bytes)(const int16_t* left, const int8_t* right, int64_t column_stride, int32_t* out, int64_t terms,
-                    int64_t columns);
+  template <class Left>
+  using DotBytes = void (*)(const Left* left, const int8_t* right, int64_t column_stride, int32_t* out, int64_t terms,
+                            int64_t columns);
+  DotBytes<int16_t> dot_widened_bytes;
+  /// It needs VNNI.
+  DotBytes<int8_t> dot_bytes;
 
   void (*unpack_int4)(const Int4Block& block, int64_t first_term, Destination to, int64_t terms);
   /// Takes whole groups, and for each row the sum of its factors in each of them.

@@ -36,6 +36,15 @@ def test_sums_beyond_a_floats_precision_are_exact():
     assert reads_bytes(lambda x, w: x.int() @ w.int(), left, left.T.contiguous())
 
 
+@pytest.mark.parametrize("rows", [2, 70])
+@pytest.mark.parametrize("extremes", [(-128, -128), (-128, 127), (127, -128), (127, 127)], ids=str)
+def test_no_pair_of_extreme_products_saturates(rows, extremes):
+    left, right = (
+        torch.full((count, 333), value, dtype=torch.int8) for count, value in zip((rows, 9), extremes, strict=True)
+    )
+    assert reads_bytes(lambda x, w: x.int() @ w.int().T, left, right)
+
+
 def test_few_rows_wrap_as_eager_does():
     lowest = torch.full((2, 140_000), -128, dtype=torch.int8)
     assert reads_bytes(lambda x, w: x.int() @ w.int().T, lowest, lowest)

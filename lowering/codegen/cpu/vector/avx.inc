@@ -90,6 +90,13 @@ template <class I, class W> INLINE I native_multiply_add_words(W a, W b) {
   asm("vpmaddwd %2, %1, %0" : "=v"(sums) : "v"(a), "v"(b));
   return sums;
 }
+// Adds four adjacent products of an unsigned and a signed byte to each sum, which wraps. It needs AVX512_VNNI for 64
+// bytes and AVX_VNNI for 32, and as assembly lets the compiler use those nowhere else.
+template <class I, class B> INLINE I add_products_of_bytes(I sums, Like<B, unsigned char> a, B b) {
+  if constexpr (sizeof(I) == 64) asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+  else asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(a), "x"(b));
+  return sums;
+}
 template <class V, class I> INLINE V native_pick_lanes(V lanes, I places) {
   asm("vpermps %1, %2, %0" : "=v"(lanes) : "v"(lanes), "v"(places));
   return lanes;
