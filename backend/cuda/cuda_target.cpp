@@ -2,6 +2,7 @@
 
 #include <ATen/autocast_mode.h>
 #include <ATen/core/CachingHostAllocator.h>
+#include <ATen/cuda/CUDAGeneratorImpl.h>
 #include <c10/core/Event.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <c10/util/ScopeExit.h>
@@ -153,6 +154,9 @@ class CudaTarget final : public Target {
     at::Generator generator = new_generator();
     generator.seed();
     return generator;
+  }
+  bool was_seeded_again(const at::Generator& generator) const override {
+    return generator.get<at::CUDAGeneratorImpl>()->reset_rnn_state();
   }
 
   /// Attention with dropout and CUDA graphs know only CUDA's default generator, and PyTorch has no way to change that

@@ -134,6 +134,9 @@ class Target {
   virtual void flip_coins(const at::Tensor& mask, double probability, const at::Generator& generator) const {
     mask.bernoulli_(probability, generator);
   }
+  /// Whether its seed or state has been set since the last such question. cuDNN's recurrent layers then take a new
+  /// seed.
+  virtual bool was_seeded_again(const at::Generator& /*generator*/) const { return false; }
   /// For work that takes no generator and must draw from this one.
   virtual void with_generator(const at::Generator& generator, c10::function_ref<void()> work) const = 0;
 

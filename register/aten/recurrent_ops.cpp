@@ -133,30 +133,56 @@ LayerResults run_in_float32(RecurrentLayer layer) {
   return results;
 }
 
-/// Nothing if the layers cannot run whole.
-std::optional<torch::jit::Stack> run_layers(const RecurrentCall& call) {
-  if (at::autocast::is_autocast_enabled(kBraid) || !has_plain_tensors(call)) return std::nullopt;
-  const bool uses_cudnn = cudnn_takes(call.input.scalar_type());
-  if (!uses_cudnn && (target().sweeper() == nullptr || !has_dtype_for_sweeps(call))) return std::nullopt;
-  const auto run = uses_cudnn ? run_in_cudnn : run_in_float32;
-  const std::vector<int64_t> batch_sizes = batch_sizes_of(call);
-  if (batch_sizes.empty()) return std::nullopt;
-  const std::vector<LayerDirection> directions = directions_of(call, batch_sizes[0]);
-  if (directions.empty()) return std::nullopt;
-
-  at::Tensor rows = (call.is_batch_first ? call.input.transpose(0, 1) : call.input).flatten(0, -2);
+/// As `run_in_cudnn`.
+std::vector<at::Tensor> run_as_sweeps(const RecurrentCall& call, const at::Tensor& input,
+                                      const std::vector<int64_t>& batch_sizes,
+                                      const std::vector<LayerDirection>& directions) {
+  at::Tensor rows = input.flatten(0, -2);
   std::vector<at::Tensor> hidden, cell;
   for (auto first = directions.begin(); first != directions.end(); first += call.directions) {
     if (first != directions.begin() && call.dropout != 0) rows = at::dropout(rows, call.dropout, /*train=*/true);
-    const LayerResults results = run({call.cell, batch_sizes, rows, {first, first + call.directions}});
+    const LayerResults results = run_in_float32({call.cell, batch_sizes, rows, {first, first + call.directions}});
     rows = results.output;
     hidden.insert(hidden.end(), results.hidden.begin(), results.hidden.end());
     cell.insert(cell.end(), results.cell.begin(), results.cell.end());
   }
   if (!call.is_packed) rows = at::_unsafe_view(rows, {std::ssize(batch_sizes), batch_sizes[0], rows.size(1)});
-  torch::jit::Stack results{call.is_batch_first ? rows.transpose(0, 1) : rows, at::stack(hidden)};
-  if (!cell.empty()) results.emplace_back(at::stack(cell));
+  std::vector results{rows, at::stack(hidden)};
+  if (!cell.empty()) results.push_back(at::stack(cell));
   return results;
+}
+
+/// Nothing if the layers cannot run whole.
+std::optional<std::vector<at::Tensor>> run_layers(const RecurrentCall& call) {
+  if (!has_plain_tensors(call)) return std::nullopt;
+  const bool uses_cudnn = cudnn_takes(call.input.scalar_type());
+  if (!uses_cudnn && (target().sweeper() == nullptr || !has_dtype_for_sweeps(call))) return std::nullopt;
+  const std::vector<int64_t> batch_sizes = batch_sizes_of(call);
+  if (batch_sizes.empty()) return std::nullopt;
+  const std::vector<LayerDirection> directions = directions_of(call, batch_sizes[0]);
+  if (directions.empty()) return std::nullopt;
+
+  const at::Tensor input = call.is_batch_first ? call.input.transpose(0, 1) : call.input;
+  std::vector<at::Tensor> results =
+      uses_cudnn ? run_in_cudnn({call.cell, input, call.is_packed ? batch_sizes : std::vector<int64_t>(), call.states,
+                                 call.parameters, call.layers, call.directions, call.dropout})
+                 : run_as_sweeps(call, input, batch_sizes, directions);
+  if (call.is_batch_first) results[0] = results[0].transpose(0, 1);
+  return results;
+}
+
+/// Eager gives cuDNN float16, whichever dtype autocast has.
+std::optional<std::vector<at::Tensor>> run_layers_under_autocast(RecurrentCall call) {
+  if (!cudnn_takes(call.input.scalar_type()) || !may_run_whole(call.input)) return std::nullopt;
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::DispatchKey::AutocastPrivateUse1);
+  const auto narrow = [](at::Tensor& tensor) {
+    if (tensor.defined() && tensor.is_floating_point() && tensor.scalar_type() != c10::kDouble)
+      tensor = tensor.to(c10::kHalf);
+  };
+  narrow(call.input);
+  std::ranges::for_each(call.states, narrow);
+  std::ranges::for_each(call.parameters, narrow);
+  return run_layers(call);
 }
 
 template <Cell kCell>
@@ -167,7 +193,9 @@ void recurrent_op(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
     c10::IValue& batch_sizes = torch::jit::peek(*stack, *position, count);
     if (batch_sizes.toTensor().is_privateuseone()) batch_sizes = batch_sizes.toTensor().cpu();
   }
-  const std::optional<torch::jit::Stack> results = run_layers({kCell, op.schema(), torch::jit::last(*stack, count)});
+  const RecurrentCall call(kCell, op.schema(), torch::jit::last(*stack, count));
+  const std::optional<std::vector<at::Tensor>> results =
+      at::autocast::is_autocast_enabled(kBraid) ? run_layers_under_autocast(call) : run_layers(call);
   if (!results) return op.callBoxedForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd, *stack);
   torch::jit::drop(*stack, count);
   stack->insert(stack->end(), results->begin(), results->end());

@@ -101,7 +101,7 @@ FAKE(cudnnGetCTCLossWorkspaceSize, Unread, Unread, Unread, Unread, Unread, Unrea
 
 FAKE(cudnnGetCTCLossWorkspaceSize_v8, Unread, int, Unread, Unread, Unread, size_t* bytes) { return give(bytes, 0); }
 
-// Recurrent layers, which eager uses and Braid does not.
+// Recurrent layers.
 
 FAKE(cudnnCreateTensorDescriptor, Shape** shape) { return give(shape, new Shape); }
 
