@@ -148,8 +148,6 @@ struct CostModel {
     int64_t fewest_elements = 1 << 16;
     /// A source whose elements each serve more than this many, as scales do, is computed beforehand.
     int64_t most_uses_of_a_large_source = 16;
-    /// A product with so few rows takes as long as reading its other factor.
-    int64_t few_rows = 4;
     /// It bounds the planner's time.
     size_t most_stages = 128;
     /// Each evaluates the matrix anew. This allows for forward and backward.

@@ -148,7 +148,7 @@ int64_t bytes_moved(const Plan& plan, const PlanStep& step, c10::IntArrayRef val
   int64_t total = 0;
   if (const auto* call = std::get_if<CallStep>(&step.action)) {
     for (const Operand& operand : call->operands)
-      total += is_computed(*call, operand) ? 0 : distinct_bytes(operand.view, values) * (operand.is_written ? 2 : 1);
+      total += has_prologue(*call, operand) ? 0 : distinct_bytes(operand.view, values) * (operand.is_written ? 2 : 1);
     for (const View& result : call->results) total += distinct_bytes(result, values);
     return total;
   }

@@ -62,7 +62,7 @@ class Executable {
 };
 
 /// A prologue runs only in parts, on the calling thread. A part's rows are lines of its matrix, and its columns are
-/// positions. The launch has a pointer for each operand of the call.
+/// positions. The launch has a pointer for each operand of the call. A `factor` is the number of one of its stores.
 class PrologueExecutable : public Executable {
  public:
   /// Rows of adjacent floats.
@@ -73,11 +73,11 @@ class PrologueExecutable : public Executable {
 
   void run(const Launch& /*launch*/) const final { TORCH_INTERNAL_ASSERT(false); }
   /// `write` takes only positions that start and end at multiples of this. It divides the length of a line.
-  virtual int64_t position_unit() const = 0;
-  virtual void write(const Launch& launch, const Part& part, Strip to) const = 0;
+  virtual int64_t position_unit(size_t factor) const = 0;
+  virtual void write(size_t factor, const Launch& launch, const Part& part, Strip to) const = 0;
   /// Adds to sums of 0 the products of its few rows with as many of the part's first lines as it can, and returns how
   /// many that was.
-  virtual int64_t add_products(const Launch& launch, const Part& part, Strip left, Strip sums) const = 0;
+  virtual int64_t add_products(size_t factor, const Launch& launch, const Part& part, Strip left, Strip sums) const = 0;
 };
 
 /// One of several kernels that do not depend on each other. In their joint Launch, the pointers of all follow each

@@ -83,7 +83,7 @@ class FormulaWriter {
     std::vector<int> kept;
     for (size_t stages = 0; stages < costs_.prologues.most_stages; ++stages) {
       const auto load = std::ranges::find_if(kernel.accesses, [&](const Access& access) {
-        if (access.buffer < 0 || &access == &stored_by(kernel) || access.is_gathered()) return false;
+        if (access.buffer < 0 || access.buffer >= std::ssize(procedure_.buffers) || access.is_gathered()) return false;
         // The formula of small integers is worth having for its bounds on them.
         return std::ranges::count(kept, access.buffer) == 0 &&
                (te::compute_type(access.dtype) == te::DType::Int ||
@@ -127,10 +127,26 @@ class FormulaWriter {
   const CostModel& costs_;
 };
 
-/// Makes a constant of it, under a guard.
-void pin(Sym& number) {
-  TORCH_INTERNAL_ASSERT(same(number, number.hint()));
-  number = number.hint();
+/// A formula leaves a gap after each matrix, so that no axis runs on from the lines into the batch.
+Sym matrix_stride(const Syms& sizes) { return (sizes.end()[-2] + 1) * sizes.back(); }
+
+/// The numbers of which a MatrixFormula needs constants.
+std::vector<Sym*> inner_numbers(Kernel& kernel, size_t batch_axes) {
+  std::vector<Sym*> numbers;
+  for (te::Axis& axis : std::span(kernel.axes).subspan(batch_axes + 1)) numbers.push_back(&axis.size);
+  for (Sym& size : kernel.sizes) numbers.push_back(&size);
+  for (Access& access : kernel.accesses) {
+    for (Sym& stride : std::span(access.strides).subspan(batch_axes)) numbers.push_back(&stride);
+    numbers.insert(numbers.end(), {&access.gather_step, &access.gather_reach});
+    if (access.buffer < 0) numbers.push_back(&access.offset);
+  }
+  return numbers;
+}
+
+/// Whether it is a constant now.
+bool pin(Sym& number, InnerSymbols symbols) {
+  if (symbols == InnerSymbols::Guard && same(number, number.hint())) number = number.hint();
+  return number.is_constant();
 }
 
 /// The rows that a stage looks up, as a matrix. Nothing unless they fill a temporary of which it reads little.
@@ -148,20 +164,29 @@ std::optional<View> sparsely_read_table(const Kernel& stage, const Access& acces
 
 }  // namespace
 
-std::optional<Kernel> formula_of(const View& matrix, size_t reader, const Procedure& procedure,
+std::optional<Kernel> formula_of(c10::ArrayRef<View> views, size_t reader, const Procedure& procedure,
                                  const BufferUsers& users, const CostModel& costs) {
   const FormulaWriter writer(reader, procedure, users, costs);
-  if (matrix.has_math_bits() || !te::is_supported(matrix.dtype) || !writer.stage_behind(matrix.buffer))
-    return std::nullopt;
-  const int nowhere = static_cast<int>(procedure.buffers.size());
-  Kernel formula = writer.expand(copy_stage({{matrix.sizes[0]}, {matrix.sizes[1]}},
-                                            {matrix.buffer, matrix.dtype, matrix.offset, matrix.strides},
-                                            {nowhere, matrix.dtype, 0, {matrix.sizes[1], 1}}, Kernel()));
-  return find_access(formula, matrix.buffer) ? std::nullopt : std::optional(std::move(formula));
+  const Syms& sizes = views[0].sizes;
+  Syms strides{sizes.back(), 1};
+  for (size_t d = sizes.size() - 2; d-- > 0;)
+    strides.insert(strides.begin(), strides.size() == 2 ? matrix_stride(sizes) : strides[0] * sizes[d + 1]);
+  Kernel copy;
+  for (const Sym& size : sizes) copy.axes.push_back({size});
+  for (const View& view : views) {
+    if (view.has_math_bits() || !te::is_supported(view.dtype) || !writer.stage_behind(view.buffer)) return std::nullopt;
+    const int value = add_load(copy, {view.buffer, view.dtype, view.offset, view.strides});
+    const auto nowhere = static_cast<int>(procedure.buffers.size() + copy.stores.size());
+    copy.stores.push_back({copy.add_access({nowhere, view.dtype, 0, strides}), value});
+  }
+  Kernel formula = writer.expand(te::normalize(copy));
+  const auto is_loaded = [&](const View& view) { return find_access(formula, view.buffer).has_value(); };
+  return std::ranges::any_of(views, is_loaded) ? std::nullopt : std::optional(std::move(formula));
 }
 
-std::optional<MatrixFormula> in_lines(Kernel kernel, Sym line_length) {
-  pin(line_length);
+std::optional<BatchFormula> in_lines(Kernel kernel, const Syms& sizes, InnerSymbols symbols) {
+  Sym line_length = sizes.back();
+  if (!pin(line_length, symbols)) return std::nullopt;
   for (size_t axis = 0, axes = kernel.axes.size(); axis < axes; ++axis) {
     const Sym stride = stored_by(kernel).strides[axis], size = kernel.axes[axis].size;
     if (stride.hint() >= line_length.hint() || stride.hint() * size.hint() <= line_length.hint()) continue;
@@ -172,35 +197,36 @@ std::optional<MatrixFormula> in_lines(Kernel kernel, Sym line_length) {
   std::ranges::reverse(outermost_first);
   te::reorder_axes(kernel, outermost_first);
 
-  for (te::Axis& axis : std::span(kernel.axes).subspan(1)) pin(axis.size);
-  std::ranges::for_each(kernel.sizes, pin);
-  for (Access& access : kernel.accesses) {
-    std::ranges::for_each(access.strides, pin);
-    pin(access.gather_step);
-    pin(access.gather_reach);
-    if (access.buffer < 0) pin(access.offset);
-  }
-  MatrixFormula formula{te::with_same_axes(kernel)};
+  const auto axes_from = [&](Sym least_stride) -> size_t {
+    return std::ranges::count_if(stored_by(kernel).strides,
+                                 [&](const Sym& stride) { return stride.hint() >= least_stride.hint(); });
+  };
+  BatchFormula formula{{.line_axes = axes_from(line_length)}, axes_from(matrix_stride(sizes))};
+  const auto counts_matrices = [&](const Access& access) {
+    const auto in_batch = std::span(access.strides).first(formula.batch_axes);
+    return access.buffer < 0 && !std::ranges::all_of(in_batch, [](const Sym& stride) { return stride.is(0); });
+  };
+  if (formula.line_axes == formula.batch_axes || std::ranges::any_of(kernel.accesses, counts_matrices) ||
+      !std::ranges::all_of(inner_numbers(kernel, formula.batch_axes), [&](Sym* each) { return pin(*each, symbols); }))
+    return std::nullopt;
+  formula.kernel = te::with_same_axes(kernel);
   te::Import{}.stores(formula.kernel, kernel);
-  formula.line_axes = std::ranges::count_if(stored_by(kernel).strides,
-                                            [&](const Sym& stride) { return stride.hint() >= line_length.hint(); });
-  const bool ends_with_lines = formula.line_axes > 0 && formula.line_length() == line_length.hint();
-  return ends_with_lines ? std::optional(std::move(formula)) : std::nullopt;
+  return formula.line_length() == line_length.hint() ? std::optional(std::move(formula)) : std::nullopt;
 }
 
 FormulaSources::FormulaSources(const Kernel& formula, const Procedure& procedure, const CostModel& costs) {
   int64_t bytes = 0;
-  bool has_integers = false;
+  bool has_integers = false, are_older = true;
   for (const te::Expr& expr : formula.exprs) {
     if (expr.op != te::Op::Load) continue;
     const Access& access = formula.accesses[expr.payload];
     if (!is_large(formula.footprint(access) / width_of(access.dtype), formula.points(), costs)) continue;
-    if (!procedure.buffers[access.buffer].is_input) return;
+    are_older = are_older && procedure.buffers[access.buffer].is_input;
     bytes += formula.footprint(access);
     has_integers = has_integers || te::compute_type(access.dtype) == te::DType::Int;
   }
-  are_weights = bytes > 0;
-  are_packed = are_weights && has_integers && bytes < formula.footprint(stored_by(formula));
+  are_weights = bytes > 0 && are_older;
+  are_packed = has_integers && bytes < formula.footprint(stored_by(formula));
 }
 
 void look_up_in_formulas(Procedure& procedure, const CostModel& costs) {
@@ -215,7 +241,7 @@ void look_up_in_formulas(Procedure& procedure, const CostModel& costs) {
     if (!users) users.emplace(procedure);
     std::optional<Kernel> formula = formula_of(*table, index, procedure, *users, costs);
     if (!formula || !FormulaSources(*formula, procedure, costs).are_weights) continue;
-    const std::optional<MatrixFormula> rows = in_lines(std::move(*formula), table->sizes[1]);
+    const std::optional<BatchFormula> rows = in_lines(std::move(*formula), table->sizes, InnerSymbols::Guard);
     if (!rows || rows->line_axes != 1) continue;
     if (std::optional<Kernel> result = substitute_rows(rows->kernel, *stage, access - stage->accesses.begin()))
       *stage = std::move(*result);

@@ -37,6 +37,14 @@ bool Procedure::covers(const te::Kernel& kernel, const te::Store& store) const {
   return same(elements * static_cast<int64_t>(c10::elementSize(access.dtype)), buffers[access.buffer].bytes);
 }
 
+bool has_prologue(const CallStep& call, const Operand& operand) {
+  if (!call.prologue) return false;
+  const te::Kernel& kernel = call.prologue->formula.kernel;
+  return std::ranges::any_of(kernel.stores, [&](const te::Store& store) {
+    return &operand == &call.operands[kernel.accesses[store.access].buffer];
+  });
+}
+
 std::vector<BufferUse> uses_of(const Step& step) {
   std::vector<BufferUse> uses;
   if (const auto* kernel = std::get_if<te::Kernel>(&step)) {
@@ -49,7 +57,7 @@ std::vector<BufferUse> uses_of(const Step& step) {
   }
   const auto& call = std::get<CallStep>(step);
   for (const Operand& operand : call.operands) {
-    if (!is_computed(call, operand)) uses.push_back({operand.view.buffer, false});
+    if (!has_prologue(call, operand)) uses.push_back({operand.view.buffer, false});
     if (operand.is_written) uses.push_back({operand.view.buffer, true});
   }
   for (const View& result : call.results) {
@@ -145,12 +153,16 @@ void for_each_stretch(Procedure& procedure, c10::function_ref<void(Procedure&)> 
   std::erase_if(procedure.loops, [](const Loop& loop) { return loop.begin == loop.end; });
 }
 
+int add_load(te::Kernel& kernel, const te::Access& access) {
+  return kernel.add({te::Op::Load, te::compute_type(access.dtype), {-1, -1, -1}, kernel.add_access(access)});
+}
+
 te::Kernel copy_stage(std::vector<te::Axis> axes, const te::Access& from, const te::Access& to,
                       const te::Kernel& cause) {
   te::Kernel copy;
   copy.axes = std::move(axes);
   copy.positions = cause.positions;
-  const int value = copy.add({te::Op::Load, te::compute_type(from.dtype), {-1, -1, -1}, copy.add_access(from)});
+  const int value = add_load(copy, from);
   copy.stores.push_back({copy.add_access(to), value});
   return te::normalize(copy);
 }
@@ -177,9 +189,7 @@ std::ostream& operator<<(std::ostream& out, const Procedure& procedure) {
           << (call->has_epilogue ? ", with the next kernel as its epilogue\n" : "\n");
       for (const Operand& operand : call->operands)
         out << (operand.is_written ? "  updates " : "  reads ") << operand.view << '\n';
-      if (call->prologue)
-        out << "  computes operand " << call->prologue->operand << " from the others by the "
-            << call->prologue->formula.kernel;
+      if (call->prologue) out << "  computes operands from the others by the " << call->prologue->formula.kernel;
       for (const View& result : call->results) {
         if (result.buffer >= 0) out << "  writes " << result << '\n';
       }

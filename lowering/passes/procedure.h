@@ -52,6 +52,9 @@ struct Procedure {
   bool covers(const te::Kernel& kernel, const te::Store& store) const;
 };
 
+/// Whether the call's prologue stands for this operand of its own, which then has no memory.
+bool has_prologue(const CallStep& call, const Operand& operand);
+
 /// A step's use of one buffer. A step may use a buffer several times.
 struct BufferUse {
   int buffer;
@@ -89,6 +92,9 @@ class Renaming {
 
 /// Applies a pass to each run of steps between the borders of loops, as if that were a procedure of its own.
 void for_each_stretch(Procedure& procedure, c10::function_ref<void(Procedure&)> pass);
+
+/// Adds a load to the kernel, and returns its expression.
+int add_load(te::Kernel& kernel, const te::Access& access);
 
 /// A stage that copies elements on behalf of another kernel.
 te::Kernel copy_stage(std::vector<te::Axis> axes, const te::Access& from, const te::Access& to,

@@ -23,8 +23,8 @@ void attend_in_block(const Attention& attention, const QueryBlocks& blocks, cons
           const float correction = kernels().continue_softmax(scores, mask, attention.scale, seen, rows[row]);
           if (correction != 1) kernels().scale_row(row_of(sums, row), blocks.width(), correction);
         });
-    blocks.multiply_by_keys(
-        {weights, QueryBlocks::of_keys(attention.value, block, keys), sums, part > 0 ? sums : Matrices()});
+    blocks.multiply_by_keys({weights, QueryBlocks::of_keys(attention.value, block, keys, attention.computed_value),
+                             sums, part > 0 ? sums : Matrices()});
   }
   const Matrices logsumexp = attention.logsumexp.exists() ? blocks.of_queries(attention.logsumexp, block) : Matrices();
   for (int64_t row = 0; row < block.rows; ++row) {

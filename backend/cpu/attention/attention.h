@@ -4,6 +4,8 @@
 
 namespace braid {
 
+class ComputedMatrix;
+
 /// Scaled dot-product attention without dropout, a block of queries and keys at a time, so that the scores stay in
 /// cache. The arrays may have any strides, and have the sizes (batch, heads, positions, width).
 struct Attention {
@@ -14,6 +16,8 @@ struct Attention {
   float scale;
   /// Forward writes these, and backward reads them. The second has one float for each query.
   Array output, logsumexp;
+  /// Null unless that array has no memory. The batch of each counts through the heads of keys. Only forward takes them.
+  const ComputedMatrix *computed_key = nullptr, *computed_value = nullptr;
 };
 
 /// Any of the three may be absent, if nothing needs it.

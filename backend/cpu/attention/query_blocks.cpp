@@ -90,16 +90,23 @@ Matrices QueryBlocks::of_queries(const Array& array, const QueryBlock& block) co
           array.dim() > kWidth ? Walk::along(array, kWidth) : Walk()};
 }
 
-Matrices QueryBlocks::of_keys(const Array& array, const QueryBlock& block, Range keys) {
+Matrices QueryBlocks::of_keys(const Array& array, const QueryBlock& block, Range keys, const ComputedMatrix* computed) {
   const c10::IntArrayRef strides = array.strides;
-  const int64_t offset =
-      block.batch * strides[kBatch] + block.key_head * strides[kHeads] + keys.first * strides[kPositions];
-  return {array.start + offset, {}, {{keys.count, strides[kPositions]}}, Walk::along(array, kWidth)};
+  Matrices part{array.start, {}, {{keys.count, strides[kPositions]}}, Walk::along(array, kWidth)};
+  if (computed != nullptr) {
+    part.computed = computed;
+    part.computed_from = {block.batch * array.sizes[kHeads] + block.key_head, keys.first};
+  } else {
+    part.start = array.start +
+                 (block.batch * strides[kBatch] + block.key_head * strides[kHeads] + keys.first * strides[kPositions]);
+  }
+  return part;
 }
 
 Matrices QueryBlocks::find_weights(const QueryBlock& block, Range keys, Scratch<float>& scratch, Weigh weigh) const {
   Matrices scores = floats_in(scratch, block.rows, keys.count);
-  multiply_by_keys({of_queries(attention_.query, block), of_keys(attention_.key, block, keys).transposed(), scores});
+  multiply_by_keys({of_queries(attention_.query, block),
+                    of_keys(attention_.key, block, keys, attention_.computed_key).transposed(), scores});
   const Matrices masks = attention_.mask.exists() ? of_queries(attention_.mask, block) : Matrices();
   for (int64_t row = 0; row < block.rows; ++row) {
     float* const weights = row_of(scores, row);

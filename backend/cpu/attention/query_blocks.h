@@ -36,7 +36,8 @@ class QueryBlocks {
   QueryBlock at(int64_t head, int64_t index) const;
   /// The array's last dimension is the columns, if it has four.
   Matrices of_queries(const Array& array, const QueryBlock& block) const;
-  static Matrices of_keys(const Array& array, const QueryBlock& block, Range keys);
+  static Matrices of_keys(const Array& array, const QueryBlock& block, Range keys,
+                          const ComputedMatrix* computed = nullptr);
 
   /// Takes a row's number, its scores, its mask or null, and how many of the keys it sees. It turns those into weights.
   using Weigh = c10::function_ref<void(int64_t row, float* scores, const float* mask, int64_t seen)>;

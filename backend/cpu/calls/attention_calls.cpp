@@ -1,3 +1,5 @@
+#include "backend/cpu/calls/attention_calls.h"
+
 #include <cmath>
 
 #include "backend/cpu/attention/attention.h"
@@ -14,13 +16,8 @@ namespace {
 
 enum AttentionDim : uint8_t { kBatch, kHeads, kPositions, kWidth };
 
-bool is_own_attention(const calls::Attention& call) {
-  return call.output != nullptr &&
-         are_plain_floats({&call.query, &call.key, &call.value, call.mask, call.output, call.logsumexp});
-}
-
 bool suits_attention(const calls::Attention& call, calls::SizeOf size_of) {
-  return !is_attention_for_aten(call.query.dtype, size_of(call.query.sizes[kPositions]));
+  return !is_attention_for_aten(call.query.dtype, size_of(queries_of(call)));
 }
 
 /// Keys or values, which may lie in a cache that grows. Its gaps are left open.
@@ -48,8 +45,9 @@ class PreparedCache {
 /// What forward and backward share.
 class PreparedOperands {
  public:
-  PreparedOperands(const calls::Attention& call, c10::IntArrayRef values)
+  PreparedOperands(const calls::Attention& call, c10::IntArrayRef values, PreparedPrologue prologue = {})
       : call_(call),
+        prologue_(std::move(prologue)),
         query_(&call.query, values),
         mask_(call.mask, values),
         output_(call.output, values),
@@ -70,22 +68,27 @@ class PreparedOperands {
     if (value_in(frame.trace(), call_.dropout).toDouble() != 0) return false;
     const std::optional<double> scale = value_in(frame.trace(), call_.scale).toOptional<double>();
     c10::Storage keys, values;
-    work({query_.in(frame), key_.in(frame, keys), value_.in(frame, values), mask_.in(frame), call_.is_causal,
+    prologue_.bind(frame);
+    const ComputedMatrix *computed_key = prologue_.in_place_of(call_.key),
+                         *computed_value = prologue_.in_place_of(call_.value);
+    work({query_.in(frame), computed_key != nullptr ? key_.shape() : key_.in(frame, keys),
+          computed_value != nullptr ? value_.shape() : value_.in(frame, values), mask_.in(frame), call_.is_causal,
           static_cast<float>(scale.value_or(1 / std::sqrt(query_.shape().sizes[kWidth]))), output_.in(frame),
-          logsumexp_.in(frame)});
+          logsumexp_.in(frame), computed_key, computed_value});
     return true;
   }
 
  private:
   const calls::Attention call_;
+  PreparedPrologue prologue_;
   PreparedArray query_, mask_, output_, logsumexp_;
   PreparedCache key_, value_;
 };
 
 class PreparedAttention final : public OwnCall {
  public:
-  PreparedAttention(const calls::Attention& call, c10::IntArrayRef values)
-      : OwnCall("braid::attention"), operands_(call, values) {
+  PreparedAttention(const calls::Attention& call, c10::IntArrayRef values, PreparedPrologue prologue)
+      : OwnCall("braid::attention"), operands_(call, values, std::move(prologue)) {
     threading = operands_.threading();
   }
 
@@ -123,7 +126,7 @@ class OwnAttention final : public OwnKernels<calls::Attention> {
   bool accepts(const calls::Attention& call) const override { return is_own_attention(call); }
 
   std::unique_ptr<PreparedCall> prepare(const calls::Attention& call, c10::IntArrayRef values) const override {
-    return suits_attention(call, sizes_in(values)) ? std::make_unique<PreparedAttention>(call, values) : nullptr;
+    return suits_attention(call, sizes_in(values)) ? prepare_own_attention(call, values, {}) : nullptr;
   }
 };
 
@@ -141,6 +144,18 @@ class OwnAttentionGradients final : public OwnKernels<calls::AttentionGradients>
 };
 
 }  // namespace
+
+bool is_own_attention(const calls::Attention& call) {
+  return call.output != nullptr &&
+         are_plain_floats({&call.query, &call.key, &call.value, call.mask, call.output, call.logsumexp});
+}
+
+Sym queries_of(const calls::Attention& call) { return call.query.sizes[kPositions]; }
+
+std::unique_ptr<PreparedCall> prepare_own_attention(const calls::Attention& call, c10::IntArrayRef values,
+                                                    PreparedPrologue prologue) {
+  return std::make_unique<PreparedAttention>(call, values, std::move(prologue));
+}
 
 void add_attention(Implementations& implementations) {
   implementations.add(std::make_shared<OwnAttention>());

@@ -16,6 +16,9 @@
 namespace braid {
 namespace {
 
+/// Up to so many rows, reading the codes again for every few beats unpacking them.
+constexpr int64_t kMostInt4RowsInPasses = 16;
+
 int64_t block_columns() { return kInt4BlockVectors * kernels().lanes; }
 
 /// The layout belongs to ATen's kernel for this processor, and no release promises it.
@@ -39,11 +42,11 @@ class Int4Weight final : public PrologueExecutable {
         columns_(scales_and_zeros.sizes[1]),
         depth_(scales_and_zeros.sizes[0] * group),
         group_(group),
-        rows_(rows) {}
+        rows_(std::min(rows, kMostFewRows)) {}
 
-  int64_t position_unit() const override { return block_columns(); }
+  int64_t position_unit(size_t /*factor*/) const override { return block_columns(); }
 
-  void write(const Launch& launch, const Part& part, Strip to) const override {
+  void write(size_t /*factor*/, const Launch& launch, const Part& part, Strip to) const override {
     for (int64_t column = 0; column < part.columns; column += block_columns()) {
       kernels().unpack_int4(block_at(launch, 0, part.first_column + column), part.first_row,
                             {to.data + column, to.row_stride, 1}, part.rows);
@@ -52,7 +55,8 @@ class Int4Weight final : public PrologueExecutable {
 
   /// It applies each scale and zero to a whole group's sum. That could turn an infinity into NaN, so it gives up on
   /// those.
-  int64_t add_products(const Launch& launch, const Part& part, Strip left, Strip sums) const override {
+  int64_t add_products(size_t /*factor*/, const Launch& launch, const Part& part, Strip left,
+                       Strip sums) const override {
     thread_local Scratch<float> scratch;
     const int64_t groups = part.rows / group_;
     const Destination own{scratch.at_least(rows_ * (part.columns + groups)), part.columns, 1};
@@ -100,12 +104,14 @@ class PreparedInt4Product final : public OwnCall {
     const int64_t columns = call.result.sizes[1].in(values);
     product_ = {dense(format, rows, depth), dense(Format::Float32, depth, columns), dense(format, rows, columns)};
     product_.right.computed = &computed_;
+    if (rows <= kMostInt4RowsInPasses) product_.few_rows = FewRows::Always;
     threading = threading_of(multiplier_.prepare(product_));
   }
 
  private:
   bool compute(Frame& frame) override {
-    pointers_ = {frame.address(call_.codes), frame.address(call_.scales_and_zeros)};
+    sources_[0].start = static_cast<char*>(frame.address(call_.codes));
+    sources_[1].start = static_cast<char*>(frame.address(call_.scales_and_zeros));
     product_.left.start.data = static_cast<char*>(frame.address(call_.left));
     product_.out.start.data = static_cast<char*>(frame.address(call_.result));
     const Epilogue epilogue = frame.take_epilogue();
@@ -117,8 +123,8 @@ class PreparedInt4Product final : public OwnCall {
 
   const calls::Int4Product call_;
   const Int4Weight weight_;
-  std::array<void*, 2> pointers_{};
-  const ComputedMatrix computed_{&weight_, {pointers_, {}, nullptr}};
+  std::array<ComputedMatrix::Source, 2> sources_{{{0}, {1}}};
+  const ComputedMatrix computed_{&weight_, 0, {}, sources_};
   Product product_;
   Multiplier multiplier_;
 };

@@ -15,6 +15,11 @@ constexpr int64_t kFewestTermsForAColumn = 32;
 constexpr int64_t kWidestBesideTunedMkl = 128;
 /// A float64 product always packs its right factor, and puts its lanes along the columns.
 constexpr int64_t kFewestRowsOfDoubles = 12, kShortestSideOfDoubles = 4;
+/// Up to so many rows, passes over a large weight beat packing them. Shorter sums do not repay adding up their lanes.
+constexpr int64_t kMostRowsInPasses = 12, kFewestTermsInPasses = 256, kFewestColumnsInPasses = 256;
+
+/// A float32 weight may be kept packed, and packed pairs are multiplied twice as fast.
+bool may_run_in_passes(c10::ScalarType dtype) { return dtype == c10::kBFloat16 && !processor().multiplies_pairs; }
 
 bool runs_on_tiles(c10::ScalarType dtype) { return dtype == c10::kBFloat16 && processor().has_amx; }
 
@@ -37,16 +42,23 @@ bool is_product_for_aten(c10::ScalarType dtype, int64_t rows, int64_t depth, int
 bool is_product_never_for_aten(c10::ScalarType dtype, Sym rows, Sym depth, Sym columns) {
   if (runs_on_tiles(dtype) && !decide_at_most(rows, kMostFewRows)) return false;
   if (dtype == c10::kFloat && processor().has_tuned_mkl && !decide_at_most(rows, kWidestBesideTunedMkl)) return false;
-  const bool has_enough_results = at_most(kFewestResults, columns) || at_most(kGreatDepth, depth);
-  return dtype != c10::kDouble && has_enough_results && at_most(kFewestResultsIfDeep, columns) &&
-         at_most(kFewestTermsForAColumn, depth) && at_most(kFewestMultiplications, depth * columns);
+  return dtype != c10::kDouble && (decide_at_most(kFewestResults, columns) || decide_at_most(kGreatDepth, depth)) &&
+         decide_at_most(kFewestResultsIfDeep, columns) && decide_at_most(kFewestTermsForAColumn, depth) &&
+         decide_at_most(kFewestMultiplications, depth * columns);
+}
+
+bool is_product_in_passes(c10::ScalarType dtype, Sym rows, Sym depth, Sym columns) {
+  return may_run_in_passes(dtype) && decide_at_most(rows, kMostRowsInPasses) &&
+         decide_at_most(kFewestTermsInPasses, depth) && decide_at_most(kFewestColumnsInPasses, columns);
 }
 
 bool is_product_the_same_at_any_strides(c10::ScalarType dtype, Sym rows, Sym depth, Sym columns) {
   const bool is_for_mkl = dtype == c10::kFloat && processor().has_tuned_mkl && !at_most(rows, kWidestBesideTunedMkl) &&
                           !at_most(columns, kWidestBesideTunedMkl);
-  return dtype != c10::kDouble && !runs_on_tiles(dtype) && !is_for_mkl && at_most(kMostFewRows + 1, rows) &&
-         at_most(kMostFewRows + 1, columns) && at_most(kFewestResults, rows * columns) &&
+  const int64_t few =
+      may_run_in_passes(dtype) && !at_most(depth + 1, kFewestTermsInPasses) ? kMostRowsInPasses : kMostFewRows;
+  return dtype != c10::kDouble && !runs_on_tiles(dtype) && !is_for_mkl && at_most(few + 1, rows) &&
+         at_most(few + 1, columns) && at_most(kFewestResults, rows * columns) &&
          at_most(kFewestMultiplications, rows * columns * depth);
 }
 
@@ -56,5 +68,9 @@ bool is_convolution_for_aten(c10::ScalarType dtype, bool has_one_channel_in_a_gr
 }
 
 bool is_attention_for_aten(c10::ScalarType dtype, int64_t rows) { return gains_from_tiles(dtype, rows); }
+
+bool is_attention_never_for_aten(c10::ScalarType dtype, Sym rows) {
+  return !runs_on_tiles(dtype) || decide_at_most(rows, kMostFewRows);
+}
 
 }  // namespace braid

@@ -4,10 +4,8 @@
 #include "backend/cpu/calls/own_call.h"
 #include "backend/cpu/calls/own_kernels.h"
 #include "backend/cpu/calls/weights.h"
-#include "backend/cpu/products/computed_matrix.h"
 #include "backend/cpu/products/multiply.h"
 #include "lowering/codegen/cpu/threads.h"
-#include "lowering/stats.h"
 
 namespace braid {
 namespace {
@@ -19,17 +17,26 @@ Matrices matrices_of(const Array& array) {
           Walk::along(array, rows + 1)};
 }
 
+FewRows few_rows_for(const Product& form, c10::ScalarType dtype) {
+  const bool is_in_passes =
+      form.right.rows.run().stride == 1 && is_product_in_passes(dtype, form.rows(), form.depth(), form.columns());
+  return is_in_passes ? FewRows::Always : FewRows::IfFew;
+}
+
 class PreparedProduct final : public OwnCall {
  public:
-  PreparedProduct(const calls::Product& call, c10::IntArrayRef values, const View* computed)
-      : OwnCall("braid::product"), call_(call), computed_(computed), weight_(weight_of(call, values)) {
+  PreparedProduct(const calls::Product& call, c10::IntArrayRef values, PreparedPrologue prologue)
+      : OwnCall("braid::product"), call_(call), prologue_(std::move(prologue)), weight_(weight_of(call, values)) {
     const auto matrices = [&](const View& view) { return matrices_of(PreparedArray(&view, values).shape()); };
     const PreparedArray result(&call.result, values);
     product_ = {matrices(call.left), matrices(call.right), matrices_of(result.shape())};
-    if (computed != nullptr) (computed == &call.left ? product_.left : product_.right).computed = &computed_matrix_;
+    product_.left.computed = prologue_.in_place_of(call.left);
+    product_.right.computed = prologue_.in_place_of(call.right);
     plain_right_ = product_.right;
     if (call.bias != nullptr)
       product_.bias = matrices_of(PreparedArray(call.bias, values).broadcast_to(result.shape().sizes).shape());
+    product_.few_rows = few_rows_for(product_, call.left.dtype);
+    product_.few_columns = few_rows_for(product_.transposed(), call.left.dtype);
     threading = threading_of(multiplier_.prepare(product_));
   }
 
@@ -39,31 +46,18 @@ class PreparedProduct final : public OwnCall {
     return {call.right, PreparedArray(&call.right, values).shape(), may_be_kept ? std::optional(1) : std::nullopt};
   }
 
-  void bind_prologue(const Frame& frame) {
-    const CallStep& call = frame.call();
-    const Prologue& prologue = *call.prologue;
-    operands_.assign(call.operands.size(), nullptr);
-    for (const te::Access& access : prologue.formula.kernel.accesses) {
-      if (access.buffer >= 0 && !is_computed(call, call.operands[access.buffer]))
-        operands_[access.buffer] = frame.address(call.operands[access.buffer].view);
-    }
-    const Execution& run = frame.execution();
-    computed_matrix_ = {prologue.executable.get(),
-                        {operands_, run.values(), run.scalar_address() + prologue.first_scalar}};
-    ++stats().prologues_applied;
-  }
-
   bool compute(Frame& frame) override {
     const auto locate = [&](Matrices& matrices, const View& view) {
       matrices.start.data = static_cast<char*>(frame.address(view));
     };
     // These first: making one of them plain would move a weight that shares its memory.
-    if (computed_ != nullptr) bind_prologue(frame);
-    if (computed_ != &call_.left) locate(product_.left, call_.left);
+    prologue_.bind(frame);
+    if (product_.left.computed == nullptr) locate(product_.left, call_.left);
     if (call_.bias != nullptr) locate(product_.bias, *call_.bias);
     locate(product_.out, call_.result);
-    const PreparedWeight::InRun right =
-        computed_ != &call_.right ? weight_.in(frame, product_.rows()) : PreparedWeight::InRun{plain_right_.start, {}};
+    const PreparedWeight::InRun right = plain_right_.computed == nullptr
+                                            ? weight_.in(frame, product_.rows())
+                                            : PreparedWeight::InRun{plain_right_.start, {}};
     plain_right_.start = right.start;
     product_.right = right.in_use.packed.value_or(plain_right_);
     const Epilogue epilogue = frame.take_epilogue();
@@ -74,9 +68,7 @@ class PreparedProduct final : public OwnCall {
   }
 
   const calls::Product call_;
-  const View* const computed_;
-  std::vector<void*> operands_;
-  ComputedMatrix computed_matrix_;
+  PreparedPrologue prologue_;
   const PreparedWeight weight_;
   Product product_;
   Matrices plain_right_;
@@ -88,7 +80,7 @@ class OwnProducts final : public OwnKernels<calls::Product> {
   bool accepts(const calls::Product& call) const override { return is_own_product(call); }
 
   std::unique_ptr<PreparedCall> prepare(const calls::Product& call, c10::IntArrayRef values) const override {
-    return suits(call, sizes_in(values)) ? prepare_own_product(call, values, /*computed=*/nullptr) : nullptr;
+    return suits(call, sizes_in(values)) ? prepare_own_product(call, values, {}) : nullptr;
   }
 
   std::optional<int64_t> column_dim(const calls::Product& call) const override {
@@ -108,8 +100,8 @@ bool is_own_product(const calls::Product& call) {
 }
 
 std::unique_ptr<PreparedCall> prepare_own_product(const calls::Product& call, c10::IntArrayRef values,
-                                                  const View* computed) {
-  return std::make_unique<PreparedProduct>(call, values, computed);
+                                                  PreparedPrologue prologue) {
+  return std::make_unique<PreparedProduct>(call, values, std::move(prologue));
 }
 
 void add_products(Implementations& implementations) { implementations.add(std::make_shared<OwnProducts>()); }

@@ -4,8 +4,8 @@
 
 namespace braid {
 
-/// Gives a prologue to each product whose larger factor is a pointwise expression of weights, such as their
-/// dequantization. Its results keep their bits. Assumes: one store for each kernel.
+/// Gives a prologue to each product or attention that has a ComputedFactor. Its results keep their bits.
+/// Assumes: one store for each kernel.
 void attach_prologues(Procedure& procedure, const CostModel& costs);
 
 }  // namespace braid

@@ -41,13 +41,14 @@ int64_t columns_of_a_task(const Product& product, int64_t threads) {
 class FewRowsWorker {
  public:
   FewRowsWorker(const Product& product, int64_t task_columns)
-      : product_(product), rows_{0, product.rows()}, sum_floats_(rows_.count * spread_row(task_columns)) {
+      : product_(product), rows_{0, product.rows()}, sum_floats_(rows_with_room() * spread_row(task_columns)) {
     thread_local Scratch<float> scratch;
     const int64_t left_stride = spread_row(std::min(product.depth(), terms_at_once_));
-    float* const memory = scratch.at_least(2 * sum_floats_ + rows_.count * left_stride);
-    totals_ = {memory, sum_floats_ / rows_.count, 1};
+    float* const memory = scratch.at_least(2 * sum_floats_ + rows_with_room() * left_stride);
+    totals_ = {memory, spread_row(task_columns), 1};
     partial_sums_ = {memory + sum_floats_, totals_.row_stride, 1};
     left_ = {memory + 2 * sum_floats_, left_stride, 1};
+    std::fill(left_.from(rows_.count, 0).data, left_.from(rows_with_room(), 0).data, 0.F);
   }
 
   void run(int64_t index, Range columns) const {
@@ -66,17 +67,20 @@ class FewRowsWorker {
   }
 
  private:
+  /// A prologue's kernel takes the same number of rows each time, so the last few are filled up with zeros.
+  int64_t rows_with_room() const {
+    const bool is_filled_up = product_.right.computed != nullptr && rows_.count > kMostFewRows;
+    return is_filled_up ? at::round_up(rows_.count, kMostFewRows) : rows_.count;
+  }
+
   void add_terms(int64_t index, Range terms, Range columns, Destination sums) const {
     product_.left.read(index, rows_, terms, Block(left_));
     const Matrices& right = product_.right;
-    if (right.computed != nullptr) return right.computed->add_few_rows(right, left_, rows_.count, terms, columns, sums);
+    if (right.computed != nullptr)
+      return right.computed->add_few_rows(right, index, left_, rows_.count, terms, columns, sums);
     const Block block = Block(right.matrix(index), right.rows.run().stride, right.columns.run().stride)
                             .from(terms.first, columns.first);
-    for (int64_t row = 0; row < rows_.count; row += kMostFewRows) {
-      kernels().add_few_rows[right.start.row_in_tables()](
-          {left_.from(row, 0).data, left_.row_stride, 1}, block.untyped(), sums.from(row, 0),
-          std::min(kMostFewRows, rows_.count - row), terms.count, columns.count);
-    }
+    add_rows_in_passes(left_, block, sums, rows_.count, terms.count, columns.count);
   }
 
   void add_partial_sums(Range columns) const {
@@ -93,6 +97,15 @@ class FewRowsWorker {
 };
 
 }  // namespace
+
+void add_rows_in_passes(Destination left, const Block& right, Destination sums, int64_t rows, int64_t terms,
+                        int64_t columns) {
+  for (int64_t row = 0; row < rows; row += kMostFewRows) {
+    kernels().add_few_rows[right.start.row_in_tables()]({left.from(row, 0).data, left.row_stride, 1}, right.untyped(),
+                                                        sums.from(row, 0), std::min(kMostFewRows, rows - row), terms,
+                                                        columns);
+  }
+}
 
 bool has_few_rows(const Product& product) {
   const Matrices& right = product.right;

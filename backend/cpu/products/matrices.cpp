@@ -69,7 +69,7 @@ void copy_block(const Block& from, const Block& to, int64_t rows, int64_t column
 }
 
 void Matrices::read(int64_t index, Range row_range, Range column_range, const Block& to) const {
-  if (computed != nullptr) return computed->read(*this, row_range, column_range, to);
+  if (computed != nullptr) return computed->read(*this, index, row_range, column_range, to);
   for_each_block(*this, index, row_range, column_range, [&](const Block& block, Range down, Range across) {
     copy_block(block, to.from(down.first, across.first), down.count, across.count);
   });

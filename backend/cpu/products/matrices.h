@@ -83,7 +83,7 @@ class ComputedMatrix;
 
 /// A batch of matrices.
 struct Matrices {
-  Matrices transposed() const { return {start, batch, columns, rows, /*is_packed=*/false, computed}; }
+  Matrices transposed() const { return {start, batch, columns, rows, /*is_packed=*/false, computed, computed_from}; }
   Elements matrix(int64_t index) const { return start + batch.offset_of(index); }
 
   /// Whether its rows are evenly spaced runs of adjacent floats.
@@ -102,6 +102,10 @@ struct Matrices {
   bool is_packed = false;
   /// Null unless it is a factor that has no memory.
   const ComputedMatrix* computed = nullptr;
+  /// Where it starts in that.
+  struct {
+    int64_t matrix, line;
+  } computed_from = {};
 };
 
 }  // namespace braid

@@ -97,7 +97,7 @@ void pack(const Product& product, const Patch& patch, float* packed) {
   if (product.right.is_packed) return;
   const auto pack_from = product.is_in_pairs() ? pack_in_pairs : pack_as_floats;
   if (product.right.computed == nullptr) return pack_from(product.right, patch, packed);
-  const Block part = product.right.computed->evaluate(product.right, patch.terms, patch.columns);
+  const Block part = product.right.computed->evaluate(product.right, patch.index_in_batch, patch.terms, patch.columns);
   pack_from({part.start, {}, {{patch.terms.count, part.row_stride}}, {{patch.columns.count, part.column_stride}}},
             {0, {0, patch.terms.count}, {0, patch.columns.count}}, packed);
 }

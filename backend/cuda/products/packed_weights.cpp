@@ -9,9 +9,10 @@
 namespace braid {
 namespace {
 
-te::Term loaded(te::Kernel& kernel, const te::Access& access) {
-  return {&kernel, kernel.add({te::Op::Load, te::compute_type(access.dtype), {-1, -1, -1}, kernel.add_access(access)})};
-}
+/// With more rows, the library's tensor cores are worth a stored weight.
+constexpr int64_t kMostSummedRows = 4;
+
+te::Term loaded(te::Kernel& kernel, const te::Access& access) { return {&kernel, add_load(kernel, access)}; }
 
 /// Over the result's rows and columns. A bias may lack dimensions.
 te::Access across_result(const View& view) {
@@ -21,11 +22,18 @@ te::Access across_result(const View& view) {
   return access;
 }
 
+/// The few rows are a constant under a guard, so that a codegen can unroll them.
+std::vector<te::Axis> axes_of_result(const ComputedFactor& factor) {
+  const Sym rows = same(factor.rows, factor.rows.hint()) ? factor.rows.hint() : factor.rows;
+  return {{factor.is_right ? rows : factor.columns()}, {factor.is_right ? factor.columns() : rows}};
+}
+
 /// Its axes are the result's rows and columns, and then the terms.
 std::optional<te::Kernel> summing_stage(const calls::Product& product, const ComputedFactor& factor, te::Access sums,
                                         const CostModel& costs) {
   te::Kernel stage;
-  stage.axes = {{product.rows()}, {product.columns()}, {product.depth(), /*reduced=*/true}};
+  stage.axes = axes_of_result(factor);
+  stage.axes.push_back({product.depth(), /*reduced=*/true});
   te::Access left = across_result(product.left), right = across_result(product.right);
   left.strides = {left.strides[0], 0, left.strides[1]};
   right.strides = {0, right.strides[1], right.strides[0]};
@@ -40,9 +48,9 @@ std::optional<te::Kernel> summing_stage(const calls::Product& product, const Com
   return substitute(factor.formula, stage, stage.add_access(computed), costs);
 }
 
-te::Kernel rounding_stage(const calls::Product& product, const te::Access& sums) {
+te::Kernel rounding_stage(const calls::Product& product, const ComputedFactor& factor, const te::Access& sums) {
   te::Kernel stage;
-  stage.axes = {{product.rows()}, {product.columns()}};
+  stage.axes = axes_of_result(factor);
   te::Term value = loaded(stage, sums);
   if (product.bias != nullptr) value = value + loaded(stage, across_result(*product.bias));
   stage.stores.push_back({stage.add_access(across_result(product.result)), te::cast(value, product.result.dtype).id});
@@ -59,21 +67,20 @@ bool is_only_a_product(const CallStep& call, const calls::Product& product) {
 }  // namespace
 
 void sum_over_packed_weights(Procedure& procedure, const CostModel& costs) {
-  std::map<size_t, ComputedFactor> factors = find_computed_factors(procedure, costs);
+  std::map<size_t, ComputedFactor> factors = find_computed_factors(procedure, /*few_rows=*/0, costs);
   // From the last, so that the steps of the others stay where they are.
   for (auto found = factors.rbegin(); found != factors.rend(); ++found) {
     const auto& [index, factor] = *found;
+    if (factor.is_batched()) continue;
     const calls::Product product = described_as<calls::Product>(procedure.steps[index]).value();
     const auto& call = std::get<CallStep>(procedure.steps[index]);
-    if (!factor.is_packed || !is_only_a_product(call, product) ||
-        !decide_at_most(factor.rows, costs.prologues.few_rows))
-      continue;
+    if (!is_only_a_product(call, product) || !decide_at_most(factor.rows, kMostSummedRows)) continue;
     const Syms sizes{product.rows(), product.columns()};
     const int buffer = procedure.add_buffer(braid::product(sizes) * static_cast<int64_t>(sizeof(float)));
     const te::Access sums = across_result(View::dense(buffer, te::DType::Float, sizes));
     std::optional<te::Kernel> summing = summing_stage(product, factor, sums, costs);
     if (!summing) continue;
-    te::Kernel rounding = rounding_stage(product, sums);
+    te::Kernel rounding = rounding_stage(product, factor, sums);
     rounding.positions = {call.position};
     merge_positions(*summing, rounding);
     procedure.steps[index] = std::move(*summing);

@@ -40,6 +40,31 @@ std::string description_of(const Prologue& prologue, const std::vector<std::opti
   return text;
 }
 
+MatrixFormula formula_of_factor(const MatrixFormula& all, size_t factor) {
+  te::Kernel with_one_store = all.kernel;
+  with_one_store.stores = {all.kernel.stores[factor]};
+  MatrixFormula formula{te::with_same_axes(all.kernel), all.line_axes};
+  te::Import{}.stores(formula.kernel, with_one_store);
+  return formula;
+}
+
+/// Null unless each factor has a kernel.
+std::shared_ptr<PrologueCode> make_code(const Prologue& prologue, c10::ArrayRef<std::optional<int64_t>> scalars) {
+  std::vector<PrologueKernel> kernels;
+  for (size_t factor = 0; factor < prologue.formula.kernel.stores.size(); ++factor) {
+    MatrixFormula formula = formula_of_factor(prologue.formula, factor);
+    // Its code serves any number of lines.
+    formula.kernel.axes[0].size = INT32_MAX;
+    formula.kernel = te::specialize(formula.kernel, scalars);
+    const bool is_values_of_attention = factor > 0;
+    std::optional<PrologueKernel> kernel = PrologueKernel::of(
+        std::move(formula), prologue.few_rows, prologue.has_a_line_for_each_term || is_values_of_attention);
+    if (!kernel) return nullptr;
+    kernels.push_back(std::move(*kernel));
+  }
+  return std::make_shared<PrologueCode>(std::move(kernels));
+}
+
 /// The formula with floats for its elements, and with the longest rows that unrolling its tiny inner axes can give.
 MatrixFormula for_ordinary_kernel(MatrixFormula formula, const CostModel& costs) {
   te::Kernel& kernel = formula.kernel;
@@ -72,36 +97,39 @@ MatrixFormula for_ordinary_kernel(MatrixFormula formula, const CostModel& costs)
 }  // namespace
 
 int64_t PrologueCode::statements() const {
-  const int64_t vectors = kernel.lines_at_a_time() * kernel.tile.positions / kMostCpuLanes;
-  return vectors * (std::ssize(kernel.formula.kernel.exprs) + kernel.few_rows);
+  int64_t total = 0;
+  for (const PrologueKernel& kernel : kernels) {
+    const int64_t vectors = kernel.lines_at_a_time() * kernel.tile.positions / kMostCpuLanes;
+    total += vectors * (std::ssize(kernel.formula.kernel.exprs) + kernel.few_rows);
+  }
+  return total;
 }
 
 PrologueEntry PrologueCode::entry(const Launch& launch) const {
   if (compiled() == nullptr) return nullptr;
   const auto built = reinterpret_cast<PrologueEntry>(compiled()->entry);
-  if (kernel.has_tables())
-    std::call_once(tables_filled_, built, launch.pointers.data(), launch.scalars, 0, 0, 0, 0, nullptr, 0, nullptr, 0);
+  std::call_once(tables_filled_, [&] {
+    for (size_t factor = 0; factor < kernels.size(); ++factor) {
+      if (kernels[factor].has_tables())
+        built(factor, launch.pointers.data(), launch.scalars, 0, 0, 0, 0, nullptr, 0, nullptr, 0);
+    }
+  });
   return built;
 }
 
 CpuPrologue::CpuPrologue(const Prologue& prologue, c10::IntArrayRef scalars, Codegen& codegen,
                          SharedCodes<PrologueCode>* codes)
-    : assumed_scalars_(scalars_to_assume(prologue.formula.kernel, scalars)),
-      ordinary_formula_(for_ordinary_kernel(prologue.formula, codegen.model().costs)),
-      ordinary_(codegen.generate_epilogue(ordinary_formula_.kernel)),
-      operand_(prologue.operand),
-      position_unit_(ordinary_formula_.place_value(ordinary_formula_.line_axes)) {
-  if (codes == nullptr) return;
-  code_ = codes->find_or_make(description_of(prologue, assumed_scalars_), [&]() -> std::shared_ptr<PrologueCode> {
-    MatrixFormula formula = prologue.formula;
-    // Its code serves any number of lines.
-    formula.kernel.axes[0].size = INT32_MAX;
-    formula.kernel = te::specialize(formula.kernel, assumed_scalars_);
-    std::optional<PrologueKernel> kernel =
-        PrologueKernel::of(std::move(formula), prologue.few_rows, prologue.has_a_line_for_each_term);
-    return kernel ? std::make_shared<PrologueCode>(std::move(*kernel)) : nullptr;
-  });
-  if (code_) position_unit_ = std::lcm(position_unit_, kPrologueRun);
+    : assumed_scalars_(scalars_to_assume(prologue.formula.kernel, scalars)) {
+  if (codes != nullptr) {
+    code_ = codes->find_or_make(description_of(prologue, assumed_scalars_),
+                                [&] { return make_code(prologue, assumed_scalars_); });
+  }
+  for (size_t factor = 0; factor < prologue.formula.kernel.stores.size(); ++factor) {
+    MatrixFormula formula = for_ordinary_kernel(formula_of_factor(prologue.formula, factor), codegen.model().costs);
+    std::unique_ptr<Executable> ordinary = codegen.generate_epilogue(formula.kernel);
+    const int64_t unit = std::lcm(formula.place_value(formula.line_axes), code_ ? kPrologueRun : 1);
+    factors_.push_back({std::move(formula), std::move(ordinary), unit});
+  }
 }
 
 PrologueEntry CpuPrologue::entry_for(const Launch& launch, const Part& part) const {
@@ -116,22 +144,22 @@ PrologueEntry CpuPrologue::entry_for(const Launch& launch, const Part& part) con
   return entry;
 }
 
-void CpuPrologue::write(const Launch& launch, const Part& part, Strip to) const {
-  const PrologueEntry entry = code_ && code_->kernel.few_rows == 0 ? entry_for(launch, part) : nullptr;
-  if (entry == nullptr) return write_by_ordinary_kernel(launch, part, to);
-  entry(launch.pointers.data(), launch.scalars, part.first_row, part.first_row + part.rows, part.first_column,
+void CpuPrologue::write(size_t factor, const Launch& launch, const Part& part, Strip to) const {
+  const PrologueEntry entry = code_ && code_->kernels[factor].few_rows == 0 ? entry_for(launch, part) : nullptr;
+  if (entry == nullptr) return factors_[factor].write_by_ordinary_kernel(launch, part, to);
+  entry(factor, launch.pointers.data(), launch.scalars, part.first_row, part.first_row + part.rows, part.first_column,
         part.first_column + part.columns, nullptr, 0, to.data, to.row_stride);
 }
 
-int64_t CpuPrologue::add_products(const Launch& launch, const Part& part, Strip left, Strip sums) const {
-  const PrologueEntry entry = entry_for(launch, part);
+int64_t CpuPrologue::add_products(size_t factor, const Launch& launch, const Part& part, Strip left, Strip sums) const {
+  const PrologueEntry entry = code_ && code_->kernels[factor].few_rows > 0 ? entry_for(launch, part) : nullptr;
   if (entry == nullptr) return 0;
-  const PrologueKernel& kernel = code_->kernel;
+  const PrologueKernel& kernel = code_->kernels[factor];
   if (part.first_row % kernel.tile.lines != 0 || (part.first_column | part.columns) % kernel.tile.positions != 0)
     return 0;
   const int64_t lines = part.rows - part.rows % kernel.lines_at_a_time();
   _mm_setcsr(_mm_getcsr() & ~kFlagsOfUnusualNumbers);
-  entry(launch.pointers.data(), launch.scalars, part.first_row, part.first_row + lines, part.first_column,
+  entry(factor, launch.pointers.data(), launch.scalars, part.first_row, part.first_row + lines, part.first_column,
         part.first_column + part.columns, left.data, left.row_stride, sums.data, sums.row_stride);
   if (!kernel.rounds_quickly || (_mm_getcsr() & kFlagsOfUnusualNumbers) == 0) return lines;
   for (int64_t row = 0; row < kernel.few_rows; ++row)
@@ -139,10 +167,11 @@ int64_t CpuPrologue::add_products(const Launch& launch, const Part& part, Strip 
   return 0;
 }
 
-void CpuPrologue::write_by_ordinary_kernel(const Launch& launch, const Part& part, Strip to) const {
-  const te::Kernel& kernel = ordinary_formula_.kernel;
-  const size_t outermost_position = ordinary_formula_.line_axes, last = kernel.axes.size() - 1;
-  const int64_t length = ordinary_formula_.line_length(), unit = ordinary_formula_.place_value(outermost_position);
+void CpuPrologue::Factor::write_by_ordinary_kernel(const Launch& launch, const Part& part, Strip to) const {
+  const te::Kernel& kernel = formula.kernel;
+  const size_t outermost_position = formula.line_axes, last = kernel.axes.size() - 1;
+  const int64_t length = formula.line_length(), unit = formula.place_value(outermost_position);
+  const int computed = kernel.accesses[kernel.stores[0].access].buffer;
   int64_t rows_of_a_unit = 1;
   for (size_t axis = outermost_position + 1; axis < last; ++axis) rows_of_a_unit *= kernel.axes[axis].size.hint();
   // The kernel stores each element at its place in the whole matrix, so it is given a start that brings a line to `to`.
@@ -151,8 +180,7 @@ void CpuPrologue::write_by_ordinary_kernel(const Launch& launch, const Part& par
     c10::SmallVector<void*, 16> pointers;
     for (const te::Access& access : kernel.accesses) {
       if (access.buffer < 0) continue;
-      void* const start =
-          std::cmp_equal(access.buffer, operand_) ? destination - first : launch.pointers[access.buffer];
+      void* const start = access.buffer == computed ? destination - first : launch.pointers[access.buffer];
       pointers.push_back(static_cast<char*>(start) +
                          access.offset.hint() * static_cast<int64_t>(c10::elementSize(access.dtype)));
     }
@@ -160,7 +188,7 @@ void CpuPrologue::write_by_ordinary_kernel(const Launch& launch, const Part& par
                             ? Part{first_line, lines, part.first_column / unit, part.columns / unit}
                             : Part{first / unit * rows_of_a_unit, lines * part.columns / unit * rows_of_a_unit, 0,
                                    kernel.axes[last].size.hint()};
-    ordinary_->run_part({pointers, launch.values, launch.scalars}, points);
+    ordinary->run_part({pointers, launch.values, launch.scalars}, points);
   };
   if (part.columns == length && to.row_stride == length) return write_lines(part.first_row, part.rows, to.data);
   for (int64_t line = 0; line < part.rows; ++line)

@@ -8,17 +8,18 @@
 
 namespace braid {
 
-/// The kernel that equal prologues share, in any plans.
+/// The code that equal prologues share, in any plans.
 class PrologueCode final : public CodeToCompile {
  public:
-  explicit PrologueCode(PrologueKernel own_kernel) : kernel(std::move(own_kernel)) {}
+  explicit PrologueCode(std::vector<PrologueKernel> own_kernels) : kernels(std::move(own_kernels)) {}
 
-  Printed print() const override { return {.source = {kernel.print()}}; }
+  Printed print() const override { return {.source = {print_prologue(kernels)}}; }
   int64_t statements() const override;
   /// Null until it has been built.
   PrologueEntry entry(const Launch& launch) const;
 
-  const PrologueKernel kernel;
+  /// By factor.
+  const std::vector<PrologueKernel> kernels;
 
  private:
   mutable std::once_flag tables_filled_;
@@ -31,25 +32,29 @@ class CpuPrologue final : public PrologueExecutable {
   /// `codes` is null if nothing will be compiled.
   CpuPrologue(const Prologue& prologue, c10::IntArrayRef scalars, Codegen& codegen, SharedCodes<PrologueCode>* codes);
 
-  int64_t position_unit() const override { return position_unit_; }
-  void write(const Launch& launch, const Part& part, Strip to) const override;
-  int64_t add_products(const Launch& launch, const Part& part, Strip left, Strip sums) const override;
+  int64_t position_unit(size_t factor) const override { return factors_[factor].position_unit; }
+  void write(size_t factor, const Launch& launch, const Part& part, Strip to) const override;
+  int64_t add_products(size_t factor, const Launch& launch, const Part& part, Strip left, Strip sums) const override;
 
   /// At most one of these is worth compiling at once. The first may be null.
   const std::shared_ptr<PrologueCode>& code() const { return code_; }
-  Executable& ordinary_kernel() const { return *ordinary_; }
+  Executable& ordinary_kernel() const { return *factors_[0].ordinary; }
 
  private:
+  struct Factor {
+    void write_by_ordinary_kernel(const Launch& launch, const Part& part, Strip to) const;
+
+    /// It stores floats, and may store several at each point.
+    MatrixFormula formula;
+    std::unique_ptr<Executable> ordinary;
+    int64_t position_unit;
+  };
+
   PrologueEntry entry_for(const Launch& launch, const Part& part) const;
-  void write_by_ordinary_kernel(const Launch& launch, const Part& part, Strip to) const;
 
   std::vector<std::optional<int64_t>> assumed_scalars_;
   std::shared_ptr<PrologueCode> code_;
-  /// It stores floats, and may store several at each point.
-  MatrixFormula ordinary_formula_;
-  std::unique_ptr<Executable> ordinary_;
-  size_t operand_;
-  int64_t position_unit_;
+  std::vector<Factor> factors_;
 };
 
 }  // namespace braid

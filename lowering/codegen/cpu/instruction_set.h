@@ -23,4 +23,6 @@ inline int64_t register_bytes() {
   return instruction_set() == InstructionSet::Avx2 ? 32 : 16;
 }
 
+inline int64_t float_lanes() { return register_bytes() / static_cast<int64_t>(sizeof(float)); }
+
 }  // namespace braid

@@ -15,8 +15,6 @@ constexpr int64_t kMostLinesSideBySide = 4;
 /// A tile is made wider to share its tables, up to the size of common groups.
 constexpr int64_t kWidestTile = 128;
 
-int64_t float_lanes() { return register_bytes() / static_cast<int64_t>(sizeof(float)); }
-
 /// The most positions, up to the widest tile, that go through all the parts of a `cat`. In a tile of that width, which
 /// part each element comes from is known.
 int64_t span_of_joined_parts(const MatrixFormula& formula) {
@@ -118,7 +116,7 @@ std::optional<PrologueKernel> PrologueKernel::of(MatrixFormula formula, int64_t 
   return TilePrinter::suits(kernel.formula, tile) ? std::optional(std::move(kernel)) : std::nullopt;
 }
 
-std::string PrologueKernel::print() const {
+std::string PrologueKernel::print_body() const {
   TilePrinter printer(formula, tile, code, rounds_quickly);
   std::string for_a_band;
   if (few_rows == 0) {
@@ -128,13 +126,8 @@ std::string PrologueKernel::print() const {
   }
   const std::string tables = has_tables() ? TilePrinter(formula, tile, code, rounds_quickly).making_of_tables() : "";
 
-  std::string text = c10::str(
-      "extern \"C\" void KERNEL(void* const* operands, const i64* scalars, Index first_line, Index end_line,\n"
-      "                       Index first_position, Index end_position, const float* left, Index left_stride,\n"
-      "                       float* __restrict out, Index out_stride) {\n"
-      "  PROLOGUE_VECTOR_TYPES;\n"
-      "  constexpr Index kTileLines = ",
-      tile.lines, ", kTilePositions = ", tile.positions, ";\n");
+  std::string text =
+      c10::str("  constexpr Index kTileLines = ", tile.lines, ", kTilePositions = ", tile.positions, ";\n");
   std::set<int> operands;
   for (const te::Expr& expr : formula.kernel.exprs) {
     const int operand = expr.reads_memory() ? formula.kernel.accesses[expr.payload].buffer : -1;
@@ -143,8 +136,18 @@ std::string PrologueKernel::print() const {
   }
   return text + tables + printer.before_loops() +
          c10::str("  const Index spacing = (end_line - first_line) / ", side_by_side, ";\n") +
-         "  for (Index line = first_line; line < first_line + spacing; line += kTileLines) {\n" + for_a_band +
-         "  }\n}\n";
+         "  for (Index line = first_line; line < first_line + spacing; line += kTileLines) {\n" + for_a_band + "  }\n";
+}
+
+std::string print_prologue(c10::ArrayRef<PrologueKernel> factors) {
+  std::string text =
+      "extern \"C\" void KERNEL(unsigned long factor, void* const* operands, const i64* scalars, Index first_line,\n"
+      "                       Index end_line, Index first_position, Index end_position, const float* left,\n"
+      "                       Index left_stride, float* __restrict out, Index out_stride) {\n"
+      "PROLOGUE_VECTOR_TYPES;\n";
+  for (size_t k = 0; k < factors.size(); ++k)
+    text += c10::str("if (factor == ", k, ") {\n", factors[k].print_body(), "}\n");
+  return text + "}\n";
 }
 
 }  // namespace braid

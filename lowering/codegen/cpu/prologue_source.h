@@ -7,18 +7,18 @@
 namespace braid {
 
 /// It takes the lines and positions from each first up to each end, in whole tiles. `out` and `left` start with those.
-/// A null `out` asks it to fill its tables, which must come first.
-using PrologueEntry = void (*)(void* const* operands, const int64_t* scalars, int64_t first_line, int64_t end_line,
-                               int64_t first_position, int64_t end_position, const float* left, int64_t left_stride,
-                               float* out, int64_t out_stride);
+/// A null `out` asks it to fill that factor's tables, which must come first.
+using PrologueEntry = void (*)(size_t factor, void* const* operands, const int64_t* scalars, int64_t first_line,
+                               int64_t end_line, int64_t first_position, int64_t end_position, const float* left,
+                               int64_t left_stride, float* out, int64_t out_stride);
 
-/// A prologue's kernel. With few rows it adds their products to `out`, and otherwise it writes the matrix there.
+/// The kernel for one factor of a prologue. With few rows it adds their products to `out`, and otherwise it writes the
+/// matrix there.
 struct PrologueKernel {
   /// Nothing if its axes suit no tile. Assumes: the formula was specialized.
   static std::optional<PrologueKernel> of(MatrixFormula formula, int64_t few_rows, bool has_a_line_for_each_term);
 
-  /// Defines the function that the macro KERNEL names.
-  std::string print() const;
+  std::string print_body() const;
   int64_t lines_at_a_time() const { return tile.lines * side_by_side; }
   bool has_tables() const { return code && code->key; }
 
@@ -32,5 +32,8 @@ struct PrologueKernel {
   bool rounds_quickly = false;
   std::optional<Code> code = std::nullopt;
 };
+
+/// Defines the PrologueEntry that the macro KERNEL names.
+std::string print_prologue(c10::ArrayRef<PrologueKernel> factors);
 
 }  // namespace braid

@@ -37,7 +37,7 @@ TilePrinter::TilePrinter(const MatrixFormula& formula, TileShape shape, std::opt
     : formula_(formula),
       kernel_(formula.kernel),
       shape_(shape),
-      lanes_(register_bytes() / static_cast<int64_t>(sizeof(float))),
+      lanes_(float_lanes()),
       code_(code),
       rounds_quickly_(rounds_quickly),
       differs_by_lane_(differs_within(formula, lanes_)) {

@@ -29,7 +29,7 @@ def on_braid(tensors, group, then=lambda y: y):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-@pytest.mark.parametrize("rows", [1, 2, 3, 4, 5, 70])
+@pytest.mark.parametrize("rows", [1, 2, 3, 4, 5, 11, 16, 70])
 def test_it_is_as_accurate_as_eager(rows, dtype, threads):
     for depth, columns, group in [(256, 64, 32), (4608, 192, 256), (384, 4160, 128)]:
         (x, packed, pairs), weight = layer(rows, depth, columns, group, dtype)

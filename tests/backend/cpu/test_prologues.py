@@ -47,7 +47,7 @@ def counts_of_linear(packed, rows, inputs, dtype=torch.bfloat16):
 
 
 @pytest.mark.parametrize("name", FORMATS)
-@pytest.mark.parametrize("rows", [1, 4, 37])
+@pytest.mark.parametrize("rows", [1, 4, 6, 12, 37])
 def test_formats(name, rows):
     dtype = DTYPE_FOR_MANY_ROWS if rows > 4 else torch.bfloat16
     counts = counts_of_linear(FORMATS[name](264, 2304, 64, dtype), rows, 2304, dtype)
@@ -117,6 +117,19 @@ def test_huge_constants_and_a_codebook_with_nan():
         lambda codes, values: (codes & 15).bfloat16() * 1e35,
     ]:
         assert counts_of_linear(([codes, values], weight_of), 1, 256)["prologues_applied"] == 1
+
+
+@pytest.mark.skipif(WITH_AMX, reason="oneDNN takes more than 4 rows")
+@pytest.mark.parametrize("name", ["int8_in_groups", "nibbles_in_halves", "codebook"])
+def test_several_passes_over_a_weight(name, threads):
+    """A subnormal number in the last row makes only the last pass give up its quick rounding."""
+    packed = FORMATS[name](301, 512, 32, torch.bfloat16)
+    for rows in [5, 9, 11, 13]:
+        x = normal_numbers(rows, 512).bfloat16()
+        x[-1, 7] = 1e-39
+        x = x.to(DEVICE)
+        for use in [lambda weight, x=x: F.linear(x, weight), lambda weight, x=x: weight @ x.T]:
+            assert counts_of_use(packed, use)["prologues_applied"] == 1
 
 
 def test_one_row_of_float32():
