@@ -1,6 +1,7 @@
 #include "backend/cuda/products/pad_products.h"
 
 #include "backend/cuda/products/library_product.h"
+#include "backend/execute/computed_factors.h"
 #include "backend/execute/typed_call.h"
 #include "lowering/passes/view_stage.h"
 
@@ -43,6 +44,21 @@ class ProductPadder {
     product.results[0] = wider.value_or(wanted);
     add(std::move(product));
     if (wider) add_stage(wanted, corner_of(*wider, wanted.sizes), /*is_piece=*/false);
+  }
+
+  /// Pads only the strides of the result and of the other factor. The weight then gets no copy, and can be streamed in
+  /// blocks of which all but the last have aligned sizes.
+  void add_around_weight(CallStep& product, const calls::Product& described, const ProductSizes& sizes, bool is_right) {
+    position_ = product.position;
+    View& other = calls::view_in(product.operands, is_right ? described.left : described.right);
+    const Syms own_sizes = other.sizes;
+    pad(other, is_right ? Syms{sizes.rows, sizes.depth} : Syms{sizes.depth, sizes.columns});
+    other.sizes = own_sizes;
+    const View wanted = product.results[0];
+    const std::optional<View> wider = new_if_larger(wanted, {wanted.sizes[0], sizes.columns});
+    const View written = product.results[0] = corner_of(wider.value_or(wanted), wanted.sizes);
+    add(std::move(product));
+    if (wider) add_stage(wanted, written, /*is_piece=*/false);
   }
 
  private:
@@ -132,6 +148,12 @@ std::optional<calls::Product> product_to_pad(const Step& step) {
   return has_fitting_bias && std::ranges::all_of(call->operands, is_plain) ? product : std::nullopt;
 }
 
+bool is_wide_and_has_aligned_lines(const ComputedFactor& weight, const CostModel& costs) {
+  const View& lines = weight.lines;
+  return product(lines.sizes).hint() * element_bytes(lines) >= costs.streaming.wide_bytes &&
+         divides(kAlignedBytes, lines.sizes[1] * element_bytes(lines));
+}
+
 }  // namespace
 
 std::optional<ProductSizes> padding_that_pays(const View& left, const View& right, const CostModel& costs) {
@@ -160,13 +182,20 @@ std::optional<ProductSizes> padding_that_pays(const View& left, const View& righ
 }
 
 void pad_products(Procedure& procedure, const CostModel& costs) {
+  const std::map<size_t, ComputedFactor> weights = find_computed_factors(procedure, /*few_rows=*/0, costs);
   ProductPadder padder(procedure);
-  for (Step& step : std::exchange(procedure.steps, {})) {
+  std::vector<Step> steps = std::exchange(procedure.steps, {});
+  for (size_t index = 0; index < steps.size(); ++index) {
+    Step& step = steps[index];
     const std::optional<calls::Product> product = product_to_pad(step);
-    if (const auto sizes = product ? padding_that_pays(product->left, product->right, costs) : std::nullopt) {
-      padder.add_padded(std::get<CallStep>(step), *product, *sizes);
-    } else {
+    const auto sizes = product ? padding_that_pays(product->left, product->right, costs) : std::nullopt;
+    const auto weight = weights.find(index);
+    if (!product || !sizes) {
       padder.add(std::move(step));
+    } else if (weight != weights.end() && is_wide_and_has_aligned_lines(weight->second, costs)) {
+      padder.add_around_weight(std::get<CallStep>(step), *product, *sizes, weight->second.is_right);
+    } else {
+      padder.add_padded(std::get<CallStep>(step), *product, *sizes);
     }
   }
 }

@@ -38,7 +38,7 @@ class CudaLauncher : public Codegen {
 
   /// Even where a test runs its kernels on the host.
   const TargetModel& model() const final { return cuda_model(); }
-  te::Kernel prepare(te::Kernel kernel) final { return prepare_for_cuda(kernel); }
+  te::Kernel prepare(te::Kernel kernel) final { return prepare_for_cuda(std::move(kernel)); }
   std::unique_ptr<Executable> generate(const te::Kernel& kernel) final;
   std::unique_ptr<Executable> generate_tunable(const te::Kernel& kernel) final;
   /// As `generate`, but with any valid schedule.

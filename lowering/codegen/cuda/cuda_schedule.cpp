@@ -23,6 +23,25 @@ int transposed_axis(const te::Kernel& kernel, int lane_axis, const CostModel::Cu
   return -1;
 }
 
+/// A tiny axis of a reduction's results, along which most of the bytes that it reads stay the same, as a weight does
+/// for a few rows. Threads for each of its indices would all read those.
+std::optional<size_t> axis_that_repeats_reading(const te::Kernel& kernel, const CostModel& costs) {
+  const auto free_axes = std::ranges::count(kernel.axes, false, &te::Axis::reduced);
+  if (!kernel.reduces() || free_axes < 2 || kernel.points() < costs.loops.fewest_points_to_unroll) return std::nullopt;
+  for (size_t axis = 0; axis < kernel.axes.size(); ++axis) {
+    const te::Axis& candidate = kernel.axes[axis];
+    if (candidate.reduced || !te::is_tiny(candidate, costs) ||
+        std::ssize(kernel.accesses) * candidate.size.hint() > costs.loops.most_unrolled_accesses)
+      continue;
+    int64_t shared_bytes = 0, own_bytes = 0;
+    for (const te::Access& access : kernel.accesses) {
+      if (access.buffer >= 0) (access.moves_along(axis) ? own_bytes : shared_bytes) += kernel.footprint(access);
+    }
+    if (shared_bytes > own_bytes) return axis;
+  }
+  return std::nullopt;
+}
+
 bool is_multiple(Sym elements, int64_t count) {
   // A flip's strides are negative, and so are their remainders.
   const Sym rest = elements % count;
@@ -259,7 +278,9 @@ CudaUnits::CudaUnits(const te::Kernel& kernel, const CudaSchedule& schedule) {
   }
 }
 
-te::Kernel prepare_for_cuda(const te::Kernel& kernel) {
+te::Kernel prepare_for_cuda(te::Kernel kernel) {
+  if (const std::optional<size_t> axis = axis_that_repeats_reading(kernel, cuda_costs()))
+    kernel = te::unroll_axis(kernel, *axis);
   return te::move_as_bits(te::expand_intrinsics(kernel, {te::Op::Sigmoid}), {c10::kHalf, c10::kBFloat16});
 }
 

@@ -65,7 +65,7 @@ struct CudaUnits {
 inline Sym ceil_div(Sym a, int64_t b) { return (a + (b - 1)) / b; }
 
 /// Expands what the prelude lacks. Assumes: the kernel went through te::order_loops.
-te::Kernel prepare_for_cuda(const te::Kernel& kernel);
+te::Kernel prepare_for_cuda(te::Kernel kernel);
 
 /// Guards the sizes that its choices rest on. Assumes: the kernel went through prepare_for_cuda.
 CudaSchedule choose_cuda_schedule(const te::Kernel& kernel, const CostModel& costs);

@@ -54,6 +54,21 @@ def test_on_a_gpu_few_rows_read_the_packed_weight(name, rows, is_left):
     assert moved < 2 * OUTPUTS * INPUTS
 
 
+@pytest.mark.parametrize("name", ["int8", "nibbles_in_halves"])
+@pytest.mark.parametrize("is_left", [False, True])
+def test_on_a_gpu_one_thread_sums_all_the_few_rows(name, is_left):
+    tensors, weight_of = FORMATS[name](OUTPUTS, INPUTS, 32, torch.bfloat16)
+    tensors = [tensor.to(DEVICE) for tensor in tensors]
+    with on_a_gpu("cuda" if TARGET == "cuda" else "cuda-shim"):
+        for rows in [2, 2, 3, 4]:
+            x = torch.ones(rows, INPUTS, dtype=torch.bfloat16).to(DEVICE)
+            with torch.braid.explain() as report:
+                to_host(weight_of(*tensors) @ x.T if is_left else F.linear(x, weight_of(*tensors)))
+    (source,) = [step.source for plan in report._findings().plans for step in plan.steps]
+    assert source.count("Accumulator<") == 4
+    assert source.count("load_adjacent<Int>") == 1
+
+
 @pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2])
 @pytest.mark.parametrize("wider", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
 def test_every_float8_converts_in_a_kernel(dtype, wider, codegen):

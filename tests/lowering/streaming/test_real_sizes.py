@@ -4,6 +4,7 @@ import json
 
 import pytest
 import torch
+from benchmark.weight_formats import FORMATS
 from support.compare import assert_matches_eager, to_host
 from support.counters import counting
 from support.data import noise
@@ -159,3 +160,23 @@ def test_explain_shows_the_peak_and_the_blocks_and_counts_each_product_once(nati
     assert (row["size"], row["value"]) == ("36.0 MB", "float32[3001, 3001]") and row["it is"].startswith("streamed in")
     assert sum(work.operations for step in plan.steps for work in step.work) == pytest.approx(2 * 2 * 3001**2 * 16)
     assert "where its ops one by one would hold 72.0 MB" in page_of(report, tmp_path).text
+
+
+@pytest.mark.cuda_target
+@pytest.mark.parametrize("name", ["int8", "nibbles_in_halves", "codebook"])
+@pytest.mark.parametrize(("rows", "outputs"), [(16, 151_936), (4096, 151_936), (512, 50_257)])
+@pytest.mark.parametrize("is_backward", [False, True])
+def test_a_large_quantized_weight_reaches_the_library_in_blocks(name, rows, outputs, is_backward):
+    inputs = 4096
+    with torch.device(DEVICE):
+        tensors, weight_of = FORMATS[name](outputs, inputs, 32, torch.bfloat16)
+        x = torch.zeros(rows, outputs if is_backward else inputs, dtype=torch.bfloat16)
+    for _ in range(2):
+        torch.braid.synchronize()
+        torch.braid.reset_peak_memory_stats()
+        with counting() as counts:
+            result = x @ weight_of(*tensors) if is_backward else F.linear(x, weight_of(*tensors))
+        beside_tensors = torch.braid.max_memory_allocated() - torch.braid.memory_allocated()
+        del result
+    assert counts["blocks_streamed"] > 1
+    assert beside_tensors < outputs * inputs * x.element_size() / 2
