@@ -51,8 +51,8 @@ std::string adding_dot_products(const PrologueKernel& kernel, TilePrinter& tile)
     return text;
   };
   for (int64_t run = 0; run < kernel.tile.positions; run += kPrologueRun) {
-    for (int64_t line = 0; line < kernel.side_by_side; ++line) {
-      tile.move_to_line(c10::str("(line + ", line, " * spacing)"));
+    // The sums of more rows leave no registers to spare.
+    tile.print_side_by_side(kernel.side_by_side, /*interleaves=*/kernel.few_rows == 1, [&](int64_t line) {
       if (run == 0) tile.add_prefetches(/*goes_on_into_next_line=*/true);
       for (int64_t place = run; place < run + kPrologueRun; place += float_lanes()) {
         const std::string factor = tile.vector_at(0, place);
@@ -63,7 +63,7 @@ std::string adding_dot_products(const PrologueKernel& kernel, TilePrinter& tile)
                                       sum, ')'));
         }
       }
-    }
+    });
   }
   return for_each_sum([](int64_t, int64_t, const std::string& sum) { return "    Float " + sum + " = {};\n"; }) +
          kLoopOverPositions + tile.in_loop() + "    }\n" +

@@ -200,7 +200,7 @@ std::string TilePrinter::making_of_tables() && {
   add_statement(c10::str("tables[key] = ", lanes_ == kCodeValues ? table : "to_store(" + table + ')'));
   return c10::str("  static ", lanes_ == kCodeValues ? "Sixteen" : "StoredPlanes", " tables[", key_values(), "];\n",
                   "  if (out == nullptr) {\n", before_loops_, "    for (int key = 0; key < ", key_values(),
-                  "; ++key) {\n", in_loop_, "    }\n    return;\n  }\n");
+                  "; ++key) {\n", in_loop(), "    }\n    return;\n  }\n");
 }
 
 std::string TilePrinter::table_for(int64_t run) {
@@ -249,6 +249,25 @@ std::string TilePrinter::vector_at(int64_t line, int64_t position) {
   const std::string codes = lanes_ == kCodeValues ? index_of_code(element) : codes_in_bytes(run);
   const std::string found = define(c10::str("look_up_in(", table, ", ", codes, ')'), /*is_invariant=*/false);
   return lanes_ == kCodeValues ? found : c10::str(found, ".parts[", position % kPrologueRun / lanes_, ']');
+}
+
+void TilePrinter::print_side_by_side(int64_t tiles, bool interleaves, c10::function_ref<void(int64_t)> print) {
+  const auto first = std::ssize(in_loop_);
+  std::vector<std::vector<std::string>> by_tile;
+  for (int64_t k = 0; k < tiles; ++k) {
+    line_ = c10::str("(line + ", k, " * spacing)");
+    print(k);
+    if (!interleaves) continue;
+    by_tile.emplace_back(in_loop_.begin() + first, in_loop_.end());
+    in_loop_.resize(first);
+  }
+  if (!interleaves) return;
+  // The first also defines what all share. With their ends aligned, no statement comes before its like in the first.
+  for (size_t to_come = by_tile[0].size(); to_come > 0; --to_come) {
+    for (std::vector<std::string>& own : by_tile) {
+      if (to_come <= own.size()) in_loop_.push_back(std::move(own[own.size() - to_come]));
+    }
+  }
 }
 
 void TilePrinter::add_prefetches(bool goes_on_into_next_line) {

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <c10/util/FunctionRef.h>
+#include <c10/util/StringUtil.h>
+
 #include <map>
 #include <string>
 
@@ -25,12 +28,14 @@ class TilePrinter {
 
   /// Returns the name of a vector of the tile's elements.
   std::string vector_at(int64_t line, int64_t position);
-  void add_statement(const std::string& statement) { in_loop_ += "      " + statement + ";\n"; }
+  void add_statement(const std::string& statement) { in_loop_.push_back("      " + statement + ";\n"); }
   /// Asks for memory that is read some way further on: along the line and into the next, or at these positions of later
   /// lines.
   void add_prefetches(bool goes_on_into_next_line);
-  /// From now on, the tile starts at the line that this expression gives.
-  void move_to_line(std::string line) { line_ = std::move(line); }
+  /// Calls `print(k)` for tiles that start at the lines `line + k * spacing`. A weight ends a long chain of
+  /// instructions, and interleaving the tiles' statements overlaps those chains, at the price of registers. Assumes: it
+  /// prints the same elements of each tile.
+  void print_side_by_side(int64_t tiles, bool interleaves, c10::function_ref<void(int64_t)> print);
 
   /// For a printer that does nothing else: the statements that declare `tables`, and that fill them for all the values
   /// of the code's key if `out` is null.
@@ -38,7 +43,7 @@ class TilePrinter {
 
   /// What is the same for all tiles, and what is not.
   const std::string& before_loops() const { return before_loops_; }
-  const std::string& in_loop() const { return in_loop_; }
+  std::string in_loop() const { return c10::Join("", in_loop_); }
 
  private:
   /// A vector: the element of its first lane, and the expressions that have other values there than they would compute.
@@ -71,7 +76,8 @@ class TilePrinter {
   const bool rounds_quickly_;
   /// By expression.
   std::vector<bool> is_invariant_, differs_by_lane_;
-  std::string line_ = "line", before_loops_, in_loop_;
+  std::string line_ = "line", before_loops_;
+  std::vector<std::string> in_loop_;
   /// By the text of a value.
   std::map<std::string, std::string> names_;
 };
