@@ -1,5 +1,7 @@
 """Attention and batched products that dequantize a KV cache where they read it. They must give the stored bits."""
 
+import random
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -8,10 +10,13 @@ from support.compare import to_host
 from support.counters import counting
 from support.device import DEVICE, use_codegen
 from support.own_kernels import BFLOAT16, NEEDS_OWN_KERNELS, normal_numbers
+from support.random_formats import random_format
 
 pytestmark = [*NEEDS_OWN_KERNELS, pytest.mark.usefixtures("native_codegen")]
 
 BATCH, HEADS, WIDTH = 2, 2, 64
+# With AMX, oneDNN takes more than 4 in bfloat16.
+DTYPE_FOR_MANY_QUERIES = torch.float32 if torch.cpu._is_amx_tile_supported() else torch.bfloat16
 
 
 @pytest.fixture(autouse=True)
@@ -65,6 +70,24 @@ def test_keys_and_values_in_different_formats(dtype, sharing, count, length, thr
     mask = normal_numbers(count, length).to(DEVICE) < 1
     assert prologues_of(attention_of(queries, attn_mask=mask), *caches) == 2
     assert prologues_of(lambda *cache: READERS["matmul"](queries, *cache), *caches) == 2
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_random_formats(seed):
+    """The lines of a random weight are the tokens of some heads."""
+    choices = random.Random(seed)
+    dtype = choices.choice([torch.float32, DTYPE_FOR_MANY_QUERIES])
+    (tensors, weight_of), _ = random_format(choices, dtype)
+
+    def lines_of(*tensors):
+        weight = weight_of(*tensors)
+        return weight if weight.is_contiguous() else weight.T
+
+    tokens, width = lines_of(*tensors).shape
+    heads = next(count for count in (5, 4, 3, 2, 1) if tokens % count == 0)
+    cache = tensors, lambda *tensors: lines_of(*tensors).view(1, heads, -1, width)
+    queries = queries_of(choices.choice([1, 3, 6]), choices.choice([1, 1, 5]), dtype, 1, heads, width) / 100
+    assert prologues_of(attention_of(queries), cache, cache) == 2
 
 
 @pytest.mark.parametrize("count", [193, 385])
