@@ -23,23 +23,18 @@ class PrologueExecutable;
 
 /// A factor of a product that is never stored. The product evaluates each part where it would have read it.
 struct Prologue {
-  /// The buffer of each access is the number of one of the call's operands, and its offset counts from there.
+  /// The buffer of each access is the number of one of the call's operands, and its offset counts from there. Each
+  /// store stands for one operand; a second is attention's values.
   MatrixFormula formula;
-  /// The operand that it stands for.
-  size_t operand = 0;
   /// Otherwise the terms of each sum lie along a line.
   bool has_a_line_for_each_term = false;
-  /// How many rows of the other factor meet each element, if so few that a codegen may multiply them too. Otherwise 0.
+  /// How many rows of the other factor meet each element in one pass, if so few that a codegen may multiply them too.
+  /// Otherwise 0.
   int64_t few_rows = 0;
 
   /// These two are filled in when the plan is assembled.
   std::shared_ptr<PrologueExecutable> executable = nullptr;
   size_t first_scalar = 0;
 };
-
-/// Takes one of the call's own operands.
-inline bool is_computed(const CallStep& call, const Operand& operand) {
-  return call.prologue && &operand == &call.operands[call.prologue->operand];
-}
 
 }  // namespace braid

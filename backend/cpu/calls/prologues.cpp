@@ -107,9 +107,8 @@ void attach_prologues(Procedure& procedure, const CostModel& costs) {
     const int64_t few_rows = rows_at_a_time(step, factor, formula->kernel);
     auto& call = std::get<CallStep>(step);
     call.routine = std::make_shared<CallWithPrologue>(builtin_of(step));
-    call.prologue =
-        std::make_shared<const Prologue>(Prologue{hand_sources_to(call, std::move(*formula), factor.operands),
-                                                  factor.operands[0], factor.has_a_line_for_each_term, few_rows});
+    call.prologue = std::make_shared<const Prologue>(Prologue{
+        hand_sources_to(call, std::move(*formula), factor.operands), factor.has_a_line_for_each_term, few_rows});
   }
 }
 

@@ -56,9 +56,8 @@ constexpr bool kConvertsIntsOnly = false;
 constexpr bool kScalesByPowers = false;
 template <class V> INLINE V native_scale(V value, V n);
 
-// For floats: each lane's entry of the table, by the lowest four bits of its index.
+// Whether `native_pick_lanes` picks among sixteen floats, so that it serves as a table of that size.
 constexpr bool kLooksUpSixteen = false;
-template <class V> INLINE V native_look_up(const Vec<float, 16>& table, V index);
 
 // Accesses to the first words of a whole register, which do not touch the memory of the others. A load gives 0 there.
 constexpr bool kHasFastMaskedStores = false;
