@@ -1,7 +1,5 @@
 """Draws, sorts, searches and counts on Braid's own kernels give exactly what eager gives."""
 
-import math
-
 import pytest
 import torch
 from support.device import DEVICE, seed_generators

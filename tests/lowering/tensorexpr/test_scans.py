@@ -59,7 +59,9 @@ def test_lines_that_span_tiles_and_threads(sizes, dim, threads, native_codegen):
     fused(program, normal_numbers(*sizes), (normal_numbers(*sizes) * 12).exp())
 
 
-@pytest.mark.parametrize(("sizes", "dim"), [*SMALL, ((1030, 36), 1), ((1100, 37), 1), ((40, 1028), 0), ((1024, 1100), 1)])
+@pytest.mark.parametrize(
+    ("sizes", "dim"), [*SMALL, ((1030, 36), 1), ((1100, 37), 1), ((40, 1028), 0), ((1024, 1100), 1)]
+)
 def test_the_kernels_of_a_gpu(sizes, dim, cuda_codegen):
     def program(x, signs):
         totals = x.cumsum(dim)
