@@ -318,7 +318,10 @@ def test_a_long_script_stays_within_the_limits():
 @on_gpu
 def test_what_no_cuda_graph_holds_is_reported(operands):
     def run():
-        return layer(layer(*operands).sort(0).values, operands[1][:10]).cpu()
+        hidden = layer(*operands)
+        for _ in range(3):  # enough steps after the sort to be worth a capture
+            hidden = hidden.tanh() @ operands[1][:10]
+        return hidden.cpu()
 
     expected = run()
     with counting() as counts, torch.braid.explain() as report:
