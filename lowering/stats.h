@@ -35,7 +35,7 @@ namespace braid {
   _(checks_passed)                \
   _(checks_failed)
 
-/// The running totals of torch.braid.stats(); docs/reference.md says what each counts.
+/// The running totals of torch.braid.stats(); docs/guide/reference.md says what each counts.
 struct Stats {
 #define BRAID_DECLARE_COUNTER(name) std::atomic<int64_t> name{0};
   BRAID_FOR_EACH_COUNTER(BRAID_DECLARE_COUNTER)

@@ -11,7 +11,8 @@ using AxisOrder = c10::SmallVector<size_t, 5>;
 AxisOrder stride_order(c10::ArrayRef<Sym> strides);
 
 /// A strided window on a buffer, in elements of `dtype`: a tensor as a plan sees it, with sizes that may be symbols.
-/// The stride of a dimension of size 1 is 0. docs/architecture.md says how it differs from a Layout and an Access.
+/// The stride of a dimension of size 1 is 0. docs/internals/architecture.md says how it differs from a Layout and an
+/// Access.
 struct View {
   int buffer = -1;
   c10::ScalarType dtype = c10::ScalarType::Undefined;

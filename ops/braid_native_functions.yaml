@@ -1,5 +1,5 @@
 # The ops that get a node class and an unboxed dispatcher kernel, and facts about some of the others.
-# scripts/generate_nodes.py and generate_facts.py read this file; docs/extending.md shows how to add a row.
+# scripts/generate_nodes.py and generate_facts.py read this file; docs/internals/extending.md shows how to add a row.
 #
 #   op        the functional ATen overload
 #   in_place  its in-place overload, which lowers to the same node

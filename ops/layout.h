@@ -7,7 +7,7 @@
 
 namespace braid {
 
-/// A tensor's metadata, less its storage and offset. docs/architecture.md says how it differs from a View.
+/// A tensor's metadata, less its storage and offset. docs/internals/architecture.md says how it differs from a View.
 struct Layout {
   c10::ScalarType dtype = c10::ScalarType::Undefined;
   c10::DimVector sizes, strides;

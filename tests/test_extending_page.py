@@ -1,4 +1,4 @@
-"""The examples in docs/extending.md are code that the build compiles."""
+"""The examples in docs/internals/extending.md are code that the build compiles."""
 
 import re
 
@@ -12,7 +12,7 @@ SOURCES = (
     "tests/backend/execute/rewrites_test.cpp",
     "examples/codegen/closures.cpp",
 )
-EXAMPLES = re.findall(r"```(?:cpp|yaml)\n(.*?)```", (REPOSITORY / "docs/extending.md").read_text(), re.DOTALL)
+EXAMPLES = re.findall(r"```(?:cpp|yaml)\n(.*?)```", (REPOSITORY / "docs/internals/extending.md").read_text(), re.DOTALL)
 
 
 def without_spaces(text):

@@ -6,7 +6,7 @@
 #include "backend/trace/trace.h"
 #include "lowering/plan/plan.h"
 
-/// What the two checks of BRAID_CHECK share. docs/checking.md describes them.
+/// What the two checks of BRAID_CHECK share. docs/internals/testing.md describes them.
 namespace braid {
 
 bool is_checking();

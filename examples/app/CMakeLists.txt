@@ -1,4 +1,4 @@
-# A project of its own, built against an installed Braid. docs/install.md has the commands.
+# A project of its own, built against an installed Braid. docs/guide/install.md has the commands.
 cmake_minimum_required(VERSION 3.25)
 project(App LANGUAGES CXX)
 

@@ -14,7 +14,8 @@ struct Pass {
   void (*run)(Procedure&, const CostModel&);
 };
 
-/// What a target adds to the making of a plan, to bring in its libraries. docs/extending.md has an example of each.
+/// What a target adds to the making of a plan, to bring in its libraries. docs/internals/extending.md has an example of
+/// each.
 struct Rewrites {
   /// For the TorchScript graph. The first that matches wins.
   std::vector<Pattern> patterns;

@@ -7,8 +7,9 @@
 #include <mutex>
 #include <string_view>
 
-/// A strict double of the CUDA libraries, for LD_PRELOAD: two H100s on which kernels do nothing. docs/testing.md says
-/// what it shows. This file has what all of its API functions share: the lock, errors, forks and counters.
+/// A strict double of the CUDA libraries, for LD_PRELOAD: two H100s on which kernels do nothing.
+/// docs/internals/testing.md says what it shows. This file has what all of its API functions share: the lock, errors,
+/// forks and counters.
 ///
 /// Its state is leaked throughout, because PyTorch calls in from static destructors.
 namespace null_cuda {

@@ -1,4 +1,4 @@
-"""docs/process.md names all that importing Braid replaces in PyTorch."""
+"""docs/internals/process.md names all that importing Braid replaces in PyTorch."""
 
 import pytest
 from support.device import REPOSITORY
@@ -12,6 +12,6 @@ pytestmark = pytest.mark.braid_only
 def test_each_replaced_name_is_on_the_page(imported_first):
     source = (REPOSITORY / "tests" / "support" / "replaced_names.py").read_text()
     replaced = output_of(run_source(source, imported_first)).split()
-    page = (REPOSITORY / "docs" / "process.md").read_text()
+    page = (REPOSITORY / "docs/internals/process.md").read_text()
     assert replaced
     assert [name for name in replaced if f"`{name}`" not in page] == []

@@ -5,7 +5,7 @@
 #include "lowering/sym.h"
 
 /// When ATen's libraries, MKL and oneDNN, are the better choice for a call that Braid's kernels could compute.
-/// docs/cpu.md says on which processors each choice was timed.
+/// docs/internals/cpu.md says on which processors each choice was timed.
 namespace braid {
 
 /// Of one matrix of a batch.

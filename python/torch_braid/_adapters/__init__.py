@@ -1,4 +1,4 @@
-"""Adapters for the libraries that have no way to learn of a device. docs/libraries.md says what each one changes.
+"""Adapters for the libraries that have no way to learn of a device. docs/guide/libraries.md says what each one changes.
 
 An adapter's file is loaded, and its functions are applied, only once the modules that they change have been imported.
 """

@@ -1,4 +1,4 @@
-"""What `import torch_braid` replaces in PyTorch. docs/process.md lists every change to the process."""
+"""What `import torch_braid` replaces in PyTorch. docs/internals/process.md lists every change to the process."""
 
 from torch_braid._patches.autocast import give_autocast_its_defaults
 from torch_braid._patches.autograd_engine import replace_autograd_engine

@@ -1,4 +1,4 @@
-"""Runs code that was written for CUDA on braid. docs/process.md lists what that replaces."""
+"""Runs code that was written for CUDA on braid. docs/internals/process.md lists what that replaces."""
 
 import functools
 import multiprocessing.spawn

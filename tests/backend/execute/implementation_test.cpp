@@ -1,4 +1,4 @@
-// An implementation of products, added from outside. docs/extending.md walks through it.
+// An implementation of products, added from outside. docs/internals/extending.md walks through it.
 
 #include "backend/execute/implementation.h"
 

@@ -1,4 +1,4 @@
-// A library call, a pattern and a pass, added from outside. docs/extending.md walks through them.
+// A library call, a pattern and a pass, added from outside. docs/internals/extending.md walks through them.
 
 #include "lowering/plan/rewrites.h"
 
