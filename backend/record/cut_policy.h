@@ -58,28 +58,35 @@ class CutPolicy {
     int64_t streamed_weights = 0;
   };
 
+  /// Where a trace should end.
+  struct Cut {
+    /// Null if it should go on.
+    const char* reason = nullptr;
+    /// Nothing needs the ops before it yet, so they may run while the next are recorded.
+    bool may_overlap = false;
+  };
+
   explicit CutPolicy(bool uses_segments) : uses_segments_(uses_segments) {}
 
-  /// Why the trace should end before this op, or null.
-  const char* reason_to_cut(const NextOp& op) {
-    if (ops_ == 0) return nullptr;
+  Cut cut_before(const NextOp& op) {
+    if (ops_ == 0) return {};
     // A backward that does not fit must fail before any state is updated. Until then, what is computed from gradients
     // that were returned may fuse with them.
-    if (holds_backward_ && !op.is_in_backward && (!goes_past_backward_ || op.updates_state)) return kBackwardEnded;
-    if (holds_too_much()) return kHoldsTooMuch;
-    if (waits_for_wide_values()) return nullptr;
+    if (holds_backward_ && !op.is_in_backward && (!goes_past_backward_ || op.updates_state)) return {kBackwardEnded};
+    if (holds_too_much()) return {kHoldsTooMuch};
+    if (waits_for_wide_values()) return {};
     // Right after such a product, a cut comes between no cache and its attention, and loses at most a small epilogue.
     if (follows_streamed_weights_ && !op.has_unpacked_values && !holds_backward_ && ops_ >= kOpsWorthOverlapping &&
         streamed_weights_ >= kWeightsWorthOverlapping)
-      return kLayersCanRun;
+      return {kLayersCanRun, /*may_overlap=*/true};
     const bool is_full = ops_ >= kSegmentOps || (ops_ >= kFewestSegmentOps && result_bytes_ >= kSegmentBytes);
     if (ops_ >= kHardLimit && due_at_ == 0) anchor_ = recent_;
     const bool ends_segment = uses_segments_ && op.is_builtin && is_full;
     if (due_at_ == 0 && (ends_segment || (ops_ >= kSoftLimit && recent_ == anchor_))) {
       due_at_ = ops_;
-      due_reason_ = ends_segment ? kSegmentIsFull : kIsLong;
+      due_ = ends_segment ? Cut{kSegmentIsFull} : Cut{kIsLong, /*may_overlap=*/true};
     }
-    return due_at_ > 0 && (!op.has_unpacked_values || ops_ >= due_at_ + kOpsToUnpackAWeight) ? due_reason_ : nullptr;
+    return due_at_ > 0 && (!op.has_unpacked_values || ops_ >= due_at_ + kOpsToUnpackAWeight) ? due_ : Cut();
   }
 
   void note_op(const NextOp& op) {
@@ -120,7 +127,7 @@ class CutPolicy {
   size_t ops_ = 0, list_ops_ = 0, wide_values_ = 0, waits_until_ = 0;
   /// The count of ops at which a cut became due, or 0.
   size_t due_at_ = 0;
-  const char* due_reason_ = nullptr;
+  Cut due_;
   int64_t orphan_bytes_ = 0, drawn_bytes_ = 0, draws_ = 0, result_bytes_ = 0, streamed_weights_ = 0;
   bool holds_backward_ = false, goes_past_backward_ = false, follows_streamed_weights_ = false;
   uint64_t recent_ = 0, anchor_ = 0;

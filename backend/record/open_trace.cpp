@@ -162,7 +162,7 @@ OpenTrace::Attempt OpenTrace::record(const Signature& signature, Results& result
   } else if (call->writes && holds_backward()) {
     next.updates_state = updates_state(*call, operands);
   }
-  if (const char* reason = trace_.entries.empty() ? nullptr : reason_to_cut(next)) return cut(reason);
+  if (const CutPolicy::Cut due = cut_before(next); due.reason != nullptr) return cut(due);
   if (needed != nullptr) [[unlikely]] {
     take_over(*needed);
     return record(signature, results, is_valid);
@@ -240,20 +240,20 @@ bool OpenTrace::has_contents(const LazyBuffer& buffer) const {
 
 /// Where nothing waits for the ops, the CPU runs them while the next are recorded, as a GPU does anyway. After a
 /// backward that is left out: one that does not fit must fail before anything else is recorded.
-OpenTrace::Attempt OpenTrace::cut(const char* reason) {
-  const bool nothing_waits = std::string_view(reason) == kLayersCanRun || std::string_view(reason) == kIsLong;
-  if (!nothing_waits || target().traits.is_asynchronous || holds_backward() || draws_from(nullptr))
-    return {.obstacle = {shared_from_this(), reason}};
-  if (earlier_part()) return {.obstacle = {earlier_part(), reason}};
-  return {.to_be_started = split_off(reason)};
+OpenTrace::Attempt OpenTrace::cut(const CutPolicy::Cut& due) {
+  if (!due.may_overlap || target().traits.is_asynchronous || holds_backward() || draws_from(nullptr))
+    return {.obstacle = {shared_from_this(), due.reason}};
+  if (earlier_part()) return {.obstacle = {earlier_part(), due.reason}};
+  return {.to_be_started = split_off(due.reason)};
 }
 
-const char* OpenTrace::reason_to_cut(const CutPolicy::NextOp& next) {
+CutPolicy::Cut OpenTrace::cut_before(const CutPolicy::NextOp& next) {
+  if (trace_.entries.empty()) return {};
   // Of the flags, only these two bear on fusible ops, which are most of the ops.
   bool have_settings_changed = trace_.settings.default_dtype != c10::get_default_dtype_as_scalartype() ||
                                trace_.settings.subnormals != subnormal_mode();
   if (next.is_builtin) have_settings_changed = trace_.settings != Settings::current();
-  return have_settings_changed ? "PyTorch's settings changed" : cuts_.reason_to_cut(next);
+  return have_settings_changed ? CutPolicy::Cut{"PyTorch's settings changed"} : cuts_.cut_before(next);
 }
 
 void OpenTrace::begin() {

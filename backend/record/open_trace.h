@@ -83,8 +83,8 @@ class OpenTrace final : public Work {
   bool needs_writing_claim(const LazyBuffer& buffer, bool is_written) const {
     return is_written || !has_contents(buffer);
   }
-  Attempt cut(const char* reason);
-  const char* reason_to_cut(const CutPolicy::NextOp& next);
+  Attempt cut(const CutPolicy::Cut& due);
+  CutPolicy::Cut cut_before(const CutPolicy::NextOp& next);
   void begin();
   /// Null if the buffer has no slot.
   Claim* own_claim_on(LazyBuffer& buffer) const;

@@ -4,6 +4,7 @@
 
 #include <iosfwd>
 #include <map>
+#include <set>
 #include <variant>
 #include <vector>
 
@@ -24,6 +25,14 @@ struct Loop {
 
   bool contains(size_t step) const { return begin <= step && step < end; }
 };
+
+/// The steps at which one of the loops begins or ends.
+template <class Loops>
+std::set<size_t> borders_of(const Loops& loops) {
+  std::set<size_t> borders;
+  for (const Loop& loop : loops) borders.insert({loop.begin, loop.end});
+  return borders;
+}
 
 /// What the passes work on: steps over buffers, run in order.
 struct Procedure {

@@ -106,8 +106,7 @@ void combine_waves(Plan& plan, Codegen& codegen) {
   for (size_t index = plan.steps.size(); index-- > 0;) {
     for (const BufferUse& use : plan.steps[index].uses) first_use[use.buffer] = index;
   }
-  std::set<size_t> borders;
-  for (const PlanLoop& loop : plan.loops) borders.insert({loop.begin, loop.end});
+  const std::set<size_t> borders = borders_of(plan.loops);
   replace_steps(plan, [&](size_t begin) {
     const size_t count = end_of_wave(plan, begin, first_use, borders, codegen.model().costs) - begin;
     if (count < 2) return std::pair(std::move(plan.steps[begin]), size_t{1});

@@ -87,8 +87,7 @@ class TileRunGrower {
 }  // namespace
 
 std::vector<TileRun> find_tile_runs(const Procedure& procedure) {
-  std::set<size_t> borders;
-  for (const Loop& loop : procedure.loops) borders.insert({loop.begin, loop.end});
+  const std::set<size_t> borders = borders_of(procedure.loops);
   std::vector<Lifetime> lifetimes;
   std::vector<TileRun> runs;
   for (size_t begin = 0, end = 0; begin < procedure.steps.size(); begin = std::max(end, begin + 1)) {

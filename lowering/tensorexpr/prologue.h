@@ -26,8 +26,8 @@ struct Prologue {
   /// The buffer of each access is the number of one of the call's operands, and its offset counts from there. Each
   /// store stands for one operand; a second is attention's values.
   MatrixFormula formula;
-  /// Otherwise the terms of each sum lie along a line.
-  bool has_a_line_for_each_term = false;
+  /// For each store. Otherwise the terms of each sum lie along a line.
+  c10::SmallVector<bool, 2> has_a_line_for_each_term;
   /// How many rows of the other factor meet each element in one pass, if so few that a codegen may multiply them too.
   /// Otherwise 0.
   int64_t few_rows = 0;

@@ -107,8 +107,11 @@ void attach_prologues(Procedure& procedure, const CostModel& costs) {
     const int64_t few_rows = rows_at_a_time(step, factor, formula->kernel);
     auto& call = std::get<CallStep>(step);
     call.routine = std::make_shared<CallWithPrologue>(builtin_of(step));
-    call.prologue = std::make_shared<const Prologue>(Prologue{
-        hand_sources_to(call, std::move(*formula), factor.operands), factor.has_a_line_for_each_term, few_rows});
+    c10::SmallVector<bool, 2> has_a_line_for_each_term{factor.has_a_line_for_each_term};
+    // Attention's values follow its keys, and each token is one term of their sums.
+    has_a_line_for_each_term.resize(factor.operands.size(), true);
+    call.prologue = std::make_shared<const Prologue>(
+        Prologue{hand_sources_to(call, std::move(*formula), factor.operands), has_a_line_for_each_term, few_rows});
   }
 }
 

@@ -182,6 +182,11 @@ std::optional<ProductSizes> padding_that_pays(const View& left, const View& righ
 }
 
 void pad_products(Procedure& procedure, const CostModel& costs) {
+  const auto gets_padding = [&](const Step& step) {
+    const std::optional<calls::Product> product = product_to_pad(step);
+    return product && padding_that_pays(product->left, product->right, costs);
+  };
+  if (std::ranges::none_of(procedure.steps, gets_padding)) return;
   const std::map<size_t, ComputedFactor> weights = find_computed_factors(procedure, /*few_rows=*/0, costs);
   ProductPadder padder(procedure);
   std::vector<Step> steps = std::exchange(procedure.steps, {});

@@ -192,7 +192,8 @@ void append_codes_of(const Executable& executable, cpu_compiler::Codes& codes) {
   if (const auto* joint = dynamic_cast<const SharedTiles*>(&executable)) {
     for (const TileMember& member : joint->members()) append_codes_of(*member.executable, codes);
   } else if (const auto* prologue = dynamic_cast<const CpuPrologue*>(&executable)) {
-    prologue->code() ? codes.push_back(prologue->code()) : append_codes_of(prologue->ordinary_kernel(), codes);
+    if (prologue->code()) return codes.push_back(prologue->code());
+    for (const Executable* ordinary : prologue->ordinary_kernels()) append_codes_of(*ordinary, codes);
   } else {
     codes.push_back(static_cast<const CpuKernel&>(executable).code());
   }

@@ -32,8 +32,8 @@ std::vector<std::optional<int64_t>> scalars_to_assume(const te::Kernel& kernel, 
 std::string description_of(const Prologue& prologue, const std::vector<std::optional<int64_t>>& assumed) {
   te::Kernel kernel = prologue.formula.kernel;
   kernel.axes[0].size = 0;
-  std::string text =
-      c10::str(kernel, prologue.formula.line_axes, ' ', prologue.few_rows, ' ', prologue.has_a_line_for_each_term);
+  std::string text = c10::str(kernel, prologue.formula.line_axes, ' ', prologue.few_rows, ' ',
+                              c10::Join(",", prologue.has_a_line_for_each_term));
   for (const te::Expr& expr : kernel.exprs) text += ' ' + std::to_string(expr.payload);
   for (const te::Access& access : kernel.accesses) text += ' ' + std::to_string(access.gather_reach.hint());
   for (const std::optional<int64_t>& bits : assumed) text += bits ? ' ' + std::to_string(*bits) : " any";
@@ -56,9 +56,8 @@ std::shared_ptr<PrologueCode> make_code(const Prologue& prologue, c10::ArrayRef<
     // Its code serves any number of lines.
     formula.kernel.axes[0].size = INT32_MAX;
     formula.kernel = te::specialize(formula.kernel, scalars);
-    const bool is_values_of_attention = factor > 0;
-    std::optional<PrologueKernel> kernel = PrologueKernel::of(
-        std::move(formula), prologue.few_rows, prologue.has_a_line_for_each_term || is_values_of_attention);
+    std::optional<PrologueKernel> kernel =
+        PrologueKernel::of(std::move(formula), prologue.few_rows, prologue.has_a_line_for_each_term[factor]);
     if (!kernel) return nullptr;
     kernels.push_back(std::move(*kernel));
   }
@@ -130,6 +129,13 @@ CpuPrologue::CpuPrologue(const Prologue& prologue, c10::IntArrayRef scalars, Cod
     const int64_t unit = std::lcm(formula.place_value(formula.line_axes), code_ ? kPrologueRun : 1);
     factors_.push_back({std::move(formula), std::move(ordinary), unit});
   }
+}
+
+std::vector<const Executable*> CpuPrologue::ordinary_kernels() const {
+  std::vector<const Executable*> kernels;
+  kernels.reserve(factors_.size());
+  for (const Factor& factor : factors_) kernels.push_back(factor.ordinary.get());
+  return kernels;
 }
 
 PrologueEntry CpuPrologue::entry_for(const Launch& launch, const Part& part) const {

@@ -36,9 +36,10 @@ class CpuPrologue final : public PrologueExecutable {
   void write(size_t factor, const Launch& launch, const Part& part, Strip to) const override;
   int64_t add_products(size_t factor, const Launch& launch, const Part& part, Strip left, Strip sums) const override;
 
-  /// At most one of these is worth compiling at once. The first may be null.
+  /// Null if it has only the ordinary kernels. Otherwise those are seldom worth compiling.
   const std::shared_ptr<PrologueCode>& code() const { return code_; }
-  Executable& ordinary_kernel() const { return *factors_[0].ordinary; }
+  /// One for each factor.
+  std::vector<const Executable*> ordinary_kernels() const;
 
  private:
   struct Factor {

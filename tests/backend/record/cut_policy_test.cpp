@@ -13,7 +13,7 @@ std::vector<size_t> cuts_in_a_loop(CutPolicy policy, size_t body, size_t ops) {
   std::vector<size_t> places;
   for (size_t k = 0; k < ops; ++k) {
     const CutPolicy::NextOp op{(k % body + 1) * 0x9e3779b97f4a7c15, k % body % 10 == 0, false, 0};
-    if (policy.reason_to_cut(op) != nullptr) {
+    if (policy.cut_before(op).reason != nullptr) {
       places.push_back(k % body);
       policy.note_cut();
     }
@@ -38,7 +38,7 @@ TEST(CutPolicy, SegmentsEndBeforeBuiltins) {
 size_t ops_until_a_cut(CutPolicy& policy) {
   const CutPolicy::NextOp op{1, /*is_builtin=*/true, false, 0};
   size_t ops = 0;
-  for (; policy.reason_to_cut(op) == nullptr; ++ops) policy.note_op(op);
+  for (; policy.cut_before(op).reason == nullptr; ++ops) policy.note_op(op);
   return ops;
 }
 
