@@ -15,7 +15,8 @@ include(cmake/Dependencies.cmake)
 # Error messages name source files from the top of the checkout, wherever it was built.
 add_compile_options(-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)
 
-# Generated code: the nodes and their dispatcher kernels, and as strings the kernel preludes and torch.braid.
+# Generated code: the nodes and their dispatcher kernels, and as strings the kernel preludes, the kernel for
+# dropout's mask and torch.braid.
 set(GENERATED ${PROJECT_BINARY_DIR}/generated)
 add_custom_command(
   OUTPUT ${GENERATED}/ops/generated_nodes.h ${GENERATED}/ops/generated_nodes.cpp ${GENERATED}/register/generated_kernels.cpp
@@ -33,6 +34,8 @@ add_custom_command(
 include(cmake/ReadWithIncludes.cmake)
 read_with_includes(lowering/codegen/cpu/vector/library.inc CPU_PRELUDE)
 read_with_includes(lowering/codegen/cuda/cuda_prelude.inc CUDA_PRELUDE)
+read_with_includes(backend/cuda/dropout/mask_kernel.inc MASK_KERNEL)
+configure_file(backend/cuda/dropout/mask_kernel.cpp.in ${GENERATED}/backend/mask_kernel.cpp @ONLY)
 configure_file(lowering/codegen/cpu/cpu_prelude.cpp.in ${GENERATED}/lowering/cpu_prelude.cpp @ONLY)
 configure_file(lowering/codegen/cuda/cuda_prelude.cpp.in ${GENERATED}/lowering/cuda_prelude.cpp @ONLY)
 file(READ python/torch_braid/_device.py DEVICE_MODULE)
@@ -41,7 +44,7 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS python/torch_brai
 
 file(GLOB_RECURSE SOURCES CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} lowering/*.cpp ops/*.cpp backend/*.cpp register/*.cpp)
 if(NOT BRAID_WITH_CUDA)
-  list(FILTER SOURCES EXCLUDE REGEX "^backend/cuda/(native/|cuda_target)|codegen/cuda/(cuda|nvrtc)\\.cpp$")
+  list(FILTER SOURCES EXCLUDE REGEX "^backend/cuda/(native/|cuda_target)|codegen/cuda/(cuda|cuda_binary|nvrtc)\\.cpp$")
 endif()
 
 # libbraid.so checks the process and loads libbraid_core.so, which is the target `braid`.
@@ -56,7 +59,7 @@ target_link_options(braid_loader PRIVATE LINKER:--no-as-needed LINKER:-Bsymbolic
 add_library(braid SHARED ${SOURCES} ${GENERATED}/ops/generated_nodes.cpp ${GENERATED}/ops/generated_facts.cpp
             ${GENERATED}/register/generated_kernels.cpp
             ${GENERATED}/lowering/cpu_prelude.cpp ${GENERATED}/lowering/cuda_prelude.cpp
-            ${GENERATED}/register/python_module.cpp)
+            ${GENERATED}/backend/mask_kernel.cpp ${GENERATED}/register/python_module.cpp)
 add_library(Braid::braid ALIAS braid)
 # Most of a file's compile time goes to LibTorch's headers, so the files of a folder are compiled as one.
 set_target_properties(braid PROPERTIES OUTPUT_NAME braid_core UNITY_BUILD ON UNITY_BUILD_MODE GROUP)

@@ -165,6 +165,18 @@ struct CostModel {
     int64_t most_points_turned = 1 << 12;
   } merging;
 
+  /// Whether the sums of a matrix's columns are taken by another kernel that has that matrix in its registers.
+  struct ColumnSums {
+    /// A smaller matrix is still in the last cache, beside the other kernel's operands.
+    int64_t fewest_points = 1 << 21;
+    /// A kernel that reduces rows sums a band of this many in each block. More rows store fewer partial sums...
+    int64_t band_rows = 16;
+    /// ...and leave fewer blocks, of which there must be about one for each multiprocessor.
+    int64_t fewest_bands = 128;
+    /// Its threads keep the sums in registers, which bounds their number and a row's length. A row fills a warp.
+    int64_t most_sums = 4, shortest_row = 128, longest_row = 4096;
+  } column_sums;
+
   /// Whether an operand that is read across the lanes is first copied so that they are adjacent.
   struct Repacking {
     /// A smaller kernel cannot repay the copy's launch.
@@ -173,7 +185,6 @@ struct CostModel {
     int64_t fewest_reuses = 16;
   } repacking;
 
-  /// Whether a call waits for the kernel that reads its result, to apply that as an epilogue.
   /// Matrices that are computed where a product or a look-up reads them.
   struct Prologues {
     /// A smaller one stays in cache when it is stored.
@@ -188,6 +199,7 @@ struct CostModel {
     int64_t table_elements_for_each_read = 4;
   } prologues;
 
+  /// Whether a call waits for the kernel that reads its result, to apply that as an epilogue.
   struct Epilogues {
     /// Waiting keeps its operands alive. This many other calls bound the delay.
     int most_calls_crossed = 2;
@@ -419,6 +431,12 @@ struct CostModel {
     /// The same for the loop that merges the results of splits.
     int merge_factor = 4;
   } cuda_unrolling;
+
+  /// Whether a softmax finds its maximum and its sum in one sweep.
+  struct CudaSoftmax {
+    /// A row up to this length stays in a block's registers, where a sweep of its own costs less than a running sum.
+    int64_t longest_row_swept_apart = 1 << 13;
+  } cuda_softmax;
 
   /// How CUDA kernels are launched.
   struct CudaLaunches {

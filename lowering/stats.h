@@ -24,6 +24,7 @@ namespace braid {
   _(cuda_graphs_captured)         \
   _(cuda_graphs_replayed)         \
   _(cublaslt_calls)               \
+  _(dropout_masks_drawn)          \
   _(cpu_kernel_calls)             \
   _(calls_prepared)               \
   _(calls_chained)                \

@@ -11,6 +11,7 @@
 #include <mutex>
 
 #include "backend/cuda/native/cuda_gpu.h"
+#include "backend/cuda/native/dropout.h"
 #include "backend/cuda/replay/graph_cache.h"
 #include "backend/cuda/replay/placements.h"
 #include "backend/cuda/replay/replay.h"
@@ -175,7 +176,11 @@ class CudaTarget final : public Target {
   Implementations implementations(const Settings& settings) const override {
     return gpu_implementations(cublas_lt(), settings);
   }
-  Rewrites rewrites(const Settings& settings) const override { return gpu_rewrites(cublas_lt(), settings); }
+  Rewrites rewrites(const Settings& settings) const override {
+    Rewrites all = gpu_rewrites(cublas_lt(), settings);
+    all.passes.push_back({"draw masks apart", draw_masks_apart});
+    return all;
+  }
   std::unique_ptr<Launcher> make_launcher(const Plan& plan) override {
     return make_replaying_launcher(cuda_gpu(), plan);
   }

@@ -120,6 +120,8 @@ class Codegen {
   /// constants, and keeps its axes.
   virtual bool makes_epilogues() const { return false; }
   virtual std::unique_ptr<Executable> generate_epilogue(const te::Kernel& /*kernel*/) { return nullptr; }
+  /// Whether it takes kernels with a band, as te::Axis describes it.
+  virtual bool sums_bands() const { return false; }
   /// Whether it has `generate_prologue`. That also takes the entries of its scalar table in the run that is planned.
   virtual bool makes_prologues() const { return false; }
   virtual std::unique_ptr<PrologueExecutable> generate_prologue(const Prologue& /*prologue*/,

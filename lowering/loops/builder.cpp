@@ -73,7 +73,7 @@ void Builder::store(bool inside_sweep, bool in_pairs) {
   for (int number = 0; number < std::ssize(kernel_.stores); ++number) {
     const te::Store& store = kernel_.stores[number];
     const te::Access& access = kernel_.accesses[store.access];
-    if (kernel_.moves_along_reduced(access) != inside_sweep) continue;
+    if (kernel_.moves_along_reduced(access) != inside_sweep || kernel_.sums_band(store)) continue;
     if (in_pairs && nest_.routes.empty() && te::may_interleave_with_next(kernel_, number, nest_.lane_axis)) {
       add(StorePair{number++});
       continue;

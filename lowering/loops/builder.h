@@ -34,6 +34,7 @@ class Builder {
   /// Computes whatever the roots need that can be computed here, which hoists it out of the loops that follow.
   /// Scans advance only where the slot of their totals is given, which must be once for each vector of a sweep.
   void compute(const std::vector<int>& roots, const std::optional<Index>& slot_of_scans = std::nullopt);
+  /// All but those that sum a band.
   void store(bool inside_sweep, bool in_pairs = false);
   void fetch(int value, Index slot);
   void finish(int reduction, Accumulate::Action how, Index slot);

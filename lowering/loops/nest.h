@@ -153,6 +153,23 @@ struct Exchange {
   int64_t lanes;
 };
 
+/// The sums along a kernel's band that one of its stores gets. Only the CUDA prelude has them.
+struct SumBand {
+  enum class Action : uint8_t {
+    /// So many slots, at zero.
+    Declare,
+    /// Takes the store's value.
+    Add,
+    /// Between the threads of a block whose numbers differ only in `group_bits`.
+    Fold,
+    Store,
+  };
+  Action action;
+  int store;
+  Index slot;
+  int64_t threads = 0, group_bits = 0;
+};
+
 // Scans
 
 /// It is at the start of its lines.
@@ -170,8 +187,8 @@ struct AdvanceScan {
 
 struct Statement {
   std::variant<Let, BindAxis, Loop, When, Leave, Barrier, Compute, Store, StorePair, Prefetch, DeclareStash, Stash,
-               Fetch, DeclarePatch, MovePatch, DeclareAccumulators, Accumulate, FoldThreads, Exchange, DeclareScan,
-               AdvanceScan>
+               Fetch, DeclarePatch, MovePatch, DeclareAccumulators, Accumulate, FoldThreads, Exchange, SumBand,
+               DeclareScan, AdvanceScan>
       does;
 };
 

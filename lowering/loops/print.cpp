@@ -122,6 +122,20 @@ class Printer {
          ">(partials + ", exchange.word, ", ", exchange.element,
          exchange.saves ? "" : ", " + identity_of(exchange.reduction), ");");
   }
+  void operator()(const SumBand& step) {
+    const te::Store& store = kernel_.stores[step.store];
+    const std::string sum = c10::str("band", step.store, '[', spell_.index(step.slot), ']');
+    switch (step.action) {
+      case SumBand::Action::Declare:
+        return line(type_of(store.value), ' ', sum, " = {};");
+      case SumBand::Action::Add:
+        return line(sum, " = op_add(", sum, ", v", store.value, ");");
+      case SumBand::Action::Fold:
+        return line(sum, " = fold_threads<fold_add, ", step.threads, ", ", step.group_bits, ">(", sum, ");");
+      case SumBand::Action::Store:
+        return line(spell_.transfer("store", store.access, type_of(store.value), ", " + sum), ';');
+    }
+  }
 
   void operator()(const DeclareScan& declared) {
     const te::Expr& scan = kernel_.exprs[declared.scan];

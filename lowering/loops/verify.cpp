@@ -112,6 +112,17 @@ class Verifier {
     need_started(exchange.reduction);
     for (const Index* index : {&exchange.slot, &exchange.word, &exchange.element}) check(*index);
   }
+  void operator()(const SumBand& step) {
+    const te::Store& store = kernel_.stores.at(step.store);
+    require(kernel_.sums_band(store), "it sums a band for a store that moves along it");
+    check(step.slot);
+    if (step.action == SumBand::Action::Declare) return declare(named("the band's sums for store", step.store));
+    need(named("the band's sums for store", step.store));
+    if (step.action == SumBand::Action::Add) need(named("value", store.value));
+    if (step.action != SumBand::Action::Store) return;
+    check_access(store.access, /*moves_lanes=*/true);
+    is_stored_[step.store] = true;
+  }
 
   void operator()(const DeclareScan& declared) {
     require(te::is_scan(kernel_.exprs.at(declared.scan).op), "it declares the totals of what is no scan");

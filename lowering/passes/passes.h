@@ -55,6 +55,11 @@ void overwrite_operands(Procedure& procedure, const CostModel& costs);
 /// index. Until now it had to be a sweep, so that what it reads could be fused and streamed. It takes loops.
 void look_up_one_hots(Procedure& procedure, const CostModel& costs);
 
+/// Saves a sum of columns its own read of a large matrix. A pointwise kernel that makes the matrix takes the whole sum.
+/// One that reduces the matrix's rows, as the gradient of a layer norm does, sums bands of rows, and only those partial
+/// sums are read again. No later pass may change a kernel's axes.
+void share_reads_with_column_sums(Procedure& procedure, const CostModel& costs);
+
 /// Puts calls side by side where each only hands a large image to the next, as the layers of an inverted bottleneck do,
 /// and marks them as feeding each other. No later pass may come between them.
 void chain_calls(Procedure& procedure, const CostModel& costs);

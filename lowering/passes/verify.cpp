@@ -183,6 +183,10 @@ class Verifier {
       for (size_t axis = 0; axis < kernel.axes.size(); ++axis) {
         require_of_store(access.strides[axis].hint() >= 0, "only loads have negative strides");
         if (access.moves_along(axis) || kernel.axes[axis].size.is(1)) continue;
+        if (kernel.axes[axis].is_band) {
+          require_of_store(is_in_sweep, "a band's sums are of columns");
+          continue;
+        }
         require_of_store(kernel.axes[axis].reduced, "stores move along every axis that is not reduced");
         require_of_store(!is_in_sweep, "stores move along all the reduced axes or none");
       }

@@ -32,6 +32,7 @@ constexpr std::array kLastPasses{
     Pass{"look up one-hots", look_up_one_hots},  // late, since no pass sees through a look-up
     Pass{"chain calls", chain_calls},
 };
+constexpr Pass kColumnSumsPass{"share reads with column sums", share_reads_with_column_sums};
 
 struct Economy {
   const char* name;
@@ -80,12 +81,13 @@ void run_on_stretches(c10::ArrayRef<Pass> passes, Procedure& procedure, const Co
   }
 }
 
-Procedure fuse(Procedure procedure, const CostModel& costs, bool makes_epilogues) {
+Procedure fuse(Procedure procedure, const CostModel& costs, const Codegen& codegen) {
   run_passes(kStagePasses, procedure, costs, KernelForm::Stage);
   run_passes(kLoopPasses, procedure, costs, KernelForm::Separated);
   run_on_stretches(kKernelPasses, procedure, costs);
-  if (makes_epilogues) run_on_stretches(kEpiloguePass, procedure, costs);
+  if (codegen.makes_epilogues()) run_on_stretches(kEpiloguePass, procedure, costs);
   run_passes(kLastPasses, procedure, costs, KernelForm::Separated);
+  if (codegen.sums_bands()) run_on_stretches(kColumnSumsPass, procedure, costs);
   return procedure;
 }
 
@@ -106,7 +108,7 @@ Procedure optimize(const Graph& graph, c10::ArrayRef<Pass> targets_passes, const
   };
   const Procedure stages = stages_of(graph);
   const int64_t allowed = allowance_beside(peak_of(graph).bytes, costs.memory);
-  Procedure best = fuse(stages, costs, codegen.makes_epilogues());
+  Procedure best = fuse(stages, costs, codegen);
   int64_t best_peak = peak_of(best).bytes;
   const auto consider = [&](Procedure leaner, const char* economy) {
     const int64_t peak = peak_of(leaner).bytes;
@@ -118,7 +120,7 @@ Procedure optimize(const Graph& graph, c10::ArrayRef<Pass> targets_passes, const
   };
   for (size_t k = 0; k < kEconomies.size() && best_peak > allowed; ++k) {
     kEconomies[k].apply(costs);
-    consider(fuse(stages, costs, codegen.makes_epilogues()), kEconomies[k].name);
+    consider(fuse(stages, costs, codegen), kEconomies[k].name);
   }
   if (best_peak > allowed) consider(stages_of(with_nothing_fused(graph)), "nothing is fused");
   return best;

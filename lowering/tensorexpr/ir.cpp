@@ -124,6 +124,16 @@ bool Kernel::reduces() const {
 
 bool Kernel::scans() const { return std::ranges::any_of(exprs, is_scan, &Expr::op); }
 
+std::optional<int> Kernel::band_axis() const {
+  const auto band = std::ranges::find(axes, true, &Axis::is_band);
+  return band != axes.end() ? std::optional(static_cast<int>(band - axes.begin())) : std::nullopt;
+}
+
+bool Kernel::sums_band(const Store& store) const {
+  const std::optional<int> band = band_axis();
+  return band && !accesses[store.access].moves_along(*band);
+}
+
 bool Kernel::may_split(size_t axis) const {
   const auto keeps_order = [](const Expr& expr) { return is_scan(expr.op) || expr.folds(Folding::InOrder); };
   return !axes[axis].reduced || std::ranges::none_of(exprs, keeps_order);
@@ -189,7 +199,7 @@ Expr identity_of(const Expr& reduction) {
   const DType type = reduction.type;
   if (reduction.op == Op::ReduceSum) return constant_expr(0, type);
   if (reduction.op == Op::ReduceProd) return constant_expr(1, type);
-  const bool lowest = reduction.op == Op::ReduceMax;
+  const bool lowest = reduction.op != Op::ReduceMin;
   if (c10::isFloatingType(type))
     return constant_expr((lowest ? -1 : 1) * std::numeric_limits<double>::infinity(), type);
   const int64_t highest = type == DType::Long ? INT64_MAX : INT32_MAX;
@@ -203,7 +213,8 @@ std::ostream& operator<<(std::ostream& out, const Kernel& kernel) {
                     ']');
   };
   out << "kernel";
-  for (const Axis& axis : kernel.axes) out << (axis.reduced ? " reduce " : " for ") << axis.size;
+  for (const Axis& axis : kernel.axes)
+    out << (axis.reduced ? " reduce " : axis.is_band ? " band " : " for ") << axis.size;
   out << '\n';
   for (size_t id = 0; id < kernel.exprs.size(); ++id) {
     const Expr& expr = kernel.exprs[id];

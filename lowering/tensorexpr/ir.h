@@ -66,6 +66,9 @@ struct ScalarSource {
 struct Axis {
   Sym size;
   bool reduced = false;
+  /// Only in a kernel that reduces rows, and for a codegen that `sums_bands`: a few rows, so that it can sum columns
+  /// too. A store that does not move along this axis gets the sum of its values along it. A kernel has at most one.
+  bool is_band = false;
 };
 
 /// The element `offset + sum(index[axis] * strides[axis])` of a buffer. Op::Index yields that number itself, and
@@ -96,8 +99,8 @@ struct Store {
   bool is_piece = false;
 };
 
-/// Every load sees memory as it was before the kernel. A store moves along every axis that is not reduced, and along
-/// all the reduced axes or none. Expressions come after their operands and are never repeated.
+/// Every load sees memory as it was before the kernel. A store moves along every axis that is not reduced or a band,
+/// and along all the reduced axes or none. Expressions come after their operands and are never repeated.
 struct Kernel {
   std::vector<Axis> axes;
   std::vector<Access> accesses;
@@ -118,6 +121,8 @@ struct Kernel {
 
   bool reduces() const;
   bool scans() const;
+  std::optional<int> band_axis() const;
+  bool sums_band(const Store& store) const;
   /// False for the axis of a scan, or of a sum that is folded in order.
   bool may_split(size_t axis) const;
   bool is_loaded(int access) const;

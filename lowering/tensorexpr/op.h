@@ -24,7 +24,8 @@ namespace braid::te {
   _(Bits, bits, 1, 2) _(FromBits, from_bits, 1, 4) _(ShiftLeft, shift_left, 2, 1) _(ShiftRight, shift_right, 2, 1) \
   _(ScanSum, sum, 1, 8) _(ScanProd, product, 1, 8) _(ScanMin, min, 1, 8) _(ScanMax, max, 1, 8) \
   _(ScanLinear, linear, 2, 16) _(ScanPrevious, previous, 1, 2) \
-  _(ReduceSum, add, 1, 1) _(ReduceProd, mul, 1, 1) _(ReduceMin, min, 1, 1) _(ReduceMax, max, 1, 1)
+  _(ReduceSum, add, 1, 1) _(ReduceProd, mul, 1, 1) _(ReduceMin, min, 1, 1) _(ReduceMax, max, 1, 1) \
+  _(ReduceExpSum, exp_sum, 1, 20)
 // clang-format on
 
 /// Integer arithmetic wraps, integer Div and Fmod truncate, and Min and Max pass NaN on. A reduction folds its
@@ -39,6 +40,8 @@ namespace braid::te {
 /// A scan has a value at each index of its kernel's one reduced axis, from its operands up to that index. ScanMin and
 /// ScanMax give the latest of equal extremes, or the latest NaN. ScanLinear is its previous value times its first
 /// operand, plus its second. ScanPrevious is its operand at the index before. Those two start from 0.
+/// ReduceExpSum is the sum of the exponentials of its Float operand less that operand's maximum, in one sweep. It has
+/// no particular value where that maximum is infinite. Only `prepare_for_cuda` makes it.
 enum class Op : uint8_t {
 #define BRAID_ENUMERATE(name, spelling, arity, cost) name,
   BRAID_FOR_EACH_OP(BRAID_ENUMERATE)

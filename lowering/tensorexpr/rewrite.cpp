@@ -58,6 +58,12 @@ std::vector<int> add_moved_bits(Kernel& kernel, DType dtype) {
   return moved;
 }
 
+Kernel without_unused(const Kernel& kernel) {
+  Kernel needed = with_same_axes(kernel);
+  Import{}.stores(needed, kernel);
+  return needed;
+}
+
 }  // namespace
 
 Kernel with_same_axes(const Kernel& kernel) {
@@ -145,8 +151,7 @@ Access pin_axis(Access access, size_t axis, int64_t index) {
 //     for i < 48:  y[i] = exp(x[i])
 Kernel normalize(const Kernel& kernel) {
   // 1. Keep only what the stores need.
-  Kernel result = with_same_axes(kernel);
-  Import{}.stores(result, kernel);
+  Kernel result = without_unused(kernel);
 
   // 2. Reduced axes become plain ones if nothing is folded along them, and no store stands outside them.
   const bool accumulates = std::ranges::any_of(result.exprs, &Expr::accumulates);
@@ -193,6 +198,23 @@ Kernel expand_intrinsics(const Kernel& kernel, c10::ArrayRef<Op> missing) {
   return result;
 }
 
+Kernel sum_exponentials_online(const Kernel& kernel) {
+  Kernel online = with_same_axes(kernel);
+  const auto operand_if = [&](int id, Op op, size_t operand) {
+    return id >= 0 && online.exprs[id].op == op ? online.exprs[id].args[operand] : -1;
+  };
+  const auto take_online = [&](const Expr& sum) -> std::optional<int> {
+    if (sum.op != Op::ReduceSum || sum.type != DType::Float) return std::nullopt;
+    const int difference = operand_if(sum.args[0], Op::Exp, 0);
+    const Term x{&online, operand_if(difference, Op::Sub, 0)}, peak{&online, operand_if(difference, Op::Sub, 1)};
+    if (x.id < 0 || operand_if(peak.id, Op::ReduceMax, 0) != x.id) return std::nullopt;
+    // An infinite maximum makes the sum NaN.
+    return (apply(Op::ReduceExpSum, x) + (peak + -peak)).id;
+  };
+  Import{.replace = take_online}.stores(online, kernel);
+  return without_unused(online);
+}
+
 Kernel move_as_bits(Kernel kernel, c10::ArrayRef<DType> dtypes) {
   for (const DType dtype : dtypes) {
     const auto has_dtype = [&](const Store& store) { return kernel.accesses[store.access].dtype == dtype; };
@@ -201,9 +223,7 @@ Kernel move_as_bits(Kernel kernel, c10::ArrayRef<DType> dtypes) {
     for (Store& store : kernel.stores) {
       if (has_dtype(store) && moved[store.value] >= 0) store.value = moved[store.value];
     }
-    Kernel needed = with_same_axes(kernel);
-    Import{}.stores(needed, kernel);
-    kernel = std::move(needed);
+    kernel = without_unused(kernel);
   }
   return kernel;
 }

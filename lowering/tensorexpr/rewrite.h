@@ -48,6 +48,9 @@ Kernel unroll_axis(const Kernel& kernel, size_t axis);
 /// Rewrites the intrinsics that a codegen lacks in terms of simpler ones.
 Kernel expand_intrinsics(const Kernel& kernel, c10::ArrayRef<Op> missing);
 
+/// Has each sum of exp(x - max(x)) taken in the same sweep as the maximum, as an online softmax does.
+Kernel sum_exponentials_online(const Kernel& kernel);
+
 /// Has floats of these dtypes that are only loaded, selected and stored travel as their bits. A conversion would
 /// rewrite the payload of a NaN, and programs keep other data in such tensors.
 Kernel move_as_bits(Kernel kernel, c10::ArrayRef<DType> dtypes);

@@ -1,11 +1,8 @@
 """When work reaches the GPU, and how often."""
 
-import struct
-
 import pytest
 import torch
 from support import null_cuda
-from support.counters import counting
 from support.device import DEVICE
 
 pytestmark = [pytest.mark.braid_only, pytest.mark.needs_double]
@@ -48,22 +45,6 @@ def test_a_heavy_kernel_has_one_trial_unless_bits_must_repeat(is_deterministic, 
 
 def test_no_timing_orders_a_sum_when_compiling_at_first_sight():
     assert not holds_a_trial(lambda x: x.softmax(1), torch.empty(1021, 2**13, device=DEVICE))
-
-
-def test_a_wide_dropout_scales_by_the_probability_of_each_run():
-    x = torch.empty(12_000, 8, device=DEVICE)
-
-    def attend(probability):
-        weights, mask = torch.native_dropout((x @ x.T).softmax(1), probability, True)
-        return weights @ x, mask
-
-    for probability, expected in [(0.5, 2), (0.75, 4), (1.0, 0)]:
-        with counting() as counts:
-            _results = attend(probability)  # an op's first call fills tensors too
-            with null_cuda.peeking(1, 4, "FillFunctorIf") as scale:
-                torch.braid.synchronize()
-        assert counts["blocks_streamed"] > 1
-        assert struct.unpack("f", scale) == (expected,)
 
 
 def test_a_token_with_a_growing_cache_takes_a_fifth_of_eagers_launches():

@@ -4,7 +4,6 @@
 #include "backend/cuda/products/packed_weights.h"
 #include "backend/cuda/products/pad_products.h"
 #include "backend/cuda/rewrites/convolutions.h"
-#include "backend/cuda/rewrites/wide_dropout.h"
 #include "backend/execute/frame.h"
 #include "backend/execute/growing_caches.h"
 #include "backend/execute/typed_call.h"
@@ -74,9 +73,7 @@ Implementations gpu_implementations(ProductLibrary& products, const Settings& se
 Rewrites gpu_rewrites(ProductLibrary& products, const Settings& settings) {
   Rewrites rewrites{.patterns = {product_with_relu(products, settings)},
                     .graph_passes = {let_caches_grow},
-                    .passes = {{"sum over packed weights", sum_over_packed_weights},
-                               {"pad products", pad_products},
-                               {"draw wide masks apart", draw_wide_masks_apart}}};
+                    .passes = {{"sum over packed weights", sum_over_packed_weights}, {"pad products", pad_products}}};
   if (settings.cudnn) {
     const bool allows_tf32 = settings.matmul_and_convolution[1] == at::Float32Precision::TF32;
     rewrites.graph_passes.push_back(allows_tf32 ? lay_out_for_tf32 : lay_out_for_half_precision);

@@ -6,56 +6,16 @@
 #include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAStream.h>
 
-#include <mutex>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "lowering/codegen/build/idle_kernels.h"
-#include "lowering/codegen/build/kernel_cache.h"
 #include "lowering/codegen/build/parallel_build.h"
+#include "lowering/codegen/cuda/cuda_binary.h"
 #include "lowering/codegen/cuda/cuda_launcher.h"
-#include "lowering/codegen/cuda/nvrtc.h"
-#include "lowering/stats.h"
 
 namespace braid {
 namespace {
-
-/// Libraries whose kernels are no longer wanted. The planner's thread leaves them here, since it has no CUDA context.
-class RetiredLibraries {
- public:
-  static RetiredLibraries& instance() {
-    static auto& only = *new RetiredLibraries;  // leaked: a compile may outlive static destructors
-    return only;
-  }
-
-  void add(cudaLibrary_t library) {
-    const std::lock_guard lock(mutex_);
-    libraries_.push_back(library);
-  }
-
-  /// Assumes: no capture is under way. Their last launches may still be running.
-  void unload() {
-    const std::lock_guard lock(mutex_);
-    if (!libraries_.empty()) c10::cuda::getCurrentCUDAStream().synchronize();
-    for (cudaLibrary_t library : std::exchange(libraries_, {})) C10_CUDA_CHECK(cudaLibraryUnload(library));
-  }
-
- private:
-  std::mutex mutex_;
-  std::vector<cudaLibrary_t> libraries_;
-};
-
-struct Binary {
-  ~Binary() {
-    if (library != nullptr) RetiredLibraries::instance().add(library);
-  }
-
-  std::string name, cubin;
-  /// Loaded at the first launch, which is never captured, by the thread that has the CUDA context.
-  cudaLibrary_t library = nullptr;
-  cudaKernel_t kernel = nullptr;
-};
-
-int architecture_of(const cudaDeviceProp& gpu) { return 10 * gpu.major + gpu.minor; }
 
 class CudaCodegen final : public CudaLauncher {
  public:
@@ -82,7 +42,7 @@ class CudaCodegen final : public CudaLauncher {
 
   std::string machine() const override {
     const cudaDeviceProp& gpu = *at::cuda::getDeviceProperties(backing_device_index());
-    return c10::str(gpu.name, ' ', gpu.multiProcessorCount, ' ', nvrtc_toolchain(architecture_of(gpu)));
+    return c10::str(gpu.name, ' ', gpu.multiProcessorCount, ' ', CudaBinary::toolchain());
   }
 
   double seconds_of(c10::function_ref<void()> launches) const override {
@@ -96,55 +56,35 @@ class CudaCodegen final : public CudaLauncher {
   }
 
   void launch(const CudaEntry& entry, CudaLaunch& launch) const override {
-    Binary& binary = *static_cast<Binary*>(entry.binary);
-    if (binary.kernel == nullptr) {
-      RetiredLibraries::instance().unload();
-      C10_CUDA_CHECK(
-          cudaLibraryLoadData(&binary.library, binary.cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0));
-      C10_CUDA_CHECK(cudaLibraryGetKernel(&binary.kernel, binary.library, binary.name.c_str()));
-    }
     c10::SmallVector<void*, 32> parameters;
     for (size_t k = 0; k < (launch.is_batch ? 1 : launch.words.size()); ++k) parameters.push_back(&launch.words[k]);
-    C10_CUDA_CHECK(cudaLaunchKernel(binary.kernel, dim3(launch.blocks, launch.splits), dim3(launch.threads),
-                                    parameters.data(), 0, c10::cuda::getCurrentCUDAStream()));
+    static_cast<CudaBinary*>(entry.binary)
+        ->launch(dim3(launch.blocks, launch.splits), dim3(launch.threads), parameters.data());
   }
 
   size_t compile(const std::vector<CudaEntry*>& entries) override {
-    const int architecture = architecture_of(*at::cuda::getDeviceProperties(backing_device_index()));
-    const std::string toolchain = kernel_cache::key(nvrtc_toolchain(architecture), kCudaPrelude);
-    std::unordered_map<Binary*, const std::string*> wanted;
+    std::unordered_set<CudaBinary*> wanted;
     ++builds_;
     for (CudaEntry* entry : entries) {
-      const std::string key = kernel_cache::key(toolchain, entry->text);
-      Known& known = known_[key];
-      if (!known.library) known.library = std::make_shared<Binary>();
+      Known& known = known_[CudaBinary::name_for(entry->text)];
+      if (!known.library) known.library = std::make_shared<CudaBinary>(entry->text);
       known.last_build = builds_;
-      Binary& binary = *known.library;
-      entry->binary = &binary;
+      entry->binary = known.library.get();
       entry->hold = known.library;
-      if (!binary.cubin.empty()) continue;
-      binary.name = key;
-      wanted.emplace(&binary, &entry->text);
+      if (!known.library->has_code()) wanted.insert(known.library.get());
     }
     erase_idle_kernels(known_, kMostIdleKernels);
-    std::vector<std::pair<Binary*, const std::string*>> missing;
-    for (const auto& [binary, text] : wanted) {
-      if (dumping(DumpTopic::Kernel)) dump(binary->name, '\n' + *text);
-      binary->cubin = kernel_cache::read(binary->name).value_or("");
-      stats().kernels_loaded += binary->cubin.empty() ? 0 : 1;
-      if (binary->cubin.empty()) missing.emplace_back(binary, text);
+    std::vector<CudaBinary*> missing;
+    for (CudaBinary* binary : wanted) {
+      if (!binary->read_from_cache()) missing.push_back(binary);
     }
-    build_in_parallel(missing.size(), [&](size_t k) {
-      Binary& binary = *missing[k].first;
-      binary.cubin = compile_cubin(binary.name, *missing[k].second, architecture);
-      kernel_cache::publish(binary.cubin, {binary.name});
-    });
+    build_in_parallel(missing.size(), [&](size_t k) { missing[k]->compile(); });
     return missing.size();
   }
 
  private:
   struct Known {
-    std::shared_ptr<Binary> library;
+    std::shared_ptr<CudaBinary> library;
     uint64_t last_build = 0;
   };
   std::unordered_map<std::string, Known> known_;

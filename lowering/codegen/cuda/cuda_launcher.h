@@ -43,6 +43,7 @@ class CudaLauncher : public Codegen {
   std::unique_ptr<Executable> generate_tunable(const te::Kernel& kernel) final;
   /// As `generate`, but with any valid schedule.
   std::unique_ptr<Executable> generate_with(const te::Kernel& kernel, const CudaSchedule& schedule) const;
+  bool sums_bands() const final { return true; }
   bool combines_kernels() const final { return true; }
   /// Members with the same body share a launch, and so do small ones with different bodies.
   std::unique_ptr<Executable> combine(std::vector<WaveMember> members) final;

@@ -36,11 +36,37 @@ class CudaLoopMaker {
     };
     group_ = out_.let("group", digit(schedule_.outer_threads, !axes_.in_rows, schedule_.inner_threads));
     member_ = out_.let("member", digit(schedule_.inner_threads, axes_.in_rows, schedule_.outer_threads));
-    const Index wanted = out_.let("wanted", block_ * schedule_.outer_threads + group_);
-    active_ = out_.let("active", wanted < Index::parameter(units_.outer));
-    // In a reduction, spare threads must still reach the barriers.
-    if (!kernel_.reduces()) leave_if(equal(active_, 0));
-    bind_unit(axes_.outer, out_.let("unit", kernel_.reduces() ? select(active_, wanted, 0) : wanted), !axes_.in_rows);
+    if (const std::optional<int> band = kernel_.band_axis()) {
+      add_band(*band);
+    } else {
+      const Index wanted = out_.let("wanted", block_ * schedule_.outer_threads + group_);
+      active_ = out_.let("active", wanted < Index::parameter(units_.outer));
+      // In a reduction, spare threads must still reach the barriers.
+      if (!kernel_.reduces()) leave_if(equal(active_, 0));
+      bind_unit(axes_.outer, out_.let("unit", kernel_.reduces() ? select(active_, wanted, 0) : wanted), !axes_.in_rows);
+      add_work_of_a_unit();
+    }
+    loops::Nest nest = std::move(out_).take();
+    // These take the longest to compile, and a network has them for every width.
+    nest.takes_constants = kernel_.reduces() && !axes_.in_rows;
+    return nest;
+  }
+
+ private:
+  using Action = loops::Accumulate::Action;
+  using BandAction = loops::SumBand::Action;
+
+  /// The counter and the length of a sweep that is unrolled whole.
+  static constexpr const char* kTrip = "trip";
+  int64_t whole_trips() const { return ceil_div(units_.inner, schedule_.inner_threads).hint(); }
+
+  /// All the threads on a row then make the same trips, though the last may be past its end for some.
+  bool scans_rows() const { return axes_.in_rows && kernel_.scans(); }
+
+  void leave_if(const Index& condition) { out_.add(loops::Leave{loops::Leave::What::Kernel, condition}); }
+
+  /// Assumes: the outer axes are bound.
+  void add_work_of_a_unit() {
     for (int sweep = 0; sweep < passes_.count; ++sweep) add_sweep(sweep);
     const std::vector<int> values = te::stored_values(kernel_, /*inside_sweep=*/false);
     // A sweep that reduces nothing ends without a barrier, and other threads may not have read what is stored here.
@@ -50,19 +76,37 @@ class CudaLoopMaker {
       out_.compute(values);
       out_.store(/*inside_sweep=*/false);
     });
-    loops::Nest nest = std::move(out_).take();
-    // These take the longest to compile, and a network has them for every width.
-    nest.takes_constants = kernel_.reduces() && !axes_.in_rows;
-    return nest;
   }
 
- private:
-  using Action = loops::Accumulate::Action;
+  /// A block has one band, and its groups take turns at the rows. A thread meets the same columns in each row, so it
+  /// keeps their sums in a slot for each trip of a sweep. At the end the groups fold those.
+  void add_band(int band) {
+    const int64_t groups = schedule_.outer_threads;
+    active_ = out_.let("active", 1);
+    std::vector<int> others = axes_.outer;
+    std::erase(others, band);
+    out_.bind_axes(others, block_);
+    sum_band(BandAction::Declare, whole_trips());
+    out_.loop({"turn", 0, kernel_.axes[band].size / groups, 1, 1}, [&](const Index& turn) {
+      out_.bind_axis(band, turn * groups + group_);
+      add_work_of_a_unit();
+    });
+    for (int64_t trip = 0; trip < whole_trips(); ++trip) sum_band(BandAction::Fold, trip);
+    out_.when(equal(group_, 0), [&] {
+      for_each_step({}, [&](const Index& step) {
+        bind_unit(axes_.reduced, step, /*has_lanes=*/true);
+        sum_band(BandAction::Store, Index::variable(kTrip));
+      });
+    });
+  }
 
-  /// All the threads on a row then make the same trips, though the last may be past its end for some.
-  bool scans_rows() const { return axes_.in_rows && kernel_.scans(); }
-
-  void leave_if(const Index& condition) { out_.add(loops::Leave{loops::Leave::What::Kernel, condition}); }
+  void sum_band(BandAction action, const Index& slot) {
+    const int64_t groups = schedule_.outer_threads, members = schedule_.inner_threads;
+    for (int store = 0; store < std::ssize(kernel_.stores); ++store) {
+      if (kernel_.sums_band(kernel_.stores[store]))
+        out_.add(loops::SumBand{action, store, slot, groups * members, (groups - 1) * members});
+    }
+  }
 
   /// Binds the axes of one kind from a unit's number.
   void bind_unit(const std::vector<int>& axes, const Index& unit, bool has_lanes) {
@@ -134,8 +178,7 @@ class CudaLoopMaker {
   /// branch between its loads.
   void for_each_step(const std::vector<int>& settled_sums, c10::function_ref<void(const Index&)> body) {
     if (schedule_.unrolls_whole_sweeps) {
-      const int64_t trips = ceil_div(units_.inner, schedule_.inner_threads).hint();
-      return out_.loop({"trip", 0, trips, 1, loops::Loop::kWhole}, [&](const Index& trip) {
+      return out_.loop({kTrip, 0, whole_trips(), 1, loops::Loop::kWhole}, [&](const Index& trip) {
         const Index step = out_.let("step", member_ + trip * schedule_.inner_threads);
         // Reductions of whole tensors differ only in length, so those of an optimizer's gradients can share a launch.
         const Index steps = units_.outer.is(1) ? Index::parameter(units_.inner) : units_.inner;
@@ -174,7 +217,9 @@ class CudaLoopMaker {
       } else {
         accumulate(reductions, Action::Add);
       }
-      if (sweep == passes_.count - 1) out_.when(active_, [&] { out_.store(/*inside_sweep=*/true); });
+      if (sweep < passes_.count - 1) return;
+      out_.when(active_, [&] { out_.store(/*inside_sweep=*/true); });
+      sum_band(BandAction::Add, Index::variable(kTrip));
     };
     // In a block, since a later sweep may declare the same scans.
     out_.when(1, [&] {

@@ -297,6 +297,39 @@ template <class V, class Fold> struct Accumulator {
     add(saved);
   }
 };
+// Sums exponentials that are taken from a reference near the largest operand so far. The reference moves only for an
+// operand that exceeds it by more than 1. Earlier terms fade as it does, so the roundings of many moves do not add up.
+struct fold_exp_sum {};
+template <class V> struct Accumulator<V, fold_exp_sum> {
+  V total, reference, peak;
+  INLINE void start(V) {
+    total = splat<V>(0.f);
+    reference = peak = splat<V>(bit_cast<float>(0xff7fffffu));  // the lowest finite float, so that -inf adds 0
+  }
+  INLINE void add(V x) {
+    peak = op_max(peak, x);
+    FOR_LANES(V::kLanes) {
+      const float rise = x.at[l] - reference.at[l];
+      const bool moves = rise > 1;
+      const float ratio = exp(moves ? -rise : rise);
+      total.at[l] = moves ? fma(total.at[l], ratio, 1.f) : total.at[l] + ratio;
+      reference.at[l] = moves ? x.at[l] : reference.at[l];
+    }
+  }
+  INLINE V each_lane() const { return total; }
+  template <int kThreads, int kGroup> INLINE void fold_each_lane() {
+    const V highest = fold_threads<fold_max, kThreads, kGroup>(peak);
+    total = fold_threads<fold_add, kThreads, kGroup>(total_from(highest));
+  }
+  template <int kThreads, int kGroup> INLINE void fold_all_lanes() {
+    Accumulator<V, fold_max> highest{peak};
+    highest.template fold_all_lanes<kThreads, kGroup>();
+    Accumulator<V, fold_add> sum{total_from(highest.total)};
+    sum.template fold_all_lanes<kThreads, kGroup>();
+    total = sum.total;
+  }
+  INLINE V total_from(V highest) const { return op_mul(total, op_exp(op_sub(reference, highest))); }
+};
 template <class V> INLINE V first_lanes(V x, int lanes, V rest) {
   FOR_LANES(V::kLanes) x.at[l] = l < lanes ? x.at[l] : rest.at[l];
   return x;

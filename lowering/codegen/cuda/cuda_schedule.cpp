@@ -76,6 +76,8 @@ std::optional<CudaSchedule::Lanes> peeled_lanes(const te::Kernel& kernel, int ax
                                                 const CostModel::CudaLanes& limits) {
   // The order of a twin's sums may not depend on where its rows lie.
   if (kernel.twin != 0) return std::nullopt;
+  // In a band a thread keeps its columns from row to row.
+  if (kernel.band_axis()) return std::nullopt;
   const auto bytes_of = [&](const te::Access& access) {
     return has_adjacent_lanes(access, axis) ? kernel.footprint(access) : 0;
   };
@@ -149,6 +151,12 @@ class ReductionShaper {
       schedule.outer_threads = blocks_.small_block / schedule.inner_threads;
       return;
     }
+    if (const std::optional<int> band = kernel.band_axis()) {
+      // As many threads on a row as can be, since each trip of a sweep takes registers for the band's sums.
+      schedule.inner_threads = std::min(inner_, blocks_.large_block);
+      schedule.outer_threads = std::min(blocks_.large_block / schedule.inner_threads, kernel.axes[*band].size.hint());
+      return;
+    }
     if (in_rows) {
       shape_rows(schedule);
     } else {
@@ -156,7 +164,8 @@ class ReductionShaper {
     }
     const te::Passes passes(kernel);
     const bool is_one_reducing_sweep = passes.count == 1 && !passes.reductions(kernel, 0).empty();
-    schedule.can_split = is_one_reducing_sweep && is_worth_splitting(schedule.inner_threads);
+    const bool has_plain_totals = std::ranges::count(kernel.exprs, te::Op::ReduceExpSum, &te::Expr::op) == 0;
+    schedule.can_split = is_one_reducing_sweep && has_plain_totals && is_worth_splitting(schedule.inner_threads);
     schedule.units_per_split = blocks_.units_per_split;
     if (schedule.can_split && !in_rows && inner_ >= blocks_.deep_column) deepen_columns(schedule);
   }
@@ -230,8 +239,8 @@ void choose_sweep_loops(const te::Kernel& kernel, const CudaUnits& units, const 
   const auto trips_are_at_most = [&](int64_t trips) {
     return units.inner.is_constant() && units.inner.hint() <= trips * schedule.inner_threads;
   };
-  schedule.unrolls_whole_sweeps =
-      !schedule.can_split && !kernel.scans() && trips_are_at_most(costs.cuda_unrolling.most_whole_trips);
+  schedule.unrolls_whole_sweeps = kernel.band_axis() || (!schedule.can_split && !kernel.scans() &&
+                                                         trips_are_at_most(costs.cuda_unrolling.most_whole_trips));
   schedule.sweep_unrolling = unrolling_of(std::ssize(kernel.exprs) * schedule.lanes.count, costs.cuda_unrolling);
   schedule.merge_unrolling = costs.cuda_unrolling.merge_factor;
   schedule.has_long_sums = !trips_are_at_most(costs.sums.additions_per_settling);
@@ -289,6 +298,8 @@ CudaUnits::CudaUnits(const te::Kernel& kernel, const CudaSchedule& schedule) {
 te::Kernel prepare_for_cuda(te::Kernel kernel) {
   if (const std::optional<size_t> axis = axis_that_repeats_reading(kernel, cuda_costs()))
     kernel = te::unroll_axis(kernel, *axis);
+  if (kernel.count(true).hint() > cuda_costs().cuda_softmax.longest_row_swept_apart)
+    kernel = te::sum_exponentials_online(kernel);
   return te::move_as_bits(te::expand_intrinsics(kernel, {te::Op::Sigmoid}), {c10::kHalf, c10::kBFloat16});
 }
 

@@ -35,10 +35,11 @@ struct CudaSchedule {
   } patch;
   /// Powers of two. Without a reduction a group is one thread. A scan has up to a warp on each row, with adjacent
   /// lanes that are not peeled, or one thread on each column. It is neither split nor unrolled whole.
+  /// A band has one block, whose groups must divide its rows. Its sweeps are unrolled whole, and not peeled.
   int64_t outer_threads = 1, inner_threads = 1;
 
   /// Several blocks may each sweep a part of the reduced axes, of at least `units_per_split` for each thread. Valid if
-  /// the kernel has one sweep, and it reduces.
+  /// the kernel has one sweep, which reduces, and no band and no ReduceExpSum.
   bool can_split = false;
   int64_t units_per_split = 1;
 

@@ -38,7 +38,8 @@ CudaSource print_cuda_source(const te::Kernel& kernel, const CudaSchedule& sched
   source.sizes = printed.sizes;
   source.threads = schedule.outer_threads * schedule.inner_threads;
   source.has_barriers = kernel.reduces();
-  source.blocks = ceil_div(units.outer, schedule.outer_threads);
+  const std::optional<int> band = kernel.band_axis();
+  source.blocks = band ? units.outer / kernel.axes[*band].size : ceil_div(units.outer, schedule.outer_threads);
   if (schedule.can_split) {
     source.max_splits = ceil_div(units.inner, schedule.inner_threads * schedule.units_per_split);
     source.partial_bytes = partial_words(kernel, schedule) * static_cast<int64_t>(sizeof(int64_t));

@@ -173,6 +173,34 @@ def _recurrent_layer(device: str) -> _Step:
     return _of(_gradient(lambda x: layer(x)[0].tanh()), (9, 3, 8))(device)
 
 
+def _masks(x: Tensor) -> Tensor:
+    """The count of elements decides how many a thread takes at a time."""
+    return torch.cat([F.dropout(x[:count]) + x[:count] for count in (4096, 4092, 4094, 4095)])
+
+
+def _norm_gradients(x: Tensor, weight: Tensor) -> Tensor:
+    leaves = [tensor.detach().requires_grad_() for tensor in (x, weight)]
+    to_x, to_weight = torch.autograd.grad(F.layer_norm(leaves[0], weight.shape, leaves[1]), leaves, x.sin())
+    return to_x + to_weight / len(x)
+
+
+def _scans(x: Tensor) -> Tensor:
+    return (x.tanh() / 9).cumsum(1).cummax(1).values + x.logcumsumexp(0)
+
+
+def _time_loop(device: str) -> _Step:
+    points = _noise(device, 500, 3)
+
+    def step(number: int) -> Tensor:
+        state = points
+        for _ in range(40 + number):
+            x, y, z = state.unbind(1)
+            state = state + 0.01 * torch.stack([y - x, x * z.cos(), -z], 1)
+        return state
+
+    return step
+
+
 _REPLAYED = "cuda_graphs_replayed"
 _MULTIPLIED = "cublaslt_calls"
 MECHANISMS = (
@@ -185,6 +213,10 @@ MECHANISMS = (
     Mechanism("row sums", _of(lambda x: F.layer_norm(x, (768,)).softmax(1) * 768, (130, 768))),
     Mechanism("column sums", _of(lambda x: x.abs().mean(0) + x.argmax(0), (4100, 96))),
     Mechanism("split sums", _of(lambda x: x.square().mean(), (300_001,))),
+    Mechanism("online softmax", _of(lambda x: (x * 9).log_softmax(1), (520, 9001)), runs=4),
+    Mechanism("norm gradients", _of(_norm_gradients, (2736, 768), (768,)), runs=4),
+    Mechanism("scans", _of(_scans, (1100, 200))),
+    Mechanism("time loops", _time_loop, is_checked=False),
     Mechanism("transposes", _of(lambda x: x.t().contiguous(), (512, 528))),
     Mechanism("look-ups", _of(_look_up, (200, 257))),
     Mechanism("batches", _updates),
@@ -202,6 +234,7 @@ MECHANISMS = (
     Mechanism("replay", _changing_number, _REPLAYED),
     Mechanism("staging", _moving_input, _REPLAYED, _RUNS_UNTIL_STAGED),
     Mechanism("dropout", _of(lambda x: _layers(F.dropout(x @ x), x), (64, 64)), _REPLAYED, matches_cpu=False),
+    Mechanism("masks", _of(_masks, (4096,), dtype=torch.bfloat16), "dropout_masks_drawn", matches_cpu=False),
     Mechanism("attention", _of(_gradient(_attend), (2, 4, 32, 16)), _REPLAYED, matches_cpu=False),
     Mechanism("convolution", _of(_gradient(lambda x, w: F.conv2d(x, w).tanh()), (2, 8, 9, 9), (8, 8, 3, 3)), _REPLAYED),
     Mechanism(
