@@ -61,17 +61,18 @@ struct Operation {
   bool is_in_place = false;
   /// Its builtin gives the same answers whichever of its tensors are channels-last.
   bool takes_channels_last = false;
-  /// The opposite, for an op that has a formula for some of its calls: other strides could change its last bits.
+  /// The opposite: no pass may change its tensors' strides, because that could change its last bits.
   bool keeps_its_strides = false;
   /// The dtype that eager's type promotion gives the operands.
   c10::ScalarType promoted = c10::ScalarType::Undefined;
   /// The positions of other recorded ops whose work it does too.
   std::vector<int> absorbed;
-  /// What runs it if it is not fused: the recorded op, or if this is set, the target's implementations of its kind.
+  /// What runs it if it is not fused: `implemented`, which tries the target's implementations, or if that is null,
+  /// `builtin`.
   std::shared_ptr<const Routine> builtin, implemented;
   /// Set if a pattern has given it to a library, in which case it is never fused.
   std::shared_ptr<const Routine> library_routine;
-  /// Set if it must stay a call. It is a reason for users.
+  /// Set if it must stay a call. The text is the reason that users are shown.
   const char* refusal = nullptr;
 };
 
@@ -86,12 +87,12 @@ struct Buffer {
   bool is_live = false;
   /// It is a part of a streamed value, and carries nothing from one block of its loop to the next.
   bool is_block = false;
-  /// The buffer of the graph whose values, or a part of them, it has in that one's place. -1 if none.
+  /// The graph's buffer that this one replaces, in whole or in part, or -1.
   int stands_for = -1;
-  /// It holds a tensor that is older than the graph and outlives it. A run that fails must leave that tensor a value
-  /// that it has had, so one step carries out each write to it whole, or the write goes to another buffer.
+  /// It holds a tensor that existed before the run and outlives it. A run that fails must leave that tensor with a
+  /// value that it really had. So each write to it is either done whole by one step, or goes to another buffer.
   bool is_kept = false;
-  /// For a kept buffer, the one in which its tensor goes on. -1 if it is the last.
+  /// For a kept buffer, the next buffer that holds its tensor, or -1.
   int moves_to = -1;
 };
 

@@ -18,18 +18,20 @@ struct CallStep;
 struct Prologue;
 class Routine;
 
-/// How the parts of a call add up to its one result, or to the first operand that it updates. The totals have that
-/// tensor's sizes.
+/// How a streamed call accumulates its blocks into its one result, or into the first operand that it updates. The
+/// totals have that tensor's sizes.
 struct Summation {
   /// The first operand is what the sum starts from, as a bias is.
   bool has_start;
   /// Of each total.
   std::vector<c10::ScalarType> dtypes;
-  /// Takes the start, if there is one. Its results are the totals.
+  /// Runs before the first block, and creates the totals from the start, if there is one.
   std::shared_ptr<const Routine> open;
-  /// Updates the first total from a part of the other operands, which follow it. Any further total comes last.
+  /// Runs for each block. Its operands are the first total, which it updates, the block's part of the other operands,
+  /// and any further total.
   std::shared_ptr<const Routine> add;
-  /// Takes the start and then the totals, and writes what the call does. With one total, it only converts.
+  /// Runs after the last block. It takes the start and then the totals, and writes the call's result. With one total,
+  /// it only converts the dtype.
   std::shared_ptr<const Routine> close;
 };
 
@@ -53,7 +55,7 @@ class PreparedCall {
 
   /// Returns false, having written nothing, to leave this run to its routine's `run`.
   virtual bool run(Frame& frame) = 0;
-  /// Null unless it can also run so.
+  /// Null unless it can also run as part of a LineChain.
   virtual LineByLine* line_by_line() { return nullptr; }
 
   Threading threading = Threading::Own;
@@ -84,7 +86,7 @@ class Routine {
   virtual bool may_go_line_by_line(const CallStep& /*call*/) const { return false; }
   /// The directions in which it can run on parts of its tensors. It may guard on sizes.
   virtual std::vector<CallAxis> axes(const CallStep& /*call*/) const { return {}; }
-  /// The multiply-adds for each element of its result, if the same views always get the same bits.
+  /// The multiply-adds that recomputing one element of its result takes. Nothing if a second run might give other bits.
   virtual std::optional<int64_t> work_to_repeat(const CallStep& /*call*/) const { return std::nullopt; }
   /// Such calls keep their order.
   virtual bool draws_random_numbers() const { return false; }
@@ -105,12 +107,12 @@ struct CallStep {
   int position = 0;
   /// Why it is not part of a kernel. Empty if nothing tried.
   std::string refusal = {};
-  /// Otherwise a rewrite has given it other work than its op's, such as that of a pattern's other ops.
+  /// False if a rewrite has given it other work than that of its one op, as a pattern does.
   bool is_one_op = false;
   /// The next step is a kernel that the routine may apply to each part of its result, and that otherwise runs after it.
   bool has_epilogue = false;
-  /// Null unless it computes one of its operands itself, from those that follow its op's own. That operand has no
-  /// memory.
+  /// Null unless it computes one of its operands itself. That operand has no memory, and the prologue's inputs are
+  /// appended to `operands`.
   std::shared_ptr<const Prologue> prologue = nullptr;
   /// Only the next call reads its result, after its epilogue. The two may then run together, a few lines at a time.
   bool feeds_next_call = false;

@@ -21,8 +21,8 @@ class Sym {
   int64_t hint() const { return hint_; }
   bool is_constant() const { return entry_ < 0; }
   bool is(int64_t constant) const { return is_constant() && hint_ == constant; }
-  /// It differs between the blocks of a loop. Only offsets do. No guard is ever put on one, so it is the same as
-  /// another only if the two are identical.
+  /// Whether it differs between the blocks of a loop, which only offsets do. Such a value is never guarded, so `same`
+  /// holds for it only if the two are identical.
   bool varies() const { return varies_; }
   bool identical(const Sym& other) const { return entry_ == other.entry_ && hint_ == other.hint_; }
 

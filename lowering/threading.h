@@ -8,7 +8,7 @@ namespace braid {
 enum class Threading : uint8_t {
   /// It may start threads for itself, as ATen does, and so must run outside any team.
   Own,
-  /// Only the one that runs the plan.
+  /// It runs only on the thread that runs the plan.
   One,
   /// It shares its work out through lowering/codegen/cpu/threads.h.
   Team,

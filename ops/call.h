@@ -33,7 +33,7 @@ struct Call {
 
   /// Adds the next return value.
   void add_fresh_result(Layout layout);
-  /// The words of the node, for the results added so far.
+  /// The key of its Node, for the results added so far.
   std::vector<int64_t> structure() const;
   std::unique_ptr<Node> make_node() const;
 

@@ -57,10 +57,10 @@ struct OpFacts {
   bool fills_out_by_windows = false;
   /// Its in-place form has written nothing when memory runs out, so it can be tried again.
   bool allocates_before_writing = false;
-  /// On a GPU a kernel gives its builtin's bits: it is basic arithmetic, or one function of CUDA's math library.
-  /// That does not hold in float64.
+  /// On a GPU its generated kernel matches its builtin bit for bit, except in float64. It is basic arithmetic, or one
+  /// function of CUDA's math library.
   bool matches_its_builtin = false;
-  /// On the CPU its kernel for channels-last images gives other last bits than its kernel for planes.
+  /// On the CPU, ATen's kernels for channels-last and for contiguous images differ in their last bits.
   bool rounds_by_layout = false;
   /// Its sizes depend on data only when an index is a mask.
   bool masks_set_sizes = false;

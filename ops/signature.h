@@ -11,8 +11,9 @@
 
 namespace braid {
 
-/// Splits one call of an op into what decides its results' metadata (words), and what is bound at each run (tensors
-/// and scalars). This is the hot path: it allocates nothing and copies no tensor, since a copy can take the GIL.
+/// Splits one call of an op into a key that decides its results' metadata (`words`), and what is bound at each run
+/// (`tensors` and `scalars`). This is the hot path: it allocates nothing and copies no tensor, since a copy can take
+/// the GIL.
 class Signature {
  public:
   explicit Signature(const Operator& called) : op(called) {
@@ -38,7 +39,7 @@ class Signature {
   c10::SmallVector<c10::TensorImpl*, 8> tensors;
   c10::SmallVector<int64_t, 4> scalars;
   c10::GeneratorImpl* generator = nullptr;
-  /// The ranges of its scalars, folded into one word. Eager's checks cannot tell numbers of one range apart.
+  /// The range that each of its scalars falls in, a byte for each. Eager's checks treat all numbers of one range alike.
   uint64_t ranges = 0;
   /// Null if nothing in its arguments stops it from being deferred.
   const char* why_at_once = nullptr;

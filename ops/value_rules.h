@@ -32,8 +32,8 @@ struct RangeQuestion {
 using ValueCheck = Requirements(const Call& call);
 using RangeRule = ValueRange(const RangeQuestion& question);
 
-/// The rules that `checks:` names in ops/braid_native_functions.yaml. Each says what ATen's kernel for the CPU accepts,
-/// and may ask for more: a call that is not shown to meet its requirements only runs at once.
+/// The rules that `checks:` names in ops/braid_native_functions.yaml. Each says what ATen's CPU kernel accepts. A rule
+/// may be stricter than that, since a call that is not shown to meet it merely runs immediately.
 namespace checks {
 
 /// No values make it raise or crash.
@@ -54,7 +54,8 @@ ValueCheck sorter;
 /// The rules that `range:` names. Each gives bounds on an integer result before it is converted to its dtype.
 namespace ranges {
 
-/// Every element is one of an argument's, the old ones in `self` included or not.
+/// Every element is copied from an argument. `selection` includes the old elements of `self`, and `assignment` does
+/// not.
 RangeRule selection, assignment, zeros;
 /// An index along `dim`, alone or after the elements that it belongs to.
 RangeRule positions, values_and_positions;

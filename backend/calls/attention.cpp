@@ -15,7 +15,7 @@ Attention attention_into(const View* output, const View* logsumexp, const NamedA
           logsumexp};
 }
 
-/// For so many products over the width of the keys, and over that of the values.
+/// Counts the multiplications in `over_keys` GEMMs with the keys' width, and `over_values` with the values' width.
 double multiplications_in(const Attention& attention, int64_t over_keys, int64_t over_values, SizeOf size_of) {
   const int64_t key_width = size_of(attention.key.sizes.back()), value_width = size_of(attention.value.sizes.back());
   const double queries = elements_in(attention.query, size_of) / static_cast<double>(std::max<int64_t>(key_width, 1));

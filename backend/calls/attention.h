@@ -9,7 +9,7 @@ namespace braid::calls {
 struct Attention {
   static std::optional<Attention> of(const NamedArguments& arguments);
 
-  /// Every score counts, masked or not.
+  /// Includes the multiplications for scores that are masked.
   double multiplications(SizeOf size_of) const;
 
   const View &query, &key, &value;
@@ -18,7 +18,7 @@ struct Attention {
   bool is_causal;
   /// Numbers that are bound at each run. The scale may be None.
   const Input &scale, &dropout;
-  /// The second has a float for each query. Each is null if nothing needs it.
+  /// `logsumexp` has a float for each query. Each is null if nothing needs it.
   const View *output, *logsumexp;
 };
 
@@ -27,7 +27,7 @@ struct AttentionGradients {
 
   double multiplications(SizeOf size_of) const;
 
-  /// Here its two results are read.
+  /// Its `output` and `logsumexp` are inputs here.
   Attention forward;
   const View& of_output;
   /// Each is null if nothing needs it.

@@ -9,7 +9,8 @@ struct Stepping {
   int64_t stride = 1, padding = 0, dilation = 1;
 };
 
-/// The images have the sizes (batch, channels, space...). Their channels and the weight's show the number of groups.
+/// The input and output have the sizes (batch, channels, space...). The number of groups follows from their channels
+/// and the weight's.
 struct Convolution {
   static constexpr int64_t kChannelsDim = 1;
 
@@ -32,7 +33,7 @@ struct ConvolutionGradients {
 
   double multiplications(SizeOf size_of) const;
 
-  /// It has no bias, and the gradient of its output in the place of that.
+  /// Its `bias` is null, and its `output` is the gradient of the output.
   Convolution forward;
   /// Each is null if nothing needs it.
   const View *of_input, *of_weight, *of_bias;

@@ -5,8 +5,9 @@
 #include "lowering/graph.h"
 #include "ops/operator.h"
 
-/// This folder describes each kind of heavy call once, whichever ATen op it came as. A description refers to the views
-/// and arguments that it was made from, and must not outlive them.
+/// This folder describes each kind of heavy call (GEMM, convolution, attention, scatter, topk) in one form, whichever
+/// ATen op asked for it. A description refers to the views and arguments that it was made from, and must not outlive
+/// them.
 namespace braid::calls {
 
 /// One call's arguments and results, by the roles that the op's row gives them.
@@ -24,7 +25,7 @@ class NamedArguments {
   const c10::IValue* constant(std::string_view role) const;
   /// Null unless it is a tensor on the device.
   const View* view(std::string_view role) const;
-  /// Of a list. A missing element is null.
+  /// For a list of tensors. A missing element is null.
   c10::SmallVector<const View*, 2> views(std::string_view role) const;
   /// Whether a factor such as `alpha` is absent, or its default of 1.
   bool is_one(std::string_view role) const;
@@ -33,7 +34,7 @@ class NamedArguments {
   const View* result(size_t index) const;
   /// The operand that the call updates in place of giving a result, or null.
   const View* updated() const;
-  /// Whichever of the two it has, or null.
+  /// The first result, or else the operand that is updated in place, or null.
   const View* destination() const { return result(0) != nullptr ? result(0) : updated(); }
 
  private:
@@ -43,7 +44,7 @@ class NamedArguments {
   c10::ArrayRef<View> results_;
 };
 
-/// For a pass that changes one of the operands' views, which a description has found.
+/// Gives mutable access to an operand's view that a description refers to, for a pass that changes it.
 inline View& view_in(std::vector<Operand>& operands, const View& found) {
   return std::ranges::find(operands, &found, [](const Operand& operand) { return &operand.view; })->view;
 }

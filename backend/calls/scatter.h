@@ -4,12 +4,12 @@
 
 namespace braid::calls {
 
-/// The result is its start, with each element of the source folded into the place that the indices name.
+/// The result is `start`, with each element of `source` combined into the place that the indices name.
 struct Scatter {
   enum class Indexing : uint8_t {
     /// One index for each slice of the source along `dim`, as in `index_add`.
     Slices,
-    /// One for each element, which replaces its place along `dim`, as in `scatter_add`.
+    /// One index for each element of the source, which gives its place along `dim`, as in `scatter_add`.
     Elements,
     /// A list of tensors for some dimensions of the result, as in `index_put`.
     List,
@@ -20,7 +20,7 @@ struct Scatter {
 
   static std::optional<Scatter> of(const NamedArguments& arguments);
 
-  /// Whether it adds the source as it is to all that the start has.
+  /// Whether it only adds the unscaled source to `start`.
   bool is_plain_sum() const { return fold == Fold::Sum && includes_start && factor == nullptr && !divides_by_count; }
 
   Indexing indexing;
@@ -29,17 +29,18 @@ struct Scatter {
   const View &source, &result;
   /// Only a list has more than one, or a null for a dimension that is not indexed.
   c10::SmallVector<const View*, 2> indices = {};
-  /// Of the result, for slices and elements.
+  /// The dimension of the result that Indexing::Slices and Indexing::Elements index.
   int64_t dim = 0;
   Fold fold = Fold::Sum;
-  /// Otherwise the start's own value counts only where nothing arrives.
+  /// ATen's `include_self`. If false, an element of `start` counts only where no index points to it.
   bool includes_start = true;
   /// A number that multiplies the source, or null.
   const Input* factor = nullptr;
-  /// For rows: the one that stays zero, if it is not negative, and whether each is divided by its number of arrivals.
+  /// For Indexing::Rows: ATen's `padding_idx`, which is negative if there is none, and `scale_grad_by_freq`.
   int64_t padding_row = -1;
   bool divides_by_count = false;
-  /// For a list: the caller has asked ATen not to check the indices, which makes a GPU wait.
+  /// For Indexing::List: the caller has asked ATen to skip its check of the indices, which would synchronize with a
+  /// GPU.
   bool trusts_indices = false;
 };
 

@@ -13,17 +13,17 @@ namespace braid {
 namespace {
 
 constexpr int kTrials = 4;
-/// How many times further than the nudged trials an element may be off.
+/// An element's allowed error grows by this many times the largest change that the perturbed trials caused in it.
 constexpr double kSlack = 4;
-/// Nudges can cancel by chance. So for each this many elements that the trials moved past the tolerance, one that they
-/// did not move may be off too.
+/// Perturbations can cancel by chance. So for every this many elements that the trials moved past the tolerance, one
+/// more mismatch is allowed.
 constexpr int64_t kUnstablePerExcuse = 100;
 /// Elements are compared in float64, this many at a time, which bounds the memory that a comparison takes.
 constexpr int64_t kChunk = 1 << 22;
 constexpr int64_t kSampleSize = 4096;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-/// As shares of a value.
+/// Both are relative to a value's magnitude.
 struct Precision {
   /// What reordered sums and other transcendentals stay within, unless terms cancel.
   double tolerance;
@@ -56,7 +56,8 @@ at::Tensor sample_of(const at::Tensor& values) {
   return values.slice(0, 0, values.numel(), values.numel() / kSampleSize + 1).cpu();
 }
 
-/// The median of those that are finite and not zero. A mean would take its size from a mask's lowest value.
+/// The median magnitude of the finite, nonzero elements. A mean would be dominated by the huge negative value of a
+/// mask.
 double typical_size(const at::Tensor& sample) {
   const at::Tensor sizes = sample.to(c10::kDouble).abs();
   const at::Tensor usable = sizes.masked_select(sizes.isfinite() & (sizes > 0));

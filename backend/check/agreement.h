@@ -6,18 +6,19 @@
 #include <optional>
 #include <string>
 
-/// Whether two computations of a tensor agree. No fixed tolerance can say: a difference of nearly equal sums is all
-/// rounding, and a comparison or an argmax turns one ulp into another answer. So where a fixed one is missed, the
-/// reference is computed again with its inputs nudged, and each element may be off by a few times what that moves it.
+/// Decides whether two computations of a tensor agree. A fixed tolerance is not enough: a difference of nearly equal
+/// sums is all rounding error, and a comparison or an argmax turns one ulp into another answer. So where the fixed
+/// tolerance is missed, the reference is computed again with slightly perturbed inputs, and each element's allowed
+/// error grows by a few times the change that this causes.
 namespace braid {
 
-/// One such trial. It moves each element by about what rounding could, up or down at random. Trials come in pairs that
-/// move every element in opposite ways, so that one of each pair crosses any threshold that is near.
+/// One such perturbation. It moves each element up or down at random, by about one rounding error. Trials come in pairs
+/// that move every element in opposite directions, so that one of each pair crosses any threshold that is near.
 class Nudge {
  public:
   explicit Nudge(int trial);
 
-  /// A moved copy of a floating tensor. Any other is returned as it is.
+  /// A perturbed copy of a floating-point tensor. Any other is returned as it is.
   at::Tensor operator()(const at::Tensor& tensor);
 
  private:

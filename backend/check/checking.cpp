@@ -83,7 +83,7 @@ std::set<int> positions_of(const Plan& plan, const PlanStep& step) {
 bool may_use_tf32(const Trace& trace, const PlanStep& step) {
   if (!trace.settings.multiplies_in_tf32()) return false;
   const auto* kernel = std::get_if<KernelCall>(&step.action);
-  // A kernel that stands for a product too takes that product's result from a call.
+  // A kernel that also answers for a product reads that product's result from a call, which may have used TF32.
   return kernel == nullptr || std::ranges::any_of(kernel->positions, [&](int position) {
            return !trace.entries[position].call->op->declared.is_fusible;
          });

@@ -6,7 +6,7 @@
 #include "backend/trace/trace.h"
 #include "lowering/plan/plan.h"
 
-/// What the two checks of BRAID_CHECK share. docs/internals/testing.md describes them.
+/// What BRAID_CHECK's checks of plans and of CUDA graph replays share. docs/internals/testing.md describes them.
 namespace braid {
 
 bool is_checking();

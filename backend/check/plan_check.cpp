@@ -25,7 +25,7 @@ uint64_t form_of_run(const Trace& trace) {
   return Node::hash_of(words);
 }
 
-/// Those of the candidates that the op at `last` depends on, and itself.
+/// The op at `last`, and the candidates that it depends on.
 std::set<int> leading_to(const Trace& trace, int last, const std::set<int>& candidates) {
   std::set<int> found;
   std::vector<bool> is_needed(trace.slots.size());

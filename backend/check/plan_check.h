@@ -12,8 +12,8 @@ namespace braid {
 /// that a mismatch belongs to the step that shows it.
 class PlanCheck {
  public:
-  /// Whether the plan has yet to pass with this run's sizes, alignments and settings, which choose its launches and its
-  /// library's algorithms.
+  /// Whether the plan has not yet passed with this run's sizes, alignments and settings. Those decide its kernel
+  /// launches and its libraries' algorithms.
   static bool is_due(const Trace& trace, const GuardedPlan& planned);
 
   /// Takes each slot's storage as it is before the run. Null if there is no memory for the copies.
@@ -33,14 +33,14 @@ class PlanCheck {
   struct Result {
     int slot;
     Output output;
-    /// Of the last op that writes the slot.
+    /// The position of the last op that writes the slot.
     int position;
   };
 
   PlanCheck(const Trace& trace, GuardedPlan& planned, c10::IntArrayRef values, std::vector<c10::Storage> inputs);
 
   void find_results();
-  /// The inputs, with copies of those that are written. It also takes the generators back.
+  /// The inputs for another run, with copies of those that are written. It also restores the generators' states.
   std::vector<c10::Storage> start_again() const;
   bool run_beside(Execution& reference);
   bool agrees(const Result& result, const PlanStep& step, const c10::Storage& actual, const c10::Storage& expected,

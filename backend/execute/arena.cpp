@@ -9,15 +9,16 @@
 namespace braid {
 namespace {
 
-/// malloc maps a block from this size on anew each time, and its pages then cost more than the allocations that it
-/// saves.
+/// From about this size on, malloc maps fresh pages for every block. The page faults would cost more than the
+/// allocations that the arena saves.
 constexpr int64_t kLargestArena = 30 << 20;
 /// What an arena may add to the peak of a run: these bytes, or this share.
 constexpr int64_t kNegligibleBytes = 2 << 20, kPeakBytesForEachAdded = 16;
-/// Each try leaves out the buffers that are within this factor of the largest.
+/// Each time that the arena is too large, the buffers within this factor of its largest are moved outside.
 constexpr int64_t kFactorLeftOut = 2;
 
-/// Buffers start on cache lines, with a spare one between them, so that those of round sizes use different sets.
+/// Buffers start on cache lines, with a spare line between them, so that buffers of round sizes use different cache
+/// sets.
 int64_t room_for(int64_t bytes) { return at::round_up(bytes, kCacheLineBytes) + kCacheLineBytes; }
 
 /// By step, the first and the last of those with which it may run together: a call with its epilogue, or a chain of

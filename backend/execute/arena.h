@@ -20,8 +20,8 @@ class ArenaPlanner {
  public:
   explicit ArenaPlanner(const Plan& plan);
 
-  /// The arena is held for the whole run, while other memory comes and goes. So the largest buffers stay outside where
-  /// they would raise the peak. `needs_no_place` says of a step whether it has its own memory for what it writes.
+  /// The arena is held for the whole run, while other memory comes and goes. So the largest buffers stay outside it
+  /// where they would raise the peak. `needs_no_place` is true for a step that provides the memory for its own results.
   Arena lay_out(c10::IntArrayRef buffer_bytes, c10::function_ref<bool(size_t step)> needs_no_place) const;
 
  private:

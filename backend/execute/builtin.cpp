@@ -69,7 +69,8 @@ void spell_out_default_dtype(const Call& call, torch::jit::Stack& arguments) {
   }
 }
 
-/// A plan may move an image's channels, and runs must repeat whether it has or not.
+/// Chooses the layout from the image's sizes alone, so that the op's bits are the same whether or not a plan has made
+/// the image channels-last.
 at::Tensor laid_out_by_its_sizes(const at::Tensor& image) {
   constexpr int64_t kFewestDimsWithABatch = 4, kFewestChannelsWorthLanes = 4;
   if (image.dim() < kFewestDimsWithABatch) return image;

@@ -33,10 +33,10 @@ class Builtin final : public Routine, public std::enable_shared_from_this<Builti
   calls::NamedArguments named(const Use& use) const {
     return {op_, arguments_, use.operands, use.results};
   }
-  /// One whose arguments name the operands of its Summation::add. Where the sum has no start for the total to replace,
-  /// that comes before the op's own tensors.
+  /// A copy whose arguments refer to the operands of Summation::add. There the total replaces the op's start, or comes
+  /// before the op's own tensors if it has none.
   std::shared_ptr<const Builtin> adding_to_total(bool has_start) const;
-  /// One that is given a cache which grows in place as it lies. Assumes: the op takes any strides.
+  /// A copy that reads a growing KV cache in place, without closing its gaps. Assumes: the op takes any strides.
   std::shared_ptr<const Builtin> reading_across_gaps() const;
   /// Replaces the stack with the op's arguments in one run. `operand_at` gives its k-th tensor.
   void bind_arguments(const Trace& trace, c10::function_ref<at::Tensor(size_t)> operand_at,

@@ -19,7 +19,8 @@ constexpr int64_t kWorkPerCoordinate = 4, kWorkOfAFunction = 64;
 
 using Axes = std::vector<CallAxis>;
 
-/// The tensors align at the right. Along each of these dimensions of the widest, the others are as long or broadcast.
+/// The tensors' dimensions align at the right. An axis is a dimension for which `is_free` holds, and along which every
+/// tensor has the same size or broadcasts.
 Axes elementwise_axes(const CallStep& call, bool broadcasts, c10::function_ref<bool(int64_t from_end)> is_free) {
   const View& shape = call.results[0].buffer >= 0 ? call.results[0] : call.operands[0].view;
   Axes axes;

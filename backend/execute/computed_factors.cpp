@@ -17,7 +17,7 @@ size_t operand_number(const Step& step, const View& view) {
   return std::ranges::find(operands, &view, [](const Operand& operand) { return &operand.view; }) - operands.begin();
 }
 
-// These three give all but the formulas.
+// The next three functions fill in everything of a ComputedFactor but its formula.
 
 ComputedFactor factor_of(const Step& step, const calls::Product& product, bool is_right) {
   View view = is_right ? product.right : product.left;
@@ -38,7 +38,8 @@ ComputedFactor factor_of(const Step& step, const calls::Product& product, bool i
           .rows = is_right ? product.rows() : product.columns()};
 }
 
-/// The larger comes first. In a batch the smaller may be a cache too, which meets many queries.
+/// The larger factor comes first. In a batch, the smaller one is a candidate too: it may be a KV cache that many
+/// queries read.
 std::vector<ComputedFactor> factors_of(const Step& step, const calls::Product& product, const Procedure& procedure) {
   if (product.left.dim() < 2 || product.right.dim() < 2 || !product.is_plain_sum || product.adds_to_result() ||
       product.result.empty())

@@ -12,14 +12,14 @@ struct ComputedFactor {
   bool is_batched() const { return lines.dim() > 2; }
 
   bool is_right;
-  /// Among the call's operands, one for each store of the formula. A second is the values that go with keys, and so has
+  /// Which of the call's operands it is, for each store of the formula. A second one is attention's values, which have
   /// a line for each term.
   std::vector<size_t> operands;
-  /// The first of those or its transpose, whichever has adjacent elements along its last dimension. It has no dimension
-  /// for a batch of products that all share one matrix.
+  /// The first of those operands or its transpose, whichever is contiguous along its last dimension. Each row of this
+  /// view is a *line*. It has no batch dimension if all the products of a batch share one matrix.
   View lines;
   bool has_a_line_for_each_term;
-  /// Those of the other factor that meet each of its elements.
+  /// How many rows of the other factor each of its elements is multiplied by.
   Sym rows;
   /// As `formula_of` gives it.
   te::Kernel formula = {};
@@ -27,8 +27,10 @@ struct ComputedFactor {
   bool is_packed = false, is_of_weights = false;
 };
 
-/// By the index of their steps. One that is not packed is found only if it is a single matrix of weights, and meets at
-/// most `few_rows`. It renames overwrites first, if there may be any. Assumes: one store for each kernel.
+/// Returns them by the index of their steps. A factor that is not quantized (`is_packed`) counts only if it is a single
+/// matrix of weights, and is multiplied by at most `few_rows` rows. If there are candidates, this first runs
+/// `rename_overwrites`.
+/// Assumes: one store for each kernel.
 std::map<size_t, ComputedFactor> find_computed_factors(Procedure& procedure, int64_t few_rows, const CostModel& costs);
 
 }  // namespace braid

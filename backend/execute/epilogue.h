@@ -12,7 +12,7 @@ class Epilogue {
 
   /// One that does nothing.
   Epilogue() = default;
-  /// Each pointer into a buffer that has no place yet is null, and is listed with its offset.
+  /// Pointers into a buffer whose address is not known yet. Each is null, and is listed by its index with its offset.
   using Unplaced = c10::SmallVector<std::pair<size_t, int64_t>, 2>;
   Epilogue(const Executable& kernel, Pointers pointers, Unplaced unplaced, c10::IntArrayRef values,
            const int64_t* scalars)

@@ -277,7 +277,8 @@ void Execution::release(c10::ArrayRef<int> buffers) {
     // A plan releases a kept buffer once the next is complete, which after a failure it may never be.
     if (failure_ && plan_.buffers[buffer].is_kept) continue;
     c10::Storage released = std::move(buffers_[buffer]);
-    // A GPU's allocator does the same, and repeats its addresses, on which replay depends.
+    // A GPU's caching allocator reuses memory itself, and gives the same addresses in each run, which replay depends
+    // on.
     if (released && !is_in_arena(buffer) && released.unique() && released.nbytes() > kSmallBytes &&
         !target().traits.is_asynchronous && !is_rearranged(released) && spares_.size() < kMaxSpares)
       spares_.push_back(std::move(released));

@@ -16,8 +16,8 @@ namespace braid {
 /// When a run should stop between two steps, or two slices of a long kernel, if at all.
 using PauseTime = std::optional<std::chrono::steady_clock::time_point>;
 
-/// One run of a plan on one trace. A step that fails, as when memory runs out, spoils the buffers that it was to write.
-/// Each later step that uses a spoiled buffer is skipped and spoils its own, and the others still run.
+/// One run of a plan on one trace. A step that fails, as when memory runs out, *spoils* the buffers that it was to
+/// write. A later step that uses a spoiled buffer is skipped, and spoils its own results. The other steps still run.
 class Execution {
  public:
   /// `storages` has the backing storage of each of the trace's slots that has one.
@@ -25,7 +25,8 @@ class Execution {
   Execution(const Execution&) = delete;
   Execution(Execution&&) = default;
 
-  /// Before the first step. Without this, or without memory for the arena, each step prepares and allocates for itself.
+  /// Call it before the first step. Otherwise, or if the arena cannot be allocated, each step prepares and allocates
+  /// for itself.
   void follow(PreparedPlan& prepared);
 
   /// Another run of the same plan, with the same sizes and scalars, on these storages by buffer.
@@ -42,11 +43,11 @@ class Execution {
   const int64_t* scalar_address() const { return device_scalars_ != nullptr ? device_scalars_ : scalars_.data(); }
 
   /// Runs steps, catching their failures and releasing buffers after their last use. Returns the index at which to go
-  /// on, which is `end` unless it has paused. Assumes: no loop is cut.
+  /// on, which is `end` unless it has paused. Assumes: each loop lies wholly inside or outside the range.
   size_t run(size_t begin, size_t end, PauseTime pause = std::nullopt);
   /// The same for one step or slice. Returns the index of the next, which at the end of a loop may be an earlier one.
   size_t advance(size_t index);
-  /// The same, but the first failure is thrown.
+  /// As `run`, but it throws the first failure.
   void run_or_throw(size_t begin, size_t end);
 
   /// Runs one of the plan's steps and lets it throw. A call whose result already has a buffer writes into it.
@@ -55,20 +56,20 @@ class Execution {
   bool is_in_last_block(const PlanStep& step) const;
   /// What `advance` does once the step has run.
   size_t leave_step(size_t index);
-  /// In place of running steps whose work has been done in some other way.
+  /// Does only the bookkeeping for steps whose work has been done in some other way.
   void skip(size_t begin, size_t end);
 
-  /// From now on, what no step writes is the same in every run.
+  /// From now on new buffers are zeroed, so that bytes which no step writes are the same in every run.
   void zero_new_buffers() { zeroes_new_buffers_ = true; }
 
   /// From now on its launches go into a CUDA graph, and run nothing.
   void expect_capture() { is_captured_ = true; }
   bool is_captured() const { return is_captured_; }
 
-  /// From now on each call is a step of its own, and can be timed.
+  /// From now on calls are not run as a LineChain, so that each can be timed.
   void keep_calls_apart() { chains_calls_ = false; }
 
-  /// Allocates what the kernel writes, but for the buffer that is left without a place.
+  /// Binds the kernel's arguments, and allocates what it writes except for `unplaced_buffer`.
   Epilogue as_epilogue(const KernelCall& kernel, int unplaced_buffer = -1);
 
   struct CallReport {
@@ -84,12 +85,13 @@ class Execution {
 
   /// Allocates the buffer if it has no storage yet, and makes it plain if it is rearranged.
   c10::Storage& ensure(int buffer);
-  /// The same for a step that needs no tensor.
+  /// As `ensure`, for a step that needs only an address. That avoids making a storage for a buffer in the arena.
   char* address(int buffer) {
     const bool is_bare = !buffers_[buffer] && is_in_arena(buffer);
     return is_bare ? address_in_arena(buffer) : static_cast<char*>(ensure(buffer).mutable_data());
   }
-  /// Before a call that allocates for itself, so that keeping memory for later steps never raises the peak.
+  /// Frees the memory that was kept for later steps. Call it before an op that allocates for itself, so that the kept
+  /// memory never raises the peak.
   void free_spares() { spares_.clear(); }
   c10::Storage& storage(int buffer) { return buffers_[buffer]; }
   const std::vector<c10::Storage>& storages() const { return buffers_; }
@@ -136,7 +138,7 @@ class Execution {
   c10::Storage arena_;
   /// A buffer in the arena has a storage only once a step has asked for a tensor on it.
   std::vector<c10::Storage> buffers_, spares_;
-  /// Of the kernel that is running.
+  /// How far the running kernel has come.
   Progress progress_;
   std::vector<int64_t> scalars_;
   const int64_t* device_scalars_ = nullptr;

@@ -36,7 +36,7 @@ bool convolve_with_cudnn(const torch::jit::Stack& arguments, const Frame& frame)
       at::native::select_conv_backend(input, weight, bias, stride, padding, dilation, /*transposed=*/false,
                                       for_each_dim(kOutputPadding), groups, std::nullopt);
   if (backend != at::native::ConvBackend::Cudnn) return false;
-  // It takes the layout of its work from the result, which may fit two.
+  // cuDNN's op takes its memory format from the result, whose strides may fit two formats.
   at::Tensor result = frame.result(0);
   const c10::MemoryFormat format = at::native::_determine_backend_memory_format(input, weight, backend);
   if (result.suggest_memory_format() != format || !result.is_contiguous(format)) return false;

@@ -13,7 +13,7 @@ class Frame {
       : execution_(execution), call_(call), epilogue_(epilogue) {}
 
   at::Tensor operand(size_t index) const;
-  /// The same, with other strides if it lies in a cache that grows in place.
+  /// The same, but a growing KV cache is returned with its gaps, and so with other strides.
   at::Tensor operand_across_gaps(size_t index) const;
   /// The same, or a copy with the recorded strides if a pass has moved a dense tensor that is only read.
   at::Tensor operand_as_recorded(size_t index) const;
@@ -44,7 +44,7 @@ class Frame {
   void leave_to_aten() { is_left_to_aten_ = true; }
   bool is_left_to_aten() const { return is_left_to_aten_; }
 
-  /// It has the run's scalars, generators and settings.
+  /// The trace has the run's scalars, generators and settings.
   const Trace& trace() const { return execution_.trace(); }
   const Call& recorded() const { return *trace().entries[call_.position].call; }
   const CallStep& call() const { return call_; }

@@ -61,7 +61,8 @@ std::set<int> append_in_place(Graph& graph, c10::function_ref<bool(const Operati
                               const CostModel& costs) {
   if (std::ranges::none_of(graph.operations, is_attention)) return {};
   const OperationsByBuffer users(graph);
-  // A graph may hold several tokens. Any other reader would close the gaps, and so cost a copy too.
+  // A graph may append several tokens in turn. Any reader but attention or such an append would close the gaps, which
+  // costs a copy too.
   std::set<const Operation*> suitable;
   for (auto operation = graph.operations.rbegin(); operation != graph.operations.rend(); ++operation) {
     if (operation->name != "cat" || operation->results[0].buffer < 0) continue;

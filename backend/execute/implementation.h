@@ -21,7 +21,7 @@ class Implementation {
   explicit Implementation(std::string given_name) : name(std::move(given_name)) {}
   virtual ~Implementation() = default;
 
-  /// Whether it could take the call, at some sizes. It must make no guard and do no arithmetic on them.
+  /// Whether it could take the call at some sizes. It must not guard on the sizes, or do arithmetic on them.
   virtual bool accepts(const Call& call) const = 0;
   /// For the sizes and strides that the call has with these values. Null passes it on to the next implementation. The
   /// views outlast what is returned.
@@ -31,7 +31,7 @@ class Implementation {
   /// As Routine::may_go_line_by_line.
   virtual bool may_go_line_by_line(const Call& /*call*/) const { return false; }
 
-  /// It completes "a call of", in explanations.
+  /// `explain` shows it after the words "a call of".
   const std::string name;
 };
 

@@ -14,11 +14,11 @@
 namespace braid {
 namespace {
 
-/// The lines of a band take about the first figure. Lower bands keep more in the second-level cache, but were slower on
-/// Zen 4, since each prepares its weights anew. Where even one line needs the second, the calls run one by one.
+/// A band's lines take about kBandBytes. Smaller bands fit the L2 cache better, but were slower on a Zen 4, since each
+/// band prepares its weights again. If even one line needs more than kMostBandBytes, the calls run one by one.
 constexpr int64_t kBandBytes = 1536 << 10, kMostBandBytes = 2 * kBandBytes;
-/// A thread computes again the lines that its first band shares with its neighbour's last, so it needs this many of the
-/// last result's for itself.
+/// Neighbouring threads both compute the lines at their common boundary. To repay that, each needs this many lines of
+/// the last result for itself.
 constexpr int64_t kFewestLinesOfAThread = 6;
 /// With this many bands for each thread, one more or less is no great imbalance.
 constexpr int64_t kBandsThatBalance = 6;
@@ -60,7 +60,7 @@ std::optional<LineChain> LineChain::make(std::vector<Link> links, int64_t thread
 /// One thread's part in a run.
 class LineChain::Worker {
  public:
-  /// The last link's epilogue has all its addresses. The others lack that of their own link's result.
+  /// Only the last link's epilogue has all its addresses. Each of the others still needs that of its link's result.
   Worker(const LineChain& chain, c10::ArrayRef<Epilogue> epilogues, void* operand, void* result, char* memory)
       : chain_(chain),
         epilogues_(epilogues),
@@ -78,7 +78,8 @@ class LineChain::Worker {
   }
 
  private:
-  /// Keeps those that the last band left, and computes the rest. Returns where the whole result would start.
+  /// Makes the wanted lines of a link's result available, reusing those that the previous band left. Returns the
+  /// address at which the whole result would start.
   void* hold_lines(size_t link, Lines wanted, void* operand) {
     const LineByLine& call = *chain_.links_[link].call;
     const LineByLine::Shape shape = call.shape();

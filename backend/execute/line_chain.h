@@ -10,7 +10,7 @@ namespace braid {
 
 class Execution;
 
-/// From `first` up to `end`.
+/// The rows of an image from `first` up to `end`.
 struct Lines {
   int64_t first = 0, end = 0;
 };
@@ -26,9 +26,10 @@ class LineByLine {
   virtual Shape shape() const = 0;
   virtual Lines lines_read(Lines written) const = 0;
 
-  /// Finds its other operands for one run. What it returns holds them.
+  /// Binds its other operands for one run. They stay valid as long as the returned pointer is held.
   virtual std::shared_ptr<const void> begin(Frame& frame) = 0;
-  /// After that, on any thread. The addresses are where the whole tensors would start.
+  /// Call it after `begin`, on any thread. The addresses are where the whole tensors would start, even if only some of
+  /// their lines are in memory.
   virtual void run_lines(void* operand, void* result, int64_t image, Lines lines, const Epilogue& epilogue) const = 0;
 
  protected:
@@ -55,7 +56,7 @@ class LineChain {
 
   LineChain(std::vector<Link> links, int64_t threads) : links_(std::move(links)), threads_(threads) {}
 
-  /// By link, the lines of its result that these of the last one need.
+  /// For each link, the lines of its result that are needed to compute these lines of the last link's.
   c10::SmallVector<Lines> lines_needed(Lines last) const;
   /// Sets the band's height, and returns the bytes that a thread then needs.
   int64_t lay_out(int64_t band_lines);

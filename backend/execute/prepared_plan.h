@@ -12,7 +12,7 @@ namespace braid {
 /// and the arena. One run has it at a time.
 class PreparedPlan {
  public:
-  /// A GPU has no arena here. Its allocator is as fast, and its graphs have arenas of their own.
+  /// On a GPU `has_arena` is false: the caching allocator is as fast, and CUDA graphs have their own arenas.
   PreparedPlan(const Plan& plan, bool has_arena);
 
   /// Prepares anew only what these values, or the number of threads, have changed.
@@ -42,7 +42,7 @@ class PreparedPlan {
 
   const Plan& plan_;
   std::optional<ArenaPlanner> arena_planner_;
-  /// What it was last prepared for. There are no threads until an update is complete.
+  /// What it was last prepared for. `threads_` is 0 until an update has completed.
   std::vector<int64_t> values_, buffer_bytes_;
   int64_t threads_ = 0;
   std::vector<PreparedStep> steps_;

@@ -4,7 +4,8 @@
 
 namespace braid {
 
-/// The batch, the rows and the columns. The terms too, if the call does no more than add the product to its bias.
+/// The axes along which a product can be streamed: the batch, the rows and the columns, and also K if the call only
+/// adds the product to its bias.
 std::vector<CallAxis> axes_of_product(const Builtin& builtin, const CallStep& call);
 
 }  // namespace braid

@@ -15,11 +15,11 @@ namespace {
 using calls::Scatter;
 using Cuts = std::vector<std::pair<const View*, int64_t>>;
 
-/// Where an element's own value counts only if no other arrives, or as one more term of a mean, a second total counts
-/// the arrivals.
+/// A mean, or a scatter without `include_self`, needs a second total that counts the updates of each element.
 bool needs_counts(const Scatter& scatter) { return scatter.fold == Scatter::Fold::Mean || !scatter.includes_start; }
 
-/// Along the first dimension of the indices, where those stand side by side and have all of theirs.
+/// A list of indices can be cut along its tensors' first dimension, if they index consecutive dimensions, have equal
+/// ranks, and are not masks or broadcast along it.
 std::vector<Cuts> cuts_of_list(const Scatter& scatter) {
   const auto is_given = [](const View* index) { return index != nullptr; };
   const int64_t given = std::ranges::count_if(scatter.indices, is_given);

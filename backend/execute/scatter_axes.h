@@ -4,7 +4,7 @@
 
 namespace braid {
 
-/// Those along which a scatter's source and indices can be cut, with each part folded into a total.
+/// The axes along which a scatter's source and indices can be streamed, with each block accumulated into a total.
 std::vector<CallAxis> axes_of_scatter(const Builtin& builtin, const CallStep& call);
 
 }  // namespace braid

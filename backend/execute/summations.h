@@ -34,10 +34,10 @@ class FunctionRoutine final : public Routine {
 /// One total, in the precision that eager sums the call's dtype in.
 Summation plain_summation(const CallStep& call, bool has_start, std::shared_ptr<const Routine> add);
 
-/// The tensor that a routine which closes a summation writes.
+/// The tensor that a Summation::close routine writes.
 at::Tensor destination_of(const Frame& frame);
 
-/// Takes the views of a call that are cut, each with its dimension. The others are not.
+/// Makes a CallAxis from the views that are cut, each with its dimension. The call's other views get kUncut.
 CallAxis axis_through(const CallStep& call, c10::ArrayRef<std::pair<const View*, int64_t>> cuts);
 
 }  // namespace braid

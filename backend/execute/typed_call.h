@@ -6,8 +6,8 @@
 
 namespace braid {
 
-/// A heavy call that some of a target's implementations accept. Whatever they do not answer or run, ATen's routine
-/// does.
+/// A heavy call that some of a target's implementations accept. It falls back to ATen's routine for whatever they do
+/// not handle.
 class ImplementedCall : public Routine {
  public:
   void run(Frame& frame) const override { atens_->run(frame); }

@@ -226,8 +226,8 @@ std::vector<bool> needed_ops(const Trace& trace) {
   return is_needed;
 }
 
-/// A step for each needed op. It runs the op's formula where there is one, and else the first that accepts the op of
-/// the implementations and ATen.
+/// A step for each needed op. It runs the op's formula if there is one, else the first implementation that accepts the
+/// op, and else ATen.
 Plan plan_each_op(const Trace& trace, const std::vector<bool>& is_needed,
                   std::vector<std::shared_ptr<const Routine>> formulas, const Implementations& implementations) {
   std::vector<int64_t> dims;

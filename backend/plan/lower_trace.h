@@ -20,7 +20,7 @@ std::optional<Plan> plan_of_kernels_alone(const Trace& trace, c10::ArrayRef<Sym>
 /// Every op as the builtin that was recorded, in order. It serves this run of the trace alone.
 Plan plan_as_recorded(const Trace& trace);
 
-/// For a graph that has no plan. It is the same, but where the codegen has a way for single ops, each op is computed as
+/// For a graph that has no plan. As `plan_as_recorded`, but if the codegen has `for_single_ops`, each op is computed as
 /// a plan would compute it.
 Plan plan_op_by_op(const Trace& trace, const PlanContext& context);
 

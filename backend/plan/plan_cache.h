@@ -7,7 +7,8 @@
 
 namespace braid {
 
-/// The share of what running op by op loses that this run will lose if it gets no plan. It is asked only at a miss.
+/// How much of the usual cost of running op by op this run would pay without a plan. It is below 1 if repeated pieces
+/// have plans of their own. It is called only when no plan matches.
 using ShareLost = c10::function_ref<double()>;
 
 /// The plans of one graph: one structure with one set of live storages. Threads that run the graph share it.
@@ -35,7 +36,7 @@ class GraphPlans {
   void collect_finished_job();
   void observe(c10::IntArrayRef dims);
   void start_job(const Trace& trace, const PlanContext& context);
-  /// How many times longer than at first it waits before it makes another plan.
+  /// A factor on the wait before its next plan. It grows for a graph that has needed many.
   int64_t reluctance() const;
   struct NewJob {
     /// Null unless it has yet to be given to a thread.
@@ -48,9 +49,9 @@ class GraphPlans {
   std::vector<std::shared_ptr<GuardedPlan>> plans_;
   std::shared_ptr<PlanJob> job_;
   int64_t misses_ = 0, plans_made_ = 0;
-  /// By the runs that had no plan, since the last was made.
+  /// The estimated time lost by runs without a plan, since the last plan was made.
   double nanoseconds_lost_ = 0;
-  /// After that, no plan is tried again.
+  /// Once planning has failed, it is not tried again.
   bool has_failed_ = false;
   /// The largest peak of its builtins at which a plan was found to save little.
   int64_t peak_not_worth_waiting_ = 0;
@@ -58,7 +59,7 @@ class GraphPlans {
 
 /// From now on, a plan takes over at a fixed run of its graph, as it does under deterministic algorithms.
 void take_plans_at_fixed_runs();
-/// Whether runs or ranks must agree bit for bit, for either reason.
+/// Whether runs or ranks must agree bit for bit: under deterministic algorithms, or after the call above.
 bool must_repeat_bits(const Trace& trace);
 
 /// Unlike the count of plans made, this does not depend on how long they take.

@@ -25,7 +25,7 @@ struct PlanContext {
   Codegen& codegen;
   /// It owns the calls and nodes that the trace points to.
   std::shared_ptr<const CallTable> calls;
-  /// For those calls.
+  /// The formulas of those calls, for running op by op.
   std::shared_ptr<SingleOps> single_ops;
 };
 
@@ -43,7 +43,8 @@ struct GuardedPlan {
   /// Never reused, unlike the address.
   int64_t id = 0;
   std::shared_ptr<PlanHistory> history = {};
-  /// PlanCheck's: the forms of run in which the plan agreed with the builtins, and whether it ever did not.
+  /// For PlanCheck: a hash of the sizes, alignments and settings of each run in which the plan matched the builtins,
+  /// and whether it has ever failed to.
   std::unordered_set<uint64_t> passed_checks = {};
   bool failed_check = false;
 };
@@ -58,7 +59,7 @@ void report_planning_failure(const std::string& error);
 struct Compile {
   std::string cause;
   double seconds = 0;
-  /// Those that no cache had.
+  /// The kernels that had to be compiled, because no cache had them.
   int64_t kernels = 0;
   bool failed = false;
 };
@@ -94,15 +95,15 @@ class PlanJob {
   /// Makes the plan on this thread, unless that would mean waiting for a compiler or for another thread.
   void try_from_cache();
   bool is_finished() const { return is_finished_; }
-  /// Null if the plan could not be made, of which the first failure warns.
+  /// Null if the plan could not be made. The first such failure warns.
   std::unique_ptr<GuardedPlan> take();
 
-  /// Its graph has run without it.
+  /// Notes that its graph has run again without the plan.
   void mark_wanted() {
     last_wanted_ = Clock::now();
     ++runs_missed_;
   }
-  /// What its graph has lost by waiting, over what it takes to compile: both in no particular unit.
+  /// The time that its graph has lost by waiting, relative to the time to compile it. It is only for ranking jobs.
   double urgency() const { return static_cast<double>(runs_missed_) * bytes_per_op_; }
   Clock::time_point last_wanted() const { return last_wanted_; }
 
@@ -113,7 +114,7 @@ class PlanJob {
  private:
   /// Returns false, having done nothing, if another plan is being made.
   bool make_plan_if_alone();
-  /// Assumes: none is.
+  /// Assumes: no other plan is being made.
   void make_plan();
   /// Returns why the plan is needed.
   std::string update_history(std::vector<int64_t> dims);
@@ -133,7 +134,7 @@ class PlanJob {
 /// Hands the job to the planner's thread, which runs at low priority. It is dropped if its owner lets go first.
 void plan_in_background(const std::shared_ptr<PlanJob>& job);
 
-/// Leaves the job to its owner, unless `wait_for_planner` comes first.
+/// Does not start the job. Its owner finishes it when it is due, or `wait_for_planner` does if that is called first.
 void plan_when_awaited(const std::shared_ptr<PlanJob>& job);
 
 /// Returns once every job is finished, and every kernel compiled.

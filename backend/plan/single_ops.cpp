@@ -17,7 +17,8 @@ struct SingleOps::Formula {
 
 namespace {
 
-/// Sizes that happen to be equal leave guards, so a node may need several formulas. The oldest go beyond this many.
+/// Sizes that happen to be equal leave guards, so a node may need several formulas. Beyond this many, the oldest is
+/// dropped.
 constexpr size_t kMostFormulasOfANode = 16;
 
 /// A formula with the sizes of one call.
@@ -52,7 +53,7 @@ class SingleOp final : public Routine {
   using Addresses = c10::SmallVector<char*, 16>;
   using Scratch = c10::SmallVector<c10::DataPtr, 4>;
 
-  /// The formula takes each operand for memory of its own, so one that may overlap what the op writes is copied.
+  /// A formula assumes that its operands do not alias, so one that may overlap what the op writes is copied.
   static bool is_overwritten(const Call& call, c10::ArrayRef<Trace::Operand> operands, size_t read) {
     for (size_t written = 0; call.writes && !call.is_written[read] && written < operands.size(); ++written) {
       if (call.is_written[written] && operands[written].slot == operands[read].slot &&

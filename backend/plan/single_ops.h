@@ -24,7 +24,7 @@ class SingleOps {
   std::mutex mutex_;
   /// By Call::id.
   ska::flat_hash_map<int64_t, std::shared_ptr<const Routine>> routines_;
-  /// By node, and by those of the dims that are small. A formula serves all others for which its guards hold.
+  /// Keyed by the node and its small sizes. A formula serves all the larger sizes for which its guards hold.
   std::map<std::pair<const Node*, std::vector<int64_t>>, std::vector<std::shared_ptr<const Formula>>> formulas_;
 };
 

@@ -25,7 +25,7 @@ class SizePattern {
   static constexpr int32_t kConstant = -1;
 
   std::vector<int64_t> constants_;
-  /// The first place that has always had the same value.
+  /// For each dim, kConstant, or the first dim that has always had the same value as this one.
   std::vector<int32_t> sources_;
 };
 

@@ -266,7 +266,7 @@ at::Tensor Capture::constant_of(const at::Tensor& foreign) {
   return constant;
 }
 
-/// Those that are gone by now were temporaries.
+/// Adds the outside tensors that the function used to the recording. Those that are gone by now were temporaries.
 void Capture::bind_outsiders() {
   const Trace& trace = recording_.trace;
   std::unordered_set<const c10::TensorImpl*> inputs;
@@ -363,7 +363,8 @@ void Capture::bind_gradients(c10::ArrayRef<LeafWatch::Leaf> leaves) {
   }
 }
 
-/// Which gradients backward computes depends on the flags. That only matters if it stores them or trains with them.
+/// `requires_grad` decides which gradients backward computes. The program depends on that only if it stores gradients
+/// or updates weights with them.
 void Capture::bind_requires_grad() {
   const std::vector<bool> is_written = written_slots();
   const bool accumulates = std::ranges::any_of(recording_.gradients, &LeafUse::accumulates, &GradientEffect::use);

@@ -16,9 +16,9 @@ namespace braid {
 class Capture final : public Watcher {
  public:
   enum class Mode : uint8_t {
-    /// What cannot be repeated raises an error where it happens.
+    /// An action that a program could not repeat raises an error where it happens.
     Strict,
-    /// It only ends the capture, and the function goes on.
+    /// Such an action only ends the capture, and the function goes on.
     Lenient,
   };
   struct Operand {
@@ -33,8 +33,8 @@ class Capture final : public Watcher {
 
   static Capture* current() { return static_cast<Capture*>(current_); }
 
-  /// What to call the function with. A strict capture gives aliases, by which it tells an input from the same tensor
-  /// reached in another way.
+  /// The tensors to call the function with. A strict capture gives aliases of the inputs, so that it can tell an input
+  /// from the same tensor reached in another way.
   const std::vector<at::Tensor>& inputs() const { return inputs_; }
 
   /// Ends the watch, on the thread that began it.
@@ -54,10 +54,11 @@ class Capture final : public Watcher {
   /// The function hands a tensor to an op, or gets one from it.
   void note_argument(const at::Tensor& tensor);
   void note_result(const at::Tensor& tensor);
-  /// The function does something with a leaf that no op shows. Any tensor but a leaf from outside it is ignored.
-  /// `is_fully_seen` promises, before the function begins, to note each access to the gradient.
+  /// Notes a use of a leaf tensor that no op shows, such as an access to `.grad`. Anything but a leaf from outside the
+  /// function is ignored. With `is_fully_seen`, the caller promises before the function begins to note every access to
+  /// the gradient.
   void note_leaf(const at::Tensor& tensor, const LeafUse& use, bool is_fully_seen = false);
-  /// The function addresses the storage from its start.
+  /// Notes that the function uses an absolute offset into the storage, so its tensors cannot move within it.
   void pin(const c10::Storage& storage);
 
   void refuse(const std::string& what) override;
@@ -103,7 +104,7 @@ class Capture final : public Watcher {
   /// How many ATen ops are in progress. Only the outermost are the function's own.
   int depth_ = 0;
   bool had_grad_mode_;
-  /// The default generator's after the last draw, if the host shares it and the capture is strict.
+  /// The default generator's state after the last random op, if the host shares it and the capture is strict.
   at::Tensor generator_state_;
   /// Tokens only grow, so a storage with a smaller one is older than the capture.
   const void* first_token_;
@@ -112,7 +113,7 @@ class Capture final : public Watcher {
   /// For each external slot that an op uses, its whole storage.
   std::map<int, at::Tensor> storages_;
   std::vector<Outsider> outsiders_;
-  /// Only a strict capture fills it: the callers of lenient ones keep autograd to themselves.
+  /// Only a strict capture fills it. The callers of lenient ones handle autograd themselves.
   LeafWatch leaves_;
   bool ran_backward_ = false;
   /// The tensors that ops of the function made.

@@ -24,11 +24,11 @@ struct LeafUse {
 
 /// How a program treats the gradient of one leaf.
 struct GradientEffect {
-  /// What becomes of the gradient that a call finds.
+  /// What a call of the program does with the gradient that the leaf already has.
   enum class Found : uint8_t {
     /// The program's ops work on it, as a captured tensor.
     Used,
-    /// The function would drop it too.
+    /// It is dropped, as the function would drop it.
     Dropped,
     /// The new gradient is added to it.
     AddedTo,
@@ -42,7 +42,7 @@ struct GradientEffect {
   /// For a gradient that is used: its place among the captured tensors, and whether zeros can stand in for none.
   size_t captured = 0;
   bool may_be_missing = false;
-  /// The function leaves another tensor in `grad`, which is this output, or with -1 leaves none.
+  /// Whether the function replaces `grad`: with the output of this number, or with None if that is -1.
   bool assigns = false;
   int output = -1;
 };
@@ -79,7 +79,7 @@ class LeafWatch {
   std::unordered_map<const c10::TensorImpl*, size_t> positions_;
 };
 
-/// For a leaf whose gradient no op used as it was found.
+/// What a program does with a leaf's existing gradient, if no op of the function used that.
 GradientEffect::Found fate_of_found_gradient(const LeafWatch::Leaf& leaf);
 
 }  // namespace braid

@@ -38,9 +38,9 @@ struct Recording {
   };
   struct Output {
     Place place;
-    /// The input that it is, as an object, or -1.
+    /// If the function returned an input object itself, that input's number. Otherwise -1.
     int same_as_input = -1;
-    /// The earlier output that it is, as an object, or -1.
+    /// The same for an object that it has already returned as an earlier output.
     int same_as_output = -1;
     bool is_view = false;
   };
@@ -97,7 +97,8 @@ class CapturedProgram {
 
   /// Why the recording does not hold for these inputs and the captured tensors as they are now, if it does not.
   std::optional<std::string> why_not(at::TensorList inputs) const;
-  /// They had no gradient in the traced run, which does not show whether the function would add to one or drop it.
+  /// The leaves that must have no gradient at a call. They had none in the traced run, which therefore does not show
+  /// whether the function would add to one or drop it.
   std::vector<at::Tensor> leaves_that_need_no_gradient() const;
   /// Assumes that `why_not` has no objection, and that those leaves have no gradient.
   std::vector<at::Tensor> run(at::TensorList inputs);

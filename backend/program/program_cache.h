@@ -28,7 +28,7 @@ class ProgramCache final : public torch::CustomClassHolder {
   using Key = std::vector<int64_t>;
   struct Bucket {
     Key key;
-    /// They differ in which inputs share memory.
+    /// The programs of one key differ in which inputs share memory.
     std::vector<std::shared_ptr<const Entry>> entries;
   };
   struct KeyHash {

@@ -4,8 +4,8 @@
 
 #include <optional>
 
-/// Backing memory that outsiders keep: NumPy, DLPack and other processes. They stay coherent with the braid tensor
-/// because every op on an exported storage runs at once and in place, as in eager, and because it cannot be resized.
+/// Backing memory that NumPy, DLPack or another process holds. It stays coherent with the braid tensor because every op
+/// on an exported storage runs immediately and in place, as in eager, and because it cannot be resized.
 namespace braid {
 
 /// The backing tensor. The storage is exported until the last tensor or array on the result is gone.
@@ -14,9 +14,9 @@ bool is_exported(const c10::Storage& storage);
 
 /// Moves the values to memory that other processes can map, which exports the storage for good.
 void share_memory(const c10::Storage& storage);
-/// The descriptor of a shared storage's file. It stays the storage's.
+/// The file descriptor of a shared storage. The storage keeps owning it.
 std::optional<int> shared_file_of(const c10::Storage& storage);
-/// The other process's side. The descriptor stays the caller's.
+/// Maps a shared storage in the receiving process. The caller keeps owning the descriptor.
 c10::Storage storage_on_shared_file(int descriptor, int64_t bytes);
 
 }  // namespace braid

@@ -20,7 +20,8 @@ namespace {
 
 using Stack = torch::jit::Stack;
 
-/// A fused optimizer has a new signature for each learning rate, and each would remember all its parameters.
+/// An undeclared op with more operands runs immediately. A fused optimizer has a new signature for each learning rate,
+/// and each would hold the layouts of all its parameters.
 constexpr size_t kMaxLearnedOperands = 64;
 
 constexpr const char* kFirstCall = "it is the first call with these sizes and arguments";
@@ -35,8 +36,9 @@ std::optional<size_t> returned_argument(const c10::FunctionSchema& schema, size_
   return std::nullopt;
 }
 
-/// Replaces the caller's lists with copies, of the types that C++ gives them. TorchScript may change a list that a Call
-/// would keep, and passes for a `Tensor?[]` either a list of tensors or one that IValue does not know as optional ones.
+/// Replaces the caller's lists with copies that have the types which C++ callers use. TorchScript may later change a
+/// list that a Call would keep. For a `Tensor?[]` it also passes lists that IValue does not recognize as lists of
+/// optional tensors.
 void take_over_lists(const c10::FunctionSchema& schema, Stack& stack) {
   const c10::TypePtr optional_tensor = c10::getTypePtr<std::optional<at::Tensor>>();
   const size_t count = schema.arguments().size();
@@ -108,8 +110,9 @@ const Operator& as_builtin(const Operator& op) {
   return op.is_declared() ? builtins.try_emplace(&op, op.handle).first->second : op;
 }
 
-/// Whether its shape rule refuses the call. Eager may still accept it, as attention does fewer values than keys, but
-/// Braid's formulas and kernels count on the rule. They take no empty tensors.
+/// Whether its shape rule rejects the call. Eager may still accept it, as it does attention with fewer values than
+/// keys, but Braid's formulas and kernels rely on the rule. Calls with empty tensors do not count, since those never
+/// reach them.
 bool is_irregular(const Call& call, const Stack& arguments) {
   const ShapeRule rule = call.op->declared.shape_rule;
   if (rule == nullptr || std::ranges::count(call.operands, 0, &Layout::numel) > 0) return false;
@@ -207,7 +210,7 @@ int64_t result_bytes(const Call& call, const std::optional<Prediction>& predicte
   return layout->numel() * static_cast<int64_t>(c10::elementSize(call.operands[0].dtype));
 }
 
-/// As the gradient of `topk` scatters into new zeros, which need never exist whole.
+/// Whether it updates a large tensor in place. The gradient of `topk` does so, and its zeros need never exist whole.
 bool is_wide_update(const Call& call) {
   return call.op->declared.is_in_place && largest_bytes(call.operands) >= wide_bytes();
 }
@@ -218,7 +221,7 @@ ShapeRule rule_of(const Operator& op) {
   return is_pointwise ? shape::pointwise : op.declared.shape_rule;
 }
 
-/// ATen's last bits may not be those of later calls, and on the CPU runs must repeat.
+/// On the CPU every run must give the same bits, and a first call that ran in ATen could differ from the later ones.
 bool avoids_first_call_in_aten(const Call& call) {
   return target().device().is_cpu() && call.op->is_declared() && !call.is_random;
 }

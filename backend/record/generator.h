@@ -15,7 +15,8 @@ const at::Generator& backing_generator(const c10::GeneratorImpl* generator);
 at::Generator backing_generator_in(const c10::IValue& argument);
 
 constexpr const char* kDrawsAtTheCall = "it draws from a generator that Braid does not have to itself";
-/// Whether others can draw from it, or set it, without Braid's knowledge. Null is the default generator.
+/// Whether random ops on it must run immediately, because other code can use or seed it without Braid's knowledge. Null
+/// is the default generator.
 bool draws_at_the_call(const c10::GeneratorImpl* generator);
 
 }  // namespace braid

@@ -5,7 +5,7 @@
 /// The range of integers that are in the host's memory. The caller holds no lock.
 namespace braid {
 
-/// Of a backing tensor's elements other than `ignored`.
+/// The range of a backing tensor's elements, other than `ignored`.
 ValueRange scan_integers(const at::Tensor& integers, std::optional<int64_t> ignored);
 
 /// The same for a view of what a buffer held before any pending work. The buffer remembers the answer.

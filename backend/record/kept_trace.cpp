@@ -78,7 +78,7 @@ Obstacle KeptTrace::find_obstacle(c10::ArrayRef<Binding> slots) const {
 }
 
 void KeptTrace::link(Knowledge& knowledge) {
-  // All are found first, since one that throws must leave the trace with the table that it has.
+  // Interns all the calls before it changes any, so that an exception leaves the trace consistent with its old table.
   const std::vector<const Call*> calls = c10::fmap(
       trace_.entries, [&](const Trace::Entry& entry) { return knowledge.intern(*entry.call, entry.call->words); });
   for (size_t k = 0; k < calls.size(); ++k) trace_.entries[k].call = calls[k];

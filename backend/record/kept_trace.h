@@ -30,11 +30,11 @@ class KeptTrace {
 
  private:
   class Run;
-  /// A copy of the trace with the offsets and the storages' sizes of one run. Most runs have those of the last, and
-  /// then take no time for each op.
+  /// A copy of the trace with the offsets and storage sizes of one run. Most runs have the same ones as the last run,
+  /// and reuse its copy with no work for each op.
   struct Placed {
     Trace trace;
-    /// The calls of that copy stay valid if another thread links the original anew.
+    /// Keeps this copy's calls valid, even if another thread links the original to a new table.
     std::shared_ptr<CallTable> table;
     /// The shift and the bytes of each slot that has a buffer.
     std::vector<std::pair<int64_t, int64_t>> places;
@@ -50,7 +50,7 @@ class KeptTrace {
 
   // Under the recorder's lock.
   Trace trace_;
-  /// The table that its calls are from. The graph is valid for as long as that is the latest knowledge's.
+  /// The table that the trace's calls are from. `graph_` is valid only while this is the table of Knowledge::latest.
   std::shared_ptr<CallTable> table_;
   GraphPlans* graph_ = nullptr;
   /// Null while a run has it.

@@ -17,7 +17,8 @@
 namespace braid {
 namespace {
 
-/// A result of another's whose storage is this many times its own size, as a row of a table is, is copied by itself.
+/// If a borrower's result has a storage this many times its own size, as a row of a table does, only its own bytes are
+/// copied.
 constexpr int64_t kMostStoragePerResult = 8;
 /// Searching this many tensors takes less time than keeping an index of them.
 constexpr size_t kMostSearched = 16;
@@ -178,7 +179,7 @@ c10::Storage Loan::make_own(c10::Storage memory) const {
   const bool is_allocators = memory.resizable() && memory.allocator() == target().allocator();
   if (!is_allocators || !is_last_reference(memory))
     return copy_of_bytes(memory, 0, static_cast<int64_t>(memory.nbytes()));
-  // Only the bytes move, so that a Python object of the old storage ends with that.
+  // Moves the memory to a new storage, so that any Python object attached to the old storage dies with that.
   return {c10::Storage::use_byte_size_t(), memory.nbytes(), memory.set_data_ptr(c10::DataPtr(nullptr, memory.device())),
           target().allocator(), /*resizable=*/true};
 }
@@ -242,7 +243,7 @@ void Loan::adopt(torch::jit::Stack& values) const {
     return sparse_like(result, parts);
   };
   for (c10::IValue& value : values) value = map_tensors(value, to_braid);
-  // Only now that the backing tensors are gone does it show who else holds their memory.
+  // Only now that the backing tensors are gone do the reference counts show who else holds their memory.
   for (auto& [impl, newcomer] : newcomers) set_backing(newcomer.storage, make_own(std::move(newcomer.memory)));
 }
 

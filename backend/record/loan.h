@@ -16,25 +16,26 @@ enum class Intent : uint8_t {
   Replace,
 };
 
-/// The one door to real memory. Whatever is not a plan and needs the values of braid tensors borrows them here: ops
-/// that run at once, collectives, copies, reads and exports.
+/// The only way to real memory outside a plan. Immediate ops, collectives, copies, reads and exports all borrow the
+/// values of braid tensors here.
 ///
-/// Going out, it runs the pending work that bears on a tensor, raises that tensor's error, and tells a capture that the
-/// function cannot be repeated. Coming in, it lets only memory that is Braid's alone stand behind a braid storage.
-/// Plans rely on that: they reuse such memory, expect nobody else to change it, and free it under Braid's locks. The
+/// To lend a tensor, it runs the pending work that affects it, raises its error if it has one, and tells any capture
+/// that the function cannot be repeated. To adopt a result, it makes sure that Braid is the only owner of its memory.
+/// Plans rely on that: they reuse such memory, assume that nobody else changes it, and free it under Braid's locks. The
 /// exception is an exported storage, which no plan touches.
 class Loan {
  public:
   enum class Borrower : uint8_t {
-    /// Its new results are new, and it keeps nothing.
+    /// An ATen op. Its results are newly allocated, and it keeps no reference to anything.
     Aten,
-    /// It may keep what it is given, and what it returns.
+    /// It may keep references to its arguments and its results.
     Library,
-    /// It may also be Python, which can tie an object to any storage that it sees. Letting go of that takes the GIL.
+    /// It may also be Python code, which can attach an object to any storage that it sees. Freeing that takes the GIL.
     CustomOp,
   };
 
-  /// `reason` is for flushes. `describe` completes "it ..." for a capture, and is called only if the thread has one.
+  /// `reason` labels any flush that it causes. `describe` finishes the sentence "it ..." in a capture's error, and is
+  /// called only if the thread is capturing.
   Loan(Borrower borrower, const char* reason, c10::function_ref<std::string()> describe);
 
   /// The backing tensor with the same view of the same values; the same object if the tensor is lent again. A tensor of
@@ -51,8 +52,8 @@ class Loan {
   /// otherwise.
   void adopt(torch::jit::Stack& values) const;
 
-  /// For a borrower that works on until a GPU's stream reaches the event. Braid's stream then waits for that when it
-  /// next uses any of the lent memory.
+  /// For a borrower that keeps working on another GPU stream until this event. Braid's stream waits for the event when
+  /// it next uses any of the lent memory.
   void return_at(c10::Event done) const;
 
  private:
@@ -63,14 +64,14 @@ class Loan {
     }
 
     at::Tensor braid, backing;
-    /// The braid tensor's storage and the borrower's, when they were lent, and where and how large the latter was.
+    /// The braid storage and its backing storage at the time of lending, and the latter's address and size then.
     c10::Storage storage, memory;
     const void* address;
     size_t bytes;
     bool is_written;
   };
 
-  /// Its parts are lent as any dense tensor is. A borrower that writes it may give it others.
+  /// Its indices and values are lent as dense tensors. A borrower that writes it may replace them.
   struct LentSparse {
     at::Tensor braid, backing;
     bool is_written;
@@ -81,7 +82,7 @@ class Loan {
   /// What the borrower gets to see of a storage's memory.
   c10::Storage show(const c10::Storage& storage, c10::Storage memory) const;
   const Lent* lent_on(const c10::Storage& memory) const { return find(memory.unsafeGetStorageImpl()); }
-  /// The first that has this object for one of its tensors or storages, or null.
+  /// The first entry that has this object as one of its tensors or storages, or null.
   const Lent* find(const void* object) const;
   void add(Lent lent);
   /// Memory with the same bytes that is Braid's alone.
@@ -90,7 +91,7 @@ class Loan {
   Borrower borrower_;
   const char* reason_;
   c10::SmallVector<Lent, 2> lent_;
-  /// What `find` gives, once there are too many to search.
+  /// An index for `find`, which is filled once there are too many entries for a linear search.
   ska::flat_hash_map<const void*, size_t> places_;
   std::vector<LentSparse> lent_sparse_;
 };

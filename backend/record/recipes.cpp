@@ -25,7 +25,8 @@ class RecipeFinder {
     }
   }
 
-  /// A result that would need more than its own size, as the sum of two tensors does, is a source for later ones.
+  /// Decides whether the op's result can be recomputed. One whose sources are larger than itself, such as the sum of
+  /// two tensors, is stored instead, and may be a source for later results.
   void consider(int position) {
     const Trace::Entry& entry = trace_.entries[position];
     const int result = entry.first_result;
@@ -69,7 +70,8 @@ class RecipeFinder {
     return static_cast<double>(bytes) <= costs_.most_source_bytes * static_cast<double>(spared_bytes);
   }
 
-  /// A small source, such as a gain that every layer has, ties nothing together.
+  /// Whether two recipes must be joined. Sharing a small source, such as a gain that every layer has, does not join
+  /// them.
   bool overlap(const Ingredients& a, const Ingredients& b) const {
     const auto is_shared = [&](int slot) {
       return b.sources.contains(slot) && trace_.slots[slot].bytes >= costs_.smallest_activation_bytes;

@@ -7,7 +7,7 @@
 
 namespace braid {
 
-/// Some of a trace's pointwise ops, which give several tensors from a few others.
+/// Pointwise ops of a trace that recompute several activations from a few stored tensors.
 struct Recipe {
   /// In the order of the trace.
   std::vector<int> positions;

@@ -6,11 +6,11 @@
 namespace braid {
 
 /// A recipe whose results a trace did not store. It waits until one of them is used, or one of its sources is written.
-/// A thread that records such an op takes the recipe's ops into its own trace, where they fuse. For anything else it
-/// runs as other work does.
+/// If a recorded op does that, its thread takes the recipe's ops into its own trace, where they fuse. For any other
+/// use, it runs as ordinary pending work.
 class Recomputation final : public Work {
  public:
-  /// `buffers` are those of the trace's slots. Assumes: the trace has run, and lets go of them next.
+  /// `buffers` has the buffer of each of the trace's slots. Assumes: the trace has run, and is about to release them.
   Recomputation(const Trace& trace, c10::ArrayRef<LazyBuffer*> buffers, const Recipe& recipe,
                 std::shared_ptr<Knowledge> knowledge);
 

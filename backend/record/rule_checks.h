@@ -11,12 +11,13 @@ namespace braid {
 /// Nothing if the rule throws, in which case running the op raises eager's own error.
 std::optional<Prediction> apply_rule(const Operator& op, ShapeRule rule, const torch::jit::Stack& arguments);
 
-/// The calls that one check of a rule vouches for have the same key.
+/// Calls with the same key share one check of their rule.
 std::vector<int64_t> rule_key(const Call& call, const Signature& signature, const Prediction& predicted);
 
 RuleCheck check_rule(const Operator& op, const Prediction& predicted, c10::ArrayRef<c10::IValue> results);
 
-/// Whether the values in stand-ins are ones that a valid program could give the call. The functions below assume it.
+/// Whether a valid program could give the call the values that stand-in tensors hold: ones, or zeros for indices. The
+/// functions below assume so.
 bool accepts_stand_ins(const Call& call);
 
 /// Runs an op that can be probed on miniature tensors, which shows its dtypes and its errors without touching pending

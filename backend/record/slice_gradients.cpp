@@ -11,7 +11,7 @@ namespace {
 
 using Version = OpenTrace::Version;
 
-/// A padded gradient that is smaller is written faster than its parts are recorded.
+/// For a smaller tensor, writing the zeros is faster than recording the ops that avoid them.
 constexpr int64_t kFewestBytesWorthSkipping = 16 << 10;
 
 struct Padded {
@@ -23,8 +23,8 @@ struct Padded {
   int64_t source_offset;
 };
 
-/// Adding zeros changes one value: -0 becomes +0. So a total gets whole additions until it can hold no -0, which is
-/// after two whose slices are apart.
+/// Adding zeros turns -0 into +0, so skipping them is exact only once the total can hold no -0. That is so after two
+/// full additions whose slices are disjoint.
 struct Total {
   Layout layout;
   Slice last_slice;
@@ -33,7 +33,7 @@ struct Total {
 
 /// What is known about some values of this thread's open trace.
 struct SliceNotes {
-  /// Only notes on the trace of that version are left.
+  /// This thread's notes, which are first cleared if they are about another trace than this version's.
   static SliceNotes& beside(const Version& version) {
     thread_local SliceNotes notes;
     if (notes.trace != version.trace) notes = {.trace = version.trace};

@@ -8,7 +8,7 @@
 namespace braid {
 namespace {
 
-/// It bounds the recursion. A longer chain is still followed if each few of its links were asked about before.
+/// Bounds the recursion. A longer chain of ops can still be followed if ranges along it are already known.
 constexpr int kMostOpsBack = 64;
 
 ValueRange range_of_number(int64_t number, std::optional<int64_t> ignored) {
@@ -51,7 +51,7 @@ ValueRange ValueProof::range_of_result(int position, size_t result, c10::ScalarT
   const Trace::Entry& entry = trace_.entries[position];
   const Call& call = *entry.call;
   if (call.op->effects.range == nullptr || depth_ == kMostOpsBack) return ValueRange::of(dtype);
-  // A conversion would make another value of one that does not fit.
+  // An `ignored` value that does not fit a dtype would be converted to another value, so it cannot be left out.
   const auto fits = [&](c10::ScalarType other) { return ValueRange::of(other).contains(*ignored); };
   if (ignored && !(fits(dtype) && fits(call.promoted))) ignored.reset();
   if (const auto found = known_.find({position, result, ignored}); found != known_.end()) return found->second;

@@ -18,8 +18,8 @@ namespace braid {
 /// changes or runs the trace meanwhile.
 class ValueProof {
  public:
-  /// The ranges found so far, by an op's position, its result and the value that is left out. They hold for one run of
-  /// one trace.
+  /// The ranges found so far, keyed by an op's position, its result's number and the ignored value. They hold for one
+  /// run of one trace.
   using Known = std::map<std::tuple<int, size_t, std::optional<int64_t>>, ValueRange>;
 
   /// A tensor as some op finds it.
@@ -41,7 +41,7 @@ class ValueProof {
 
  private:
   Values operand_of(const Trace::Entry& entry, size_t operand) const;
-  /// All but `ignored` lie in these ranges.
+  /// Each of these three bounds all the values other than `ignored`.
   ValueRange range_of(const Values& values, std::optional<int64_t> ignored);
   ValueRange range_of_result(int position, size_t result, c10::ScalarType dtype, std::optional<int64_t> ignored);
   ValueRange range_of_argument(const Trace::Entry& entry, const Argument& argument, std::optional<int64_t> ignored);

@@ -30,11 +30,12 @@ class Watcher {
   virtual void keep(const std::shared_ptr<CallTable>& table) = 0;
   /// An op has been recorded, or has run at once in a form that could have been.
   virtual void append(const Call& call, const Signature& signature, c10::ArrayRef<c10::IValue> returned) = 0;
-  /// A braid copy of another device's tensor, which the watcher will hold. It must not be written.
+  /// Returns a braid copy of another device's tensor, which the watcher keeps. It must not be written.
   virtual at::Tensor constant_of(const at::Tensor& foreign) = 0;
-  /// An op is about to draw from a generator that others can set unseen. Null is the default one. This may throw.
+  /// An op is about to use a generator that other code can seed without Braid's knowledge. Null is the default one.
+  /// This may throw.
   virtual void expect_draw(const c10::GeneratorImpl* generator) = 0;
-  /// The thread does something that cannot be repeated. `what` completes "it ...". This may throw.
+  /// The thread does something that cannot be repeated. `what` finishes the sentence "it ...". This may throw.
   virtual void refuse(const std::string& what) = 0;
 
  protected:

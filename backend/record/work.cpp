@@ -80,7 +80,8 @@ void Work::hand_over(std::shared_ptr<GraphPlans> graph) {
   for (int slot = 0; slot < std::ssize(buffers_); ++slot) {
     LazyBuffer* buffer = buffers_[slot];
     if (buffer == nullptr) continue;
-    // What others may read stays in its buffer too. The job gets the rest alone, and can free or reuse it early.
+    // Contents that other work may read are copied. The rest are moved into the job, which can then free or reuse them
+    // early.
     const bool is_ours_alone =
         claim_on(slot).writes || (buffer->is_orphan && !trace_.slots[slot].is_live && buffer->claims.size() == 1);
     contents[slot] = is_ours_alone ? std::exchange<Contents>(*buffer, {}) : Contents(*buffer);

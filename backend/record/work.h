@@ -19,8 +19,9 @@ enum class Pauses : bool { No, Yes };
 ///
 ///   open --hand_over--> waiting <--> attended by some thread --hand_back--> open and empty
 ///
-/// Any thread may finish any work. An open trace may depend on one other, the part of it that was split off last, and
-/// finishing it finishes that first. Everything but `finish` and `start_in_background` needs the recorder's lock.
+/// Any thread may finish any work. An open trace may depend on its *earlier part*: the ops that it last split off to
+/// run in the background. Finishing the trace finishes that part first. Everything but `finish` and
+/// `start_in_background` needs the recorder's lock.
 class Work : public Claimant, public std::enable_shared_from_this<Work> {
  public:
   virtual ~Work() = default;
@@ -35,11 +36,11 @@ class Work : public Claimant, public std::enable_shared_from_this<Work> {
   bool is_open() const { return !job_; }
   bool is_empty() const { return is_open() && trace_.entries.empty(); }
   bool has_failed() const { return failure_ != nullptr; }
-  /// It has no effect but on the tensors that it gives, so it need not run until they are used.
+  /// Whether its only effect is to compute some tensors, so that it need not run until they are used.
   virtual bool waits_for_a_use() const { return false; }
-  /// Lets go of all that it has recorded. Assumes: it is open, and the caller holds it.
+  /// Drops all that it has recorded. Assumes: it is open, and the caller holds a reference to it.
   void discard();
-  /// From this backing generator, or from any if that is null.
+  /// Whether it has random ops on this backing generator, or on any if that is null.
   bool draws_from(const c10::GeneratorImpl* generator) const;
 
   /// Runs it, or waits for the thread that does. The caller holds no lock. If some of it failed, as when memory ran
@@ -53,8 +54,8 @@ class Work : public Claimant, public std::enable_shared_from_this<Work> {
   /// The part that was split off, until that is done.
   const std::shared_ptr<Work>& earlier_part() const { return earlier_part_; }
 
-  /// A child has only the thread that forks, so the others must first be done with their jobs. This takes the
-  /// recorder's lock, and each of the next two lets go of it.
+  /// A child has only the thread that forks, so the other threads must first finish their jobs. This takes the
+  /// recorder's lock, and each of the next two functions releases it.
   static void prepare_to_fork();
   static void resume_in_parent();
   static void resume_in_child();
@@ -69,7 +70,7 @@ class Work : public Claimant, public std::enable_shared_from_this<Work> {
   /// Until `let_go`, other threads wait where they would run it, so this one can read it without the lock.
   void hold() { attendant_ = std::this_thread::get_id(); }
   void let_go();
-  /// Throws a failure that its own thread has yet to hear of.
+  /// Throws a failure that has not yet been reported to the thread that recorded the work.
   void raise_failure() {
     if (failure_) [[unlikely]]
       std::rethrow_exception(std::exchange(failure_, nullptr));
@@ -81,16 +82,17 @@ class Work : public Claimant, public std::enable_shared_from_this<Work> {
 
   /// Marks the trace's live slots, and finds its graph. The claims are final by now.
   virtual std::shared_ptr<GraphPlans> close() = 0;
-  /// Those that a tensor refers to.
+  /// Marks the slots that a tensor still refers to.
   void mark_live_slots();
-  /// Null unless its trace has the sizes and offsets of an earlier run, or a later run may have these.
+  /// Where to remember the plan between runs that have the same sizes and offsets, or null.
   virtual FoundPlan* earlier_plan() { return nullptr; }
-  /// Its job is over, and its buffers have their contents and still its claims. It may take the trace.
+  /// Called when the job is over, while the buffers have their new contents and are still claimed. It may move from the
+  /// trace.
   virtual void note_results(Trace& /*trace*/) {}
-  /// It is empty again.
+  /// Called when it is empty again.
   virtual void reopen() {}
 
-  /// It is the job's while that exists.
+  /// It is moved into the job while there is one.
   Trace trace_;
   /// By slot.
   std::vector<LazyBuffer*> buffers_;
@@ -102,7 +104,8 @@ class Work : public Claimant, public std::enable_shared_from_this<Work> {
 
   /// Returns whether this thread is to run the job. If not, there is nothing left to do.
   bool attend(const char* reason, Pauses pauses);
-  /// Whether no tensor or generator is left that its job would change, as after Ctrl-C has ended a long read.
+  /// Whether nothing refers any more to a tensor or generator that its job would change, as after Ctrl-C has ended a
+  /// long read.
   bool is_in_vain() const;
   /// Returns whether the job is over.
   bool run(Pauses pauses);
@@ -116,9 +119,10 @@ class Work : public Claimant, public std::enable_shared_from_this<Work> {
   friend void finish_each(c10::function_ref<bool(const Work&)> is_wanted, const char* reason, Pauses pauses);
 
   std::optional<Job> job_;
-  /// Set while the job may be running in the background. Only its attendant touches it.
+  /// Set while the job may be running in the background. Only the thread in `attendant_` touches it.
   std::unique_ptr<Errand> errand_;
-  /// The second is set in a part that was split off. Its failure is that one's.
+  /// `later_part_` is set in a part that was split off, and is the trace that it came from. The part's failure is
+  /// reported there.
   std::shared_ptr<Work> earlier_part_, later_part_;
   const std::thread::id owner_ = std::this_thread::get_id();
   std::optional<std::thread::id> attendant_;
@@ -136,7 +140,7 @@ struct Obstacle {
   explicit operator bool() const { return work != nullptr; }
 };
 
-/// Other work than `own` and its earlier part with a claim that rules out this use of the buffer.
+/// Work whose claim conflicts with this use of the buffer, other than `own` and its earlier part.
 inline Obstacle claim_against(const LazyBuffer& buffer, bool writes, const Work* own, const char* reason) {
   for (const Claim& claim : buffer.claims) {
     if (claim.by == own || !(writes || claim.writes) || (own != nullptr && claim.by == own->earlier_part().get()))
@@ -160,8 +164,8 @@ void clear_obstacles(Pauses pauses, const Attempt& attempt) {
   }
 }
 
-/// Finishes, of the work that exists now, each for which `is_wanted` holds under the recorder's lock, unless it waits
-/// for a use.
+/// Finishes all the existing work for which `is_wanted` holds, unless it `waits_for_a_use`. `is_wanted` is called under
+/// the recorder's lock.
 void finish_each(c10::function_ref<bool(const Work&)> is_wanted, const char* reason, Pauses pauses);
 
 }  // namespace braid

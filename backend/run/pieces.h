@@ -16,7 +16,7 @@ class Pieces {
   Pieces(const Trace& trace, std::vector<Contents>& contents, std::vector<Piece> pieces);
   Pieces(const Pieces&) = delete;
   Pieces& operator=(const Pieces&) = delete;
-  /// Gives back the contents of a piece that has not ended.
+  /// Returns the slots' contents to the whole trace, if a piece has begun and not ended.
   ~Pieces() { give_back(); }
 
   bool are_done() const { return next_ == pieces_.size(); }
@@ -35,7 +35,7 @@ class Pieces {
   std::vector<Contents>& whole_contents_;
   const std::vector<Piece> pieces_;
   size_t next_ = 0;
-  /// By slot of the whole: the last op that uses it, and its slot in the current piece, or -1.
+  /// For each slot of the whole trace: the last op that uses it, and its slot in the current piece or -1.
   std::vector<int> last_uses_, own_slots_;
   /// The first failure, and the slots of the whole that it has spoiled.
   std::exception_ptr failure_;

@@ -6,9 +6,11 @@
 namespace braid {
 namespace {
 
-/// A place in a trace is recognised by the ops that follow it. Sixteen shifts of four bits push an op out of the hash.
+/// A position in a trace is identified by a hash of the 16 ops from there on: 16 shifts of four bits push an op out of
+/// the hash.
 constexpr int kHashShift = 4;
-/// Within a body those ops may recur, as around the three projections of attention.
+/// The same 16 ops may also recur inside a loop's body, as around the three projections of attention, so several
+/// periods are tried.
 constexpr int kMostPeriodsTried = 8;
 /// Fewer are seldom worth a plan.
 constexpr int kFewestRepeats = 3;
@@ -55,8 +57,8 @@ class RepeatFinder {
     return true;
   }
 
-  /// Only a prologue fuses into a product from before it, so a cut there costs least if its last factor is stored. Next
-  /// best is a cut after a product, which loses only an epilogue.
+  /// Chooses where in the body a piece starts. Only a prologue fuses into a product from before it, so the best place
+  /// is before a product whose last operand is an input. Next best is after a product, which loses only an epilogue.
   int best_seam(int start, int period) const {
     const auto rank = [&](int position) {
       const bool precedes_stored_factor =

@@ -20,7 +20,7 @@ class Arrival {
   std::once_flag is_awaited_;
 };
 
-/// Stands for memory that such work is still using, as a rearranged storage. Using it or freeing it awaits the work.
+/// Wraps memory that such work is still using in a Rearranged storage. Using or freeing that first awaits the work.
 c10::Storage awaited_storage(c10::Storage memory, std::shared_ptr<Arrival> arrival);
 
 }  // namespace braid

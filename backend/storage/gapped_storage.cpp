@@ -13,8 +13,8 @@
 namespace braid {
 namespace {
 
-/// A gap holds this many more additions like the latest, or this share of its chunk if that is more. The second makes
-/// the cost of copying a constant for each added byte.
+/// A gap has room for this many more appends like the latest, or for this fraction of its chunk if that is more. The
+/// fraction makes the amortized cost of copying constant.
 constexpr int64_t kAdditionsInAGap = 16, kChunkBytesForEachOfAGap = 8;
 /// Chunks start on cache lines, which suits every dtype too.
 constexpr int64_t kChunkAlignment = 64;
@@ -30,7 +30,7 @@ struct Room {
 
   const c10::Storage memory;
   const int64_t pitch;
-  /// Of each chunk. They never change once they are written.
+  /// How much of each chunk is in use. Those bytes never change once they are written.
   std::atomic<int64_t> taken_bytes;
 };
 

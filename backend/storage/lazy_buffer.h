@@ -33,7 +33,7 @@ struct Contents {
   std::exception_ptr failure = {};
   /// Its value, if a builtin gave that on the host and nothing has written it since: see host_numbers.h.
   std::optional<int64_t> host_number = {};
-  /// The latest few since it was written, or null.
+  /// The value ranges that the latest few scans have found since it was written, or null.
   std::shared_ptr<std::vector<ScannedView>> scans = {};
 };
 
@@ -47,8 +47,8 @@ class Claimant {
   ~Claimant() = default;
 };
 
-/// A buffer has either one claimant that writes it, or any number that only read it. So pending work can run at any
-/// time. Only the two parts of one thread's trace do not count against each other: see Work.
+/// A buffer has either one claimant that writes it, or any number that only read it. So pending work can run in any
+/// order. The exception is a trace and the part that it has split off, which may both claim a buffer: see Work.
 struct Claim {
   Claimant* by;
   int slot;
@@ -57,7 +57,8 @@ struct Claim {
 
 /// What stands behind a braid storage, as the context of its DataPtr. Its fields belong to the recorder's lock.
 struct LazyBuffer final : Contents {
-  /// Under the recorder's lock. A flush frees hundreds at once, more than malloc keeps at hand, so they are kept here.
+  /// Call these under the recorder's lock. They keep a free list, since a flush frees more buffers at once than
+  /// malloc's thread cache holds.
   static void* operator new(size_t bytes);
   static void operator delete(void* memory);
 
@@ -66,9 +67,9 @@ struct LazyBuffer final : Contents {
 
   int64_t bytes = 0;
   c10::SmallVector<Claim, 1> claims;
-  /// Its storage is gone, and it ends with its last claim.
+  /// Its storage is gone, and it is deleted when its last claim is released.
   bool is_orphan = false;
-  /// It was filled by a draw at its call.
+  /// A random op filled it at its call.
   bool is_drawn = false;
   /// Collectives that are still filling a part of it. A plan might move or copy all of it, so none may touch it.
   int transfers = 0;

@@ -19,7 +19,7 @@ void Rearranged::prepare_to_fork() { fork_gate()->lock(); }
 
 void Rearranged::resume_in_parent() { fork_gate()->unlock(); }
 
-/// The old one belongs to a thread that has another id here.
+/// The child cannot unlock the old mutex, because the thread that locked it has another id here.
 void Rearranged::resume_in_child() { fork_gate() = new std::shared_mutex; }
 
 void Rearranged::destroy(void* contents) { delete static_cast<Rearranged*>(contents); }

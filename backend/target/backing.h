@@ -23,8 +23,8 @@ void settle_backing_device();
 /// Throws in a forked child that cannot use the target.
 void check_not_forked();
 
-/// Whether the program has made a stream of its own the current one, and so wants transfers to overlap with other work.
-/// Always false if the target has no streams.
+/// Whether the program has made one of its own streams current, which means that it wants transfers to overlap with
+/// other work. Always false if the target has no streams.
 bool asks_for_overlap();
 
 /// Where the backing device's own kernels are registered.

@@ -15,18 +15,19 @@ constexpr int64_t gates_in(Cell cell) { return cell == Cell::Lstm ? 4 : cell == 
 struct Sweep {
   Cell cell;
   bool is_reversed;
-  /// The sequences that each step has. They never grow, and are above 0.
+  /// How many sequences each time step has, as in a PackedSequence. The counts are positive and never increase.
   c10::IntArrayRef batch_sizes;
 
   /// PyTorch's `weight_hh` and `weight_hr`, and a GRU's `bias_hh`. Other cells have that bias in their gates already.
   at::Tensor weight = {}, projection = {}, bias = {};
-  /// A row for each row of the input: its share of the gates before the sweep, and their activations after it.
+  /// A row for each row of the input. Before the sweep it holds the input's contribution to the gates, and afterwards
+  /// the gates' activations.
   at::Tensor gates = {};
 
   // What backward needs, again for each row. They are undefined if there will be none.
   /// The hidden state before that row's step.
   at::Tensor earlier_hidden = {};
-  /// An LSTM's cell state before the step, or the state's share of a GRU's candidate.
+  /// An LSTM's cell state before the step, or the hidden state's contribution to a GRU's candidate gate.
   at::Tensor kept = {};
   /// The hidden state before its projection.
   at::Tensor unprojected = {};
@@ -42,7 +43,8 @@ struct SweepStates {
 
 /// What a backward sweep gives for each row. The weights' gradients are products of these.
 struct SweepGradients {
-  /// Of the input's share of the gates, and of the state's. Only in a GRU are they two tensors.
+  /// The gradients of the input's contribution to the gates, and of the hidden state's. They are different tensors only
+  /// in a GRU.
   at::Tensor input_gates, hidden_gates;
   /// Of the hidden state after its projection.
   at::Tensor projected;

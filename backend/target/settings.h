@@ -7,7 +7,7 @@
 
 namespace braid {
 
-/// Whoever asks for less than full precision wants bfloat16 or TF32 instructions.
+/// False if the setting allows bfloat16 or TF32 instructions.
 inline bool is_full(at::Float32Precision precision) {
   return precision == at::Float32Precision::NONE || precision == at::Float32Precision::IEEE;
 }
@@ -15,16 +15,17 @@ inline bool is_full(at::Float32Precision precision) {
 /// PyTorch's global flags that change results, as they were when a trace was recorded.
 struct Settings {
   static Settings current();
-  /// The flags under which work that was recorded with these runs now. All threads share them, so each is put back only
-  /// where that costs another thread no precision and raises it no error. The default dtype is never put back.
+  /// The flags with which to run work that was recorded under these. All threads share the flags, so each is restored
+  /// only if that costs other threads no precision and causes them no error. The default dtype is never restored.
   Settings safe_for_other_threads() const;
-  /// Whether that needs no change.
+  /// Whether the process's flags are already those of `safe_for_other_threads`.
   bool are_current_for_process() const;
-  /// All but the default dtype and the thread's own.
+  /// Sets all the flags, except for the default dtype and the thread-local ones.
   void apply_to_process() const;
   /// The same number for the same settings only.
   int64_t code() const;
-  /// The same for those that a plan is made for: they choose its libraries and layouts, and where a bias is rounded.
+  /// The same for only the settings that a plan depends on. They choose its libraries and layouts, and where a bias is
+  /// rounded.
   uint64_t code_for_plans() const;
   bool multiplies_in_tf32() const { return matmul_and_convolution[0] == at::Float32Precision::TF32 && !forbids_tf32; }
   bool operator==(const Settings&) const = default;
@@ -40,8 +41,8 @@ struct Settings {
   bool cudnn = false, cudnn_benchmark = false, cudnn_deterministic = false, onednn = false;
 };
 
-/// Puts a trace's settings back for as long as it runs, if the program has changed them since. Python's setters run the
-/// pending work first, so only a change from C++ leads to one here that other threads could see.
+/// Restores a trace's settings while it runs, if the program has changed them since. Python's setters flush first, so
+/// only a change made from C++ makes this alter a flag that other threads can see.
 class SettingsScope {
  public:
   explicit SettingsScope(const Settings& recorded);

@@ -45,7 +45,7 @@ enum class AutocastPolicy : uint8_t {
   Promote,
   Banned,
   // The backing device has no rule for the ops with these two. Its kernels for them call other ops that have one.
-  /// The kernel takes any device, so it runs on braid tensors, with autocast on.
+  /// The op's kernel works on any device, so it runs on braid tensors, with autocast on.
   PartByPart,
   /// An LSTM without projections is one op of oneDNN's, which runs in lower precision.
   WholeLstm,
@@ -66,7 +66,7 @@ class Target {
     bool raises_for_bad_values;
     /// The host draws from the same generators whenever it likes, so a draw cannot be deferred.
     bool shares_generators;
-    /// Whose flags say how precisely float32 is multiplied.
+    /// The backend whose flags set the precision of float32 products.
     at::Float32Backend precision_backend;
 
     // The paths that eager's composite ops take on this device.
@@ -112,12 +112,12 @@ class Target {
   // The order of work.
   /// The one stream to which all work on backing tensors goes, if the device has streams.
   virtual std::optional<c10::Stream> stream() const { return std::nullopt; }
-  /// Waits for that stream and the side stream below...
+  /// Waits for that stream and for the side stream.
   virtual void synchronize() const {}
-  /// ...and this for all others too, such as NCCL's.
+  /// Waits for all the device's streams, such as NCCL's too.
   virtual void synchronize_device() const {}
-  /// For work that may touch the program's own tensors on the device as well as backing ones. It runs on stream(), and
-  /// takes the place in the order of the caller's stream that it would have in eager.
+  /// For work that may touch the program's own device tensors as well as backing ones. It runs on stream(), but is
+  /// ordered with the caller's current stream as it would be in eager.
   virtual void run_in_callers_order(c10::function_ref<void()> work) const { work(); }
   /// Launches work on a second stream, after all that is on the first. Nothing waits for the event that it returns
   /// until `join_side_stream`. Assumes: the device has streams.
@@ -134,8 +134,7 @@ class Target {
   virtual void flip_coins(const at::Tensor& mask, double probability, const at::Generator& generator) const {
     mask.bernoulli_(probability, generator);
   }
-  /// Whether its seed or state has been set since the last such question. cuDNN's recurrent layers then take a new
-  /// seed.
+  /// Whether its seed or state has been set since this was last called. cuDNN's recurrent layers then take a new seed.
   virtual bool was_seeded_again(const at::Generator& /*generator*/) const { return false; }
   /// For work that takes no generator and must draw from this one.
   virtual void with_generator(const at::Generator& generator, c10::function_ref<void()> work) const = 0;
@@ -148,8 +147,8 @@ class Target {
   virtual const Sweeper* sweeper() const { return nullptr; }
 
   // Plans.
-  /// What computes heavy calls in ATen's place, and what it changes around them. A plan must be right under any
-  /// settings with the same Settings::code_for_plans.
+  /// The implementations that compute heavy calls in ATen's place, and the rewrites that adapt a plan to them. A plan
+  /// must be right under any settings with the same Settings::code_for_plans.
   virtual Implementations implementations(const Settings& settings) const = 0;
   virtual Rewrites rewrites(const Settings& settings) const = 0;
   /// Null if the plan's steps are simply run in order.
@@ -161,7 +160,8 @@ inline Target* current_target = nullptr;
 }
 
 inline Target& target() { return *detail::current_target; }
-/// As the library loads. The tests also put in one that differs only in how plans run, and then forget every plan.
+/// Called when the library loads. The tests also install a target that differs only in how plans run, and then drop
+/// every plan.
 inline void use_target(Target& chosen) { detail::current_target = &chosen; }
 
 }  // namespace braid

@@ -35,7 +35,8 @@ class Invariants {
     return has_found;
   }
 
-  /// Only the results that a loop's other ops read are kept. The invariants behind those go unread with their copies.
+  /// Keeps only the invariants that the loop's other ops read. Invariants that only feed those lose their readers,
+  /// along with their copies.
   bool redirect_readers() {
     bool has_changed = false;
     for (int position = 0; position < std::ssize(ops_); ++position) {
@@ -60,7 +61,7 @@ class Invariants {
     /// The position of the first op that gives the same values. The other members count only for that one.
     int first = 0;
     int repeats = 1;
-    /// By it and the invariants that it reads.
+    /// The bytes that it and the invariants behind it read and write.
     int64_t bytes_moved = 0;
     bool is_kept = false;
   };
@@ -105,7 +106,7 @@ class Invariants {
     return std::reduce(call.result_bytes.begin(), call.result_bytes.end());
   }
 
-  /// Counts no further than is enough, and any builtin is.
+  /// Saturates at `fewest_bytes_moved`, which any builtin counts as reaching.
   int64_t bytes_moved_for(const Trace::Entry& entry) const {
     const Call& call = *entry.call;
     if (!call.op->declared.is_fusible) return costs_.fewest_bytes_moved;

@@ -70,7 +70,7 @@ struct Trace {
 
   /// Every size, stride and offset: the slots' bytes, then for each entry its call's dims and its operands' offsets.
   void collect_dims(std::vector<int64_t>& dims) const;
-  /// Keeps the memory.
+  /// Empties it, and keeps the vectors' capacity.
   void clear();
 
   std::vector<Entry> entries;

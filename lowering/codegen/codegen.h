@@ -27,7 +27,7 @@ struct Launch {
   const int64_t* scalars;
 };
 
-/// Some points of a kernel. The columns are its last axis, and the rows count through the others.
+/// A rectangle of a kernel's loop nest. The columns are its last axis, and the rows count through the others.
 struct Part {
   int64_t first_row, rows, first_column, columns;
 };
@@ -45,8 +45,8 @@ class Executable {
  public:
   virtual ~Executable() = default;
   virtual void run(const Launch& launch) const = 0;
-  /// The same as `run`, in slices short enough for a program to handle its signals between them. It does the next, and
-  /// returns whether that was the last. Only the first may throw.
+  /// The same as `run`, in slices that are short enough for signals to be handled between them. It runs the next slice,
+  /// and returns whether that was the last. Only the first slice may throw.
   virtual bool run_slice(const Launch& launch, Progress& /*progress*/) const {
     run(launch);
     return true;
@@ -61,8 +61,9 @@ class Executable {
   virtual std::string source() const { return {}; }
 };
 
-/// A prologue runs only in parts, on the calling thread. A part's rows are lines of its matrix, and its columns are
-/// positions. The launch has a pointer for each operand of the call. A `factor` is the number of one of its stores.
+/// A prologue runs only in parts, on the calling thread. A part's rows are lines of its MatrixFormula, and its columns
+/// are positions in them. The launch has a pointer for each operand of the call. `factor` is the number of one of the
+/// formula's stores.
 class PrologueExecutable : public Executable {
  public:
   /// Rows of adjacent floats.
@@ -75,13 +76,12 @@ class PrologueExecutable : public Executable {
   /// `write` takes only positions that start and end at multiples of this. It divides the length of a line.
   virtual int64_t position_unit(size_t factor) const = 0;
   virtual void write(size_t factor, const Launch& launch, const Part& part, Strip to) const = 0;
-  /// Adds to sums of 0 the products of its few rows with as many of the part's first lines as it can, and returns how
-  /// many that was.
+  /// Fuses the prologue with a product of few rows: multiplies `left` by the part's first lines, as many as it can, and
+  /// returns how many that was. `sums` must start at 0.
   virtual int64_t add_products(size_t factor, const Launch& launch, const Part& part, Strip left, Strip sums) const = 0;
 };
 
-/// One of several kernels that do not depend on each other. In their joint Launch, the pointers of all follow each
-/// other.
+/// One of several independent kernels that share a launch. Their joint Launch has the pointers of each in turn.
 struct WaveMember {
   std::unique_ptr<Executable> executable;
   size_t pointer_count = 0, first_scalar = 0;
@@ -91,7 +91,8 @@ struct WaveMember {
 /// at the same index.
 struct TileMember {
   struct Pointer {
-    /// Among the joint Launch's pointers, or among the scratch tiles, which hold what nothing but the members uses.
+    /// An index into the joint Launch's pointers, or if `is_scratch`, into the scratch tiles. Those hold the values
+    /// that only the members use.
     size_t number;
     bool is_scratch;
     /// From one index of the loop to the next.
@@ -107,7 +108,8 @@ class Codegen {
  public:
   virtual ~Codegen() = default;
 
-  /// Whose roundings and costs its kernels get: by default, those of the target that it was registered for.
+  /// The target whose rounding and costs its kernels are lowered for. By default it is the one that it was registered
+  /// for.
   virtual const TargetModel& model() const { return *registered_model_; }
 
   /// A chance to rewrite the kernel before its parameters are fixed, such as by expanding intrinsics.
@@ -120,7 +122,8 @@ class Codegen {
   /// constants, and keeps its axes.
   virtual bool makes_epilogues() const { return false; }
   virtual std::unique_ptr<Executable> generate_epilogue(const te::Kernel& /*kernel*/) { return nullptr; }
-  /// Whether it has `generate_prologue`. That also takes the entries of its scalar table in the run that is planned.
+  /// Whether it implements `generate_prologue`, whose `scalars` are the prologue's scalars in the run that is being
+  /// planned.
   virtual bool makes_prologues() const { return false; }
   virtual std::unique_ptr<PrologueExecutable> generate_prologue(const Prologue& /*prologue*/,
                                                                 c10::IntArrayRef /*scalars*/) {
@@ -141,8 +144,8 @@ class Codegen {
   virtual size_t build(c10::ArrayRef<Executable*> /*executables*/) { return 0; }
   /// Compiles the executables that `build` has left to be interpreted, and returns the same.
   virtual size_t build_the_rest() { return 0; }
-  /// One with the same bits, whose executables need no `build` and which several threads may use at once. If there is
-  /// one, it runs the ops of graphs that have no plan, and plans are made by the threads that need them.
+  /// A codegen that gives the same bits, needs no `build` and is thread-safe, or null. If there is one, it runs the ops
+  /// of graphs that have no plan, and plans are made on the threads that need them.
   virtual Codegen* for_single_ops() { return nullptr; }
 
  private:

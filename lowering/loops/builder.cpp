@@ -78,7 +78,7 @@ void Builder::store(bool inside_sweep, bool in_pairs) {
       add(StorePair{number++});
       continue;
     }
-    // Storing rounds anyway.
+    // A last rounding to the stored dtype can be skipped, since the store rounds anyway.
     const te::Expr& value = kernel_.exprs[store.value];
     const bool rounds_twice = value.op == te::Op::Narrow && static_cast<te::DType>(value.payload) == access.dtype &&
                               scopes_.back().is_defined[value.args[0]];

@@ -21,7 +21,7 @@ class Index {
     Sub,
     Mul,
     Div,
-    /// A division by what is most often 1.
+    /// A division whose divisor is usually 1.
     Over,
     Mod,
     Least,

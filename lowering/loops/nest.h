@@ -12,7 +12,7 @@
 /// end of its block.
 namespace braid::loops {
 
-/// The variable that says how many of a vector's lanes are real. Each access that moves along the lanes needs it.
+/// The variable that says how many of a vector's lanes are in bounds. Each access that moves along the lanes needs it.
 constexpr const char* kRealLanes = "lanes";
 
 /// The variable that BindAxis declares.
@@ -56,7 +56,7 @@ struct Barrier {
     Threads,
     /// Leaves the kernel, unless every other split of this block has been here.
     LastSplit,
-    /// Lets other threads see the stores that went past the cache.
+    /// A fence after non-temporal stores, so that other threads see them.
     StreamedStores,
   };
   Kind kind;
@@ -89,7 +89,7 @@ struct Stash {
   int value;
   Index slot;
 };
-/// Defines the value again.
+/// Loads the value back from its stash.
 struct Fetch {
   int value;
   Index slot;
@@ -99,7 +99,7 @@ struct DeclarePatch {
   int access;
   int64_t rows, width;
 };
-/// From the bound indices on, so many elements along the lanes and so many rows.
+/// Copies between an access and its patch: `along_lanes` elements by `rows` rows, starting at the bound indices.
 struct MovePatch {
   int access;
   bool is_inwards;
@@ -113,7 +113,7 @@ struct DeclareAccumulators {
   int64_t slots;
   /// The prelude's name for a way to accumulate, or null for the plain one.
   const char* accumulation;
-  /// It has a second, compensated total to settle into.
+  /// It has a second, compensated total, into which Action::Settle moves the running one.
   bool settles;
   /// How many vectors are folded among themselves first.
   int bundle;
@@ -138,14 +138,14 @@ struct Accumulate {
   int reduction;
   Index slot = 0, number = 0;
 };
-/// Between the threads of a GPU's block whose numbers differ only in `group_bits`.
+/// Combines the accumulators of the threads in a GPU's block whose numbers differ only in `group_bits`.
 struct FoldThreads {
   int reduction;
   bool joins_lanes;
   int64_t threads, group_bits;
 };
-/// Saves an accumulator among the partial results of a split reduction, or merges one from there. It is that element of
-/// the area that starts at this 8-byte word.
+/// Saves an accumulator among the partial results of a split reduction, or merges one from there. Its place is number
+/// `element` of the array that starts at the 8-byte word number `word`.
 struct Exchange {
   bool saves;
   int reduction;
@@ -155,7 +155,7 @@ struct Exchange {
 
 // Scans
 
-/// It is at the start of its lines.
+/// Declares a scan's running totals, at the start of their lines.
 struct DeclareScan {
   int scan;
   int64_t slots;

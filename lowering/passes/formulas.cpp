@@ -84,7 +84,7 @@ class FormulaWriter {
     for (size_t stages = 0; stages < costs_.prologues.most_stages; ++stages) {
       const auto load = std::ranges::find_if(kernel.accesses, [&](const Access& access) {
         if (access.buffer < 0 || access.buffer >= std::ssize(procedure_.buffers) || access.is_gathered()) return false;
-        // The formula of small integers is worth having for its bounds on them.
+        // Integers are expanded even if they are few, since their formula bounds their values.
         return std::ranges::count(kept, access.buffer) == 0 &&
                (te::compute_type(access.dtype) == te::DType::Int ||
                 is_large(kernel.footprint(access) / width_of(access.dtype), kernel.points(), costs_));
@@ -112,7 +112,8 @@ class FormulaWriter {
     for (const size_t writer : writers) {
       const auto* stage = std::get_if<Kernel>(&procedure_.steps[writer]);
       if (stage == nullptr || stage->reduces() || users_.sources_change(*stage, writer, reader_)) return std::nullopt;
-      // One that fills the buffer hides those before it, and later parts that fill it together hide that one.
+      // A stage that fills the buffer supersedes the earlier ones, and is superseded by later parts that fill it
+      // together.
       if (parts.size() == 1 && procedure_.covers(*parts[0], parts[0]->stores[0])) parts.clear();
       parts.push_back(stage);
     }
@@ -127,7 +128,7 @@ class FormulaWriter {
   const CostModel& costs_;
 };
 
-/// A formula leaves a gap after each matrix, so that no axis runs on from the lines into the batch.
+/// Leaves a gap after each matrix, so that the axis of the lines is never merged with that of the batch.
 Sym matrix_stride(const Syms& sizes) { return (sizes.end()[-2] + 1) * sizes.back(); }
 
 /// The numbers of which a MatrixFormula needs constants.

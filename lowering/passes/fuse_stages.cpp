@@ -10,7 +10,8 @@ namespace {
 
 using te::Kernel;
 
-/// Shares of the most that a kernel may have. A loop's body of up to half of that has ended once between the two.
+/// Fractions of the largest kernel. If a loop's body has up to half of that size, one of its iterations ends between
+/// these two.
 constexpr size_t kExprsOfAFewStages = CostModel::Merging().most_exprs / 8;
 constexpr size_t kExprsBeforeAGoodEnd = CostModel::Merging().most_exprs * 5 / 8;
 
@@ -73,8 +74,8 @@ class Fuser {
     size_t fewest_stores = SIZE_MAX, most_stores = 0;
   };
 
-  /// A chain that is too long for one kernel had best end where it hands on the fewest values. In a loop that is the
-  /// same place in each iteration, so its kernels are equal and share their code.
+  /// A chain that is too long for one kernel is best split where the fewest values cross. In an unrolled loop that is
+  /// the same place in each iteration, so the kernels are equal and share their code.
   bool is_at_a_good_end(const Open& open) const {
     const size_t stores = open.kernel.stores.size();
     return open.kernel.exprs.size() >= kExprsBeforeAGoodEnd && stores == open.fewest_stores &&
@@ -115,7 +116,8 @@ class Fuser {
   }
 
   bool may_wait_longer(const Open& earlier) const {
-    // If a later call ran out of memory, it would take with it what never needed it, such as the last step's update.
+    // A store that outlasts the run is not delayed past a call. If that call ran out of memory, the store would be lost
+    // too, though it never depended on the call. The previous iteration's weight update is an example.
     const auto outlasts_run = [&](const te::Store& store) {
       const Buffer& buffer = buffers_[earlier.kernel.accesses[store.access].buffer];
       return buffer.is_kept || buffer.is_live;

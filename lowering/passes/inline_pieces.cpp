@@ -133,7 +133,8 @@ class PieceInliner {
     for (auto& [reader, parts] : results) rewritten_[reader] = std::move(parts);
   }
 
-  /// Parts go to a new buffer where the old one has contents, so that they need no order among themselves.
+  /// If a reader that was cut overwrites a buffer that has contents, its parts write to a new buffer, so that they need
+  /// no order among themselves.
   void finish() {
     Renaming renaming(procedure_);
     std::vector<Step> steps;

@@ -8,8 +8,8 @@
 /// When buffers hold memory, and how much of it at once.
 namespace braid {
 
-/// The steps from a buffer's first use to its last. A loop that uses it lies wholly inside, unless it is that loop's
-/// block.
+/// The steps from a buffer's first use to its last. It covers the whole of any loop that uses the buffer, unless the
+/// buffer holds just one block of that loop.
 struct Lifetime {
   bool is_used() const { return first <= last; }
 
@@ -31,7 +31,7 @@ struct Peak {
 
 Peak peak_of(const std::vector<Buffer>& buffers, const std::vector<Lifetime>& lifetimes,
              c10::function_ref<int64_t(size_t buffer)> bytes_of);
-/// These two go by hints.
+/// These two use the sizes' hints, and add no guard.
 Peak peak_of(const Procedure& procedure);
 /// With every operation as a builtin.
 Peak peak_of(const Graph& graph);

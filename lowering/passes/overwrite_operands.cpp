@@ -10,8 +10,8 @@ namespace {
 using te::Access;
 using te::Kernel;
 
-/// The operand takes the buffer of the result, not the other way round, so a buffer's last value is still the one that
-/// the trace put there.
+/// The operand is moved into the result's buffer, and not the other way round, so that a buffer's last value is still
+/// the one that the trace put there.
 class Overwriter {
  public:
   Overwriter(Procedure& procedure, const CostModel& costs)

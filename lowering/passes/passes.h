@@ -32,9 +32,9 @@ void inline_pieces(Procedure& procedure, const CostModel& costs);
 /// Guarantees: a kernel reads a buffer that it writes only at the very elements that it writes.
 void separate_overlaps(Procedure& procedure, const CostModel& costs);
 
-/// Keeps a temporary of short records, such as points or small matrices, as one buffer for each field, where its users
-/// pick fields one by one. The stages that go through whole records get a store for each field. All those stages then
-/// have the same loop, and adjacent lanes.
+/// Turns a temporary array of short records, such as points or small matrices, into one buffer for each field, if its
+/// users pick the fields one by one. Stages that go through whole records get a store for each field. All those stages
+/// then have the same loop, with contiguous accesses.
 void separate_fields(Procedure& procedure, const CostModel& costs);
 
 /// Merges stages that can share a loop nest, passing values between them in registers.
@@ -48,11 +48,13 @@ void repack_operands(Procedure& procedure, const CostModel& costs);
 /// each part of the result while it is in cache. No later pass may come between the two.
 void attach_epilogues(Procedure& procedure, const CostModel& costs);
 
-/// Has a kernel write over a temporary that it is the last to read, element for element. It takes loops.
+/// Lets a kernel write over a temporary that it is the last to read, element for element. It accepts a procedure with
+/// loops.
 void overwrite_operands(Procedure& procedure, const CostModel& costs);
 
-/// Replaces a reduction to which only one index adds anything, as in nll_loss and its gradient, by the value at that
-/// index. Until now it had to be a sweep, so that what it reads could be fused and streamed. It takes loops.
+/// Replaces a reduction to which only one index contributes, as in nll_loss and its gradient, by the value at that
+/// index. Earlier passes need the reduction, so that they can fuse and stream what it reads. It accepts a procedure
+/// with loops.
 void look_up_one_hots(Procedure& procedure, const CostModel& costs);
 
 /// Puts calls side by side where each only hands a large image to the next, as the layers of an inverted bottleneck do,

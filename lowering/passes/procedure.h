@@ -19,7 +19,7 @@ struct Loop {
   size_t begin, end;
   /// There is at least one block. The counter is its number, and appears in the steps' offsets.
   Sym count, counter;
-  /// The wide buffers of which it holds only a block.
+  /// The large buffers of which only one block exists at a time.
   std::vector<int> streamed;
 
   bool contains(size_t step) const { return begin <= step && step < end; }
@@ -40,7 +40,7 @@ struct Procedure {
   std::vector<Loop> loops;
   /// Why each wide temporary that is still whole could not be streamed.
   std::map<int, std::string> kept_whole;
-  /// Its results may depend on nothing but its operands, and so no schedule on a timing.
+  /// Its results must be reproducible, so no schedule may be chosen by timing.
   bool must_repeat_bits = false;
   /// The scalars of the run for which it is made. Later runs may have others.
   std::vector<int64_t> scalar_hints;

@@ -205,7 +205,8 @@ class Verifier {
     }
   }
 
-  /// All their elements leave different remainders by some number.
+  /// Whether the two accesses interleave without sharing an element: their offsets differ modulo the gcd of all their
+  /// strides.
   static bool take_turns(const Access& load, const Access& store) {
     int64_t period = 0;
     for (const Access* access : {&load, &store}) {

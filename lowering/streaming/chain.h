@@ -8,7 +8,7 @@
 
 namespace braid {
 
-/// Steps that have yet to get their place, and the order that they must keep.
+/// The steps that have not been placed in the procedure yet, and the dependencies among them.
 class PendingSteps {
  public:
   /// `is_needed_outside` tells, by buffer, whether any other step uses it. A temporary is wide from `wide_bytes` on.
@@ -16,15 +16,16 @@ class PendingSteps {
                int64_t wide_bytes);
 
   int64_t bytes_of(int buffer) const { return procedure.buffers[buffer].bytes.hint(); }
-  /// Only these steps see it.
+  /// Whether no other step than these uses the buffer.
   bool is_private(int buffer) const;
   bool is_wide(int buffer) const { return is_private(buffer) && bytes_of(buffer) >= wide_bytes_; }
   /// Its writers and readers, in order.
   std::vector<size_t> users_of(int buffer) const;
-  /// Names one of those that cannot run on parts in any way, as a reason for users.
+  /// Names a user of the buffer that cannot be cut into blocks along any axis, for the reason that users are shown.
   std::optional<std::string> indivisible_user(int buffer) const;
 
-  /// By step, whether it is one of these, or must come before one. No step before the first of them is marked.
+  /// For each step, whether it is among `sorted` or must come before one of them. No step before the first of them is
+  /// marked.
   std::vector<bool> leading_to(const std::vector<size_t>& sorted) const;
   /// The others that must come after one of these and before another.
   std::vector<size_t> between(const std::vector<size_t>& sorted) const;
@@ -48,7 +49,7 @@ struct Cut {
 /// rows of what the others write.
 struct Chain {
   struct Use {
-    /// Set if all the members that use the buffer keep to it.
+    /// Set if all the members that use the buffer divide it into rows in this same way.
     std::optional<RowLayout> layout;
     size_t members = 0;
     bool is_written = false;

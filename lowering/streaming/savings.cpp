@@ -93,7 +93,8 @@ class SavingsFinder {
     extend(recipe, buffer);
     std::set<size_t> repeated = savings_.repeated;
     repeated.insert(recipe.steps.begin(), recipe.steps.end());
-    // Such a loop would have no result, and the same chain would turn up again. The narrowest one stays as its result.
+    // If every member were repeated, the loop would have no result, and the same chain would be found again. So the
+    // narrowest buffer stays whole, as its result.
     const bool leaves_no_result = std::ranges::all_of(chain_.members, [&](const auto& member) {
       const int result = member.second->result().buffer;
       const bool is_undecided = member.first > pending_.users.writers[buffer].back() && pending_.is_private(result);

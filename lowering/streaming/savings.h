@@ -9,10 +9,10 @@ namespace braid {
 /// Which of the buffers that a chain writes need only ever hold a block.
 struct Savings {
   std::set<int> narrowed;
-  /// The members that must run once more for the steps that read those later, and the first of those steps.
+  /// The members that must run again for steps that read the narrowed buffers later, and the first of those readers.
   std::set<size_t> repeated;
   size_t first_late_reader = SIZE_MAX;
-  /// Of the wide buffers among the narrowed.
+  /// The total and the largest size of the wide buffers among the narrowed ones.
   int64_t bytes = 0, widest_bytes = 0;
   /// Why each other wide buffer stays whole.
   std::map<int, std::string> refusals;

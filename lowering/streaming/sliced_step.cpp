@@ -243,7 +243,7 @@ SlicedStep::Brackets SlicedStep::start_call_totals(const Summation& summation, P
   return brackets;
 }
 
-/// In a block's own buffer, the dimensions around the rows close up. In any other, the block starts further on.
+/// A block's own buffer holds only its rows, so the outer strides shrink. In any other buffer, only the offset moves.
 void SlicedStep::narrow(const RowBlock& block, int& buffer, Sym& offset, Syms& strides, Sym row_stride) const {
   const auto own = block.buffers.find(buffer);
   if (own == block.buffers.end()) {

@@ -22,7 +22,7 @@ bool same(const RowLayout& a, const RowLayout& b);
 struct Touch {
   int buffer;
   bool writes;
-  /// Every row uses all of it. If it is written too, it is a total.
+  /// Every row of the step uses the whole tensor. If it is written, it is a total that the blocks add to.
   bool is_whole;
   /// Set if each row of the step stays within the same row of the buffer.
   std::optional<RowLayout> layout;
@@ -46,7 +46,7 @@ class SlicedStep {
   /// Its first write.
   const Touch& result() const;
   bool is_call() const { return std::holds_alternative<CallStep>(step_); }
-  /// The rows of a call's own tensors in each of these.
+  /// For a call, how many rows of its own tensors make up one of these rows.
   Sym inner_rows() const { return inner_; }
 
   void set_twin(int twin) {

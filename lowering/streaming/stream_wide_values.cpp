@@ -7,7 +7,8 @@
 namespace braid {
 namespace {
 
-/// A plan serves sizes at which a temporary is up to this many times wide, or as large as it was planned for.
+/// A plan is guarded against a temporary that grows past this many times its planned size, or the threshold for
+/// streaming if that is larger.
 constexpr int64_t kMostGrowth = 4;
 
 struct Candidate {
@@ -93,8 +94,9 @@ class Streamer {
     return std::nullopt;
   }
 
-  /// A step can be in one loop only, and the cuts of a narrow buffer may all be wrong for a wider value in its chain.
-  /// So the chain competes with those of the wider values that it leaves whole, and of the widest that it narrows.
+  /// A step can be in only one loop, and the cuts that suit a small buffer may all be wrong for a larger one in its
+  /// chain. So the chain competes with those that start from the larger buffers that it leaves whole, and from the
+  /// largest that it narrows.
   Candidate or_a_wider_one(Candidate found, int grown_from, const PendingSteps& pending, const Level& level) {
     std::vector<int> rivals;
     for (const auto& [buffer, reason] : found.savings.refusals) rivals.push_back(buffer);
@@ -203,7 +205,7 @@ class Streamer {
     std::vector<Step> body;
     for (const SlicedStep& member : members)
       std::ranges::move(member.steps_for(block, procedure_), std::back_inserter(body));
-    // A block is cut further for the cache's sake. Only memory is worth more work.
+    // A block is streamed again if that helps it fit the cache. Values are recomputed only if that saves much memory.
     place(std::move(body), std::move(is_needed_outside),
           {2 * costs_.streaming.block_bytes, costs_.streaming.largest_block_bytes});
   }

@@ -6,8 +6,8 @@
 
 namespace braid {
 
-/// A tensor has one value, and the order of a product's or a reduction's sums follows its sizes. So such a step and
-/// the copies that repeat it, its twins, are all cut into the same blocks as the first of them was.
+/// A product or a reduction and the copies that recompute it are *twins*. They must give the same bits, and the order
+/// of a sum depends on its sizes. So all twins are cut into the same blocks as the first of them was.
 class Twins {
  public:
   struct Blocks {
@@ -16,7 +16,8 @@ class Twins {
     int64_t block_rows;
   };
 
-  /// Before a step is copied. A pointwise kernel needs no number, since its elements never depend on its loops.
+  /// Call it before a step is copied, to give it a twin number. A pointwise kernel needs none, since its results do not
+  /// depend on its loops.
   void pair(Step& step);
 
   void note_streamed(const Step& step, const SlicedStep& sliced, Sym rows, int64_t block_rows);
@@ -25,16 +26,16 @@ class Twins {
   /// Set if the step must be streamed.
   std::optional<Blocks> blocks_of(const Step& step) const;
   bool allow(const Step& step, const SlicedStep& sliced, Sym rows) const;
-  /// What the chain's members demand.
+  /// The block sizes that the chain's members must have, because their twins do.
   std::set<int64_t> block_rows_in(const Chain& chain, const PendingSteps& pending) const;
 
  private:
-  /// A twin's number and its work, which tells one depth of loops from another.
+  /// A twin's number and the size of its work, which tells apart the levels of nested loops.
   using Key = std::pair<int, int64_t>;
   static Key key_of(const Step& step);
 
   int count_ = 0;
-  /// Nothing for one that runs as it is.
+  /// Nothing for a step that is not streamed.
   std::map<Key, std::optional<Blocks>> decided_;
 };
 

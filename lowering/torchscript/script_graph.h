@@ -26,7 +26,8 @@ namespace jit = torch::jit;
 struct ScriptGraph {
   std::shared_ptr<jit::Graph> graph = std::make_shared<jit::Graph>();
   std::vector<Buffer> buffers;
-  /// What the `routine` of a braid::library_call numbers. TorchScript cannot print an attribute that is an object.
+  /// The `routine` attribute of a braid::library_call is an index into this, because TorchScript cannot print an
+  /// attribute that is an object.
   std::vector<std::shared_ptr<const Routine>> routines;
 };
 
@@ -63,7 +64,7 @@ int buffer_of(const jit::Value* value);
 /// Of an op's result or a strided read.
 View view_of(const jit::Value* tensor);
 
-/// Has an op answer for another that it replaces, and for all that one answered for.
+/// Records that `into` now does the work of `replaced`, and of all the ops that `replaced` had absorbed.
 void absorb(jit::Node* into, const jit::Node* replaced);
 
 Operation read_operation(const ScriptGraph& script, const jit::Node* op);

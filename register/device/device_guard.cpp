@@ -18,8 +18,9 @@ namespace {
 /// Marks the moment at which the work before it is done.
 class Event {
  public:
-  /// A mark needs a cut. Autograd records events of its own that nothing on the host looks at, so in backward the mark
-  /// is put off until something does. So it is on the CPU, where waiting for an event means running the trace.
+  /// Recording an event needs a flush. Autograd records events that the host never looks at, so in backward that is put
+  /// off until something does look. The same goes for the CPU target, where waiting for an event means running the
+  /// trace. A timing event always flushes.
   void record(bool is_timed) {
     is_timed_ = is_timed;
     moment_.reset();
@@ -105,7 +106,8 @@ class DeviceGuard final : public c10::impl::DeviceGuardImplInterface {
     if (*handle == nullptr) *handle = new Event;
     event_at(*handle).record(asks_for_timing(flag));
   }
-  /// Work waits for the tensors that it uses in any case. But an upload also reads the host's memory.
+  /// Work waits for the tensors that it uses in any case. But an upload on the side stream also reads host memory, so
+  /// the default stream has to wait for it.
   void block(void* /*event*/, const c10::Stream& waiting) const override {
     if (waiting.id() == 0) target().join_side_stream();
   }

@@ -9,8 +9,8 @@ namespace braid {
 const c10::impl::DeviceGuardImplInterface& device_guard();
 
 /// Autograd starts a thread for each device at a process's first backward pass, and then refuses backward in any fork.
-/// This takes that step with the braid device left out. From then on, backward on braid tensors needs autograd's
-/// multithreading to be off.
+/// This makes it start its threads now, while the braid device is hidden. From then on, backward on braid tensors needs
+/// autograd's multithreading to be off.
 void start_autograd_without_device_thread();
 
 }  // namespace braid

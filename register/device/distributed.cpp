@@ -91,8 +91,8 @@ struct DroppedCollectives {
   List running;
 };
 
-/// The backend's work, with braid tensors for results. Each way to learn that it is done settles the loan and, on
-/// CUDA, makes Braid's stream wait: for a future, only once it uses the tensors.
+/// The backend's Work, with braid tensors for results. Every way of waiting for it settles the loan, and on CUDA makes
+/// Braid's stream wait. With a future, the stream waits only when it uses the tensors.
 class BraidWork final : public c10d::Work {
  public:
   BraidWork(c10::intrusive_ptr<c10d::Work> work, std::shared_ptr<CollectiveLoan> loan, bool is_async)
@@ -188,8 +188,9 @@ class BraidWork final : public c10d::Work {
   std::atomic<bool> is_followed_ = false;
 };
 
-/// For a blocking call on a side stream, as FSDP makes them. It has gone to the backend's own stream instead, and what
-/// uses its tensors will wait for it. Python waits for any work that it is given, so this gives none if that is enough.
+/// For a blocking collective on a side stream, as FSDP makes them. It runs on the backend's own stream instead, and
+/// whatever uses its tensors waits for it. Python waits for any Work that it is given, so this returns null if waiting
+/// on use is enough.
 c10::intrusive_ptr<c10d::Work> unless_awaited_by_use(c10::intrusive_ptr<c10d::Work> work) {
   const c10::intrusive_ptr<Future> future = work->getFuture();
   return future->completed() && !future->hasError() ? nullptr : std::move(work);

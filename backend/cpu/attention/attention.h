@@ -16,7 +16,8 @@ struct Attention {
   float scale;
   /// Forward writes these, and backward reads them. The second has one float for each query.
   Array output, logsumexp;
-  /// Null unless that array has no memory. The batch of each counts through the heads of keys. Only forward takes them.
+  /// Set where the keys or values come from a prologue instead of memory, which only forward supports. Each is a batch
+  /// with one matrix for each batch entry and key head.
   const ComputedMatrix *computed_key = nullptr, *computed_value = nullptr;
 };
 

@@ -117,14 +117,15 @@ class BlockGradients {
   const QueryBlock& block_;
   const Matrices incoming_;
   Memory& memory_ = Memory::of_this_thread();
-  /// Of each row's gradient, under its weights.
+  /// For each row, the dot product of the output and its gradient, which the softmax's gradient needs.
   float* means_;
 };
 
 }  // namespace
 
-/// Where there are too few heads for the threads, a head's queries and keys are each dealt into several hands. In each
-/// round every hand of queries meets another hand of keys, so no two tasks add to one place, and none needs a copy.
+/// Where there are too few heads for the threads, each head's query blocks and key ranges are dealt round-robin into
+/// groups (`hands`). In each round, every query group is paired with a different key group. So no two tasks add to the
+/// same place, and none needs a private copy of a gradient.
 void find_gradients(const Attention& attention, const Array& output_gradient, const AttentionGradients& gradients) {
   const QueryBlocks blocks(attention);
   const int64_t to_share_evenly = blocks.threads() / std::gcd(blocks.threads(), blocks.heads());

@@ -6,15 +6,15 @@
 namespace braid {
 namespace {
 
-/// A block of queries has about this many scores, within limits: keys and values are packed again for each block, and
-/// under a causal mask a block computes as many scores for each row as its last one needs.
+/// A block of queries has about this many scores, within limits on its rows. Too few rows repack the keys and values
+/// too often. Too many waste work under a causal mask, where every row computes as many scores as the last one needs.
 constexpr int64_t kScoresOfABlock = 1 << 16, kFewestBlockRows = 96, kMostBlockRows = 264;
 /// Where threads would be idle otherwise, a block may have as few rows as this.
 constexpr int64_t kFewestRowsOfATask = 24;
 /// A block takes its keys in parts with at most this many scores, which fit the second-level cache.
 constexpr int64_t kMostScoresAtOnce = 3 << 15;
-/// A plan may share the heads of keys that the program repeats, which must change no bits. So those parts are sized as
-/// if this many heads of queries shared each.
+/// A plan may read the original key heads where the program repeats them, and that must change no bits. So the ranges
+/// of keys are always sized as if this many query heads shared each key head.
 constexpr int64_t kUsualSharing = 8;
 /// The multiplications that are worth waking a thread for. Reading a key costs as much as this many queries do.
 constexpr int64_t kWorkOfAThread = 1 << 15, kQueriesWorthAReading = 8;

@@ -8,12 +8,13 @@
 
 namespace braid {
 
-/// Some positions of the queries, in all the heads that share one head of keys. The heads count faster.
+/// A range of query positions, in all the query heads that share one key head. It has a row for each position and head,
+/// with the head varying fastest.
 struct QueryBlock {
   int64_t batch, key_head;
   Range positions;
   int64_t rows;
-  /// Those that any of its rows can see.
+  /// How many keys its last row can attend to.
   int64_t keys;
 };
 
@@ -24,26 +25,28 @@ class QueryBlocks {
 
   explicit QueryBlocks(const Attention& attention);
 
-  /// Of keys, through the batch.
+  /// The number of key heads in the whole batch.
   int64_t heads() const { return attention_.query.sizes[kBatch] * key_heads_; }
   int64_t in_a_head() const { return at::ceil_div(queries_, block_positions_); }
   int64_t threads() const { return threads_; }
   int64_t tasks_wanted_of_a_head() const;
   int64_t width() const { return attention_.query.sizes[kWidth]; }
-  /// How many keys a block takes at once, if they are cut into a multiple of so many parts.
+  /// How many keys a block processes at a time, so that they fall into about a multiple of `parts` equal ranges.
   int64_t keys_at_once(int64_t parts = 1) const;
 
   QueryBlock at(int64_t head, int64_t index) const;
-  /// The array's last dimension is the columns, if it has four.
+  /// The block's rows of an array that is indexed like the queries. The fourth dimension, if any, gives the columns.
   Matrices of_queries(const Array& array, const QueryBlock& block) const;
   static Matrices of_keys(const Array& array, const QueryBlock& block, Range keys,
                           const ComputedMatrix* computed = nullptr);
 
-  /// Takes a row's number, its scores, its mask or null, and how many of the keys it sees. It turns those into weights.
+  /// Turns one row's scores into attention weights, in place. `mask` may be null, and the row sees the first `seen`
+  /// keys.
   using Weigh = c10::function_ref<void(int64_t row, float* scores, const float* mask, int64_t seen)>;
   /// Returns the block's weights for these keys, which lie in the scratch memory.
   Matrices find_weights(const QueryBlock& block, Range keys, Scratch<float>& scratch, Weigh weigh) const;
-  /// For a left factor with a block's rows. Each row's bits are the same however many heads share their keys.
+  /// Runs a product whose left factor has a block's rows, so that a row's result does not depend on how many heads
+  /// share their keys.
   void multiply_by_keys(Product product) const;
 
  private:

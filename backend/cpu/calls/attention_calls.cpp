@@ -27,7 +27,7 @@ class PreparedCache {
 
   const Array& shape() const { return plain_.shape(); }
 
-  /// `memory` gets what must be held while it is read, since another thread may close the gaps.
+  /// The caller must hold `memory` while it reads the array, since another thread may close the gaps.
   Array in(const Frame& frame, c10::Storage& memory) {
     const c10::Storage& storage = frame.execution().storage(view_.buffer);
     if (!is_rearranged(storage)) return plain_.in(frame);

@@ -17,7 +17,7 @@ inline int64_t matrices_in(const calls::Product& call, c10::IntArrayRef values) 
   return call.is_batched() ? call.result.sizes[0].in(values) : 1;
 }
 
-/// A dimension that it lacks or has once gets a stride of 0, as a bias needs.
+/// A dimension that the view lacks, or that has size 1, gets a stride of 0, so that a bias broadcasts.
 template <class Element>
 Batch<Element> strides_of_batch(const View* view, c10::IntArrayRef values) {
   const auto stride = [&](int64_t dims_after) -> int64_t {
@@ -39,7 +39,7 @@ BatchOfProducts<Number> products_of(const calls::Product& call, c10::IntArrayRef
           strides_of_batch<Number>(&call.result, values)};
 }
 
-/// With the data of one run.
+/// Fills in the addresses of one run.
 template <class Number>
 BatchOfProducts<Number> located(BatchOfProducts<Number> work, const calls::Product& call, Frame& frame) {
   work.left.data = static_cast<const Number*>(frame.address(call.left));

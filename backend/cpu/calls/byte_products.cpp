@@ -14,8 +14,8 @@
 namespace braid {
 namespace {
 
-/// ATen's product of bytes is a plain loop without VNNI and oneDNN. And where oneDNN is held to older instructions, it
-/// saturates the sum of each pair of products.
+/// Without VNNI and oneDNN, ATen's int8 product is a plain loop. If oneDNN is limited to older instructions, it
+/// saturates the sum of each pair of products, and so is not exact.
 bool has_fast_exact_product() {
   if (!at::cpu::is_avx512_vnni_supported() || !at::globalContext().userEnabledMkldnn()) return false;
   static const bool is_exact = [] {
@@ -26,13 +26,13 @@ bool has_fast_exact_product() {
   return is_exact;
 }
 
-/// oneDNN takes the stride of a dimension of size 1 for the distance between rows too.
+/// oneDNN uses the row stride even if there is only one row, so that stride has to be the dense one.
 at::Tensor with_dense_rows(const at::Tensor& matrix) {
   return matrix.contiguous().as_strided(matrix.sizes(), {matrix.size(1), 1});
 }
 
-/// On a Zen 3, products of floats catch up at about this many rows where sums are short, and never where they are long.
-/// A tuned MKL is faster than it is there.
+/// On a Zen 3, a float32 GEMM catches up with the integer loop at about this many rows if K is short, and never if K is
+/// long. MKL is faster on processors that it is tuned for.
 constexpr int64_t kMostRowsWithShortSums = 32, kFewestTermsOfALongSum = 256;
 
 bool is_fastest_row_by_row(const at::Tensor& left, const at::Tensor& right) {
@@ -78,7 +78,7 @@ class ByteProduct final : public Routine {
       const bool is_transposed = !right.is_contiguous() && right.t().is_contiguous();
       return frame.keep_result(0, at::_int_mm(with_dense_rows(left), is_transposed ? right : with_dense_rows(right)));
     }
-    // So many products of 128 by 128 add up to the last whole number before floats have gaps.
+    // This many products of 128 * 128 sum to 2^24, up to which float32 holds every integer.
     constexpr int64_t kDeepestExactSum = 1024;
     const at::Tensor total = frame.result(0).zero_();
     for (int64_t start = 0; start < depth; start += kDeepestExactSum) {

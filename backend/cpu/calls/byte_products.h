@@ -5,8 +5,8 @@
 
 namespace braid {
 
-/// Has an int32 product whose factors are copies of int8 matrices read those instead. That is how quantized models
-/// multiply on a device that their library does not know.
+/// Where both factors of an int32 product are widened copies of int8 matrices, multiplies the int8 matrices instead.
+/// Quantization libraries widen them on a device that they do not know.
 void multiply_bytes_directly(Procedure& procedure, const CostModel& costs);
 
 }  // namespace braid

@@ -35,8 +35,8 @@ class PreparedDoubleProduct final : public OwnCall {
   }
 
  private:
-  /// A task's block of the right factor takes up to half of the core's cache. Beyond that the longer side is cut, since
-  /// tasks side by side read the same rows, and tasks one above the other pack the same columns.
+  /// A task's block of the right factor takes up to half of the L2 cache. To make more tasks, the longer side is split:
+  /// splitting the columns rereads the left factor, and splitting the rows repacks the right one.
   void divide() {
     const int64_t panel = kernels().panel_columns / 2;
     const int64_t bytes_of_a_column = std::min<int64_t>(work_.depth, kLongestSum) * sizeof(double);

@@ -15,7 +15,8 @@ namespace {
 /// With fewer rows than this for each index, the table would be little larger than the sums.
 constexpr int64_t kFewestRowsForAnIndex = 4;
 
-/// Its results are the sums, whose first row is zeros, and the place among them of each of the table's rows.
+/// Its first result has a row of zeros and then the sum for each row in use. Its second maps each row of the table to
+/// one of those.
 class UsedRowSums final : public Routine {
  public:
   enum Result : uint8_t { kSums, kPlaces };
@@ -78,7 +79,7 @@ te::Kernel spreading_stage(const View& sums, const View& places, const View& tab
 
 void sum_used_rows_only(Procedure& procedure, const CostModel& /*costs*/) {
   const BufferUsers users(procedure);
-  // The last first, so that inserting one moves the place of no other.
+  // Goes backwards, so that inserting a stage does not shift the indices of those still to be inserted.
   std::vector<std::pair<size_t, te::Kernel>> stages;
   for (size_t index = procedure.steps.size(); index-- > 0;) {
     std::shared_ptr<const Builtin> builtin = builtin_of_sparse_gradient(procedure.steps[index], procedure, users);

@@ -16,7 +16,7 @@
 namespace braid {
 namespace {
 
-/// Up to so many rows, reading the codes again for every few beats unpacking them.
+/// Up to this many rows, rereading the codes for every few rows is faster than unpacking them once.
 constexpr int64_t kMostInt4RowsInPasses = 16;
 
 int64_t block_columns() { return kInt4BlockVectors * kernels().lanes; }
@@ -34,7 +34,8 @@ bool has_known_int4_layout() {
   return is_known;
 }
 
-/// Its lines are the terms. The launch has the codes, and then the scales and zeros.
+/// The weight, with a line for each index along K. The launch has a pointer to the codes, and one to the scales and
+/// zeros.
 class Int4Weight final : public PrologueExecutable {
  public:
   Int4Weight(const Array& scales_and_zeros, int64_t group, int64_t rows)
@@ -135,7 +136,7 @@ class OwnInt4Products final : public OwnKernels<calls::Int4Product> {
     return are_plain_floats({&call.left, &call.scales_and_zeros, &call.result}) && has_known_int4_layout();
   }
 
-  /// ATen packs a last block that is narrower in another way.
+  /// Declines a last block that is narrower than the others, since ATen packs that differently.
   std::unique_ptr<PreparedCall> prepare(const calls::Int4Product& call, c10::IntArrayRef values) const override {
     if (call.result.sizes[1].in(values) % block_columns() != 0) return nullptr;
     return std::make_unique<PreparedInt4Product>(call, values);

@@ -12,7 +12,8 @@ namespace {
 
 bool is_attention(const Operation& operation) { return implemented_as<calls::Attention>(operation).has_value(); }
 
-/// The (batch, heads, positions, width) of which `repeated` is a copy with each head several times in a row.
+/// If `repeated` is a copy of a (batch, heads, positions, width) tensor with each head several times in a row, returns
+/// that tensor.
 std::optional<View> before_repeating(const View& repeated, const Graph& graph, const OperationsByBuffer& users) {
   enum Dim : uint8_t { kBatch, kHeads, kRepeats, kPositions, kWidth, kDims };
   const std::vector<const Operation*>& writers = users.writers[repeated.buffer];

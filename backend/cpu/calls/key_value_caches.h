@@ -3,8 +3,8 @@
 #include "lowering/cost_model.h"
 #include "lowering/graph.h"
 
-/// Two changes to a graph that spare a decoder the copying of its whole cache for each token. Both hold only for
-/// attention that Braid's kernels compute.
+/// Two graph passes that keep a decoder from copying its whole KV cache for each token. Both apply only to attention
+/// that Braid's kernels compute.
 namespace braid {
 
 /// Attention over keys and values whose heads were repeated into a copy reads the originals.

@@ -7,23 +7,24 @@ namespace {
 
 /// Below these, ATen is as fast or faster.
 constexpr int64_t kFewestResults = 256, kFewestMultiplications = 16'384;
-/// In a thin product this deep, fewer results will do.
+/// From this K on, a smaller result is enough.
 constexpr int64_t kGreatDepth = 256, kFewestResultsIfDeep = 32;
-/// A single column fills one lane, and a product this shallow has nothing to hide that behind.
+/// A single column uses only one SIMD lane, and with a smaller K than this, ATen is faster.
 constexpr int64_t kFewestTermsForAColumn = 32;
-/// Where MKL is tuned, a float32 result that is wider than this both ways repays its packing.
+/// On processors that MKL is tuned for, it gets float32 products with both M and N above this.
 constexpr int64_t kWidestBesideTunedMkl = 128;
 /// A float64 product always packs its right factor, and puts its lanes along the columns.
 constexpr int64_t kFewestRowsOfDoubles = 12, kShortestSideOfDoubles = 4;
-/// Up to so many rows, passes over a large weight beat packing them. Shorter sums do not repay adding up their lanes.
+/// Up to this many rows, reading a large weight once for every few rows is faster than packing it. With a smaller K,
+/// adding up the SIMD lanes of each sum costs too much.
 constexpr int64_t kMostRowsInPasses = 12, kFewestTermsInPasses = 256, kFewestColumnsInPasses = 256;
 
-/// A float32 weight may be kept packed, and packed pairs are multiplied twice as fast.
+/// Packing wins in the other cases: a float32 weight may stay packed, and paired bfloat16 is multiplied twice as fast.
 bool may_run_in_passes(c10::ScalarType dtype) { return dtype == c10::kBFloat16 && !processor().multiplies_pairs; }
 
 bool runs_on_tiles(c10::ScalarType dtype) { return dtype == c10::kBFloat16 && processor().has_amx; }
 
-/// A product with a few rows takes as long as reading its other factor, however fast the processor multiplies.
+/// Whether AMX would help. A product with few rows is bound by reading its other factor, however fast it multiplies.
 bool gains_from_tiles(c10::ScalarType dtype, int64_t rows) { return runs_on_tiles(dtype) && rows > kMostFewRows; }
 
 }  // namespace
@@ -62,7 +63,7 @@ bool is_product_the_same_at_any_strides(c10::ScalarType dtype, Sym rows, Sym dep
          at_most(kFewestMultiplications, rows * columns * depth);
 }
 
-/// Tiles need a sum over channels.
+/// AMX helps only a convolution that sums over channels.
 bool is_convolution_for_aten(c10::ScalarType dtype, bool has_one_channel_in_a_group) {
   return runs_on_tiles(dtype) && !has_one_channel_in_a_group;
 }

@@ -8,15 +8,16 @@
 /// docs/internals/cpu.md says on which processors each choice was timed.
 namespace braid {
 
-/// Of one matrix of a batch.
+/// The sizes are those of one matrix of a batch.
 bool is_product_for_aten(c10::ScalarType dtype, int64_t rows, int64_t depth, int64_t columns);
-/// The opposite for every run of a plan, and for the transposed product too. Either answer is guarded, so a cache
-/// that outgrows ATen gets another plan.
+/// Whether Braid's kernels take the product, or its transpose, in every run of a plan. Both answers are guarded, so a
+/// KV cache that grows past ATen's range gets a new plan.
 bool is_product_never_for_aten(c10::ScalarType dtype, Sym rows, Sym depth, Sym columns);
-/// Whether a right factor with adjacent terms is read where it lies, once for every few rows. Either answer is guarded.
+/// Whether a right factor that is contiguous along K is read unpacked, in one pass for every few rows. Both answers are
+/// guarded.
 bool is_product_in_passes(c10::ScalarType dtype, Sym rows, Sym depth, Sym columns);
-/// The sizes have no say, since the layouts of a plan count on the answer.
-/// That is so unless it has few rows or columns, or is ATen's. A true answer is guarded.
+/// Whether the product's bits are independent of its strides, so that a pass may change those. That holds unless it has
+/// few rows or columns, or goes to ATen. A true answer is guarded.
 bool is_product_the_same_at_any_strides(c10::ScalarType dtype, Sym rows, Sym depth, Sym columns);
 bool is_convolution_for_aten(c10::ScalarType dtype, bool has_one_channel_in_a_group);
 /// The rows are the queries of one head.

@@ -27,9 +27,9 @@ class OwnCall : public PreparedCall {
   const char* profile_name_;
 };
 
-/// Whether each is absent, or has some elements that mean what they say.
+/// Whether each view is null, or is non-empty and has no conjugate or negative bit.
 bool are_plain(std::initializer_list<const View*> views);
-/// The same, and in a format that the kernels have.
+/// The same, and with a dtype that the kernels support.
 bool are_plain_floats(std::initializer_list<const View*> views);
 
 /// One of a call's tensors, with the sizes and strides for which the call is prepared.
@@ -41,7 +41,7 @@ class PreparedArray {
   /// Its data is that of the last run, if any.
   const Array& shape() const { return array_; }
   const Array& in(const Frame& frame);
-  /// Gives it these sizes, with a stride of 0 in the dimensions that it lacks or has once.
+  /// Gives it these sizes, with a stride of 0 in the dimensions that it lacks or that have size 1.
   PreparedArray& broadcast_to(c10::IntArrayRef sizes);
 
  private:

@@ -6,9 +6,9 @@
 
 namespace braid {
 
-/// Those that this processor can run, and that these settings allow.
+/// The implementations that this processor can run, and that these settings allow.
 Implementations own_implementations(const Settings& settings);
-/// What arranges a plan around them.
+/// The passes that prepare a plan for those implementations.
 Rewrites own_rewrites();
 
 // Each is in the file of its kind.

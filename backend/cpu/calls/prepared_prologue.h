@@ -12,13 +12,14 @@ class PreparedPrologue {
   PreparedPrologue() = default;
   PreparedPrologue(const CallStep& call, c10::IntArrayRef values);
 
-  /// Takes one of the call's own views. Null if that has memory. The address outlasts a move of this object.
+  /// The prologue that computes one of the call's views, or null if that view is stored. The pointer stays valid if
+  /// this object is moved.
   const ComputedMatrix* in_place_of(const View& view) const;
-  /// Points those at the sources and scalars of this run.
+  /// Points the prologues at the operands and scalars of this run.
   void bind(const Frame& frame);
 
  private:
-  /// One of each for each store of the formula.
+  /// `views_` and `matrices_` have an entry for each store of the formula.
   std::vector<const View*> views_;
   std::vector<ComputedMatrix> matrices_;
   std::vector<ComputedMatrix::Source> sources_;

@@ -50,7 +50,7 @@ class PreparedProduct final : public OwnCall {
     const auto locate = [&](Matrices& matrices, const View& view) {
       matrices.start.data = static_cast<char*>(frame.address(view));
     };
-    // These first: making one of them plain would move a weight that shares its memory.
+    // The other operands come first, because making one of them plain would move a weight that shares its memory.
     prologue_.bind(frame);
     if (product_.left.computed == nullptr) locate(product_.left, call_.left);
     if (call_.bias != nullptr) locate(product_.bias, *call_.bias);

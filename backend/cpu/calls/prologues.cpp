@@ -11,7 +11,8 @@
 namespace braid {
 namespace {
 
-/// A part of a line is computed in whole steps of its outermost axis. Longer ones would mostly be wasted.
+/// A line is computed in whole steps of its outermost axis. With longer steps than this, most of the work for a part of
+/// a line would be wasted.
 constexpr int64_t kLongestUnit = 1 << 14;
 
 /// Only Braid's own kernels can run it, so no run is left to ATen.
@@ -76,14 +77,15 @@ bool always_runs_on_own_kernels(const Step& step, const ComputedFactor& factor) 
          is_product_never_for_aten(factor.lines.dtype, factor.rows, factor.depth(), factor.columns());
 }
 
-/// It has codes and one more thing, such as a scale. Any other is better written out once for all passes.
+/// True if the formula reads only its codes and one more value, such as a scale. A costlier one is better written to
+/// scratch memory once for all passes.
 bool is_cheap_to_repeat(const te::Kernel& formula) {
   constexpr int64_t kMostLoadsAndDecodings = 2;
   const auto is_dear = [](const te::Expr& expr) { return expr.reads_memory() || expr.op == te::Op::FromBits; };
   return std::ranges::count_if(formula.exprs, is_dear) <= kMostLoadsAndDecodings;
 }
 
-/// As Prologue::few_rows: those of one pass.
+/// The value for Prologue::few_rows: the rows of one pass, or 0.
 int64_t rows_at_a_time(const Step& step, const ComputedFactor& factor, const te::Kernel& formula) {
   const std::optional<calls::Attention> attention = described_as<calls::Attention>(step);
   if (attention && !queries_of(*attention).is(1)) return 0;

@@ -5,11 +5,11 @@
 
 namespace braid {
 
-/// The operand that a product or a convolution takes as its right factor. It is kept packed if it is older than the
-/// graph, and a whole, dense matrix.
+/// The operand that a product or a convolution takes as its right factor. It may be kept packed if it is an input of
+/// the graph, and a dense matrix that fills its storage.
 class PreparedWeight {
  public:
-  /// Without a dimension for its columns, beside which all the others are its terms, it is never packed.
+  /// `column_dim` is the GEMM's N dimension, and all the others together are K. Without one, it is never packed.
   PreparedWeight(const View& view, const Array& shape, std::optional<int64_t> column_dim);
 
   struct InRun {

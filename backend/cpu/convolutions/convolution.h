@@ -17,13 +17,12 @@ class Convolution {
   /// Only the sizes count, and the strides of the weight.
   Convolution(const Array& input, const Array& weight, const Array& output, const Settings& settings);
 
-  /// Whether `run` tells of the output's pixels by their numbers in the whole of it.
+  /// Whether the pixel numbers that `run` passes to `done` count through the whole output, as an epilogue needs.
   bool finishes_pixels_in_order() { return course_of(forward_way()).windows.size() == 1 && !has_gaps_in_output(); }
-  /// Whether its weight is the right factor of a single product, with the terms in the order in which they lie. `run`
-  /// can then take that factor packed.
+  /// Whether the convolution is a single GEMM whose K dimension follows the weight's memory order. `run` can then take
+  /// the weight in packed form.
   bool is_one_product();
-  /// Whether scattering would take many products with hardly any columns, as an inverse Fourier transform of sound
-  /// does.
+  /// Whether a transposed pass would need many GEMMs with very few columns each, as in an inverse STFT.
   bool scatters_slowly() const;
 
   struct Weight {
@@ -35,9 +34,9 @@ class Convolution {
   /// Whether `run_lines` serves these arrays: images of floats with adjacent channels, and a depthwise or pointwise
   /// filter.
   bool can_run_lines(const Array& input, const Array& output) const;
-  /// The lines of the input that these of the output read.
+  /// The image rows of the input that these rows of the output read.
   Range lines_read(Range lines) const;
-  /// As `run`, for some lines of one image, on any thread. It tells of the pixels by their numbers in the whole output.
+  /// As `run`, for some rows of one image, on any thread. `done` gets pixel numbers in the whole output.
   void run_lines(Images input, const Weight& weight, const Array& bias, Images output, int64_t image, Range lines,
                  PixelsDone done) const;
   void find_input_gradient(const Array& output_gradient, Elements weight, const Array& gradient);

@@ -63,10 +63,11 @@ class Unfolding {
   bool has_taps_inside_;
 };
 
-/// Where each channel of the input makes no more than this many by itself, the lanes run along the pixels.
+/// With one input channel in a group, and at most this many output channels, the GEMM is vectorized along the pixels.
 constexpr int64_t kMostChannelsByPlane = 4;
 
-/// The planes of an image with so few channels, as a photograph's are, would be transposed one element at a time.
+/// An image with this few channels, such as an RGB one, keeps its planes. Transposing it would go one element at a
+/// time.
 constexpr int64_t kMostChannelsLeftInPlanes = 4;
 
 Arrangement arrangement_for(const Sliding& sliding, const Window& window, bool is_for_gradient) {

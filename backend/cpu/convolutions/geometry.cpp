@@ -12,7 +12,7 @@ namespace {
 
 /// The floats that are worth waking a thread to copy.
 constexpr int64_t kFloatsOfAThread = 1 << 14;
-/// Pixels that are a multiple of this apart fall into few sets of the cache, so a copy spreads them by a line.
+/// Pixels whose stride is a multiple of this fall into few cache sets, so a copy pads each by a cache line.
 constexpr int64_t kCrowdingChannels = 256;
 /// A long line is copied in pieces of this many pixels, which stay in cache while they are transposed.
 constexpr int64_t kPixelsOfAPiece = 256;
@@ -63,7 +63,7 @@ std::vector<Window> cut_along_all(const Images& in, std::vector<Window> windows,
   return windows;
 }
 
-/// Of the numbers below `count`, for a test that holds between two bounds.
+/// The numbers below `count` for which the test holds. Assumes: they are consecutive.
 template <class Test>
 Range range_where(int64_t count, const Test& holds) {
   int64_t first = 0, end = count;

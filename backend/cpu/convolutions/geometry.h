@@ -21,7 +21,7 @@ struct Images {
 
   /// Float32, with adjacent channels.
   bool has_float_pixels() const { return start.are_floats() && (channels.stride == 1 || channels.size == 1); }
-  /// Through the whole batch.
+  /// All the pixels of the batch, as one index.
   Walk pixels() const { return {batch, space[0], space[1], space[2]}; }
 
   Elements start;
@@ -39,7 +39,7 @@ struct Spaced {
   Walk::Axis in(const Walk::Axis& axis) const { return {count, step * axis.stride}; }
 };
 
-/// How a filter slides along one dimension. The o-th of `outputs` sums over the t-th of `taps` times the input at
+/// How a filter slides along one dimension. Output o is the sum over the taps t of the tap's weight times the input at
 /// `first_input + o * stride + t * dilation`, which counts as 0 outside the image. The dilation may be negative.
 struct Slide {
   int64_t input_at(int64_t output, int64_t tap) const { return first_input + output * stride + tap * dilation; }
@@ -52,14 +52,14 @@ struct Slide {
 };
 using Window = PerDim<Slide>;
 
-/// That of a convolution itself.
+/// The window of an ordinary convolution, which has all the outputs and all the taps.
 Window gathering_window(const PerDim<Stepping>& steps, const Images& filters, const Images& out);
-/// A transposed convolution is one convolution for each remainder of an output's position by the stride, with some of
-/// the taps, or none. So no input is spread out with zeros.
+/// A transposed convolution is one ordinary convolution for each output position modulo the stride, each with a subset
+/// of the taps. So no zeros are inserted between the inputs.
 std::vector<Window> scattering_windows(const PerDim<Stepping>& steps, const Images& filters, const Images& out);
 
-/// Whether a border of zeros as far as these windows reach would take far more memory than the images, as under a large
-/// dilation. Each of the next two then gives windows that need none, and that together do the same.
+/// Whether zero padding as far as these windows reach would take far more memory than the images, as under a large
+/// dilation. The next two functions then split the windows into equivalent ones that need no padding.
 bool has_costly_border(const Images& in, c10::ArrayRef<Window> windows);
 /// Each has the outputs for which the same taps are inside the image.
 std::vector<Window> cut_by_outputs(const Images& in, c10::ArrayRef<Window> windows);

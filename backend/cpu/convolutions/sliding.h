@@ -25,14 +25,15 @@ struct Sliding {
   int64_t bias_stride;
   /// If they are given, the elements of `filters` must not be read.
   std::optional<Matrices> packed_filters = std::nullopt;
-  /// It has only some lines of the convolution's images.
+  /// The images hold only some rows of the convolution's whole images.
   bool is_part = false;
 };
 
-/// Hears of each part of the output once. The pixels are counted through the batch, among the window's own.
+/// Called once for each finished part of the output. Pixels are numbered through the batch, counting only the window's
+/// own.
 using PixelsDone = c10::function_ref<void(Range pixels, Range channels)>;
 
-/// The windows that make up one sliding, and for dense filters the product that each is.
+/// The windows that together make up one convolution, and for dense filters the GEMM that computes each.
 struct Course {
   explicit Course(std::vector<Window> all = {}) : windows(std::move(all)), multipliers(windows.size()) {}
 
@@ -53,7 +54,7 @@ void slide(const Sliding& sliding, c10::ArrayRef<Window> windows, PixelsDone don
 void find_filter_gradient(const Sliding& sliding, const Window& window);
 }  // namespace depthwise
 
-/// For the filters of image processing, whose groups have very few channels. The lanes run along the lines.
+/// For the filters of image processing, whose groups have very few channels. It vectorizes along the image's rows.
 namespace planewise {
 bool suits(const Filters& filters, c10::ArrayRef<Window> windows);
 void slide(const Sliding& sliding, c10::ArrayRef<Window> windows, PixelsDone done);

@@ -26,7 +26,7 @@ inline std::optional<Format> format_of(c10::ScalarType dtype) {
   return row != kFormatRows.end() ? std::optional(static_cast<Format>(row - kFormatRows.begin())) : std::nullopt;
 }
 
-/// The elements of a tensor, from some place on.
+/// An untyped pointer to a tensor's elements, with their format.
 struct Elements {
   Elements() = default;
   Elements(void* start, Format kind) : data(static_cast<char*>(start)), format(kind) {}

@@ -13,7 +13,7 @@ namespace {
 constexpr int64_t kWorkOfAThread = 16'384;
 /// Packing a patch takes about as long as multiplying it by this many rows.
 constexpr int64_t kRowsWorthAPacking = 8;
-/// The most rows of a task that packs patches for itself alone. Their sums wait in cache.
+/// The most rows of a task that packs its own patches. The sums of that many rows still stay in cache between patches.
 constexpr int64_t kMostTaskRows = 8 * kStripRows;
 /// Each element of the left factor is used at least this often once it has been fetched, where the columns allow.
 constexpr int64_t kFewestColumns = 128;
@@ -21,7 +21,8 @@ constexpr int64_t kFewestColumns = 128;
 constexpr int64_t kMostColumns = 1024;
 /// A strip of the left factor that is copied has at most this many terms.
 constexpr int64_t kMostPatchDepth = 2048;
-/// A patch shares the cache with the left factor and the result. One that few rows use does so with the next patch too.
+/// The share of the L2 cache that a patch may take, beside the left factor and the result. A patch that few rows use
+/// gets half of that, since the next one is being prefetched.
 constexpr double kCacheShareOfALastingPatch = 0.375, kCacheShareOfABriefPatch = kCacheShareOfALastingPatch / 2;
 /// Adjacent columns come from memory faster in runs of this many.
 constexpr int64_t kLongRunColumns = 256;
@@ -29,14 +30,14 @@ constexpr int64_t kLongRunColumns = 256;
 constexpr int64_t kMostKeptFloats = 1 << 20;
 /// With this many tasks for each thread, a slow thread holds up the others only briefly.
 constexpr int64_t kTasksThatBalance = 4;
-/// The first choice of a blocking was timed with this many threads.
+/// The coarse blockings were tuned with this many threads, and are refined only for more.
 constexpr int64_t kThreadsOfCoarseBlockings = 2;
 /// Reading the left factor for a tile takes about as long as this many more columns would.
 constexpr int64_t kColumnsWorthATile = 4;
-/// Smaller tasks have costs that the estimate leaves out.
+/// Smaller tasks must gain at least this share of the time, since they have costs that the estimate leaves out.
 constexpr double kGainWorthAFinerCut = 0.03;
 
-/// For each element that is copied to or from a block with adjacent columns.
+/// The cost of copying one element to or from a row-major block.
 double cost_to_move(const Matrices& matrices) {
   constexpr double kCopy = 0.15, kTranspose = 0.35, kOneByOne = 1.5, kStartingABlock = 40;
   constexpr int64_t kSquare = 8;
@@ -58,7 +59,7 @@ double cost_of(const Product& product) {
   return cost;
 }
 
-/// The size of the fewest equal parts of at most `most`, in whole units.
+/// The size of each part, if `size` is split into as few equal parts of at most `most` as possible, in whole units.
 int64_t even_part(int64_t size, int64_t most, int64_t unit) {
   const int64_t whole_units = std::max(most / unit, int64_t{1}) * unit;
   return at::round_up(at::ceil_div(size, at::ceil_div(size, whole_units)), unit);
@@ -83,7 +84,7 @@ class BlockChooser {
   }
 
  private:
-  /// In vectors of AVX-512, one whole tile.
+  /// The columns of one register tile with AVX-512.
   static constexpr int64_t kNarrowTask = 64;
 
   static int64_t patch_floats(bool is_used_briefly) {
@@ -135,7 +136,7 @@ class BlockChooser {
     return {threads_, product_.rows(), best, depth_, patch_depth(depth_, best, true), false};
   }
 
-  /// It is the same for the transposed form.
+  /// Into how many parts K is split. It must be the same for the transposed product, since it affects the bits.
   int64_t parts_of_a_sum() const {
     const int64_t threads = available_threads(), side = 2 * kFewestColumns;
     const int64_t tasks =

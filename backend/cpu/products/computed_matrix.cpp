@@ -7,10 +7,11 @@
 namespace braid {
 namespace {
 
-/// Where a prologue cannot multiply, so many lines at a time go through the cache. They fill whole tiles either way.
+/// Where a prologue is not fused with the product, it writes this many lines at a time to scratch memory. They fill
+/// whole tiles, whether they are terms or columns.
 constexpr int64_t kLinesWrittenAtOnce = 3 * kFewRowsBandTerms;
 
-/// A line has several elements, but there may be just one line, whose walk has a stride of 1 too.
+/// Checks the size too, because a single column has a stride of 1 and is still not a line.
 bool has_a_line_for_each_row(const Matrices& shape) {
   return shape.columns.size() > 1 && shape.columns.run().stride == 1;
 }
@@ -71,7 +72,7 @@ void ComputedMatrix::add_few_rows(const Matrices& shape, int64_t index, Destinat
     done = executable_->add_products(factor_, launch, all, {left.from(row, 0).data, left.row_stride},
                                      {sums.from(row, 0).data, sums.row_stride});
     if (done > 0) continue;
-    // A pass takes the same lines as those before it, or none.
+    // This pass could take no lines, so discard the earlier passes and do all the rows from scratch memory.
     for (int64_t earlier = 0; earlier < row; ++earlier) std::fill_n(sums.from(earlier, 0).data, columns.count, 0.F);
     break;
   }

@@ -15,10 +15,10 @@ namespace {
 constexpr int64_t kShortestRun = 16;
 /// The elements of the right factor that are worth waking a thread to read.
 constexpr int64_t kElementsOfAThread = 1 << 15;
-/// The sums start again after so many terms, which bounds their error and keeps the left factor in the first-level
-/// cache.
+/// At most this many terms are summed before they are added to the running total. That limits rounding error, and keeps
+/// the left factor in the L1 cache.
 constexpr int64_t kTermsAtOnce = 2048;
-/// A result in bfloat16 hides a larger error, and whole columns come from memory faster.
+/// A bfloat16 result tolerates a longer sum, and whole columns stream from memory faster.
 constexpr int64_t kAdjacentTermsAtOnceForBfloat16 = 16384;
 /// The columns of a task. Adjacent ones come from memory faster in long runs, and smaller tasks share out more evenly.
 constexpr int64_t kMostAdjacentColumns = 2048, kMostSeparateColumns = 192;

@@ -15,16 +15,18 @@
 namespace braid {
 namespace {
 
-/// A smaller weight is packed in no time. For a larger one, any other use would have to wait long.
+/// Packing a smaller weight at each use costs next to nothing. Unpacking a larger one would delay any other use for too
+/// long.
 constexpr int64_t kFewestKeptElements = 1 << 14, kMostKeptElements = 1 << 24;
 /// These bound the scratch memory for a panel, and for a band of terms.
 constexpr int64_t kLongestKeptSide = 1 << 14, kMostBandTerms = 64;
-/// By then the products have spent as long on packing it as it takes to pack it for good, and later to unpack it.
+/// After this many uses, packing at each use has cost as much as packing for good and unpacking later would.
 constexpr int kUsesBeforePacking = 8;
-/// The process that shares a weight's pages may end, but asking takes three system calls.
+/// The process that shares a weight's pages may end, so the check is repeated. It takes three system calls.
 constexpr int kUsesBeforeAskingAgain = 64;
 
-/// After a fork, writing to such memory would give each process a copy. The page in its middle stands for all.
+/// Whether the memory is still copy-on-write after a fork, so that packing it would duplicate it. It tests only the
+/// middle page.
 bool is_shared_with_another_process(const c10::Storage& memory) {
   constexpr uint64_t kIsPresent = uint64_t{1} << 63, kIsMappedOnce = uint64_t{1} << 56;
   const uintptr_t page = (reinterpret_cast<uintptr_t>(memory.data()) + memory.nbytes() / 2) / getpagesize();
@@ -35,7 +37,7 @@ bool is_shared_with_another_process(const c10::Storage& memory) {
   return has_read && (entry & (kIsPresent | kIsMappedOnce)) == kIsPresent;
 }
 
-/// The same memory as the other factor of a product, as backward takes a weight.
+/// The shape of the same memory when it is used transposed, as backward uses a weight.
 WeightShape turned(const WeightShape& shape) { return {shape.columns, shape.terms, !shape.has_adjacent_columns}; }
 
 /// Dense matrices, one after another, whose elements are runs of floats.
@@ -71,8 +73,8 @@ void transpose_by_cycles(float* floats, const Grids& grid, float* scratch, std::
   }
 }
 
-/// Works in place, since a block that is freed for each weight leaves holes in the heap that the next does not fit. It
-/// cannot fail once it has begun.
+/// Works in place, because allocating and freeing a block for each weight fragments the heap. It cannot fail once it
+/// has begun.
 void pack_or_unpack(float* floats, const WeightShape& shape, bool packs) {
   thread_local Scratch<float> memory;
   const int64_t width = kernels().panel_columns, panels = shape.columns / width;
@@ -81,8 +83,8 @@ void pack_or_unpack(float* floats, const WeightShape& shape, bool packs) {
     return transpose_each(floats, packs ? each_panel : each_panel.transposed(),
                           memory.at_least(each_panel.floats_of_each()));
   }
-  // Each band of terms is sorted into panels while it is in cache. The panels' parts are then long enough to move
-  // alone.
+  // First each band of terms is rearranged into panels while it is in cache. That leaves runs which are long enough to
+  // move one by one.
   const int64_t band = std::gcd(shape.terms, kMostBandTerms), bands = shape.terms / band;
   const Grids each_band{bands, band, panels, width}, parts{1, bands, panels, band * width};
   float* const scratch = memory.at_least(each_band.floats_of_each());
@@ -100,7 +102,8 @@ class KeptWeight final : public Rearranged {
   std::optional<WeightInUse> use(const WeightShape& wanted, int64_t rows) {
     const std::lock_guard lock(mutex_);
     if (state_ == State::GivenUp || (wanted != shape_ && wanted != turned(shape_))) return std::nullopt;
-    // Adjacent terms can also be read as a left factor, even from panels. Adjacent columns cannot, and so come first.
+    // A use with adjacent columns decides the packed form. The transposed use has adjacent terms, and so can still read
+    // those panels, as its left factor.
     if (wanted.has_adjacent_columns && wanted != shape_) {
       if (state_ == State::Packed) return std::nullopt;
       shape_ = wanted;

@@ -9,7 +9,7 @@ namespace braid {
 /// A float32 matrix that is all of a storage, and that products take as their right factor.
 struct WeightShape {
   int64_t terms, columns;
-  /// Otherwise its terms are, as in a linear layer.
+  /// True if it is contiguous along N. Otherwise it is contiguous along K, as a linear layer's weight is.
   bool has_adjacent_columns;
 
   bool operator==(const WeightShape&) const = default;
@@ -25,8 +25,8 @@ struct WeightInUse {
 /// Whether packing such a weight for good could pay.
 bool is_worth_keeping(const WeightShape& shape);
 
-/// Notes a product of so many rows with the weight. Once enough have come with no other use between them, it is packed
-/// in place of its plain bytes. Any other use unpacks it: see rearranged.h, one of which `storage` becomes.
+/// Notes that a product with this many rows uses the weight. After enough such uses with no other between them, the
+/// weight is packed in place. `storage` becomes a Rearranged one, so any other use unpacks it.
 WeightInUse use_weight(c10::Storage& storage, const WeightShape& shape, int64_t rows);
 
 }  // namespace braid

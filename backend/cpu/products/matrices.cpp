@@ -44,7 +44,7 @@ int64_t Walk::offset_of(int64_t index) const {
   return offset + index * outer_[0].stride;
 }
 
-/// It counts as an odometer does, since the runs of a small filter are too short to repay a division each.
+/// Increments the indices with carries, since the runs of a small filter are too short to afford a division for each.
 void Walk::list_offsets(Range range, int64_t scale, int64_t* offsets) const {
   c10::SmallVector<int64_t, 3> digits(outer_.size());
   int64_t rest = range.first / run_.size;

@@ -36,7 +36,7 @@ class Walk {
   void add_inner(Axis axis);
 
   int64_t size() const { return size_; }
-  /// The innermost axis, after those that continue each other have been joined.
+  /// The innermost axis, after merging the axes that are contiguous with each other.
   const Axis& run() const { return run_; }
   bool is_one_run() const { return outer_.empty(); }
   int64_t smallest_stride() const;
@@ -52,7 +52,7 @@ class Walk {
       index += count;
     }
   }
-  /// Each times `scale`.
+  /// Writes the offset of each index in the range, multiplied by `scale`.
   void list_offsets(Range range, int64_t scale, int64_t* offsets) const;
 
  private:
@@ -98,11 +98,11 @@ struct Matrices {
 
   Elements start;
   Walk batch, rows, columns;
-  /// It lies in whole panels, as VectorKernels::multiply takes them.
+  /// It is already packed into the Panels that VectorKernels::multiply takes.
   bool is_packed = false;
-  /// Null unless it is a factor that has no memory.
+  /// Null unless a prologue computes it.
   const ComputedMatrix* computed = nullptr;
-  /// Where it starts in that.
+  /// The matrix and the line of `computed` at which it starts.
   struct {
     int64_t matrix, line;
   } computed_from = {};

@@ -23,7 +23,7 @@ struct Workspace {
   Scratch<int64_t> term_offsets;
 };
 
-/// Some terms of the sums in a part of one result.
+/// A range of K, for a rectangle of one product's result.
 struct Task {
   int64_t index_in_batch;
   Range rows, columns, terms;
@@ -113,7 +113,7 @@ class Worker {
     return patch_of(tasks_[number + 1], 0);
   }
 
-  /// Returns what they start from: nothing, the bias where it lies, or a copy of that in their own place.
+  /// Returns the initial value of the sums: nothing, the bias in place, or a copy of the bias in `sums`.
   Source start_sums(const Task& task, Range rows, Destination sums) const {
     constexpr float kZero = 0;
     const Matrices& bias = product_.bias;
@@ -121,7 +121,7 @@ class Worker {
       if (task.terms.count == 0) kernels().move({&kZero, 0, 0}, sums, rows.count, task.columns.count);
       return {};
     }
-    // Sums in scratch memory are read in whole vectors, past the end of a bias.
+    // Sums in scratch memory are read in whole vectors, which would run past the end of the bias.
     if (are_sums_in_place_ && task.terms.count > 0 && bias.has_rows_of_floats()) {
       const Source all{bias.matrix(task.index_in_batch).floats(), bias.rows.run().stride, 1};
       return all.from(rows.first, task.columns.first);
@@ -179,7 +179,7 @@ class Worker {
   Workspace& workspace_ = Workspace::of_this_thread();
   const int64_t patch_floats_;
   float* const patches_;
-  /// The first of the tasks whose patches those are.
+  /// The first of the tasks that use the patches which this thread has kept, or -1.
   int64_t kept_for_ = -1;
   int64_t* const term_offsets_;
   Range listed_terms_{0, 0};

@@ -7,8 +7,8 @@
 
 namespace braid {
 
-/// Computes products of one shape: only their memory differs, and whether the right factor is packed. It chooses their
-/// form and blocking once. Only the depth may be 0.
+/// Computes products of one shape, which differ only in their addresses and in whether the right factor is packed. It
+/// decides once whether to transpose them, and how to block them. Of the sizes, only the depth may be 0.
 class Multiplier {
  public:
   /// Chooses now, and returns how many threads a run takes.

@@ -9,7 +9,7 @@ namespace {
 
 /// A factor with adjacent columns is read so many whole rows at a time, which memory serves faster than columns.
 constexpr int64_t kBandRows = 16;
-/// More would only wait for memory.
+/// Prefetching more cache lines at once would only stall on memory.
 constexpr int64_t kMostLinesAtOnce = 16;
 
 Elements first_element_of(const Matrices& right, const Patch& patch) {
@@ -57,7 +57,7 @@ void pack_in_pairs(const Matrices& right, const Patch& patch, float* packed) {
   });
 }
 
-/// It has no runs if the patch lies in none that are evenly spaced.
+/// The memory to prefetch for a patch. It is empty unless the patch lies in evenly spaced runs.
 Lookahead memory_of(const Matrices& right, const Patch& patch) {
   if (right.computed != nullptr) return {};
   const Elements first = first_element_of(right, patch);

@@ -8,7 +8,7 @@ namespace braid {
 struct Processor {
   /// Null without AVX2.
   const VectorKernels* kernels;
-  /// Of one core, within the range that the sizes of blocks were chosen for.
+  /// The size of one core's L2 cache, clamped to the range that the block sizes were tuned for.
   int64_t second_level_bytes;
   /// Whether `multiply_pairs` can run.
   bool multiplies_pairs;

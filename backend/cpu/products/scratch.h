@@ -26,7 +26,7 @@ class Scratch {
   int64_t capacity_ = 0;
 };
 
-/// A stride for rows of this length. An odd number of lines keeps them in different sets of the cache.
+/// A stride for rows of this many floats. An odd number of cache lines keeps the rows in different cache sets.
 inline int64_t spread_row(int64_t floats) { return (at::ceil_div(floats, kLineFloats) | 1) * kLineFloats; }
 
 }  // namespace braid

@@ -15,7 +15,8 @@ namespace {
 constexpr int64_t kSweepWorkOfAThread = 1 << 20;
 /// The units of one step that repay handing their gates to a thread that is spinning for work.
 constexpr int64_t kUnitsOfAThread = 512;
-/// With so many sequences to itself, a thread is not held up by a weight that its cache cannot keep.
+/// A thread with this many sequences to itself has enough work to hide the reading of a weight that does not fit its
+/// cache.
 constexpr int64_t kSequencesThatHideMemory = 48;
 
 /// A matrix with adjacent columns, which may be absent.

@@ -4,21 +4,20 @@
 
 #include "lowering/codegen/cpu/vector/few_rows.h"
 
-/// The innermost loops of the CPU target's own kernels, compiled once for each instruction set. They include no library
-/// but Braid's own for vectors: an inline function that was compiled for AVX-512 here could stand in for everyone's at
-/// link time.
+/// The microkernels of the CPU target, compiled once for each instruction set. They include no library but Braid's own
+/// SIMD library, because the linker could choose the AVX-512 copy of an inline function for all its callers.
 namespace braid {
 
 constexpr int64_t kLineBytes = 64, kLineFloats = 16;
 /// The rows of sums that a product holds in registers.
 constexpr int64_t kTileRows = 6;
-/// `multiply` starts a sum again from 0 after so many words, or its rounding error would outgrow that of eager's
-/// products. It adds these sums to the result one by one.
+/// To keep its rounding error within eager's, `multiply` sums at most this many words along K before it adds them to
+/// the running total.
 constexpr int64_t kLongestSum = 192;
-/// The rows that `add_few_rows` takes, and the columns to a multiple of which its sums need room.
+/// The most rows that `add_few_rows` takes. Its rows of sums must be padded to a multiple of kFewRowsColumnStep.
 constexpr int64_t kMostFewRows = 4, kFewRowsColumnStep = 32;
 
-/// The words in a state of the Mersenne Twister, and the bits of two draws that decide a coin.
+/// The size of the Mersenne Twister's state, and how many bits of two random words decide one Bernoulli sample.
 constexpr int64_t kTwisterWords = 624;
 constexpr int kCoinBits = 53;
 
@@ -66,13 +65,13 @@ struct Lookahead {
   const char* run = nullptr;
   int64_t runs = 0, run_bytes = 0, run_stride = 0;
   int64_t lines_at_once = 0;
-  /// Of the current run.
+  /// How much of the current run has been fetched.
   int64_t bytes_done = 0;
 };
 
 constexpr int kInt4BlockVectors = 4;
-/// That many vectors of columns of a weight, as ATen packs their 4-bit codes. For each term, the low nibbles of its
-/// bytes have the first half of the columns, and the high nibbles the second.
+/// kInt4BlockVectors vectors of a weight's columns, as ATen packs their 4-bit codes. For each term, the low nibbles of
+/// its bytes hold the first half of the columns, and the high nibbles the second.
 struct Int4Block {
   const uint8_t* codes;
   /// A pair for each column, in this format. They are `scale_stride` elements further on for each group of terms.
@@ -81,8 +80,8 @@ struct Int4Block {
   int64_t scale_stride, group;
 };
 
-/// One weight of a depthwise filter: where the channels that it meets start, from a pixel's place, and where its own
-/// do.
+/// One tap of a depthwise filter: the offset of its input channels from the pixel's address, and the offset of its
+/// weights.
 struct Tap {
   int64_t input, weight;
 };
@@ -93,13 +92,13 @@ struct PixelRun {
   int64_t input_step, pixels, channels;
   const Tap* taps;
   int64_t tap_count;
-  /// The lines of the input, up to the last tap's, that the line of pixels above did not read, and how far apart they
-  /// are.
+  /// How many of the input's image rows, ending with the last tap's, were not read for the output row above, and their
+  /// stride.
   int64_t fresh_lines, line_stride;
 };
 
-/// Some pixels of a line, under a filter whose taps are adjacent pixels. It may reach past the ends of the input's
-/// lines.
+/// Some pixels of one image row, under a filter whose taps are adjacent pixels. The filter may reach past the ends of
+/// the input's rows.
 struct PixelLine {
   /// The filters that `sum_along_line` takes: an odd number of taps in a line, up to these.
   static constexpr int64_t kFewestTaps = 3, kMostTaps = 7, kMostStride = 2;
@@ -108,7 +107,7 @@ struct PixelLine {
   /// For each line of the filter that is inside the image: the first pixel's leftmost tap.
   const Tap* lines;
   int64_t line_count, taps, stride, weight_step;
-  /// Of the input: the column under the first pixel's leftmost tap, how many there are, and how far apart.
+  /// The input's column under the first pixel's leftmost tap, its number of columns, and their stride.
   int64_t first_column, columns, column_step;
   /// There are enough channels to fill a vector.
   int64_t pixels, channels;
@@ -122,8 +121,7 @@ struct Panels {
   int64_t stride;
 };
 
-/// Of the scores of one row that have been seen: the largest, and the sum of the exponentials of their distances from
-/// it.
+/// The state of an online softmax over one row: the largest score so far, and the sum of `exp(score - peak)`.
 struct SoftmaxSoFar {
   float peak = -__builtin_inff(), total = 0;
 };
@@ -142,23 +140,24 @@ struct RowPair {
 struct CellRow {
   /// `kept` is null if there will be no backward.
   float *gates, *kept;
-  /// In this and in every other row of gates.
+  /// The distance between two gates of one unit, here and in the other arrays of gates.
   int64_t gate_stride;
   int64_t units;
 };
 
 struct CellStep {
-  /// The state's share of a GRU's gates. Other cells have it in their gates already.
+  /// For a GRU, the hidden state's contribution to the gates. Other cells have it in `gates` already.
   const float* hidden_gates;
   /// An LSTM's cell state, which is updated, or a GRU's hidden state, which is not.
   float *state, *out;
 };
 
-/// The gradients of those. That of an LSTM's state is updated. That of a GRU's is set to what bypasses the gates.
+/// The gradients of a CellStep. For an LSTM, `state` is updated in place. For a GRU, it is set to the part of the
+/// gradient that bypasses the gates.
 struct CellGradients {
   const float* out;
   float *state, *input_gates, *hidden_gates;
-  /// For a GRU: the value, and no gradient.
+  /// For a GRU: the hidden state before the step, and not its gradient.
   const float* earlier_hidden;
 };
 
@@ -214,9 +213,9 @@ struct BatchOfProducts {
 template <class Number>
 struct SmallMatrixLoops {
   void (*multiply)(const BatchOfProducts<Number>& work, int64_t first, int64_t end);
-  /// This one factors them with partial pivoting...
+  /// Factors the matrices with partial pivoting, and gives the results that are wanted.
   void (*solve)(const SmallMatrices<Number>& work, int64_t first, int64_t end);
-  /// ...and this gives the lower Cholesky factors alone, from the lower triangles.
+  /// Gives only the lower Cholesky factors, from the lower triangles.
   void (*cholesky)(const SmallMatrices<Number>& work, int64_t first, int64_t end);
   /// Gives the solutions for matrices that are factors already. It reads only their lower triangles.
   void (*substitute)(const SmallMatrices<Number>& work, Substitution how, int64_t first, int64_t end);
@@ -270,11 +269,11 @@ struct VectorKernels {
   DotBytes<int8_t> dot_bytes;
 
   void (*unpack_int4)(const Int4Block& block, int64_t first_term, Destination to, int64_t terms);
-  /// Takes whole groups, and for each row the sum of its factors in each of them.
+  /// Takes whole quantization groups. `group_sums` has the sum of each row of `left` over each group.
   void (*multiply_int4)(Source left, Source group_sums, const Int4Block& block, Destination out, int64_t rows,
                         int64_t terms);
 
-  /// These copy at any strides, the first from each format to each.
+  /// Both copy at any strides. `convert` is indexed by the source's format and then the destination's.
   Convert convert[kFormats][kFormats];  // NOLINT(modernize-avoid-c-arrays)
   void (*move)(Source from, Destination to, int64_t rows, int64_t columns);
 
@@ -288,20 +287,21 @@ struct VectorKernels {
   void (*sum_in_plane)(const float* input, const WeighedTap* taps, int64_t count, float bias, float* out,
                        int64_t pixels);
 
-  /// Replaces some more scores of a row with `exp(scores * scale + mask - peak)`. The mask may be null. Returns the
-  /// factor by which the new peak changes the earlier ones.
+  /// Replaces a row's next scores with `exp(scores * scale + mask - peak)`. The mask may be null. Returns the factor by
+  /// which earlier results must be rescaled for the new peak.
   float (*continue_softmax)(float* scores, const float* mask, float scale, int64_t count, SoftmaxSoFar& row);
   void (*scale_row)(float* row, int64_t count, float factor);
-  /// Replaces them with their softmax, given the logarithm of its denominator.
+  /// Replaces scores with their softmax, given the logsumexp of their row.
   void (*repeat_softmax)(float* scores, const float* mask, float scale, float logsumexp, int64_t count);
-  /// Turns the gradient of such a row into that of its scores. `mean` is its mean under those weights.
+  /// Turns the gradient of a softmax row into that of its scores. `mean` is the sum of `weights * gradient` over the
+  /// whole row.
   void (*softmax_gradient)(const float* weights, float* gradient, float mean, float scale, int64_t count);
   float (*dot)(const float* a, const float* b, int64_t count);
 
-  /// The words start with a state of the Mersenne Twister. This writes `count` more after it, which are whole states.
+  /// `words` starts with a state of the Mersenne Twister. Appends the next `count` words, which must be whole states.
   void (*continue_twister)(uint32_t* words, int64_t count);
-  /// Each coin takes the draws of two words, the high bits first, and is heads if its bits are below the limit. It may
-  /// read two vectors past the words that it takes.
+  /// Bernoulli samples. Each takes two random words, the high bits first, and is true if those bits are below the
+  /// limit. It may read two vectors past the words that it uses.
   void (*flip_coins)(const uint32_t* words, uint64_t limit, bool* heads, int64_t count);
   /// These turn words into the uniform numbers that PyTorch makes of them, in place. A double takes two words.
   void (*uniform_floats)(float* words, int64_t count, float from, float to);
@@ -316,7 +316,8 @@ struct VectorKernels {
   void (*add_two_rows)(const float* a, const float* b, float* sums, int64_t count);
   /// Adds each pair's row of one matrix to its row of the other, in order. Their columns are adjacent.
   void (*add_rows)(Source from, Destination to, const RowPair* pairs, int64_t count, int64_t width);
-  /// The number of elements before the first that is above the bound, or below it, or that NaN keeps from comparing.
+  /// The number of elements before the first that is above the bound (below it, unless `is_above`), or for which a NaN
+  /// makes the comparison unordered.
   int64_t (*skip_unless_beyond)(const float* row, int64_t count, float bound, bool is_above);
 };
 

@@ -16,9 +16,9 @@ namespace {
 /// With fewer, ATen is done before the tensors here are made.
 constexpr int64_t kFewestCountedElements = 1 << 10;
 constexpr int64_t kCountedElementsOfAThread = 1 << 15;
-/// Eager counts in the input's dtype, so a float stops growing here.
+/// Eager counts in the input's dtype, and a float32 count cannot be incremented past this.
 constexpr int64_t kLargestCountOfAFloat = 1 << 24;
-/// With up to so many, rounding cannot move a number past the upper edge's bin.
+/// With up to this many bins, rounding cannot move a number past the bin of the upper edge.
 constexpr int64_t kMostHistogramBins = 1 << 20;
 
 bool is_worth_counting(const at::Tensor& input) {
@@ -30,7 +30,7 @@ struct Bins {
   int64_t least, count;
 };
 
-/// Those that hold all the elements, if they are integers and need no more bins than their own number.
+/// A bin for each integer in the input's range. Nothing unless it has integers, and at least as many elements as bins.
 std::optional<Bins> bins_for(const at::Tensor& input) {
   if (!c10::isIntegralType(input.scalar_type(), /*includeBool=*/false) ||
       c10::isBarebonesUnsignedType(input.scalar_type()))
@@ -109,7 +109,7 @@ Distinct distinct_by_counting(const at::Tensor& input, Bins bins, bool wants_inv
   return distinct;
 }
 
-/// The order of ties says which zero stands for both, and which NaN is which, so it is eager's sort.
+/// Uses eager's order of ties, which decides whether 0 or -0 is kept, and how NaNs are numbered.
 std::optional<Distinct> distinct_by_sorting(const at::Tensor& input, bool wants_inverse, bool wants_counts) {
   const auto sorted = whole::sort({input.flatten(), /*stable*/ false, /*dim*/ 0, /*descending*/ false});
   if (!sorted) return std::nullopt;
@@ -125,7 +125,7 @@ std::optional<Distinct> distinct_by_sorting(const at::Tensor& input, bool wants_
 std::optional<torch::jit::Stack> whole::bincount(c10::ArrayRef<c10::IValue> arguments) {
   enum Argument : uint8_t { kSelf, kWeights, kFewestBins };
   const at::Tensor& input = arguments[kSelf].toTensor();
-  // Weights must be added in their order, and one thread is what ATen has already.
+  // Weights must be added in order, on one thread, which ATen does already.
   const bool has_weights = arguments[kWeights].isTensor() && arguments[kWeights].toTensor().defined();
   if (has_weights || !is_worth_counting(input) || input.dim() != 1 || arguments[kFewestBins].toInt() < 0 ||
       threads_for(input.numel(), kCountedElementsOfAThread) == 1)

@@ -19,10 +19,10 @@
 namespace braid {
 namespace {
 
-/// ATen draws fewer numbers in the time that it takes to copy the generator's state.
+/// ATen generates fewer numbers than this faster than the generator's state can be copied.
 constexpr int64_t kFewestDraws = 512;
 constexpr int64_t kDrawsOfAThread = 1 << 13;
-/// They stay in the first-level cache from one transformation to the next.
+/// This many numbers stay in the L1 cache from one transformation to the next.
 constexpr int64_t kDrawsAtOnce = 256 * kNormalGroup;
 /// A mebibyte of them.
 constexpr int64_t kDoublesAtOnce = 1 << 17;
@@ -119,7 +119,8 @@ bool fill_as_aten(const at::Tensor& tensor, double first, double second, const a
   return is_atens_way;
 }
 
-/// A race without replacement: each category finishes after an exponential time whose rate is its weight.
+/// Samples without replacement by an exponential race: each category gets an exponential time whose rate is its weight,
+/// and the earliest `count` win.
 at::Tensor winners(const at::Tensor& weights, int64_t count, const at::Generator& generator) {
   at::Tensor speeds = new_array(weights.sizes(), weights.strides(), weights.scalar_type());
   fill_exponentially(speeds, 1, generator);

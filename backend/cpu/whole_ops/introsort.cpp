@@ -1,6 +1,6 @@
-// A sort that need not be stable is std::sort in eager, so its ties come out in an order that only that algorithm
-// explains. This makes the same pivots and the same swaps, but finds them without branching on each comparison, and
-// gives the parts to several threads.
+// Eager's unstable sort is std::sort, so the order of its ties depends on the details of that algorithm. This makes the
+// same pivots and the same swaps, but finds them without branching on each comparison, and gives the parts to several
+// threads.
 
 #include <algorithm>
 #include <array>

@@ -130,7 +130,7 @@ torch::jit::Stack determinants_of(const at::Tensor& matrices, bool transposes_if
                        .factors = results.flat[kLuFactors],
                        .determinants = results.flat[kDeterminants],
                        .pivots = results.flat[kLuPivots]};
-  // ATen factors a matrix that lies column by column as it is.
+  // ATen factors a column-major matrix without transposing it.
   return results.compute(
       call, [&](const at::Tensor& some) { return at::_linalg_det(call.matrices.mT().index_select(0, some).mT()); });
 }
@@ -212,7 +212,7 @@ std::optional<torch::jit::Stack> whole::log_determinant(c10::ArrayRef<c10::IValu
   static const bool transposes = aten_factors_transpose<2>(at::_linalg_slogdet);
   const torch::jit::Stack results = determinants_of(matrices, transposes);
   const at::Tensor signs = results[kDeterminants].toTensor().sign(), &factors = results[kLuFactors].toTensor();
-  // A determinant that has vanished, or is NaN, does not show its sign.
+  // If a determinant is 0 or NaN, its sign is unknown here, so ATen gets the call.
   if (!signs.all().item<bool>()) return std::nullopt;
   const at::Tensor logarithms = factors.diagonal(0, -2, -1).movedim(-1, 0).contiguous().abs().log_().sum(0);
   return torch::jit::Stack{signs, logarithms, factors, results[kLuPivots]};

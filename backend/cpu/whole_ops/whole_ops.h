@@ -5,7 +5,7 @@
 #include <optional>
 
 /// Faster kernels for whole ATen ops. Unlike the implementations of heavy calls they work on tensors, so they also
-/// serve ops that run at once. They take the common forms of an op, and leave the rest to ATen.
+/// serve immediate ops. They take the common forms of an op, and leave the rest to ATen.
 namespace braid {
 
 /// As Target::run_whole_op.
@@ -31,7 +31,7 @@ WholeOp complex_transform, transform_from_real, transform_to_real;
 
 }  // namespace whole
 
-/// Whether it has some elements, in the host's memory, that mean what they say.
+/// Whether it is a non-empty tensor in host memory whose bytes can be read as its values.
 bool is_plain_array(const at::Tensor& tensor);
 /// A plain array that is contiguous too.
 bool is_contiguous_array(const at::Tensor& tensor);

@@ -10,7 +10,7 @@
 
 namespace braid {
 
-/// The machine has none, which is no fault.
+/// The machine has no compiler. That is not an error, and causes no warning.
 struct NoCompiler : std::runtime_error {
   using runtime_error::runtime_error;
 };
@@ -18,7 +18,7 @@ struct NoCompiler : std::runtime_error {
 /// Builds generated C++ with the system compiler ($CXX, or c++) and loads it, through the kernel cache.
 class HostCompiler {
  public:
-  /// Of the kernels that nothing holds, the last `most_idle_kernels` to be asked for stay loaded.
+  /// Of the kernels that no plan holds, the `most_idle_kernels` most recently requested stay loaded.
   HostCompiler(std::string prelude, std::vector<std::string> flags, size_t most_idle_kernels = kMostIdleKernels);
 
   struct Job {

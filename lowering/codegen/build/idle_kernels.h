@@ -8,8 +8,8 @@ namespace braid {
 
 constexpr size_t kMostIdleKernels = 512;
 
-/// Of the kernels that no plan holds, erases all but the last to be asked for. A kernel has a shared pointer `library`,
-/// which plans copy, and a number `last_build`.
+/// Of the kernels that no plan holds, erases all but the `most_idle` most recently requested. A kernel has a shared
+/// pointer `library`, which plans copy, and a number `last_build`.
 template <class KernelsByKey>
 void erase_idle_kernels(KernelsByKey& kernels, size_t most_idle) {
   std::vector<typename KernelsByKey::iterator> idle;

@@ -13,8 +13,9 @@ size_t build_threads();
 /// Calls `build` for 0 to count - 1, waits for all, and rethrows a failure, after which no more are started.
 void build_in_parallel(size_t count, const std::function<void(size_t)>& build);
 
-/// Sleeps until `is_over` holds, and returns whether it does by the deadline. It is asked again after each interrupt,
-/// cancelling and announcement. A condition variable would not do, since a signal's handler cannot notify one.
+/// Sleeps until `is_over` holds, and returns false if the deadline comes first. It tests `is_over` again after each
+/// Ctrl-C, `cancel_builds` and `announce_build_event`. A condition variable would not do, since a signal handler cannot
+/// notify one.
 bool wait_for_build_event(const std::function<bool()>& is_over, std::chrono::steady_clock::time_point deadline =
                                                                     std::chrono::steady_clock::time_point::max());
 void announce_build_event();

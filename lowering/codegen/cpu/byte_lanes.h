@@ -4,8 +4,9 @@
 
 namespace braid {
 
-/// Whether a kernel gives the same with only the lowest byte of each Int, as logic on masks and arithmetic on images
-/// do, and all its accesses are bytes that are adjacent or the same along the axis.
+/// Whether a kernel can use one-byte SIMD lanes. Its results must depend only on the lowest byte of each Int, as in
+/// logic on masks and arithmetic on images. All its accesses must be to bytes, and be contiguous or broadcast along the
+/// axis.
 bool computes_in_bytes(const te::Kernel& kernel, int lane_axis);
 
 }  // namespace braid

@@ -30,7 +30,7 @@ constexpr nanoseconds kLossWorthACompile = 2ms;
 /// Where the program's threads fill every core, a compile stalls them at their barriers, and costs them this many times
 /// its own time. A batch is then compiled once it has lost as much.
 constexpr int kCostOfStalling = 3;
-/// A program that has run for a while is likely to go on, and gives a share of its further time too.
+/// A program that has run for longer than this is likely to go on, so a share of its further time may go to compiling.
 constexpr nanoseconds kShortProgram = 4s;
 constexpr double kShareOfALongProgram = 0.25;
 constexpr nanoseconds kTimeBetweenDecisions = 100ms;
@@ -217,7 +217,8 @@ size_t compile_now(Codes codes) { return compiler().build(std::move(codes), Comp
 void note_loss(const std::shared_ptr<CodeToCompile>& code, int64_t lost) {
   const nanoseconds before(code->loss.fetch_add(lost, std::memory_order_relaxed)), after = before + nanoseconds(lost);
   if (after < kLossWorthALook) return;
-  // It asks again at each doubling, since a request can be lost: to a fork, a failed compile, or no room for a thread.
+  // The request is repeated whenever the loss doubles, since one can be lost to a fork, a failed compile, or a thread
+  // that cannot start.
   const auto doublings = [](nanoseconds loss) { return std::bit_width<uint64_t>(loss / kLossWorthACompile); };
   try {
     if (before < kLossWorthALook) compiler().ask_for(code, /*is_worth_compiling=*/false);

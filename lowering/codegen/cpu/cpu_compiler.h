@@ -4,8 +4,8 @@
 
 #include "lowering/codegen/cpu/kernel_code.h"
 
-/// When the cpu codegen's kernels go to the system's compiler. They run without it and give the same bits, so nothing
-/// waits for it by default, and its failure costs only speed.
+/// Decides when the cpu codegen's kernels go to the system's compiler. The interpreter gives the same bits, so by
+/// default nothing waits for the compiler, and its failure costs only speed.
 namespace braid::cpu_compiler {
 
 using Codes = std::vector<std::shared_ptr<CodeToCompile>>;
@@ -14,8 +14,8 @@ using Codes = std::vector<std::shared_ptr<CodeToCompile>>;
 /// BuildInterrupted.
 size_t compile_now(Codes codes);
 
-/// Adds to the code's loss. A thread of its own looks for it in the cache once that is worth the time, and compiles it
-/// once that is.
+/// Adds to the time that the code has lost by being interpreted. Once that is large enough, a background thread looks
+/// for it in the kernel cache, and later compiles it.
 void note_loss(const std::shared_ptr<CodeToCompile>& code, int64_t nanoseconds);
 
 /// Assumes: builds have been cancelled.

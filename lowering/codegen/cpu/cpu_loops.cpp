@@ -88,7 +88,8 @@ class CpuLoopMaker {
     });
   }
 
-  /// Items go down the bands before they go on to the next tile, so each continues the runs that the last one moved.
+  /// Consecutive work items go down the bands of rows before they move to the next tile, so each continues the
+  /// contiguous runs of the previous one.
   void add_patched_item(const Index& item) {
     const int down = axes_.outer.back();
     const Index bands_in_all = bands();
@@ -137,13 +138,14 @@ class CpuLoopMaker {
     if (schedule_.lane_axis >= 0) out_.bind_axis(schedule_.lane_axis, place);
   }
 
-  /// In a reduction of rows there is one.
+  /// Visits each accumulator slot of a tile. A reduction along the lanes has only one.
   void for_each_slot(c10::function_ref<void(const Index&)> body) {
     if (axes_.in_rows) return body(0);
     out_.loop({"slot", 0, (tile_end_ - tile_begin_ + (lanes_ - 1)) / lanes_, 1}, body);
   }
 
-  /// Through the tile, with its tail. Only a reduction of rows starts later than that.
+  /// Visits the tile's vectors, including its tail. `first` is past the tile's start only in a reduction along the
+  /// lanes.
   void for_each_vector(const Index& first, VectorBody body) {
     const auto at = [&](const Index& place, const Index& slot) {
       bind_lanes(schedule_.tail == Tail::StepsBack ? least(place, length_ - lanes_) : place,
@@ -161,7 +163,7 @@ class CpuLoopMaker {
       const Sym row_stride = access.strides[(axes_.in_columns ? axes_.reduced : axes_.outer).back()];
       if (access.buffer < 0 || access.is_gathered() || !access.strides[schedule_.lane_axis].is(1) || row_stride.is(0))
         continue;
-      // A row's stores are still to come.
+      // Memory that is only stored to is prefetched for the current row, whose stores are still to come.
       const bool is_due = !has_patches() && !kernel_.is_loaded(index);
       out_.add(loops::Prefetch{index, is_due ? 0 : row_stride * schedule_.rows_prefetched});
     }

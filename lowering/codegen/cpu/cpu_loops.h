@@ -5,7 +5,8 @@
 
 namespace braid {
 
-/// The nest takes the numbers that CpuWork explains. If the schedule takes any length, that is its first size.
+/// The nest takes the arguments `begin`, `end`, `split` and `splits`, which CpuWork explains. If the schedule takes any
+/// length, that is its first size.
 /// Assumes: the schedule is valid for the kernel.
 loops::Nest make_cpu_loops(const te::Kernel& kernel, const CpuSchedule& schedule);
 

@@ -10,11 +10,11 @@
 namespace braid {
 namespace {
 
-// A size that changes counts as unknown here. A guard on it would compile again at the first run on its other side.
+// A symbolic size counts as unknown here. A guard on it would force another compile as soon as it crossed the bound.
 bool is_known_at_least(Sym size, int64_t bound) { return size.is_constant() && size.hint() >= bound; }
 bool is_known_at_most(Sym size, int64_t bound) { return size.is_constant() && size.hint() <= bound; }
 
-/// Vectors wider than a register are slow, so 64-bit values that take up the lanes halve them.
+/// Vectors wider than a register are slow, so a kernel with 64-bit values that vary by lane gets half as many lanes.
 int lane_bytes(const te::Kernel& kernel, int lane_axis) {
   std::vector<bool> fills_lanes = te::changes_along(kernel, lane_axis);
   for (const te::Store& store : kernel.stores) {
@@ -167,7 +167,7 @@ class CpuScheduler {
     return compute <= loops.most_bundled_compute ? loops.bundle : 1;
   }
 
-  /// Merging has guarded a length that changes against the same bound, so this guard adds no compiles.
+  /// Merging has already guarded a symbolic length against the same bound, so this guard causes no further compiles.
   int64_t kept_length() const {
     const int64_t longest = std::min(costs_.cpu_loops.longest_kept_row, costs_.merging.longest_swept_row);
     if (passes_.count < 2 || !axes_.reduced.empty() || !at_most(axes_.length, longest)) return 0;

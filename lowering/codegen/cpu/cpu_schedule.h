@@ -9,25 +9,25 @@
 
 namespace braid {
 
-/// No instruction set has more lanes of four bytes or more, and every count of those divides it.
+/// The most SIMD lanes that any instruction set has, for lanes of four bytes or more. Every such lane count divides it.
 constexpr int64_t kMostCpuLanes = 16;
 
 /// Every choice about the loops of one CPU kernel. Each valid schedule computes the same, up to the order of its sums.
 ///
-/// The lane axis is cut into tiles. Outside a reduction over rows, a work item is one tile of one row; inside, it is
-/// a whole row, whose tiles are the chunks that can be shared out. When the lanes are not reduced, each lane of a
-/// tile has its own accumulator, so that a sweep reads whole cache lines.
+/// The *lane axis* is the vectorized one, and is cut into tiles. A *sweep* is one pass over the reduced axes. If the
+/// lane axis is reduced, a work item is a whole row, and threads may share its tiles. Otherwise a work item is one tile
+/// of one row, and each element of the tile has its own accumulator, so that a sweep reads whole cache lines.
 struct CpuSchedule {
   /// What a row's last vector does when the row is no multiple of the lanes.
   enum class Tail : uint8_t {
     /// Valid if the length is a multiple of the lanes.
     None,
-    /// It ends with the row and repeats a few points, which is far cheaper than partial accesses. Valid if the row
-    /// fills a vector, nothing is updated in place, and no sum or scan runs along the lanes.
+    /// It overlaps the previous vector and repeats a few points, which is far cheaper than masked accesses. Valid if
+    /// the row fills a vector, nothing is updated in place, and no sum or scan runs along the lanes.
     StepsBack,
-    /// Every vector asks how many of its lanes are in the row.
+    /// Every vector computes how many of its lanes are inside the row.
     Partial,
-    /// It has a copy of the body to itself, which spares the others that question. Valid if nothing is reduced.
+    /// The last vector has its own copy of the loop body, so the others need no such test. Valid if nothing is reduced.
     Peeled,
   };
 
@@ -42,7 +42,7 @@ struct CpuSchedule {
   /// item is then one tile of `patch_rows` rows. Valid if nothing is reduced, and the tail does not step back.
   std::vector<int> patched;
   int64_t patch_rows = 1;
-  /// Stores of whole registers go past the cache, to memory that is not loaded.
+  /// Whole registers are written with non-temporal stores, to memory that the kernel does not load.
   bool streams_stores = false;
   /// The lane axis's length is a parameter even if it is constant, so that one kernel serves tensors of every size.
   bool takes_any_length = false;
@@ -52,20 +52,20 @@ struct CpuSchedule {
   /// tile, a peeled tail and one outer axis.
   bool goes_down_columns = false;
   Tail tail = Tail::Partial;
-  /// Adjacent accesses are prefetched this many rows ahead, in the sweep that waits least for memory.
+  /// Contiguous accesses are prefetched this many rows ahead, during the sweep that waits least for memory.
   int64_t rows_prefetched = 0;
 
   /// Threads may each sweep a part of the reduced axes. Valid if the kernel has one sweep, and it reduces in any order.
   bool can_split = false;
-  /// For each sweep, how many vectors it takes at once. Where their order is free, it folds them among themselves
-  /// first.
+  /// For each sweep, how many vectors it takes in one iteration. Where the order of the reduction is free, it combines
+  /// them with each other before it updates the accumulator.
   std::vector<int> bundles;
   /// For each sweep, the values that it leaves on the stack for later ones. Needs one reduced axis, and at most
   /// `kept_length` elements in it.
   std::vector<std::vector<int>> kept;
   int64_t kept_length = 0;
-  /// Scans along the lanes that go through a whole tile before the rest of the sweep starts on it, so that no long
-  /// chain of instructions waits behind theirs. Valid with one sweep, and no bundles.
+  /// Scans along the lanes that run over a whole tile before the rest of the sweep starts on it, so that other work
+  /// does not wait on their chain of dependent instructions. Valid with one sweep, and no bundles.
   std::vector<int> scanned_first;
   /// In a reduction of columns, values that are the same in every row, and are computed once for each tile.
   std::vector<int> hoisted;
@@ -86,7 +86,7 @@ struct CpuWork {
   Sym items, points;
   /// The most parts that the reduced axes can be split into.
   Sym max_splits = 1;
-  /// For one item and one split: of one reduction, and of them all.
+  /// The size of the partial results for one item and one split: for one reduction, and for all of them.
   int64_t accumulator_bytes, partial_bytes = 0;
 };
 

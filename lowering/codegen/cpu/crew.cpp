@@ -11,7 +11,8 @@
 
 namespace braid {
 
-/// The member in the first seat leads an errand. That leaves its seat to the thread that comes to wait for it.
+/// The thread in seat 1 leads an errand. That frees its seat for the caller, which helps from there when it has to
+/// wait.
 class Crew {
  public:
   explicit Crew(int64_t size) : team_(size) {
@@ -90,7 +91,7 @@ SharedCrew*& shared_crew() {
   return instance;
 }
 
-/// Threads inherit the one core to which OpenMP has bound the thread that makes them.
+/// If OpenMP binds its threads, a new thread would inherit its creator's one core, so there can be no crew.
 bool may_have_crew(int64_t size) {
   return size > 1 && size <= usable_cores() && omp_get_proc_bind() == omp_proc_bind_false && !at::in_parallel_region();
 }

@@ -5,9 +5,9 @@
 #include <functional>
 #include <memory>
 
-/// OpenMP's threads work only while the thread that owns them waits. The crew is Braid's own team of the same size, and
-/// can also work while that thread goes on. It has one thread fewer than seats, so the two together never need more
-/// cores than `torch.set_num_threads` allows. Work is divided by the seats, and so has the same bits whoever does it.
+/// OpenMP's threads work only while the thread that owns them waits. The *crew* is Braid's own thread pool, which can
+/// also work while that thread goes on. It has one thread fewer than `torch.set_num_threads` allows, which leaves a
+/// core for the caller. Work is always divided for the full count, so its bits do not depend on who does it.
 namespace braid {
 
 struct SharedCrew;

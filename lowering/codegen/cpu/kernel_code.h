@@ -10,7 +10,7 @@
 
 namespace braid {
 
-/// Source that the program can do without until a compiler has built it.
+/// A kernel that is interpreted until a compiler has built it.
 class CodeToCompile {
  public:
   virtual ~CodeToCompile() = default;
@@ -24,7 +24,7 @@ class CodeToCompile {
   };
   /// Any thread may call it.
   virtual Printed print() const = 0;
-  /// About how many its source has, which says how long it takes to compile.
+  /// An estimate of the statements in its source, which predicts its compile time.
   virtual int64_t statements() const = 0;
 
   /// Null until it has been built.

@@ -116,7 +116,7 @@ std::vector<bool> differs_within(const MatrixFormula& formula, int64_t elements)
   return differs;
 }
 
-/// The earliest leaves the most work to the table.
+/// Takes the earliest expression that qualifies, since that leaves the most work to the table.
 std::optional<Code> find_code(const MatrixFormula& formula) {
   const std::vector<std::optional<te::Interval>> ranges = te::whole_ranges(formula.kernel);
   const std::vector<bool> differs = differs_within(formula, kPrologueRun);

@@ -11,10 +11,10 @@ namespace braid {
 constexpr int64_t kPrologueRun = 32;
 constexpr int kCodeValues = 16;
 
-/// Of an element from the first, in units of an access, where the element is so far into the matrix.
+/// The offset, in the access's own elements, at which it reads for this element of the matrix, relative to the first.
 int64_t offset_at(const MatrixFormula& formula, const te::Access& access, int64_t element);
 
-/// Whether each expression can differ within a run of so many elements, which starts at a multiple of that.
+/// For each expression, whether its value can vary within an aligned run of this many elements.
 std::vector<bool> differs_within(const MatrixFormula& formula, int64_t elements);
 
 struct Code {
@@ -33,7 +33,8 @@ struct Nibble {
   /// From the access's element for the start of the tile.
   int64_t number;
 };
-/// Where the code of each element of a run lies, if it is just such bits. The run starts at that element of a tile.
+/// Where the code of each element of a run lies, if every code is a plain nibble of memory. `run` is the run's first
+/// element within its tile.
 std::optional<std::vector<Nibble>> nibbles_of(const MatrixFormula& formula, const Code& code, int64_t run,
                                               int64_t tile_positions);
 

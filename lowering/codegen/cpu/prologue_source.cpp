@@ -10,7 +10,8 @@
 namespace braid {
 namespace {
 
-/// Each sum waits for its last term, so several lines go side by side. Their sums take half of the registers at most.
+/// Each addition waits for the previous one of its sum, so several lines are interleaved. Their sums take at most half
+/// of the registers.
 constexpr int64_t kMostLinesSideBySide = 4;
 /// A tile is made wider to share its tables, up to the size of common groups.
 constexpr int64_t kWidestTile = 128;
@@ -104,7 +105,7 @@ std::optional<PrologueKernel> PrologueKernel::of(MatrixFormula formula, int64_t 
   const te::Kernel& body = kernel.formula.kernel;
   const bool is_bfloat16 = body.accesses[body.stores[0].access].dtype == c10::kBFloat16;
   if (is_bfloat16 || float_lanes() == kCodeValues) kernel.code = find_code(kernel.formula);
-  // A product in bfloat16 also hides which NaN it met.
+  // Quick rounding may change a NaN's payload, which a product in bfloat16 does not show.
   kernel.rounds_quickly = is_bfloat16 && few_rows > 0 && !kernel.has_tables();
   if (few_rows > 0 && has_a_line_for_each_term) tile.lines = kFewRowsBandTerms;
   if (few_rows > 0 && !has_a_line_for_each_term) {

@@ -262,7 +262,8 @@ void TilePrinter::print_side_by_side(int64_t tiles, bool interleaves, c10::funct
     in_loop_.resize(first);
   }
   if (!interleaves) return;
-  // The first also defines what all share. With their ends aligned, no statement comes before its like in the first.
+  // The first tile also defines the values that all tiles share. Aligning the tiles at their ends keeps each statement
+  // after its counterpart in the first tile.
   for (size_t to_come = by_tile[0].size(); to_come > 0; --to_come) {
     for (std::vector<std::string>& own : by_tile) {
       if (to_come <= own.size()) in_loop_.push_back(std::move(own[own.size() - to_come]));
@@ -279,7 +280,7 @@ void TilePrinter::add_prefetches(bool goes_on_into_next_line) {
     std::set<int64_t> in_tile;
     for (int64_t k = 0; k < shape_.lines * shape_.positions; ++k)
       in_tile.insert(offset_at(formula_, access, k / shape_.positions * length + k % shape_.positions) * width);
-    // Those that move little are in cache, or the processor follows them itself.
+    // An access that advances little from line to line is in cache already, or the hardware prefetcher follows it.
     const int64_t bytes = std::ssize(in_tile) * width,
                   step = offset_at(formula_, access, shape_.lines * length) * width;
     if (step <= 0 || step * kCacheLineBytes < bytes * tiles_in_a_line) continue;

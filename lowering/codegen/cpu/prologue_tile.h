@@ -19,7 +19,8 @@ struct TileShape {
 /// tile's first is a constant. That lets lanes run across groups, nibbles and words in the order of the matrix.
 class TilePrinter {
  public:
-  /// If it rounds quickly, its values hold only where the processor flags no unusual number.
+  /// With `rounds_quickly`, the values are right only if the processor raises no floating-point flag for a subnormal,
+  /// huge or infinite number.
   /// Assumes: the formula was specialized, and outlasts the printer.
   TilePrinter(const MatrixFormula& formula, TileShape shape, std::optional<Code> code, bool rounds_quickly);
 
@@ -29,12 +30,12 @@ class TilePrinter {
   /// Returns the name of a vector of the tile's elements.
   std::string vector_at(int64_t line, int64_t position);
   void add_statement(const std::string& statement) { in_loop_.push_back("      " + statement + ";\n"); }
-  /// Asks for memory that is read some way further on: along the line and into the next, or at these positions of later
-  /// lines.
+  /// Prefetches memory that will be read soon: further along the line and into the next one, or else at the same
+  /// positions of later lines.
   void add_prefetches(bool goes_on_into_next_line);
-  /// Calls `print(k)` for tiles that start at the lines `line + k * spacing`. A weight ends a long chain of
-  /// instructions, and interleaving the tiles' statements overlaps those chains, at the price of registers. Assumes: it
-  /// prints the same elements of each tile.
+  /// Calls `print(k)` for tiles that start at the lines `line + k * spacing`. Each weight comes from a long chain of
+  /// dependent instructions. Interleaving the tiles' statements overlaps those chains, but needs more registers.
+  /// Assumes: `print` prints the same elements of each tile.
   void print_side_by_side(int64_t tiles, bool interleaves, c10::function_ref<void(int64_t)> print);
 
   /// For a printer that does nothing else: the statements that declare `tables`, and that fill them for all the values
@@ -46,7 +47,7 @@ class TilePrinter {
   std::string in_loop() const { return c10::Join("", in_loop_); }
 
  private:
-  /// A vector: the element of its first lane, and the expressions that have other values there than they would compute.
+  /// One vector: the element in its first lane, and the expressions whose values are overridden for it.
   struct Lanes {
     int64_t element;
     std::map<int, std::string> values = {};

@@ -11,7 +11,7 @@
 /// How the threads of team.h hand work to each other.
 namespace braid {
 
-/// Where a member waits for work. Its size is one that the system can sleep on.
+/// Where one thread of a team waits for work. Its state has 32 bits, so that the thread can sleep on it as a futex.
 class alignas(kCacheLineBytes) Seat {
  public:
   enum class State : int32_t {
@@ -30,15 +30,15 @@ class alignas(kCacheLineBytes) Seat {
   }
   bool change(State from, State to) { return state_.load() == from && state_.compare_exchange_strong(from, to); }
   State state() const { return state_.load(); }
-  /// Returns a later state.
+  /// Waits until the state differs from this one, and returns the new state.
   State wait_while(State state, bool may_spin) const;
 
  private:
   std::atomic<State> state_{State::Idle};
 };
 
-/// Member k has seat k, and is offered part k. The leader does part 0, and then each part that is still on offer. So a
-/// seat may be empty.
+/// Member k has seat k, and is offered part k. The leader does part 0, and then any part that no member has taken yet.
+/// So the work gets done even if a seat has no thread.
 class Team {
  public:
   explicit Team(int64_t size) : seats_(size), may_spin_(size <= usable_cores()) {}
@@ -46,7 +46,7 @@ class Team {
   int64_t size() const { return std::ssize(seats_); }
   Seat& seat(int64_t member) { return seats_[member]; }
 
-  /// Does the parts that are offered to this seat. Returns the state that has ended that.
+  /// Does the parts that are offered to this seat, until its state says to stop. Returns that state.
   Seat::State serve(int64_t member);
   void lead(int64_t parts, c10::function_ref<void(int64_t)> work);
   void dismiss();

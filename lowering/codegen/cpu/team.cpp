@@ -46,7 +46,8 @@ void with_team(c10::function_ref<void()> lead) {
   if (role.team != nullptr || role.rehearsal != nullptr || available_threads() == 1) return lead();
   if (lead_crew_if_awake(lead)) return;
   Team team(available_threads());
-  // The calling thread gets the first range. One with more than one member leaves the others' parts to the leader.
+  // The calling thread gets the first range. If a range has several members, only its first is served, and the leader
+  // does the others' parts.
   at::parallel_for(0, team.size(), 1, [&](int64_t member, int64_t /*end*/) {
     if (member > 0) return void(team.serve(member));
     const auto dismiss = c10::make_scope_exit([&] { team.dismiss(); });

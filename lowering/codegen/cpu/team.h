@@ -4,13 +4,13 @@
 
 #include <cstdint>
 
-/// The threads that a plan's steps work on. They are ATen's, or as many of crew.h, so `torch.set_num_threads`
-/// governs them.
+/// The threads that a plan's steps run on. They are ATen's OpenMP threads, or the same number from crew.h, so
+/// `torch.set_num_threads` governs them.
 namespace braid {
 
-/// Calls `lead` on this thread, while the others wait for the parts that it offers them through `run_parts`. So many
-/// steps start their threads once, each wakes only those that it has work for, and none waits for a thread that has yet
-/// to begin. An ATen op inside would run on one thread.
+/// Calls `lead` on this thread, while the others wait for the parts that it offers them through `run_parts`. A series
+/// of steps thus enters one parallel region. Each step wakes only the threads that it has work for, and never waits for
+/// one that has not started yet. An ATen op inside would run on one thread.
 void with_team(c10::function_ref<void()> lead);
 
 /// How many parts could run at once. Inside a part it is 1.
@@ -34,7 +34,8 @@ class Rehearsal {
   static Rehearsal* current();
 
   const int64_t threads;
-  /// The time of all parts so far but the longest of each call: what the other threads would have taken over.
+  /// The time that the other threads would have taken over so far: that of all parts but the longest of each
+  /// `run_parts`.
   double seconds_beside_busiest = 0;
 };
 

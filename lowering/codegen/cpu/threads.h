@@ -13,7 +13,8 @@
 /// Ways to divide work among the threads of team.h.
 namespace braid {
 
-/// The threads that this much work repays, if each needs `work_of_a_thread`. Inside another's task it is one.
+/// How many threads this much work justifies, if each needs at least `work_of_a_thread`. Inside a parallel task it is
+/// 1.
 inline int64_t threads_for(int64_t work, int64_t work_of_a_thread) {
   return work < 2 * work_of_a_thread ? 1 : std::min(work / work_of_a_thread, available_threads());
 }
@@ -27,9 +28,9 @@ void share_out(int64_t items, int64_t threads, const Work& work) {
   if (parts > 0) run_parts(parts, [&](int64_t part) { work(items * part / parts, items * (part + 1) / parts); });
 }
 
-/// Tasks that threads take one by one. Each thread has a range of its own, so that it finds its data in cache from one
-/// call to the next. When that is done it helps the others: cores seldom run at the same speed. A range's first
-/// task stays with its part, so no thread is woken and sets up for nothing.
+/// A work-stealing queue. Each thread starts on its own range of tasks, so that it finds its data in cache from one
+/// call to the next, and then helps the others. A range's first task is never stolen, so no thread is woken for
+/// nothing.
 class TaskQueue {
  public:
   /// Each of up to `threads` calls `work(next)` once, and `next()` gives it a task's number until none is left.

@@ -132,7 +132,7 @@ class ProgramWriter {
   }
 
  private:
-  /// Storing rounds anyway.
+  /// Skips a last rounding to the stored dtype, since the store rounds anyway.
   int value_to_store(const te::Store& store) const {
     const te::Expr& value = kernel_.exprs[store.value];
     const bool rounds_twice =
@@ -285,7 +285,8 @@ class ProgramWriter {
     }
   }
 
-  /// The first `values` instructions of the stage make tiles. A home is used again after its value's last reader.
+  /// The first `values` instructions of the stage produce tiles. Each gets a *home* in scratch memory, which is reused
+  /// after its last reader.
   void give_homes(Stage& stage, size_t values, bool outlast_it) {
     std::vector<size_t> last_reader(kernel_.exprs.size());
     for (size_t place = 0; place < stage.instructions.size(); ++place) {

@@ -8,7 +8,7 @@
 
 namespace braid::tiles {
 
-/// Those of the instruction set in use.
+/// The precompiled loops for the instruction set in use.
 const Loops& loops();
 
 /// Instructions that run together on one block, and the accesses whose places they need.
@@ -33,7 +33,8 @@ struct Program {
   /// How many loops each point goes through, at most.
   int64_t loops_per_point = 0;
 
-  /// Constants, scalars and sizes, whose `number` a run fills in, and then what follows from them alone.
+  /// `leaves` are the constants, scalars and sizes, whose `number` each run fills in. `uniform` computes what depends
+  /// on them alone.
   std::vector<Instruction> leaves;
   Stage uniform;
   /// One stage comes before each sweep, and one after the last. A kernel that reduces nothing has only that one.
@@ -43,7 +44,7 @@ struct Program {
     Instruction instruction;
     void (*merge)(const Instruction&, const Block&, const char* saved);
   };
-  /// Of the first sweep.
+  /// The first sweep's accumulators, which a split reduction saves and merges.
   std::vector<Accumulators> exchanged;
 };
 

@@ -60,14 +60,14 @@ struct Instruction {
   int32_t result, operands[3];
   /// What it loads, counts or stores.
   int32_t access = -1, second_access = -1;
-  /// The store that will take its result, whose memory it may write at once.
+  /// The access to which its result will be stored, if it may write there directly.
   int32_t destination = -1;
-  /// In the block's scratch memory: for its result, and for a reduction's accumulators.
+  /// Offsets in the block's scratch memory: of its result, and of a reduction's accumulators.
   int32_t home = 0, accumulators = 0;
   bool spans_rows = false, spans_lanes = false;
   /// A load may leave its values where they are.
   bool may_stay_in_memory = false;
-  /// As Expr::payload has a constant: the value that it spreads, or a reduction's identity.
+  /// The constant that it broadcasts, or a reduction's identity, encoded as in Expr::payload.
   int64_t number = 0;
 };
 
