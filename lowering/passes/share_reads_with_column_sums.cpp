@@ -95,7 +95,7 @@ class ColumnSumJoiner {
 
   bool share_a_matrix(size_t index, size_t other) const {
     const Kernel &sums = std::get<Kernel>(steps_[index]), *neighbour = std::get_if<Kernel>(&steps_[other]);
-    if (neighbour == nullptr || neighbour->points() != sums.points()) return false;
+    if (neighbour == nullptr || sums.points() % neighbour->points() != 0) return false;
     return std::ranges::any_of(sums.accesses, [&](const te::Access& access) {
       return sums.footprint(access) >= sums.points() &&
              std::ranges::count(neighbour->accesses, access.buffer, &te::Access::buffer) > 0;
@@ -110,11 +110,46 @@ class ColumnSumJoiner {
       return procedure_.buffers[sums.accesses[store.access].buffer].predates_run();
     };
     if (pointwise.reduces() || std::ranges::any_of(sums.stores, updates_a_tensor)) return false;
-    std::optional<Kernel> merged = merged_keeping_stores(pointwise, sums);
+    std::optional<Kernel> merged = pointwise.points() == sums.points() ? merged_keeping_stores(pointwise, sums)
+                                                                       : merged_by_pieces(pointwise, sums);
     if (!merged) return false;
     steps_[earlier] = std::move(*merged);
     steps_.erase(steps_.begin() + static_cast<std::ptrdiff_t>(index));
     return true;
+  }
+
+  /// For a kernel that stores the matrix as equal ranges of columns, as the gradient of a split does. Each range gets
+  /// sums of its own.
+  std::optional<Kernel> merged_by_pieces(Kernel merged, Kernel sums) const {
+    const size_t columns = sums.axes[0].reduced ? 1 : 0;
+    const int64_t pieces = sums.points() / merged.points();
+    if (pieces > std::ssize(merged.stores) || !sums.axes[columns].size.is_constant() ||
+        sums.axes[columns].size.hint() % pieces != 0)
+      return std::nullopt;
+    const int64_t width = sums.axes[columns].size.hint() / pieces;
+    const int matrix = merged.accesses[merged.stores[0].access].buffer;
+    if (std::ranges::count(sums.accesses, matrix, &te::Access::buffer) != 1) return std::nullopt;
+    for (te::Store& store : sums.stores) store.is_piece = true;
+    // A merge cannot tell that the other pieces lie elsewhere, so each in turn gets a buffer's number to itself.
+    const auto alone = static_cast<int>(procedure_.buffers.size());
+    for (int64_t piece = 0; piece < pieces; ++piece) {
+      Kernel part = te::slice_axis(sums, columns, piece * width, width);
+      te::Access& load = *std::ranges::find(part.accesses, matrix, &te::Access::buffer);
+      const auto store = std::ranges::find_if(merged.stores, [&](const te::Store& each) {
+        const te::Access& access = merged.accesses[each.access];
+        return each.is_piece && access.buffer == matrix && access.offset.identical(load.offset);
+      });
+      if (store == merged.stores.end()) return std::nullopt;
+      load.buffer = merged.accesses[store->access].buffer = alone;
+      std::optional<Kernel> longer = merged_keeping_stores(merged, part);
+      if (!longer) return std::nullopt;
+      merged = std::move(*longer);
+      for (te::Access& access : merged.accesses) access.buffer = access.buffer == alone ? matrix : access.buffer;
+    }
+    // The sums may replace earlier values, so they keep their order among the writes to their buffers.
+    for (te::Store& store : merged.stores)
+      store.is_piece = store.is_piece && merged.moves_along_reduced(merged.accesses[store.access]);
+    return merged;
   }
 
   /// Leaves the totals in the place of the sums.

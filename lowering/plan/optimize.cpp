@@ -81,13 +81,12 @@ void run_on_stretches(c10::ArrayRef<Pass> passes, Procedure& procedure, const Co
   }
 }
 
-Procedure fuse(Procedure procedure, const CostModel& costs, const Codegen& codegen) {
+Procedure fuse(Procedure procedure, const CostModel& costs, bool makes_epilogues) {
   run_passes(kStagePasses, procedure, costs, KernelForm::Stage);
   run_passes(kLoopPasses, procedure, costs, KernelForm::Separated);
   run_on_stretches(kKernelPasses, procedure, costs);
-  if (codegen.makes_epilogues()) run_on_stretches(kEpiloguePass, procedure, costs);
+  if (makes_epilogues) run_on_stretches(kEpiloguePass, procedure, costs);
   run_passes(kLastPasses, procedure, costs, KernelForm::Separated);
-  if (codegen.sums_bands()) run_on_stretches(kColumnSumsPass, procedure, costs);
   return procedure;
 }
 
@@ -108,7 +107,7 @@ Procedure optimize(const Graph& graph, c10::ArrayRef<Pass> targets_passes, const
   };
   const Procedure stages = stages_of(graph);
   const int64_t allowed = allowance_beside(peak_of(graph).bytes, costs.memory);
-  Procedure best = fuse(stages, costs, codegen);
+  Procedure best = fuse(stages, costs, codegen.makes_epilogues());
   int64_t best_peak = peak_of(best).bytes;
   const auto consider = [&](Procedure leaner, const char* economy) {
     const int64_t peak = peak_of(leaner).bytes;
@@ -120,10 +119,14 @@ Procedure optimize(const Graph& graph, c10::ArrayRef<Pass> targets_passes, const
   };
   for (size_t k = 0; k < kEconomies.size() && best_peak > allowed; ++k) {
     kEconomies[k].apply(costs);
-    consider(fuse(stages, costs, codegen), kEconomies[k].name);
+    consider(fuse(stages, costs, codegen.makes_epilogues()), kEconomies[k].name);
   }
   if (best_peak > allowed) consider(stages_of(with_nothing_fused(graph)), "nothing is fused");
-  return best;
+  if (!codegen.sums_bands()) return best;
+  // Partial sums take a little memory, which is no reason to give up any other fusion.
+  Procedure with_shared_reads = best;
+  run_on_stretches(kColumnSumsPass, with_shared_reads, costs);
+  return peak_of(with_shared_reads).bytes <= std::max(allowed, best_peak) ? with_shared_reads : best;
 }
 
 }  // namespace braid

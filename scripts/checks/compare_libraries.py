@@ -1,4 +1,4 @@
-"""Runs each job of library_jobs.py on "braid" and in eager PyTorch, and prints the table of docs/guide/libraries.md.
+"""Runs each job of library_jobs.py on "braid" and in eager PyTorch, and prints a table of their speeds.
 
 Each run has a process of its own, and Braid has its default settings and an empty kernel cache. Exits with 1 if a job
 fails or its values differ. scripts/checks/check_libraries installs the libraries and calls this.

@@ -1,4 +1,4 @@
-"""Drives Braid to its limits, which takes too long for the tests. docs/internals/testing.md has the figures that this prints.
+"""Drives Braid to its limits, which takes too long for the tests. docs/internals/testing.md lists the cases.
 
 Each case runs in a process of its own with an empty kernel cache, checks its values, and fails if it is out of bounds.
 """

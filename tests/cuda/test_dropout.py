@@ -44,9 +44,10 @@ def test_the_mask_and_the_generators_state_are_eagers(view, dtype):
         states.append(generator_state(device))
         return results
 
+    program(DEVICE)  # an op's first call on each layout runs immediately
     with counting() as counts:
         assert_matches_eager(program)
-    assert states[0] == states[1]
+    assert states[1] == states[2]
     assert counts["dropout_masks_drawn"] == 2
 
 
@@ -60,9 +61,10 @@ def test_aten_draws_what_the_kernel_cannot(view, probability):
         states.append(generator_state(device))
         return results
 
+    program(DEVICE)  # an op's first call on each layout runs immediately
     with counting() as counts:
         assert_matches_eager(program)
-    assert states[0] == states[1]
+    assert states[1] == states[2]
     assert counts["dropout_masks_drawn"] == 0
 
 

@@ -57,25 +57,32 @@ def test_a_row_that_fits_in_registers_keeps_its_sweeps():
     assert "fold_exp_sum" not in explained(lambda: x.softmax(1))[0]
 
 
-def norm_gradients(x, grad, weight):
+def norm_gradients(x, grad, weight, has_bias):
     mean, rstd = x[:, :1] / 4, x[:, 1:2].abs() + 0.5
-    return torch.ops.aten.native_layer_norm_backward(
-        grad, x, x.shape[1:], mean.contiguous(), rstd, weight, weight, [True, True, True]
-    )
+    wanted = [True, True, has_bias]
+    return torch.ops.aten.native_layer_norm_backward(grad, x, x.shape[1:], mean, rstd, weight, weight, wanted)
 
 
-@pytest.mark.parametrize(("rows", "columns"), [(2736, 768), (2048, 1027), (2048, 2048)])
-def test_the_gradient_of_a_layer_norm_reads_its_operands_once(rows, columns):
+@pytest.mark.parametrize(("rows", "columns", "has_bias"), [(2736, 768, True), (2048, 1027, True), (2048, 2048, False)])
+def test_the_gradient_of_a_layer_norm_reads_its_operands_once(rows, columns, has_bias):
     def scenario(device, cast):
         shapes = [(rows, columns), (rows + 1, columns), (columns,)]
         x, grad, weight = (cast(noise("cpu", *shape)).to(device) for shape in shapes)
-        return dict(zip(("input", "weight", "bias"), norm_gradients(x, grad[1:], weight), strict=True))
+        gradients = norm_gradients(x, grad[1:], weight, has_bias)
+        return {f"gradient {k}": gradient for k, gradient in enumerate(gradients[: 2 + has_bias])}
 
     x, grad, weight = noise(DEVICE, rows, columns), noise(DEVICE, rows, columns), noise(DEVICE, columns)
-    source, moved = explained(lambda: norm_gradients(x, grad, weight))
+    source, moved = explained(lambda: norm_gradients(x, grad, weight, has_bias))
     assert "band" in source
     assert moved < 3.5 * x.nbytes
     assert_as_accurate_as_eager(scenario, torch.float32)
+
+
+def test_bands_that_would_take_too_much_memory_cost_no_other_fusion():
+    x, grad, weight = noise(DEVICE, 2048, 4096), noise(DEVICE, 2048, 4096), noise(DEVICE, 4096)
+    source, moved = explained(lambda: norm_gradients(x, grad, weight, has_bias=True))
+    assert "band" not in source
+    assert moved < 5.1 * x.nbytes
 
 
 def test_columns_of_what_a_kernel_of_rows_stores_are_summed_in_it_across_a_product():
@@ -105,6 +112,21 @@ def test_a_bias_gradient_is_summed_by_the_kernel_that_makes_its_terms():
     grad, y, weight = noise(DEVICE, 2048, 1024), noise(DEVICE, 2048, 1024), noise(DEVICE, 1024, 8)
     assert explained(lambda: gradients(grad, y, weight))[1] < 3.5 * y.nbytes
     assert_as_accurate_as_eager(scenario, torch.float32, backward=True)
+
+
+def test_the_pieces_of_a_cat_each_sum_their_own_columns():
+    def program(parts, weight):
+        whole = torch.cat(parts, 1)
+        return whole @ weight, whole.sum(0)
+
+    def whole_numbers(device):
+        return [(noise("cpu", 2048, 384) * scale).round().to(device) for scale in (1, 2, 3)], torch.eye(1152, 8).to(
+            device
+        )
+
+    parts, weight = whole_numbers(DEVICE)
+    assert explained(lambda: program(parts, weight))[1] < 2.1 * sum(part.nbytes for part in parts)
+    assert_matches_eager(lambda device: program(*whole_numbers(device)))
 
 
 def test_a_sum_does_not_move_across_a_write_to_its_operand():

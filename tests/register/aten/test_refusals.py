@@ -1,5 +1,6 @@
 """Processes in which Braid cannot run get a plain message, and stay usable."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -58,7 +59,9 @@ def test_another_torch_in_a_program_that_links_braid(library, other_torch, tmp_p
     # conda's LibTorch needs the libstdc++ of its own prefix.
     flags = [f"-Wl,--no-as-needed,--allow-shlib-undefined,-rpath,{core.parent}:{sys.prefix}/lib", core]
     program = compile_c("int main(void) { return 0; }", tmp_path / "program", *flags)
-    process = subprocess.run(program, env={"LD_PRELOAD": other_torch}, capture_output=True, text=True, check=False)
+    # Some machines find CUDA's libraries only through this variable.
+    environment = {"LD_PRELOAD": other_torch, "LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", "")}
+    process = subprocess.run(program, env=environment, capture_output=True, text=True, check=False)
     assert (process.returncode, process.stderr.count(OTHER_TORCH)) == (1, 1), process.stderr
 
 
