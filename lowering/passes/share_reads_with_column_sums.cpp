@@ -28,14 +28,13 @@ bool sums_columns(const Kernel& kernel, const CostModel& costs) {
          std::ranges::none_of(kernel.stores, is_stored_in_the_sweep);
 }
 
-/// A band's sums take registers and whole blocks, so its sizes must be known.
+/// A band's sums take registers, so a row's length must be known. It guards that the rows fill whole bands.
 bool can_have_bands(const Kernel& kernel, const CostModel& costs) {
   const CostModel::ColumnSums& limits = costs.column_sums;
   if (!is_large_matrix_with_one_reduced_axis(kernel, costs) || !te::reduces_rows(kernel, costs)) return false;
   const Sym rows = kernel.count(false), columns = kernel.count(true);
-  return rows.is_constant() && rows.hint() % limits.band_rows == 0 &&
-         rows.hint() >= limits.fewest_bands * limits.band_rows && columns.is_constant() &&
-         columns.hint() >= limits.shortest_row && columns.hint() <= limits.longest_row;
+  return columns.is_constant() && columns.hint() >= limits.shortest_row && columns.hint() <= limits.longest_row &&
+         rows.hint() >= limits.fewest_bands * limits.band_rows && divides(limits.band_rows, rows);
 }
 
 /// Whether either writes a buffer that the other uses.
@@ -155,8 +154,8 @@ class ColumnSumJoiner {
   /// Leaves the totals in the place of the sums.
   bool join_with_rows(size_t index, size_t other) {
     const Kernel &sums = std::get<Kernel>(steps_[index]), &rows = std::get<Kernel>(steps_[other]);
-    if (!can_have_bands(rows, costs_) || !sums.count(true).identical(rows.count(false)) ||
-        !sums.count(false).identical(rows.count(true)))
+    if (!can_have_bands(rows, costs_) || !same(sums.count(true), rows.count(false)) ||
+        !same(sums.count(false), rows.count(true)))
       return false;
     SplitSums split = split_in_two(sums);
     // If they come first, the totals must be able to follow the rows.

@@ -17,6 +17,7 @@ LONG_ROW = 12_004
 
 def explained(program):
     """Returns the source of the program's kernels, and the bytes that they move."""
+    program()  # on CUDA, some ops' first calls run immediately
     torch.braid.synchronize()
     with torch.braid.explain() as report:
         _results = program()
@@ -76,6 +77,17 @@ def test_the_gradient_of_a_layer_norm_reads_its_operands_once(rows, columns, has
     assert "band" in source
     assert moved < 3.5 * x.nbytes
     assert_as_accurate_as_eager(scenario, torch.float32)
+
+
+def test_bands_serve_every_count_of_rows_that_fills_them():
+    def program(x):
+        return x - x.amax(1, keepdim=True), x.sum(0)
+
+    for rows, has_bands in [(16_384, True), (16_400, True), (16_416, True), (16_417, False)]:
+        x = (noise("cpu", rows, 128) * 3).round()
+        assert_matches_eager(lambda device, x=x: program(x.to(device)))
+        on_device = x.to(DEVICE)
+        assert ("band" in explained(lambda x=on_device: program(x))[0]) == has_bands
 
 
 def test_bands_that_would_take_too_much_memory_cost_no_other_fusion():

@@ -40,7 +40,9 @@ def test_a_missing_compiler_is_named_and_is_no_failure(tmp_path):
 @pytest.mark.skipif(not BUILT_WITH_CUDA, reason="needs a Braid built with CUDA")
 @pytest.mark.parametrize("mechanism", MECHANISMS, ids=lambda mechanism: mechanism.name)
 def test_each_mechanism_passes_on_the_stand_in_for_a_gpu(mechanism):
-    is_too_large_for_the_shim = mechanism.name in ("streaming", "recomputation")
+    if mechanism.counter == "dropout_masks_drawn":
+        pytest.skip("the stand-in draws as the CPU does, so only the double runs this")
+    is_too_large_for_the_shim = mechanism.name in ("streaming", "recomputation", "online softmax", "norm gradients")
     with on_a_gpu("cpu" if is_too_large_for_the_shim else "cuda-shim"):
         works, outcome = try_mechanism(mechanism)
     assert works, outcome
