@@ -1,6 +1,6 @@
 #include "backend/explain/explain.h"
 
-#include <torch/csrc/autograd/graph_task.h>
+#include <ATen/core/functional.h>
 
 #include <functional>
 #include <numeric>
@@ -22,11 +22,11 @@ std::string why_unplanned(const Trace& trace) {
                  : "its graph has needed so many plans that the next one waits until these sizes recur";
 }
 
-/// Adds to the total of a key, which loses its line once there are too many.
-template <class Key>
-void add_at_place(std::map<Key, Explanation::Total>& totals, Key key, double seconds) {
-  if (totals.size() >= Explanation::kMaxPlaces && !totals.contains(key)) key.line = {{"<other lines>"}, {}};
-  totals[std::move(key)].add(seconds);
+/// The row of a table. Once there are too many, a new row loses its site.
+template <class Key, class Row>
+Row& row_of(std::map<Key, Row>& table, Key key) {
+  if (table.size() >= Explanation::kMaxPlaces && !table.contains(key)) key.site = Explanation::kOtherSites;
+  return table[std::move(key)];
 }
 
 /// The share of its ops' work that a step does in all its calls.
@@ -51,20 +51,81 @@ void add_step_run(Explanation::Step& step, size_t index, const RunMeasures& run)
   for (const int64_t position : step.products) work.operations += share * operations_of_product(run.trace, position);
 }
 
+/// What is kept of a run until its origins are known. They cannot be read under the run's locks.
+struct FinishedRun {
+  /// By the number of an explanation, the place of the run's plan in it.
+  std::map<int64_t, int> plans;
+  std::string reason;
+  std::vector<double> step_seconds;
+  double seconds = 0;
+  bool was_compiled = false;
+  /// The new tensors that outlast the run, and the older ones that end with it.
+  int64_t stored_bytes = 0, consumed_bytes = 0;
+};
+thread_local std::vector<FinishedRun> finished_runs;
+
+/// Takes the time that this thread has spent since its last op, other than in flushes and in ops that ran at once.
+Explanation::Site take_time_at(const Origin& origin, int64_t recorded_ops) {
+  return {.origin = origin,
+          .ops = recorded_ops,
+          .python_seconds = take_seconds(Activity::Python),
+          .recording_seconds = take_seconds(Activity::Recording),
+          .learning_seconds = take_seconds(Activity::Learning),
+          .elsewhere_seconds = take_seconds(Activity::Elsewhere)};
+}
+
 /// One open explanation.
 class Collector {
  public:
-  explicit Collector(CodeFolders folders) : folders_(std::move(folders)) {}
-
   Explanation& explanation() { return explanation_; }
-  const CodeFolders& folders() const { return folders_; }
+
+  int site_of(const Origin& origin) {
+    if (const auto known = sites_.find(origin); known != sites_.end()) return known->second;
+    if (explanation_.sites.size() >= Explanation::kMaxSites) return Explanation::kOtherSites;
+    explanation_.sites.push_back({origin});
+    return sites_[origin] = static_cast<int>(explanation_.sites.size()) - 1;
+  }
+
+  void add_time(const Explanation::Site& spent) {
+    const int index = site_of(spent.origin);
+    Explanation::Site& site = explanation_.sites[index];
+    site.ops += spent.ops;
+    site.python_seconds += spent.python_seconds;
+    site.recording_seconds += spent.recording_seconds;
+    site.learning_seconds += spent.learning_seconds;
+    site.elsewhere_seconds += spent.elsewhere_seconds;
+  }
+
+  /// `overhead` is the time of the flush outside its steps.
+  void add_flush(const FinishedRun& run, int plan, const Origin& origin, double overhead) {
+    Explanation::FlushCosts& costs = row_of(explanation_.flushes, {site_of(origin), run.reason, plan});
+    costs.runs.add(run.seconds);
+    costs.compiles += run.was_compiled ? 1 : 0;
+    (run.was_compiled ? explanation_.compile_seconds : costs.overhead_seconds) += overhead;
+    if (last_flush_ != nullptr) last_flush_->carried_bytes += std::min(last_stored_bytes_, run.consumed_bytes);
+    last_flush_ = &costs;
+    last_stored_bytes_ = run.stored_bytes;
+  }
+
+  /// The time of a step goes to its products, or else in equal shares to all its ops.
+  void attribute_steps(const FinishedRun& run, Explanation::Plan& plan, c10::ArrayRef<Origin> op_origins,
+                       const Origin& default_origin) {
+    std::vector<int> sites = c10::fmap(op_origins, [&](const Origin& origin) { return site_of(origin); });
+    sites.resize(plan.ops.size(), site_of(default_origin));
+    for (size_t k = 0; plan.runs == 1 && k < sites.size(); ++k) plan.ops[k].site = sites[k];
+    for (size_t k = 0; k < plan.steps.size(); ++k) {
+      Explanation::Step& step = plan.steps[k];
+      const std::vector<int64_t>& ops = step.products.empty() ? step.ops : step.products;
+      for (const int64_t op : ops)
+        step.seconds_by_site[sites[op]] += run.step_seconds[k] / static_cast<double>(ops.size());
+    }
+  }
 
   /// Returns the place of the run's plan in the explanation.
   int add_run(const RunMeasures& run, double seconds) {
     const int place = find_or_describe(run);
     if (place == Explanation::kUnlisted) {
       explanation_.unlisted_runs.add(seconds);
-      for (const Compile& compile : run.compiles) explanation_.unlisted_compiles.add(compile.seconds);
       return place;
     }
     Explanation::Plan& plan = explanation_.plans[place];
@@ -93,12 +154,14 @@ class Collector {
     return places_[key] = static_cast<int>(explanation_.plans.size()) - 1;
   }
 
-  CodeFolders folders_;
   Explanation explanation_;
+  std::map<Origin, int> sites_;
   /// By Trace::graph and plan id.
   std::map<std::pair<uint64_t, int64_t>, int> places_;
   std::map<uint64_t, int> graphs_;
   size_t plan_bytes_ = 0;
+  Explanation::FlushCosts* last_flush_ = nullptr;
+  int64_t last_stored_bytes_ = 0;
 };
 
 /// Guarded by the RecorderLock.
@@ -113,46 +176,24 @@ Collector& collector_numbered(int64_t number) {
   return found->second;
 }
 
-/// An addition to an explanation that waits for the Python line, which cannot be read under the lock.
-struct AwaitingLine {
-  int64_t number;
-  std::function<void(Explanation&, UserLine)> add;
-  bool belongs_to_backward = false;
-};
-thread_local std::vector<AwaitingLine> awaiting_line;
-
-/// This thread's latest backward pass.
-struct BackwardCall {
-  int graph_task = -1;
-  std::vector<SourceLine> stack;
-};
-thread_local BackwardCall last_backward;
-
-}  // namespace
-
-void note_python_line() {
-  if (awaiting_line.empty()) return;
-  const std::vector<AwaitingLine> additions = std::exchange(awaiting_line, {});
-  const std::vector<SourceLine> stack = python_stack();
+/// Adds what `take_time_at` gives to every open explanation.
+void report_time(const Origin& origin, int64_t recorded_ops) {
+  const Explanation::Site spent = take_time_at(origin, recorded_ops);
+  const double measuring = take_seconds(Activity::Measuring);
   const RecorderLock lock;
-  for (const AwaitingLine& addition : additions) {
-    const auto open = collectors().find(addition.number);
-    if (open == collectors().end()) continue;
-    const std::vector<SourceLine>& frames = addition.belongs_to_backward ? last_backward.stack : stack;
-    addition.add(open->second.explanation(), find_user_line(frames, open->second.folders()));
+  for (auto& [number, collector] : collectors()) {
+    collector.add_time(spent);
+    collector.explanation().measuring_seconds += measuring;
   }
 }
 
-void note_line_of_backward() {
-  const int graph_task = torch::autograd::get_current_graph_task_id();
-  if (graph_task < 0 || graph_task == last_backward.graph_task) return;
-  last_backward = {graph_task, callers_of_backward(python_stack())};
-}
+}  // namespace
 
-int64_t start_explaining(CodeFolders folders) {
+int64_t start_explaining() {
   static int64_t last_number = 0;
   const RecorderLock lock;
-  collectors().try_emplace(++last_number, std::move(folders));
+  collectors().try_emplace(++last_number);
+  restart_activity_clocks();
   detail::is_explaining = true;
   return last_number;
 }
@@ -170,39 +211,69 @@ Explanation stop_explaining(int64_t number) {
   return explanation;
 }
 
-void explain_flush(const RunMeasures& run) {
-  const double seconds = std::transform_reduce(run.steps.begin(), run.steps.end(), 0.0, std::plus(),
-                                               [](const RunMeasures::Step& step) { return step.seconds; });
-  const std::string reason = run.trace.flush_reason;
-  const RecorderLock lock;
-  for (auto& [number, collector] : collectors()) {
-    const auto add = [seconds, reason, plan = collector.add_run(run, seconds)](Explanation& explanation,
-                                                                               UserLine line) {
-      add_at_place(explanation.flushes, {std::move(line), reason, plan}, seconds);
-    };
-    awaiting_line.push_back({number, add, /*belongs_to_backward=*/reason == kBackwardEnded});
+void explain_run(const RunMeasures& run) {
+  FinishedRun& finished = finished_runs.emplace_back();
+  finished.reason = run.trace.flush_reason;
+  finished.step_seconds = c10::fmap(run.steps, [](const RunMeasures::Step& step) { return step.seconds; });
+  finished.seconds = std::reduce(finished.step_seconds.begin(), finished.step_seconds.end());
+  finished.was_compiled = !run.compiles.empty();
+  for (const Trace::Slot& slot : run.trace.slots) {
+    if (slot.is_input != slot.is_live) (slot.is_live ? finished.stored_bytes : finished.consumed_bytes) += slot.bytes;
   }
+  const RecorderLock lock;
+  for (auto& [number, collector] : collectors()) finished.plans[number] = collector.add_run(run, finished.seconds);
 }
 
-void ExplainedImmediateOp::start(const Operator& op) {
+void explain_flush(c10::ArrayRef<Origin> op_origins) {
+  if (finished_runs.empty()) return;
+  const ActivityScope measuring(Activity::Measuring);
+  const std::vector<FinishedRun> runs = std::exchange(finished_runs, {});
+  const Origin here = current_origin();
+  {
+    const RecorderLock lock;
+    for (const FinishedRun& run : runs) {
+      // That flush comes only with the op after backward.
+      const Origin origin = run.reason == kBackwardEnded ? origin_of_last_backward() : here;
+      const double overhead = take_seconds(Activity::Flushing);
+      for (const auto& [number, plan] : run.plans) {
+        const auto open = collectors().find(number);
+        if (open == collectors().end()) continue;
+        Collector& collector = open->second;
+        collector.add_flush(run, plan, origin, overhead);
+        if (plan != Explanation::kUnlisted)
+          collector.attribute_steps(run, collector.explanation().plans[plan], op_origins, origin);
+      }
+    }
+  }
+  if (!measuring.is_timing()) return;
+  ActivityScope::switch_to(Activity::Measuring);  // so that the time up to here is reported too
+  report_time(here, /*recorded_ops=*/0);
+}
+
+void ExplainedRecording::start() {
+  origin_ = current_origin();
+  ActivityScope::switch_to(Activity::Recording);
+}
+
+void ExplainedRecording::report() const {
+  ActivityScope::switch_to(Activity::Measuring);
+  report_time(origin(), /*recorded_ops=*/1);
+}
+
+void ExplainedImmediateOp::start() {
   target().synchronize();
-  op_ = &op;
-  start_ = std::chrono::steady_clock::now();
+  ActivityScope::switch_to(Activity::RunningAtOnce);
 }
 
 void ExplainedImmediateOp::report() const {
   target().synchronize();
-  const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
-  {
-    const RecorderLock lock;
-    for (const auto& [number, collector] : collectors()) {
-      awaiting_line.push_back(
-          {number, [seconds, name = op_->name(), reason = cause_](Explanation& explanation, UserLine line) {
-             add_at_place(explanation.immediate_ops, {std::move(line), name, reason}, seconds);
-           }});
-    }
-  }
-  note_python_line();
+  ActivityScope::switch_to(Activity::Measuring);
+  const double seconds = take_seconds(Activity::RunningAtOnce);
+  const Origin origin = current_origin();
+  report_time(origin, /*recorded_ops=*/0);
+  const RecorderLock lock;
+  for (auto& [number, collector] : collectors())
+    row_of(collector.explanation().immediate_ops, {collector.site_of(origin), op_.name(), cause_}).add(seconds);
 }
 
 }  // namespace braid

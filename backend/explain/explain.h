@@ -1,20 +1,13 @@
 #pragma once
 
-#include <atomic>
-#include <chrono>
-
+#include "backend/explain/activity.h"
 #include "backend/explain/explain_report.h"
 
 /// The explanations that are being collected. Each sees the work of all threads.
 namespace braid {
 
-namespace detail {
-inline std::atomic<bool> is_explaining{false};
-}
-inline bool is_explaining() { return detail::is_explaining.load(std::memory_order_relaxed); }
-
 /// Starts to collect. Returns the explanation's number.
-int64_t start_explaining(CodeFolders folders);
+int64_t start_explaining();
 /// A copy of what has been collected so far.
 Explanation read_explanation(int64_t number);
 /// Work that is still pending is left out.
@@ -37,36 +30,61 @@ struct RunMeasures {
   c10::ArrayRef<Compile> compiles;
 };
 
-/// Adds a flush to every open explanation. It counts once this thread has called `note_python_line`.
-void explain_flush(const RunMeasures& run);
-/// Gives the Python line to what this thread has just added, if anything. It takes the GIL, so the caller holds no
-/// lock.
-void note_python_line();
-/// Before an op is recorded. The flush at the end of a backward pass comes with the op after it, and is given the line
-/// that called backward. The caller holds no lock.
-void note_line_of_backward();
+/// Adds a run to every open explanation. Its flush counts once this thread has called `explain_flush`.
+void explain_run(const RunMeasures& run);
+/// Gives their places to the runs that this thread has just added, if any. `op_origins` has an element for each of the
+/// first ops of the trace, and the others, such as a program's, belong to the place of the flush. It takes the GIL, so
+/// the caller holds no lock.
+void explain_flush(c10::ArrayRef<Origin> op_origins);
+
+/// Lasts while an op is being recorded, and adds it to every open explanation. The caller holds no lock at either end.
+class ExplainedRecording {
+ public:
+  ExplainedRecording() {
+    if (is_explained()) [[unlikely]]
+      start();
+  }
+  ExplainedRecording(const ExplainedRecording&) = delete;
+  ExplainedRecording& operator=(const ExplainedRecording&) = delete;
+
+  bool is_explained() const { return scope_.is_timing(); }
+  /// Assumes: it is explained.
+  const Origin& origin() const { return *origin_; }
+  /// For an op that was recorded.
+  void finish() const {
+    if (is_explained()) [[unlikely]]
+      report();
+  }
+
+ private:
+  void start();
+  void report() const;
+
+  ActivityScope scope_{Activity::Measuring};
+  std::optional<Origin> origin_;
+};
 
 /// Lasts while an op runs at once, from after any flush that it forced, and adds it to every open explanation.
 class ExplainedImmediateOp {
  public:
-  ExplainedImmediateOp(const Operator& op, const char* cause) : cause_(cause) {
-    if (is_explaining()) start(op);
+  ExplainedImmediateOp(const Operator& op, const char* cause) : op_(op), cause_(cause) {
+    if (scope_.is_timing()) start();
   }
   ExplainedImmediateOp(const ExplainedImmediateOp&) = delete;
   ExplainedImmediateOp& operator=(const ExplainedImmediateOp&) = delete;
 
   /// For an op that did not throw.
   void finish() const {
-    if (op_ != nullptr) report();
+    if (scope_.is_timing()) report();
   }
 
  private:
-  void start(const Operator& op);
+  static void start();
   void report() const;
 
-  const Operator* op_ = nullptr;
+  ActivityScope scope_{Activity::Measuring};
+  const Operator& op_;
   const char* cause_;
-  std::chrono::steady_clock::time_point start_;
 };
 
 }  // namespace braid

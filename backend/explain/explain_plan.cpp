@@ -24,8 +24,10 @@ Explanation::Op describe_op(const Call& call) {
 /// A buffer goes by the shape of the first tensor that the trace has on it.
 std::vector<Explanation::Buffer> describe_buffers(const Trace& trace, const Plan& plan, c10::IntArrayRef values) {
   std::vector<Explanation::Buffer> buffers;
-  for (const Buffer& buffer : plan.buffers)
-    buffers.push_back({c10::str(buffer.bytes.in(values), " bytes"), buffer.is_input, buffer.is_live});
+  for (const Buffer& buffer : plan.buffers) {
+    const int64_t bytes = buffer.bytes.in(values);
+    buffers.push_back({c10::str(bytes, " bytes"), bytes, buffer.is_input, buffer.is_live});
+  }
   const auto label = [&](size_t slot, const Layout& layout) {
     buffers[plan.final_buffers[slot]].label = buffers[slot].label = shape_text(layout);
   };

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "backend/explain/explain_line.h"
+#include "backend/explain/origin.h"
 #include "backend/plan/planner.h"
 
 namespace braid {
@@ -19,6 +19,10 @@ struct Explanation {
   static constexpr size_t kMaxPlaces = 4096;
   /// Stands for all the plans past the limits.
   static constexpr int kUnlisted = -1;
+  /// A model of a hundred layers has about so many, with its gradients.
+  static constexpr size_t kMaxSites = 16384;
+  /// The site that stands for all the origins past the limits.
+  static constexpr int kOtherSites = 0;
 
   struct Total {
     int64_t count = 0;
@@ -27,9 +31,11 @@ struct Explanation {
   };
   struct Op {
     std::string name, signature;
+    int site = kOtherSites;
   };
   struct Buffer {
     std::string label;
+    int64_t bytes;
     bool is_input, is_live;
   };
   struct Work {
@@ -46,6 +52,7 @@ struct Explanation {
     std::map<std::string, int64_t> uncaptured = {};
     std::vector<int64_t> products = {};
     std::map<std::string, Work> work = {};
+    std::map<int, double> seconds_by_site = {};
   };
   struct WideValue {
     int64_t buffer;
@@ -66,24 +73,36 @@ struct Explanation {
     uint64_t first_dims = 0;
     bool sizes_vary = false;
   };
+  struct Site {
+    Origin origin;
+    int64_t ops = 0;
+    double python_seconds = 0, recording_seconds = 0, learning_seconds = 0, elsewhere_seconds = 0;
+  };
+  struct FlushCosts {
+    Total runs;
+    double overhead_seconds = 0;
+    int64_t carried_bytes = 0, compiles = 0;
+  };
   struct Flush {
-    UserLine line;
+    int site;
     std::string reason;
     int plan;
     // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads a defaulted comparison
     auto operator<=>(const Flush&) const = default;
   };
   struct ImmediateOp {
-    UserLine line;
+    int site;
     std::string name, reason;
     // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads a defaulted comparison
     auto operator<=>(const ImmediateOp&) const = default;
   };
 
   std::vector<Plan> plans;
-  std::map<Flush, Total> flushes;
+  std::vector<Site> sites = {Site()};
+  std::map<Flush, FlushCosts> flushes;
   std::map<ImmediateOp, Total> immediate_ops;
-  Total unlisted_runs, unlisted_compiles;
+  Total unlisted_runs;
+  double compile_seconds = 0, measuring_seconds = 0;
 };
 
 }  // namespace braid

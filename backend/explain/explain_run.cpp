@@ -31,9 +31,10 @@ void ExplainedRun::run_steps(Execution& execution, size_t begin, size_t end) {
 
 void ExplainedRun::finish(const Execution& execution, const GuardedPlan* planned, c10::IntArrayRef dims,
                           c10::IntArrayRef values) {
+  const ActivityScope measuring(Activity::Measuring);
   target().synchronize();
   for (const Span& span : spans_) steps_[span.step].seconds += span.end->seconds_since(*span.start);
-  explain_flush({execution.trace(), execution.plan(), planned, dims, values, steps_, planning_.compiles()});
+  explain_run({execution.trace(), execution.plan(), planned, dims, values, steps_, planning_.compiles()});
 }
 
 }  // namespace braid

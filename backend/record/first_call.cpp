@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "backend/explain/activity.h"
 #include "backend/record/complex_numbers.h"
 #include "backend/record/draws.h"
 #include "backend/record/generator.h"
@@ -286,6 +287,7 @@ void call_slowly(const Signature& signature, Recorded outcome, Stack& stack) {
   }
   if (outcome == Recorded::No && move_complex_number_to_device(op, stack)) return record_boxed(op, stack);
   if (outcome == Recorded::No) return run_and_capture(op, stack, outcome.why_not);
+  const ActivityScope learning(Activity::Learning);
   Stack arguments = torch::jit::last(stack, op.schema().arguments().size()).vec();
   if (op.is_declared()) refuse_pinning(op, arguments);
   use_backing_devices(arguments);

@@ -68,7 +68,7 @@ bool overlaps_itself(const Call& call, const Signature& signature) {
 
 const char* why_not_recordable(const Call& call) {
   if (call.op->effects.masks_set_sizes) return "a mask decides the size of its result";
-  if (call.op->declared.shape_rule != nullptr) return "its arguments are not of the usual form";
+  if (call.op->declared.shape_rule != nullptr) return "Braid cannot predict its result for these arguments";
   return call.writes ? "it resizes the tensor that it writes" : "its result is not a new dense tensor";
 }
 
@@ -76,8 +76,7 @@ const char* why_not_recordable(const Call& call) {
 [[gnu::flatten]] Recorded try_record(const Signature& signature, Results& results) {
   keep_backward_on_this_thread();
   if (signature.why_at_once != nullptr) return {Recorded::No, signature.why_at_once};
-  if (is_explaining()) [[unlikely]]
-    note_line_of_backward();
+  const ExplainedRecording explained;
   OpenTrace& trace = OpenTrace::of_this_thread();
   Watcher* watcher = Watcher::current();
   OpenTrace::Attempt attempt;
@@ -85,6 +84,8 @@ const char* why_not_recordable(const Call& call) {
     clear_obstacles(Pauses::Yes, [&] {
       attempt = trace.record(signature, results, is_valid);
       if (attempt.outcome == Recorded::Yes && watcher != nullptr) watcher->keep(trace.knowledge()->calls());
+      if (explained.is_explained() && attempt.outcome == Recorded::Yes) [[unlikely]]
+        trace.note_origin(explained.origin());
       return std::move(attempt.obstacle);
     });
     if (attempt.to_be_started) {
@@ -98,7 +99,9 @@ const char* why_not_recordable(const Call& call) {
       std::rethrow_exception(attempt.failure);
     }
   }
-  if (attempt.outcome == Recorded::Yes && watcher != nullptr) watcher->append(*attempt.call, signature, results);
+  if (attempt.outcome != Recorded::Yes) return attempt.outcome;
+  if (watcher != nullptr) watcher->append(*attempt.call, signature, results);
+  explained.finish();
   return attempt.outcome;
 }
 
@@ -112,7 +115,7 @@ void learn_call(Call call, c10::IntArrayRef words) {
   OpenTrace& trace = OpenTrace::of_this_thread();
   clear_obstacles(Pauses::No, [&]() -> Obstacle {
     if (trace.knowledge()->has_too_many_calls()) {
-      if (!trace.is_empty()) return {trace.shared_from_this(), "the table of calls is full"};
+      if (!trace.is_empty()) return {trace.shared_from_this(), "Braid's table of ops and their sizes is full"};
       Knowledge::forget_if_full();
     }
     trace.knowledge()->calls()->add(std::move(call), words);

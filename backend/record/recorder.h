@@ -11,7 +11,7 @@ namespace braid {
 
 using Results = c10::SmallVector<c10::IValue, 3>;
 
-constexpr const char* kMayRefuseValues = "it may refuse its values, and an error must come at the call";
+constexpr const char* kMayRefuseValues = "it checks its values, and must raise any error at the call";
 
 struct Recorded {
   enum Kind : uint8_t {

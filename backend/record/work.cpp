@@ -48,6 +48,8 @@ void Work::note_draw(const at::Generator& generator) {
   if (!draws_from(generator.unsafeGetGeneratorImpl())) generators_.push_back(generator.unsafeGetGeneratorImpl());
 }
 
+[[gnu::noinline]] void Work::note_origin(const Origin& origin) { op_origins_.resize(trace_.entries.size(), origin); }
+
 Claim& Work::claim_on(int slot) const {
   return *std::ranges::find_if(buffers_[slot]->claims,
                                [&](const Claim& claim) { return claim.by == this && claim.slot == slot; });
@@ -66,6 +68,7 @@ std::shared_ptr<Work> Work::split_off(const char* reason) {
   for (int slot = 0; slot < std::ssize(buffers_); ++slot) claim_on(slot).by = part.get();
   std::swap(part->trace_, trace_);
   std::swap(part->buffers_, buffers_);
+  std::swap(part->op_origins_, op_origins_);
   std::swap(part->knowledge_, knowledge_);
   part->hand_over(std::move(graph));
   part->retire();
@@ -123,6 +126,7 @@ void Work::discard() {
   }
   trace_.clear();
   buffers_.clear();
+  op_origins_.clear();
   generators_.clear();
   knowledge_.reset();
   ++jobs_done_;
@@ -176,6 +180,7 @@ bool Work::attend(const char* reason, Pauses pauses) {
 
 void Work::start_in_background() {
   const Watcher::Pause unwatched;
+  const ActivityScope flushing(Activity::Flushing);
   if (!attend("", Pauses::No)) return;
   {
     const auto leave = c10::make_scope_exit([&] {
@@ -207,17 +212,22 @@ void Work::let_go() {
 
 void Work::finish(const char* reason, Pauses pauses) {
   const Watcher::Pause unwatched;
+  const ActivityScope flushing(Activity::Flushing);
   bool is_over = false;
   while (!is_over && attend(reason, pauses)) {
+    std::vector<Origin> op_origins;
     {
       const auto leave = c10::make_scope_exit([&] {
         const RecorderLock lock;
-        if (is_over) hand_back();
+        if (is_over) {
+          op_origins.swap(op_origins_);
+          hand_back();
+        }
         let_go();
       });
       is_over = run(pauses);
     }
-    is_over ? note_python_line() : handle_signals();
+    is_over ? explain_flush(op_origins) : handle_signals();
   }
   const RecorderLock lock;
   Work& whole = later_part_ ? *later_part_ : *this;

@@ -34,6 +34,8 @@ class Work : public Claimant, public std::enable_shared_from_this<Work> {
 
   bool is_open() const { return !job_; }
   bool is_empty() const { return is_open() && trace_.entries.empty(); }
+  /// For explanations: the ops that have no origin yet come from this one.
+  void note_origin(const Origin& origin);
   bool has_failed() const { return failure_ != nullptr; }
   /// It has no effect but on the tensors that it gives, so it need not run until they are used.
   virtual bool waits_for_a_use() const { return false; }
@@ -98,6 +100,9 @@ class Work : public Claimant, public std::enable_shared_from_this<Work> {
   std::shared_ptr<Knowledge> knowledge_;
 
  private:
+  /// Of the first ops of the trace. It is empty unless they were recorded inside an explain block.
+  std::vector<Origin> op_origins_;
+
   class Part;
 
   /// Returns whether this thread is to run the job. If not, there is nothing left to do.

@@ -94,6 +94,7 @@ void PlanRun::start() {
 }
 
 bool PlanRun::run_steps(PauseTime pause) {
+  const ActivityScope measuring(Activity::Measuring);
   const size_t steps = execution_->plan().steps.size();
   if (planned_ != nullptr && planned_->launcher) {
     planned_->launcher->run(*execution_, explained_.get());

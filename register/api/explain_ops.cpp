@@ -2,6 +2,7 @@
 // python/torch_braid/_explain/findings.py.
 
 #include "backend/explain/explain.h"
+#include "backend/explain/python_stack.h"
 #include "backend/record/recorder.h"
 #include "register/registrations.h"
 
@@ -18,7 +19,25 @@ template <class Items>
 c10::IValue python_list(const Items& items);
 
 c10::IValue to_python(const SourceLine& line) {
-  return line.file.empty() ? c10::IValue() : python_record({{"file", line.file}, {"number", line.number}});
+  return line.file == nullptr ? c10::IValue() : python_record({{"file", *line.file}, {"number", line.number}});
+}
+
+c10::IValue to_python(const ModuleCall& module) {
+  return python_record({{"name", module.name}, {"class_name", module.class_name}});
+}
+
+c10::IValue to_python(const Explanation::Site& site) {
+  const Origin& origin = site.origin;
+  return python_record(
+      {{"line", to_python(origin.line)},
+       {"caller", to_python(origin.caller)},
+       {"modules", python_list(origin.modules != nullptr ? *origin.modules : std::vector<ModuleCall>())},
+       {"is_gradient", origin.is_gradient},
+       {"ops", site.ops},
+       {"python_seconds", site.python_seconds},
+       {"recording_seconds", site.recording_seconds},
+       {"learning_seconds", site.learning_seconds},
+       {"elsewhere_seconds", site.elsewhere_seconds}});
 }
 
 c10::IValue to_python(const Explanation::Total& total) {
@@ -26,11 +45,12 @@ c10::IValue to_python(const Explanation::Total& total) {
 }
 
 c10::IValue to_python(const Explanation::Op& op) {
-  return python_record({{"name", op.name}, {"signature", op.signature}});
+  return python_record({{"name", op.name}, {"signature", op.signature}, {"site", op.site}});
 }
 
 c10::IValue to_python(const Explanation::Buffer& buffer) {
-  return python_record({{"label", buffer.label}, {"is_input", buffer.is_input}, {"is_live", buffer.is_live}});
+  return python_record(
+      {{"label", buffer.label}, {"bytes", buffer.bytes}, {"is_input", buffer.is_input}, {"is_live", buffer.is_live}});
 }
 
 c10::IValue to_python(const std::pair<const std::string, Explanation::Work>& entry) {
@@ -41,6 +61,8 @@ c10::IValue to_python(const std::pair<const std::string, Explanation::Work>& ent
 c10::IValue to_python(const Explanation::Step& step) {
   c10::Dict<std::string, int64_t> uncaptured;
   for (const auto& [obstacle, runs] : step.uncaptured) uncaptured.insert(obstacle, runs);
+  c10::Dict<int64_t, double> seconds_by_site;
+  for (const auto& [site, seconds] : step.seconds_by_site) seconds_by_site.insert(site, seconds);
   return python_record({{"is_kernel", step.is_kernel},
                         {"is_interpreted", step.is_interpreted},
                         {"ops", step.ops},
@@ -55,7 +77,8 @@ c10::IValue to_python(const Explanation::Step& step) {
                         {"bytes", step.bytes},
                         {"uncaptured", uncaptured},
                         {"products", step.products},
-                        {"work", python_list(step.work)}});
+                        {"work", python_list(step.work)},
+                        {"seconds_by_site", seconds_by_site}});
 }
 
 c10::IValue to_python(const Explanation::WideValue& value) {
@@ -87,30 +110,30 @@ c10::IValue to_python(const Explanation::Plan& plan) {
                         {"sizes_vary", plan.sizes_vary}});
 }
 
-c10::IValue to_python(const std::pair<const Explanation::Flush, Explanation::Total>& entry) {
-  const auto& [forced, total] = entry;
-  return python_record({{"line", to_python(forced.line.line)},
-                        {"caller", to_python(forced.line.caller)},
+c10::IValue to_python(const std::pair<const Explanation::Flush, Explanation::FlushCosts>& entry) {
+  const auto& [forced, costs] = entry;
+  return python_record({{"site", forced.site},
                         {"reason", forced.reason},
                         {"plan", forced.plan == Explanation::kUnlisted ? c10::IValue() : forced.plan},
-                        {"total", to_python(total)}});
+                        {"total", to_python(costs.runs)},
+                        {"overhead_seconds", costs.overhead_seconds},
+                        {"carried_bytes", costs.carried_bytes},
+                        {"compiles", costs.compiles}});
 }
 
 c10::IValue to_python(const std::pair<const Explanation::ImmediateOp, Explanation::Total>& entry) {
   const auto& [op, total] = entry;
-  return python_record({{"line", to_python(op.line.line)},
-                        {"caller", to_python(op.line.caller)},
-                        {"name", op.name},
-                        {"reason", op.reason},
-                        {"total", to_python(total)}});
+  return python_record({{"site", op.site}, {"name", op.name}, {"reason", op.reason}, {"total", to_python(total)}});
 }
 
 c10::IValue to_python(const Explanation& explanation) {
   return python_record({{"plans", python_list(explanation.plans)},
+                        {"sites", python_list(explanation.sites)},
                         {"flushes", python_list(explanation.flushes)},
                         {"immediate_ops", python_list(explanation.immediate_ops)},
                         {"unlisted_runs", to_python(explanation.unlisted_runs)},
-                        {"unlisted_compiles", to_python(explanation.unlisted_compiles)}});
+                        {"compile_seconds", explanation.compile_seconds},
+                        {"measuring_seconds", explanation.measuring_seconds}});
 }
 
 template <class Items>
@@ -132,7 +155,8 @@ void define_explain_ops(torch::Library& library) {
     flush("an explain block begins");
     // Or its graphs would run unplanned, and beside a compiler.
     wait_for_planner();
-    return start_explaining({std::move(internal), std::move(libraries)});
+    set_code_folders({std::move(internal), std::move(libraries)});
+    return start_explaining();
   });
   library.def("_read_explanation(int number) -> Any",
               torch::CppFunction::makeFromBoxedFunction<&explanation_kernel<&read_explanation>>());

@@ -33,6 +33,11 @@ def column(report, title, name):
     return [row[name] for row in table(report, title)]
 
 
+def findings_in(report):
+    """Returns the printed findings, each on one line."""
+    return [" ".join(block.split()) for block in str(report).split("\n\n") if re.match(r"\d\. ", block)]
+
+
 def seconds(text):
     number, unit = text.split()
     return float(number) * {"s": 1, "ms": 1e-3, "us": 1e-6}[unit]

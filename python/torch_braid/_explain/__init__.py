@@ -1,5 +1,5 @@
-"""torch.braid.explain: what was fused, what was not and why, and which lines forced a flush."""
+"""torch.braid.explain: where a block's time went, by line and module, and what to change."""
 
-from torch_braid._explain.explanation import explain
+from torch_braid._explain.explanation import Explanation, explain
 
-__all__ = ["explain"]
+__all__ = ["Explanation", "explain"]

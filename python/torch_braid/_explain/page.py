@@ -5,9 +5,12 @@ from __future__ import annotations
 import html
 from collections.abc import Iterable, Iterator
 
+from torch_braid._explain.advice import advise, headline
 from torch_braid._explain.drawing import DrawingError, as_svg, drawn_steps, step_anchor
 from torch_braid._explain.findings import Findings, Plan
-from torch_braid._explain.tables import Row, Table, column_names, summary, tables
+from torch_braid._explain.summary import summary, time_table
+from torch_braid._explain.tables import Row, Table, column_names, tables
+from torch_braid._explain.time_split import split_time
 from torch_braid._explain.wording import (
     counted,
     format_bytes,
@@ -43,6 +46,7 @@ th, .note { color: #59636e; font-weight: normal; }
 pre { background: #f5f6f8; padding: 8px; margin: 4px 0; overflow: auto; max-height: 420px; }
 .fold > input, .fold > input:not(:checked) ~ table .folded, .fold > input:checked ~ label { display: none; }
 .fold > label { color: #0b5cad; cursor: pointer; } .fold { overflow-x: auto; }
+li { max-width: 900px; margin-bottom: 12px; } li pre { white-space: pre-wrap; }
 section { border-top: 2px solid #d0d7de; margin-top: 28px; }
 .plan { display: flex; flex-wrap: wrap; gap: 16px; margin-top: 10px; align-items: flex-start; }
 .drawing, .steps { flex: 1 1 380px; min-width: 0; max-height: 90vh; overflow: auto; }
@@ -103,6 +107,17 @@ def _table(table: Table, number: int) -> Iterator[str]:
     yield "</div>"
 
 
+def _advice(findings: Findings) -> Iterator[str]:
+    shown, whole = advise(findings), split_time(findings).total
+    yield f"<h2>{_text(headline(shown))}</h2><ol>"
+    for advice in shown:
+        yield f"<li><p><b>{_text(advice.title(whole))}</b></p>{_note(str(advice.place))}"
+        if advice.code:
+            yield f"<pre>{_text(advice.code)}</pre>"
+        yield f"<p>{_text(advice.remedy)}</p></li>"
+    yield "</ol>"
+
+
 def _steps(plan: Plan) -> Iterator[str]:
     whole = plan.seconds
     first_with_source: dict[str, int] = {}
@@ -160,7 +175,7 @@ def _plan(findings: Findings, plan: Plan, rank: int) -> Iterator[str]:
     )
     for flush in findings.flushes:
         if flush.plan is plan:
-            place = format_place(flush.line, flush.caller)
+            place = format_place(flush.origin.line, flush.origin.caller)
             yield _note(f"{counted(flush.total.count, 'flush')} at {place}, because {flush.reason}.")
     if plan.sizes_vary:
         yield _note("Its sizes or offsets vary. The shapes shown are those of its first run.")
@@ -178,8 +193,9 @@ def _plan(findings: Findings, plan: Plan, rank: int) -> Iterator[str]:
 
 
 def as_html(findings: Findings) -> str:
-    parts = [_HEAD, *(f"<p>{_text(line)}</p>" for line in summary(findings))]
-    for number, table in enumerate(tables(findings)):
+    parts = [_HEAD, *_advice(findings), *_table(time_table(findings), 0)]
+    parts.extend(f"<p>{_text(line)}</p>" for line in summary(findings))
+    for number, table in enumerate(tables(findings), 1):
         parts.extend(_table(table, number))
     for rank, plan in enumerate(findings.plans):
         parts.extend(_plan(findings, plan, rank))

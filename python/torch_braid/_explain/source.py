@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import glob
 import linecache
 import os
 import site
@@ -12,10 +13,19 @@ import sys
 from torch_braid._explain.findings import Line
 
 
+@functools.lru_cache(maxsize=256)
+def _holds_installed_packages(folder: str) -> bool:
+    if os.path.basename(folder) in ("site-packages", "dist-packages"):
+        return True
+    return any(glob.iglob(os.path.join(glob.escape(folder), "*.dist-info")))
+
+
 def library_folders() -> list[str]:
-    """Those of another environment count too, if a .pth file or PYTHONPATH has added them."""
-    added = [folder for folder in sys.path if os.path.basename(folder) in ("site-packages", "dist-packages")]
-    return [*site.getsitepackages(), site.getusersitepackages(), *added]
+    """Any other folder on the path counts too, if pip has installed into it and it is not the script's own."""
+    added = [folder for folder in sys.path if folder and _holds_installed_packages(folder)]
+    script = getattr(sys.modules.get("__main__"), "__file__", None)
+    own = os.path.dirname(os.path.abspath(script)) if script else os.getcwd()
+    return [*site.getsitepackages(), site.getusersitepackages(), *(folder for folder in added if folder != own)]
 
 
 def short_path(file: str) -> str:

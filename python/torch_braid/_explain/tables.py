@@ -1,18 +1,22 @@
-"""The summary and the tables of an explanation, worst first. The text shows their first rows, and the page all."""
+"""The tables of an explanation, worst first. The text shows their first rows, and the page all."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TypeVar
 
-from torch_braid._explain.findings import Findings, Plan, Step, WideValue, Work
+from torch_braid._explain.findings import Findings, Origin, Plan, Step, WideValue, Work, grouped
+from torch_braid._explain.places import merged_modules
 from torch_braid._explain.source import statement_at
-from torch_braid._explain.wording import counted, format_bytes, format_place, format_seconds, format_share
-
-_Item = TypeVar("_Item")
-_Key = TypeVar("_Key", bound=Hashable)
+from torch_braid._explain.time_split import split_time
+from torch_braid._explain.wording import (
+    counted,
+    format_bytes,
+    format_module,
+    format_place,
+    format_seconds,
+    format_share,
+)
 
 
 @dataclass(frozen=True)
@@ -29,19 +33,70 @@ class Row:
     plans: tuple[Plan, ...] = ()  # shown in a last column
 
 
-def _grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, list[_Item]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return groups
-
-
 def _worst_first(rows: Iterable[tuple[float, Row]]) -> list[Row]:
     return [row for _, row in sorted(rows, key=lambda scored: -scored[0])]
 
 
 def _distinct(plans: Iterable[Plan | None]) -> tuple[Plan, ...]:
     return tuple(dict.fromkeys(plan for plan in plans if plan is not None))
+
+
+@dataclass(frozen=True)
+class _Spent:
+    origin: Origin
+    computing: float = 0
+    host: float = 0
+    ops: int = 0
+
+
+_SPENT_FIGURES = ("time", "share", "in backward", "in Python", "ops")
+
+
+def _time_spent(findings: Findings) -> Iterator[_Spent]:
+    for site in findings.sites:
+        if site.ops:
+            yield _Spent(site.origin, host=site.host_seconds, ops=site.ops)
+    for op in findings.immediate_ops:
+        yield _Spent(op.origin, op.total.seconds, ops=op.total.count)
+    for plan in findings.plans:
+        for step in plan.steps:
+            yield from (_Spent(origin, seconds) for origin, seconds in step.seconds_by_origin.items())
+
+
+def _spent_row(parts: list[_Spent], whole: float, *words: str) -> tuple[float, Row]:
+    seconds = sum(part.computing + part.host for part in parts)
+    backward = sum(part.computing + part.host for part in parts if part.origin.is_gradient)
+    host, ops = sum(part.host for part in parts), sum(part.ops for part in parts)
+    figures = (
+        format_seconds(seconds),
+        format_share(seconds, whole) or "-",
+        *map(format_seconds, (backward, host)),
+        str(ops),
+    )
+    return seconds, Row((*figures, *words))
+
+
+def _modules(findings: Findings) -> Table:
+    """A module's time is without that of the modules which it calls."""
+    whole = split_time(findings).total
+    parts = [(part.origin.module, part) for part in _time_spent(findings) if part.origin.module]
+    merged = merged_modules(module for module, _ in parts)
+    rows = [
+        _spent_row([part for _, part in group], whole, format_module(module))
+        for module, group in grouped(parts, lambda item: merged[item[0]]).items()
+    ]
+    return Table("Modules", _SPENT_FIGURES, ("module",), _worst_first(rows))
+
+
+def _lines(findings: Findings) -> Table:
+    whole = split_time(findings).total
+    rows = [
+        _spent_row(parts, whole, format_place(line, caller), statement_at(line))
+        for (line, caller), parts in grouped(
+            _time_spent(findings), lambda part: (part.origin.line, part.origin.caller)
+        ).items()
+    ]
+    return Table("Lines", _SPENT_FIGURES, ("line", "code"), _worst_first(rows))
 
 
 def _graphs(findings: Findings) -> Table:
@@ -65,7 +120,7 @@ def _step_rows(findings: Findings, is_kernel: bool) -> list[Row]:
     whole = findings.graph_seconds
     steps = ((plan, step) for plan in findings.plans for step in plan.steps if step.is_kernel == is_kernel)
     rows = []
-    for key, group in _grouped(steps, words).items():
+    for key, group in grouped(steps, words).items():
         seconds = sum(step.seconds for _, step in group)
         calls = sum(step.calls for _, step in group)
         moved = format_bytes(sum(step.bytes for _, step in group))
@@ -82,7 +137,7 @@ def _products(findings: Findings) -> Table:
 
     parts = ((plan, step, work) for plan in findings.plans for step in plan.steps for work in step.work)
     rows = []
-    for key, group in _grouped(parts, words).items():
+    for key, group in grouped(parts, words).items():
         seconds = sum(work.runs.seconds for _, _, work in group)
         calls = sum(work.runs.count for _, _, work in group)
         speed = f"{sum(work.operations for _, _, work in group) / seconds / 1e9:.1f}" if seconds > 0 else "-"
@@ -101,7 +156,7 @@ def _wide_values(findings: Findings) -> Table:
         return (plan.buffers[value.buffer].label, maker, fate)
 
     rows = []
-    for key, group in _grouped(((plan, value) for plan in findings.plans for value in plan.wide_values), words).items():
+    for key, group in grouped(((plan, value) for plan in findings.plans for value in plan.wide_values), words).items():
         _, value = group[0]
         cells = (format_bytes(value.bytes), str(len(group)), *key)
         rows.append(
@@ -113,7 +168,9 @@ def _wide_values(findings: Findings) -> Table:
 
 def _flushes(findings: Findings) -> Table:
     rows = []
-    for key, group in _grouped(findings.flushes, lambda flush: (flush.line, flush.caller, flush.reason)).items():
+    for key, group in grouped(
+        findings.flushes, lambda flush: (flush.origin.line, flush.origin.caller, flush.reason)
+    ).items():
         line, caller, reason = key
         count = sum(flush.total.count for flush in group)
         seconds = sum(flush.total.seconds for flush in group)
@@ -126,10 +183,12 @@ def _flushes(findings: Findings) -> Table:
 
 def _immediate_ops(findings: Findings) -> Table:
     rows = []
-    for op in findings.immediate_ops:
-        place = format_place(op.line, op.caller)
-        cells = (format_seconds(op.total.seconds), str(op.total.count), op.name, place, op.reason)
-        rows.append((op.total.seconds, Row(cells)))
+    groups = grouped(
+        findings.immediate_ops, lambda op: (op.name, format_place(op.origin.line, op.origin.caller), op.reason)
+    )
+    for words, ops in groups.items():
+        seconds, calls = sum(op.total.seconds for op in ops), sum(op.total.count for op in ops)
+        rows.append((seconds, Row((format_seconds(seconds), str(calls), *words))))
     return Table("Ops that ran at once", ("time", "calls"), ("op", "line", "because"), _worst_first(rows))
 
 
@@ -145,7 +204,7 @@ def _compiles(findings: Findings) -> Table:
 def _uncaptured(findings: Findings) -> Table:
     misses = [(plan, step, reason) for plan in findings.plans for step in plan.steps for reason in step.uncaptured]
     rows = []
-    for reason, group in _grouped(misses, lambda miss: miss[2]).items():
+    for reason, group in grouped(misses, lambda miss: miss[2]).items():
         calls = sum(step.uncaptured[reason] for _, step, _ in group)
         names = dict.fromkeys("kernels" if step.is_kernel else plan.title_of(step) for plan, step, _ in group)
         cells = (str(calls), reason, ", ".join(names))
@@ -157,6 +216,8 @@ def tables(findings: Findings) -> list[Table]:
     """Return the tables that have rows."""
     step_figures = ("time", "share", "calls", "moved")
     every = (
+        _modules(findings),
+        _lines(findings),
         _graphs(findings),
         Table("Builtins", step_figures, ("op", "not fused because"), _step_rows(findings, is_kernel=False)),
         Table("Kernels", step_figures, ("ops",), _step_rows(findings, is_kernel=True)),
@@ -168,35 +229,6 @@ def tables(findings: Findings) -> list[Table]:
         _uncaptured(findings),
     )
     return [table for table in every if table.rows]
-
-
-def summary(findings: Findings) -> list[str]:
-    plans, unlisted = findings.plans, findings.unlisted_runs
-    flushes = sum(plan.runs for plan in plans) + unlisted.count
-    at_once = f"{counted(findings.ops_immediate, 'op')} ran at once"
-    if flushes == 0:
-        return [f"Braid ran no graph in {format_seconds(findings.seconds)}, and {at_once}."]
-    rest = max(findings.seconds - findings.graph_seconds - findings.compile_seconds, 0)
-    fused = counted(sum(plan.runs * plan.fused_ops for plan in plans), "op")
-    kernels = counted(sum(plan.runs * plan.launches for plan in plans), "kernel")
-    builtins = counted(sum(plan.runs * plan.builtins for plan in plans), "builtin")
-    lines = [
-        f"Braid on {findings.target}: {format_seconds(findings.graph_seconds)} in graphs, "
-        f"{format_seconds(findings.compile_seconds)} compiling, {format_seconds(rest)} in Python and all else.",
-        f"{counted(flushes, 'flush')} ran {fused} fused into {kernels}, and {builtins}; {at_once}.",
-    ]
-    if unlisted.count:
-        lines.append(
-            f"There were too many graphs to list: {counted(unlisted.count, 'run')} in "
-            f"{format_seconds(unlisted.seconds)} are missing from the counts of ops and the tables of steps."
-        )
-    if any(plan.compiles for plan in plans):
-        lines.append("Graphs were compiled at first sight. Outside explain, they run unfused until they recur.")
-    if any(step.is_interpreted for plan in plans for step in plan.steps):
-        lines.append("Kernels were interpreted. With GCC 12 or later they are compiled, and run faster.")
-    if findings.target == "cuda":
-        lines.append("Steps were launched one by one and timed on the GPU, so short ones look slower than in replay.")
-    return lines
 
 
 def column_names(table: Table) -> tuple[str, ...]:

@@ -1,16 +1,21 @@
-"""An explanation as plain text: the summary, and the first rows of each table."""
+"""An explanation as plain text: the advice, the summary, and the first rows of each table."""
 
 from __future__ import annotations
 
 import textwrap
 
+from torch_braid._explain.advice import Advice, advise, headline
 from torch_braid._explain.findings import Findings
-from torch_braid._explain.tables import Table, column_names, summary, tables
-from torch_braid._explain.wording import listed, printable
+from torch_braid._explain.summary import summary, time_table
+from torch_braid._explain.tables import Table, column_names, tables
+from torch_braid._explain.time_split import split_time
+from torch_braid._explain.wording import listed, printable, shortened
 
 _ROWS_IN_TEXT = 5
 _GRAPHS_IN_ROW = 3
 _TEXT_WIDTH = 130
+_PROSE_WIDTH = 110
+_ADVICE_INDENT = "   "
 _GAP = "  "
 _NARROWEST_WORDS = 24
 _MOVED_BELOW = "(below)"
@@ -18,11 +23,11 @@ _MOVED_BELOW = "(below)"
 _MOST_LINES_BELOW_ROW = 6
 
 
-def _grid(table: Table) -> list[tuple[str, ...]]:
+def _grid(table: Table, most_rows: int) -> list[tuple[str, ...]]:
     """The names of the columns, and then the cells of the first rows."""
     names = column_names(table)
     grid = [names]
-    for row in table.rows[:_ROWS_IN_TEXT]:
+    for row in table.rows[:most_rows]:
         cells = [printable(cell) for cell in row.cells]
         has_graph_column = len(names) > len(cells)
         if has_graph_column:
@@ -56,14 +61,40 @@ def _row_as_text(table: Table, cells: tuple[str, ...], widths: list[int]) -> str
     return "\n".join([_GAP + _GAP.join(padded).rstrip(), *(indent + line for line in below)])
 
 
-def _table_as_text(table: Table) -> str:
-    grid = _grid(table)
+def _table_as_text(table: Table, most_rows: int = _ROWS_IN_TEXT) -> str:
+    grid = _grid(table, most_rows)
     widths = _column_widths(table, grid)
     lines = [_row_as_text(table, cells, widths) for cells in grid]
-    if len(table.rows) > _ROWS_IN_TEXT:
-        lines.append(f"{_GAP}and {len(table.rows) - _ROWS_IN_TEXT} more")
+    if len(table.rows) > most_rows:
+        lines.append(f"{_GAP}and {len(table.rows) - most_rows} more")
     return "\n".join([table.title, *lines])
 
 
+def _paragraph(text: str, opening: str = _ADVICE_INDENT) -> str:
+    return textwrap.fill(
+        printable(text),
+        _PROSE_WIDTH,
+        initial_indent=opening,
+        subsequent_indent=_ADVICE_INDENT,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def _advice_as_text(number: int, advice: Advice, whole_seconds: float) -> str:
+    lines = [_paragraph(advice.title(whole_seconds), f"{number}. "), _paragraph(str(advice.place))]
+    if advice.code:
+        lines.append(shortened(2 * _ADVICE_INDENT + printable(advice.code), _PROSE_WIDTH))
+    return "\n".join([*lines, _paragraph(advice.remedy)])
+
+
 def as_text(findings: Findings) -> str:
-    return "\n\n".join(["\n".join(summary(findings)), *map(_table_as_text, tables(findings))])
+    shown, times, whole = advise(findings), time_table(findings), split_time(findings).total
+    blocks = [
+        headline(shown),
+        *(_advice_as_text(number, advice, whole) for number, advice in enumerate(shown, 1)),
+        _table_as_text(times, len(times.rows)),
+        "\n".join(summary(findings)),
+        *map(_table_as_text, tables(findings)),
+    ]
+    return "\n\n".join(blocks)

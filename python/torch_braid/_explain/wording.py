@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from torch_braid._explain.findings import Line
+from torch_braid._explain.findings import Line, Module
 from torch_braid._explain.source import short_path
 
 
@@ -53,6 +53,12 @@ def format_place(line: Line | None, caller: Line | None) -> str:
     if caller is None:
         return _locate(line)
     return f"{_locate(line)} from {_locate(caller)}"
+
+
+def format_module(module: Module | None) -> str:
+    if module is None:
+        return ""
+    return f"{module.name} ({module.class_name})" if module.name else module.class_name
 
 
 def shortened(text: str, width: int) -> str:
