@@ -127,6 +127,13 @@ def test_an_op_that_runs_at_once(call, problem, remedy):
     assert found.stake > 0 and found.stake >= sum(flush.overhead_seconds for flush in forced)
 
 
+@pytest.mark.needs_values
+def test_a_gradient_that_runs_at_once_shares_the_finding_of_its_forward_op():
+    x = noise(DEVICE, 8).requires_grad_()
+    (found,) = found_by(flushes.ops_at_once, explained(lambda: x[x > 0].sum().backward()))
+    assert found.problem.startswith("index, _index_put_impl_ in backward ran") and "torch.where" in found.remedy
+
+
 def test_first_calls():
     inputs = [noise(DEVICE, size) for size in range(7301, 7306)]
     with torch.braid.explain() as report:
@@ -266,11 +273,17 @@ def test_compiling_is_not_advised_twice():
 
 @pytest.mark.cpu_target
 @pytest.mark.parametrize(
-    ("rows", "full_speed", "kind"), [(128, 1, "products"), (128, 1e18, "slow products"), (2, 1, "products of few rows")]
+    ("rows", "width", "full_speed", "kind"),
+    [
+        (128, 128, 1, "products"),
+        (128, 128, 1e18, "slow products"),
+        (2, 512, 1, "products of few rows"),
+        (2, 32, 1, "small products"),
+    ],
 )
-def test_products_that_dominate(monkeypatch, rows, full_speed, kind):
+def test_products_that_dominate(monkeypatch, rows, width, full_speed, kind):
     monkeypatch.setattr(machine_speed, "operations_per_second", lambda threads: full_speed)
-    model, x = nn.Sequential(nn.Tanh(), nn.Linear(128, 128)).to(DEVICE), noise(DEVICE, rows, 128)
+    model, x = nn.Sequential(nn.Tanh(), nn.Linear(width, width)).to(DEVICE), noise(DEVICE, rows, width)
     report = explained(lambda: model(x))
     seconds = sum(step.seconds for plan in report._findings().plans for step in plan.steps if step.products)
     (found,) = found_by(products.dominant_products, report, dataclasses.replace(IDLE, kernels=seconds))

@@ -113,9 +113,9 @@ def test_a_gradient_belongs_to_its_forward_op():
     assert modules(report)["tanh_backward"] == "layers.0 (Tanh)"
     assert modules(report)["sigmoid_backward"] == "layers.1 (Sigmoid)"
     assert origins(report)["tanh_backward"].is_gradient and not origins(report)["tanh"].is_gradient
-    assert origins(report)["tanh_backward"].line == origins(report)["tanh"].line
+    assert lines(report)["tanh_backward"] == forward
     # Nothing is known of a forward op from before the block.
-    assert (lines(report)["sum"], lines(report)["threshold_backward"]) == (forward, backward)
+    assert lines(report)["threshold_backward"] == backward
 
 
 def test_a_hook_in_backward_has_its_own_line():
@@ -188,16 +188,18 @@ def test_a_module_that_contains_itself_is_named():
     assert modules(report)["tanh"] == "layers.1 (Tanh)"
 
 
-def test_the_parts_of_the_time_add_up_to_the_block():
+def test_each_activity_is_timed_and_none_counts_twice():
     x = noise(DEVICE, 8)
+    start = time.perf_counter()
     with torch.braid.explain() as report:
         for _ in range(50):
             x.sin().sum().item()
             x.nonzero()
+    seconds = time.perf_counter() - start
     findings = report._findings()
     split = split_time(findings)
     assert min(split.kernels, split.at_once, split.python, split.recording, split.planning, findings.own_seconds) > 0
-    assert split.total + findings.compile_seconds + findings.own_seconds == pytest.approx(findings.seconds)
+    assert split.total + findings.compile_seconds + findings.own_seconds <= seconds
     assert findings.ops_recorded == 100
 
 

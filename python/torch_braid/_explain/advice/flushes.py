@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 
 from torch_braid._explain import causes
 from torch_braid._explain.advice.advice import Advice
-from torch_braid._explain.findings import Findings, Flush, ImmediateOp, grouped
+from torch_braid._explain.findings import Findings, Flush, ImmediateOp, Line, grouped
 from torch_braid._explain.places import Weighted, place_of
 from torch_braid._explain.time_split import TimeSplit
 from torch_braid._explain.wording import counted, listed
@@ -73,8 +74,9 @@ def _times(events: Sequence[Flush | ImmediateOp]) -> int:
 
 
 def _names(ops: Sequence[ImmediateOp]) -> str:
-    slowest_first = sorted(ops, key=lambda op: -op.total.seconds)
-    return listed(list(dict.fromkeys(op.name.partition(".")[0] for op in slowest_first)), _OPS_NAMED)
+    ranked = sorted(ops, key=lambda op: (op.origin.is_gradient, -op.total.seconds))
+    names = (op.name.partition(".")[0] + (" in backward" if op.origin.is_gradient else "") for op in ranked)
+    return listed(list(dict.fromkeys(names)), _OPS_NAMED)
 
 
 def _flushes_forced_by(ops: Sequence[ImmediateOp], findings: Findings) -> list[Flush]:
@@ -99,7 +101,14 @@ def frequent_reads(findings: Findings, split: TimeSplit) -> Iterator[Advice]:
 
 
 def ops_at_once(findings: Findings, split: TimeSplit) -> Iterator[Advice]:
-    for (_, cause), ops in grouped(findings.immediate_ops, lambda op: (op.origin.own_line, op.reason)).items():
+    forward_causes = {op.origin: op.reason for op in findings.immediate_ops if not op.origin.is_gradient}
+
+    def line_and_cause(op: ImmediateOp) -> tuple[Line | None, str]:
+        """A gradient is mended together with its forward op, if that ran at once too."""
+        forward = dataclasses.replace(op.origin, is_gradient=False)
+        return op.origin.own_line, forward_causes.get(forward, op.reason) if op.origin.is_gradient else op.reason
+
+    for (_, cause), ops in grouped(findings.immediate_ops, line_and_cause).items():
         if cause in (causes.FIRST_CALL, causes.WHOLE_RECURRENT_LAYER):
             continue
         stake = _cost_of(_flushes_forced_by(ops, findings), findings, split)

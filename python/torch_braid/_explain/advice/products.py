@@ -19,6 +19,8 @@ _DOMINANT_SHARE = 0.5
 _NEAR_FULL_SPEED = 0.6
 # With fewer operations for each byte, a product waits for memory. That is 16 rows times a float32 weight.
 _OPERATIONS_PER_BYTE = 8
+# The operands of a smaller product stay in a core's cache.
+_SMALL_BYTES = 256 << 10
 _LESS_ARITHMETIC = "Fusion cannot speed that up. Only a smaller model, less data or more cores would."
 
 
@@ -40,11 +42,15 @@ def dominant_products(findings: Findings, split: TimeSplit) -> Iterator[Advice]:
     speed, moved = operations / seconds, sum(step.bytes for step in steps)
     problem = f"matrix products, convolutions and attention take {share} of the time"
     if operations < _OPERATIONS_PER_BYTE * moved:
-        problem += f". They have few rows, so they mostly read their weights, at {format_bytes(moved / seconds)}/s."
-        remedy = "Fusion cannot speed that up. Put more rows in a batch, or store the weights in bfloat16 or int8."
-        yield Advice(
-            "products of few rows", seconds * (1 - operations / (_OPERATIONS_PER_BYTE * moved)), problem, place, remedy
-        )
+        stake = seconds * (1 - operations / (_OPERATIONS_PER_BYTE * moved))
+        remedy = "Fusion cannot speed that up. Put more rows in a batch"
+        if moved < _SMALL_BYTES * sum(step.calls for step in steps):
+            problem += ". They are so small that each takes little more than its call."
+            yield Advice("small products", stake, problem, place, f"{remedy}.")
+        else:
+            problem += f". With so few rows, they mostly read their weights, at {format_bytes(moved / seconds)}/s."
+            remedy += ", or store the weights in bfloat16 or int8."
+            yield Advice("products of few rows", stake, problem, place, remedy)
         return
     problem += f", at {speed / 1e9:.0f} GFLOP/s"
     if findings.target != "cpu":
