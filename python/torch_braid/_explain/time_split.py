@@ -120,7 +120,7 @@ def verdict_on_compiling(findings: Findings, split: TimeSplit) -> str:
         Compiling.ALREADY_DONE: "has nothing to add: most ops already come from traced or compiled functions.",
         Compiling.LITTLE_TO_SKIP: f"would gain little (at most {speedup}): it skips only Python and recording.",
         Compiling.RECURRENT_LAYERS: "would gain little: it leaves out PyTorch's recurrent layers.",
-        Compiling.TOO_MANY_BREAKS: "would gain little as the code stands: a read of a value, or an op that runs at "
-        f"once, interrupts it after every {counted(round(ops_between_breaks(findings)), 'op')}.",
+        Compiling.TOO_MANY_BREAKS: "would gain little as the code stands: it needs values after every "
+        f"{counted(round(ops_between_breaks(findings)), 'op')}.",
     }
     return f'torch.compile(backend="braid") {verdicts[judge_compiling(findings, split)]}'

@@ -101,6 +101,8 @@ def test_a_read_in_a_library_is_not_the_users_to_remove():
     (found,) = found_by(flushes.frequent_reads, report)
     assert str(found.place) == f"At ode/rk.py:2 from {line}" and 'library["solve"](x)' in found.code
     assert "The library does that" in found.remedy
+    (found,) = found_by(host.python_and_recording, report, MOSTLY_PYTHON)
+    assert "Those reads are the library's" in found.remedy
 
 
 @pytest.mark.needs_values

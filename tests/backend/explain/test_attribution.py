@@ -107,13 +107,12 @@ def test_a_gradient_belongs_to_its_forward_op():
     early = x.relu()
     with torch.braid.explain() as report:
         loss = model(early).sum()
-        forward = line_above()
         loss.backward()
         backward = line_above()
     assert modules(report)["tanh_backward"] == "layers.0 (Tanh)"
     assert modules(report)["sigmoid_backward"] == "layers.1 (Sigmoid)"
     assert origins(report)["tanh_backward"].is_gradient and not origins(report)["tanh"].is_gradient
-    assert lines(report)["tanh_backward"] == forward
+    assert lines(report)["tanh_backward"] == lines(report)["tanh"] != backward
     # Nothing is known of a forward op from before the block.
     assert lines(report)["threshold_backward"] == backward
 

@@ -37,6 +37,34 @@ def recurrent_layers_by_steps(findings: Findings, split: TimeSplit) -> Iterator[
         yield Advice("recurrent layer", stake, problem, place_of(_host_time(sites)), remedy)
 
 
+def _are_in_a_library(breaks: Weighted) -> bool:
+    return 2 * sum(count for origin, count in breaks if origin.caller) > sum(count for _, count in breaks)
+
+
+def _how_to_compile(breaks: Weighted) -> str:
+    remedy = (
+        'Skip both with torch.compile(backend="braid") around the model or the whole step, or with torch.braid.trace '
+        "if the sizes are fixed. Larger batches also help."
+    )
+    if not breaks:
+        return remedy
+    line = format_place(place_of(breaks).line, None)
+    if _are_in_a_library(breaks):
+        return f"{remedy} The library called at {line} reads values, so compile the forward that it calls."
+    return (
+        f"{remedy} The code at {line} needs a tensor's values. That splits a compiled graph, and trace refuses it, so "
+        "remove it or keep it outside."
+    )
+
+
+def _how_to_live_with(breaks: Weighted) -> str:
+    if _are_in_a_library(breaks):
+        first = "Those reads are the library's, so look for an option with fewer, such as a fixed number of steps."
+    else:
+        first = 'Remove those reads or make them rare, and then use torch.compile(backend="braid").'
+    return f'{first} Otherwise give each op more data, as with a larger batch. For small tensors, "cpu" may be as fast.'
+
+
 def python_and_recording(findings: Findings, split: TimeSplit) -> Iterator[Advice]:
     verdict = judge_compiling(findings, split)
     if verdict not in (Compiling.HELPS, Compiling.TOO_MANY_BREAKS):
@@ -44,25 +72,12 @@ def python_and_recording(findings: Findings, split: TimeSplit) -> Iterator[Advic
     ops, breaks = findings.ops_recorded, graph_breaks(findings)
     problem = f"Python and recording took {format_seconds(split.host / ops)} for each of {counted(ops, 'op')}."
     if verdict is Compiling.HELPS:
-        place = place_of(_host_time(findings.sites))
-        remedy = (
-            'Skip both with torch.compile(backend="braid") around the model or the whole step, or with '
-            "torch.braid.trace if the sizes are fixed. Larger batches also help."
-        )
-        if breaks:
-            remedy += (
-                f" The code at {format_place(place_of(breaks).line, None)} needs a tensor's values. That splits a "
-                "compiled graph, and trace refuses it, so remove it or keep it outside."
-            )
+        place, remedy = place_of(_host_time(findings.sites)), _how_to_compile(breaks)
     else:
-        place = place_of(breaks)
+        place, remedy = place_of(breaks), _how_to_live_with(breaks)
         problem += (
             f" The code needs values after every {counted(round(ops_between_breaks(findings)), 'op')}, so "
             "torch.compile would gain little, and torch.braid.trace would refuse it."
-        )
-        remedy = (
-            'Remove those reads or make them rare, and then use torch.compile(backend="braid"). If they must stay, '
-            'give each op more data, as with a larger batch; for tensors this small, "cpu" may be as fast.'
         )
     yield Advice("python", split.saved_without_host, problem, place, remedy)
 
