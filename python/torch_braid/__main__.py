@@ -77,7 +77,9 @@ def main() -> str | int | None:
         "run", help="run a script that was written for CUDA on braid", usage="%(prog)s [-h] script.py [args ...]"
     )
     explainer = tools.add_parser(
-        "explain", help="run a script and say what would make it faster", usage="%(prog)s [-h] [-o PAGE] script.py [args ...]"
+        "explain",
+        help="run a script and say what would make it faster",
+        usage="%(prog)s [-h] [-o PAGE] script.py [args ...]",
     )
     explainer.add_argument(
         "-o",
