@@ -1,9 +1,13 @@
-"""The braid device, as torch.cuda has it for CUDA.
+"""The braid device, with the functions that torch.cuda has for CUDA, and Braid's own tools.
 
-libbraid.so holds a copy of this file, and installs it as torch.braid when it is loaded.
+Ops on braid tensors are recorded. They run, fused, when a value is read or synchronize() is called. The work is done by
+the target: a CUDA GPU if there is one, and otherwise the CPU. A process has one braid device, so a `device` argument
+may be left out.
+
+This module exists only at run time. For completion and type checking, use the same names from torch_braid.
 """
 
-from __future__ import annotations
+# libbraid.so holds a copy of this file, and installs it as torch.braid when it is loaded.
 
 import contextlib
 import importlib
@@ -12,9 +16,61 @@ import os
 import sys
 from collections.abc import Callable, Iterable
 from types import ModuleType, SimpleNamespace
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
+
+if TYPE_CHECKING:
+    from torch_braid._archive import load
+    from torch_braid._explain import explain
+    from torch_braid._program import Program, trace
+    from torch_braid._redirect import redirect_cuda
+
+__all__ = [
+    "Event",
+    "Program",
+    "Stream",
+    "current_device",
+    "current_stream",
+    "default_stream",
+    "device",
+    "device_count",
+    "empty_cache",
+    "explain",
+    "get_amp_supported_dtype",
+    "get_device_capability",
+    "get_device_name",
+    "get_device_properties",
+    "get_rng_state",
+    "get_rng_state_all",
+    "initial_seed",
+    "is_available",
+    "is_bf16_supported",
+    "is_initialized",
+    "load",
+    "manual_seed",
+    "manual_seed_all",
+    "max_memory_allocated",
+    "max_memory_reserved",
+    "mem_get_info",
+    "memory_allocated",
+    "memory_reserved",
+    "memory_stats",
+    "redirect_cuda",
+    "reset_accumulated_memory_stats",
+    "reset_peak_memory_stats",
+    "seed",
+    "seed_all",
+    "set_device",
+    "set_rng_state",
+    "set_rng_state_all",
+    "set_stream",
+    "stats",
+    "stream",
+    "synchronize",
+    "target",
+    "trace",
+]
 
 _Device = torch.device | str | int | None
 
@@ -107,12 +163,15 @@ def _install_compile_backend() -> None:
 
 
 def target() -> str:
-    """Return the device that does the work: "cpu" or "cuda"."""
+    """Return the device that does the work: "cpu" or "cuda". The variable BRAID_TARGET chooses it."""
     return str(torch.ops.braid._target())
 
 
 def stats() -> dict[str, int]:
-    """Return the running totals of what was recorded, fused, compiled and launched."""
+    """Return the process's running totals of what was recorded, fused, compiled and launched, by counter name.
+
+    It does not run pending work. To count what some code does, call synchronize() and stats() before and after it.
+    """
     return dict(torch.ops.braid._stats())
 
 
@@ -123,10 +182,12 @@ def _lazy_init() -> None:
 
 
 def is_available() -> bool:
+    """Return True: Braid can always run on the CPU."""
     return True
 
 
 def is_initialized() -> bool:
+    """Return True: the device is ready once Braid is loaded."""
     return True
 
 
@@ -136,6 +197,7 @@ def device_count() -> int:
 
 
 def current_device() -> int:
+    """Return the index of the GPU behind the device, or 0 on the CPU target."""
     return torch.accelerator.current_device_index()
 
 
@@ -168,10 +230,12 @@ def get_device_properties(device: _Device = None) -> Any:
 
 
 def get_device_name(device: _Device = None) -> str:
+    """Return the name of the GPU or the processor that does the work."""
     return str(get_device_properties(device).name)
 
 
 def get_device_capability(device: _Device = None) -> tuple[int, int]:
+    """Return the GPU's compute capability as (major, minor), or (0, 0) on the CPU target."""
     properties = get_device_properties(device)
     return properties.major, properties.minor
 
@@ -183,32 +247,42 @@ def mem_get_info(device: _Device = None) -> tuple[int, int]:
 
 
 def synchronize(device: _Device = None) -> None:
-    """Run all pending work and wait for it."""
+    """Run the pending work of all threads, and wait for it.
+
+    Call it before starting and before stopping a timer. An op whose result nothing refers to any more is never run, so
+    keep the results of the code that you time.
+    """
     torch.accelerator.synchronize()
 
 
 def current_stream(device: _Device = None) -> torch.Stream:
+    """Return this thread's current stream. Ops run in the order of their calls, whatever their streams."""
     return torch.accelerator.current_stream()
 
 
 def default_stream(device: _Device = None) -> torch.Stream:
+    """Return the stream that is current until another is set."""
     current = current_stream()
     return torch.Stream(stream_id=0, device_index=current.device_index, device_type=current.device_type)
 
 
 def set_stream(stream: torch.Stream) -> None:
+    """Make `stream` this thread's current stream."""
     torch.accelerator.set_stream(stream)
 
 
 def stream(stream: torch.Stream | None) -> contextlib.AbstractContextManager[Any]:
+    """Return a context in which `stream` is current. With None, the context does nothing."""
     return contextlib.nullcontext() if stream is None else stream
 
 
 def get_amp_supported_dtype() -> list[torch.dtype]:
+    """Return the dtypes that torch.autocast("braid") can cast to."""
     return [torch.float16, torch.bfloat16]
 
 
 def is_bf16_supported(including_emulation: bool = True) -> bool:
+    """Return whether the target computes in bfloat16. The CPU target always does."""
     return target() == "cpu" or torch.cuda.is_bf16_supported(including_emulation)
 
 
@@ -222,26 +296,37 @@ def _is_in_bad_fork() -> bool:
 
 
 def manual_seed(seed: int) -> None:
+    """Seed the device's default generator. On the CPU target that is the host's generator too."""
     _generator().manual_seed(int(seed))
 
 
 def seed() -> None:
+    """Seed the device's default generator with a random number."""
     _generator().seed()
 
 
-manual_seed_all = manual_seed
-seed_all = seed
+def manual_seed_all(seed: int) -> None:
+    """Do as manual_seed does, since a process has one braid device."""
+    manual_seed(seed)
+
+
+def seed_all() -> None:
+    """Do as seed does, since a process has one braid device."""
+    seed()
 
 
 def initial_seed() -> int:
+    """Return the seed that the device's default generator was last given."""
     return _generator().initial_seed()
 
 
 def get_rng_state(device: _Device = None) -> torch.Tensor:
+    """Return the state of the device's default generator, as a CPU tensor of bytes."""
     return _generator().get_state()
 
 
 def set_rng_state(new_state: torch.Tensor, device: _Device = None) -> None:
+    """Restore the device's default generator to a state from get_rng_state."""
     _generator().set_state(new_state)
 
 
@@ -257,14 +342,45 @@ def set_rng_state_all(new_states: Iterable[torch.Tensor]) -> None:
         set_rng_state(states[current_device() if len(states) > 1 else 0])
 
 
-empty_cache = torch.accelerator.empty_cache
-memory_stats = torch.accelerator.memory_stats
-memory_allocated = torch.accelerator.memory_allocated
-max_memory_allocated = torch.accelerator.max_memory_allocated
-memory_reserved = torch.accelerator.memory_reserved
-max_memory_reserved = torch.accelerator.max_memory_reserved
-reset_peak_memory_stats = torch.accelerator.reset_peak_memory_stats
-reset_accumulated_memory_stats = torch.accelerator.reset_accumulated_memory_stats
+def empty_cache() -> None:
+    """Run pending work. On the CUDA target, also destroy the captured CUDA graphs and release cached memory."""
+    torch.accelerator.empty_cache()
+
+
+def memory_stats(device: _Device = None) -> dict[str, Any]:
+    """Run pending work, and return the memory statistics under the keys that torch.cuda.memory_stats has."""
+    return torch.accelerator.memory_stats(device)
+
+
+def memory_allocated(device: _Device = None) -> int:
+    """Run pending work, and return the bytes that braid tensors take. On CUDA, all tensors on the GPU count."""
+    return torch.accelerator.memory_allocated(device)
+
+
+def max_memory_allocated(device: _Device = None) -> int:
+    """Return the peak of memory_allocated. On CUDA it includes idle memory that is kept for CUDA graphs."""
+    return torch.accelerator.max_memory_allocated(device)
+
+
+def memory_reserved(device: _Device = None) -> int:
+    """Run pending work, and return the bytes that the allocator holds. On CUDA, that includes its cache."""
+    return torch.accelerator.memory_reserved(device)
+
+
+def max_memory_reserved(device: _Device = None) -> int:
+    """Return the peak of memory_reserved."""
+    return torch.accelerator.max_memory_reserved(device)
+
+
+def reset_peak_memory_stats(device: _Device = None) -> None:
+    """Run pending work, and measure the peaks from now on."""
+    torch.accelerator.reset_peak_memory_stats(device)
+
+
+def reset_accumulated_memory_stats(device: _Device = None) -> None:
+    """Set the totals of allocated and freed memory in memory_stats to zero."""
+    torch.accelerator.reset_accumulated_memory_stats(device)
+
 
 # These live in the package, and load at first use.
 _TOOLS = {
@@ -280,3 +396,8 @@ def __getattr__(name: str) -> Any:
     if name not in _TOOLS:
         raise AttributeError(f"module 'torch.braid' has no attribute {name!r}")
     return getattr(importlib.import_module(f"torch_braid.{_TOOLS[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    """List the public names. The tools need the package, which torch.ops.load_library does not import."""
+    return [name for name in __all__ if name not in _TOOLS or "torch_braid" in sys.modules]

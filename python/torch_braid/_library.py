@@ -13,7 +13,7 @@ from torch_braid._patches import patch_pytorch
 
 
 def library_path() -> Path:
-    """Return the path of libbraid.so."""
+    """Return the path of libbraid.so. In an installed package, its folder is the prefix for find_package(Braid)."""
     return Path(__file__).with_name("libbraid.so").resolve()
 
 

@@ -62,6 +62,10 @@ class Program(Roots):
         self._stale_calls = 0
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Repeat the traced ops on these arguments, and return what the function would.
+
+        Raises RuntimeError unless they have the traced nesting, dtypes, sizes, strides and values other than tensors.
+        """
         if torch._C._are_functorch_transforms_active():
             raise RuntimeError(
                 "braid: a program cannot be called inside torch.func's transforms, which would not see its ops. "
