@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from torch_braid._patches.autocast import set_default_autocast_dtype
+from torch_braid._patches.host_autocast import keep_host_autocast_to_the_host
 from torch_braid._redirect.devices import is_asked_by_pytorch, redirected_type
 from torch_braid._wrapping import AnyFunction, convert_arguments, wrap
 
@@ -50,6 +51,7 @@ def redirect_mixed_precision() -> None:
     # A script for CUDA expects float16 unless it asks for bfloat16, which NumPy could not take.
     set_default_autocast_dtype(torch.get_autocast_dtype("cuda"))
     convert_arguments(torch.amp.autocast, "__init__", device_type=redirected_type)
+    keep_host_autocast_to_the_host()
     _leave_autocast_by_either_name()
     convert_arguments(torch.amp.GradScaler, "__init__", device=redirected_type)
     convert_arguments(torch.amp, "custom_fwd", device_type=redirected_type)
