@@ -5,6 +5,8 @@ import re
 import pytest
 from support.device import REPOSITORY
 
+pytestmark = pytest.mark.cpu_target
+
 SOURCES = (
     "ops/braid_native_functions.yaml",
     "lowering/tensorexpr/operators/pointwise.cpp",
