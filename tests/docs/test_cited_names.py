@@ -28,7 +28,7 @@ NAME = re.compile(r"(?<![\w*-])[A-Za-z_]\w*(?:(?:\.|::)[A-Za-z_]\w*)*(?![\w*-])"
 # Among other words, only such a one is sure to be a name, and not a placeholder or a word of a message.
 SURE_NAME = re.compile(r"\w_\w|[a-z][A-Z]|\.|::")
 # As RANK is in state_RANK.pth.
-PLACEHOLDER = re.compile(r"(?<=[a-z]_)[A-Z]+\b")
+PLACEHOLDER = re.compile(r"(?<=[a-z]_)[A-Z]+(?=\.)")
 
 
 @functools.cache
