@@ -11,6 +11,7 @@
 #include "backend/target/out_of_memory.h"
 #include "backend/trace/host_numbers.h"
 #include "lowering/stats.h"
+#include "lowering/torchscript/running_script.h"
 #include "ops/tensor_lists.h"
 
 namespace braid {
@@ -23,11 +24,17 @@ thread_local std::vector<c10::Stream> streams_of_custom_op;
 
 bool is_aten(const Operator& op) { return op.schema().name().starts_with("aten::"); }
 
+constexpr const char* kScriptDeviceCure =
+    " Check that the inputs are on braid. If they are, note that to() moves neither the constants of a TorchScript "
+    "module nor the devices that its code names. braid::load (in Python, torch.braid.load) moves both, and passing the "
+    "device to torch::jit::load (in Python, as map_location) moves the constants.";
+
 void check_device(const Operator& op, const at::Tensor& tensor, bool is_written) {
   const bool is_number = tensor.is_cpu() && tensor.dim() == 0 && !is_written;
   TORCH_CHECK(tensor.is_privateuseone() || is_number || op.effects.takes_host_tensors,
               "Expected all tensors to be on the same device, but found at least two devices, ", braid_device(),
-              " and ", tensor.device(), "! (in ", op.schema().name(), ")");
+              " and ", tensor.device(), "! (in ", op.schema().name(), ")",
+              is_running_script() ? kScriptDeviceCure : "");
 }
 
 std::optional<int64_t> host_number_of(const at::Tensor& tensor) {
