@@ -1,50 +1,45 @@
-"""Draw the speed-ups in the --json file of compare.py as a chart."""
+"""Draw the table of figures as a chart: a line for each program, and on it a mark for each backend's speed."""
 
 from __future__ import annotations
 
-import argparse
-import json
-import statistics
 from pathlib import Path
+from typing import Any
 
-import matplotlib.pyplot as plt
+from figure_table import COLUMNS, Section
 
-COLORS = {
-    "braid": "#0b6bcb",
-    "braid-no-cxx": "#5aa9a0",
-    "braid-compile": "#7db9f0",
-    "compile": "#f0b27a",
-    "compile-tuned": "#d9730d",
-    "jax": "#8e6bbf",
+STYLES: dict[str, dict[str, Any]] = {
+    "braid": {"color": "#0b6bcb", "marker": "o", "zorder": 4},
+    "compile": {"color": "#d9730d", "marker": "s", "zorder": 3},
+    "peer": {"color": "#3d3d3d", "marker": "x", "zorder": 5},
 }
+WIDTH_INCHES, LINE_INCHES, MARGIN_INCHES = 7.5, 0.17, 1.1
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("results", type=Path)
-    parser.add_argument("picture", type=Path, help="its suffix chooses the format")
-    parser.add_argument("--scale", choices=["linear", "log"], default="linear")
-    options = parser.parse_args()
-    table = json.loads(options.results.read_text())
-    backends = [b for b in COLORS if all("step" in row.get(b, {}) for row in table.values())]
-    if not backends:
-        parser.error(f"no backend in {options.results} ran every workload")
+def draw(sections: list[Section], picture: Path) -> None:
+    import matplotlib.pyplot as plt  # here, because every measured process imports this file with figures.py
 
-    figure, axes = plt.subplots(figsize=(7.5, 1 + 0.16 * (len(table) + 1) * (len(backends) + 1)), layout="constrained")
-    height = 1 / (len(backends) + 0.7)
-    for place, backend in enumerate(backends):
-        speeds = [row["eager"]["step"] / row[backend]["step"] for row in table.values()]
-        speeds.insert(0, statistics.geometric_mean(speeds))
-        rows = [k + (place - (len(backends) - 1) / 2) * height for k in range(len(speeds))]
-        bars = axes.barh(rows, speeds, height, color=COLORS[backend], label=backend)
-        axes.bar_label(bars, fmt="%.2f", fontsize=7, padding=2)
-    axes.set_yticks(range(len(table) + 1), ["geometric mean", *table])
-    axes.set(ylim=(len(table) + 0.6, -0.6), xscale=options.scale, xlabel="speed, as a multiple of eager's")
+    lines = [line for section in sections for line in (section, *section.rows)]
+    figure, axes = plt.subplots(figsize=(WIDTH_INCHES, MARGIN_INCHES + LINE_INCHES * len(lines)), layout="constrained")
+    rows = {place: line for place, line in enumerate(lines) if not isinstance(line, Section)}
+    for column, label in COLUMNS.items():
+        speeds = {place: speed for place, row in rows.items() if (speed := row.speed(column))}
+        axes.scatter(list(speeds.values()), list(speeds), s=26, label=label, **STYLES[column])
+
+    axes.set_yticks(range(len(lines)), [line.title if isinstance(line, Section) else line.program for line in lines])
+    axes.tick_params(axis="y", labelsize=8.5, length=0)
+    for place, label in enumerate(axes.get_yticklabels()):
+        if place in rows:
+            axes.axhline(place, color="#e4e4e4", linewidth=0.6, zorder=1)
+        else:
+            label.set_fontweight("bold")
+    axes.set_xscale("log", base=2)
+    axes.xaxis.set_major_formatter(lambda speed, _: f"{speed:g}" if speed >= 1 else f"1/{1 / speed:g}")
+    axes.tick_params(axis="x", top=True, labeltop=True, labelsize=8.5)
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(loc="lower right", frameon=False)
-    figure.savefig(options.picture, dpi=110)
-
-
-if __name__ == "__main__":
-    main()
+    slowest, fastest = axes.get_xlim()
+    axes.axvspan(slowest, 1, color="#fbeeee", zorder=0)
+    axes.set(xlim=(slowest, fastest), ylim=(len(lines) - 0.3, -0.7))
+    axes.set_xlabel("speed as a multiple of eager's; the shaded side is slower")
+    axes.spines[["left", "right"]].set_visible(False)
+    figure.legend(loc="outside upper right", ncols=len(COLUMNS), frameon=False)
+    figure.savefig(picture, dpi=110)

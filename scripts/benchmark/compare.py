@@ -14,34 +14,59 @@ rebuilt workload after the rounds, when its compiled kernels have taken over.
   braid-compile  the expert's version on braid, with torch.compile(backend="braid")
   onnxruntime    the model exported to that engine; for the inference workloads of model_workloads.py
   openvino       the same
+  jax            the rewrite in jax_workloads.py; for the programs of science_workloads.py
 """
 
 from __future__ import annotations
 
 import argparse
+import contextlib
+import ctypes
 import functools
 import json
 import math
 import multiprocessing
 import os
 import resource
+import signal
 import statistics
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any
 
-COLD_STEPS = 32
 CHECKED_STEPS = 4
 ROUNDS = 5
-TOLERANCE = {"cpu": 5e-3, "cuda": 5e-2}  # the GPU sizes train in bfloat16
+TOLERANCE = {"float32": 5e-3, "bfloat16": 5e-2}  # relative, by the dtype that a workload computes in
 MEMORY_LIMIT = 8 << 30  # a backend that leaks fails alone
+SPIN_SECONDS = 0.05  # a thread pool spins for a while after its work, which would slow the next backend's round
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+
+Result = dict[str, Any]  # of one backend: "error", or "step" and "cold" in seconds, "values" and the memory figures
 
 
-def build(name: str, backend: str, target: str, growth: float = 1) -> Callable[[int], float]:
+@dataclass(frozen=True)
+class Method:
+    """How a workload is measured. Times are in seconds."""
+
+    target: str = "cpu"
+    cold_steps: int = 32
+    warmup: float = 10  # of Braid, which compiles a kernel only once it has run for long enough; others get a round
+    round: float = 0.5
+    timeout: float = 600  # for one backend to warm up
+    tolerance: float = TOLERANCE["float32"]
+    warm_together: bool = False
+    return_memory: bool = False
+    keeps_state: bool = True  # then the first steps can be checked again only on a rebuilt workload
+
+
+def build(name: str, backend: str, target: str) -> Callable[[int], float]:
     import array_workloads  # noqa: F401
     import engines
+    import language_workloads  # noqa: F401
+    import losing_workloads  # noqa: F401
     import model_workloads  # noqa: F401
     import real_workloads  # noqa: F401
     import science_workloads  # noqa: F401
@@ -49,6 +74,11 @@ def build(name: str, backend: str, target: str, growth: float = 1) -> Callable[[
     import wide_workloads  # noqa: F401
     from workloads import WORKLOADS, Setup
 
+    if backend == "jax":
+        import jax_workloads
+
+        torch.manual_seed(0)
+        return jax_workloads.WORKLOADS[name]()
     device = target
     if backend.startswith("braid"):
         import torch_braid  # noqa: F401
@@ -63,7 +93,7 @@ def build(name: str, backend: str, target: str, growth: float = 1) -> Callable[[
     }
     tuned = backend in ("compile-tuned", "braid-compile")
     torch.manual_seed(0)
-    step = WORKLOADS[name](Setup(device, target == "cuda", jits.get(backend, lambda f: f), tuned, growth))
+    step = WORKLOADS[name](Setup(device, target == "cuda", jits.get(backend, lambda f: f), tuned))
     return lambda i: step(i).item()
 
 
@@ -82,30 +112,51 @@ def wait_for_compiles() -> None:
     torch.ops.braid._wait_for_compiles()
 
 
-def values_when_warm(run: Callable[[int], float]) -> list[float]:
+def values_when_warm(run: Callable[[int], float], steps: int) -> list[float]:
     import torch
 
     before = torch.get_device_module("braid").stats()["ops_fused"]
-    values = [run(i) for i in range(CHECKED_STEPS)]
+    values = [run(i) for i in range(steps)]
     if torch.get_device_module("braid").stats()["ops_fused"] == before:
         raise RuntimeError("nothing was fused")
     return values
 
 
-def worker(pipe: Connection, name: str, backend: str, args: argparse.Namespace, caches: str) -> None:
+def keep_freed_memory() -> None:
+    """glibc otherwise hands freed tensors back to the kernel, and page faults swing eager's time ninefold."""
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(M_MMAP_MAX, 0)
+    mallopt(M_TRIM_THRESHOLD, -1)
+
+
+def prepare_process(backend: str, method: Method, caches: str) -> None:
+    os.setpgid(0, 0)  # so that stop() reaches the compilers that this process starts
     for variable in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "BRAID_CACHE_DIR"):
         os.environ[variable] = os.path.join(caches, backend, variable)
-    os.environ["BRAID_TARGET"] = args.target
+    os.environ["BRAID_TARGET"] = method.target
     if backend == "braid-no-cxx":
         os.environ["CXX"] = "/nonexistent"
-    if args.target == "cpu":
+    if not method.return_memory:
+        keep_freed_memory()
+    if method.target == "cpu":
+        os.environ["TORCH_WARM_POOL"] = "0"  # Inductor's workers for Triton would start up beside a timed round
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_LIMIT, MEMORY_LIMIT))
+
+
+def failure(error: Exception) -> Result:
+    return {"error": f"{type(error).__name__}: {' '.join(str(error).split())[:100]}"}
+
+
+def worker(pipe: Connection, name: str, backend: str, method: Method, caches: str) -> None:
+    prepare_process(backend, method, caches)
+    is_braid = backend.startswith("braid")
     try:
-        run = build(name, backend, args.target)
+        start_mib = peak_mib("cpu")
+        run = build(name, backend, method.target)
         start = time.perf_counter()
-        values = [run(i) for i in range(COLD_STEPS)]
+        values = [run(i) for i in range(method.cold_steps)][:CHECKED_STEPS]
         cold = time.perf_counter() - start
-        done = COLD_STEPS
+        done = method.cold_steps
 
         def seconds_per_step(duration: float) -> float:
             nonlocal done
@@ -113,38 +164,50 @@ def worker(pipe: Connection, name: str, backend: str, args: argparse.Namespace, 
             while (elapsed := time.perf_counter() - start) < duration:
                 run(done)
                 done += 1
+            if is_braid:
+                wait_for_compiles()  # so that none runs beside another backend's round
             return elapsed / (done - first)
 
-        if backend.startswith("braid"):
+        if is_braid:
             wait_for_compiles()
-        seconds_per_step(args.warmup)
-        pipe.send({"cold": cold, "values": values[:CHECKED_STEPS]})
+        seconds_per_step(method.warmup if is_braid else method.round)
+        pipe.send({"cold": cold, "values": values, "start_mib": start_mib})
         while pipe.recv():
-            pipe.send({"round": seconds_per_step(args.round)})
-        last: dict[str, Any] = {"peak_mib": peak_mib(args.target)}
-        if backend.startswith("braid"):
-            last["values"] = values_when_warm(build(name, backend, args.target))
+            pipe.send({"round": seconds_per_step(method.round)})
+        last: Result = {"peak_mib": peak_mib(method.target)}
+        if is_braid:
+            rerun = build(name, backend, method.target) if method.keeps_state else run
+            last["warm_values"] = values_when_warm(rerun, len(values))
         pipe.send(last)
     except Exception as error:
-        pipe.send({"error": f"{type(error).__name__}: {' '.join(str(error).split())[:100]}"})
+        pipe.send(failure(error))
 
 
-def report(pipe: Connection, deadline: float) -> dict[str, Any]:
+def report(pipe: Connection, deadline: float) -> Result:
     try:
         return pipe.recv() if pipe.poll(max(0, deadline - time.time())) else {"error": "timed out"}
     except EOFError:
         return {"error": "crashed"}
 
 
-def reject_wrong(results: dict[str, dict[str, Any]], tolerance: float) -> None:
+def stop(process: Any) -> None:
+    """Ends a worker, and any compiler that it has started."""
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+    process.kill()
+    process.join()
+
+
+def reject_wrong(results: dict[str, Result], tolerance: float) -> None:
     if "error" in results["eager"]:
         for result in results.values():
             result.setdefault("error", "eager failed, so there is nothing to compare with")
         return
+    expected = results["eager"]["values"]
     for result in results.values():
-        pairs = zip(result.get("values", []), results["eager"]["values"], strict=False)
-        if not all(math.isclose(a, b, rel_tol=tolerance) for a, b in pairs):
-            result["error"] = f"wrong result: {result['values']} for {results['eager']['values']}"
+        for values in (result.get("values", []), result.get("warm_values", [])):
+            if not all(math.isclose(a, b, rel_tol=tolerance) for a, b in zip(values, expected, strict=False)):
+                result["error"] = f"wrong result: {values} for {expected}"
 
 
 def process_context(target: str) -> Any:
@@ -158,43 +221,59 @@ def process_context(target: str) -> Any:
     return context
 
 
-def measure(name: str, args: argparse.Namespace, caches: str) -> dict[str, dict[str, Any]]:
-    context = process_context(args.target)
+def add_round(result: Result, reply: Result) -> None:
+    result.update(reply)
+    if "round" in result:
+        result.setdefault("rounds", []).append(result.pop("round"))
+        result["step"] = statistics.median(result["rounds"])
+
+
+def measure(
+    name: str, backends: list[str], method: Method, context: Any, outsiders: Mapping[str, Callable[[], Result]] = {}
+) -> dict[str, Result]:
+    """`backends` includes eager. `outsiders` are programs that time themselves: each is called for one round."""
     pipes: dict[str, Connection] = {}
     processes: dict[str, Any] = {}
-    results: dict[str, dict[str, Any]] = {}
+    results: dict[str, Result] = {outsider: {} for outsider in outsiders}
 
     def await_warm_up(backend: str, deadline: float) -> None:
         results[backend] = report(pipes[backend], deadline)
+        if results[backend].get("error") == "timed out":
+            results[backend]["warm_up_limit"] = method.timeout
         if "error" in results[backend]:
-            processes[backend].kill()
+            stop(processes.pop(backend))
 
-    try:
-        for backend in args.backends:
-            pipes[backend], theirs = context.Pipe()
-            processes[backend] = context.Process(target=worker, args=(theirs, name, backend, args, caches))
-            processes[backend].start()
-            theirs.close()
-            if not args.warm_together:
-                await_warm_up(backend, time.time() + args.timeout)
-        deadline = time.time() + args.timeout
-        for backend in args.backends if args.warm_together else []:
-            await_warm_up(backend, deadline)
+    def ask(backend: str, another_round: bool) -> Result:
+        time.sleep(SPIN_SECONDS)
+        if backend in outsiders:
+            return outsiders[backend]() if another_round else {}
+        pipes[backend].send(another_round)
+        return report(pipes[backend], time.time() + method.timeout)
 
-        times: dict[str, list[float]] = {backend: [] for backend in args.backends}
-        for another_round in [True] * ROUNDS + [False]:
-            for backend, result in results.items():
-                if "error" not in result:
-                    pipes[backend].send(another_round)
-                    result.update(report(pipes[backend], time.time() + args.timeout))
-                    if "round" in result:
-                        times[backend].append(result.pop("round"))
-                        result["step"] = statistics.median(times[backend])
-    finally:
-        for process in processes.values():
-            process.join(10)
-            process.kill()
-    reject_wrong(results, TOLERANCE[args.target])
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as caches:
+        try:
+            for backend in backends:
+                pipes[backend], theirs = context.Pipe()
+                process = context.Process(target=worker, args=(theirs, name, backend, method, caches))
+                process.start()
+                processes[backend] = process
+                theirs.close()
+                if not method.warm_together:
+                    await_warm_up(backend, time.time() + method.timeout)
+            deadline = time.time() + method.timeout
+            for backend in backends if method.warm_together else []:
+                await_warm_up(backend, deadline)
+
+            for another_round in [True] * ROUNDS + [False]:
+                for backend, result in results.items():
+                    if "error" not in result:
+                        add_round(result, ask(backend, another_round))
+                    if "error" in result and backend in processes:
+                        stop(processes.pop(backend))
+        finally:
+            for process in processes.values():
+                stop(process)
+    reject_wrong(results, method.tolerance)
     return results
 
 
@@ -205,22 +284,27 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help="default: the twelve of workloads.py")
     parser.add_argument("--target", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--backends", type=lambda s: s.split(","), default=["eager", "compile", "braid"])
-    parser.add_argument("--warmup", type=float, default=10, help="seconds")
-    parser.add_argument("--round", type=float, default=0.5, help="seconds")
-    parser.add_argument("--timeout", type=float, default=600, help="seconds for one backend to warm up")
+    parser.add_argument("--warmup", type=float, default=Method.warmup, help="seconds, for Braid's backends")
+    parser.add_argument("--round", type=float, default=Method.round, help="seconds")
+    parser.add_argument("--timeout", type=float, default=Method.timeout, help="seconds for one backend to warm up")
     parser.add_argument("--warm-together", action="store_true", help="for machines with many cores")
     parser.add_argument("--return-memory", action="store_true", help="leave malloc as it is, for true peaks")
     parser.add_argument("--json")
     args = parser.parse_args()
     args.backends = ["eager", *(b for b in args.backends if b != "eager")]
 
-    # glibc otherwise hands freed tensors back to the kernel, and page faults swing eager's time ninefold.
-    if not args.return_memory:
-        os.environ.update(MALLOC_MMAP_MAX_="0", MALLOC_TRIM_THRESHOLD_=str(1 << 32))
+    method = Method(
+        target=args.target,
+        warmup=args.warmup,
+        round=args.round,
+        timeout=args.timeout,
+        tolerance=TOLERANCE["bfloat16" if args.target == "cuda" else "float32"],
+        warm_together=args.warm_together,
+        return_memory=args.return_memory,
+    )
     table = {}
     for name in args.workloads:
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as caches:
-            table[name] = row = measure(name, args, caches)
+        table[name] = row = measure(name, args.backends, method, process_context(args.target))
         for backend, r in row.items():
             figures = r.get("error") or (
                 f"step {r['step'] * 1e3:9.3f} ms  {row['eager']['step'] / r['step']:6.2f}x eager"

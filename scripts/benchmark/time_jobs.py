@@ -45,12 +45,12 @@ def timed(name: str, device: str, variables: dict[str, str]) -> dict[str, Any]:
     return {"seconds": sum(times), "times": times, "values": values[:CHECKED_STEPS], "peak_mib": peak}
 
 
-def measure(name: str, run: str, args: argparse.Namespace, caches: str) -> dict[str, Any]:
-    variables = {"BRAID_TARGET": args.target, "BRAID_CACHE_DIR": os.path.join(caches, run.replace("second", "first"))}
+def measure(name: str, run: str, target: str, caches: str) -> dict[str, Any]:
+    variables = {"BRAID_TARGET": target, "BRAID_CACHE_DIR": os.path.join(caches, run.replace("second", "first"))}
     if run == "no-compiler":
         variables["CXX"] = "/nonexistent"
     with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as process:
-        return process.submit(timed, name, args.target if run == "eager" else "braid", variables).result()
+        return process.submit(timed, name, target if run == "eager" else "braid", variables).result()
 
 
 def main() -> None:
@@ -65,7 +65,7 @@ def main() -> None:
     table: dict[str, dict[str, Any]] = {}
     for name in args.jobs:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as caches:
-            table[name] = row = {run: measure(name, run, args, caches) for run in ["eager", *args.runs]}
+            table[name] = row = {run: measure(name, run, args.target, caches) for run in ["eager", *args.runs]}
         eager, line = row["eager"], f"{name:20} eager {row['eager']['seconds']:5.1f} s"
         for run in args.runs:
             result = row[run]

@@ -8,11 +8,6 @@ from torch import Tensor, nn
 from workloads import Setup, Step, training, workload
 
 
-def side(s: Setup, cpu: int, gpu: int) -> int:
-    """Of a matrix that grows both ways."""
-    return round(s.size(cpu, gpu) * s.growth**0.5)
-
-
 def biased_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     """Causal attention with a slope for each head, as it is written in a paper."""
     place = torch.arange(q.shape[-2], device=q.device)
@@ -24,7 +19,7 @@ def biased_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
 
 @workload
 def attention_infer(s: Setup) -> Step:
-    q, k, v = torch.randn(3, 1, 8, side(s, 3072, 16384), 64).to(s.device)
+    q, k, v = torch.randn(3, 1, 8, s.size(3072, 16384), 64).to(s.device)
     attend = s.jit(biased_attention)
     return lambda i: attend(q, k, v).abs().mean()
 
@@ -37,12 +32,12 @@ def attention_train(s: Setup) -> Step:
         q, k, v = model(x).view(-1, 3, 8, 64).permute(1, 2, 0, 3)
         return F.mse_loss(biased_attention(q, k, v).transpose(0, 1).flatten(1), x)
 
-    return training(s, model, loss_of, [(torch.randn(side(s, 2048, 8192), 512),) for _ in range(4)])
+    return training(s, model, loss_of, [(torch.randn(s.size(2048, 8192), 512),) for _ in range(4)])
 
 
 @workload
 def nearest_neighbours(s: Setup) -> Step:
-    queries, points = (torch.randn(n, 32).to(s.device) for n in (side(s, 4096, 32768), side(s, 40000, 200000)))
+    queries, points = (torch.randn(n, 32).to(s.device) for n in (s.size(4096, 32768), s.size(40000, 200000)))
 
     @s.jit
     def search() -> Tensor:
@@ -54,7 +49,7 @@ def nearest_neighbours(s: Setup) -> Step:
 @workload
 def kernel_fit(s: Setup) -> Step:
     """A Gaussian kernel between all pairs, with gradients for the centres and their weights."""
-    n = side(s, 5000, 30000)
+    n = s.size(5000, 30000)
     model = nn.ParameterList([torch.randn(n, 3), torch.randn(n, 2) / n**0.5]).to(s.device)
 
     def loss_of(x: Tensor, y: Tensor) -> Tensor:
@@ -67,7 +62,7 @@ def kernel_fit(s: Setup) -> Step:
 @workload
 def vocabulary_loss(s: Setup) -> Step:
     """The last layer of a language model and its loss."""
-    tokens, width = round(s.size(2048, 32768) * s.growth), s.size(96, 1024)
+    tokens, width = s.size(2048, 32768), s.size(96, 1024)
     model = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 50000, bias=False)).to(s.device)
 
     def loss_of(hidden: Tensor, labels: Tensor) -> Tensor:
@@ -81,7 +76,7 @@ def vocabulary_loss(s: Setup) -> Step:
 @workload
 def message_passing(s: Setup) -> Step:
     """A graph convolution: a row for each edge is gathered, weighted and scattered."""
-    nodes, edges = s.size(10000, 200000), round(s.size(600000, 20000000) * s.growth)
+    nodes, edges = s.size(10000, 200000), s.size(600000, 20000000)
     model = nn.ModuleList([nn.Linear(64, 64) for _ in range(2)]).to(s.device)
 
     def loss_of(x: Tensor, source: Tensor, sink: Tensor, weight: Tensor) -> Tensor:
