@@ -13,6 +13,7 @@ STYLES: dict[str, dict[str, Any]] = {
     "peer": {"color": "#3d3d3d", "marker": "x", "zorder": 5},
 }
 WIDTH_INCHES, LINE_INCHES, MARGIN_INCHES = 7.5, 0.17, 1.1
+MOST_TICKS = 16  # enough for one at each doubling
 
 
 def draw(sections: list[Section], picture: Path) -> None:
@@ -33,6 +34,7 @@ def draw(sections: list[Section], picture: Path) -> None:
         else:
             label.set_fontweight("bold")
     axes.set_xscale("log", base=2)
+    axes.locator_params(axis="x", numticks=MOST_TICKS)
     axes.xaxis.set_major_formatter(lambda speed, _: f"{speed:g}" if speed >= 1 else f"1/{1 / speed:g}")
     axes.tick_params(axis="x", top=True, labeltop=True, labelsize=8.5)
     axes.axvline(1, color="black", linewidth=0.8)

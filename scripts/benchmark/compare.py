@@ -42,6 +42,7 @@ ROUNDS = 5
 TOLERANCE = {"float32": 5e-3, "bfloat16": 5e-2}  # relative, by the dtype that a workload computes in
 MEMORY_LIMIT = 8 << 30  # a backend that leaks fails alone
 SPIN_SECONDS = 0.05  # a thread pool spins for a while after its work, which would slow the next backend's round
+EXIT_SECONDS = 10  # that a worker has to clean up after its last report
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
 Result = dict[str, Any]  # of one backend: "error", or "step" and "cold" in seconds, "values" and the memory figures
@@ -270,6 +271,8 @@ def measure(
                         add_round(result, ask(backend, another_round))
                     if "error" in result and backend in processes:
                         stop(processes.pop(backend))
+            for process in processes.values():
+                process.join(EXIT_SECONDS)
         finally:
             for process in processes.values():
                 stop(process)

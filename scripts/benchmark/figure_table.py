@@ -97,6 +97,8 @@ def program_line(row: Row) -> str:
     cells = {column: cell(row, column) for column in COLUMNS}
     if "braid-compile" in row.results:
         cells["braid"] += f" ({cell(row, 'braid-compile')})"
+    if row.speed("eager") and not row.speed("braid"):
+        cells["braid"] += LOSS_MARK
     eager = figure(1e3 * row.results["eager"]["step"]) if row.speed("eager") else "failed"
     return line_with_losses([row.program, row.description], eager, cells, winners_over_braid([row]))
 

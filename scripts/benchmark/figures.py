@@ -166,19 +166,23 @@ def caption(saved: dict[str, Any], processor: str | None) -> str:
     )
 
 
-def print_summary(section: Section) -> None:
+def print_summary(section: Section, cold_steps: int) -> None:
     """What the table has no room for: the cost of the first steps, and means over the same programs."""
     for backend in ("braid", "compile", "braid-compile"):
-        rows = [row for row in section.rows_with("braid", backend) if "cold" in row.results[backend]]
+        rows = section.rows_with("braid", backend)
         if not rows:
             continue
         seconds = [row.results[backend]["cold"] for row in rows]
         ratios = [row.results[backend]["cold"] / row.results["eager"]["cold"] for row in rows]
         print(
-            f"{section.title}, {backend}, {len(rows)} programs: the first steps take"
+            f"{section.title}, {backend}, {len(rows)} programs: the first {cold_steps} steps take"
             f" {statistics.geometric_mean(ratios):.2f}x eager's time ({min(ratios):.2f} to {max(ratios):.2f}),"
-            f" or {min(seconds):.1f} to {max(seconds):.1f} s; later ones have {mean_speed(rows, backend):.2f}x"
-            f" eager's speed, and Braid's {mean_speed(rows, 'braid'):.2f}x"
+            f" or {min(seconds):.1f} to {max(seconds):.1f} s. Steady speed is {mean_speed(rows, backend):.2f}x"
+            + (
+                ""
+                if backend == "braid"
+                else f", where Braid's on the same programs is {mean_speed(rows, 'braid'):.2f}x"
+            )
         )
 
 
@@ -187,8 +191,10 @@ def publish(path: Path, page: Path, processor: str | None) -> None:
     sections = sections_of(saved["rows"])
     figures = f"{caption(saved, processor)}\n\n{table(sections)}\n"
     print(f"\n{figures}")
+    methods = {group.title: group.method for group in GROUPS.values()}
     for section in sections:
-        print_summary(section)
+        if method := methods[section.title]:
+            print_summary(section, method.cold_steps)
     chart.draw(sections, page.with_name("speed.png"))
     try:
         page.write_text(with_figures(page.read_text(), figures))
