@@ -45,7 +45,7 @@ GROUPS = {
             "diffusion_samples": "small U-Net",
         },
         method=None,
-        seconds_for_a_program=25,
+        seconds_for_a_program=30,
         backends=("braid",),
     ),
     "steady": Group(
@@ -113,7 +113,7 @@ GROUPS = {
             "decode_int4": "torchao packed int4",
         },
         replace(STEADY, cold_steps=1, tolerance=TOLERANCE["bfloat16"], keeps_state=False),
-        seconds_for_a_program=60,
+        seconds_for_a_program=80,
         backends=("braid", "braid-compile", "llama.cpp"),  # Inductor would need minutes for each model
         units_in_a_step=TOKENS_IN_A_STEP,
     ),

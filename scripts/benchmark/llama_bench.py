@@ -14,6 +14,7 @@ from compare import Result, failure
 from language_workloads import TOKENS_IN_A_STEP, random_model
 
 GGUF_TYPES = {"decode_bf16": "BF16", "decode_int8": "Q8_0", "decode_int4": "Q4_0"}
+ROUND_LIMIT = 60  # seconds; a round needs a few
 
 
 def write_gguf(path: Path) -> None:
@@ -64,7 +65,8 @@ def time_round(workload: str, folder: Path) -> Result:
         path = gguf_file(GGUF_TYPES[workload], folder)
         command = ["llama-bench", "--model", path, "--n-prompt", 0, "--n-gen", TOKENS_IN_A_STEP, "--repetitions", 2]
         command += ["--threads", torch.get_num_threads(), "--output", "json"]
-        (test,) = json.loads(subprocess.run(list(map(str, command)), check=True, capture_output=True).stdout)
-    except subprocess.CalledProcessError as error:
+        process = subprocess.run(list(map(str, command)), check=True, capture_output=True, timeout=ROUND_LIMIT)
+    except subprocess.SubprocessError as error:
         return failure(error)
+    (test,) = json.loads(process.stdout)
     return {"round": test["samples_ns"][-1] / 1e9, "version": test["build_commit"]}
