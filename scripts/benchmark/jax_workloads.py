@@ -142,7 +142,7 @@ def per_sample_gradients() -> Run:
     def clipped(weights: list[Array], xs: Array, ys: Array) -> Array:
         gradients = jax.vmap(jax.grad(loss_of), (None, 0, 0))(weights, xs, ys)
         scale = jnp.minimum(lax.rsqrt(sum(jnp.square(g).reshape(len(g), -1).sum(1) for g in gradients)), 1)
-        return sum(jnp.square(jnp.einsum("b,b...->...", scale, g)).sum() for g in gradients)
+        return jnp.stack([jnp.square(jnp.einsum("b,b...->...", scale, g)).sum() for g in gradients]).sum()
 
     model = nn.Sequential(nn.Linear(256, 256), nn.Linear(256, 256), nn.Linear(256, 10))
     return jitted(clipped, list(model.parameters()), torch.randn(64, 256), torch.randint(10, (64,)))

@@ -34,7 +34,7 @@ def write_gguf(path: Path) -> None:
     writer.add_tokenizer_model("none")
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
     for name, weight in model.named_parameters():
-        gguf_name = names.get_name(name, try_suffixes=(".weight",))
+        gguf_name = names[name.removesuffix(".weight")] + ".weight"
         if weight.dim() == 1:
             writer.add_tensor(gguf_name, weight.float().numpy())
         else:
