@@ -54,7 +54,7 @@ def _enter(enter: AnyFunction, context: Any, /) -> Any:
 def _leave(leave: AnyFunction, context: Any, /, *exception: Any) -> Any:
     if context.device == "braid":
         _thread.open_braid_contexts -= 1
-    elif context._braid_state_before is not None:
+    elif getattr(context, "_braid_state_before", None) is not None:  # it may have begun before Braid was imported
         _set_braid_state(*context._braid_state_before)
     return leave(context, *exception)
 
