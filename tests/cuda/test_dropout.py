@@ -28,44 +28,39 @@ INPUTS = {
 DTYPES = [torch.float32, torch.bfloat16, torch.float16, torch.float64]
 
 
-def generator_state(device):
-    return torch.get_device_module(device).get_rng_state().tolist()
+def masks_drawn_like_eagers(make_input, draw):
+    """Checks the results and the generator's state against eager's. Returns how many masks Braid's kernel drew."""
+    states = {}
+
+    def program(device):
+        x = make_input(device)
+        seed_generators(device, 5)
+        results = draw(x)
+        states[device] = torch.get_device_module(device).get_rng_state().tolist()
+        return results
+
+    program(DEVICE)  # an op's first call on each layout runs immediately
+    with counting() as counts:
+        assert_matches_eager(program)
+    assert states[DEVICE] == states["cuda"]
+    return counts["dropout_masks_drawn"]
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("view", INPUTS)
 def test_the_mask_and_the_generators_state_are_eagers(view, dtype):
-    states = []
+    def draw(x):
+        return torch.native_dropout(x, 0.3, True), torch.native_dropout(x, 0.1, True)[0] + x
 
-    def program(device):
-        x = INPUTS[view](noise(device, 1200, 2048, dtype=dtype))
-        seed_generators(device, 5)
-        results = torch.native_dropout(x, 0.3, True), torch.native_dropout(x, 0.1, True)[0] + x
-        states.append(generator_state(device))
-        return results
-
-    program(DEVICE)  # an op's first call on each layout runs immediately
-    with counting() as counts:
-        assert_matches_eager(program)
-    assert states[1] == states[2]
-    assert counts["dropout_masks_drawn"] == 2
+    assert masks_drawn_like_eagers(lambda device: INPUTS[view](noise(device, 1200, 2048, dtype=dtype)), draw) == 2
 
 
-@pytest.mark.parametrize(("view", "probability"), [(lambda x: x, 1.0), (lambda x: x[:15, :15].contiguous().T, 0.5)])
-def test_aten_draws_what_the_kernel_cannot(view, probability):
-    states = []
+@pytest.mark.parametrize(("side", "probability"), [(16, 1.0), (15, 0.5)])
+def test_aten_draws_what_the_kernel_cannot(side, probability):
+    def draw(x):
+        return torch.native_dropout(x.T, probability, True)
 
-    def program(device):
-        seed_generators(device, 5)
-        results = torch.native_dropout(view(noise(device, 16, 16)), probability, True)
-        states.append(generator_state(device))
-        return results
-
-    program(DEVICE)  # an op's first call on each layout runs immediately
-    with counting() as counts:
-        assert_matches_eager(program)
-    assert states[1] == states[2]
-    assert counts["dropout_masks_drawn"] == 0
+    assert masks_drawn_like_eagers(lambda device: noise(device, side, side), draw) == 0
 
 
 @pytest.mark.needs_double

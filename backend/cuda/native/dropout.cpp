@@ -35,8 +35,7 @@ class DropoutMask final : public Routine {
     const at::Tensor mask = frame.result(kMask);
     const bool follows_memory = width > 1 || mask.is_contiguous();
     if (probability < 1 && follows_memory && kernel_.matches_aten(input.dtype, width)) {
-      kernel_.draw({probability, input.dtype, width}, default_backing_generator(), mask,
-                   frame.result(kScale));
+      kernel_.draw({probability, input.dtype, width}, default_backing_generator(), mask, frame.result(kScale));
       ++stats().dropout_masks_drawn;
     } else {
       draw_in_aten(frame, input, probability);
