@@ -43,7 +43,7 @@ LAYERS = (
     ("backend/cpu/products",),
     ("backend/cpu/convolutions", "backend/cpu/attention", "backend/cpu/recurrences", "backend/cpu/whole_ops"),
     ("backend/cpu/calls",),
-    ("backend/cpu", "backend/cuda/products"),
+    ("backend/cpu", "backend/cuda/dropout", "backend/cuda/products"),
     ("backend/cuda/replay", "backend/cuda/rewrites"),
     ("backend/cuda/native",),
     ("backend/cuda",),
