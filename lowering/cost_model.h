@@ -16,12 +16,13 @@ struct CostModel {
     bool fuses_thin_products;
     /// Moments of floats may be summed in double, which takes fewer sums than keeping floats in range does.
     bool doubles_are_cheap;
-    /// Runs must repeat, so a choice that changes bits follows from an op's sizes alone: not from strides that a pass
-    /// may change, nor from whether a size is a symbol.
+    /// Results must be reproducible, so a choice that changes their bits depends only on an op's sizes: not on strides
+    /// that a pass may change, nor on whether a size is symbolic.
     bool follows_sizes_alone;
-    /// Rows up to this length are still in cache when they are swept again, so a centre may cost a sweep of its own.
+    /// Rows up to this length stay in cache between sweeps, so a variance can afford a separate sweep for the mean.
     int64_t longest_cached_row = 1 << 14;
-    /// A kernel keeps up with memory only on float32 rows. Any other matrix fuses up to this many elements.
+    /// A fused matrix-vector product reaches memory speed only on contiguous float32 rows. Any other matrix fuses up to
+    /// this many elements.
     int64_t largest_slowly_fused_matrix = 1 << 16;
     /// A linear layer's larger weight comes from memory, which a call reads faster. It may also need a prologue.
     int64_t largest_fused_weight = 1 << 18;
@@ -33,14 +34,16 @@ struct CostModel {
     size_t most_cat_inputs = 1024;
   } operators;
 
-  /// Which scans fuse, and with what. A line is all that one running total goes through, and is never shared out.
+  /// Which scans fuse, and with what. A line is the elements of one running total. Kernels never divide it among blocks
+  /// or CPU threads.
   struct Scans {
-    /// So many lines keep the target busy, if they are rows or if they are columns.
+    /// This many lines keep the target busy, if they are rows or if they are columns.
     int64_t enough_rows, enough_columns;
-    /// The builtin can share one line among all the threads. It gets fewer lines than that, unless they are this short.
+    /// Whether the builtin can divide one line among all threads. If so, it gets the scans that have fewer than
+    /// `enough_rows` lines, unless those are at most `longest_short_line` long.
     bool library_splits_lines;
     int64_t longest_short_line = 1 << 10;
-    /// With fewer lines, a scan takes in no more compute than hides behind its own waiting, unless it is this small.
+    /// A scan with too few lines fuses only with as much compute as its own latency hides, unless it has few points.
     int hidden_compute = 8;
     int64_t few_points = 1 << 15;
   } scans;
@@ -65,7 +68,7 @@ struct CostModel {
 
   /// Whether a GPU's matrix product of odd sizes runs on padded copies. Both are estimates.
   struct Padding {
-    /// So many unaligned multiplications take as long as launching the copies, and as copying one byte.
+    /// This many unaligned multiplications take as long as launching the copies, and as copying one byte.
     int64_t multiplications_per_launch = 1 << 30, multiplications_per_byte = 150;
   } padding;
 
@@ -77,7 +80,7 @@ struct CostModel {
 
   /// Whether a cat that lengthens a cache of keys or values writes in place.
   struct Caches {
-    /// On a GPU that keeps attention out of CUDA graphs, which takes longer than copying a smaller cache does.
+    /// A smaller cache is copied. On a GPU, appending in place keeps attention out of CUDA graphs, which costs more.
     int64_t fewest_bytes_appended_to;
   } caches;
 
@@ -102,9 +105,10 @@ struct CostModel {
     int broadcast_compute_with_small_reads = 8;
     /// A table whose every element is read this often is stored, if inlining it would shorten its reader's lane axis.
     int64_t reads_worth_long_lanes = 16;
-    /// The compute that all the further evaluations of an element may add, to save its store and its loads.
+    /// The most compute that inlining may add for each element by evaluating it again, to save its store and its loads.
     int most_recompute;
-    /// Less if the buffer stays in cache, unless it is so small that a further kernel costs more than its loop.
+    /// The lower limit for a buffer that stays in cache. It does not apply below `smallest_cached_bytes`, where one
+    /// more kernel costs more than its loop.
     int most_recompute_in_cache;
     int64_t smallest_cached_bytes = 64 << 10, largest_cached_bytes = 8 << 20;
     /// A reader grows no larger than this, which bounds registers and compile time at the price of a temporary.
@@ -161,7 +165,7 @@ struct CostModel {
     int64_t longest_swept_row = 1 << 14;
     /// ...or this many, so that they keep the target busy without being split.
     int64_t fewest_long_rows;
-    /// A merge may turn a reduction's lanes from rows to columns or back, and so stride its loads, up to this size.
+    /// Up to this many points, a merge may switch a reduction's lanes between rows and columns, striding its loads.
     int64_t most_points_turned = 1 << 12;
   } merging;
 
@@ -191,11 +195,11 @@ struct CostModel {
     int64_t fewest_elements = 1 << 16;
     /// A source whose elements each serve more than this many, as scales do, is computed beforehand.
     int64_t most_uses_of_a_large_source = 16;
-    /// It bounds the planner's time.
+    /// The most stages in one prologue, which bounds planning time.
     size_t most_stages = 128;
-    /// Each evaluates the matrix anew. This allows for forward and backward.
+    /// The most GEMMs that may read the matrix, since each evaluates it again. Two allow for forward and backward.
     size_t most_products = 2;
-    /// A look-up that reads more of a table than one in so many elements might as well store it.
+    /// A table is computed at its look-up only if it has at least this many elements for each one that is read.
     int64_t table_elements_for_each_read = 4;
   } prologues;
 
@@ -205,15 +209,15 @@ struct CostModel {
     int most_calls_crossed = 2;
   } epilogues;
 
-  /// When a graph that runs op by op gets a plan, where its own thread has to make that. All are in nanoseconds.
+  /// When a graph that runs op by op gets a plan, if the thread that runs it also plans it. Times are in nanoseconds.
   struct Planning {
     /// What the making of a plan takes for each op.
     double time_of_an_op = 50'000;
     /// What a run without it loses on each op, and on each byte of a temporary.
     double loss_of_an_op = 1'500, loss_of_a_byte = 0.04;
-    /// The share of that which it still loses where a repeated piece has a plan of its own.
+    /// The share of that loss which remains if a repeated piece of the graph has a plan of its own.
     double loss_in_pieces = 0.25;
-    /// The ops of such a piece. A short body is taken several times, which repays starting a run.
+    /// Bounds on the ops in such a piece. A short loop body is taken several times, to amortize the start of a run.
     int shortest_piece = 32, longest_piece = 512;
   } planning;
 
@@ -236,28 +240,29 @@ struct CostModel {
     int64_t wide_bytes;
     /// The size to which blocks are cut. Smaller ones stay in a nearer cache, and pay for more launches.
     int64_t block_bytes;
-    /// Each block reads the whole operands again, so it grows to this many times the largest of them...
+    /// Each block rereads the operands that are not divided, so a block grows to this many times the largest of them...
     int64_t block_per_whole_operand = 2;
     /// ...or until a product has this many rows, which hide that reading, or until it has this size.
     int64_t enough_rows, largest_block_bytes;
     /// Blocks are multiples of this many rows where they can be, which keeps vectors whole and aligned.
     int64_t row_unit = 16;
-    /// Streaming costs no time if the widest value is this many times the largest whole operand...
+    /// Streaming costs no time if the largest intermediate is this many times the largest undivided operand...
     int64_t width_per_whole_operand = 8;
-    /// ...and is worth a little from this size on.
+    /// ...and from this size of intermediate on, the memory saved is worth some time.
     int64_t bytes_worth_time;
     /// A chain follows no value this many times narrower than its widest, which would add steps and save little.
     int64_t most_width_ratio = 32;
     /// A reader joins if at most this many steps lie between it and the chain, as a loss does between forward and
     /// backward. More would put whole layers into the loop.
     size_t most_steps_bridged = 24;
-    /// The steps that it needs besides move in front of the loop, where their own wide values cannot be computed again.
+    /// The other steps that such a reader depends on move in front of the loop, where their own large intermediates
+    /// cannot be recomputed. This bounds their number.
     size_t most_steps_awaited = 48;
     /// These bound planning time.
     size_t most_steps = 256, most_cuts_tried = 8;
   } streaming;
 
-  /// Whether calls that hand an image on run together.
+  /// Whether consecutive calls, of which each reads the last one's image, run together a few lines at a time.
   struct Chaining {
     /// A smaller image stays near enough in cache anyway.
     int64_t smallest_image_bytes = 3 << 20;
@@ -276,18 +281,19 @@ struct CostModel {
     size_t few_readers = 8;
     /// ...and this much for any number of them, if the value is so large that it may not fit at all.
     int64_t heavy_compute = 2048, huge_bytes;
-    /// What the repetition reads may have to be kept longer. That may take this share of the bytes that it saves.
+    /// Recomputing may keep its sources alive for longer. They may take at most this share of the bytes that it saves.
     double most_share_kept_instead = 0.5;
     /// Cheap activations are repeated in a graph that peaks this high, since each costs a trip through memory...
     int64_t peak_worth_lowering;
     /// ...if they are this large, compute this little, and would lie unread for this many steps.
     int64_t smallest_activation_bytes = 1 << 20, activation_compute = 64;
     size_t fewest_idle_steps = 16;
-    /// One may be repeated from another. A longer series would come back all at once, and save nothing.
+    /// The longest chain of activations that are recomputed from each other. A longer one would be in memory all at
+    /// once, and save nothing.
     int longest_series = 2;
     /// At a cut, activations are left for backward to compute again if that takes no more than this many ops...
     size_t most_ops_across_a_cut = 16;
-    /// ...and keeps at most this many bytes for each of theirs, which leaves room for a norm's small statistics.
+    /// ...and keeps at most this many bytes of sources for each byte spared, which allows for a norm's statistics.
     double most_source_bytes = 1.125;
   } recomputing;
 
@@ -323,7 +329,7 @@ struct CostModel {
     int64_t tile = 4096;
     /// The columns that are reduced together. More read longer runs of memory, and need more accumulators in cache.
     int64_t column_tile = 256;
-    /// Threads cannot share a scan's rows, so it takes narrower tiles of up to so many columns.
+    /// Threads cannot divide a scan along its rows, so a scan of up to this many columns takes narrower tiles.
     int64_t scanned_tile = 64, most_columns_in_scanned_tiles = 2048;
     /// This many rows come from beyond the cache, and are read a page at a time so that the prefetcher can follow.
     int64_t many_rows = 4096, page_tile = 1024;
@@ -332,7 +338,7 @@ struct CostModel {
     /// ...for this many of them, in a kernel that is large enough to repay the further code.
     size_t most_patches = 4;
     int64_t shortest_patch_side = 8, fewest_patched_points = 1 << 13;
-    /// So many points come from memory, which gives its full speed only to longer runs. Their stores pass the cache by.
+    /// This many points come from memory, which is fast only for longer runs. Their stores bypass the cache.
     int64_t fewest_streamed_points = 1 << 22, streamed_patch_side = 128;
     /// In rows this short, the last vector is so much of the work that it repays a copy of the body.
     int64_t longest_peeled_row = 64;
@@ -340,10 +346,10 @@ struct CostModel {
     int64_t widest_row_taken_by_columns = 192;
     /// A kernel of so many points comes from beyond the cache.
     int64_t fewest_prefetched_points = 1 << 20;
-    /// A reduction of columns asks for its rows this far ahead, since bundles take them out of order.
+    /// A reduction of columns prefetches this many rows ahead, since a `bundle` reads rows out of order.
     int64_t column_rows_prefetched = 8;
-    /// A sweep of so little compute mostly waits for its accumulators, and folds this many vectors before it adds them.
-    /// That multiplies its code, which a small kernel does not repay.
+    /// A sweep with this little compute is bound by the latency of its accumulators, so it combines `bundle` vectors
+    /// before it accumulates them. That multiplies its code, which a small kernel does not repay.
     int most_bundled_compute = 8, bundle = 4;
     int64_t fewest_bundled_points = 1 << 15;
     /// A value of this much compute that is needed again is dearer to repeat than to keep on the stack...
@@ -380,7 +386,7 @@ struct CostModel {
     int64_t fewest_points_if_narrow = 1 << 18;
     /// Lanes that cannot be adjacent lie a warp apart. An axis no longer than this would leave too many of them idle.
     int64_t longest_unspread_axis = 512;
-    /// A longer one is peeled instead, if that aligns this many times more bytes than it leaves to move one by one.
+    /// A longer axis is peeled instead, if the bytes that this aligns are this many times those that stay unaligned.
     int64_t peeled_bytes_per_unaligned = 4;
   } cuda_lanes;
 
@@ -434,7 +440,7 @@ struct CostModel {
 
   /// Whether a softmax finds its maximum and its sum in one sweep.
   struct CudaSoftmax {
-    /// A row up to this length stays in a block's registers, where a sweep of its own costs less than a running sum.
+    /// A row up to this length stays in a block's registers, where two sweeps cost less than an online softmax.
     int64_t longest_row_swept_apart = 1 << 13;
   } cuda_softmax;
 
@@ -458,7 +464,8 @@ struct CostModel {
     /// What a process may spend: kernels that get rivals, and the GPU's time.
     int most_kernels = 48;
     double most_seconds = 0.5;
-    /// Each schedule counts with the best of its runs, and replaces the first only if it takes this share of its time.
+    /// Each schedule's time is the best of this many runs. A rival wins only if it takes at most `winning_share` of the
+    /// default schedule's time.
     int runs = 3;
     double winning_share = 0.95;
   } cuda_trials;

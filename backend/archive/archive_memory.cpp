@@ -57,7 +57,7 @@ std::string strided_view(const std::string& base, const Layout& layout, int64_t 
                   offset == 0 ? "" : c10::str(", torch.storage_offset(", base, ") + ", offset), ")");
 }
 
-/// Flips the bits that the layout has, which takes a tensor to its memory's values or back.
+/// Applies the layout's conjugate and negative bits, which converts between a tensor's values and those in its memory.
 std::string with_bits_flipped(std::string tensor, const Layout& layout) {
   if (layout.is_conj) tensor = c10::str("torch._conj(", tensor, ")");
   return layout.is_neg ? c10::str("torch._neg_view(", tensor, ")") : tensor;
@@ -65,7 +65,7 @@ std::string with_bits_flipped(std::string tensor, const Layout& layout) {
 
 Layout flat_layout(c10::ScalarType dtype, int64_t bytes) { return {dtype, {bytes / width_of(dtype)}, {1}}; }
 
-/// The widest way to hold so many bytes that is still this dtype, or plain bytes.
+/// A flat layout of this many bytes: in `dtype` if its size divides them, and otherwise in plain bytes.
 Layout whole_storage(c10::ScalarType dtype, int64_t bytes) {
   return flat_layout(bytes % width_of(dtype) == 0 ? dtype : c10::kByte, bytes);
 }
@@ -96,7 +96,7 @@ ArchiveMemory::ArchiveMemory(const Recording& recording, const NamedTensors& nam
   for (const Recording::Output& output : recording.results()) add_access(output.place);
   for (int slot = 0; slot < std::ssize(regions_); ++slot) add_inputs(slot);
   for (int slot = 0; slot < std::ssize(regions_); ++slot) add_weights(slot, names);
-  // With no tensor to follow, an empty one goes where map_location and `to` send it.
+  // With no input or weight to take the device from, add an empty tensor, which `map_location` and `to` will move.
   if (device_source_.empty()) device_source_ = text_.attribute({"", at::empty({0}), c10::TensorType::get()});
   text_.line("device = ", device_source_, ".device");
 }

@@ -11,16 +11,17 @@ namespace braid {
 
 using NamedTensors = std::vector<std::pair<std::string, at::Tensor>>;
 
-/// Spells a recording's places as TorchScript tensors. A recording addresses storages, while an archive has only
-/// tensors, whose strides and offsets are up to its caller and to the kernels of whatever device runs it. So each place
-/// lies in a region that one variable holds, and that variable gets the recorded strides before a view is taken of it.
+/// Writes the TorchScript that gives a tensor for each Place of a recording. A recording addresses storages, while an
+/// archive has only tensors, whose strides and offsets depend on its caller and on the device that runs it. So each
+/// Place lies in a region that one variable holds, and that variable gets the recorded strides before a view is taken
+/// of it.
 class ArchiveMemory {
  public:
   /// Writes the lines that check `inputs`, read the weights and define `device`. Copies the weights to the CPU.
   ArchiveMemory(const Recording& recording, const NamedTensors& names, MethodText& text);
 
   void add_result(int slot, const Layout& layout, std::string variable);
-  /// A result that the archive will not have. Using it throws this.
+  /// Declares a result that the archive cannot compute. A later use of the slot throws `error`.
   void add_missing_result(int slot, std::string error);
 
   /// Returns a tensor on the place. After an op has written to it, call `finish_writes`.

@@ -40,7 +40,7 @@ c10::ScalarType stand_in_dtype(c10::ScalarType wrapped, const Call& call, c10::S
   return widest->sizes.empty() ? widest->dtype : wrapped;
 }
 
-/// Integers give floats of the default dtype, as in `ints / 2`, and no argument says so.
+/// Whether integer operands give floats of the default dtype, as in `ints / 2`, with no argument that names it.
 bool depends_on_default_dtype(const Call& call) {
   const auto is_float = [](const Layout& layout) { return category_of(layout.dtype) >= 2; };
   const std::optional<int> dtype = call.op->schema().argumentIndexWithName("dtype");
@@ -159,7 +159,8 @@ class SourceWriter {
     return arguments;
   }
 
-  /// For a kernel that a composite chose for the target, the call of that composite. It gives the first result only.
+  /// If a composite op chose this target-specific kernel, returns a call of that composite. It has only the first
+  /// result.
   static std::optional<std::string> composite_call(const Call& call, Arguments& arguments) {
     const std::string& name = call.op->schema().name();
     const auto given = [&](const char* key) { return arguments.contains(key) ? arguments[key] : "None"; };

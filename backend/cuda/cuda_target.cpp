@@ -150,7 +150,7 @@ class CudaTarget final : public Target {
     at::globalContext().lazyInitDevice(c10::kCUDA);
     return at::detail::getCUDAHooks().getNewGenerator(backing_device_index());
   }
-  /// Not CUDA's own, whose state the program could read or set while draws are pending.
+  /// This is not CUDA's default generator, whose state the program could read or set while random ops are pending.
   at::Generator default_generator() const override {
     at::Generator generator = new_generator();
     generator.seed();
@@ -160,8 +160,8 @@ class CudaTarget final : public Target {
     return generator.get<at::CUDAGeneratorImpl>()->reset_rnn_state();
   }
 
-  /// Attention with dropout and CUDA graphs know only CUDA's default generator, and PyTorch has no way to change that
-  /// for one thread. So it stands for Braid's while they are launched.
+  /// Attention with dropout and CUDA graphs use only CUDA's default generator, and PyTorch cannot replace that for one
+  /// thread. So it is given the state of `generator` while `work` runs.
   void with_generator(const at::Generator& generator, c10::function_ref<void()> work) const override {
     static auto& one_at_a_time = *new std::recursive_mutex;
     const std::lock_guard lock(one_at_a_time);

@@ -27,7 +27,8 @@ enum class Activity : uint8_t {
   kCount,
 };
 
-/// The time in which one exists goes to its activity, except while an inner one does. Outside explain it does nothing.
+/// Counts its lifetime towards an activity, except for that of nested scopes. Outside explain it does
+/// nothing.
 class ActivityScope {
  public:
   explicit ActivityScope(Activity activity) {
@@ -51,7 +52,7 @@ class ActivityScope {
   Activity outer_ = Activity::kCount;
 };
 
-/// What this thread has spent on the activity between the last call for it and the last change of activity.
+/// Returns and resets this thread's time in the activity, as of its last change of activity.
 double take_seconds(Activity activity);
 
 /// No thread's time before now will be counted.

@@ -22,7 +22,7 @@ std::string why_unplanned(const Trace& trace) {
                  : "its graph has needed so many plans that the next one waits until these sizes recur";
 }
 
-/// The row of a table. Once there are too many, a new row loses its site.
+/// Finds or adds a table's row. Once there are too many, new rows are filed under kOtherSites.
 template <class Key, class Row>
 Row& row_of(std::map<Key, Row>& table, Key key) {
   if (table.size() >= Explanation::kMaxPlaces && !table.contains(key)) key.site = Explanation::kOtherSites;

@@ -32,9 +32,9 @@ struct RunMeasures {
 
 /// Adds a run to every open explanation. Its flush counts once this thread has called `explain_flush`.
 void explain_run(const RunMeasures& run);
-/// Gives their places to the runs that this thread has just added, if any. `op_origins` has an element for each of the
-/// first ops of the trace, and the others, such as a program's, belong to the place of the flush. It takes the GIL, so
-/// the caller holds no lock.
+/// Attributes the runs that this thread has just added, if any, to Python lines. `op_origins` covers the first ops of
+/// the trace. The rest, such as a program's, are attributed to the line that flushed. It takes the GIL, so the caller
+/// holds no lock.
 void explain_flush(c10::ArrayRef<Origin> op_origins);
 
 /// Lasts while an op is being recorded, and adds it to every open explanation. The caller holds no lock at either end.

@@ -52,7 +52,7 @@ std::optional<int64_t> maker_of(int slot, const Trace& trace) {
   return maker != trace.entries.end() ? std::optional(maker - trace.entries.begin()) : std::nullopt;
 }
 
-/// One that is computed again, or cut into blocks twice over, is still one value.
+/// A value that is recomputed, or streamed in two loops, is listed once.
 std::vector<Explanation::WideValue> describe_wide_values(const Trace& trace, const Plan& plan,
                                                          c10::IntArrayRef values) {
   std::vector<Explanation::WideValue> described;
@@ -91,8 +91,8 @@ Explanation::Step describe_step(const PlanStep& step) {
   return described;
 }
 
-/// A product belongs to its calls, or else to the first kernel that holds it, and to one in a loop before any other.
-/// The rest only move its tensors.
+/// Attributes each GEMM to its calls, or else to the first kernel that computes it, preferring one in a loop. Its other
+/// steps only move its tensors.
 void assign_products(std::vector<Explanation::Step>& steps, const Trace& trace, const Plan& plan) {
   const auto is_product = [&](int64_t position) { return operations_of_product(trace, position) > 0; };
   std::set<int64_t> assigned;

@@ -19,7 +19,7 @@ struct Explanation {
   static constexpr size_t kMaxPlaces = 4096;
   /// Stands for all the plans past the limits.
   static constexpr int kUnlisted = -1;
-  /// A model of a hundred layers has about so many, with its gradients.
+  /// Enough for a model of about a hundred layers, forward and backward.
   static constexpr size_t kMaxSites = 16384;
   /// The site that stands for all the origins past the limits.
   static constexpr int kOtherSites = 0;

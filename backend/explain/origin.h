@@ -16,7 +16,7 @@ struct SourceLine {
 
 /// An nn.Module that is being called.
 struct ModuleCall {
-  /// As `named_modules()` of the outermost running module that contains it gives it. Empty if none contains it.
+  /// Its name in `named_modules()` of the outermost running module that contains it. Empty if none contains it.
   std::string name;
   std::string class_name;
   auto operator<=>(const ModuleCall&) const = default;
@@ -25,8 +25,8 @@ struct ModuleCall {
 /// The place in the Python program that is responsible for an op or a flush. What it points to is interned and never
 /// freed, so it is cheap to copy and to compare.
 struct Origin {
-  /// The innermost line that is not PyTorch's or Python's own. If that is in a library, `caller` is the innermost that
-  /// is not.
+  /// `line` is the innermost line outside PyTorch and the standard library. If that is in another library, `caller` is
+  /// the innermost line of the user's own code.
   SourceLine line, caller;
   /// Outermost first. Null outside any module.
   const std::vector<ModuleCall>* modules = nullptr;

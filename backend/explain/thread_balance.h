@@ -8,8 +8,8 @@
 
 namespace braid {
 
-/// While one exists, the runs of its thread are rehearsed for so many threads, and it notes how evenly each step would
-/// load them. An ATen call counts as the work of one.
+/// While one exists, this thread divides each step's work as if for `threads` threads, and records how evenly that
+/// would load them. An ATen call counts as the work of one thread.
 class ThreadBalance final : public StepObserver {
  public:
   struct Step {

@@ -12,31 +12,34 @@ namespace braid {
 /// cuts fall at the same places in each step and the same graphs recur.
 class CutPolicy {
  public:
-  /// Past this, a trace ends where the ops before the cut are those that came before the last one.
+  /// Past this many ops, a trace ends as soon as its latest ops match those before the last cut at kHardLimit. So the
+  /// cuts in a long loop fall at the same point of its body.
   static constexpr size_t kSoftLimit = 1024;
   static constexpr size_t kHardLimit = 2 * kSoftLimit;
   /// A cut inside an optimizer's step would separate its passes over each parameter, so ops on lists count for less.
   static constexpr size_t kListOpsPerOp = 16;
-  /// Memory that only the trace keeps alive.
+  /// The limit on memory that only the trace keeps alive.
   static constexpr int64_t kMaxOrphanBytes = int64_t{256} << 20;
-  /// A loop that draws at each step would keep them all, where eager keeps one. A few large ones fuse with their
-  /// readers.
+  /// Limits on random tensors that only the trace keeps alive. A loop that draws one in each iteration would keep them
+  /// all, where eager keeps one. A few are allowed at any size, so that their readers still fuse.
   static constexpr int64_t kMaxDrawnBytes = int64_t{32} << 20, kFewDraws = 8;
   /// A GPU gets its work in segments, and runs each while the next is recorded.
   static constexpr size_t kSegmentOps = 64;
   static constexpr int64_t kSegmentBytes = int64_t{1} << 30;
   static constexpr size_t kFewestSegmentOps = 24;
-  /// A GPU goes through so many in about ten microseconds, which is what a cut costs the host.
+  /// A GPU processes this many bytes in about ten microseconds, which is what a cut costs the host.
   static constexpr int64_t kBytesWorthACut = int64_t{32} << 20;
-  /// A wide value that is alive at a cut has to be stored whole. So those cuts wait until it is gone: for this many ops
-  /// after it was made, or if backward may need it, until the trace is this long.
+  /// A large intermediate that is alive at a cut has to be stored whole. So cuts for length wait until it is dead: for
+  /// up to kOpsAfterWideValue ops after it was made or, if backward may need it, until the trace has
+  /// kLimitWithWideValues.
   static constexpr size_t kOpsAfterWideValue = 128;
   static constexpr size_t kLimitWithWideValues = 16 * kSoftLimit;
-  /// A weight that is being unpacked would be stored too, where its product could have had a prologue. So a cut that is
-  /// due waits until no such value is alive, for up to this many ops.
+  /// A cut in the middle of dequantizing a weight would store the weight, which could have been its GEMM's prologue. So
+  /// a cut that is due waits until no such value is alive, for up to this many ops.
   static constexpr size_t kOpsToUnpackAWeight = 64;
-  /// A model that decodes on the CPU spends about as long in Python as in reading its weights. So it is cut after so
-  /// many ops and weights, and those run while the next are recorded. Each takes about a third of a millisecond.
+  /// A model that decodes on the CPU spends about as long in Python as in reading its weights. So its trace is cut once
+  /// it has this many ops and weight elements, and runs while the next ops are recorded. Either amount takes about a
+  /// third of a millisecond.
   static constexpr size_t kOpsWorthOverlapping = 128;
   static constexpr int64_t kWeightsWorthOverlapping = int64_t{8} << 20;
 
@@ -47,11 +50,11 @@ class CutPolicy {
     bool is_in_backward;
     int64_t result_bytes;
     bool is_of_list = false;
-    /// Its backward is one that gives its gradients to the caller, as `autograd.grad` does.
+    /// It is part of a backward pass that returns its gradients to the caller, as `autograd.grad` does.
     bool returns_gradients = false;
     /// It writes a tensor that is older than the end of a backward in this trace.
     bool updates_state = false;
-    /// Some large results of pointwise ops on older integers are alive.
+    /// Large results of pointwise ops on the trace's integer inputs are alive, as when a weight is dequantized.
     bool has_unpacked_values = false;
     /// If it multiplies a few rows by a large weight, needs no gradient, and the CPU has threads: the weight's
     /// elements.
@@ -70,12 +73,12 @@ class CutPolicy {
 
   Cut cut_before(const NextOp& op) {
     if (ops_ == 0) return {};
-    // A backward that does not fit must fail before any state is updated. Until then, what is computed from gradients
-    // that were returned may fuse with them.
+    // If backward runs out of memory, that must be raised before any state is updated. Up to that update, ops on the
+    // gradients that `autograd.grad` returned may stay in the trace and fuse with them.
     if (holds_backward_ && !op.is_in_backward && (!goes_past_backward_ || op.updates_state)) return {kBackwardEnded};
     if (holds_too_much()) return {kHoldsTooMuch};
     if (waits_for_wide_values()) return {};
-    // Right after such a product, a cut comes between no cache and its attention, and loses at most a small epilogue.
+    // A cut right after such a GEMM keeps a KV cache with its attention, and loses at most a small epilogue.
     if (follows_streamed_weights_ && !op.has_unpacked_values && !holds_backward_ && ops_ >= kOpsWorthOverlapping &&
         streamed_weights_ >= kWeightsWorthOverlapping)
       return {kLayersCanRun, /*may_overlap=*/true};

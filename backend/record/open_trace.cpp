@@ -15,7 +15,7 @@
 namespace braid {
 namespace {
 
-/// Half of the codes of the smallest matrix that gets a prologue.
+/// The bytes of the smallest matrix that gets a prologue, at two 4-bit codes to a byte.
 constexpr int64_t kFewestUnpackedBytes = CostModel::Prologues().fewest_elements / 2;
 
 thread_local OpenTrace* this_threads_trace = nullptr;
@@ -28,9 +28,9 @@ struct RetireAtExit {
   }
 };
 
-/// Draws must happen in the order of their calls, so the pending draws of one thread have to run before another thread
-/// records its own. For threads that take turns at one generator, as with dropout, that would cut each trace at a new
-/// place in each step. So once two have clashed, their draws run at once instead, until one is left alone with it.
+/// Random ops must draw in the order of their calls, so one thread's pending draws have to run before another thread
+/// records its own. If threads take turns at one generator, as with dropout, that would cut each trace at a new place
+/// in each step. So after a conflict their random ops run immediately, until one thread has made kDrawsAlone in a row.
 class SharedGenerator {
  public:
   void note_clash(const c10::GeneratorImpl* generator, Work& earlier, Work& later) {
@@ -76,7 +76,7 @@ bool needs_gradient(const Signature& signature) {
 
 /// The elements of a weight that a product reads from memory for only a few rows, or 0.
 int64_t streamed_weights_of(const Call& call) {
-  // A smaller weight may stay in cache, and more rows take long beside their share of Python.
+  // A smaller weight may stay in cache. With more rows, the GEMM takes far longer than the Python around it.
   constexpr int64_t kFewestWeights = 1 << 18, kMostRows = 16;
   const Computes computes = call.op->effects.computes;
   if ((computes != Computes::Product && computes != Computes::Int4Product) || call.results.empty()) return 0;
@@ -97,7 +97,7 @@ bool replaces_storage(const Call& call, int64_t storage_bytes) {
 OpenTrace& OpenTrace::of_this_thread() {
   if (this_threads_trace != nullptr) [[likely]]
     return *this_threads_trace;
-  // Or a server with a thread for each request would pile up their last, unread ops.
+  // Otherwise a server with a thread for each request would pile up those threads' last, unread ops.
   finish_each([](const Work& work) { return work.is_retired() && work.is_open(); }, "its thread has ended",
               Pauses::Yes);
   const auto trace = std::make_shared<OpenTrace>();
@@ -238,8 +238,8 @@ bool OpenTrace::has_contents(const LazyBuffer& buffer) const {
   return buffer.backing || (earlier_part() && std::ranges::any_of(buffer.claims, is_earlier_write));
 }
 
-/// Where nothing waits for the ops, the CPU runs them while the next are recorded, as a GPU does anyway. After a
-/// backward that is left out: one that does not fit must fail before anything else is recorded.
+/// If nothing needs the ops yet, the CPU runs them while the next are recorded, as a GPU does anyway. It does not after
+/// a backward pass, whose out-of-memory error must be raised before anything else is recorded.
 OpenTrace::Attempt OpenTrace::cut(const CutPolicy::Cut& due) {
   if (!due.may_overlap || target().traits.is_asynchronous || holds_backward() || draws_from(nullptr))
     return {.obstacle = {shared_from_this(), due.reason}};
@@ -377,7 +377,7 @@ int64_t OpenTrace::pending_bytes() const {
 }
 
 void OpenTrace::note_orphan(int slot) {
-  if (!kept_behind_.empty()) kept_behind_.extract(slot);  // its end comes back here, so it leaves the map first
+  if (!kept_behind_.empty()) kept_behind_.extract(slot);  // freeing it reenters this, so extract it first
   if (!unpacked_slots_.empty()) unpacked_slots_.erase(slot);
   if (wide_slots_.erase(slot) > 0) cuts_.note_wide_value_gone();
   // Backward frees what forward saved. Those bytes were counted in the step's peak already, and backward ends.

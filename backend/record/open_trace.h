@@ -14,10 +14,10 @@ namespace braid {
 /// threads interleave. Everything but `of_this_thread` and `shows_valid` needs the recorder's lock.
 class OpenTrace final : public Work {
  public:
-  /// The caller holds no lock, since a thread's first call runs what ended threads have left.
+  /// The caller holds no lock, since a thread's first call runs the pending work of threads that have ended.
   static OpenTrace& of_this_thread();
 
-  /// Where its next op is looked up.
+  /// The tables in which the next op is looked up.
   const std::shared_ptr<Knowledge>& knowledge() const { return knowledge_ ? knowledge_ : Knowledge::latest(); }
 
   struct Attempt {
@@ -27,7 +27,7 @@ class OpenTrace final : public Work {
     Obstacle obstacle = {};
     /// If it is set, the ops before this one have been split off. The caller must start them, and try again.
     std::shared_ptr<Work> to_be_started = {};
-    /// If it is set, nothing has happened yet, and the caller must go on with `shows_valid`. It owns the call.
+    /// If set, nothing has happened yet, and the caller must check the op with `shows_valid`. This keeps `call` alive.
     std::shared_ptr<Knowledge> to_be_proven_with = {};
     /// If they are set, nothing has happened, since this operand could not be computed.
     std::exception_ptr failure = {};
@@ -37,7 +37,7 @@ class OpenTrace final : public Work {
   Attempt record(const Signature& signature, Results& results, bool is_valid);
   /// Whether the call is sure to accept the values in its tensors. The caller holds no lock.
   bool shows_valid(const Call& call, const Signature& signature);
-  /// Keeps a storage that pending work reads for as long as the tensor which is made from it, in the count of memory
+  /// Keeps `source` alive as long as `pending`, which is computed from it. Meanwhile `source` does not count as memory
   /// that only the trace holds.
   void keep_behind(const at::Tensor& pending, c10::Storage source);
 
@@ -79,7 +79,7 @@ class OpenTrace final : public Work {
   bool updates_state(const Call& call, c10::ArrayRef<LazyBuffer*> operands) const;
   /// Whether it will have values when this trace runs.
   bool has_contents(const LazyBuffer& buffer) const;
-  /// A buffer that has no memory gets some from the run, which is as good as a write.
+  /// A buffer that has no memory is allocated by the run, which counts as a write.
   bool needs_writing_claim(const LazyBuffer& buffer, bool is_written) const {
     return is_written || !has_contents(buffer);
   }
@@ -101,19 +101,19 @@ class OpenTrace final : public Work {
   void note_if_unpacked();
   void note_wide_results(const Signature& signature);
 
-  /// It counts the traces of this thread.
+  /// The number of this trace among those of its thread.
   int64_t number_ = 0;
   TraceTrie::Vertex* position_ = nullptr;
   CutPolicy cuts_{false};
-  /// It counts only while the trace holds a backward.
+  /// Valid only while the trace holds a backward pass.
   int first_slot_after_backward_ = 0;
   int64_t wide_bytes_ = 0;
   /// The positions of the ops whose results backward may need, and could compute again.
   std::vector<int> activations_;
-  /// Those whose results the job does not store.
+  /// How to recompute the activations that the job does not store.
   std::vector<Recipe> recipes_;
   const CostModel::Recomputing* recomputing_ = nullptr;
-  /// Those that a tensor still refers to.
+  /// The slots of large intermediates and of dequantized weights that a tensor still refers to.
   std::set<int> wide_slots_, unpacked_slots_;
   ValueProof::Known known_ranges_;
   /// By slot: see `keep_behind`.

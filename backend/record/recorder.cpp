@@ -23,8 +23,8 @@ namespace {
 /// autograd's state puts the old value back.
 void keep_backward_on_this_thread() { c10::AutogradState::get_tls_state().set_multithreading_enabled(false); }
 
-/// If a tensor that could not be computed is a gradient to which backward is about to add, it starts again from zero.
-/// Eager would have left none there, since its backward would not have got that far.
+/// If a tensor that could not be computed is a gradient that backward is about to add to, this resets it to zero. In
+/// eager it would not exist, since the failed backward would not have reached it.
 [[gnu::noinline]] bool restart_gradient(const c10::TensorImpl& lost) {
   const auto node = torch::autograd::get_current_node();
   const auto* accumulation = dynamic_cast<const torch::autograd::AccumulateGrad*>(node.get());
@@ -34,8 +34,8 @@ void keep_backward_on_this_thread() { c10::AutogradState::get_tls_state().set_mu
   return true;
 }
 
-/// OpenMP's threads are missing in a forked child, whose first parallel op would wait for them for ever. Ended here,
-/// they start again in each process when it needs them.
+/// OpenMP's threads are missing in a forked child, whose first parallel op would wait for them forever. So they are
+/// stopped here, and each process starts them again when it needs them.
 void prepare_to_fork() {
   Work::prepare_to_fork();
   Rearranged::prepare_to_fork();

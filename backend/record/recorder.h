@@ -39,7 +39,7 @@ bool overlaps_itself(const Call& call, const Signature& signature);
 const char* why_not_recordable(const Call& call);
 
 void learn_call(Call call, c10::IntArrayRef words);
-/// The known call with these words, which is `call` if there was none, and the table that owns it.
+/// Returns the known call with this signature key, adding `call` if there is none, and the table that owns it.
 std::pair<const Call*, std::shared_ptr<CallTable>> intern_call(const Call& call, c10::IntArrayRef words);
 /// Whether running the op at once would store a wide value whole: its own result, or one that is pending.
 bool involves_wide_values(const Call& call, int64_t result_bytes);
@@ -60,7 +60,8 @@ void flush_this_thread(const char* reason);
 void flush_if_worth_overlapping(const char* reason);
 /// Makes the cut that the next op would make, so that backward's failure comes before whatever the caller does next.
 void flush_if_backward_ended();
-/// The same, for what takes new memory without recording an op, as loading a model does.
+/// Flushes if the trace alone keeps too much memory alive. It is for code that allocates without recording an op, as
+/// loading a model does.
 void flush_if_holding_too_much();
 /// Runs the pending draws from this backing generator, or from any if that is null.
 void flush_draws(const c10::GeneratorImpl* generator);

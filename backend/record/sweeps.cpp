@@ -16,7 +16,7 @@ class SweepLoan {
     return tensor.defined() ? loan_.lend(tensor, intent) : tensor;
   }
 
-  /// The intent is for all that a forward sweep writes.
+  /// `intent` applies to all the tensors that a forward sweep writes.
   Sweep lend(const Sweep& sweep, Intent intent) {
     return {.cell = sweep.cell,
             .is_reversed = sweep.is_reversed,

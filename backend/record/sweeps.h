@@ -3,8 +3,8 @@
 #include "backend/target/recurrence.h"
 #include "ops/operator.h"
 
-/// Sweeps on braid tensors. They run at the call, so the length of a sequence is no part of any graph. `op` is the
-/// layer's, for explanations.
+/// Run the time loop of a recurrent layer on braid tensors. It runs immediately, so no graph depends on the length of a
+/// sequence. `op` is the layer's op, for explanations.
 /// Assumes: the target has a sweeper.
 namespace braid {
 

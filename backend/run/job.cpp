@@ -10,7 +10,7 @@
 namespace braid {
 namespace {
 
-/// Kernels go through fewer in about the time that waking a thread takes.
+/// Kernels process this many bytes in about the time that waking a thread takes.
 constexpr int64_t kFewestBytesOfAnErrand = 4 << 20;
 
 }  // namespace
@@ -76,7 +76,7 @@ bool Job::advance(PauseTime pause) {
 
 bool Job::advance_run(PauseTime pause) {
   std::optional<RunLock> lock(std::in_place, must_run_alone() ? RunLock::Mode::Alone : RunLock::Mode::Shared);
-  // The flags can be compared only under the lock, since a run that has it alone may have put its own in place.
+  // Compare the flags only under the lock, since a run that holds it exclusively may have set its own.
   if (!trace_.settings.are_current_for_process()) lock.emplace(RunLock::Mode::Alone);
   const BackingScope scope;
   const SettingsScope settings(trace_.settings);
@@ -91,7 +91,7 @@ bool Job::resume(PauseTime pause) {
   try {
     return is_over_ = is_over_ || advance(pause);
   } catch (...) {
-    // No step of the last run has begun, so what is older than the trace has a value that it really had.
+    // The failed run started no step, so tensors from before the trace still hold values that they really had.
     run_.reset();
     pieces_.reset();
     failure_ = std::current_exception();

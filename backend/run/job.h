@@ -17,7 +17,7 @@ class Job {
   /// Goes on until the run is over or it is time to pause, and returns whether it is over. The caller holds no lock.
   bool resume(PauseTime pause);
 
-  /// For a job that has paused: whether the rest is worth an Errand, and gives the same there.
+  /// For a job that has paused: whether the rest is worth running in the background, and gives the same bits there.
   bool suits_an_errand() const;
 
   /// For a job that has paused, and whose results nobody can read any more.
@@ -50,7 +50,7 @@ class Job {
   FoundPlan* earlier_plan_;
   /// Set if the trace has no plan, and runs a piece at a time.
   std::optional<Pieces> pieces_;
-  /// Of the trace, or of its current piece.
+  /// The run of the whole trace, or of its current piece.
   std::optional<PlanRun> run_;
   std::exception_ptr failure_;
   bool is_over_ = false;

@@ -134,7 +134,7 @@ bool PlanRun::needs_only_a_team() const {
   };
   for (size_t index = next_step_; index < steps.size(); ++index) {
     if (prepared_->threading(index) != Threading::Own) continue;
-    // The libraries behind heavy calls share out even small ones, and their bits depend on how.
+    // The libraries behind GEMMs and the like use threads even for small sizes, and their bits depend on the threads.
     const auto* call = std::get_if<CallStep>(&steps[index].action);
     if (call == nullptr || trace_.entries[call->position].call->op->effects.computes != Computes::Other ||
         !std::ranges::all_of(call->operands, is_small, &Operand::view) || !std::ranges::all_of(call->results, is_small))

@@ -30,14 +30,14 @@ class PlanRun {
   /// Before it starts: an earlier failure has left the slot without its values, so the steps that use it are skipped.
   void spoil(int slot, const std::exception_ptr& failure) { spoiled_before_.emplace_back(slot, failure); }
 
-  /// It is timed or checked, and so must have the RunLock alone.
+  /// Whether the run is timed or checked, and so must hold the RunLock exclusively.
   bool is_observed() const { return explained_ != nullptr || is_checked_; }
 
   /// Runs one step or more, under the RunLock, and returns whether the run is over. Each slot then has its contents.
   /// It throws only before its first step, with the contents as they were.
   bool advance(PauseTime pause);
 
-  /// For a run that has paused: whether it has a plan, none of whose other steps needs ATen's threads.
+  /// For a run that has paused: whether it has a plan, and none of the remaining steps needs ATen's thread pool.
   bool needs_only_a_team() const;
   /// For a run that has paused: the next `advance` ends it with no more steps.
   void skip_rest() { next_step_ = execution_->plan().steps.size(); }
@@ -49,12 +49,12 @@ class PlanRun {
  private:
   const Plan& choose_plan();
   void start();
-  /// Returns whether they are over.
+  /// Returns whether all steps have run.
   bool run_steps(PauseTime pause);
   void report();
 
   const Trace& trace_;
-  /// From its first step until its last, the execution has their memory.
+  /// From the first step until the last, their storages are moved into `execution_`.
   std::vector<Contents>& contents_;
   const PlanContext& context_;
   std::unique_ptr<ExplainedRun> explained_;

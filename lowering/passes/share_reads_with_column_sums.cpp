@@ -46,11 +46,12 @@ bool conflict(const Step& a, const Step& b) {
   });
 }
 
-/// A sum of columns in two halves, which meet in a buffer for each reduction.
+/// A column sum split into two kernels, with a buffer between them for each reduction.
 struct SplitSums {
-  /// It stores the terms, as matrices with adjacent columns. Those never exist: the kernel that takes it in sums bands.
+  /// Stores the values to be summed, as row-major matrices. They are never stored in full: the kernel that this is
+  /// merged into stores one sum for each band of rows.
   Kernel terms;
-  /// It sums the bands' sums, and does the rest.
+  /// Adds up the bands' sums, and does the rest of the original kernel's work.
   Kernel totals;
   std::vector<int> buffers;
 };
@@ -72,7 +73,7 @@ class ColumnSumJoiner {
   }
 
  private:
-  /// Returns whether another step has taken its place.
+  /// Returns whether the step at `index` was moved or removed, so that another is now there.
   bool join_with_a_neighbour(size_t index) {
     for (size_t later = index + 1; later < steps_.size() && std::holds_alternative<Kernel>(steps_[later]); ++later) {
       if (share_a_matrix(index, later) && join_with_rows(index, later)) {
@@ -101,8 +102,8 @@ class ColumnSumJoiner {
     });
   }
 
-  /// The sums then run before the steps between the two, so they may not write a tensor that a failure there would
-  /// have left alone.
+  /// Merging moves the sums ahead of the steps between the two kernels. So the sums may not write a tensor from before
+  /// the run, which must stay unchanged if one of those steps fails.
   bool join_with_pointwise(size_t index, size_t earlier) {
     const Kernel &sums = std::get<Kernel>(steps_[index]), &pointwise = std::get<Kernel>(steps_[earlier]);
     const auto updates_a_tensor = [&](const te::Store& store) {
@@ -129,7 +130,7 @@ class ColumnSumJoiner {
     const int matrix = merged.accesses[merged.stores[0].access].buffer;
     if (std::ranges::count(sums.accesses, matrix, &te::Access::buffer) != 1) return std::nullopt;
     for (te::Store& store : sums.stores) store.is_piece = true;
-    // A merge cannot tell that the other pieces lie elsewhere, so each in turn gets a buffer's number to itself.
+    // `merge_kernels` cannot tell that the pieces are disjoint, so the current piece gets a temporary buffer number.
     const auto alone = static_cast<int>(procedure_.buffers.size());
     for (int64_t piece = 0; piece < pieces; ++piece) {
       Kernel part = te::slice_axis(sums, columns, piece * width, width);
@@ -151,14 +152,14 @@ class ColumnSumJoiner {
     return merged;
   }
 
-  /// Leaves the totals in the place of the sums.
+  /// Merges the first half of the SplitSums into the row reduction at `other`, and leaves the second half at `index`.
   bool join_with_rows(size_t index, size_t other) {
     const Kernel &sums = std::get<Kernel>(steps_[index]), &rows = std::get<Kernel>(steps_[other]);
     if (!can_have_bands(rows, costs_) || !same(sums.count(true), rows.count(false)) ||
         !same(sums.count(false), rows.count(true)))
       return false;
     SplitSums split = split_in_two(sums);
-    // If they come first, the totals must be able to follow the rows.
+    // If the sums come before the row reduction, their totals will be moved after it.
     if (index < other && conflict(split.totals, rows)) return false;
     std::optional<Kernel> merged =
         index < other ? merged_keeping_stores(split.terms, rows) : merged_keeping_stores(rows, split.terms);
@@ -181,7 +182,7 @@ class ColumnSumJoiner {
     return true;
   }
 
-  /// The buffers are the next that the procedure will add.
+  /// The result uses buffer numbers that the caller has yet to add to the procedure.
   SplitSums split_in_two(const Kernel& sums) const {
     const size_t rows = sums.axes[0].reduced ? 0 : 1;
     SplitSums split{te::with_same_axes(sums), te::with_same_axes(sums), {}};
@@ -201,13 +202,13 @@ class ColumnSumJoiner {
     return split;
   }
 
-  /// Other steps may read any of them.
+  /// Keeps every store, since other steps may read any of them.
   std::optional<Kernel> merged_keeping_stores(const Kernel& first, const Kernel& second) const {
     return merge_kernels(
         first, second, [](int /*buffer*/) { return true; }, costs_);
   }
 
-  /// Has a kernel that stores terms sum a band of them in each row of their buffer.
+  /// Gives a band axis to a kernel that stores SplitSums::terms, so that each row of their buffer gets one band's sum.
   void cut_into_bands(Kernel& kernel) const {
     const auto stores_terms = [&](const te::Store& store) {
       return terms_.contains(kernel.accesses[store.access].buffer);

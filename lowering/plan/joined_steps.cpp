@@ -7,7 +7,7 @@
 namespace braid {
 namespace {
 
-/// `join(begin)` gives the next step, and how many of the plan's it stands for from there on.
+/// `join(begin)` returns the next new step, and how many old steps from `begin` on it replaces.
 template <class Join>
 void replace_steps(Plan& plan, const Join& join) {
   std::vector<PlanStep> steps;
@@ -23,7 +23,7 @@ void replace_steps(Plan& plan, const Join& join) {
     std::tie(loop.begin, loop.end) = std::pair(new_index[loop.begin], new_index[loop.end]);
 }
 
-/// A step with all that these kernels have but their executables.
+/// A step that combines everything from these kernels' steps except their executables.
 PlanStep joint_of(std::span<const PlanStep> steps) {
   KernelCall joint;
   joint.first_scalar = std::get<KernelCall>(steps[0].action).first_scalar;

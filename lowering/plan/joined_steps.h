@@ -9,7 +9,7 @@ namespace braid {
 /// Joins runs of independent kernels, such as an optimizer's, into a few launches.
 void combine_waves(Plan& plan, Codegen& codegen);
 
-/// The runs were found in the plan's procedure.
+/// Makes one step of each TileRun. Assumes: they were found in this plan's procedure.
 void join_tile_runs(Plan& plan, c10::ArrayRef<TileRun> runs, Codegen& codegen);
 
 }  // namespace braid

@@ -47,8 +47,8 @@ std::vector<Sym> symbols_of(const te::Kernel& kernel) {
   return symbols;
 }
 
-/// A schedule sets the order of a sum, which BRAID_COMPILE=sync promises to repeat and twins must share. A scan has
-/// only one.
+/// A schedule decides the order of a sum, which must be reproducible under BRAID_COMPILE=sync and equal between twins
+/// (see CallStep::twin). A scan has only one schedule.
 bool may_be_tuned(const te::Kernel& kernel) {
   return kernel.twin == 0 && !kernel.scans() && !(kernel.reduces() && options().compile == CompileMode::Sync);
 }

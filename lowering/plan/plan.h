@@ -47,7 +47,7 @@ struct PlanStep {
   std::vector<BufferUse> uses;
   /// Buffers that neither a later step nor a tensor needs.
   std::vector<int> releases;
-  /// Indices into the plan's loops. It is the last step of the first ones, which go from the innermost outwards.
+  /// The loops that end with this step, innermost first, and the outermost loop around it. Both index Plan::loops.
   std::vector<size_t> loops_ended = {};
   std::optional<size_t> outermost_loop = std::nullopt;
 };
@@ -97,12 +97,12 @@ Plan assemble_plan(Procedure procedure, Codegen& codegen);
 /// Fills in what each step and loop releases, from the plan's lifetimes.
 void plan_releases(Plan& plan);
 
-/// How many times a run with these values goes through a step, launches a kernel, and goes through a loop's body.
+/// For a run with these tape values: the number of runs of a step, of kernel launches, and of loop iterations.
 int64_t runs_of_step(const Plan& plan, size_t step, c10::IntArrayRef values);
 int64_t launches_in_a_run(const Plan& plan, c10::IntArrayRef values);
 int64_t blocks_in_a_run(const Plan& plan, c10::IntArrayRef values);
 
-/// As Peak has it, in a run with these values.
+/// The peak memory of a run with these tape values, as Peak defines it.
 int64_t peak_bytes(const Plan& plan, c10::IntArrayRef values);
 
 }  // namespace braid

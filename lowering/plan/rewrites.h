@@ -23,7 +23,7 @@ struct Rewrites {
   std::vector<void (*)(Graph&, const CostModel&)> graph_passes;
   /// For the steps. They run before any fusion, so the stages that they add fuse like all others.
   std::vector<Pass> passes;
-  /// It follows those, for a codegen that makes prologues.
+  /// It runs after `passes`, if the codegen supports prologues.
   std::optional<Pass> prologue_pass = std::nullopt;
 };
 

@@ -13,7 +13,7 @@ struct TileRun {
   std::map<int, size_t> scratch_tiles = {};
 };
 
-/// Those in which some buffer can be a scratch tile, in order. None crosses the border of a loop.
+/// The TileRuns in which some buffer can be a scratch tile, in order. None crosses the start or end of a loop.
 std::vector<TileRun> find_tile_runs(const Procedure& procedure);
 
 }  // namespace braid

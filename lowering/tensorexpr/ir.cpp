@@ -11,7 +11,7 @@
 namespace braid::te {
 namespace {
 
-/// Records seldom have more fields. It bounds a search.
+/// Bounds the search for the period of interleaved accesses. Records seldom have more fields.
 constexpr int64_t kLongestTurnTried = 16;
 
 Expr constant_expr(double value, DType type) {

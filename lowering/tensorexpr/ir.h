@@ -66,8 +66,9 @@ struct ScalarSource {
 struct Axis {
   Sym size;
   bool reduced = false;
-  /// Only in a kernel that reduces rows, and for a codegen that `sums_bands`: a few rows, so that it can sum columns
-  /// too. A store that does not move along this axis gets the sum of its values along it. A kernel has at most one.
+  /// A *band* is an axis over a few rows, which lets a kernel that reduces rows also sum columns. A store that does not
+  /// move along this axis gets the sum of its values along it. A kernel has at most one, and only for a codegen that
+  /// `sums_bands`.
   bool is_band = false;
 };
 
@@ -83,13 +84,13 @@ struct Access {
 
   bool moves_along(size_t axis) const { return !strides[axis].is(0); }
   bool is_gathered() const { return !gather_step.is(0); }
-  /// Whether it moves, but along no axis to the next element.
+  /// Whether it has some nonzero stride, but no unit stride.
   bool has_no_adjacent_elements() const;
 };
 
 bool same(const Access& a, const Access& b);
-/// Whether two accesses to one buffer take turns in memory and so share no element, as the parts of complex numbers do,
-/// or the coordinates of points.
+/// Whether two accesses to one buffer are interleaved and so share no element, as the parts of complex numbers or the
+/// coordinates of points are.
 bool take_turns(const Access& a, const Access& b);
 
 struct Store {

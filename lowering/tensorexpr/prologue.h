@@ -15,7 +15,7 @@ struct MatrixFormula {
   /// Its axes go from the largest stride of its store to the smallest. Only the first one's size may be a symbol, and
   /// no stride is one.
   te::Kernel kernel;
-  /// So many of the first axes count through the lines, and the others through the positions.
+  /// The first `line_axes` axes index the lines, and the others index the positions.
   size_t line_axes = 0;
 };
 
@@ -26,10 +26,10 @@ struct Prologue {
   /// The buffer of each access is the number of one of the call's operands, and its offset counts from there. Each
   /// store stands for one operand; a second is attention's values.
   MatrixFormula formula;
-  /// For each store. Otherwise the terms of each sum lie along a line.
+  /// For each store, whether the GEMM's K index selects the line. Otherwise K runs along a line.
   c10::SmallVector<bool, 2> has_a_line_for_each_term;
-  /// How many rows of the other factor meet each element in one pass, if so few that a codegen may multiply them too.
-  /// Otherwise 0.
+  /// The number of rows of the other operand, if there are so few that a codegen may do the multiplication in the
+  /// prologue's kernel. Otherwise 0.
   int64_t few_rows = 0;
 
   /// These two are filled in when the plan is assembled.

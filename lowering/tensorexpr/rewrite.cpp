@@ -8,8 +8,8 @@
 namespace braid::te {
 namespace {
 
-/// Whether every access takes up along `outer` where it leaves off along `inner`. Hints first, to leave no guards on a
-/// miss.
+/// Whether every access steps along `outer` by exactly its extent along `inner`, so that the two axes can merge. Hints
+/// are compared first, so that a mismatch adds no guards.
 bool continues(const Kernel& kernel, size_t inner, size_t outer) {
   const Sym size = kernel.axes[inner].size;
   const auto all = [&](auto&& holds) { return std::all_of(kernel.accesses.begin(), kernel.accesses.end(), holds); };

@@ -29,7 +29,7 @@ struct Passes {
   std::vector<int> reductions(const Kernel& kernel, int sweep) const;
   /// The values that a sweep accumulates and stores.
   std::vector<int> roots(const Kernel& kernel, int sweep) const;
-  /// The scans that those need. Each sweep starts its own afresh.
+  /// The scans that the sweep's roots need. Each sweep starts its scans afresh.
   std::vector<int> scans(const Kernel& kernel, int sweep) const;
 };
 

@@ -42,7 +42,7 @@ def _is_opaque(node: fx.Node) -> bool:
 
 
 def _sources_of(results: Sequence[Any], args: Sequence[Any]) -> list[int] | None:
-    """Where each result is among the braid results, the numeric ones, the arguments and None, laid end to end."""
+    """Return each result's index in the list: braid results, numeric results, arguments, None."""
     own = [k for k, result in enumerate(results) if _is_on_braid(result)]
     own += [k for k, result in enumerate(results) if isinstance(result, _NUMBERS)]
     source_by_position = {position: k for k, position in enumerate(own)}
@@ -124,7 +124,7 @@ class _Graph:
 
 
 def _partition(joint: fx.GraphModule, *args: Any, **kwargs: Any) -> tuple[fx.GraphModule, fx.GraphModule]:
-    """Split forward from backward. Checkpoints keep their random numbers, since a program cannot rewind a generator."""
+    """Split forward from backward. Random ops are saved and not recomputed, as a program cannot rewind a generator."""
     for node in joint.graph.nodes:
         source = node.args[0] if node.target is operator.getitem else node
         if "recompute" in node.meta and torch.Tag.nondeterministic_seeded in getattr(source.target, "tags", ()):

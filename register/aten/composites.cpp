@@ -30,7 +30,7 @@ namespace {
 
 using OptionalTensor = std::optional<at::Tensor>;
 
-/// Autocast has had its say on the whole op, and has other rules for some of the parts, such as `cat`.
+/// Autocast has already been applied to the whole op, and must not apply its rules to the parts, such as `cat`.
 struct WithoutAutocast : c10::impl::ExcludeDispatchKeyGuard {
   WithoutAutocast() : ExcludeDispatchKeyGuard(c10::autocast_dispatch_keyset) {}
 };

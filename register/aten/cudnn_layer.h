@@ -10,10 +10,10 @@ bool cudnn_takes(c10::ScalarType dtype);
 /// The arguments of a whole LSTM, GRU or plain RNN.
 struct RecurrentStack {
   Cell cell;
-  /// It has the steps first, unless it is the rows of a packed sequence with these batch sizes.
+  /// Time is its first dimension, unless it holds the rows of a packed sequence with these batch sizes.
   at::Tensor input;
   std::vector<int64_t> batch_sizes;
-  /// Only an LSTM has two.
+  /// Only an LSTM has a second state, that of its cells.
   std::vector<at::Tensor> states, parameters;
   int64_t layers, directions;
   /// 0 outside training.

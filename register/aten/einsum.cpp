@@ -19,12 +19,12 @@ namespace {
 /// More than the body of a loop has, and few enough to search.
 constexpr size_t kMostRemembered = 16;
 
-/// What an einsum comes to.
+/// An einsum that amounts to one GEMM on views of its inputs.
 struct OneProduct {
   struct Factor {
     size_t input;
     Layout layout;
-    /// Past that of the input.
+    /// Relative to the input's own offset.
     int64_t offset;
   };
 

@@ -1,6 +1,6 @@
 // Another library's autocast rule is opaque code that casts some arguments, calls its op, and may cast the results. It
-// casts only tensors of its own device. So it is run on empty backing tensors, and Braid catches its call of the op.
-// The braid arguments are cast as those stand-ins were by then, and the braid results as theirs are afterwards.
+// casts only tensors of its own device. So Braid runs it on empty backing tensors, and intercepts its call of the op.
+// The braid arguments get the dtypes that the rule gave those stand-ins, and the braid results likewise.
 
 #include "register/aten/foreign_autocast.h"
 

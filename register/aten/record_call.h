@@ -29,7 +29,7 @@ C10_NOINLINE Result record_call(const Operator& op, First& first, const Rest&...
   (signature.add(rest), ...);
   Results results;
   torch::jit::Stack stack;
-  // The tracer passes over no fusible op, so most calls need not ask for it.
+  // torch.jit.trace records every fusible op whole, so most calls can skip this check.
   const bool decomposes = !op.declared.is_fusible && decomposes_for_tracer(op.handle);
   const Recorded outcome = decomposes ? Recorded() : try_record(signature, results);
   if (outcome != Recorded::Yes) {

@@ -149,7 +149,7 @@ void differentiate_by_steps(RecurrentLayer& layer, const std::vector<bool>& is_w
   const std::vector<at::Tensor*> inputs = inputs_of(layer);
   TensorVector wanted;
   for (size_t k = 0; k < inputs.size(); ++k) {
-    // An alias gets only what flows through this use, though one tensor be given twice.
+    // An alias gets only the gradient of this use, even if one tensor is passed twice.
     if (is_wanted[k]) wanted.push_back(*inputs[k] = inputs[k]->alias());
   }
   const TensorVector results = as_list(step_through(layer));
@@ -165,13 +165,13 @@ void differentiate_by_steps(RecurrentLayer& layer, const std::vector<bool>& is_w
   for (size_t k = 0; k < inputs.size(); ++k) *inputs[k] = is_wanted[k] ? *next++ : at::Tensor();
 }
 
-/// The same for all of them. What is not wanted is only recorded, and is dropped before it runs.
+/// Replaces all the layer's tensors with their gradients. Unwanted ones are only recorded, and dropped before they run.
 void differentiate_by_sweeps(RecurrentLayer& layer, at::TensorList traces, const LayerResults& of_results) {
   const at::Tensor of_output = of_results.output.contiguous();
   const int64_t width = layer.directions[0].hidden.size(1);
   std::vector<std::pair<Sweep, SweepGradients>> sweeps;
   const at::Tensor* next_trace = traces.begin();
-  // All sweeps come first, since each runs what has been recorded.
+  // Run all sweeps before recording the other ops, since each sweep flushes what has been recorded.
   for (int64_t k = 0; k < std::ssize(layer.directions); ++k) {
     auto& [sweep, of] = sweeps.emplace_back(sweep_of(layer, k), SweepGradients());
     for (at::Tensor* trace : traces_in(sweep)) {

@@ -14,8 +14,8 @@
 namespace braid {
 namespace {
 
-/// Fewer steps do not repay a float32 copy of the weights. Without a backward to share it, a wide layer needs a step
-/// for each so many of its units.
+/// With fewer time steps, converting the weights to float32 does not pay. If no backward shares the copy, a layer also
+/// needs one step for every kUnitsRepaidByAStep hidden units.
 constexpr int64_t kFewestWidenedSteps = 8, kUnitsRepaidByAStep = 16;
 
 /// The arguments of either overload: `input`, or `data` for packed sequences.

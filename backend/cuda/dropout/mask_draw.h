@@ -28,7 +28,7 @@ uint32_t mask_threshold(double probability, c10::ScalarType dtype);
 /// The factor for the elements that are kept, or 0 if none is.
 double dropout_scale(double probability, c10::ScalarType dtype);
 
-/// How far a mask moves the generator's offset, on a GPU that holds so many threads at once.
+/// How far drawing one mask advances the generator's Philox offset. The GPU runs `resident_threads` threads at once.
 uint64_t mask_offset_step(int64_t elements, int64_t resident_threads);
 
 }  // namespace braid

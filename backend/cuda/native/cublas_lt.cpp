@@ -66,7 +66,7 @@ CublasLt::Choice& CublasLt::find_choice(const MatrixProduct& product, const Prod
                            alignment_of(addresses.bias)};
   if (const auto known = choices_.find({product, aligned}); known != choices_.end()) return known->second;
   if (choices_.size() == kMaxChoices) choices_.clear();
-  // It is entered first so that the descriptors never move. After an error it has no algorithm.
+  // The entry is added first so that its descriptors never move. After an error it stays, with no algorithm.
   Choice& choice = choices_[{product, aligned}];
   describe_call(choice.descriptors, product);
   point_at_bias(choice.descriptors, addresses.bias);  // the choice depends on its alignment

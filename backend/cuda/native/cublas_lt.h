@@ -8,11 +8,11 @@
 
 namespace braid {
 
-/// Matrix products through cuBLASLt, with the descriptors and the algorithm of each kept. Describing needs no GPU, so
-/// the tests replace only the two calls that do.
+/// GEMMs through cuBLASLt, which caches the descriptors and the algorithm of each. Building descriptors needs no GPU,
+/// so the tests replace only `choose` and `launch`.
 class CublasLt : public ProductLibrary {
  public:
-  /// C is D, with a factor of zero.
+  /// The matrix C has no descriptor of its own, because D is passed for it.
   struct Descriptors {
     cublasLtMatmulDescOpaque_t operation;
     cublasLtMatrixLayoutOpaque_t a, b, d;

@@ -38,7 +38,7 @@ std::exception_ptr error_of(c10::function_ref<void()> work) {
 /// Other threads stay free to allocate and to wait for their own streams.
 constexpr cudaStreamCaptureMode kCaptureMode = cudaStreamCaptureModeThreadLocal;
 
-/// A capture has it alone, and threads that synchronize the device share it.
+/// A capture holds it exclusively, and threads that synchronize the device share it.
 std::shared_mutex capture_mutex;
 
 bool is_capturing_soundly(cudaStream_t stream) {
@@ -47,7 +47,7 @@ bool is_capturing_soundly(cudaStream_t stream) {
   return status == cudaStreamCaptureStatusActive;
 }
 
-/// PyTorch warns of a graph with no nodes, which is no news to the program: steps on empty tensors make one.
+/// Silences PyTorch's warning about a graph with no nodes, which steps on empty tensors can make.
 void end_capture(at::cuda::CUDAGraph& graph) {
   struct : c10::WarningHandler {
     void process(const c10::Warning& /*warning*/) override {}
@@ -63,10 +63,10 @@ void drop_capture(cudaStream_t stream) {
   cudaGetLastError();
 }
 
-/// When CUDA rejects a capture, CUDAGraph::capture_end throws before it has taken the allocators and the generator out
-/// of it. So it is given an empty capture to end instead.
+/// When CUDA rejects a capture, CUDAGraph::capture_end throws with the allocators and the generator still in capture
+/// mode. So this drops the failed capture, and has `capture_end` end an empty one instead.
 void abandon(at::cuda::CUDAGraph& graph, cudaStream_t stream) {
-  // Another thread that synchronizes the device spoils even this one.
+  // Another thread that synchronizes the device can invalidate even the empty capture.
   constexpr int kAttempts = 8;
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
     drop_capture(stream);
@@ -96,8 +96,8 @@ class DeviceCublasLt final : public CublasLt {
     return only;
   }
 
-  /// It may have been cut from a large segment, which it keeps. So may ATen's, if that was made again. Assumes: no
-  /// graph is left.
+  /// The workspace may be part of a large allocator segment, which it keeps from being freed. So may ATen's. Assumes:
+  /// no CUDA graph is left.
   void release_workspace() {
     if (!workspace_) return;
     workspace_ = {};
@@ -161,7 +161,7 @@ class CudaGpu final : public Gpu {
   bool can_capture() const override { return allocator::isEnabled() && !caching_is_off_; }
 
   std::shared_ptr<CapturedGraph> capture(const Execution& execution, const Section& section) override {
-    // The other thread may be waiting for a collective that needs this one's work.
+    // Do not block: the other thread may be waiting for a collective that needs this thread's work.
     const std::unique_lock lock(capture_mutex, std::try_to_lock);
     TORCH_CHECK(lock.owns_lock(), "another thread is synchronizing the device");
     const auto launch = [&] {
@@ -212,7 +212,7 @@ class CudaGpu final : public Gpu {
       });
       if (error) abandon(captured->graph, side);
     });
-    // One that lies in the graphs' pool would keep its whole segment for good.
+    // A workspace in the graphs' pool would keep its whole segment from ever being freed.
     release_blas_workspaces(side);
     order_after(side, main);
     if (error) std::rethrow_exception(error);

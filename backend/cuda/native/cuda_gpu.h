@@ -8,7 +8,7 @@
 namespace braid {
 
 Gpu& cuda_gpu();
-/// It makes its handle at the first product, on the thread that runs that.
+/// The cuBLASLt handle is created at the first GEMM, on the thread that runs it.
 ProductLibrary& cublas_lt();
 
 /// Has the allocator call interrupt_first_attempt. Assumes: CUDA is initialized.
@@ -17,8 +17,8 @@ void watch_for_failed_allocations();
 /// Waits for every stream of the current device, which CUDA forbids while one is being captured.
 void synchronize_between_captures();
 
-/// One that only Braid has. PyTorch's pool would hand the same stream to the program in time, and a capture would take
-/// in the program's work. Assumes: Braid's GPU is the current one.
+/// Creates a stream that only Braid uses. PyTorch's pool would eventually give the same stream to the user's program,
+/// whose work a CUDA graph could then capture. Assumes: Braid's GPU is the current one.
 c10::Stream new_stream();
 
 /// Later work on one stream waits for the work that is now on another.

@@ -15,12 +15,12 @@ namespace braid {
 namespace {
 
 enum DropoutArgument : uint8_t { kInput, kProbability, kIsTraining };
-/// The call that draws has the scale in the place of the output.
+/// The call that draws the mask returns the scale where native_dropout returns its output.
 enum DropoutResult : uint8_t { kOutput, kScale = kOutput, kMask };
 
 class DropoutMask final : public Routine {
  public:
-  /// As `mask_group_width` takes it.
+  /// `input_alignment` is as for `mask_group_width`.
   explicit DropoutMask(int64_t input_alignment) : kernel_(MaskKernel::instance()), input_alignment_(input_alignment) {}
 
   std::string name() const override { return "Braid's kernel for dropout's mask"; }
@@ -31,7 +31,7 @@ class DropoutMask final : public Routine {
     const Layout& input = dropout.operands[0];
     const double probability = dropout.arguments[kProbability].constant.toDouble();
     const int64_t width = mask_group_width(input, input_alignment_);
-    // ATen draws nothing if all is dropped, and takes single elements in the order of their indices.
+    // ATen draws nothing if p is 1. With a width of 1 it goes by logical index, which may not be the order in memory.
     const at::Tensor mask = frame.result(kMask);
     const bool follows_memory = width > 1 || mask.is_contiguous();
     if (probability < 1 && follows_memory && kernel_.matches_aten(input.dtype, width)) {
@@ -43,7 +43,7 @@ class DropoutMask final : public Routine {
   }
 
  private:
-  /// On scratch memory that lies as the input does.
+  /// Runs ATen's dropout on uninitialized memory with the input's strides and alignment, and keeps only the mask.
   void draw_in_aten(Frame& frame, const Layout& input, double probability) const {
     frame.leave_to_aten();
     const int64_t extent = input.storage_bytes() / static_cast<int64_t>(c10::elementSize(input.dtype));
@@ -67,7 +67,7 @@ bool is_dropout_that_draws(const Step& step) {
          c10::isFloatingType(input.dtype) && te::is_supported(input.dtype);
 }
 
-/// It guards the answer, since the mask depends on it.
+/// The offset's alignment in elements. It adds a guard on that, since the mask depends on it.
 int64_t alignment_of(const View& view) {
   int64_t alignment = kWidestMaskGroup;
   while (!decide_at_most(view.offset % alignment, 0)) alignment /= 2;

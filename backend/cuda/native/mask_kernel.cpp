@@ -20,7 +20,7 @@ extern "C" __global__ void KERNEL(const MaskKernelArguments draw) {
 }
 )";
 
-/// ATen launches no more than these, and they loop.
+/// The most threads that ATen's dropout launches. They loop over any further elements.
 int64_t resident_threads() {
   const cudaDeviceProp& gpu = *at::cuda::getCurrentDeviceProperties();
   return gpu.multiProcessorCount * (gpu.maxThreadsPerMultiProcessor / kMaskBlockThreads) * kMaskBlockThreads;
@@ -39,7 +39,7 @@ void take_state(at::CUDAGeneratorImpl& generator, MaskKernelArguments& draw) {
   }
 }
 
-/// Both halves of its seed and of its position matter.
+/// The seed and the offset are chosen to exercise both 32-bit halves of Philox's key and counter.
 at::Generator generator_for_a_trial() {
   constexpr uint64_t kSeed = 0x0123456789ABCDEF, kOffset = 0x7'FFFF'FFFC;
   at::Generator generator = target().new_generator();

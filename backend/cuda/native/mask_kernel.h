@@ -9,8 +9,8 @@
 
 namespace braid {
 
-/// Launches backend/cuda/dropout/mask_kernel.inc on the current stream. But for `instance`, the caller has the RunLock
-/// alone.
+/// Launches backend/cuda/dropout/mask_kernel.inc on the current stream. Except for `instance`, the caller holds the
+/// RunLock exclusively.
 class MaskKernel {
  public:
   struct Kind {
@@ -24,11 +24,11 @@ class MaskKernel {
   /// The first call compiles it, on any thread.
   static MaskKernel& instance();
 
-  /// Fills a dense mask in the order of its memory, stores the scale as a double, and moves the generator on.
+  /// Fills a dense mask in memory order, stores the scale as a double, and advances the generator.
   void draw(const Kind& kind, const at::Generator& generator, const at::Tensor& mask, const at::Tensor& scale);
 
-  /// Which numbers ATen gives to which elements is no promise of PyTorch's. So the first call for each dtype and width
-  /// compares a mask and the generator's offset with ATen's, and waits for the GPU.
+  /// PyTorch does not promise which random numbers go to which elements. So the first call for each dtype and width
+  /// compares a mask and the generator's offset with ATen's, which waits for the GPU.
   bool matches_aten(c10::ScalarType dtype, int64_t width);
 
  private:

@@ -18,7 +18,7 @@ struct ProductTensors {
   at::Tensor left, right, bias, out;
 };
 
-/// Products whose sizes are near, and alike in alignment, have one kind.
+/// A key that is equal for GEMMs whose sizes are within the same powers of two, and equally aligned.
 MatrixProduct kind_of(MatrixProduct product) {
   for (MatrixProduct::Matrix* matrix : {&product.a, &product.b, &product.d}) {
     for (int64_t* size : {&matrix->rows, &matrix->columns, &matrix->leading_dimension})
@@ -27,8 +27,8 @@ MatrixProduct kind_of(MatrixProduct product) {
   return product;
 }
 
-/// cuBLASLt does not promise it, and picks other kernels for other dtypes, sizes and layouts. So each kind of product
-/// is tried once, in a section's first run, which is never captured. The trial waits for the GPU.
+/// cuBLASLt does not promise that its ReLU keeps NaN, and picks other kernels for other dtypes, sizes and layouts. So
+/// each kind of GEMM is tested once, in a section's first run, which is never captured. The test waits for the GPU.
 bool relu_keeps_nan(ProductLibrary& library, MatrixProduct product, const ProductTensors& tensors) {
   static auto& known = *new std::map<MatrixProduct, bool>;
   const auto [entry, is_new] = known.try_emplace(kind_of(product), false);
@@ -78,7 +78,7 @@ LibraryProduct::LibraryProduct(ProductLibrary& library, Epilogue epilogue, const
       epilogue_(epilogue),
       allows_tf32_(settings.multiplies_in_tf32()) {}
 
-/// A batch has no bias in the library, but can add to a total.
+/// The library takes no bias for a batched GEMM, but can add to the existing result.
 bool LibraryProduct::accepts(const calls::Product& call) const {
   const bool has_batched_bias = call.is_batched() && call.bias != nullptr && !call.adds_to_result();
   return call.is_plain_sum && !has_batched_bias && c10::isFloatingType(call.result.dtype);

@@ -5,8 +5,8 @@
 
 namespace braid {
 
-/// A matrix product, or a batch of them, as one call of the GPU's library. ATen takes the runs whose layouts or
-/// settings the library cannot honour.
+/// A GEMM, or a batch of them, as one call of the ProductLibrary. A run falls back to ATen if the library does not
+/// support its layouts or settings.
 class LibraryProduct final : public Implementation<calls::Product> {
  public:
   enum class Epilogue : uint8_t { None, Relu };

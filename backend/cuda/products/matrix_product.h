@@ -22,7 +22,7 @@ struct MatrixProduct {
   bool uses_tf32 = false, has_bias = false, applies_relu = false;
   int64_t batches = 1;
   Matrix a, b, d;
-  /// D is added to instead, and is float32 for narrower factors.
+  /// If set, the product is added to D, which is float32 even if A and B are narrower.
   bool adds = false;
 
   // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads a defaulted comparison

@@ -9,7 +9,7 @@
 namespace braid {
 namespace {
 
-/// With more rows, the library's tensor cores are worth a stored weight.
+/// With more rows, it is faster to store the dequantized weight and multiply on tensor cores.
 constexpr int64_t kMostSummedRows = 4;
 
 te::Term loaded(te::Kernel& kernel, const te::Access& access) { return {&kernel, add_load(kernel, access)}; }
@@ -57,7 +57,7 @@ te::Kernel rounding_stage(const calls::Product& product, const ComputedFactor& f
   return te::normalize(stage);
 }
 
-/// A call that a pattern has made does more than its product.
+/// A call that a Pattern has made may do more than the GEMM, such as a ReLU.
 bool is_only_a_product(const CallStep& call, const calls::Product& product) {
   const auto has_math_bits = [](const Operand& operand) { return operand.view.has_math_bits(); };
   return call.is_one_op && !product.is_batched() && te::compute_type(product.result.dtype) == te::DType::Float &&

@@ -73,7 +73,8 @@ class ProductPadder {
     return view;
   }
 
-  /// Backward multiplies by the transposes of forward's factors, and twice by the gradient.
+  /// Finds a padded copy to reuse. Backward multiplies by the transposes of forward's operands, and uses a gradient
+  /// twice.
   std::optional<View> earlier_copy(const View& operand, const Syms& sizes) const {
     for (const Copy& copy : copies_) {
       if (copy.source.buffer != operand.buffer) continue;

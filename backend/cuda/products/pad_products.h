@@ -5,10 +5,11 @@
 #include "lowering/cost_model.h"
 #include "lowering/passes/procedure.h"
 
-/// The fast kernels for tensor cores need adjacent runs of a multiple of 16 bytes, which a vocabulary of 50,257 is not.
+/// Fast tensor core kernels need the contiguous dimension of each matrix to be a multiple of 16 bytes. Sizes such as a
+/// vocabulary of 50,257 need padding for that.
 namespace braid {
 
-/// Of the result, and of the axis that is summed.
+/// M, K and N of a GEMM.
 struct ProductSizes {
   Sym rows, depth, columns;
 };
@@ -16,8 +17,8 @@ struct ProductSizes {
 /// The sizes to pad `left @ right` to, if it is large enough to repay the copies. The answer is guarded either way.
 std::optional<ProductSizes> padding_that_pays(const View& left, const View& right, const CostModel& costs);
 
-/// Has each LibraryProduct for which that pays work on copies that are padded with zeros. The copies in and out are
-/// ordinary stages, so they fuse with what makes the factors and what reads the result.
+/// Runs each LibraryProduct that is worth padding on zero-padded copies. The copies in and out are ordinary stages, so
+/// they fuse with the producers of the operands and the readers of the result.
 void pad_products(Procedure& procedure, const CostModel& costs);
 
 }  // namespace braid

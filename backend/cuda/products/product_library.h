@@ -8,7 +8,7 @@ namespace braid {
 class ProductLibrary {
  public:
   virtual ~ProductLibrary() = default;
-  /// Returns false, with nothing run, if it has no algorithm for the product. The caller has the RunLock alone.
+  /// Returns false, with nothing run, if it has no algorithm for the product. The caller holds the RunLock exclusively.
   virtual bool multiply(const MatrixProduct& product, const ProductAddresses& addresses) = 0;
 };
 

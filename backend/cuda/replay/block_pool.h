@@ -44,7 +44,7 @@ class BlockPool {
 
   std::map<char*, c10::Storage> segments_;
   std::map<char*, Block> blocks_;
-  /// By size.
+  /// The free blocks in order of size: the small ones, and then the large ones.
   std::array<std::set<std::pair<size_t, char*>>, 2> free_;
 };
 

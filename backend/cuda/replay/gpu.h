@@ -13,8 +13,8 @@ class CapturedGraph {
   virtual void replay() = 0;
 };
 
-/// What replay asks of a GPU. The tests have one that runs on the host, so nothing in this
-/// folder calls CUDA. The caller has the RunLock alone.
+/// The GPU operations that CUDA graph replay needs. The tests implement them on the host, so nothing in this folder
+/// calls CUDA. The caller holds the RunLock exclusively.
 class Gpu {
  public:
   virtual ~Gpu() = default;
@@ -24,8 +24,8 @@ class Gpu {
   /// Whether it can have graphs at all.
   virtual bool can_capture() const { return true; }
 
-  /// Records the section's steps with today's addresses, sizes and builtin arguments, and runs nothing. Throws if it
-  /// cannot, and leaves no trace of the attempt.
+  /// Captures the section's steps with their current addresses, sizes and builtin arguments, and runs nothing. If the
+  /// capture fails, this undoes it and throws.
   /// Assumes: this thread has run the same steps, so that libraries have their handles and plans for it.
   virtual std::shared_ptr<CapturedGraph> capture(const Execution& execution, const Section& section) = 0;
   /// Gives back the memory of the temporaries, once no graph is left.

@@ -16,16 +16,17 @@ struct CachedGraph {
   std::vector<int64_t> key;
   int64_t sightings = 0;
   int64_t last_used = 0;
-  /// The one that ran the steps at their first sighting.
+  /// The thread that ran the steps when this key was first seen.
   std::thread::id thread = {};
   std::shared_ptr<CapturedGraph> graph;
-  /// By external, the fixed place that it is copied through, if any. The entries of a shape share and own these.
+  /// For each of the section's externals, the fixed buffer that it is copied through, if any. All entries with the same
+  /// section and sizes share these buffers.
   std::shared_ptr<std::vector<c10::Storage>> staging;
   bool has_passed_check = false;
 };
 
-/// The entry for a key, new if need be. It is valid until the next call of either function. The caller has the RunLock
-/// alone.
+/// Finds or adds the entry for a key. It is valid until the next call of this or of `release_graphs`. The caller holds
+/// the RunLock exclusively.
 CachedGraph& find_graph_entry(const std::vector<int64_t>& key);
 
 /// Destroys every captured graph, and gives back their memory and what the arena does not use.

@@ -7,14 +7,14 @@
 
 namespace braid {
 
-/// Where the outputs of one section with one set of sizes have been.
+/// The addresses that one section's outputs have had, for one set of sizes. Each set of addresses is a *placement*.
 ///
-/// A graph needs the addresses of its capture again, and an ordinary allocator does not repeat them: one tensor held
-/// from the step before shifts all that follows it, differently at each step. So outputs come from an arena that can be
-/// asked for an address. A placement holds no memory, and other outputs use its places between runs.
+/// A CUDA graph can be replayed only on the addresses of its capture, and an ordinary allocator does not repeat them:
+/// one tensor that is kept from the last iteration shifts all later allocations. So outputs come from an arena that can
+/// be asked for a given address. A placement reserves no memory, and other outputs may use its addresses between runs.
 class Placements {
  public:
-  /// A storage for each size but zero, at the first placement that is wholly free, or else at a new one.
+  /// Allocates a storage for each nonzero size. It uses the first placement that is wholly free, or else adds one.
   std::vector<c10::Storage> allocate(c10::IntArrayRef bytes);
 
  private:

@@ -21,9 +21,9 @@ const char* capture_obstacle(const PlanStep& step) {
   return obstacle;
 }
 
-/// A plan's sections when the steps whose sizes keep changing are left out of them, as attention over a growing cache
-/// is. Those steps allocate other amounts in each run, which would shift whatever comes after them. So the buffers that
-/// graphs exchange with them get their places before the run.
+/// A plan's sections without the steps whose sizes keep changing, such as attention over a growing KV cache. Those
+/// steps allocate different amounts in each run, which would shift all later addresses. So the buffers that they
+/// exchange with CUDA graphs are allocated before the run.
 struct SectionsAroundChanges {
   /// Empty if no section is worth a graph.
   std::vector<SectionReplay> sections;
@@ -55,7 +55,7 @@ class ReplayingLauncher final : public Launcher {
   /// A plan sees few patterns of change: of its length, of its batch, or of both.
   static constexpr size_t kMostPatterns = 8;
   static constexpr size_t kMostSizesPlaced = 64;
-  /// They all exist at once. With larger ones, launches are a small part of the time.
+  /// The exchanged buffers all exist at once. With larger ones, launches are a small part of the time.
   static constexpr int64_t kMostExchangedBytes = int64_t{64} << 20;
 
   /// Scalars reach kernels through device memory, so a graph serves all their values.

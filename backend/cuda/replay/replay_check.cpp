@@ -28,7 +28,7 @@ class SectionRuns {
   }
 
   /// Returns the externals by buffer. Kernels always give the same bits, but builtins that add atomically do not, so
-  /// it is the builtins' results that a nudge moves.
+  /// `nudge` perturbs only the builtins' results.
   std::vector<c10::Storage> launch_one_by_one(Nudge* nudge) const {
     const auto restore = c10::make_scope_exit([now = GeneratorStates(execution_.trace())] { now.restore(); });
     generators_.restore();

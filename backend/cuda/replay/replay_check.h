@@ -9,7 +9,7 @@ namespace braid {
 
 enum class ReplayVerdict : uint8_t {
   Passed,
-  /// Or the comparison could not be made. The outputs now hold the results of the steps instead.
+  /// The results differ, or could not be compared. The outputs now hold the results of launching the steps one by one.
   Failed,
   /// There was no memory for the copies. Nothing has run.
   NotRun,

@@ -54,7 +54,7 @@ std::vector<Section> split_into_sections(const Plan& plan, c10::ArrayRef<const c
         if (use.writes) section.externals[place->second].is_written = true;
       }
     }
-    // Dead draws can be all that a section has.
+    // A section has no externals if it holds only random ops whose results are unused.
     if (section.obstacle == nullptr && section.externals.empty()) section.obstacle = kTooShort;
   }
   return sections;
@@ -62,7 +62,7 @@ std::vector<Section> split_into_sections(const Plan& plan, c10::ArrayRef<const c
 
 bool is_worth_places(const Section& section, c10::IntArrayRef bytes, size_t shapes, size_t sightings) {
   constexpr size_t kSightingsForEachShape = 3;
-  // A step that gives so much reads a few times more, which takes about as long as its launch.
+  // A step that writes this much, and reads a few times more, takes about as long as its launch.
   constexpr int64_t kBytesThatHideALaunch = int64_t{2} << 20;
   if (sightings > kSightingsForEachShape * shapes) return true;
   int64_t new_bytes = 0;
@@ -87,7 +87,7 @@ bool AddressWatch::observe(c10::IntArrayRef addresses, c10::IntArrayRef bytes, b
   last_addresses_.assign(addresses.begin(), addresses.end());
   if (misses_ < kMissesBeforeStaging) return false;
   misses_ = 0;
-  // Those that move now and then were mostly pushed by those that always do.
+  // Stage only the externals that nearly always move. The others mostly move because those displace them.
   const int most_moves = *std::ranges::max_element(moves_);
   std::vector<bool> wanted(addresses.size());
   int64_t staged_bytes = 0;

@@ -25,25 +25,26 @@ struct Section {
   std::vector<External> externals;
 };
 
-/// Takes for each step why no graph may hold it, or null.
+/// `obstacles` has, for each step, the reason why it cannot be captured, or null.
 std::vector<Section> split_into_sections(const Plan& plan, c10::ArrayRef<const char*> obstacles);
 
-/// A graph's outputs lie in an arena that runs with new sizes do not use, so a section that has both kinds of run needs
-/// its memory twice. It has seen so many sets of sizes, and the present one so often. `bytes` are those of its
-/// externals.
+/// Whether to allocate the section's outputs from the arena, as a CUDA graph needs. Runs with new sizes do not use the
+/// arena, so a section whose sizes only sometimes recur needs its memory twice. `shapes` counts the sets of sizes seen,
+/// and `sightings` the runs with the current set. `bytes` has the size of each external.
 bool is_worth_places(const Section& section, c10::IntArrayRef bytes, size_t shapes, size_t sightings);
 
 /// Whether a plan's sizes recur so often that each set of them is worth graphs of its own. Until then only the steps
 /// whose sizes stay the same are replayed.
 class SizeWatch {
  public:
-  /// As with addresses, a plan can serve every layer of a model with the same sizes, which shows nothing.
+  /// This is high because one plan can serve every layer of a model, so sizes repeat even within one iteration.
   static constexpr int kRunsUntilSettled = 96;
-  /// Coming back to sizes after others counts as this many runs, as long as there are few sets of them.
+  /// A return to earlier sizes counts as this many runs, as long as at most kFewSizes sets have been seen.
   static constexpr int kRunsForAReturn = 24;
   static constexpr size_t kFewSizes = 64;
 
-  /// Notes a run, and whether it differs from the one before.
+  /// Notes a run, given a hash of its sizes and whether they differ from the last run's. Returns whether these sizes
+  /// are worth graphs of their own.
   bool observe(uint64_t sizes, bool have_changed);
 
  private:
@@ -71,8 +72,8 @@ class AddressWatch {
   int misses_ = 0;
 };
 
-/// Sizes that depend on data recur by chance, and a capture costs as much as several replays save. The more captures
-/// of a section are not yet repaid, the more often the next must have been seen.
+/// Capturing a CUDA graph takes as long as several replays save, and sizes that depend on data may recur only by
+/// chance. So if a section's earlier captures were seldom replayed, it waits for more repeats before it captures again.
 class CaptureBudget {
  public:
   bool allows(int64_t sightings) const { return sightings >= 2 + debt_ / (kReplaysPerCapture * kFreeCaptures); }
@@ -85,8 +86,8 @@ class CaptureBudget {
   int64_t debt_ = 0;
 };
 
-/// A capture can fail for a passing cause, such as a lack of memory or another thread's call. So it is tried again,
-/// after twice as many runs each time.
+/// A capture can fail for a temporary reason, such as a lack of memory or another thread's CUDA call. So it is retried,
+/// and the number of runs between attempts doubles each time.
 class CaptureRetries {
  public:
   static constexpr int64_t kFirstWait = 4;

@@ -24,8 +24,8 @@ void SectionReplay::run(Execution& execution, Sizes sizes, StepObserver* observe
   if (found.obstacle == nullptr && !found.cached->graph) {
     const CachedGraph wanted = *found.cached;
     const Execution on_fixed_addresses = with_fixed_addresses(execution, *wanted.staging);
-    // Libraries keep their handles and plans for each thread, and making them would spoil a capture. Otherwise the
-    // steps do not run first, since their temporaries would need memory beside the graphs' pool.
+    // Libraries create handles and plans for each thread, and doing that inside a capture would break it. So a new
+    // thread runs the steps first. Others do not, since the temporaries would need memory beside the graphs' pool.
     has_run = wanted.thread != std::this_thread::get_id();
     if (has_run) launch_steps();
     found.obstacle = execution.failure() ? kEarlierFailure : capture(on_fixed_addresses, wanted);
@@ -107,7 +107,7 @@ SectionReplay::Found SectionReplay::find_graph(Execution& execution, Sizes sizes
   return {nullptr, &shape, &cached};
 }
 
-/// A staged output needs no address of its own, and one that the user keeps would take another's place for good.
+/// Staged outputs get no placement. They need no fixed address, and one that the user keeps would occupy it for good.
 void SectionReplay::place_outputs(Execution& execution, Shape& shape) const {
   std::vector<int64_t> bytes = shape.bytes;
   for (size_t k = 0; k < bytes.size(); ++k) {

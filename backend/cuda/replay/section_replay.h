@@ -19,9 +19,9 @@ class SectionReplay {
 
   const Section& section() const { return section_; }
   struct Sizes {
-    /// That of its steps: see StepHashes.
+    /// From StepHashes::of_steps, for the section's steps.
     uint64_t hash;
-    /// The steps have run with them before, in other sections.
+    /// Whether the steps have already run with these sizes, as part of other sections.
     bool have_recurred;
   };
   void run(Execution& execution, Sizes sizes, StepObserver* observer);
@@ -38,7 +38,7 @@ class SectionReplay {
     std::vector<int64_t> bytes;
     Placements placements;
     AddressWatch watch;
-    /// It ends with the graphs that use it.
+    /// The staging buffers. Their CachedGraphs own them.
     std::weak_ptr<std::vector<c10::Storage>> staging;
 
     static inline int64_t next_id = 0;
@@ -52,7 +52,8 @@ class SectionReplay {
     CachedGraph* cached = nullptr;
   };
 
-  /// There is none the first time that it is seen: that run warms up the libraries, and most shapes never come back.
+  /// Finds no Shape the first time that sizes are seen: that run warms up the libraries, and most sizes never
+  /// recur.
   Found find_shape(const Execution& execution, Sizes sizes);
   /// The entry for this run, if it has a graph or its sizes and addresses have recurred enough for one.
   Found find_graph(Execution& execution, Sizes sizes);

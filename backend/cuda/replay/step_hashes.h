@@ -13,7 +13,7 @@ class StepHashes {
   void find(const Execution& execution, const Windows& windows);
 
   uint64_t of_steps(size_t begin, size_t end) const;
-  /// By step, whether it differed between the latest two runs that differed at all. Empty until two have.
+  /// For each step, whether its hash changed the last time that any did. Empty until one has changed.
   const std::vector<bool>& changing_steps() const { return is_changing_; }
   /// Whether this run differs from the one before it.
   bool have_changed() const { return have_changed_; }

@@ -6,8 +6,9 @@
 
 namespace braid {
 
-/// The part of each input storage that a run touches. A graph is keyed on where a window lies and on offsets within
-/// it, so a slice that moves through a large tensor, as the batches of a data set do, is just an input that moves.
+/// A *window* is the part of an input storage that a run touches. A CUDA graph is keyed on a window's address and on
+/// offsets within it. So a slice that moves through a large tensor, as a data set's batches do, looks like any other
+/// input whose address changes.
 class Windows {
  public:
   /// Windows start at a multiple of this, which keeps every alignment that kernels and libraries look at.
@@ -15,10 +16,10 @@ class Windows {
 
   void find(const Execution& execution);
 
-  /// In bytes. The window of any other buffer than such an input is all of it.
+  /// In bytes. For a buffer that is not such an input, the window is the whole buffer.
   int64_t start(int buffer) const { return starts_[buffer]; }
   int64_t length(int buffer) const { return ends_[buffer] - starts_[buffer]; }
-  /// Whether that is as in the run before.
+  /// Whether the window's length is the same as in the previous run.
   bool keeps_its_length(int buffer) const {
     return !earlier_lengths_.empty() && earlier_lengths_[buffer] == length(buffer);
   }

@@ -21,7 +21,7 @@ Syms channels_last_strides(const Syms& sizes) {
   return strides;
 }
 
-/// Whether ATen is sure to take it for that.
+/// Whether ATen is sure to treat the image as channels-last.
 bool has_channels_last(const View& image) {
   if (image.dim() != kImageDims) return false;
   const Syms wanted = channels_last_strides(image.sizes);
@@ -57,7 +57,7 @@ ImageViews images_on_tensor_cores(const Operation& operation, bool allows_tf32) 
 }
 
 void lay_out(Graph& graph, const CostModel& costs, bool allows_tf32) {
-  // Builtins were checked with operands in different layouts on the CPU alone.
+  // Builtins with operands in mixed layouts are known to be right only on the CPU, so here only unary ones qualify.
   for (Operation& operation : graph.operations)
     operation.takes_channels_last = operation.takes_channels_last && operation.operands.size() == 1;
   move_channels_last(
@@ -78,7 +78,7 @@ te::Kernel copying_stage(const View& to, const View& from, int position) {
   return copy.storing(copy.load(from));
 }
 
-/// Returns it, with a stride for each dimension of the result. Assumes: it is the call's last operand.
+/// Removes the bias from the call, and returns it broadcast to the result. Assumes: it is the call's last operand.
 View take_bias_out(CallStep& call, const Builtin& builtin) {
   View bias = call.operands.back().view;
   const Sym stride = bias.strides[0];

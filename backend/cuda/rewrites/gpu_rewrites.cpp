@@ -12,7 +12,7 @@
 namespace braid {
 namespace {
 
-/// The two ops as ATen calls, for the runs that the library leaves.
+/// A GEMM and a ReLU as two ATen calls, for the runs that the library does not take.
 class AtensProductWithRelu final : public Routine {
  public:
   explicit AtensProductWithRelu(std::shared_ptr<const Builtin> product) : product_(std::move(product)) {}
@@ -25,7 +25,7 @@ class AtensProductWithRelu final : public Routine {
     frame.result(0).relu_();
   }
 
-  /// The ReLU needs whole sums.
+  /// The GEMM may not be divided along K, since the ReLU needs complete sums.
   std::vector<CallAxis> axes(const CallStep& call) const override {
     std::vector<CallAxis> axes = product_->axes(call);
     std::erase_if(axes, [](const CallAxis& axis) { return axis.summation.has_value(); });

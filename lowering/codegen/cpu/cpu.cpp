@@ -81,7 +81,7 @@ class CpuKernel final : public Executable {
     };
     const int64_t slice_tasks = at::ceil_div(tasks, division.slices), first = slice_tasks * progress.slices_done++;
     share_out(std::min(slice_tasks, tasks - first), division.threads, [&](int64_t begin, int64_t end) {
-      // The items count faster than the splits.
+      // Tasks are numbered `split * items + item`.
       for (int64_t task = first + begin, count = 0; task < first + end; task += count) {
         count = std::min(first + end - task, items - task % items);
         call(task % items, task % items + count, task / items);
@@ -162,12 +162,12 @@ class CpuKernel final : public Executable {
   bool may_be_compiled_;
   /// For each pointer of an epilogue, how far it moves from one column to the next.
   std::vector<int64_t> column_bytes_;
-  /// It has an Op::Index that moves along them. Compiled code counts from the first column that it is given.
+  /// Whether an Op::Index varies along the columns. Compiled code counts from the first column that it is given.
   bool counts_columns_ = false;
 };
 
-/// Eager takes a Float to a byte through a Long. A Float too large for an Int is a multiple of 256, and x86 turns it
-/// into one too, so an Int gives the same byte with twice the lanes.
+/// Eager converts a Float to a byte through a Long. A Float too large for an Int is a multiple of 256, and so is the
+/// Int that x86 converts it to. So going through an Int gives the same byte, with twice the lanes.
 te::Kernel skip_long_before_byte(const te::Kernel& kernel) {
   te::Kernel result = te::with_same_axes(kernel);
   const auto cast_source = [&](int id, te::DType from) {

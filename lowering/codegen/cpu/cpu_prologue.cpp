@@ -14,10 +14,10 @@ namespace {
 
 /// The nanoseconds that the interpreter loses on each element, beside a prologue's own kernel.
 constexpr double kLossOfAnElement = 0.5;
-/// Rounding a number that is subnormal, huge or infinite quickly sets one of these.
+/// The fast rounding sets one of these flags for a number that is subnormal, huge or infinite.
 constexpr unsigned kFlagsOfUnusualNumbers = _MM_EXCEPT_DENORM | _MM_EXCEPT_OVERFLOW | _MM_EXCEPT_INVALID;
 
-/// Whole numbers in a formula for a weight describe its format, and so do not change.
+/// Integer scalars in a weight's formula describe its packed format, so they are assumed not to change.
 std::vector<std::optional<int64_t>> scalars_to_assume(const te::Kernel& kernel, c10::IntArrayRef scalars) {
   std::vector<std::optional<int64_t>> assumed(scalars.size());
   for (const te::Expr& expr : kernel.exprs) {
@@ -180,7 +180,7 @@ void CpuPrologue::Factor::write_by_ordinary_kernel(const Launch& launch, const P
   const int computed = kernel.accesses[kernel.stores[0].access].buffer;
   int64_t rows_of_a_unit = 1;
   for (size_t axis = outermost_position + 1; axis < last; ++axis) rows_of_a_unit *= kernel.axes[axis].size.hint();
-  // The kernel stores each element at its place in the whole matrix, so it is given a start that brings a line to `to`.
+  // The kernel stores each element at its offset in the whole matrix, so its pointer is shifted to put a line at `to`.
   const auto write_lines = [&](int64_t first_line, int64_t lines, float* destination) {
     const int64_t first = first_line * length + part.first_column;
     c10::SmallVector<void*, 16> pointers;

@@ -25,8 +25,9 @@ class PrologueCode final : public CodeToCompile {
   mutable std::once_flag tables_filled_;
 };
 
-/// A prologue of the cpu codegen. Its own kernel is made for the whole numbers that its scalars had when it was
-/// planned, such as masks and shifts. Where that cannot run, or is not built yet, an ordinary kernel writes its parts.
+/// A prologue of the cpu codegen. Its fast kernel is specialized for the values that its integer scalars, such as masks
+/// and shifts, had when it was planned. Where that kernel cannot run, or is not built yet, an ordinary kernel computes
+/// the same.
 class CpuPrologue final : public PrologueExecutable {
  public:
   /// `codes` is null if nothing will be compiled.
@@ -36,7 +37,7 @@ class CpuPrologue final : public PrologueExecutable {
   void write(size_t factor, const Launch& launch, const Part& part, Strip to) const override;
   int64_t add_products(size_t factor, const Launch& launch, const Part& part, Strip left, Strip sums) const override;
 
-  /// Null if it has only the ordinary kernels. Otherwise those are seldom worth compiling.
+  /// The specialized code, or null if there is none. If there is, the ordinary kernels are seldom worth compiling.
   const std::shared_ptr<PrologueCode>& code() const { return code_; }
   /// One for each factor.
   std::vector<const Executable*> ordinary_kernels() const;

@@ -24,8 +24,8 @@ class CudaCodegen final : public CudaLauncher {
     return count;
   }
 
-  /// A plan's first run is never captured, and so neither is this allocation. The caching allocator could cut it from a
-  /// large segment, which would then be kept for good.
+  /// Allocated in a plan's first run, which is never captured. It bypasses the caching allocator, where it could keep a
+  /// large segment from ever being freed.
   char* workspace() const override {
     static void* const memory = [] {
       void* allocated = nullptr;

@@ -20,7 +20,7 @@ class CudaBinary {
   /// NVRTC's version and options for that GPU.
   static std::string toolchain();
 
-  /// These three need no CUDA context. One of the last two must succeed before a launch.
+  /// These three need no CUDA context. `read_from_cache` or `compile` must succeed before a launch.
   bool has_code() const { return !code_.empty(); }
   bool read_from_cache();
   void compile();

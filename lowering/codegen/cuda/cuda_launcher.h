@@ -36,7 +36,7 @@ class CudaLauncher : public Codegen {
  public:
   explicit CudaLauncher(const CostModel::CudaTrials& limits = cuda_costs().cuda_trials) : trials_(limits) {}
 
-  /// Even where a test runs its kernels on the host.
+  /// The CUDA model, even where a test runs the kernels on the host.
   const TargetModel& model() const final { return cuda_model(); }
   te::Kernel prepare(te::Kernel kernel) final { return prepare_for_cuda(std::move(kernel)); }
   std::unique_ptr<Executable> generate(const te::Kernel& kernel) final;
@@ -55,7 +55,7 @@ class CudaLauncher : public Codegen {
   virtual int64_t multiprocessors() const = 0;
   /// Kernels run one after another on one stream, so they share it.
   virtual char* workspace() const = 0;
-  /// The model of the GPU and the version of its compiler, for which alone the outcome of a trial holds.
+  /// Names the GPU's model and the compiler's version. The outcome of a CudaTrial holds only for these.
   virtual std::string machine() const = 0;
   /// Waits for the launches. Assumes: no capture is under way.
   virtual double seconds_of(c10::function_ref<void()> launches) const = 0;

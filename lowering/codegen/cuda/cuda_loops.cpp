@@ -47,7 +47,7 @@ class CudaLoopMaker {
       add_work_of_a_unit();
     }
     loops::Nest nest = std::move(out_).take();
-    // These take the longest to compile, and a network has them for every width.
+    // Column reductions are the slowest to compile, and a network has them for every width, so they share code.
     nest.takes_constants = kernel_.reduces() && !axes_.in_rows;
     return nest;
   }
@@ -78,8 +78,8 @@ class CudaLoopMaker {
     });
   }
 
-  /// A block has one band, and its groups take turns at the rows. A thread meets the same columns in each row, so it
-  /// keeps their sums in a slot for each trip of a sweep. At the end the groups fold those.
+  /// Each block takes one band, whose rows are dealt out to its groups. A thread has the same columns in every row, so
+  /// it keeps their sums in one slot for each trip of a sweep. At the end the slots are added up across the groups.
   void add_band(int band) {
     const int64_t groups = schedule_.outer_threads;
     active_ = out_.let("active", 1);
@@ -116,7 +116,8 @@ class CudaLoopMaker {
     bind_lanes(axes.empty() ? unit : unit % units_.along_lanes);
   }
 
-  /// From the fastest digit: the units of a patch's row, its rows, the patches across and down, and the other axes.
+  /// Decodes a unit's number. From the fastest index to the slowest: the unit in a patch's row, the row in the patch,
+  /// the patches across and down, and the other axes.
   void bind_in_patch(std::vector<int> axes, const Index& unit) {
     const auto& [axis, rows, units] = schedule_.patch;
     const Index across = units_.along_lanes / units, down = units_.along_patches / rows;
@@ -174,7 +175,7 @@ class CudaLoopMaker {
     return schedule_.has_long_sums && reduction.op == te::Op::ReduceSum && c10::isFloatingType(reduction.type);
   }
 
-  /// Through the inner units that this thread takes. Sums settle between rounds of the unrolled loop, which so has no
+  /// Loops over the inner units that this thread takes. Sums settle in an outer loop, so that the unrolled loop has no
   /// branch between its loads.
   void for_each_step(const std::vector<int>& settled_sums, c10::function_ref<void(const Index&)> body) {
     if (schedule_.unrolls_whole_sweeps) {
@@ -263,7 +264,7 @@ class CudaLoopMaker {
   CudaUnits units_;
   loops::Builder out_;
   const Index thread_, block_, blocks_, split_, splits_;
-  /// Its group in the block, its number in that, and whether the group has an outer unit.
+  /// The thread's group in the block, its number in that group, and whether the group has an outer unit to work on.
   Index group_, member_, active_;
 };
 

@@ -9,7 +9,7 @@ namespace braid {
 /// Assumes: the kernel went through prepare_for_cuda, and the schedule is valid for it.
 loops::Nest make_cuda_loops(const te::Kernel& kernel, const CudaSchedule& schedule);
 
-/// The 8-byte words in which one block of one split saves its results. One of any type takes a word.
+/// How many 8-byte words of partial results each block of a split reduction saves. A result of any type takes one word.
 int64_t partial_words(const te::Kernel& kernel, const CudaSchedule& schedule);
 
 }  // namespace braid

@@ -10,7 +10,7 @@
 namespace braid {
 namespace {
 
-/// The axis along which an access is adjacent whose lanes lie far apart, or -1.
+/// Finds an access that is strided along the lane axis, and returns the axis along which it is contiguous, or -1.
 int transposed_axis(const te::Kernel& kernel, int lane_axis, const CostModel::CudaPatches& patches) {
   if (kernel.reduces() || kernel.points() < patches.fewest_points) return -1;
   if (kernel.axes[lane_axis].size.hint() < patches.width) return -1;
@@ -23,8 +23,8 @@ int transposed_axis(const te::Kernel& kernel, int lane_axis, const CostModel::Cu
   return -1;
 }
 
-/// A tiny axis of a reduction's results, along which most of the bytes that it reads stay the same, as a weight does
-/// for a few rows. Threads for each of its indices would all read those.
+/// Finds a tiny unreduced axis along which most of a reduction's input stays the same, as a weight does for a few rows.
+/// With separate threads for each index of it, that input would be read several times.
 std::optional<size_t> axis_that_repeats_reading(const te::Kernel& kernel, const CostModel& costs) {
   const auto free_axes = std::ranges::count(kernel.axes, false, &te::Axis::reduced);
   if (!kernel.reduces() || free_axes < 2 || kernel.points() < costs.loops.fewest_points_to_unroll) return std::nullopt;
@@ -183,7 +183,7 @@ class ReductionShaper {
   void shape_rows(CudaSchedule& schedule) const {
     const bool has_threads_to_spare = outer_ * inner_ >= blocks_.units_per_thread * blocks_.busy_threads;
     int64_t wanted = has_threads_to_spare ? inner_ / blocks_.units_per_thread : inner_;
-    // A row that changes may fill little of its bucket. Its threads are then for a short one, and loop over a long one.
+    // A row whose length varies may fill little of its bucket. So its threads suit a short row, and loop.
     const int64_t for_short_row = wanted / blocks_.bucket_growth;
     if (has_changing_rows_ && inner_ < blocks_.last_bucket &&
         outer_ * std::max(for_short_row, kWarp) >= blocks_.busy_threads)

@@ -12,23 +12,25 @@ constexpr int64_t kWarp = 32;
 /// Every choice about the threads of one CUDA kernel. Each valid schedule computes the same, up to the order of its
 /// sums.
 ///
-/// A unit is the lanes of one thread. A block is `outer_threads` groups of `inner_threads`; a group sweeps the reduced
-/// axes of one outer unit. Whichever of the two runs along the lane axis has the adjacent thread numbers.
+/// A thread takes several elements at once, its *lanes*, which together make a *unit*. A block is `outer_threads`
+/// groups of `inner_threads`, and each group sweeps the reduced axes of one outer unit. Consecutive thread numbers run
+/// along the lane axis: within a group if that axis is reduced, and otherwise across the groups.
 struct CudaSchedule {
   struct Lanes {
     /// -1 if the kernel has no axes. With several sweeps it must be a reduced one.
     int axis = -1;
     int64_t count = 1;
-    /// 1 if they are adjacent, which needs sizes, strides and offsets that are multiples of `count`, or peeling.
-    /// Otherwise as many threads take the elements between them, so that each access still coalesces.
+    /// The distance between a thread's lanes. A step of 1 needs sizes, strides and offsets that are multiples of
+    /// `count`, or peeling. Otherwise `step` neighbouring threads interleave their lanes, so that each access still
+    /// coalesces.
     int64_t step = 1;
     /// If it is not -1, the first unit of each row ends where this access becomes aligned. Only that unit and the last
     /// move their lanes one by one, and so do the `unaligned` accesses in all units.
     int peeled_for = -1;
     std::vector<int> unaligned = {};
   } lanes;
-  /// In a kernel that transposes, neighbouring threads share so many units of so many indices of an axis, so that all
-  /// accesses use whole memory sectors. Valid without a reduction.
+  /// In a kernel that transposes, neighbouring threads cover a tile of `rows` indices of `axis` by `units` units, so
+  /// that all accesses use whole memory sectors. Valid only without a reduction.
   struct Patch {
     int axis = -1;
     int64_t rows = 1, units = 1;
@@ -45,10 +47,11 @@ struct CudaSchedule {
 
   /// Valid if the reduced sizes are constant, and the kernel cannot split.
   bool unrolls_whole_sweeps = false;
-  /// Of any other sweep, and of the loop that merges the results of splits.
+  /// The unroll factors of a sweep that is not unrolled whole, and of the loop that merges the results of splits.
   int sweep_unrolling = 1, merge_unrolling = 1;
 
-  /// Floating sums settle every `additions_per_settling`. Valid unless sweeps are unrolled whole.
+  /// To limit rounding error, floating sums *settle*: they move their partial sum into a separate total after every
+  /// `additions_per_settling` additions. Valid unless sweeps are unrolled whole.
   bool has_long_sums = false;
   int64_t additions_per_settling = 1;
 

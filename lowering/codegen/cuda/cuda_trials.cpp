@@ -51,7 +51,7 @@ size_t CudaTrial::winner(c10::function_ref<double(size_t)> seconds_of_a_run) {
   if (winner_) return *winner_;
   winner_ = 0;
   std::vector<double> best(entrants_, HUGE_VAL);
-  // They take turns, so that a clock that speeds up favours none.
+  // The schedules take turns, so that a rising GPU clock favours none.
   for (size_t run = 0; run < limits.runs * entrants_; ++run) {
     if (owner_.seconds_spent_ > limits.most_seconds) return 0;
     const double seconds = seconds_of_a_run(run % entrants_);

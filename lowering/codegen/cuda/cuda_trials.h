@@ -9,20 +9,20 @@
 
 #include "lowering/codegen/cuda/cuda_source.h"
 
-/// The cost model's numbers cannot be right for every GPU. So a heavy kernel is also scheduled under other numbers, its
-/// first run times them all, and the kernel cache keeps the outcome.
+/// Autotuning. The cost model's numbers cannot be right for every GPU, so a heavy kernel also gets *rival* schedules
+/// from other numbers. Its first run times them all, and the kernel cache keeps the outcome.
 namespace braid {
 
 class CudaTrials;
 
-/// Between the schedules of one kernel, of which the cost model's is number 0.
+/// A timed comparison of one kernel's schedules. The cost model's own choice is number 0.
 class CudaTrial {
  public:
   CudaTrial(CudaTrials& owner, std::string name, size_t entrants, std::optional<size_t> winner)
       : owner_(owner), name_(std::move(name)), entrants_(entrants), winner_(winner) {}
 
   std::optional<size_t> known_winner() const;
-  /// The first call holds the trial, and all give the same answer.
+  /// The first call times the schedules. Later calls return the same winner.
   size_t winner(c10::function_ref<double(size_t)> seconds_of_a_run);
 
  private:
@@ -37,18 +37,19 @@ class CudaTrials {
  public:
   explicit CudaTrials(const CostModel::CudaTrials& limits) : limits_(limits) {}
 
-  /// None unless the kernel is heavy, has fixed sizes, and gives the same when it runs again.
+  /// Other schedules to time. None unless the kernel is heavy, has fixed sizes, and can be run twice.
   std::vector<CudaSource> rivals_of(const te::Kernel& kernel, const CudaSource& chosen, const CostModel& costs) const;
-  /// By its name in the kernel cache. Null if that has no outcome, and the budget is spent or compilers have one core.
+  /// Finds or adds a trial by its name in the kernel cache. Returns null if the cache has no outcome for it, and either
+  /// the budget is spent or there is only one core to compile on.
   std::shared_ptr<CudaTrial> find(const std::string& name, size_t entrants);
 
  private:
   friend class CudaTrial;
 
   const CostModel::CudaTrials limits_;
-  /// The planner's thread finds trials while another holds one. It guards their winners too.
+  /// The planner's thread calls `find` while another thread runs a trial. This guards the trials' winners too.
   std::mutex mutex_;
-  /// Those that this process had to hold.
+  /// The trials whose outcome was not in the kernel cache.
   std::map<std::string, std::shared_ptr<CudaTrial>> trials_;
   double seconds_spent_ = 0;
 };

@@ -49,8 +49,8 @@ struct RowClass {
   Term counts, place, is_here;
 };
 
-/// A row's value is picked in a sweep, so that the log-softmax before it need not be stored. The last pass makes a
-/// look-up of that.
+/// Each row's value is selected by a reduction over the classes, so that the log-softmax before it need not be stored.
+/// `look_up_one_hots` later turns that into a gather.
 bool nll_loss_forward(OpBuilder& op) {
   const View& self = op.view(0);
   if (self.dim() != 2) return false;

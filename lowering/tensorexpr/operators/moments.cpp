@@ -1,5 +1,5 @@
-// Every way to moments has two steps. It finds a centre near the mean, and then sums the distances from that centre
-// and their squares. The first sum corrects the centre to the mean, and the second sum for having used the centre.
+// Every formula for the mean and variance has two steps. It finds a centre near the mean, and then sums the distances
+// from that centre and their squares. The sum of the distances corrects both the centre and the sum of the squares.
 
 #include "lowering/tensorexpr/operators/moments.h"
 
@@ -36,7 +36,7 @@ struct Sweep {
     total = op.reduce(Op::ReduceSum, distance * distance, axes);
     const Term shift = sum / op.size(op.count(axes), sum.type());
     const Term squares = total - sum * shift;
-    // Of equal elements, only the rounding of the sums is left.
+    // If all elements are equal, `squares` is only rounding error, which this bounds relative to `total`.
     const double noise = 8 * (sum.type() == DType::Float ? std::numeric_limits<float>::epsilon()
                                                          : std::numeric_limits<double>::epsilon());
     // Squares that overflow make the spread infinite, and an infinite element makes it NaN.
@@ -94,8 +94,8 @@ Moments moments(OpBuilder& op, const View& source, Term x, const AxisList& axes,
     return spread == Spread::Any ? around_at_any_scale(op, x, centre, axes) : around(op, x, centre, axes);
   }
   if (can_sweep_twice && spread == Spread::OfNorms) return around(op, x, rough_mean(op, x, axes), axes);
-  // Doubles hold the square of any float, and have so many bits to spare that any element will do for a centre. But a
-  // look at one element keeps the producer of x out of the kernel, which a second sweep in cache does not.
+  // Doubles hold the square of any float, and have so many spare bits that any element will do for a centre. But
+  // loading one element keeps x's producer from fusing, so a second sweep is better where the row stays in cache.
   const Term wide = widen(x, DType::Double);
   const Term centre = can_sweep_twice ? rough_mean(op, wide, axes) : op.first(wide, axes);
   return Sweep(op, centre, wide - centre, wide.constant(1), axes).result;

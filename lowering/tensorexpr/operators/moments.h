@@ -15,9 +15,9 @@ struct Moments {
   Term squares, unit;
 };
 
-/// How large and how small a spread must come out right.
+/// The range of variances that must neither overflow nor underflow.
 enum class Spread : uint8_t {
-  /// Any whose squares add up within the elements' type, as in eager's norms, apart from batch norm on the CPU.
+  /// Those whose sum of squares fits the elements' type, as in eager's norms, apart from batch norm on the CPU.
   OfNorms,
   /// Any that the elements can have, as in eager's `std` on the CPU.
   Any,

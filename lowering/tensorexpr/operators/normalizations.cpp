@@ -225,8 +225,8 @@ struct Groups {
   DType type;
   int64_t count;
   AxisList within, pixels;
-  /// A plan may put the channels last, where a group's members are too few for the lanes. So the large stages see only
-  /// channels: sums go over the pixels first, and each channel gets a copy of its group's numbers.
+  /// With channels last, a group has too few channels to fill the lanes. If this is set, the large stages see only
+  /// channels: sums go over the pixels first, and each channel gets a copy of its group's statistics.
   bool goes_by_channel;
 };
 

@@ -178,7 +178,7 @@ Term mish_backward(Args x) {
   return x[0] * (t + x[1] * sigmoid(x[1]) * (1 - t * t));
 }
 
-/// The exponential sees zeros where it is not needed, and the CPU's skips a vector that has nothing else.
+/// Positive elements pass 0 to the exponential, since the CPU's skips a vector that is all zeros.
 Term elu(Args x) {
   const Term is_positive = x[0] > 0;
   return select(is_positive, x[0] * x[2], apply(Op::Expm1, select(is_positive, 0, x[0] * x[3])) * (x[1] * x[2]));

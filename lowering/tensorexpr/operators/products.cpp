@@ -11,7 +11,7 @@ struct Factors {
   Sym depth() const { return left.sizes.back(); }
   Sym columns() const { return right.sizes.back(); }
   bool has_a_vector() const { return rows().is(1) || columns().is(1); }
-  /// Of the matrix, if the other factor is a vector.
+  /// For a matrix-vector product: whether the matrix is contiguous along K.
   bool has_adjacent_terms() const {
     return (rows().is(1) ? right.strides[right.dim() - 2] : left.strides.back()).is(1);
   }

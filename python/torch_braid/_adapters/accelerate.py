@@ -31,7 +31,7 @@ def adapt_state(state: ModuleType) -> None:
 
     @wrap(state.PartialState, "wait_for_everyone")
     def wait_for_everyone(wait: AnyFunction, self: Any, /) -> None:
-        """It names the device by the local rank, and on the CPU target every rank has braid:0."""
+        """Accelerate names the device by the local rank, but on the CPU target every rank has braid:0."""
         if self.distributed_type != kinds.NO and self.device.type == "braid":
             torch.distributed.barrier(device_ids=[torch.accelerator.current_device_index()])
         else:

@@ -21,7 +21,7 @@ _Step = Callable[[int], Tensor]
 @dataclass(frozen=True)
 class Mechanism:
     name: str
-    # Takes a device and returns the program's step, which takes its own number.
+    # Takes a device and returns the program's step function, which takes the number of the iteration.
     start: Callable[[str], _Step]
     # The counter that shows that the mechanism was used.
     counter: str = "kernels_launched"
@@ -62,7 +62,7 @@ def _distances(x: Tensor) -> Tensor:
 
 
 def _branches(x: Tensor) -> Tensor:
-    """Threads part ways at a row's ends, and again in sin and pow. Some releases of ptxas fail to join them."""
+    """Threads diverge at a row's ends, and again in sin and pow. Some releases of ptxas fail to reconverge them."""
     return ((x * 1e6).sin() + x.abs() ** x.flip(1).clamp(-1, 0.5) * (x > 1)).abs().sum(1)
 
 

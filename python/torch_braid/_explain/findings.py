@@ -245,7 +245,7 @@ class Findings:
 
     @cached_property
     def kernel_bytes_per_second(self) -> float:
-        """That of the fastest kernel, since slower ones are held up by arithmetic and not by memory."""
+        """The fastest kernel's bandwidth. Slower kernels are bound by arithmetic and not by memory."""
         kernels = (step for plan in self.plans for step in plan.steps if step.is_kernel and step.seconds > 0)
         return max((step.bytes / step.seconds for step in kernels), default=0)
 

@@ -28,14 +28,14 @@ def set_default_autocast_dtype(dtype: torch.dtype) -> None:
 def _with_default_dtype(function: AnyFunction, /, *arguments: Any, **keywords: Any) -> Any:
     if not torch.compiler.is_compiling() and not _thread.has_dtype:
         _thread.has_dtype = True
-        # Otherwise autograd has brought this thread another's state.
+        # If autocast is already on, autograd has copied another thread's state here, which must be kept.
         if not torch._C.is_autocast_enabled("braid"):
             torch._C.set_autocast_dtype("braid", _default_dtype)
     return function(*arguments, **keywords)
 
 
 def _is_enabled_on_a_gpu(is_enabled: AnyFunction, /, *arguments: Any, **keywords: Any) -> Any:
-    """With no device it asks about CUDA, as the transformer layers do before they take a path that casts nothing."""
+    """Called with no device, it asks about CUDA. Transformer layers do so before a fast path that ignores autocast."""
     return is_enabled(*arguments, **keywords) or (not arguments and not keywords and is_enabled("braid"))
 
 

@@ -10,7 +10,7 @@ from torch.utils.weak import WeakTensorKeyDictionary
 from torch_braid._wrapping import AnyFunction, wrap
 
 _TABLE_NAME = b"dlpack_exchange_api"
-# By a braid tensor, the backing tensor on which C code has been given a view that it does not own.
+# For each braid tensor, the backing tensor that C code has borrowed a view of. This keeps it alive.
 _borrowed = WeakTensorKeyDictionary()
 
 

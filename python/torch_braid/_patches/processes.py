@@ -1,7 +1,7 @@
 """Takes braid tensors through multiprocessing's queues, pipes and spawn arguments.
 
 As PyTorch does on the CPU, sending a tensor moves it to shared memory, and its ops run at once from then on. What a
-DataLoader's worker sends is its to give away, so that crosses as a copy, whose ops are deferred like any tensor's.
+DataLoader's worker sends need not stay shared, so it is sent as a copy, whose ops are deferred like any tensor's.
 """
 
 import os
@@ -62,7 +62,7 @@ def _reduce_storage(storage: torch.UntypedStorage) -> Any:
     except Exception as error:
         if context.get_spawning_popen() is not None:
             raise
-        # A queue pickles on a thread that only prints what is raised, and its reader would wait for ever.
+        # A queue pickles on a thread that only prints exceptions, so its reader would wait forever. Send it the error.
         return _raise_on_arrival, (error,)
     return _rebuild_shared, (reduction.DupFd(torch.ops.braid._shared_file_of(storage)), storage.nbytes())
 

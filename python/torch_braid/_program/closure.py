@@ -26,7 +26,7 @@ _IMPLICIT_NAMES = (
 
 
 class Roots:
-    """Stands, in a closure, for the objects that another closure began from."""
+    """A base for objects, such as programs, through which a Closure reaches the roots of another closure."""
 
     def __init__(self, roots: dict[str, object]) -> None:
         self.roots = roots

@@ -20,7 +20,7 @@ _ACCESSES = {
 
 
 def _is_in_zero_grad() -> bool:
-    """That method looks at each gradient first, and leaves no other sign where there is none."""
+    """If `.grad` is None, zero_grad merely reads it, so only the Python stack shows that it was called."""
     frame: Any = sys._getframe()
     while frame.f_code.co_name in ("_is_in_zero_grad", "__torch_function__", "handle_torch_function"):
         frame = frame.f_back
@@ -28,7 +28,7 @@ def _is_in_zero_grad() -> bool:
 
 
 class LeafAccess(TorchFunctionMode):
-    """While it is entered, the capture hears of each access."""
+    """While it is entered, each access to `.grad` or `requires_grad` is reported to the capture."""
 
     def __init__(self, capture: Any) -> None:
         super().__init__()

@@ -45,7 +45,7 @@ def _with_placeholders(leaves: list[object]) -> list[object]:
 class Program(Roots):
     """What a function does on the braid device. Calling it does the same to new inputs, without Python.
 
-    torch.braid.trace makes one. A function that calls a program is watched for all that the program's own is.
+    torch.braid.trace makes one. Tracing a function that calls a program also watches that program's Python state.
     """
 
     def __init__(self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

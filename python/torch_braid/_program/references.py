@@ -70,7 +70,7 @@ class Reference(NamedTuple):
 
 
 def is_a(value: object, kinds: type | tuple[type, ...]) -> bool:
-    """Unlike isinstance, this wakes no proxy or lazy import."""
+    """Like isinstance, but it does not read `__class__`, which would trigger a proxy or a lazy import."""
     return issubclass(type(value), kinds)
 
 
@@ -115,7 +115,7 @@ def _package(module_name: object) -> str:
 
 
 def _is_infrastructure(module_name: object) -> bool:
-    """Whether a Python module's variables are its own business, and no state of the user's."""
+    """Whether the module is part of PyTorch, Braid or the standard library, whose variables are not watched."""
     return _package(module_name) in ("torch", "torch_braid") or _package(module_name) in sys.stdlib_module_names
 
 

@@ -22,7 +22,7 @@ def _random_states() -> list[object]:
 
 
 class SideEffects:
-    """Made before the run. One run cannot tell a cache that is filled once from state that every run advances."""
+    """Create it before the run. One run cannot tell a cache that is filled once from state that every run changes."""
 
     def __init__(self, before: Closure) -> None:
         self._before: tuple[Closure, CheckList, list[object]] | None = (

@@ -71,7 +71,7 @@ def _step_hook_checks(optimizer: torch.optim.Optimizer, name: str) -> Iterator[C
 
 
 def _refusals(closure: Closure, leaves: list[torch.Tensor], runs_backward: bool) -> Iterator[Check]:
-    """The checks of what is all but sure to change the function's ops."""
+    """Yield the fatal checks: those of state whose change is almost sure to change the function's ops."""
     for module, name in closure.modules:
         yield from _mode_checks(module, name)
     hook_names = FORWARD_HOOKS + BACKWARD_HOOKS if runs_backward else FORWARD_HOOKS
@@ -129,9 +129,9 @@ def _has_same_items(data: Any, items: list[Any]) -> bool:
 
 
 def checks_of_values(closure: Closure) -> Iterator[Check]:
-    """The checks of all the other state that the function can read, and may not have."""
+    """Yield the non-fatal checks, of all other state that the function could have read."""
     for reference in closure.readable_references:
-        # An op uses a tensor, or else only its metadata can have mattered.
+        # Tensors are skipped: either an op uses one, or only its metadata can have mattered.
         if reference.kind is not Kind.FIXED and not is_a(reference.value, torch.Tensor) and reference.holds():
             yield ItemCheck(reference, f"{reference.name} has changed", is_fatal=False)
     names = frozenset(closure.names)
@@ -149,7 +149,7 @@ def checks_of_values(closure: Closure) -> Iterator[Check]:
 
 
 def _gradient_checks(closure: Closure, followed: list[torch.Tensor], unknown: list[torch.Tensor]) -> Iterator[Check]:
-    """The checks of the leaves for which the run showed only what happens when they have no gradient."""
+    """Yield checks for the leaves that were traced only without a gradient."""
     is_followed = set(map(id, followed))
     readable = [owner for owner, _ in closure.readable if "grad" in closure.names and id(owner) not in is_followed]
     for leaf in [*filter(_awaits_a_gradient, readable), *unknown]:

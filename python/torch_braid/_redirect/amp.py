@@ -25,7 +25,7 @@ def _set(setter: AnyFunction, /, *arguments: Any, **keywords: Any) -> None:
 
 
 def _leave_autocast_by_either_name() -> None:
-    """A script that asks its tensor whether it is on "cuda" hears no, and switches autocast off for "cpu" instead."""
+    """A script that finds its tensor's device is not "cuda" may disable autocast for "cpu" instead."""
 
     @wrap(torch.amp.autocast, "__init__")
     def initialize(initialize: AnyFunction, self: Any, /, *arguments: Any, **keywords: Any) -> None:

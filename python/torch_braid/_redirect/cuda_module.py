@@ -1,4 +1,4 @@
-"""Answers for torch.cuda with torch.braid, to everyone but PyTorch itself."""
+"""Replaces torch.cuda's functions with torch.braid's, for every caller but PyTorch itself."""
 
 import functools
 import sys

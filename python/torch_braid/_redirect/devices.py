@@ -46,7 +46,7 @@ def redirected_type(device_type: Any) -> Any:
 def is_asked_by_pytorch() -> bool:
     """Whether the code that has reached a replacement is PyTorch's or Braid's.
 
-    That would go on to call CUDA itself, and needs the truth. What Dynamo's graphs ask, they ask for the script.
+    Such code goes on to call CUDA itself, so it needs the real answer. Dynamo's graphs count as the script's code.
     """
     frame: Any = sys._getframe(1).f_back
     while frame is not None and frame.f_globals.get("__name__") == "torch_braid._wrapping":

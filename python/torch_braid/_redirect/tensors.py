@@ -10,11 +10,11 @@ from torch.nn.utils.rnn import PackedSequence
 from torch_braid._redirect.devices import is_asked_by_pytorch, redirected, redirected_type, redirected_with_index
 from torch_braid._wrapping import AnyFunction, class_like, convert_arguments, wrap
 
-# Beside those that follow the default device.
+# Factories to redirect, besides those that obey torch.set_default_device.
 _FACTORIES = ("empty_like", "full_like", "normal", "ones_like", "rand_like", "randint_like", "randn_like", "zeros_like")
 _METHODS = ("new", "new_empty", "new_empty_strided", "new_full", "new_ones", "new_tensor", "new_zeros")
 _LEGACY_PREFIX = "torch.cuda."
-# CUDA's own is 20, and the lowest is asked first.
+# The priority of the deserializer for torch.load. CUDA's is 20, and the lowest is tried first.
 _RESTORE_PRIORITY = 19
 
 
@@ -85,7 +85,7 @@ def _restore(storage: Any, location: str) -> Any:
 
 
 def _redirect_factories() -> None:
-    # This call also fixes the set that a default device looks its functions up in, before they are replaced.
+    # This call also caches PyTorch's set of factories that obey the default device, before they are replaced.
     factories = {*torch.utils._device._device_constructors(), *(getattr(torch, name) for name in _FACTORIES)}
     identities = set(map(id, factories))
     for module in (torch, torch.fft, torch.nested):

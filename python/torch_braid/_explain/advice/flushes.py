@@ -104,7 +104,7 @@ def ops_at_once(findings: Findings, split: TimeSplit) -> Iterator[Advice]:
     forward_causes = {op.origin: op.reason for op in findings.immediate_ops if not op.origin.is_gradient}
 
     def line_and_cause(op: ImmediateOp) -> tuple[Line | None, str]:
-        """A gradient is mended together with its forward op, if that ran at once too."""
+        """Give a gradient the cause of its forward op, if that was immediate too, since one remedy serves both."""
         forward = dataclasses.replace(op.origin, is_gradient=False)
         return op.origin.own_line, forward_causes.get(forward, op.reason) if op.origin.is_gradient else op.reason
 
