@@ -56,7 +56,7 @@ MaskKernel& MaskKernel::instance() {
 }
 
 MaskKernel::MaskKernel() : binary_(std::string(kMaskKernelText) + kMaskEntry) {
-  if (!binary_.read_from_cache()) binary_.compile();
+  if (!binary_.read_from_cache()) CudaBinary::compile({&binary_});
 }
 
 void MaskKernel::draw(const Kind& kind, const at::Generator& generator, const at::Tensor& mask,

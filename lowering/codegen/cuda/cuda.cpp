@@ -17,6 +17,10 @@
 namespace braid {
 namespace {
 
+/// Starting NVRTC takes about 30 ms, which is a third of a typical kernel's compile. So kernels share a run, as far as
+/// that leaves no thread idle. Each of them loads the code of all, which this bounds.
+constexpr size_t kMostKernelsInACompile = 4;
+
 class CudaCodegen final : public CudaLauncher {
  public:
   int64_t multiprocessors() const override {
@@ -78,7 +82,11 @@ class CudaCodegen final : public CudaLauncher {
     for (CudaBinary* binary : wanted) {
       if (!binary->read_from_cache()) missing.push_back(binary);
     }
-    build_in_parallel(missing.size(), [&](size_t k) { missing[k]->compile(); });
+    const size_t together = std::clamp<size_t>(missing.size() / build_threads(), 1, kMostKernelsInACompile);
+    build_in_parallel((missing.size() + together - 1) / together, [&](size_t run) {
+      const c10::ArrayRef<CudaBinary*> rest = c10::ArrayRef(missing).slice(run * together);
+      CudaBinary::compile(rest.slice(0, std::min(together, rest.size())));
+    });
     return missing.size();
   }
 

@@ -1,5 +1,6 @@
 #include "lowering/codegen/cuda/cuda_binary.h"
 
+#include <ATen/core/functional.h>
 #include <ATen/cuda/CUDAContextLight.h>
 #include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAStream.h>
@@ -70,9 +71,13 @@ bool CudaBinary::read_from_cache() {
   return has_code();
 }
 
-void CudaBinary::compile() {
-  code_ = compile_cubin(name_, text_, backing_architecture());
-  kernel_cache::publish(code_, {name_});
+void CudaBinary::compile(c10::ArrayRef<CudaBinary*> binaries) {
+  const std::vector<NamedKernel> kernels = c10::fmap(binaries, [](const CudaBinary* binary) {
+    return NamedKernel{binary->name_, binary->text_};
+  });
+  const std::string code = compile_cubin(kernels, backing_architecture());
+  for (CudaBinary* binary : binaries) binary->code_ = code;
+  kernel_cache::publish(code, c10::fmap(binaries, [](const CudaBinary* binary) { return binary->name_; }));
 }
 
 void CudaBinary::launch(dim3 blocks, dim3 threads, void** parameters) {

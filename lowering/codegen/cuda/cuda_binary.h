@@ -1,5 +1,6 @@
 #pragma once
 
+#include <c10/util/ArrayRef.h>
 #include <cuda_runtime_api.h>
 
 #include <string>
@@ -23,7 +24,8 @@ class CudaBinary {
   /// These three need no CUDA context. `read_from_cache` or `compile` must succeed before a launch.
   bool has_code() const { return !code_.empty(); }
   bool read_from_cache();
-  void compile();
+  /// In one run of NVRTC. Each gets the code of all, and finds its own kernel there by name.
+  static void compile(c10::ArrayRef<CudaBinary*> binaries);
 
   /// On the current stream. The first launch loads it, and must not be captured.
   void launch(dim3 blocks, dim3 threads, void** parameters);

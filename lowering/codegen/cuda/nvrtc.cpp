@@ -46,8 +46,13 @@ std::string nvrtc_toolchain(int architecture) {
   return c10::str("nvrtc ", major, '.', minor, ' ', c10::Join(" ", nvrtc_options(architecture)));
 }
 
-std::string compile_cubin(const std::string& name, const std::string& source, int architecture) {
-  const std::string text = c10::str(kCudaPrelude, "\n#define BODY body\n#define KERNEL ", name, '\n', source);
+std::string compile_cubin(const std::vector<NamedKernel>& kernels, int architecture) {
+  std::string source;
+  for (const NamedKernel& kernel : kernels) {
+    source += c10::str("\n#define BODY body_of_", kernel.name, "\n#define KERNEL ", kernel.name, '\n', kernel.source,
+                       "\n#undef BODY\n#undef KERNEL\n");
+  }
+  const std::string text = kCudaPrelude + source;
   nvrtcProgram program = nullptr;
   check(nvrtcCreateProgram(&program, text.c_str(), "kernel.cu", 0, nullptr, nullptr));
   const auto destroy = c10::make_scope_exit([&] { nvrtcDestroyProgram(&program); });
@@ -60,7 +65,7 @@ std::string compile_cubin(const std::string& name, const std::string& source, in
     check(nvrtcGetProgramLogSize(program, &size));
     std::string log(size, '\0');
     check(nvrtcGetProgramLog(program, log.data()));
-    TORCH_CHECK(false, "NVRTC failed:\n", log.c_str(), "\non this kernel:\n", source);
+    TORCH_CHECK(false, "NVRTC failed:\n", log.c_str(), "\non this source:\n", source);
   }
   const bool is_ptx = needs_ptx(architecture);
   check((is_ptx ? nvrtcGetPTXSize : nvrtcGetCUBINSize)(program, &size));

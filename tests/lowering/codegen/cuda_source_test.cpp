@@ -53,7 +53,7 @@ class CompileOnly final : public CudaLauncher {
     for (const CudaEntry* entry : entries) {
       // NVRTC does not know the last, which stands for a minor version that is newer than it.
       for (const int architecture : {80, 91})
-        EXPECT_TRUE(compile_cubin("kernel", entry->text, architecture).starts_with("\177ELF"));
+        EXPECT_TRUE(compile_cubin({{"kernel", entry->text}}, architecture).starts_with("\177ELF"));
     }
     return entries.size();
   }
