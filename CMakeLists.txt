@@ -77,6 +77,8 @@ set_source_files_properties(${FOR_AVX2} ${FOR_AVX512} ${TILE_LOOPS}portable.cpp
                             PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON SKIP_PRECOMPILE_HEADERS ON)
 set_source_files_properties(${FOR_AVX2} PROPERTIES COMPILE_OPTIONS -march=haswell)
 set_source_files_properties(${FOR_AVX512} PROPERTIES COMPILE_OPTIONS -march=skylake-avx512)
+# The compiler uses these instructions only where an intrinsic asks for them, and that code checks the processor first.
+set_property(SOURCE ${VECTOR_KERNELS}avx512.cpp APPEND PROPERTY COMPILE_OPTIONS -mavx512bf16)
 # The interpreter must give the bits of generated kernels, so it gets their flags.
 set_property(SOURCE ${TILE_LOOPS}portable.cpp ${TILE_LOOPS}avx2.cpp ${TILE_LOOPS}avx512.cpp APPEND PROPERTY COMPILE_OPTIONS
              -ffp-contract=off -fwrapv -fno-strict-aliasing -fno-tree-vectorize -fno-math-errno -fno-trapping-math -Wno-psabi)

@@ -37,10 +37,3 @@ template <class R> INLINE R native_load_masked(const void* p, WordMask mask) {
 template <class R> INLINE void native_store_masked(void* p, R raw, WordMask mask) {
   __builtin_ia32_storeups512_mask((float*)p, (Vec<float, 16>)raw, mask);
 }
-
-// Adds the products of two pairs of bfloat16 to each sum. It needs AVX512_BF16, and as assembly lets the compiler use
-// that nowhere else.
-template <class V> INLINE V multiply_add_pairs(V a, V b, V sums) {
-  asm("vdpbf16ps %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
-  return sums;
-}
