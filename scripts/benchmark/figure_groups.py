@@ -20,7 +20,6 @@ class Group:
     title: str
     programs: dict[str, str]  # each with its description
     method: Method | None  # None for whole jobs, which time_jobs.py runs
-    seconds_for_a_program: float  # roughly, on two cores and without the backends that compile; for --minutes
     backends: tuple[str, ...] = ("braid", "compile")
     units_in_a_step: int = 1  # the table gives the time of one unit
 
@@ -45,7 +44,6 @@ GROUPS = {
             "diffusion_samples": "small U-Net",
         },
         method=None,
-        seconds_for_a_program=30,
         backends=("braid",),
     ),
     "steady": Group(
@@ -65,7 +63,6 @@ GROUPS = {
             "convnext_infer": "ConvNeXt-Tiny",
         },
         STEADY,
-        seconds_for_a_program=14,
     ),
     "inference": Group(
         "Inference, float32",
@@ -76,7 +73,6 @@ GROUPS = {
             "mobilenet_infer": "MobileNetV2, four images",
         },
         replace(SLOW_STEPS, keeps_state=False),
-        seconds_for_a_program=32,
         backends=("braid", "compile", "onnxruntime", "openvino"),
     ),
     "science": Group(
@@ -92,7 +88,6 @@ GROUPS = {
             "per_sample_gradients": "`vmap(grad(...))`",
         },
         STEADY,
-        seconds_for_a_program=15,
         backends=("braid", "compile", "jax"),
     ),
     "wide": Group(
@@ -103,7 +98,6 @@ GROUPS = {
             "vocabulary_loss": "50,000-word cross-entropy",
         },
         replace(SLOW_STEPS, return_memory=True),
-        seconds_for_a_program=25,
     ),
     "decoding": Group(
         "One token, 0.5B Llama",
@@ -113,17 +107,15 @@ GROUPS = {
             "decode_int4": "torchao packed int4",
         },
         replace(STEADY, cold_steps=1, tolerance=TOLERANCE["bfloat16"], keeps_state=False),
-        seconds_for_a_program=80,
         backends=("braid", "braid-compile", "llama.cpp"),  # Inductor would need minutes for each model
         units_in_a_step=TOKENS_IN_A_STEP,
     ),
     "losses": Group(
-        "Known losses",
+        "Nothing to gain",
         {
             "wide_lstm": "width 1,024, batch 256",
             "read_every_op": "`.item()` after each of 100 ops",
         },
         replace(SLOW_STEPS, keeps_state=False),
-        seconds_for_a_program=20,
     ),
 }

@@ -1,6 +1,6 @@
 """Measure the table of figures in docs/guide/performance.md, rewrite it there, and redraw its chart.
 
-The whole takes about half an hour on two cores, and needs the machine to itself. Each row is saved as soon as it is
+The whole takes about 20 minutes on two cores, and needs the machine to itself. Each row is saved as soon as it is
 measured. With names of groups or programs, only those are measured again, and the other saved rows stay.
 """
 
@@ -11,7 +11,6 @@ import functools
 import importlib.metadata
 import importlib.util
 import json
-import math
 import multiprocessing
 import os
 import platform
@@ -29,7 +28,7 @@ import llama_bench
 import time_jobs
 import torch
 from compare import Result
-from figure_groups import GROUPS, WARM_UP_LIMIT, Group
+from figure_groups import GROUPS, Group
 from figure_table import LOSS_MARK, PEER_NAMES, Row, Section, mean_speed, table, with_figures
 
 HERE = Path(__file__).resolve().parent
@@ -69,6 +68,7 @@ def this_machine() -> dict[str, Any]:
 def fork_server() -> Any:
     # The server is given this process's environment, but not its sys.path.
     os.environ["PYTHONPATH"] = os.pathsep.join([str(HERE), *filter(None, [os.environ.get("PYTHONPATH")])])
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # its advice would bury the rows as they are printed
     multiprocessing.set_forkserver_preload(["preloaded"])
     return multiprocessing.get_context("forkserver")
 
@@ -107,8 +107,7 @@ def progress(row: Row) -> str:
     return f"{row.program:21}" + "  ".join(f"{b} {outcome(b)}" for b in row.results if b != "eager" or not row.speed(b))
 
 
-def measure(names: list[str], path: Path, minutes: float) -> None:
-    deadline = time.monotonic() + 60 * minutes
+def measure(names: list[str], path: Path) -> None:
     saved = json.loads(path.read_text()) if names and path.exists() else {"machine": this_machine(), "rows": {}}
     if saved["machine"] != this_machine():
         raise SystemExit(f"{path} is from another machine or torch: {saved['machine']}. Measure the whole table.")
@@ -120,11 +119,9 @@ def measure(names: list[str], path: Path, minutes: float) -> None:
         if not names or key in names or program in names
     ]
     missing, context = missing_peers(), fork_server()
-    for place, (program, group) in enumerate(queue):
+    for program, group in queue:
         start = time.monotonic()
-        time_to_spare = deadline - start - sum(later.seconds_for_a_program for _, later in queue[place:])
-        left_out = missing | ({"compile", "braid-compile"} if time_to_spare < WARM_UP_LIMIT else set())
-        results = saved["rows"][program] = measure_program(program, group, left_out, context, path.parent)
+        results = saved["rows"][program] = measure_program(program, group, missing, context, path.parent)
         path.with_suffix(".partial").write_text(json.dumps(saved, indent=1))
         path.with_suffix(".partial").replace(path)
         print(f"{time.monotonic() - start:4.0f} s  {progress(Row(program, '', results))}", flush=True)
@@ -206,9 +203,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"programs, or groups: {', '.join(GROUPS)}")
     parser.add_argument("--redraw", action="store_true", help="measure nothing, and use the saved rows")
-    parser.add_argument(
-        "--minutes", type=float, default=math.inf, help="leave torch.compile out where it would overrun"
-    )
     parser.add_argument("--processor", help="its name for the page, where a virtual machine hides it")
     parser.add_argument("--results", type=Path, default=REPOSITORY / "build/figures/results.json")
     parser.add_argument("--page", type=Path, default=REPOSITORY / "docs/guide/performance.md")
@@ -218,7 +212,7 @@ def main() -> None:
     if args.redraw and not args.results.exists():
         parser.error(f"there is nothing to redraw, because {args.results} does not exist")
     if not args.redraw:
-        measure(args.names, args.results, args.minutes)
+        measure(args.names, args.results)
     publish(args.results, args.page, args.processor)
 
 
