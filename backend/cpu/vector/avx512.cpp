@@ -15,8 +15,8 @@ constexpr int kPanelVectors = 4;
 
 #include "backend/cpu/vector/kernels.inc"
 
-/// Adds the products of two pairs of bfloat16 to each sum. Only this needs AVX512_BF16. It is an intrinsic, because with
-/// inline assembly GCC keeps a tile's sums on the stack, which halves the speed.
+/// Adds the products of two pairs of bfloat16 to each sum. Only this needs AVX512_BF16. It is an intrinsic, because
+/// with inline assembly GCC keeps a tile's sums on the stack, which halves the speed.
 [[gnu::always_inline]] inline Floats multiply_add_pairs(Floats a, Floats b, Floats sums) {
   return _mm512_dpbf16_ps(sums, reinterpret_cast<__m512bh>(a), reinterpret_cast<__m512bh>(b));
 }
