@@ -126,7 +126,8 @@ Procedure optimize(const Graph& graph, c10::ArrayRef<Pass> targets_passes, const
   // Partial sums take a little memory, which is no reason to give up any other fusion.
   Procedure with_shared_reads = best;
   run_on_stretches(kColumnSumsPass, with_shared_reads, costs);
-  return peak_of(with_shared_reads).bytes <= std::max(allowed, best_peak) ? with_shared_reads : best;
+  if (peak_of(with_shared_reads).bytes > std::max(allowed, best_peak)) return best;
+  return with_shared_reads;
 }
 
 }  // namespace braid

@@ -1,5 +1,7 @@
 #include "backend/cuda/dropout/mask_draw.h"
 
+#include <ATen/ceil_div.h>
+
 #include <algorithm>
 
 namespace braid {
@@ -37,7 +39,7 @@ double dropout_scale(double probability, c10::ScalarType dtype) {
 }
 
 uint64_t mask_offset_step(int64_t elements, int64_t resident_threads) {
-  return ((elements - 1) / (resident_threads * kWordsPerDraw) + 1) * kWordsPerDraw;
+  return at::ceil_div(elements, resident_threads * kWordsPerDraw) * kWordsPerDraw;
 }
 
 }  // namespace braid

@@ -1,5 +1,6 @@
 #include "backend/cuda/native/mask_kernel.h"
 
+#include <ATen/ceil_div.h>
 #include <ATen/cuda/CUDAContextLight.h>
 #include <ATen/cuda/CUDAGeneratorImpl.h>
 #include <ATen/ops/empty.h>
@@ -70,7 +71,7 @@ void MaskKernel::draw(const Kind& kind, const at::Generator& generator, const at
   take_state(*generator.get<at::CUDAGeneratorImpl>(), draw);
   const int64_t threads = std::min(mask.numel() / kind.width, resident_threads());
   void* parameter = &draw;
-  binary_.launch(dim3((threads + kMaskBlockThreads - 1) / kMaskBlockThreads), dim3(kMaskBlockThreads), &parameter);
+  binary_.launch(dim3(at::ceil_div(threads, kMaskBlockThreads)), dim3(kMaskBlockThreads), &parameter);
 }
 
 bool MaskKernel::matches_aten(c10::ScalarType dtype, int64_t width) {

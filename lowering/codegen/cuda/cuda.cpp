@@ -1,5 +1,6 @@
 // The "cuda" codegen: kernels from NVRTC, launched on the current stream.
 
+#include <ATen/ceil_div.h>
 #include <ATen/cuda/CUDAContextLight.h>
 #include <ATen/cuda/CUDAEvent.h>
 #include <c10/cuda/CUDACachingAllocator.h>
@@ -83,7 +84,7 @@ class CudaCodegen final : public CudaLauncher {
       if (!binary->read_from_cache()) missing.push_back(binary);
     }
     const size_t together = std::clamp<size_t>(missing.size() / build_threads(), 1, kMostKernelsInACompile);
-    build_in_parallel((missing.size() + together - 1) / together, [&](size_t run) {
+    build_in_parallel(at::ceil_div(missing.size(), together), [&](size_t run) {
       const c10::ArrayRef<CudaBinary*> rest = c10::ArrayRef(missing).slice(run * together);
       CudaBinary::compile(rest.slice(0, std::min(together, rest.size())));
     });

@@ -61,5 +61,10 @@ TEST(MaskThreshold, IsTheFirstWordThatEagerDrops) {
   EXPECT_EQ(mask_threshold(1 - 1e-12, c10::kDouble), 0);
 }
 
+TEST(DropoutScale, IsZeroIfNothingIsKept) {
+  EXPECT_EQ(dropout_scale(0.75, c10::kFloat), 4);
+  EXPECT_EQ(dropout_scale(1, c10::kFloat), 0);
+}
+
 }  // namespace
 }  // namespace braid
