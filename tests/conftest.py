@@ -98,6 +98,12 @@ def streaming_codegen(request):
 
 
 @pytest.fixture
+def no_plans():
+    """Drops the plans of earlier tests, so that this one sees each graph for the first time."""
+    use_codegen(DEFAULT_CODEGEN)
+
+
+@pytest.fixture
 def native_codegen():
     """Runs the test under the codegen that users get, which is the only one fast enough for large tensors."""
     yield from switched_to(TARGET)

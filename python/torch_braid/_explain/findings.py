@@ -25,6 +25,13 @@ def grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, 
     return groups
 
 
+def totals(weights: Iterable[tuple[_Key, float]]) -> dict[_Key, float]:
+    summed: dict[_Key, float] = defaultdict(float)
+    for key, weight in weights:
+        summed[key] += weight
+    return dict(summed)
+
+
 @dataclass(frozen=True)
 class Line:
     file: str
@@ -253,10 +260,8 @@ class Findings:
 def _parse_step(fields: dict[str, Any], sites: list[Site]) -> Step:
     fields = dict(fields)
     work = [Work(part["computed_by"], Total(**part["runs"]), part["operations"]) for part in fields.pop("work")]
-    by_origin: dict[Origin, float] = defaultdict(float)
-    for site, seconds in fields.pop("seconds_by_site").items():
-        by_origin[sites[site].origin] += seconds
-    return Step(**fields, work=work, seconds_by_origin=dict(by_origin))
+    by_origin = totals((sites[site].origin, seconds) for site, seconds in fields.pop("seconds_by_site").items())
+    return Step(**fields, work=work, seconds_by_origin=by_origin)
 
 
 def _parse_plan(name: str, fields: dict[str, Any], sites: list[Site]) -> Plan:

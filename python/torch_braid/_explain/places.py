@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TypeVar
 
-from torch_braid._explain.findings import Line, Module, Origin
+from torch_braid._explain.findings import Line, Module, Origin, grouped, totals
 from torch_braid._explain.wording import format_module, format_place
-
-_Key = TypeVar("_Key", bound=Hashable)
 
 Weighted = list[tuple[Origin, float]]
 
@@ -40,21 +37,12 @@ class Place:
 
 def merged_modules(modules: Iterable[Module]) -> dict[Module, Module]:
     """Give the like layers of a stack one name, such as `layers.*.mlp`. Other modules keep theirs."""
-    alike = defaultdict(set)
-    for module in modules:
-        alike[Module(_INDEX.sub("*", module.name), module.class_name)].add(module)
+    alike = grouped(dict.fromkeys(modules), lambda module: Module(_INDEX.sub("*", module.name), module.class_name))
     return {
         module: merged if len(group) >= _FEWEST_MERGED_MODULES else module
         for merged, group in alike.items()
         for module in group
     }
-
-
-def totals(weights: Iterable[tuple[_Key, float]]) -> dict[_Key, float]:
-    summed: dict[_Key, float] = defaultdict(float)
-    for key, weight in weights:
-        summed[key] += weight
-    return summed
 
 
 def _main_module(work: Weighted) -> tuple[Module | None, Weighted]:

@@ -14,7 +14,7 @@ from torch_braid._explain import advice, machine_speed
 from torch_braid._explain.advice import flushes, host, kernels, products
 from torch_braid._explain.time_split import TimeSplit, split_time, verdict_on_compiling
 
-pytestmark = pytest.mark.braid_only
+pytestmark = [pytest.mark.braid_only, pytest.mark.usefixtures("no_plans")]
 
 IDLE = TimeSplit(kernels=0, at_once=0, python=0, recording=0, planning=0, elsewhere=0, kernels_overlap=False)
 MOSTLY_PYTHON = dataclasses.replace(IDLE, kernels=1, python=2, recording=1)
@@ -22,11 +22,6 @@ MOSTLY_KERNELS = dataclasses.replace(IDLE, kernels=10, python=1)
 
 torch.library.define("advice_tests::double", "(Tensor x) -> Tensor")
 torch.library.impl("advice_tests::double", TARGET, lambda x: x * 2)
-
-
-@pytest.fixture(autouse=True)
-def no_plans():
-    use_codegen(DEFAULT_CODEGEN)
 
 
 def found_by(rule, report, split=IDLE):

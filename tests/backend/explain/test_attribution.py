@@ -10,7 +10,7 @@ import weakref
 import pytest
 import torch
 from support.data import noise
-from support.device import DEFAULT_CODEGEN, DEVICE, use_codegen
+from support.device import DEVICE
 from support.explaining import column, line_above, table
 from torch import nn
 from torch_braid._explain.findings import Line, Module, Origin
@@ -18,12 +18,7 @@ from torch_braid._explain.places import place_of
 from torch_braid._explain.time_split import split_time
 from torch_braid._explain.wording import format_module, format_place
 
-pytestmark = pytest.mark.braid_only
-
-
-@pytest.fixture(autouse=True)
-def no_plans():
-    use_codegen(DEFAULT_CODEGEN)
+pytestmark = [pytest.mark.braid_only, pytest.mark.usefixtures("no_plans")]
 
 
 class Apply(nn.Module):

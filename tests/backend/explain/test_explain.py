@@ -13,13 +13,8 @@ from support.data import noise
 from support.device import DEFAULT_CODEGEN, DEVICE, TARGET, use_codegen
 from support.explaining import column, line_above, page_of, seconds, table
 
-pytestmark = pytest.mark.braid_only
+pytestmark = [pytest.mark.braid_only, pytest.mark.usefixtures("no_plans")]
 on_gpu = pytest.mark.skipif(TARGET != "cuda", reason="needs the CUDA target")
-
-
-@pytest.fixture(autouse=True)
-def no_plans():
-    use_codegen(DEFAULT_CODEGEN)
 
 
 def layer(x, weight):
