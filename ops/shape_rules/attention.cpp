@@ -1,6 +1,7 @@
 // The fused kernels behind scaled_dot_product_attention. Their tensors have the sizes (batch, heads, positions, width).
 
 #include <ATen/ExpandUtils.h>
+#include <ATen/ceil_div.h>
 
 #include <algorithm>
 #include <array>
@@ -20,8 +21,6 @@ constexpr int64_t kEfficientRowBytes = 16;
 /// It pads the positions of its logsumexp, and the rows of its mask's gradient, to multiples of these.
 constexpr int64_t kEfficientLogsumexpMultiple = 32;
 constexpr int64_t kEfficientMaskMultiple = 16;
-
-int64_t round_up(int64_t size, int64_t multiple) { return (size + multiple - 1) / multiple * multiple; }
 
 Layout swap_heads_and_positions(Layout layout) {
   std::swap(layout.sizes[kHeadsDim], layout.sizes[kPositionsDim]);
@@ -96,7 +95,7 @@ void check_efficient_takes(const Attention& attention) {
 }
 
 c10::DimVector efficient_logsumexp_sizes(const Attention& attention) {
-  return {attention.batch(), attention.heads(), round_up(attention.queries(), kEfficientLogsumexpMultiple)};
+  return {attention.batch(), attention.heads(), at::round_up(attention.queries(), kEfficientLogsumexpMultiple)};
 }
 
 Layout flash_output(const Attention& attention) {
@@ -172,7 +171,7 @@ Prediction efficient_attention_backward(const c10::FunctionSchema& schema, Argum
   check_efficient_takes(attention);
   check_sizes(named(schema, arguments, "logsumexp"), efficient_logsumexp_sizes(attention));
   c10::DimVector padded_sizes = attention.score_sizes();
-  padded_sizes.back() = round_up(attention.keys(), kEfficientMaskMultiple);
+  padded_sizes.back() = at::round_up(attention.keys(), kEfficientMaskMultiple);
   Layout mask_gradient = dense(padded_sizes);
   mask_gradient.sizes = attention.score_sizes();
   return {{heads_inside(attention.query.sizes()), heads_inside(attention.key.sizes()),

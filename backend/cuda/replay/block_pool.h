@@ -1,5 +1,6 @@
 #pragma once
 
+#include <ATen/ceil_div.h>
 #include <c10/core/Storage.h>
 
 #include <array>
@@ -28,7 +29,7 @@ class BlockPool {
   void release_idle_segments();
   size_t idle_bytes() const;
 
-  static size_t rounded(size_t bytes) { return (bytes + kGranule - 1) / kGranule * kGranule; }
+  static size_t rounded(size_t bytes) { return at::round_up(bytes, kGranule); }
 
  private:
   struct Block {

@@ -1,5 +1,6 @@
 #include "lowering/codegen/build/host_compiler.h"
 
+#include <ATen/ceil_div.h>
 #include <c10/util/Exception.h>
 #include <c10/util/ScopeExit.h>
 #include <c10/util/env.h>
@@ -171,9 +172,9 @@ std::vector<HostCompiler::Loaded> HostCompiler::compile(const Sources& sources) 
 
 void HostCompiler::compile_all(const Sources& sources) {
   TORCH_CHECK(why_given_up_.empty(), why_given_up_);
-  const size_t batch_size = std::clamp((sources.size() + build_threads() - 1) / build_threads(),
-                                       kFewestKernelsPerProcess, kMostKernelsPerProcess);
-  std::vector<Sources> batches((sources.size() + batch_size - 1) / batch_size);
+  const size_t batch_size =
+      std::clamp(at::ceil_div(sources.size(), build_threads()), kFewestKernelsPerProcess, kMostKernelsPerProcess);
+  std::vector<Sources> batches(at::ceil_div(sources.size(), batch_size));
   for (size_t k = 0; k < sources.size(); ++k) batches[k % batches.size()].push_back(sources[k]);
   std::vector<std::vector<Loaded>> kernels(batches.size());
   build_in_parallel(batches.size(), [&](size_t k) { kernels[k] = compile(batches[k]); });
